@@ -1,0 +1,222 @@
+//! Names that are checked once, where they enter, and are safe in a path or an argument from then on.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{value:?} is not a valid {what}: {rule}")]
+pub struct InvalidName {
+    what: &'static str,
+    value: String,
+    rule: &'static str,
+}
+
+macro_rules! checked_name {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $check:path) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = InvalidName;
+
+            fn from_str(value: &str) -> Result<Self, InvalidName> {
+                $check(value).map(Self).map_err(|rule| InvalidName { what: $what, value: value.to_owned(), rule })
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = InvalidName;
+
+            fn try_from(value: String) -> Result<Self, InvalidName> {
+                value.parse()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+checked_name!(
+    /// A full commit id.
+    Sha, "commit id", check_sha
+);
+checked_name!(
+    /// `owner/name`, with further segments where a host has subgroups.
+    RepoName, "repository name", check_repo_name
+);
+checked_name!(
+    /// A cleaned directory inside a repository. The root is `.`.
+    RepoDir, "directory", clean_dir
+);
+checked_name!(
+    /// A Terraform workspace.
+    Workspace, "workspace", check_workspace
+);
+checked_name!(ProjectName, "project name", check_project_name);
+
+type Checked = Result<String, &'static str>;
+
+fn require(holds: bool, value: &str, rule: &'static str) -> Checked {
+    if holds { Ok(value.to_owned()) } else { Err(rule) }
+}
+
+fn check_sha(value: &str) -> Checked {
+    let holds = matches!(value.len(), 40 | 64) && value.bytes().all(|byte| byte.is_ascii_hexdigit());
+    require(holds, &value.to_ascii_lowercase(), "it must be 40 or 64 hexadecimal digits")
+}
+
+fn check_repo_name(value: &str) -> Checked {
+    let plain = |segment: &str| {
+        !matches!(segment, "" | "." | "..") && segment.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    require(value.contains('/') && value.split('/').all(plain), value, "it must look like owner/name")
+}
+
+fn clean_dir(value: &str) -> Checked {
+    if value.contains(char::is_control) {
+        return Err("it holds a control character");
+    }
+    let mut segments = Vec::new();
+    for segment in value.split('/') {
+        match segment {
+            "" | "." => {}
+            ".." => drop(segments.pop().ok_or("it leads out of the repository")?),
+            _ => segments.push(segment),
+        }
+    }
+    Ok(if segments.is_empty() { ".".to_owned() } else { segments.join("/") })
+}
+
+fn check_workspace(value: &str) -> Checked {
+    let holds = !matches!(value, "" | ".")
+        && !value.starts_with(['-', '~'])
+        && !value.contains("..")
+        && !value.contains(|c: char| "/\\$".contains(c) || c.is_whitespace() || c.is_control());
+    require(holds, value, "it must not be empty or `.`, start with `-` or `~`, or hold `/`, `\\`, `..`, `$` or spaces")
+}
+
+fn check_project_name(value: &str) -> Checked {
+    let holds = !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.~/".contains(c));
+    require(holds, value, "it may hold only letters, digits and `-_.~/`")
+}
+
+impl Sha {
+    pub fn short(&self) -> &str {
+        &self.0[..7]
+    }
+}
+
+impl RepoName {
+    pub fn owner(&self) -> &str {
+        self.0.rsplit_once('/').map_or("", |(owner, _)| owner)
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.rsplit_once('/').map_or("", |(_, name)| name)
+    }
+}
+
+impl RepoDir {
+    pub fn is_root(&self) -> bool {
+        self.0 == "."
+    }
+}
+
+impl Default for RepoDir {
+    fn default() -> Self {
+        Self(".".to_owned())
+    }
+}
+
+impl Workspace {
+    pub fn is_default(&self) -> bool {
+        self.0 == "default"
+    }
+}
+
+impl Default for Workspace {
+    fn default() -> Self {
+        Self("default".to_owned())
+    }
+}
+
+/// A repository. `host` has no port, as in the allowlist and in `repos.yaml`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RepoId {
+    pub host: String,
+    pub name: RepoName,
+}
+
+impl fmt::Display for RepoId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.host, self.name)
+    }
+}
+
+/// A pull request. API calls that name none get a negative number.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PullId {
+    pub repo: RepoId,
+    pub number: i64,
+}
+
+impl PullId {
+    pub fn exists_on_forge(&self) -> bool {
+        self.number > 0
+    }
+}
+
+impl fmt::Display for PullId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}#{}", self.repo, self.number)
+    }
+}
+
+/// What tells one project of a repository from another.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProjectId {
+    pub dir: RepoDir,
+    pub workspace: Workspace,
+    pub name: Option<ProjectName>,
+}
+
+impl ProjectId {
+    /// The id by which Atlantis's routes know this project's lock.
+    pub fn lock_id(&self, repo: &RepoName) -> String {
+        format!("{repo}/{}/{}/{}", self.dir, self.workspace, self.name.as_ref().map_or("", ProjectName::as_str))
+    }
+}
+
+/// The name, else `dir/workspace`: the form that status contexts use.
+impl fmt::Display for ProjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Some(name) => name.fmt(f),
+            None => write!(f, "{}/{}", self.dir, self.workspace),
+        }
+    }
+}
+
+/// The commits that a run works on.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Revision {
+    pub head: Sha,
+    /// The tip of the base branch at the time.
+    pub base: Sha,
+    /// What is checked out: the merge of the two, the head under the `branch` strategy, or the base to destroy a
+    /// deleted project.
+    pub commit: Sha,
+}

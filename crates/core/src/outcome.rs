@@ -1,0 +1,71 @@
+//! What runs and inspections find out. The runner and the inspector make these; the engine stores them and the
+//! report words them.
+
+use serde::{Deserialize, Serialize};
+
+/// What a plan would do, read from the whole of Terraform's output.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct PlanSummary {
+    /// False only when Terraform said that there are no changes.
+    pub has_changes: bool,
+    /// `None` when the output holds no `Plan:` line, as when only outputs change.
+    pub counts: Option<Counts>,
+    pub destroyed: Vec<String>,
+    pub replaced: Vec<String>,
+    pub changed_outside: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub import: u64,
+    pub add: u64,
+    pub change: u64,
+    pub destroy: u64,
+    pub forget: u64,
+}
+
+/// What a plan's JSON says, with no value in it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct PlanChanges {
+    /// Each resource or output (`output.name`) that changes, by address.
+    pub by_address: std::collections::BTreeMap<String, Change>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    /// Terraform's actions, joined by `-`: `create`, `delete-create` and so on.
+    pub action: String,
+    /// Equal for equal changes.
+    pub digest: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PolicyResult {
+    pub set: String,
+    pub passed: bool,
+    pub output: String,
+}
+
+/// A mistake in the Terraform, with its place. The message includes the fix.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Finding {
+    pub code: String,
+    pub severity: Severity,
+    pub file: String,
+    pub line: usize,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Warning,
+    Error,
+}
+
+/// Where a run's time went.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PhaseTime {
+    pub phase: String,
+    pub millis: u64,
+}

@@ -1,0 +1,67 @@
+//! A project after the flags, `repos.yaml` and `atlantis.yaml` have been merged.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ProjectId,
+    version::{Distribution, Version},
+    workflow::Workflow,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Project {
+    pub id: ProjectId,
+    /// `None` when neither file names a workflow and `default` is not redefined.
+    pub workflow: Option<Workflow>,
+    pub terraform_version: Option<Version>,
+    pub distribution: Option<Distribution>,
+    pub autoplan: bool,
+    /// `None` when the project leaves it to its inputs.
+    pub when_modified: Option<Vec<String>>,
+    pub plan_requirements: Vec<Requirement>,
+    pub apply_requirements: Vec<Requirement>,
+    pub import_requirements: Vec<Requirement>,
+    pub execution_order_group: i64,
+    pub depends_on: Vec<String>,
+    pub locking: Locking,
+    pub policy_check: PolicyMode,
+    pub apply_mode: ApplyMode,
+    pub delete_source_branch_on_merge: bool,
+    pub silence_plan_comments: bool,
+    pub silence_apply_comments: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Requirement {
+    Approved,
+    Mergeable,
+    Undiverged,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Locking {
+    #[default]
+    OnPlan,
+    OnApply,
+    Disabled,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PolicyMode {
+    #[default]
+    Off,
+    Conftest,
+    /// `custom_policy_check`: each step's output is one set's result.
+    Custom,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ApplyMode {
+    #[default]
+    BeforeMerge,
+    AfterMerge,
+}

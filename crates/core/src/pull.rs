@@ -1,0 +1,113 @@
+//! Pull requests as every forge has them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{PullId, RepoName, Sha};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PullRequest {
+    pub id: PullId,
+    pub url: String,
+    pub author: String,
+    pub body: String,
+    pub state: PullState,
+    pub draft: bool,
+    pub labels: Vec<String>,
+    pub head: Sha,
+    pub head_branch: String,
+    /// `None` when the fork has been deleted.
+    pub head_repo: Option<RepoName>,
+    pub base_branch: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PullState {
+    Open,
+    Closed,
+    Merged { commit: Sha },
+}
+
+impl PullRequest {
+    pub fn is_open(&self) -> bool {
+        self.state == PullState::Open
+    }
+
+    pub fn is_fork(&self) -> bool {
+        self.head_repo.as_ref().is_none_or(|head| head.owner() != self.id.repo.name.owner())
+    }
+
+    pub fn has_label(&self, label: Option<&str>) -> bool {
+        label.is_some_and(|label| self.labels.iter().any(|own| own == label))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct User {
+    pub login: String,
+    pub is_bot: bool,
+}
+
+/// A forge numbers comments in the order in which they were written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CommentId(pub i64);
+
+/// A review that takes a side. Remarks and unsent reviews are not among them.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Review {
+    pub id: i64,
+    pub author: String,
+    pub verdict: Verdict,
+    pub commit: Option<Sha>,
+    pub submitted_at: jiff::Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Approved,
+    ChangesRequested,
+    Dismissed,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Mergeability {
+    Mergeable,
+    /// The reason names the rule that blocks, as a phrase such as "the required check `ci` failed".
+    Blocked {
+        reason: String,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MergeMethod {
+    Merge,
+    Rebase,
+    Squash,
+}
+
+/// A commit status. The forge shortens what is too long for it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub context: String,
+    pub state: StatusState,
+    pub description: String,
+    pub url: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StatusState {
+    Pending,
+    Success,
+    Failure,
+}
+
+/// Where git fetches a repository from.
+#[derive(Debug, Clone)]
+pub struct GitRemote {
+    /// Holds no credential.
+    pub url: String,
+    pub user: String,
+    pub token: crate::Secret,
+}

@@ -1,0 +1,1 @@
+//! Turns a code host's webhooks into events, and messages into its API calls.

@@ -1,0 +1,1 @@
+//! Reads a source tree: modules, inputs, affected projects, constraints and findings.

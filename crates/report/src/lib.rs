@@ -1,0 +1,1 @@
+//! Every sentence that a pull request sees.

@@ -1,0 +1,1 @@
+//! Mirrors, checkouts, the sandbox and workflow steps.

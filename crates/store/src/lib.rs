@@ -1,0 +1,1 @@
+//! All SQL: the work queue, pull requests, runs, locks, plans and logs.

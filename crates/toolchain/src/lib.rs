@@ -1,0 +1,1 @@
+//! Chooses, downloads and verifies Terraform, OpenTofu and their providers.
