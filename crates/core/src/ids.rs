@@ -89,6 +89,9 @@ fn clean_dir(value: &str) -> Checked {
     if value.contains(char::is_control) {
         return Err("it holds a control character");
     }
+    if value.len() > 1024 {
+        return Err("it is longer than 1,024 bytes");
+    }
     let mut segments = Vec::new();
     for segment in value.split('/') {
         match segment {

@@ -1,1 +1,110 @@
 //! All SQL: the work queue, pull requests, runs, locks, plans and logs.
+//!
+//! One set of queries serves SQLite and Postgres. What the engine keeps about a pull request, a command or a run is
+//! a JSON document that the store does not look into.
+
+mod blobs;
+mod commands;
+mod connect;
+mod locks;
+mod logs;
+mod pulls;
+mod replicas;
+mod runs;
+mod seal;
+#[cfg(test)]
+mod tests;
+mod transaction;
+mod upkeep;
+mod wake;
+mod work;
+
+use std::{sync::Arc, time::SystemTime};
+
+pub use blobs::StateFile;
+pub use commands::{Command, CommandId, CommandState, Publication};
+pub use connect::Options;
+pub use locks::{Claim, Claimant, Hold, Locks};
+pub use logs::LogPage;
+pub use replicas::ReplicaId;
+pub use runs::{NewRun, Run, RunId, RunState};
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::{AnyPool, Row, any::AnyRow};
+pub use transaction::{Tx, View};
+pub use wake::Topic;
+pub use work::{Lease, Owned, Queue, Work};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("database: {0}")]
+    Database(#[from] sqlx::Error),
+    #[error("migrating the database: {0}")]
+    Migration(#[from] sqlx::migrate::MigrateError),
+    #[error("a stored document cannot be read: {0}")]
+    Document(#[from] serde_json::Error),
+    #[error("object storage: {0}")]
+    Bucket(#[from] object_store::Error),
+    #[error("{0}")]
+    Io(#[from] std::io::Error),
+    #[error("it was encrypted with a key that is not among those given to --encryption-key")]
+    WrongKey,
+    #[error("{0}")]
+    Setup(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    dialect: Dialect,
+    /// SQLite has one writer, so this pool then has one connection, and writers queue for it in order.
+    writer: AnyPool,
+    reader: AnyPool,
+    keys: seal::Keys,
+    bucket: Option<Arc<dyn object_store::ObjectStore>>,
+    wakers: wake::Wakers,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+/// Unix milliseconds, the store's one unit of time.
+pub fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}
+
+fn json(value: &impl Serialize) -> Result<String> {
+    Ok(serde_json::to_string(value)?)
+}
+
+fn document<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<T> {
+    let text: Option<String> = row.try_get(column)?;
+    Ok(serde_json::from_str(text.as_deref().unwrap_or("null"))?)
+}
+
+/// Reads a column that holds the name of an enum's variant.
+fn variant<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<T> {
+    Ok(serde_json::from_value(row.try_get::<Option<String>, _>(column)?.into())?)
+}
+
+fn variant_name(value: impl Serialize) -> Result<Option<String>> {
+    Ok(serde_json::to_value(value)?.as_str().map(str::to_owned))
+}
+
+impl Store {
+    pub async fn ping(&self) -> Result<()> {
+        sqlx::query("SELECT 1").execute(&self.0.reader).await?;
+        Ok(())
+    }
+
+    /// Closes the connections, which lets SQLite fold its log into the database file.
+    pub async fn close(&self) {
+        self.0.reader.close().await;
+        self.0.writer.close().await;
+    }
+}

@@ -1,0 +1,92 @@
+//! Plans and state files.
+
+use landfall_core::PullId;
+use object_store::{ObjectStoreExt, path::Path};
+
+use crate::{Result, RunId, Store, now};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StateFile {
+    pub name: String,
+    pub saved_at: i64,
+}
+
+pub(crate) fn object(bundle: &str) -> Path {
+    Path::from(format!("landfall/{bundle}"))
+}
+
+impl Store {
+    async fn seal(&self, name: String, plain: Vec<u8>) -> Result<Vec<u8>> {
+        let store = self.clone();
+        tokio::task::spawn_blocking(move || store.0.keys.seal(&name, &plain)).await.map_err(std::io::Error::from)?
+    }
+
+    async fn unseal(&self, name: String, sealed: Option<Vec<u8>>) -> Result<Option<Vec<u8>>> {
+        let store = self.clone();
+        let open = move || sealed.map(|sealed| store.0.keys.open(&name, &sealed)).transpose();
+        tokio::task::spawn_blocking(open).await.map_err(std::io::Error::from)?
+    }
+
+    /// Each call makes a new bundle, so a worker that has lost its lease cannot overwrite its successor's plan.
+    pub async fn put_bundle(&self, pull: &PullId, run: RunId, bundle: Vec<u8>) -> Result<String> {
+        let id = uuid::Uuid::new_v4().to_string();
+        let mut sealed = Some(self.seal(id.clone(), bundle).await?);
+        let external = self.0.bucket.as_ref().and_then(|bucket| Some((bucket, sealed.take()?)));
+        // The row comes first, so that upkeep knows of every object.
+        sqlx::query("INSERT INTO bundles (id, run, pull, created_at, data) VALUES ($1, $2, $3, $4, $5)")
+            .bind(id.as_str())
+            .bind(run.to_string())
+            .bind(pull.to_string())
+            .bind(now())
+            .bind(sealed)
+            .execute(&self.0.writer)
+            .await?;
+        if let Some((bucket, sealed)) = external {
+            bucket.put(&object(&id), sealed.into()).await?;
+        }
+        Ok(id)
+    }
+
+    /// `None` when it has expired or is gone from the bucket.
+    pub async fn bundle(&self, id: &str) -> Result<Option<Vec<u8>>> {
+        let query = sqlx::query_scalar("SELECT data FROM bundles WHERE id = $1").bind(id);
+        let sealed = match (query.fetch_optional(&self.0.reader).await?, &self.0.bucket) {
+            (Some(None), Some(bucket)) => match bucket.get(&object(id)).await {
+                Ok(found) => Some(found.bytes().await?.into()),
+                Err(object_store::Error::NotFound { .. }) => None,
+                Err(error) => return Err(error.into()),
+            },
+            (row, _) => row.flatten(),
+        };
+        self.unseal(id.to_owned(), sealed).await
+    }
+
+    pub async fn put_state(&self, pull: &PullId, name: &str, state: Vec<u8>) -> Result<()> {
+        let sealed = self.seal(format!("{pull} {name}"), state).await?;
+        sqlx::query(
+            "INSERT INTO states (pull, name, saved_at, data) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (pull, name) DO UPDATE SET saved_at = $3, data = $4",
+        )
+        .bind(pull.to_string())
+        .bind(name)
+        .bind(now())
+        .bind(sealed)
+        .execute(&self.0.writer)
+        .await?;
+        Ok(())
+    }
+
+    pub async fn state(&self, pull: &PullId, name: &str) -> Result<Option<Vec<u8>>> {
+        let query = sqlx::query_scalar("SELECT data FROM states WHERE pull = $1 AND name = $2");
+        let sealed = query.bind(pull.to_string()).bind(name).fetch_optional(&self.0.reader).await?;
+        self.unseal(format!("{pull} {name}"), sealed).await
+    }
+}
+
+impl crate::View {
+    pub async fn state_files(&mut self) -> Result<Vec<StateFile>> {
+        let query = sqlx::query_as("SELECT name, saved_at FROM states WHERE pull = $1 ORDER BY name");
+        let rows: Vec<(String, i64)> = query.bind(self.key.clone()).fetch_all(self.db()).await?;
+        Ok(rows.into_iter().map(|(name, saved_at)| StateFile { name, saved_at }).collect())
+    }
+}

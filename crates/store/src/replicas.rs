@@ -1,0 +1,94 @@
+//! Who is alive. A replica's heartbeat renews all its leases at once.
+
+use std::{
+    fmt,
+    fs::{File, TryLockError},
+    io::{Read, Write},
+    path::Path,
+    sync::Arc,
+};
+
+use crate::{Error, Result, Store};
+
+/// A replica is its data directory: the id is kept there, so a restart is known for the same replica.
+#[derive(Debug, Clone)]
+pub struct ReplicaId {
+    id: String,
+    _lock: Arc<File>,
+}
+
+impl ReplicaId {
+    /// Takes the data directory for as long as this value lives.
+    pub fn of(data_dir: &Path) -> Result<Self> {
+        std::fs::create_dir_all(data_dir)?;
+        let mut file = File::options().read(true).append(true).create(true).open(data_dir.join("replica"))?;
+        file.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::Setup(format!(
+                "another server is using --data-dir {}; each replica needs a disk of its own",
+                data_dir.display()
+            )),
+            TryLockError::Error(error) => error.into(),
+        })?;
+        let mut id = String::new();
+        file.read_to_string(&mut id)?;
+        if id.is_empty() {
+            id = uuid::Uuid::new_v4().to_string();
+            file.write_all(id.as_bytes())?;
+        }
+        Ok(Self { id, _lock: Arc::new(file) })
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.id
+    }
+}
+
+impl fmt::Display for ReplicaId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.id)
+    }
+}
+
+impl Store {
+    /// Shows that this replica is alive, and returns every replica's count of beats. Others are judged by whether
+    /// their count moves, so no two clocks are ever compared.
+    pub async fn beat(&self, me: &ReplicaId) -> Result<Vec<(String, i64)>> {
+        sqlx::query(
+            "INSERT INTO replicas (id, beat) VALUES ($1, 0) ON CONFLICT (id) DO UPDATE SET beat = replicas.beat + 1",
+        )
+        .bind(me.as_str())
+        .execute(&self.0.writer)
+        .await?;
+        Ok(sqlx::query_as("SELECT id, beat FROM replicas").fetch_all(&self.0.reader).await?)
+    }
+
+    /// Strikes a replica off, unless it has beaten since `beat` was seen.
+    pub async fn declare_lost(&self, replica: &str, beat: i64) -> Result<()> {
+        let delete = sqlx::query("DELETE FROM replicas WHERE id = $1 AND beat = $2");
+        delete.bind(replica).bind(beat).execute(&self.0.writer).await?;
+        Ok(())
+    }
+
+    /// Gives up all that this replica holds: at its end, and at its start for what an earlier life left.
+    pub async fn leave(&self, me: &ReplicaId) -> Result<()> {
+        for statement in ["UPDATE work SET owner = NULL WHERE owner = $1", "DELETE FROM replicas WHERE id = $1"] {
+            sqlx::query(statement).bind(me.as_str()).execute(&self.0.writer).await?;
+        }
+        Ok(())
+    }
+
+    /// Frees the work of replicas that are gone, and takes over the commands that were pinned to them.
+    pub async fn adopt_orphans(&self, me: &ReplicaId) -> Result<()> {
+        let statements = [
+            "UPDATE commands SET pin = $1 WHERE pin IS NOT NULL AND pin NOT IN (SELECT id FROM replicas)",
+            "UPDATE work SET pin = (SELECT pin FROM commands WHERE commands.id = work.command)
+             WHERE pin IS NOT NULL AND pin <> $1 AND pin NOT IN (SELECT id FROM replicas)",
+            "UPDATE work SET owner = NULL
+             WHERE owner IS NOT NULL AND owner <> $1 AND owner NOT IN (SELECT id FROM replicas)",
+        ];
+        for statement in statements {
+            sqlx::query(statement).bind(me.as_str()).execute(&self.0.writer).await?;
+        }
+        Ok(())
+    }
+}

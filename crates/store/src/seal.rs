@@ -1,0 +1,74 @@
+//! Compression and encryption of plans and state, which hold every secret that Terraform has seen.
+//!
+//! A sealed value is a format byte (1), a 12-byte nonce, and Zstandard data under ChaCha20-Poly1305. Its name is
+//! authenticated with it, so one value cannot be passed off as another.
+
+use std::{fs, io::Write, os::unix::fs::DirBuilderExt, path::Path};
+
+use landfall_core::Secret;
+use ring::{
+    aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
+    hkdf,
+    rand::{SecureRandom, SystemRandom},
+};
+
+use crate::{Error, Result};
+
+const FORMAT: u8 = 1;
+
+pub(crate) struct Keys(Vec<LessSafeKey>);
+
+impl Keys {
+    pub fn new(secrets: &[Secret]) -> Result<Self> {
+        if secrets.is_empty() {
+            return Err(Error::Setup("--database-url needs --encryption-key".to_owned()));
+        }
+        let derive = |secret: &Secret| {
+            let material = hkdf::Salt::new(hkdf::HKDF_SHA256, b"landfall").extract(secret.expose().as_bytes());
+            let key = material.expand(&[b"seal"], &CHACHA20_POLY1305).expect("one key is within HKDF's limit");
+            LessSafeKey::new(UnboundKey::from(key))
+        };
+        Ok(Self(secrets.iter().map(derive).collect()))
+    }
+
+    /// The data directory's own key, made on first use.
+    pub fn generated(data_dir: &Path) -> Result<Secret> {
+        let folder = data_dir.join("keys");
+        let path = folder.join("encryption.key");
+        if !path.exists() {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+            file.write_all(hex::encode(random::<32>()).as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist_noclobber(&path).map_err(|error| error.error)?;
+        }
+        Ok(Secret::new(fs::read_to_string(path)?.trim()))
+    }
+
+    pub fn seal(&self, name: &str, plain: &[u8]) -> Result<Vec<u8>> {
+        let nonce = random::<NONCE_LEN>();
+        let mut body = zstd::bulk::compress(plain, 1)?;
+        self.0[0]
+            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(name), &mut body)
+            .expect("a value in memory is within the cipher's limit");
+        Ok([&[FORMAT][..], &nonce, &body].concat())
+    }
+
+    pub fn open(&self, name: &str, sealed: &[u8]) -> Result<Vec<u8>> {
+        let (nonce, body) =
+            sealed.strip_prefix(&[FORMAT]).and_then(<[u8]>::split_first_chunk).ok_or(Error::WrongKey)?;
+        for key in &self.0 {
+            let mut body = body.to_vec();
+            if let Ok(packed) = key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(name), &mut body) {
+                return Ok(zstd::decode_all(&*packed)?);
+            }
+        }
+        Err(Error::WrongKey)
+    }
+}
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).expect("the system has a source of randomness");
+    bytes
+}

@@ -1,0 +1,78 @@
+//! Server-wide switches, and forgetting what is no longer needed.
+
+use object_store::ObjectStoreExt;
+
+use crate::{Result, Store, blobs::object, now};
+
+const APPLIES_OFF: &str = "applies off";
+
+impl Store {
+    pub(crate) async fn mark(&self, name: &str) -> Result<Option<i64>> {
+        let query = sqlx::query_scalar("SELECT at FROM marks WHERE name = $1");
+        Ok(query.bind(name).fetch_optional(&self.0.reader).await?)
+    }
+
+    /// Since when the global apply lock has been on.
+    pub async fn applies_off_since(&self) -> Result<Option<i64>> {
+        self.mark(APPLIES_OFF).await
+    }
+
+    /// False when it was in that position already.
+    pub async fn switch_applies(&self, on: bool) -> Result<bool> {
+        let query = if on {
+            sqlx::query("DELETE FROM marks WHERE name = $1").bind(APPLIES_OFF)
+        } else {
+            sqlx::query("INSERT INTO marks (name, at) VALUES ($1, $2) ON CONFLICT DO NOTHING")
+                .bind(APPLIES_OFF)
+                .bind(now())
+        };
+        Ok(query.execute(&self.0.writer).await?.rows_affected() == 1)
+    }
+
+    /// True for one replica per `interval` milliseconds, which then does the named chore.
+    pub async fn take_turn(&self, chore: &str, interval: i64) -> Result<bool> {
+        let upsert = sqlx::query(
+            "INSERT INTO marks (name, at) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET at = $2 WHERE marks.at <= $3",
+        );
+        let now = now();
+        Ok(upsert.bind(chore).bind(now).bind(now - interval).execute(&self.0.writer).await?.rows_affected() == 1)
+    }
+
+    /// Deletes the plans that no project needs, and those made before `horizon`.
+    pub async fn sweep_bundles(&self, horizon: i64) -> Result<()> {
+        let unneeded = sqlx::query_scalar(
+            "SELECT id FROM bundles b WHERE created_at < $1 OR (
+                 NOT EXISTS (SELECT 1 FROM projects p WHERE p.pull = b.pull AND p.bundle = b.id)
+                 AND NOT EXISTS (SELECT 1 FROM runs r WHERE r.id = b.run AND r.state <> 'done'))",
+        );
+        let ids: Vec<String> = unneeded.bind(horizon).fetch_all(&self.0.reader).await?;
+        for id in ids {
+            if let Some(bucket) = &self.0.bucket {
+                match bucket.delete(&object(&id)).await {
+                    Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            sqlx::query("DELETE FROM bundles WHERE id = $1").bind(id).execute(&self.0.writer).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes logs from before `horizon`, and the history of pull requests that were closed before it.
+    pub async fn sweep_history(&self, horizon: i64) -> Result<()> {
+        // In small batches, since on SQLite a webhook waits for the writer.
+        let statements = [
+            "DELETE FROM logs WHERE id IN (SELECT id FROM logs WHERE written_at < $1 LIMIT 100)",
+            "DELETE FROM deliveries WHERE id IN (SELECT id FROM deliveries WHERE received_at < $1 LIMIT 500)",
+            "DELETE FROM commands WHERE id IN (
+                 SELECT c.id FROM pulls p JOIN commands c ON c.pull = p.id AND c.state = 'done'
+                 WHERE p.open = 0 AND p.touched_at < $1 LIMIT 20)",
+        ];
+        // GitHub can deliver a webhook again for three days, however short the retention.
+        let week_ago = now() - 7 * 24 * 3600 * 1000;
+        for (statement, horizon) in statements.into_iter().zip([horizon, week_ago, horizon]) {
+            while sqlx::query(statement).bind(horizon).execute(&self.0.writer).await?.rows_affected() > 0 {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,143 @@
+-- One schema serves Postgres and SQLite: flags and times (Unix milliseconds) are BIGINT, documents are JSON in TEXT.
+-- For SQLite the store rewrites the two types that it lacks, the serial key and the byte string.
+
+-- A live replica keeps raising its beat.
+CREATE TABLE replicas (
+    id   TEXT PRIMARY KEY,
+    beat BIGINT NOT NULL
+);
+
+-- Webhook deliveries that were stored, so that a repeat is dropped.
+CREATE TABLE deliveries (
+    id          TEXT PRIMARY KEY,
+    received_at BIGINT NOT NULL
+);
+CREATE INDEX deliveries_by_age ON deliveries (received_at);
+
+-- Everything that is still to be done. A row is deleted in the transaction that records its outcome.
+CREATE TABLE work (
+    id         BIGSERIAL PRIMARY KEY,
+    queue      TEXT NOT NULL,
+    lane       TEXT NOT NULL,
+    pull       TEXT NOT NULL,
+    command    BIGINT,
+    priority   BIGINT NOT NULL,
+    pin        TEXT,
+    host       TEXT,
+    not_before BIGINT NOT NULL,
+    owner      TEXT,
+    attempt    BIGINT NOT NULL DEFAULT 0,
+    cancelled  BIGINT NOT NULL DEFAULT 0,
+    task       TEXT NOT NULL
+);
+CREATE INDEX work_in_order ON work (queue, priority, id) WHERE owner IS NULL;
+CREATE INDEX work_by_lane ON work (lane, id);
+CREATE INDEX work_by_pull ON work (pull, queue);
+CREATE INDEX work_by_owner ON work (owner) WHERE owner IS NOT NULL;
+CREATE UNIQUE INDEX work_one_owner_per_lane ON work (lane) WHERE owner IS NOT NULL;
+
+-- Named times: when applies were switched off, and until when each host's rate limit lasts.
+CREATE TABLE marks (
+    name TEXT PRIMARY KEY,
+    at   BIGINT NOT NULL
+);
+
+-- Also the row to lock while a repository's project locks change.
+CREATE TABLE repos (
+    id           TEXT PRIMARY KEY,
+    -- The first pull request that was seen being opened. Every later one should have been heard of.
+    first_opened BIGINT
+);
+
+CREATE TABLE pulls (
+    id         TEXT PRIMARY KEY,
+    repo       TEXT NOT NULL,
+    open       BIGINT NOT NULL DEFAULT 0,
+    touched_at BIGINT NOT NULL,
+    document   TEXT
+);
+CREATE INDEX pulls_open ON pulls (repo) WHERE open = 1;
+
+CREATE TABLE commands (
+    id           BIGSERIAL PRIMARY KEY,
+    pull         TEXT NOT NULL,
+    state        TEXT NOT NULL,
+    pin          TEXT,
+    created_at   BIGINT NOT NULL,
+    finished_at  BIGINT,
+    published_at BIGINT,
+    published_as BIGINT,
+    document     TEXT NOT NULL
+);
+CREATE INDEX commands_by_pull ON commands (pull, state, id);
+CREATE INDEX commands_pinned ON commands (pin) WHERE pin IS NOT NULL;
+
+CREATE TABLE runs (
+    id          TEXT PRIMARY KEY,
+    command     BIGINT NOT NULL REFERENCES commands (id) ON DELETE CASCADE,
+    pull        TEXT NOT NULL,
+    project     TEXT NOT NULL,
+    position    BIGINT NOT NULL,
+    wave        BIGINT NOT NULL,
+    state       TEXT NOT NULL,
+    created_at  BIGINT NOT NULL,
+    started_at  BIGINT,
+    finished_at BIGINT,
+    job         TEXT NOT NULL,
+    result      TEXT,
+    -- What a reviewer would have seen of a plan; kept apart from the large result.
+    shown       TEXT
+);
+CREATE INDEX runs_by_command ON runs (command, state, wave);
+CREATE INDEX runs_by_project ON runs (pull, project);
+
+-- Where each project of a pull request stands.
+CREATE TABLE projects (
+    pull     TEXT NOT NULL,
+    project  TEXT NOT NULL,
+    bundle   TEXT,
+    document TEXT NOT NULL,
+    PRIMARY KEY (pull, project)
+);
+
+-- The holder of a project lock, and the pull requests in line for it, in the order of id.
+CREATE TABLE claims (
+    id       BIGSERIAL PRIMARY KEY,
+    repo     TEXT NOT NULL,
+    resource TEXT NOT NULL,
+    pull     TEXT NOT NULL,
+    hold     TEXT,
+    since    BIGINT NOT NULL,
+    claimant TEXT NOT NULL,
+    UNIQUE (repo, resource, pull)
+);
+CREATE UNIQUE INDEX claims_one_holder ON claims (repo, resource) WHERE hold IS NOT NULL;
+CREATE INDEX claims_by_pull ON claims (pull);
+
+-- A plan with what its apply needs, compressed and encrypted. NULL data lies in object storage.
+CREATE TABLE bundles (
+    id         TEXT PRIMARY KEY,
+    run        TEXT NOT NULL,
+    pull       TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    data       BYTEA
+);
+
+-- Terraform state that has no other home, compressed and encrypted. Nothing deletes it.
+CREATE TABLE states (
+    pull     TEXT NOT NULL,
+    name     TEXT NOT NULL,
+    saved_at BIGINT NOT NULL,
+    data     BYTEA NOT NULL,
+    PRIMARY KEY (pull, name)
+);
+
+-- An empty chunk ends a log.
+CREATE TABLE logs (
+    id         BIGSERIAL PRIMARY KEY,
+    log        TEXT NOT NULL,
+    written_at BIGINT NOT NULL,
+    chunk      BYTEA NOT NULL
+);
+CREATE INDEX logs_in_order ON logs (log, id);
+CREATE INDEX logs_by_age ON logs (written_at);
