@@ -1,10 +1,15 @@
 //! The vocabulary and the rules, with no I/O.
 
+pub mod access;
+pub mod comment;
+pub mod config;
 mod ids;
 pub mod outcome;
+pub mod patterns;
 mod project;
 mod pull;
 mod secret;
+pub mod suggest;
 pub mod version;
 pub mod workflow;
 
@@ -12,3 +17,12 @@ pub use ids::*;
 pub use project::*;
 pub use pull::*;
 pub use secret::Secret;
+
+/// The value of a boolean flag, in a comment or in the settings.
+fn parse_switch(text: &str) -> Result<bool, &'static str> {
+    match text.trim().to_lowercase().as_str() {
+        "true" | "t" | "1" | "yes" | "y" | "on" => Ok(true),
+        "false" | "f" | "0" | "no" | "n" | "off" => Ok(false),
+        _ => Err("expected true or false"),
+    }
+}

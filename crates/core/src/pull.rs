@@ -86,6 +86,19 @@ pub enum MergeMethod {
     Squash,
 }
 
+impl std::str::FromStr for MergeMethod {
+    type Err = String;
+
+    fn from_str(word: &str) -> Result<Self, String> {
+        match word.to_lowercase().as_str() {
+            "merge" => Ok(Self::Merge),
+            "rebase" => Ok(Self::Rebase),
+            "squash" => Ok(Self::Squash),
+            _ => Err(format!("the merge method must be merge, rebase or squash, not {word:?}")),
+        }
+    }
+}
+
 /// A commit status. The forge shortens what is too long for it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Status {
