@@ -1,1 +1,3 @@
 //! Every sentence that a pull request sees.
+
+pub mod help;

@@ -109,9 +109,10 @@ impl<'a> Arguments<'a> {
             if matches!(name, "-h" | "--help") {
                 return Err(None);
             }
-            let flag = *known.iter().find(|flag| flag.long() == name || flag.short() == Some(name)).ok_or_else(|| {
-                format!("unknown flag: {word}{}", suggest::hint(name, known.iter().map(|flag| flag.long())))
-            })?;
+            let flag =
+                *known.iter().find(|flag| flag.long() == name || flag.short() == Some(name)).ok_or_else(|| {
+                    format!("unknown flag: {word}{}", suggest::hint(name, known.iter().map(|flag| flag.long())))
+                })?;
             // An empty `-d ""` must not widen a command to every project.
             let value = attached
                 .or_else(|| if flag.value_name().is_some() { words.next().map(String::as_str) } else { Some("true") })

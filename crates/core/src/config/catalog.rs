@@ -131,11 +131,15 @@ impl Merger<'_> {
             let workspace = raw.workspace.clone().map(|workspace| workspace.0).unwrap_or_default();
             for dir in dirs {
                 if !places.insert((dir, workspace.clone())) && name.is_none() {
-                    let message = format!("two projects have dir `{dir}` and workspace `{workspace}`; give each a `name`");
+                    let message =
+                        format!("two projects have dir `{dir}` and workspace `{workspace}`; give each a `name`");
                     return Err(source.error_at(&raw.dir, message));
                 }
                 let name = name.map(|name| name.value.clone());
-                projects.push(Project { id: ProjectId { dir: dir.clone(), workspace: workspace.clone(), name }, ..merged.clone() });
+                projects.push(Project {
+                    id: ProjectId { dir: dir.clone(), workspace: workspace.clone(), name },
+                    ..merged.clone()
+                });
             }
             if projects.len() > MAX_PROJECTS {
                 return Err(source.error_at(&raw.dir, format!("there are more than {MAX_PROJECTS} projects")));
@@ -181,9 +185,21 @@ impl Merger<'_> {
             distribution: raw.terraform_distribution,
             autoplan: raw.autoplan.as_ref().and_then(|autoplan| autoplan.enabled).unwrap_or(true),
             when_modified: when_modified.map(|patterns| patterns.iter().map(|pattern| pattern.0.clone()).collect()),
-            plan_requirements: requirements(Override::PlanRequirements, &raw.plan_requirements, &defaults.plan_requirements)?,
-            apply_requirements: requirements(Override::ApplyRequirements, &raw.apply_requirements, &defaults.apply_requirements)?,
-            import_requirements: requirements(Override::ImportRequirements, &raw.import_requirements, &defaults.import_requirements)?,
+            plan_requirements: requirements(
+                Override::PlanRequirements,
+                &raw.plan_requirements,
+                &defaults.plan_requirements,
+            )?,
+            apply_requirements: requirements(
+                Override::ApplyRequirements,
+                &raw.apply_requirements,
+                &defaults.apply_requirements,
+            )?,
+            import_requirements: requirements(
+                Override::ImportRequirements,
+                &raw.import_requirements,
+                &defaults.import_requirements,
+            )?,
             execution_order_group: raw.execution_order_group.unwrap_or_default(),
             depends_on: raw.depends_on.clone().unwrap_or_default(),
             locking: self.locking(raw)?,
@@ -214,7 +230,10 @@ impl Merger<'_> {
         let problem = if servers.is_none() && name.value != DEFAULT_WORKFLOW && !self.rules.permissive {
             undefined_workflow(name, self.config.workflows.keys().chain(self.rules.workflows.keys()))
         } else if !self.rules.allows_workflow(name) {
-            format!("workflow {:?} is not allowed for this repository: see the server's `allowed_workflows`", name.value)
+            format!(
+                "workflow {:?} is not allowed for this repository: see the server's `allowed_workflows`",
+                name.value
+            )
         } else {
             return Ok(servers.cloned());
         };

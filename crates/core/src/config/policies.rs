@@ -115,7 +115,8 @@ impl RawPolicies {
     pub fn validate(self, source: &Source, notes: &mut Vec<String>) -> Result<Policies, ConfigError> {
         let Self { conftest_version, owners, approve_count, sticky_policy_approvals, policy_item_regex, policy_sets } =
             self;
-        let custom = inherit(Policies::default().custom, owners, approve_count, sticky_policy_approvals, policy_item_regex);
+        let custom =
+            inherit(Policies::default().custom, owners, approve_count, sticky_policy_approvals, policy_item_regex);
         let mut sets: Vec<PolicySet> = Vec::new();
         for raw in policy_sets.into_iter().flatten() {
             let name = raw.name.0.clone();

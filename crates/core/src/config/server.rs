@@ -221,7 +221,8 @@ impl ServerConfig {
     /// Reads `--repo-config-json`, in which an unknown key earns a note and is no error.
     pub fn parse_json(text: &str, source_name: &str) -> Result<Self, ConfigError> {
         let source = Source::new(text, source_name)?;
-        let mut value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| source.error(error))?;
+        let mut value =
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| source.error(error))?;
         let mut notes = Vec::new();
         json::keep_known_keys(&mut value, &Self::schema(), &mut notes);
         let mut config = Self::parse(&value.to_string(), source_name)?;
@@ -244,7 +245,8 @@ impl ServerConfig {
 
     /// Whether any entry asks for the requirement, for any command.
     pub fn uses(&self, requirement: Requirement) -> bool {
-        let lists = self.entries.iter().flat_map(|e| [&e.plan_requirements, &e.apply_requirements, &e.import_requirements]);
+        let lists =
+            self.entries.iter().flat_map(|e| [&e.plan_requirements, &e.apply_requirements, &e.import_requirements]);
         lists.flatten().any(|list| list.contains(&requirement))
     }
 

@@ -71,10 +71,14 @@ impl Source {
             // Monorepos merge one anchor into thousands of projects.
             budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false, max_merge_keys: 50_000 },
         };
-        serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| {
+        let mut documents = serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
             let location = error.locations().map(|locations| locations.defined_location);
             self.error_in(location, describe(error.original_error()))
-        })
+        })?;
+        if documents.len() > 1 {
+            return Err(self.error("the file holds several YAML documents, parted by `---`, and must hold one"));
+        }
+        Ok(documents.pop())
     }
 
     pub fn error(&self, message: impl ToString) -> ConfigError {
