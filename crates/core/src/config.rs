@@ -18,6 +18,7 @@ pub use repo::RepoConfig;
 pub use rules::RepoRules;
 pub use server::{Metrics, S3Store, ServerConfig, TeamAuthz};
 pub use values::DiscoveryMode;
+pub(crate) use values::compile_regex;
 pub use yaml::ConfigError;
 
 /// The JSON Schema of a file, with every part written in place.

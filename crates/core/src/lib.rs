@@ -9,6 +9,7 @@ pub mod patterns;
 mod project;
 mod pull;
 mod secret;
+pub mod settings;
 pub mod suggest;
 pub mod version;
 pub mod workflow;
@@ -19,7 +20,7 @@ pub use pull::*;
 pub use secret::Secret;
 
 /// The value of a boolean flag, in a comment or in the settings.
-fn parse_switch(text: &str) -> Result<bool, &'static str> {
+pub fn parse_switch(text: &str) -> Result<bool, &'static str> {
     match text.trim().to_lowercase().as_str() {
         "true" | "t" | "1" | "yes" | "y" | "on" => Ok(true),
         "false" | "f" | "0" | "no" | "n" | "off" => Ok(false),

@@ -1,8 +1,11 @@
 //! The command line.
 
-use std::process::ExitCode;
+mod check;
+mod settings;
 
-use clap::{Parser, Subcommand};
+use std::{io::Write, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// An Atlantis-compatible Terraform pull-request server.
 #[derive(Parser)]
@@ -14,12 +17,25 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Check the server's settings without starting it.
+    Check(check::CheckArgs),
+    /// Print a completion script for a shell.
+    Completions { shell: clap_complete::Shell },
     /// Print the version.
     Version,
 }
 
 fn main() -> ExitCode {
-    let result: anyhow::Result<ExitCode> = match Cli::parse().command {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // A usage error exits with 1, as Atlantis's does, where clap would use 2.
+        Err(error) => {
+            return if error.print().is_err() || error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    let result: anyhow::Result<ExitCode> = match cli.command {
+        Command::Check(args) => check::run(args),
+        Command::Completions { shell } => print_completions(shell),
         Command::Version => {
             println!("landfall {}", env!("CARGO_PKG_VERSION"));
             Ok(ExitCode::SUCCESS)
@@ -29,4 +45,11 @@ fn main() -> ExitCode {
         eprintln!("Error: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "landfall", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

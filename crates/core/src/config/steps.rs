@@ -1,72 +1,18 @@
 //! Workflows, steps and hooks as they are written.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, marker::PhantomData};
+use std::collections::BTreeMap;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{
-    Deserialize, Deserializer,
-    de::{
-        self, IntoDeserializer, MapAccess, SeqAccess, Visitor,
-        value::{MapAccessDeserializer, SeqAccessDeserializer},
-    },
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
+
+use super::{
+    values::{NonEmpty, RegexText},
+    yaml::Form,
 };
-
-use super::values::{NonEmpty, RegexText};
 use crate::{
     comment::CommandName,
     workflow::{BuiltIn, Hook, OutputFilter, Script, Step, Workflow},
 };
-
-/// A value with a short form, which is one scalar, and a long form, which is a list or a map.
-#[derive(Debug, Clone)]
-enum Form<S, L> {
-    Short(S),
-    Long(L),
-}
-
-impl<'de, S: Deserialize<'de>, L: Deserialize<'de>> Deserialize<'de> for Form<S, L> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(FormVisitor(PhantomData))
-    }
-}
-
-/// Unlike an untagged enum, this keeps the cause and the place of a mistake inside either form.
-struct FormVisitor<S, L>(PhantomData<(S, L)>);
-
-impl<'de, S: Deserialize<'de>, L: Deserialize<'de>> Visitor<'de> for FormVisitor<S, L> {
-    type Value = Form<S, L>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("text, a list, or keys and values")
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-        S::deserialize(text.into_deserializer()).map(Form::Short)
-    }
-
-    /// `true` and `false` are also commands.
-    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Self::Value, E> {
-        self.visit_str(&value.to_string())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
-        L::deserialize(SeqAccessDeserializer::new(list)).map(Form::Long)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
-        L::deserialize(MapAccessDeserializer::new(map)).map(Form::Long)
-    }
-}
-
-impl<S: JsonSchema, L: JsonSchema> JsonSchema for Form<S, L> {
-    fn schema_name() -> Cow<'static, str> {
-        format!("{}Or{}", S::schema_name(), L::schema_name()).into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "anyOf": [generator.subschema_for::<S>(), generator.subschema_for::<L>()] })
-    }
-}
 
 pub(super) type RawWorkflows = BTreeMap<String, Option<RawWorkflow>>;
 

@@ -1,0 +1,116 @@
+//! Which Terraform runs, and what it can reach.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, ValueEnum};
+use url::Url;
+
+use super::syntax;
+use crate::{
+    Secret,
+    version::{Distribution, Version, parse_version},
+};
+
+#[derive(Debug, Clone, Args)]
+#[command(mut_args = syntax::version_flag)]
+pub struct TerraformSettings {
+    /// `terraform` or `opentofu`, for projects that name neither.
+    #[arg(long, value_name = "NAME", default_value = "terraform")]
+    pub default_tf_distribution: Distribution,
+    /// The version for projects that it fits and that pin none. Default: the one on `PATH`.
+    #[arg(long, value_name = "VERSION", value_parser = parse_version)]
+    pub default_tf_version: Option<Version>,
+    /// Within a project's range, prefer `--default-tf-version` or always take the newest release.
+    #[arg(long, value_name = "POLICY", default_value = "default")]
+    pub tf_version_policy: VersionPolicy,
+    /// Download the versions that are not installed.
+    #[arg(long, default_value = "true")]
+    pub tf_download: bool,
+    /// The site that Terraform's releases are listed at and fetched from.
+    #[arg(long, value_name = "URL", value_parser = syntax::http_url, default_value = "https://releases.hashicorp.com")]
+    pub tf_download_url: Url,
+    /// A mirror of OpenTofu's releases. Default: OpenTofu's own sites.
+    #[arg(long, value_name = "URL", value_parser = syntax::http_url)]
+    pub tofu_download_url: Option<Url>,
+    /// An OpenPGP public key that may sign releases, besides the makers' own.
+    #[arg(long, value_name = "FILE")]
+    pub tf_download_key: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum VersionPolicy {
+    Default,
+    Newest,
+}
+
+#[derive(Debug, Clone, Args)]
+pub struct RunSettings {
+    /// Confine the files that a run can reach, with Landlock.
+    #[arg(long, value_name = "STATE", value_parser = sandbox, default_value = "on")]
+    pub sandbox: Sandbox,
+    /// Further paths that a confined run may read.
+    #[arg(long, value_name = "PATHS", value_delimiter = ',')]
+    pub sandbox_allow_read: Vec<PathBuf>,
+    /// Further paths that a confined run may write.
+    #[arg(long, value_name = "PATHS", value_delimiter = ',')]
+    pub sandbox_allow_write: Vec<PathBuf>,
+    /// Variables that runs get although they hold the server's secrets.
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub run_env_passthrough: Vec<String>,
+    /// The directories that an absolute `-var-file` in a comment may point into. Default: the data directory.
+    #[arg(long, value_name = "PATHS", value_delimiter = ',')]
+    pub var_file_allowlist: Vec<PathBuf>,
+    /// Give runs git credentials for GitHub, for private modules.
+    #[arg(long)]
+    pub write_git_creds: bool,
+    /// What those credentials may do, when they come from an App.
+    #[arg(long, value_name = "SCOPE", default_value = "read")]
+    pub git_creds_scope: GitCredsScope,
+    /// A token for HCP Terraform or Terraform Enterprise, which runs get.
+    #[arg(long, value_name = "SECRET")]
+    pub tfe_token: Option<Secret>,
+    /// The host that `--tfe-token` is for.
+    #[arg(long, value_name = "HOST", default_value = "app.terraform.io")]
+    pub tfe_hostname: String,
+    /// Workspaces there keep state only, and run here.
+    #[arg(long)]
+    pub tfe_local_execution_mode: bool,
+    /// Download each provider once and share it between runs.
+    #[arg(long, default_value = "true")]
+    pub use_tf_plugin_cache: bool,
+    /// Start large providers ahead of the plans that need them.
+    #[arg(long, default_value = "true")]
+    pub provider_broker: bool,
+    /// Write plan files under this directory. Default: in the checkout.
+    #[arg(long, value_name = "DIR")]
+    pub share_plan_dir: Option<PathBuf>,
+    /// Has no effect: checkouts share one mirror with the whole history.
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub checkout_depth: i64,
+    /// Interrupt a step that runs for longer. Default: never.
+    #[arg(long, value_name = "TIME", value_parser = syntax::duration)]
+    pub step_timeout: Option<Duration>,
+    /// How long an interrupted plan has to stop before it is killed.
+    #[arg(long, value_name = "TIME", value_parser = syntax::duration, default_value = "60s")]
+    pub cancel_grace: Duration,
+    /// Above this size, the least used caches in the data directory are removed.
+    #[arg(long, value_name = "SIZE", value_parser = syntax::size, default_value = "20GB")]
+    pub disk_budget: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Sandbox {
+    On,
+    Off,
+}
+
+/// YAML tools turn `on` and `off` into `true` and `false`.
+fn sandbox(text: &str) -> Result<Sandbox, &'static str> {
+    crate::parse_switch(text).map(|on| if on { Sandbox::On } else { Sandbox::Off }).or(Err("expected on or off"))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum GitCredsScope {
+    Read,
+    Write,
+}

@@ -1,0 +1,141 @@
+//! Gathers the server's settings: a flag outranks a variable, which outranks the config file.
+
+mod args;
+mod file;
+mod given;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::Context;
+pub use args::{ServerArgs, flags};
+use given::Given;
+use landfall_core::{
+    config::ServerConfig,
+    settings::{Settings, variable_name},
+};
+
+/// Shorter values, such as a trial's `x`, say nothing about a variable that happens to equal them.
+const SHORTEST_TRACED_SECRET: usize = 12;
+
+type Environment = BTreeMap<String, String>;
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub settings: Settings,
+    /// What start-up should say, one line each.
+    pub notes: Vec<String>,
+    /// The variables that hold the server's own secrets.
+    pub secret_env_names: Vec<String>,
+    /// The config file, keys and token file.
+    pub secret_files: Vec<PathBuf>,
+}
+
+pub fn load(args: ServerArgs) -> anyhow::Result<Loaded> {
+    let text =
+        |(name, value): (std::ffi::OsString, std::ffi::OsString)| name.into_string().ok().zip(value.into_string().ok());
+    load_in(args, &std::env::vars_os().filter_map(text).collect())
+}
+
+fn load_in(args: ServerArgs, environment: &Environment) -> anyhow::Result<Loaded> {
+    let mut notes = Vec::new();
+    let mut given = Given::default();
+    given.add_flags(args)?;
+    given.add_variables(environment, &mut notes);
+    let config = given.text("config").map(|path| absolute(Path::new(path), environment)).transpose()?;
+    let file = config.as_deref().map(file::read).transpose()?.unwrap_or_default();
+    given.add_file(file.values, &mut notes);
+
+    let mut settings = given.parse(&mut notes)?;
+    settings.notifications.webhooks = file.webhooks;
+    if given.text("atlantis-url").is_none() {
+        let hostname = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "localhost".to_owned());
+        settings.server.atlantis_url = format!("http://{}:{}", hostname.trim(), settings.server.port);
+    }
+    // Everyone knows it, so it opens nothing, and masking it would garble every comment.
+    settings.web.web_password.take_if(|password| password.expose() == "atlantis");
+    for path in paths(&mut settings) {
+        *path = absolute(path, environment)?;
+    }
+    validate::check(&settings, &given, &mut notes)?;
+
+    let Settings { server, github, .. } = &settings;
+    let secret_files = [&server.config, &server.ssl_key_file, &github.gh_token_file, &github.gh_app_key_file];
+    Ok(Loaded {
+        secret_files: secret_files.into_iter().flatten().cloned().collect(),
+        secret_env_names: secret_variables(&settings, environment, &mut notes),
+        settings,
+        notes,
+    })
+}
+
+/// Reads `--repo-config` or `--repo-config-json`.
+pub fn server_config(settings: &Settings) -> anyhow::Result<ServerConfig> {
+    let config = match (&settings.server.repo_config, &settings.server.repo_config_json) {
+        (Some(path), _) => ServerConfig::parse(&file::text(path)?, &path.to_string_lossy())?,
+        (None, Some(json)) => ServerConfig::parse_json(json, "--repo-config-json")?,
+        (None, None) => ServerConfig::default(),
+    };
+    anyhow::ensure!(
+        !settings.store.enable_external_stores || config.plan_store.is_some(),
+        "--enable-external-stores needs `external_stores.plan_store` in repos.yaml"
+    );
+    Ok(config)
+}
+
+fn paths(settings: &mut Settings) -> impl Iterator<Item = &mut PathBuf> {
+    let Settings { server, github, comments, terraform, runs, .. } = settings;
+    let optional = [
+        &mut server.config,
+        &mut server.repo_config,
+        &mut server.ssl_cert_file,
+        &mut server.ssl_key_file,
+        &mut github.gh_token_file,
+        &mut github.gh_app_key_file,
+        &mut comments.language_config_file,
+        &mut terraform.tf_download_key,
+        &mut runs.share_plan_dir,
+    ];
+    let lists = [&mut runs.sandbox_allow_read, &mut runs.sandbox_allow_write, &mut runs.var_file_allowlist];
+    let always = [&mut server.data_dir, &mut comments.markdown_template_overrides_dir];
+    always.into_iter().chain(optional.into_iter().flatten()).chain(lists.into_iter().flatten())
+}
+
+fn absolute(path: &Path, environment: &Environment) -> anyhow::Result<PathBuf> {
+    let expanded = match path.strip_prefix("~") {
+        Ok(rest) => {
+            let home = environment.get("HOME").map(PathBuf::from).or_else(std::env::home_dir);
+            home.with_context(|| format!("{} needs HOME to be set", path.display()))?.join(rest)
+        }
+        Err(_) => path.to_owned(),
+    };
+    Ok(path::absolute(expanded)?.components().collect())
+}
+
+/// Each secret flag's variable, and any other that holds one of the secrets, as `GITHUB_TOKEN` often does.
+fn secret_variables(settings: &Settings, environment: &Environment, notes: &mut Vec<String>) -> Vec<String> {
+    let own = flags().filter(|flag| flag.is_secret).map(|flag| variable_name(&flag.name));
+    let mut names: Vec<_> = own.collect();
+    let mut secrets = settings.secrets();
+    let given_to_runs = settings.runs.tfe_token.as_ref().map(|token| token.expose());
+    secrets.retain(|secret| secret.expose().len() >= SHORTEST_TRACED_SECRET && Some(secret.expose()) != given_to_runs);
+    let database_reads_it = settings.store.database_url.is_some() && settings.store.database_password().is_none();
+    for (name, value) in environment {
+        let holds_secret = secrets.iter().any(|secret| value.contains(secret.expose().trim()));
+        if !names.contains(name) && (holds_secret || (name == "PGPASSWORD" && database_reads_it)) {
+            if !settings.runs.run_env_passthrough.contains(name) {
+                notes.push(format!(
+                    "{name} holds one of the server's secrets, so runs do not get it; --run-env-passthrough={name} hands it over"
+                ));
+            }
+            names.push(name.clone());
+        }
+    }
+    names
+}
