@@ -33,6 +33,7 @@ fn output_of(name: &str, args: &[&str], dir: &Path) -> String {
 #[test]
 fn required_version_agrees_with_real_binaries() {
     let mut rng = Rng::with_seed(4);
+    let place = Regex::new(r"on main\.tf line (\d+)").unwrap();
     for name in ["terraform", "terraform1.5.7", "terraform0.13.7", "tofu"] {
         let dir = TempDir::new().unwrap();
         let version =
@@ -44,7 +45,6 @@ fn required_version_agrees_with_real_binaries() {
 
         let output = output_of(name, &["init", "-no-color"], dir.path());
 
-        let place = Regex::new(r"on main\.tf line (\d+)").unwrap();
         let refused: BTreeSet<usize> = place.captures_iter(&output).map(|found| found[1].parse().unwrap()).collect();
         assert!((50..250).contains(&refused.len()), "{output}");
         for (index, text) in cases.iter().enumerate() {
