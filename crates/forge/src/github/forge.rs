@@ -1,0 +1,258 @@
+//! The [`Forge`] operations as GitHub's calls.
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use landfall_core::{
+    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, PullState, RepoId, Review, Sha, Status,
+    Verdict,
+};
+use reqwest::{Method, header::HeaderMap};
+use ring::digest;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use super::{Credentials, GitHub, site::Call, webhook::Incoming, wire};
+use crate::{Access, BadWebhook, Forge, ForgeError, OwnComment, Result, Webhook, found};
+
+const DESCRIPTION_LIMIT: usize = 140;
+const CONTEXT_LIMIT: usize = 255;
+const HIDDEN_PER_CALL: usize = 20;
+
+pub(super) const TEAMS: &str = "query($owner: String!, $login: String!, $after: String) {
+  organization(login: $owner) {
+    teams(first: 100, after: $after, userLogins: [$login]) { nodes { slug } pageInfo { hasNextPage endCursor } }
+  }
+}";
+
+#[async_trait]
+impl Forge for GitHub {
+    fn host(&self) -> &str {
+        self.site.host()
+    }
+
+    fn kind(&self) -> &'static str {
+        "Github"
+    }
+
+    fn bot_names(&self) -> Vec<String> {
+        let configured = match &self.credentials {
+            Credentials::User { name, .. } => Some(name.clone()),
+            Credentials::App(_) => self.app_slug.as_ref().map(|slug| format!("{slug}[bot]")),
+        };
+        let logins = configured.iter().chain(self.login.get());
+        let mut names: Vec<_> = logins.flat_map(|it| [it, it.trim_end_matches("[bot]")]).map(str::to_owned).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    fn comment_limit(&self) -> usize {
+        65_536
+    }
+
+    fn receive(&self, headers: &HeaderMap, body: &[u8]) -> Option<Result<Webhook, BadWebhook>> {
+        Incoming { host: self.host(), headers, body }.receive(self.webhook_secret.as_ref())
+    }
+
+    async fn check(&self) -> Result<String> {
+        let login = self.login().await?;
+        if let Credentials::App(app) = &self.credentials {
+            app.check_installed(&self.site).await?;
+        }
+        Ok(login.to_owned())
+    }
+
+    async fn git_remote(&self, repo: &RepoId, access: Access) -> Result<GitRemote> {
+        let url = self.site.page([repo.name.owner(), &format!("{}.git", repo.name.name())]).into();
+        let user = match &self.credentials {
+            Credentials::User { name, .. } => name,
+            Credentials::App(_) => "x-access-token",
+        };
+        Ok(GitRemote { url, user: user.to_owned(), token: self.token(repo, access).await? })
+    }
+
+    async fn pull(&self, pull: &PullId) -> Result<PullRequest> {
+        Ok(self.fetch::<wire::Pull>(&pull.repo, self.pull_call(pull, "pulls", &[])).await?.within(pull.repo.clone()))
+    }
+
+    async fn open_pulls(&self, repo: &RepoId) -> Result<Vec<PullRequest>> {
+        // Oldest first, so that one opened meanwhile does not shift the pages.
+        let call = self.repo_call(repo, &["pulls"]).query("state", "open").query("direction", "asc");
+        Ok(self.list::<wire::Pull>(repo, call).await?.into_iter().map(|pull| pull.within(repo.clone())).collect())
+    }
+
+    async fn branch_head(&self, repo: &RepoId, branch: &str) -> Result<Sha> {
+        Ok(self.branch(repo, branch).await?.commit.sha)
+    }
+
+    async fn can_write(&self, repo: &RepoId, login: &str) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct Collaborator {
+            permission: String,
+        }
+        let call = self.repo_call(repo, &["collaborators", login, "permission"]);
+        let collaborator = found(self.fetch::<Collaborator>(repo, call).await)?;
+        Ok(collaborator.is_some_and(|it| matches!(it.permission.as_str(), "admin" | "maintain" | "write")))
+    }
+
+    async fn teams(&self, repo: &RepoId, login: &str, named: &[String]) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Team {
+            slug: String,
+        }
+        let variables = json!({"owner": repo.name.owner(), "login": login});
+        // A personal account is no organization, and has no teams.
+        let own = found(self.graphql_list::<Team>(repo, TEAMS, variables, "/organization/teams").await)?;
+        let mut teams: Vec<_> = own.into_iter().flatten().map(|team| team.slug).collect();
+        if teams.is_empty() {
+            return Ok(teams);
+        }
+        let mut others: Vec<_> = named.iter().map(|team| team.to_lowercase()).collect();
+        others.retain(|other| other != "*" && !teams.iter().any(|own| own.eq_ignore_ascii_case(other)));
+        others.sort();
+        others.dedup();
+        let belongs = try_join_all(others.iter().map(|team| self.is_member(repo, team, login))).await?;
+        teams.extend(others.into_iter().zip(belongs).filter_map(|(team, belongs)| belongs.then_some(team)));
+        Ok(teams)
+    }
+
+    async fn reviews(&self, pull: &PullId) -> Result<Vec<Review>> {
+        let reviews = self.list(&pull.repo, self.pull_call(pull, "pulls", &["reviews"])).await?;
+        let mut reviews: Vec<_> = reviews.into_iter().filter_map(wire::Review::with_verdict).collect();
+        reviews.sort_by_key(|review| review.submitted_at);
+        Ok(reviews)
+    }
+
+    async fn dismiss_approvals(&self, pull: &PullId) -> Result<()> {
+        for review in self.reviews(pull).await?.iter().filter(|review| review.verdict == Verdict::Approved) {
+            let call = self.pull_call(pull, "pulls", &["reviews", &review.id.to_string(), "dismissals"]);
+            self.send(&pull.repo, call.with(Method::PUT, json!({"message": "A new plan needs a new review."}))).await?;
+        }
+        Ok(())
+    }
+
+    async fn mergeability(&self, pull: &PullId, own_status_name: &str) -> Result<Mergeability> {
+        self.judge(pull, own_status_name).await
+    }
+
+    async fn statuses(&self, repo: &RepoId, commit: &Sha) -> Result<Vec<Status>> {
+        let call = self.repo_call(repo, &["commits", commit.as_str(), "status"]);
+        let statuses = self.list_within(repo, call, |page: wire::CombinedStatus| page.statuses).await?;
+        Ok(statuses.into_iter().map(Status::from).collect())
+    }
+
+    async fn set_status(&self, repo: &RepoId, commit: &Sha, status: &Status) -> Result<()> {
+        let body = json!({
+            "state": status.state,
+            "context": fit_context(&status.context),
+            "description": fit(&status.description, DESCRIPTION_LIMIT, "..."),
+            "target_url": status.url,
+        });
+        self.send(repo, self.repo_call(repo, &["statuses", commit.as_str()]).post(body)).await.map(drop)
+    }
+
+    async fn comment(&self, pull: &PullId, body: &str) -> Result<CommentId> {
+        let call = self.pull_call(pull, "issues", &["comments"]).post(json!({"body": body}));
+        Ok(CommentId(self.fetch::<wire::Comment>(&pull.repo, call).await?.id))
+    }
+
+    async fn own_comments(&self, pull: &PullId) -> Result<Vec<OwnComment>> {
+        let comments = self.list::<wire::Comment>(&pull.repo, self.pull_call(pull, "issues", &["comments"]));
+        let (login, comments) = tokio::try_join!(self.login(), comments)?;
+        let own =
+            comments.into_iter().filter(|it| it.user.as_ref().is_some_and(|by| by.login.eq_ignore_ascii_case(login)));
+        Ok(own
+            .map(|it| OwnComment { id: CommentId(it.id), body: it.body.unwrap_or_default(), handle: it.node_id })
+            .collect())
+    }
+
+    async fn hide(&self, pull: &PullId, comments: &[OwnComment]) -> Result<()> {
+        for batch in comments.chunks(HIDDEN_PER_CALL) {
+            let variables: Value = batch.iter().enumerate().map(|(n, it)| (format!("c{n}"), &*it.handle)).collect();
+            // A deleted comment is reported as not found, and does not stop the others.
+            found(self.graphql::<IgnoredAny>(&pull.repo, &minimize(batch.len()), &variables, "").await)?;
+        }
+        Ok(())
+    }
+
+    async fn react(&self, pull: &PullId, comment: CommentId, emoji: &str) -> Result<()> {
+        let call = self.repo_call(&pull.repo, &["issues", "comments", &comment.0.to_string(), "reactions"]);
+        self.send(&pull.repo, call.post(json!({"content": emoji}))).await.map(drop)
+    }
+
+    async fn merge(&self, id: &PullId, head: &Sha, method: Option<MergeMethod>, delete_branch: bool) -> Result<()> {
+        let pull = self.pull(id).await?;
+        if !(matches!(pull.state, PullState::Merged { .. }) && pull.head == *head) {
+            let method = match method {
+                Some(method) => method,
+                None => self.first_merge_method(&id.repo).await?,
+            };
+            let body = json!({"sha": head, "merge_method": method});
+            match self.send(&id.repo, self.pull_call(id, "pulls", &["merge"]).with(Method::PUT, body)).await {
+                // Another merge got in first, and GitHub asks for another try.
+                Err(ForgeError::Refused(text)) if text.contains("Base branch was modified") => {
+                    return Err(ForgeError::Unavailable(text));
+                }
+                other => other?,
+            };
+        }
+        if delete_branch && pull.head_repo.as_ref() == Some(&id.repo.name) {
+            let path: Vec<_> = ["git", "refs", "heads"].into_iter().chain(pull.head_branch.split('/')).collect();
+            let call = Call { method: Method::DELETE, ..self.repo_call(&id.repo, &path) };
+            // The merge stands either way, and GitHub may have deleted the branch itself.
+            if let Err(error) = self.send(&id.repo, call).await {
+                tracing::info!("the merged branch was not deleted: {error}");
+            }
+        }
+        Ok(())
+    }
+}
+
+impl GitHub {
+    pub(super) async fn branch(&self, repo: &RepoId, branch: &str) -> Result<wire::Branch> {
+        self.fetch(repo, self.repo_call(repo, &["branches", branch])).await
+    }
+
+    /// GitHub counts the members of child teams, at any depth.
+    async fn is_member(&self, repo: &RepoId, team: &str, login: &str) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct Membership {
+            state: String,
+        }
+        let call = self.site.rest(["orgs", repo.name.owner(), "teams", team, "memberships", login]);
+        Ok(found(self.fetch::<Membership>(repo, call).await)?.is_some_and(|membership| membership.state == "active"))
+    }
+
+    async fn first_merge_method(&self, repo: &RepoId) -> Result<MergeMethod> {
+        let settings: wire::Repository = self.fetch(repo, self.repo_call(repo, &[])).await?;
+        Ok(match (settings.allow_merge_commit, settings.allow_rebase_merge, settings.allow_squash_merge) {
+            (Some(false), Some(true), _) => MergeMethod::Rebase,
+            (Some(false), _, Some(true)) => MergeMethod::Squash,
+            _ => MergeMethod::Merge,
+        })
+    }
+}
+
+/// A mutation that hides the comments `$c0`, `$c1` and so on.
+pub(super) fn minimize(count: usize) -> String {
+    let parameters: Vec<_> = (0..count).map(|n| format!("$c{n}: ID!")).collect();
+    let field =
+        |n| format!("c{n}: minimizeComment(input: {{subjectId: $c{n}, classifier: OUTDATED}}) {{ clientMutationId }}");
+    format!("mutation({}) {{ {} }}", parameters.join(", "), (0..count).map(field).collect::<Vec<_>>().join(" "))
+}
+
+/// A digest keeps two long contexts apart.
+fn fit_context(context: &str) -> String {
+    let digest = digest::digest(&digest::SHA256, context.as_bytes());
+    fit(context, CONTEXT_LIMIT, &format!("...{}", hex::encode(&digest.as_ref()[..6])))
+}
+
+/// Makes text acceptable in a status, which has a limit and cannot hold four-byte characters. Text that had to be
+/// changed gets `ending`.
+fn fit(text: &str, limit: usize, ending: &str) -> String {
+    let storable = |c: &char| c.len_utf8() < 4;
+    if text.chars().count() <= limit && text.chars().all(|c| storable(&c)) {
+        return text.to_owned();
+    }
+    text.chars().filter(storable).take(limit - ending.len()).chain(ending.chars()).collect()
+}

@@ -1,0 +1,150 @@
+//! github.com, ghe.com and GitHub Enterprise Server.
+
+mod api;
+mod app;
+mod forge;
+mod mergeable;
+mod setup;
+mod site;
+mod webhook;
+mod wire;
+
+use std::path::{Path, PathBuf};
+
+use landfall_core::Secret;
+use reqwest::ClientBuilder;
+use tokio::sync::OnceCell;
+
+pub use self::setup::{AppForm, NewApp};
+use self::{app::App, site::Site};
+use crate::{ForgeError, Result, http};
+
+pub struct GitHub {
+    site: Site,
+    credentials: Credentials,
+    webhook_secret: Option<Secret>,
+    app_slug: Option<String>,
+    /// Owns the App that the set-up page creates.
+    organization: Option<String>,
+    bypass_apply: bool,
+    ignored_status_names: Vec<String>,
+    /// Whom GitHub takes the credentials for, once it has been asked.
+    login: OnceCell<String>,
+}
+
+enum Credentials {
+    User { name: String, token: UserToken },
+    App(Box<App>),
+}
+
+enum UserToken {
+    Given(Secret),
+    /// Read at each use, since something else may be renewing it.
+    File(PathBuf),
+}
+
+/// The `gh-*` settings.
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    pub hostname: String,
+    pub user: Option<String>,
+    pub token: Option<Secret>,
+    pub token_file: Option<PathBuf>,
+    pub app_id: Option<u64>,
+    pub app_key: Option<Secret>,
+    pub app_key_file: Option<PathBuf>,
+    pub app_installation_id: Option<u64>,
+    pub app_slug: Option<String>,
+    pub org: Option<String>,
+    pub webhook_secret: Option<Secret>,
+    pub allow_mergeable_bypass_apply: bool,
+    pub ignore_vcs_status_names: Vec<String>,
+}
+
+impl GitHub {
+    /// Reads the App's key, and sends nothing.
+    pub fn new(settings: &Settings) -> Result<Self> {
+        Self::with_client(settings, ClientBuilder::new())
+    }
+
+    /// As [`GitHub::new`], for a caller with certificate roots or a proxy of its own.
+    pub fn with_client(settings: &Settings, client: ClientBuilder) -> Result<Self> {
+        Ok(Self {
+            site: Site::new(&settings.hostname, http::client(client)?)?,
+            credentials: Credentials::new(settings)?,
+            webhook_secret: settings.webhook_secret.clone(),
+            app_slug: settings.app_slug.clone(),
+            organization: settings.org.clone(),
+            bypass_apply: settings.allow_mergeable_bypass_apply,
+            ignored_status_names: settings.ignore_vcs_status_names.clone(),
+            login: OnceCell::new(),
+        })
+    }
+
+    pub fn is_app(&self) -> bool {
+        matches!(self.credentials, Credentials::App(_))
+    }
+
+    /// The author of the bot's comments. `--gh-user` need not be it, since GitHub goes by the token alone.
+    async fn login(&self) -> Result<&str> {
+        let ask = || async {
+            match &self.credentials {
+                Credentials::App(app) => Ok(format!("{}[bot]", app.slug(&self.site).await?)),
+                Credentials::User { name, token } => {
+                    let token = token.read().await?;
+                    // An App's token that something else renews belongs to no user.
+                    let of_an_app = token.expose().starts_with("ghs_");
+                    match self.site.send(&self.site.rest(["user"]), token.expose()).await?.success() {
+                        Err(ForgeError::Refused(text)) if of_an_app && text.contains("integration") => {
+                            Ok(format!("{}[bot]", name.trim_end_matches("[bot]")))
+                        }
+                        reply => Ok(reply?.json::<wire::User>()?.login),
+                    }
+                }
+            }
+        };
+        self.login.get_or_try_init(ask).await.map(String::as_str)
+    }
+}
+
+impl Credentials {
+    fn new(settings: &Settings) -> Result<Self> {
+        let user = |name: &String, token| Ok(Self::User { name: name.clone(), token });
+        let app = |id, key: &Secret| Ok(Self::App(Box::new(App::new(id, key, settings.app_installation_id)?)));
+        match settings {
+            Settings { user: Some(name), token: Some(token), .. } => user(name, UserToken::Given(token.clone())),
+            Settings { user: Some(name), token_file: Some(path), .. } => user(name, UserToken::File(path.clone())),
+            Settings { app_id: Some(id), app_key: Some(key), .. } => app(*id, key),
+            Settings { app_id: Some(id), app_key_file: Some(path), .. } => {
+                let key =
+                    std::fs::read_to_string(path).map_err(|error| ForgeError::Refused(unreadable(path, &error)))?;
+                app(*id, &Secret::new(key))
+            }
+            _ => Err(ForgeError::Refused("GitHub needs --gh-user with a token, or --gh-app-id with a key".to_owned())),
+        }
+    }
+}
+
+impl UserToken {
+    async fn read(&self) -> Result<Secret> {
+        let path = match self {
+            Self::Given(token) => return Ok(Secret::new(trimmed(token.expose()))),
+            Self::File(path) => path,
+        };
+        // Both failures pass if the file is just being replaced.
+        match tokio::fs::read_to_string(path).await.as_deref().map(trimmed) {
+            Ok("") => Err(ForgeError::Unavailable(format!("the token file {} is empty", path.display()))),
+            Ok(token) => Ok(Secret::new(token)),
+            Err(error) => Err(ForgeError::Unavailable(unreadable(path, error))),
+        }
+    }
+}
+
+fn unreadable(path: &Path, error: &std::io::Error) -> String {
+    format!("cannot read {}: {error}", path.display())
+}
+
+/// A credential without what an editor or `echo` leaves around it.
+fn trimmed(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').trim()
+}

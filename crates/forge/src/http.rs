@@ -1,0 +1,124 @@
+//! One request, one reply, and what a failure means for the caller.
+
+use std::{env, error::Error, iter, path::Path, time::Duration};
+
+use bytes::Bytes;
+use reqwest::{
+    Certificate, Client, ClientBuilder, RequestBuilder, StatusCode,
+    header::{HeaderMap, LINK},
+};
+use rustls::RootCertStore;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{ForgeError, Result};
+
+/// GitHub asks for a minute when it names no time.
+const DEFAULT_WAIT: u64 = 60;
+/// No limit lasts longer than an hour, whatever a clock or a proxy says.
+const LONGEST_WAIT: u64 = 3600;
+
+pub fn client(builder: ClientBuilder) -> Result<Client> {
+    // Fails only if a provider is installed already.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is the workspace's one provider")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    builder
+        .user_agent(concat!("landfall/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(Duration::from_secs(10))
+        .timeout(Duration::from_secs(30))
+        .pool_idle_timeout(Duration::from_secs(50))
+        .tls_certs_merge(extra_roots())
+        .retry(reqwest::retry::never())
+        .build()
+        .map_err(|error| ForgeError::Refused(format!("cannot set up HTTPS: {}", causes(error))))
+}
+
+/// `SSL_CERT_FILE` adds to the system's roots, as it does for Go programs. Left to itself, the TLS library would let
+/// it replace them on Linux and would ignore it on macOS.
+fn extra_roots() -> Vec<Certificate> {
+    let Some(file) = env::var_os("SSL_CERT_FILE") else { return Vec::new() };
+    let system = env::var_os("SSL_CERT_DIR").is_none().then_some(Path::new("/etc/ssl/certs"));
+    let roots = rustls_native_certs::load_certs_from_paths(Some(file.as_ref()), system).certs;
+    let usable = roots.iter().filter(|&root| RootCertStore::empty().add(root.clone()).is_ok());
+    usable.filter_map(|root| Certificate::from_der(root).ok()).collect()
+}
+
+pub struct Reply {
+    /// Names the request in errors.
+    what: String,
+    pub status: StatusCode,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+/// Sends the request once. Errors call it `what` and leave out its URL.
+pub async fn send(request: RequestBuilder, what: String) -> Result<Reply> {
+    let failed = |error| ForgeError::Unavailable(format!("{what} failed: {}", causes(error)));
+    let mut response = request.send().await.map_err(failed)?;
+    let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+    let body = response.bytes().await.map_err(failed)?;
+    tracing::debug!(status = status.as_u16(), "{what}");
+    Ok(Reply { what, status, headers, body })
+}
+
+impl Reply {
+    pub fn success(self) -> Result<Self> {
+        if self.status.is_success() {
+            return Ok(self);
+        }
+        let message = self.message();
+        let text = format!("{} got {}: {message}", self.what, self.status.as_u16());
+        let limited = self.number("retry-after").is_some() || self.quota_is_spent() || message.contains("rate limit");
+        Err(match self.status.as_u16() {
+            429 => self.rate_limited(),
+            403 if limited => self.rate_limited(),
+            422 if message.contains("submitted too quickly") => self.rate_limited(),
+            404 | 410 => ForgeError::NotFound(text),
+            408 | 500.. => ForgeError::Unavailable(text),
+            _ => ForgeError::Refused(text),
+        })
+    }
+
+    /// A reply that does not parse is taken for a proxy's page or a cut connection.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(&self.body).map_err(|error| self.unexpected(&error))
+    }
+
+    pub fn unexpected(&self, error: &serde_json::Error) -> ForgeError {
+        ForgeError::Unavailable(format!("{} got an unexpected reply: {error}", self.what))
+    }
+
+    pub fn has_next_page(&self) -> bool {
+        self.headers.get(LINK).and_then(|link| link.to_str().ok()).is_some_and(|link| link.contains("rel=\"next\""))
+    }
+
+    pub fn rate_limited(&self) -> ForgeError {
+        let now = jiff::Timestamp::now().as_second().unsigned_abs();
+        let reset = self.number("x-ratelimit-reset").filter(|_| self.quota_is_spent());
+        let seconds = self.number("retry-after").or(reset.map(|reset| reset.saturating_add(1).saturating_sub(now)));
+        ForgeError::RateLimited { wait: Duration::from_secs(seconds.unwrap_or(DEFAULT_WAIT).clamp(1, LONGEST_WAIT)) }
+    }
+
+    fn quota_is_spent(&self) -> bool {
+        self.number("x-ratelimit-remaining") == Some(0)
+    }
+
+    fn number(&self, header: &str) -> Option<u64> {
+        self.headers.get(header)?.to_str().ok()?.parse().ok()
+    }
+
+    /// The host's own words. Any other body is left out, since a proxy's page may echo the request.
+    fn message(&self) -> String {
+        let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
+        let summary = body["message"].as_str().or(self.status.canonical_reason());
+        let errors = body["errors"].as_array().into_iter().flatten();
+        let details = errors.filter_map(|error| error["message"].as_str().or(error.as_str()));
+        summary.into_iter().chain(details).collect::<Vec<_>>().join("; ")
+    }
+}
+
+fn causes(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let chain = iter::successors(Some(&error as &dyn Error), |&error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
