@@ -14,6 +14,7 @@ use flate2::read::GzDecoder;
 use landfall_core::version::Version;
 use reqwest::{Client, Response};
 use ring::digest::{Context, SHA256};
+use rustls::crypto::CryptoProvider;
 use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
 use url::Url;
@@ -118,8 +119,7 @@ impl Downloader {
     async fn open<'a>(&self, url: &'a str, limit: u64) -> Result<Body<'a>, Error> {
         let client = self.0.get_or_init(|| {
             // Fails only when a provider is installed already.
-            #[expect(deprecated, reason = "it is so marked only for lacking post-quantum key exchange")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            let _ = crypto().install_default();
             Client::builder()
                 .user_agent(concat!("landfall/", env!("CARGO_PKG_VERSION")))
                 .connect_timeout(Duration::from_secs(10))
@@ -131,6 +131,11 @@ impl Downloader {
         let response = response.map_err(|error| failure(url, causes(&error.without_url())))?;
         Ok(Body { url, limit, progress: Progress { received: 0, total: response.content_length() }, response })
     }
+}
+
+#[expect(deprecated, reason = "it is so marked only for lacking post-quantum key exchange")]
+pub(crate) fn crypto() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 struct Body<'a> {

@@ -5,6 +5,7 @@ mod download;
 mod error;
 mod index;
 mod installed;
+pub mod providers;
 mod signature;
 mod site;
 #[cfg(test)]

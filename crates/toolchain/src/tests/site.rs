@@ -19,10 +19,12 @@ use pgp::{
     types::Password,
 };
 use ring::digest::{SHA256, digest};
+use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    net::{TcpListener, TcpStream},
+    io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader},
+    net::TcpListener,
 };
+use tokio_rustls::TlsAcceptor;
 use url::Url;
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
@@ -44,13 +46,37 @@ pub struct ReleaseSite {
 
 impl ReleaseSite {
     pub async fn start() -> Self {
+        Self::listen(None).await
+    }
+
+    /// As a provider mirror must be. Writes its certificate to `certificate`.
+    pub async fn start_with_tls(certificate: &Path) -> Self {
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        fs::write(certificate, made.cert.pem()).unwrap();
+        let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+        let config = ServerConfig::builder_with_provider(crate::download::crypto().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![made.cert.der().clone()], key.into());
+        Self::listen(Some(Arc::new(config.unwrap()).into())).await
+    }
+
+    async fn listen(tls: Option<TlsAcceptor>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let url = format!("{scheme}://{}", listener.local_addr().unwrap()).parse().unwrap();
         let content = Arc::<Mutex<Content>>::default();
         let shared = content.clone();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                tokio::spawn(answer(stream, shared.clone()));
+                let (tls, content) = (tls.clone(), shared.clone());
+                tokio::spawn(async move {
+                    match tls {
+                        Some(tls) => answer(tls.accept(stream).await?, content).await,
+                        None => answer(stream, content).await,
+                    }
+                });
             }
         });
         // Like HashiCorp's, it signs with a subkey.
@@ -103,7 +129,7 @@ impl ReleaseSite {
     }
 }
 
-async fn answer(stream: TcpStream, content: Arc<Mutex<Content>>) -> std::io::Result<()> {
+async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, content: Arc<Mutex<Content>>) -> std::io::Result<()> {
     let (mut stream, mut head) = (BufReader::new(stream), String::new());
     while stream.read_line(&mut head).await? > 2 {}
     let path = head.split(' ').nth(1).unwrap_or_default();
@@ -113,9 +139,13 @@ async fn answer(stream: TcpStream, content: Arc<Mutex<Content>>) -> std::io::Res
         (content.files.get(path).cloned(), content.cut_off && path.ends_with(".zip"))
     };
     let (status, body) = file.map_or(("404 Not Found", Bytes::new()), |body| ("200 OK", body));
-    let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+    let head = format!(
+        "HTTP/1.1 {status}\r\nContent-Length: {}\r\nContent-Type: application/json\r\nConnection: close\r\n\r\n",
+        body.len()
+    );
     stream.write_all(head.as_bytes()).await?;
-    stream.write_all(&body[..if cut_off { body.len() / 2 } else { body.len() }]).await
+    stream.write_all(&body[..if cut_off { body.len() / 2 } else { body.len() }]).await?;
+    stream.shutdown().await
 }
 
 pub fn checksum_line(path: &str, archive: &[u8]) -> String {

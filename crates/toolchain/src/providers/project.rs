@@ -1,0 +1,107 @@
+//! A project's lock file and its links into the store.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use futures_util::{StreamExt, stream};
+use landfall_core::version::Release;
+
+use super::{
+    Env, LOCK_FILE, Locked, Package, ProviderStore,
+    folder::{Folder, read_within},
+    lockfile,
+    sources::Sources,
+};
+
+const INSTALLED: &str = ".terraform/providers";
+/// Host, namespace, name, version and platform.
+const LAYOUT_DEPTH: usize = 5;
+pub(super) const CONCURRENT_FETCHES: usize = 4;
+
+/// The place and the means of one Terraform command.
+#[derive(Clone, Copy)]
+pub struct Project<'a> {
+    pub checkout: &'a Path,
+    pub dir: &'a Path,
+    pub env: &'a Env,
+    pub release: &'a Release,
+    pub terraform: &'a Path,
+}
+
+impl Project<'_> {
+    pub(super) fn folder(&self) -> io::Result<Folder> {
+        Folder::open(self.checkout, self.dir)
+    }
+
+    pub(super) fn is_at_least(&self, major: u64, minor: u64) -> bool {
+        (self.release.version.major, self.release.version.minor) >= (major, minor)
+    }
+
+    /// `None` when there is a lock file that we cannot read.
+    pub(super) fn locked(&self) -> Option<Vec<Locked>> {
+        match read_within(self.checkout, &self.dir.join(LOCK_FILE)) {
+            _ if !self.is_at_least(0, 14) => Some(Vec::new()),
+            Ok(text) => lockfile::parse(&text),
+            Err(error) => (error.kind() == io::ErrorKind::NotFound).then(Vec::new),
+        }
+    }
+}
+
+impl ProviderStore {
+    /// Links the locked providers into the project, so that a script's `init`, or an apply, finds them installed.
+    pub async fn link_locked(&self, project: Project<'_>) -> Vec<Package> {
+        let Some(locked) = project.locked().filter(|locked| !locked.is_empty() && self.serves(project)) else {
+            return Vec::new();
+        };
+        let mut packages = self.all_locked(project, &locked).await;
+        let folder = project.folder();
+        packages.retain(|package| {
+            is_listed(package, &locked)
+                && folder.as_ref().is_ok_and(|folder| folder.link(&place(package), &package.dir()).is_ok())
+        });
+        packages
+    }
+
+    /// The packages that Terraform would start in the project, having found their checksums in its lock file.
+    pub fn verified(&self, project: Project<'_>) -> Vec<Package> {
+        let (Some(locked), Ok(folder)) = (project.locked().filter(|_| self.serves(project)), project.folder()) else {
+            return Vec::new();
+        };
+        let stored = locked.iter().filter_map(|entry| self.stored(&entry.address, &entry.version));
+        stored
+            .filter(|package| is_listed(package, &locked) && folder.links_to(&place(package), &package.dir()))
+            .collect()
+    }
+
+    /// Terraform would otherwise try to unpack a download through one of them.
+    pub fn unlink(&self, project: Project<'_>) {
+        for installed in [INSTALLED, ".terraform/plugins"] {
+            // Whatever stays is for Terraform to trip over and report.
+            let _ =
+                project.folder().and_then(|dir| dir.descend(installed.as_ref())?.unlink_all(self.dir(), LAYOUT_DEPTH));
+        }
+    }
+
+    /// Terraform 0.12 has no provider addresses, and a run with sources of its own must get what they hold.
+    pub(super) fn serves(&self, project: Project<'_>) -> bool {
+        let sources = Sources::of(project.env, project.dir);
+        project.is_at_least(0, 13) && sources.are_ordinary() && sources == Sources::of(&self.env, self.dir())
+    }
+
+    pub(super) async fn all_locked(&self, project: Project<'_>, locked: &[Locked]) -> Vec<Package> {
+        let fetches: Vec<_> = locked.iter().map(|entry| self.locked(project.terraform, entry)).collect();
+        let packages: Vec<_> = stream::iter(fetches).buffered(CONCURRENT_FETCHES).collect().await;
+        packages.into_iter().flatten().collect()
+    }
+}
+
+/// Where Terraform looks for the package, from the project's directory.
+pub(super) fn place(package: &Package) -> PathBuf {
+    Path::new(INSTALLED).join(package.layout())
+}
+
+fn is_listed(package: &Package, locked: &[Locked]) -> bool {
+    locked.iter().any(|entry| package.matches(entry) && package.hash().is_some_and(|hash| entry.hashes.contains(hash)))
+}
