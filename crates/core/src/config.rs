@@ -21,8 +21,17 @@ pub use values::DiscoveryMode;
 pub(crate) use values::compile_regex;
 pub use yaml::ConfigError;
 
-/// The JSON Schema of a file, with every part written in place.
-fn schema_of<T: schemars::JsonSchema>() -> serde_json::Value {
-    let settings = schemars::generate::SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+/// Where a JSON Schema puts the parts that it uses several times.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum SchemaParts {
+    /// Once, under `definitions`.
+    Shared,
+    /// At each use, which is easier to walk.
+    Inline,
+}
+
+fn schema_of<T: schemars::JsonSchema>(parts: SchemaParts) -> serde_json::Value {
+    let mut settings = schemars::generate::SchemaSettings::draft07();
+    settings.inline_subschemas = parts == SchemaParts::Inline;
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }

@@ -4,6 +4,8 @@ mod args;
 mod file;
 mod given;
 #[cfg(test)]
+mod reference;
+#[cfg(test)]
 mod tests;
 mod validate;
 

@@ -1,7 +1,9 @@
 //! Every sentence that a pull request sees.
 
 mod entry;
+mod explanations;
 pub mod help;
+mod language;
 pub mod markdown;
 mod notice;
 mod overview;
@@ -9,30 +11,89 @@ mod refusal;
 mod results;
 mod split;
 pub mod status;
+mod templates;
 #[cfg(test)]
 mod tests;
 
+use std::{fmt, fs, path::Path, sync::Arc};
+
 pub use entry::*;
-use landfall_core::comment::CommandName;
+use landfall_core::{
+    comment::CommandName,
+    config::{ConfigError, yaml::Source},
+    settings::Settings,
+};
+use language::Language;
 pub use notice::Notice;
 pub use refusal::Refusal;
 pub use split::{Limits, Pieces};
+use templates::Templates;
 
 /// What steers the wording.
 #[derive(Debug, Clone, Default)]
 pub struct Reporter {
-    pub executable_name: String,
-    pub apply_allowed: bool,
-    pub disable_apply_all: bool,
-    pub disable_folding: bool,
-    pub diff_format: bool,
-    pub hide_unchanged: bool,
+    executable_name: String,
+    apply_allowed: bool,
+    disable_apply_all: bool,
+    disable_folding: bool,
+    disable_locking: bool,
+    diff_format: bool,
+    hide_unchanged: bool,
+    quiet_policy_checks: bool,
+    language: Language,
+    templates: Option<Arc<Templates>>,
+}
+
+/// A template or a language file that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SetupError(String);
+
+impl SetupError {
+    fn about(path: &Path, problem: impl fmt::Display) -> Self {
+        Self(format!("{}: {problem}", path.display()))
+    }
+}
+
+impl From<ConfigError> for SetupError {
+    fn from(error: ConfigError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+fn read_text(path: &Path) -> Result<String, SetupError> {
+    fs::read_to_string(path).map_err(|error| SetupError::about(path, error))
 }
 
 impl Reporter {
+    /// Reads the language file and the template overrides, and tries each template.
+    pub fn new(Settings { comments, pulls, .. }: &Settings) -> Result<Self, SetupError> {
+        let catalog = match &comments.language_config_file {
+            Some(path) => Some(Source::new(&read_text(path)?, &path.to_string_lossy())?),
+            None => None,
+        };
+        let mut reporter = Self {
+            executable_name: comments.executable_name.clone(),
+            apply_allowed: pulls.allow_commands.contains(&CommandName::Apply),
+            disable_apply_all: pulls.disable_apply_all,
+            disable_folding: comments.disable_markdown_folding,
+            disable_locking: pulls.disable_repo_locking,
+            diff_format: comments.enable_diff_markdown_format,
+            hide_unchanged: comments.hide_unchanged_plan_comments,
+            quiet_policy_checks: pulls.quiet_policy_checks,
+            language: Language::new(&comments.language_code(), catalog)?,
+            templates: None,
+        };
+        if let Some(templates) = Templates::read(&comments.markdown_template_overrides_dir)? {
+            templates.try_out(&reporter)?;
+            reporter.templates = Some(Arc::new(templates));
+        }
+        Ok(reporter)
+    }
+
     /// How a comment's first line names a command.
     pub fn title(&self, command: CommandName) -> &str {
-        title(command)
+        self.language.title(command)
     }
 }
 
@@ -48,8 +109,4 @@ fn title(command: CommandName) -> &'static str {
         CommandName::State => "State",
         CommandName::PolicyCheck => "Policy Check",
     }
-}
-
-fn plural(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -4,7 +4,7 @@ use landfall_core::{ProjectId, comment::CommandName};
 
 use crate::{
     Refusal, Reporter,
-    markdown::{code, fenced, label, names, sentence},
+    markdown::{code, label, names, sentence},
 };
 
 #[derive(Debug, Clone)]
@@ -125,8 +125,15 @@ impl Reporter {
                 .into(),
             Notice::Automerging => "Automatically merging, since every project has been applied.".into(),
             Notice::AutomergeFailed(why) => format!("Automerging failed: {}", sentence(why)),
-            Notice::Refused(command, refusal) => format!("**{} Failed**: {refusal}", self.title(*command)),
-            Notice::Errored(command, error) => format!("**{} Error**\n{}", self.title(*command), fenced("", error)),
+            Notice::Refused(command, refusal) => {
+                let why = refusal.to_string();
+                let call = |body: &str| Some(self.problem_call("failureWithLog", *command, &why, body));
+                self.overridden(self.failed(*command, &why), &[], call)
+            }
+            Notice::Errored(command, error) => {
+                let call = |body: &str| Some(self.problem_call("unwrappedErrWithLog", *command, error, body));
+                self.overridden(self.errored(*command, error), &[], call)
+            }
         }
     }
 }

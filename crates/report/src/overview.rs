@@ -6,8 +6,8 @@ use landfall_core::{ProjectId, comment::CommandName};
 
 use crate::{
     Conclusion, DeletedProject, Entry, Report, Reporter,
+    language::say,
     markdown::{capped, cell, code, fenced, names, quote, sentence, short_name},
-    plural,
     refusal::holder_name,
     status::summary_line,
 };
@@ -22,19 +22,24 @@ impl Reporter {
     pub(crate) fn overview(&self, report: &Report, cut: bool) -> String {
         let mut parts: Vec<String> = report.deleted.iter().map(|deleted| self.deleted(deleted)).collect();
         if matches!(report.command, CommandName::Plan | CommandName::Apply) {
-            parts.extend([destroys(&report.entries, cut), table(report), graph(&report.edges)]);
+            parts.extend([destroys(self, &report.entries, cut), table(self, report), graph(&report.edges)]);
         }
         parts.into_iter().filter(|part| !part.is_empty()).map(|part| part + "\n").collect()
     }
 
-    fn deleted(&self, deleted: &DeletedProject) -> String {
+    pub(crate) fn deleted(&self, deleted: &DeletedProject) -> String {
         let project = &deleted.project;
         let name = code(short_name(project));
         if let Some(to) = &deleted.moved_to {
-            return format!("> [!NOTE]\n> The project {name} has moved to {}.\n", code(to));
+            return say!(
+                self,
+                "> [!NOTE]\n> The project {name} has moved to {}.\n",
+                "> [!NOTE]\n> El proyecto {name} se ha movido a {}.\n",
+                code(to)
+            );
         }
         let resources = match deleted.resources.len() {
-            0 => "whatever its state holds".to_owned(),
+            0 => say!(self, "whatever its state holds", "todo lo que haya en su estado"),
             _ => capped(deleted.resources.clone(), 20),
         };
         let workspace = if project.workspace.is_default() {
@@ -44,19 +49,25 @@ impl Reporter {
         };
         let destroy =
             format!("{} plan -d {}{workspace} -- -destroy", self.executable_name, quote(project.dir.as_str()));
-        format!(
+        say!(
+            self,
             "> [!WARNING]\n> This pull request deletes the project {name}. Merging destroys nothing, and leaves behind \
              {resources}. To destroy it first, comment {} and apply that plan.\n",
+            "> [!WARNING]\n> Esta solicitud elimina el proyecto {name}. Fusionarla no destruye nada y deja atrás \
+             {resources}. Para destruirlo antes, comenta {} y aplica ese plan.\n",
             code(destroy)
         )
     }
 }
 
-fn destroys(entries: &[Entry], cut: bool) -> String {
+fn destroys(reporter: &Reporter, entries: &[Entry], cut: bool) -> String {
     let doomed = |entry: &Entry| -> Vec<String> {
         let Some(summary) = entry.conclusion.summary() else { return vec![] };
         let project = code(short_name(&entry.project));
-        let verbs = [("destroy", &summary.destroyed), ("replace", &summary.replaced)];
+        let verbs = [
+            (say!(reporter, "destroy", "destruir"), &summary.destroyed),
+            (say!(reporter, "replace", "reemplazar"), &summary.replaced),
+        ];
         let project = &project;
         verbs
             .iter()
@@ -82,19 +93,30 @@ fn destroys(entries: &[Entry], cut: bool) -> String {
         lists.iter().zip(&shown).flat_map(|(lines, &count)| &lines[..count]).map(String::as_str).collect();
     let more = match total - shown.iter().sum::<usize>() {
         0 => String::new(),
-        more => format!("> - and {more} more, named in the whole result\n"),
+        more => say!(
+            reporter,
+            "> - and {more} more, named in the whole result\n",
+            "> - y {more} más, en el resultado completo\n"
+        ),
     };
-    format!("> [!CAUTION]\n> **{} will be destroyed or replaced.**\n{lines}{more}", plural(total, "resource"))
+    let s = if total == 1 { "" } else { "s" };
+    let warning = say!(
+        reporter,
+        "{total} resource{s} will be destroyed or replaced.",
+        "{total} recurso{s} por destruir o reemplazar."
+    );
+    format!("> [!CAUTION]\n> **{warning}**\n{lines}{more}")
 }
 
-fn table(report: &Report) -> String {
+fn table(reporter: &Reporter, report: &Report) -> String {
     if report.entries.is_empty() {
         return String::new();
     }
     let explains = report.command == CommandName::Plan;
+    let columns = say!(reporter, "| Project | Result | Version |", "| Proyecto | Resultado | Versión |");
     let mut table = match explains {
-        true => "| Project | Result | Version | Why it ran |\n|---|---|---|---|\n".to_owned(),
-        false => "| Project | Result | Version |\n|---|---|---|\n".to_owned(),
+        true => format!("{columns} {} |\n|---|---|---|---|\n", say!(reporter, "Why it ran", "Motivo")),
+        false => format!("{columns}\n|---|---|---|\n"),
     };
     for entry in &report.entries {
         let name = code(short_name(&entry.project));
@@ -103,27 +125,39 @@ fn table(report: &Report) -> String {
             true => format!("{} ({})", choice.release, sentence(&choice.why)),
             false => choice.release.to_string(),
         });
-        let mut cells = vec![project, result(&entry.conclusion), version.unwrap_or_default()];
+        let mut cells = vec![project, result(reporter, &entry.conclusion), version.unwrap_or_default()];
         cells.extend(explains.then(|| capped(entry.reasons.clone(), 2)));
         table += &format!("| {} |\n", cells.iter().map(|text| cell(text)).collect::<Vec<_>>().join(" | "));
     }
     table
 }
 
-fn result(conclusion: &Conclusion) -> String {
+fn result(reporter: &Reporter, conclusion: &Conclusion) -> String {
     match conclusion {
-        Conclusion::Planned { summary, .. } if !summary.has_changes => "No changes".into(),
-        Conclusion::Planned { summary, .. } if summary.counts.is_none() => "Planned; no resource counts".into(),
+        Conclusion::Planned { summary, .. } if !summary.has_changes => say!(reporter, "No changes", "Sin cambios"),
+        Conclusion::Planned { summary, .. } if summary.counts.is_none() => {
+            say!(reporter, "Planned; no resource counts", "Planificado; sin recuento de recursos")
+        }
         Conclusion::Planned { summary, .. } => summary_line(summary).replace("Plan: ", "").replace('.', ""),
         Conclusion::InLine { line, .. } => {
-            format!(":hourglass: Number {} in line behind {}", line.place, holder_name(line.holder))
+            say!(
+                reporter,
+                ":hourglass: Number {} in line behind {}",
+                ":hourglass: Número {} en la cola tras {}",
+                line.place,
+                holder_name(line.holder)
+            )
         }
-        Conclusion::AwaitsUpstream { upstream, .. } => format!(":hourglass: Waiting for {}", names(upstream)),
-        Conclusion::Succeeded { .. } | Conclusion::Policies(_) => ":white_check_mark: Done".into(),
+        Conclusion::AwaitsUpstream { upstream, .. } => {
+            say!(reporter, ":hourglass: Waiting for {}", ":hourglass: A la espera de {}", names(upstream))
+        }
+        Conclusion::Succeeded { .. } | Conclusion::Policies(_) => {
+            say!(reporter, ":white_check_mark: Done", ":white_check_mark: Hecho")
+        }
         Conclusion::Errored { .. } => ":x: Error".into(),
-        Conclusion::Refused(_) => ":no_entry: Refused".into(),
-        Conclusion::Cancelled { .. } => ":stop_button: Cancelled".into(),
-        Conclusion::Interrupted => ":warning: Interrupted".into(),
+        Conclusion::Refused(_) => say!(reporter, ":no_entry: Refused", ":no_entry: Rechazado"),
+        Conclusion::Cancelled { .. } => say!(reporter, ":stop_button: Cancelled", ":stop_button: Cancelado"),
+        Conclusion::Interrupted => say!(reporter, ":warning: Interrupted", ":warning: Interrumpido"),
     }
 }
 

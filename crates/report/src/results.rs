@@ -2,120 +2,166 @@
 
 use std::{borrow::Cow, sync::LazyLock};
 
-use landfall_core::{ProjectId, comment::CommandName};
+use landfall_core::{
+    ProjectId,
+    comment::CommandName,
+    outcome::{Finding, PlanSummary},
+};
 use regex::Regex;
 
 use crate::{
     Conclusion, Entry, Note, PolicyVerdict, Report, Reporter,
-    markdown::{code, fenced, label, names, quote, selector, sentence},
-    refusal::holder_name,
+    language::say,
+    markdown::{code, fenced, label, quote, selector, sentence},
     status::summary_line,
 };
 
 /// Output with more lines than this is folded away.
 const LONGEST_UNFOLDED: usize = 12;
 
+/// The pieces of a comment, which a template may place differently.
+pub(crate) struct Frame {
+    /// Includes the overview.
+    pub header: String,
+    pub overview: String,
+    /// One for each entry.
+    pub parts: Vec<String>,
+    /// The parts under their headings.
+    pub sections: String,
+    pub totals: String,
+    pub hints: String,
+}
+
 impl Reporter {
     /// The whole text. With `room`, each project's output is cut to that many bytes.
     pub(crate) fn render(&self, report: &Report, room: Option<usize>) -> String {
+        let frame = self.frame(report, room);
+        let Frame { header, sections, totals, hints, .. } = &frame;
+        let text = format!("{header}{sections}{totals}{hints}{}", self.log(report.log.as_deref()));
+        let deleted: Vec<_> = report.deleted.iter().map(|deleted| self.deleted(deleted)).collect();
+        let kept: Vec<_> = deleted.iter().map(String::as_str).collect();
+        self.overridden(text, &kept, |_| Some(self.frame_call(report, &frame)))
+    }
+
+    pub(crate) fn frame(&self, report: &Report, room: Option<usize>) -> Frame {
         let Report { command, entries, .. } = report;
+        let title = self.title(*command);
         let heading = match command {
-            CommandName::State => format!("Ran {} `rm` for", self.title(*command)),
+            CommandName::State => say!(self, "Ran {title} `rm` for", "Se ejecutó {title} `rm` para"),
             CommandName::ApprovePolicies if !entries.iter().any(|entry| entry.conclusion.is_failure()) => {
-                "Approved Policies for".to_owned()
+                say!(self, "Approved Policies for", "Políticas aprobadas para")
             }
-            _ => format!("Ran {} for", self.title(*command)),
+            _ => say!(self, "Ran {title} for", "Se ejecutó {title} para"),
         };
         let overview = self.overview(report, room.is_some());
-        let section = |entry| self.section(*command, entry, room.unwrap_or(usize::MAX));
-        let mut text = match entries.as_slice() {
+        let parts: Vec<_> =
+            entries.iter().map(|entry| self.section(*command, entry, room.unwrap_or(usize::MAX))).collect();
+        let (header, sections) = match entries.as_slice() {
             [only] if *command != CommandName::ApprovePolicies => {
-                format!("{heading} {}\n\n{overview}{}", label(&only.project), section(only))
+                (format!("{heading} {}\n\n{overview}", self.label(&only.project)), parts.concat())
             }
             _ => {
-                let mut text = format!("{heading} {} projects:\n\n{overview}", entries.len());
-                text.extend(entries.iter().map(|entry| format!("1. {}\n", label(&entry.project))));
-                for (index, entry) in entries.iter().enumerate() {
+                let mut header =
+                    say!(self, "{heading} {} projects:\n\n", "{heading} {} proyectos:\n\n", entries.len()) + &overview;
+                let mut sections = String::new();
+                for (index, (entry, part)) in entries.iter().zip(&parts).enumerate() {
+                    let label = self.label(&entry.project);
+                    header += &format!("1. {label}\n");
                     let unchanged =
                         matches!(&entry.conclusion, Conclusion::Planned { summary, .. } if !summary.has_changes);
                     if !(unchanged && self.hide_unchanged) {
-                        text += &format!("\n### {}. {}\n{}\n---\n", index + 1, label(&entry.project), section(entry));
+                        sections += &format!("\n### {}. {label}\n{part}\n---\n", index + 1);
                     }
                 }
-                text + &self.totals(report)
+                (header, sections)
             }
         };
-        text += &self.closing_hints(report);
-        if let Some(log) = &report.log {
-            text += &format!("\n<details><summary>Log</summary>\n\n{}\n</details>\n", fenced("", log));
+        Frame { header, overview, parts, sections, totals: self.totals(report), hints: self.closing_hints(report) }
+    }
+
+    fn label(&self, project: &ProjectId) -> String {
+        if !self.language.is_spanish {
+            return label(project);
         }
-        text
+        let name = project.name.as_ref().map(|name| format!("proyecto: {} ", code(name))).unwrap_or_default();
+        format!("{name}directorio: {} espacio de trabajo: {}", code(&project.dir), code(&project.workspace))
+    }
+
+    pub(crate) fn log(&self, log: Option<&str>) -> String {
+        let summary = say!(self, "Log", "Registro");
+        log.map(|log| format!("\n<details><summary>{summary}</summary>\n\n{}\n</details>\n", fenced("", log)))
+            .unwrap_or_default()
     }
 
     fn section(&self, command: CommandName, entry: &Entry, room: usize) -> String {
-        let title = self.title(if entry.notes.contains(&Note::PlanChanged) { CommandName::Plan } else { command });
+        let titled = if entry.notes.contains(&Note::PlanChanged) { CommandName::Plan } else { command };
         let output = shorten(entry.conclusion.output(), room);
         let whole = match (&output, &entry.log_url) {
-            (Cow::Owned(_), Some(url)) => format!("\nThe output is cut short here. [See all of it]({url}).\n"),
+            (Cow::Owned(_), Some(url)) => say!(
+                self,
+                "\nThe output is cut short here. [See all of it]({url}).\n",
+                "\nAquí la salida está recortada. [Verla entera]({url}).\n"
+            ),
+            _ => String::new(),
+        };
+        let finding =
+            |it: &Finding| format!("- :mag: {}: {}\n", code(format!("{}:{}", it.file, it.line)), sentence(&it.message));
+        let findings: String = match entry.conclusion {
+            Conclusion::Errored { .. } => entry.findings.iter().map(finding).collect(),
             _ => String::new(),
         };
         let folded = self.output(&output) + &whole;
-        let replan = self.hint(":repeat:", "To **plan** this project again", &self.replan(entry));
+        let again = say!(self, "To **plan** this project again", "Para **planificar** otra vez este proyecto");
+        let replan = self.hint(":repeat:", &again, &self.replan(entry));
         let body = match &entry.conclusion {
             Conclusion::Planned { summary, .. } => {
-                let outside =
-                    if summary.changed_outside { "**Note: Objects have changed outside of Terraform**\n" } else { "" };
                 let apply = self.apply_hint(entry) + &self.delete_hint(entry);
-                let line =
-                    if self.folds(&output) { format!("\n{outside}{}\n", summary_line(summary)) } else { String::new() };
+                let line = match self.folds(&output) {
+                    true => format!("\n{}{}\n", outside_note(summary), summary_line(summary)),
+                    false => String::new(),
+                };
                 format!("{folded}\n{apply}{replan}{line}")
             }
-            Conclusion::InLine { line, preview, .. } => format!(
-                ":hourglass: This project is locked by an unapplied plan from {}. This pull request is number {} in \
-                 line, and will be planned when its turn comes.\n\n**Preview only{}:** this plan took no lock and cannot \
-                 be applied.\n{folded}",
-                holder_name(line.holder),
-                line.place,
-                if preview.is_some() { "" } else { ", and it failed" }
-            ),
-            Conclusion::AwaitsUpstream { upstream, .. } => format!(
-                ":hourglass: This project is waiting for {}, whose outputs it reads. It will be planned once that is \
-                 applied.\n{folded}",
-                names(upstream)
-            ),
-            Conclusion::Succeeded { .. } if matches!(command, CommandName::Import | CommandName::State) => format!(
-                "{folded}\n:put_litter_in_its_place: The project's plan was discarded, since its state has changed.\n\n{replan}"
+            Conclusion::InLine { line, preview, .. } => self.in_line(line, preview.is_some()) + &folded,
+            Conclusion::AwaitsUpstream { upstream, .. } => self.awaiting(upstream) + &folded,
+            Conclusion::Succeeded { .. } if matches!(command, CommandName::Import | CommandName::State) => say!(
+                self,
+                "{folded}\n:put_litter_in_its_place: The project's plan was discarded, since its state has changed.\n\n{replan}",
+                "{folded}\n:put_litter_in_its_place: El estado ha cambiado, así que se descartó el plan del proyecto.\n\n{replan}"
             ),
             Conclusion::Succeeded { .. } => folded,
-            Conclusion::Policies(verdicts) => self.policies(entry, verdicts, room),
+            Conclusion::Policies(verdicts) => {
+                let outputs: String = verdicts.iter().map(|verdict| self.policy_output(verdict, room)).collect();
+                outputs + &self.policy_standing(entry, verdicts)
+            }
             Conclusion::Errored { error, .. } => {
                 let text = format!("{}\n{output}", shorten(error, room.max(2000)));
-                let findings = entry.findings.iter().map(|finding| {
-                    format!(
-                        "- :mag: {}: {}\n",
-                        code(format!("{}:{}", finding.file, finding.line)),
-                        sentence(&finding.message)
-                    )
-                });
-                format!("**{title} Error**\n{}{whole}\n{}", fenced("", &text), findings.collect::<String>())
+                format!("{}{whole}\n{findings}", self.errored(titled, &text))
             }
-            Conclusion::Refused(why) => format!("**{title} Failed**: {why}\n"),
-            Conclusion::Cancelled { .. } => format!("**{title} Failed**: It was cancelled.\n{folded}"),
-            Conclusion::Interrupted => format!(
-                "**{title} Failed**: The {command} was interrupted: its server stopped answering, so nobody knows how \
-                 far it got. It will not be started again, and the project stays locked.\n\n\
-                 1. Read the end of its log{}.\n\
-                 1. Make sure that it is no longer running, then free Terraform's state lock if it is still held.\n\
-                 1. Look for resources that were created but are missing from the state.\n\
-                 1. Plan again to see what is left, or comment {} to give the project up.\n\n{replan}",
-                entry.log_url.as_ref().map(|url| format!(", [here]({url})")).unwrap_or_default(),
-                code(format!("{} unlock", self.executable_name)),
-            ),
+            Conclusion::Refused(why) => self.failed(titled, why) + "\n",
+            Conclusion::Cancelled { .. } => {
+                self.failed(titled, &say!(self, "It was cancelled.\n", "Se canceló.\n")) + &folded
+            }
+            Conclusion::Interrupted => self.failed(titled, &self.interrupted(command, entry)) + &replan,
         };
-        entry.notes.iter().map(note).chain([body]).collect()
+        let body =
+            self.overridden(body, &[&whole, &findings], |body| self.section_call(titled, entry, &output, room, body));
+        entry.notes.iter().map(|note| self.note(note)).chain([body]).collect()
     }
 
-    fn folds(&self, output: &str) -> bool {
+    pub(crate) fn failed(&self, command: CommandName, why: &str) -> String {
+        say!(self, "**{} Failed**: {why}", "**{} falló**: {why}", self.title(command))
+    }
+
+    pub(crate) fn errored(&self, command: CommandName, error: &str) -> String {
+        say!(self, "**{} Error**\n", "**Error en {}**\n", self.title(command)) + &fenced("", error)
+    }
+
+    pub(crate) fn fold(&self) -> String {
+        format!("<details><summary>{}</summary>\n\n", say!(self, "Show Output", "Mostrar salida"))
+    }
+
+    pub(crate) fn folds(&self, output: &str) -> bool {
         !self.disable_folding && output.matches('\n').count() > LONGEST_UNFOLDED
     }
 
@@ -124,45 +170,36 @@ impl Reporter {
             return String::new();
         }
         let block = fenced("diff", &if self.diff_format { markers_first(output) } else { output.to_owned() });
-        if self.folds(output) {
-            format!("<details><summary>Show Output</summary>\n\n{block}\n</details>\n")
-        } else {
-            block
-        }
+        if self.folds(output) { format!("{}{block}\n</details>\n", self.fold()) } else { block }
     }
 
-    fn policies(&self, entry: &Entry, verdicts: &[PolicyVerdict], room: usize) -> String {
-        let output = |verdict: &PolicyVerdict| {
-            format!("#### Policy Set: {}\n{}\n", code(&verdict.set), self.output(&shorten(&verdict.output, room)))
-        };
-        let standing = |verdict: &PolicyVerdict| {
-            let PolicyVerdict { set, approvals, required, .. } = verdict;
-            match (verdict.passed, verdict.is_cleared()) {
-                (true, _) => format!("policy set: {set}: passed.\n"),
-                (_, true) => format!("policy set: {set}: approved.\n"),
-                _ => format!("policy set: {set}: requires: {required} approval(s), have: {approvals}.\n"),
-            }
-        };
-        let mut text: String = verdicts.iter().filter(|verdict| !verdict.output.is_empty()).map(output).collect();
+    pub(crate) fn policy_output(&self, verdict: &PolicyVerdict, room: usize) -> String {
+        if verdict.output.is_empty() {
+            return String::new();
+        }
+        let heading = say!(self, "Policy Set", "Conjunto de políticas");
+        format!("#### {heading}: {}\n{}\n", code(&verdict.set), self.output(&shorten(&verdict.output, room)))
+    }
+
+    pub(crate) fn policy_standing(&self, entry: &Entry, verdicts: &[PolicyVerdict]) -> String {
+        let mut text = String::new();
         if !verdicts.iter().all(|verdict| verdict.passed) {
-            let lines: String = verdicts.iter().map(standing).collect();
-            text += &format!("#### Policy Approval Status:\n{}\n", fenced("", &lines));
+            let heading = say!(self, "Policy Approval Status", "Estado de aprobación de políticas");
+            text = format!("#### {heading}:\n{}\n", fenced("", &approval_lines(verdicts)));
         }
-        if entry.conclusion.is_failure() {
-            text + &self.hint(
-                ":heavy_check_mark:",
-                "To **approve** this project",
-                &aimed("approve_policies", &entry.project),
-            )
-        } else {
-            text + &self.apply_hint(entry)
+        if !entry.conclusion.is_failure() {
+            return text + &self.apply_hint(entry);
         }
+        let purpose = say!(self, "To **approve** this project", "Para **aprobar** este proyecto");
+        text + &self.hint(":heavy_check_mark:", &purpose, &aimed("approve_policies", &entry.project))
     }
 
     fn hint(&self, emoji: &str, purpose: &str, command: &str) -> String {
         let block = fenced("shell", &format!("{} {command}", self.executable_name));
-        format!(
+        say!(
+            self,
             "* {emoji} {purpose}, comment:\n{}",
+            "* {emoji} {purpose}, comenta:\n{}",
             block.lines().map(|line| format!("  {line}\n")).collect::<String>()
         )
     }
@@ -171,16 +208,22 @@ impl Reporter {
         if !self.apply_allowed || entry.notes.contains(&Note::AppliesAfterMerge) {
             return String::new();
         }
-        self.hint(":arrow_forward:", "To **apply** this plan", &aimed("apply", &entry.project))
+        let purpose = say!(self, "To **apply** this plan", "Para **aplicar** este plan");
+        self.hint(":arrow_forward:", &purpose, &aimed("apply", &entry.project))
     }
 
     fn delete_hint(&self, entry: &Entry) -> String {
-        let link =
-            |url| format!("* :put_litter_in_its_place: To **delete** this plan and its lock, go [here]({url})\n");
+        let link = |url| {
+            say!(
+                self,
+                "* :put_litter_in_its_place: To **delete** this plan and its lock, go [here]({url})\n",
+                "* :put_litter_in_its_place: Para **eliminar** este plan y su bloqueo, entra [aquí]({url})\n"
+            )
+        };
         entry.lock_url.as_ref().map(link).unwrap_or_default()
     }
 
-    fn replan(&self, entry: &Entry) -> String {
+    pub(crate) fn replan(&self, entry: &Entry) -> String {
         let arguments: String = entry.extra_args.iter().map(|argument| format!(" {}", quote(argument))).collect();
         format!("{}{}{arguments}", aimed("plan", &entry.project), if arguments.is_empty() { "" } else { " --" })
     }
@@ -195,18 +238,22 @@ impl Reporter {
                 let unchanged = count(|it| matches!(it, Conclusion::Planned { .. })) - changed;
                 let waiting = match total - changed - unchanged - failed {
                     0 => String::new(),
-                    waiting => format!(", {waiting} waiting"),
+                    waiting => say!(self, ", {waiting} waiting", ", {waiting} en espera"),
                 };
-                format!(
-                    "\n### Plan Summary\n\n{total} projects, {changed} with changes, {unchanged} with no changes, {failed} failed{waiting}\n"
+                say!(
+                    self,
+                    "\n### Plan Summary\n\n{total} projects, {changed} with changes, {unchanged} with no changes, {failed} failed{waiting}\n",
+                    "\n### Resumen del plan\n\n{total} proyectos, {changed} con cambios, {unchanged} sin cambios, {failed} fallidos{waiting}\n"
                 )
             }
             CommandName::Apply if total > 1 => {
                 let succeeded = count(|it| matches!(it, Conclusion::Succeeded { .. }));
                 let errored = count(|it| matches!(it, Conclusion::Errored { .. } | Conclusion::Interrupted));
                 let failed = total - succeeded - errored;
-                format!(
-                    "\n### Apply Summary\n\n{total} projects, {succeeded} successful, {failed} failed, {errored} errored\n"
+                say!(
+                    self,
+                    "\n### Apply Summary\n\n{total} projects, {succeeded} successful, {failed} failed, {errored} errored\n",
+                    "\n### Resumen de apply\n\n{total} proyectos, {succeeded} exitosos, {failed} fallidos, {errored} con errores\n"
                 )
             }
             _ => String::new(),
@@ -220,44 +267,45 @@ impl Reporter {
         if self.disable_apply_all || !self.apply_allowed || !report.entries.iter().any(applicable) {
             return String::new();
         }
+        let pull = self.language.pull_request();
+        let apply = say!(
+            self,
+            "To **apply** all unapplied plans of this {pull}",
+            "Para **aplicar** lo que queda de esta {pull}"
+        );
+        let delete =
+            say!(self, "To **delete** all its plans and locks", "Para **eliminar** todos sus planes y bloqueos");
         format!(
             "{}\n{}{}",
             if report.entries.len() == 1 { "\n---" } else { "" },
-            self.hint(":fast_forward:", "To **apply** all unapplied plans of this pull request", "apply"),
-            self.hint(":put_litter_in_its_place:", "To **delete** all its plans and locks", "unlock")
+            self.hint(":fast_forward:", &apply, "apply"),
+            self.hint(":put_litter_in_its_place:", &delete, "unlock")
         )
     }
 }
 
-fn aimed(command: &str, project: &ProjectId) -> String {
+pub(crate) fn aimed(command: &str, project: &ProjectId) -> String {
     format!("{command} {}", selector(project))
 }
 
-fn note(note: &Note) -> String {
-    let text = match note {
-        Note::LocalState => ":warning: This project has no backend, so its state belongs to this pull request alone. \
-                             The next one will start from nothing."
-            .to_owned(),
-        Note::ErroredState { url } => format!(
-            ":rotating_light: Terraform could not save its state to the backend. The state is kept: fetch {} with the \
-             API token, and `terraform state push` it before anything else runs here.",
-            code(url)
-        ),
-        Note::PlanChanged => {
-            ":warning: **Not applied.** What this project builds on has changed, so it was planned again, \
-                              and this plan is not the one that was reviewed. Read it, then apply again."
-                .to_owned()
-        }
-        Note::AppliesAfterMerge => ":information_source: Merging this pull request applies this plan.".to_owned(),
-        Note::Late => {
-            ":information_source: This was reported as interrupted, but it went on. Here is how it ended.".to_owned()
+pub(crate) fn outside_note(summary: &PlanSummary) -> &'static str {
+    if summary.changed_outside { "**Note: Objects have changed outside of Terraform**\n" } else { "" }
+}
+
+pub(crate) fn approval_lines(verdicts: &[PolicyVerdict]) -> String {
+    let line = |verdict: &PolicyVerdict| {
+        let PolicyVerdict { set, approvals, required, .. } = verdict;
+        match (verdict.passed, verdict.is_cleared()) {
+            (true, _) => format!("policy set: {set}: passed.\n"),
+            (_, true) => format!("policy set: {set}: approved.\n"),
+            _ => format!("policy set: {set}: requires: {required} approval(s), have: {approvals}.\n"),
         }
     };
-    text + "\n\n"
+    verdicts.iter().map(line).collect()
 }
 
 /// Keeps the start and the end, where Terraform puts its counts and errors.
-fn shorten(text: &str, room: usize) -> Cow<'_, str> {
+pub(crate) fn shorten(text: &str, room: usize) -> Cow<'_, str> {
     if text.len() <= room {
         return text.into();
     }
@@ -268,7 +316,7 @@ fn shorten(text: &str, room: usize) -> Cow<'_, str> {
 }
 
 /// Moves Terraform's change markers to the first column, where a `diff` block colours them.
-fn markers_first(output: &str) -> String {
+pub(crate) fn markers_first(output: &str) -> String {
     static MARKER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^( *)([-+~]) (.*)").expect("valid"));
     let mut heredoc: Option<(&str, usize)> = None;
     let mut lines = Vec::new();

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
+    SchemaParts,
     steps::{self, RawWorkflows},
     values::{Autodiscover, ExactVersion, RepoLocks, Silenced, SlashRegex},
     yaml::{At, ConfigError, Source},
@@ -192,8 +193,8 @@ impl RepoConfig {
         Ok(Self { source, top, workflows, branches })
     }
 
-    pub fn schema() -> serde_json::Value {
-        super::schema_of::<RawRepoConfig>()
+    pub fn schema(parts: SchemaParts) -> serde_json::Value {
+        super::schema_of::<RawRepoConfig>(parts)
     }
 
     pub(super) fn projects_on(&self, base_branch: &str) -> impl Iterator<Item = &RawProject> {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    json,
+    SchemaParts, json,
     policies::{Policies, RawPolicies},
     rules::RepoRules,
     steps::{self, RawHook, RawWorkflows},
@@ -224,14 +224,14 @@ impl ServerConfig {
         let mut value =
             serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| source.error(error))?;
         let mut notes = Vec::new();
-        json::keep_known_keys(&mut value, &Self::schema(), &mut notes);
+        json::keep_known_keys(&mut value, &Self::schema(SchemaParts::Inline), &mut notes);
         let mut config = Self::parse(&value.to_string(), source_name)?;
         config.notes.extend(notes.into_iter().map(|note| format!("{source_name}: {note}")));
         Ok(config)
     }
 
-    pub fn schema() -> serde_json::Value {
-        super::schema_of::<RawServerConfig>()
+    pub fn schema(parts: SchemaParts) -> serde_json::Value {
+        super::schema_of::<RawServerConfig>(parts)
     }
 
     pub fn rules(&self, repo: &RepoId, policy_checks_enabled: bool) -> RepoRules {

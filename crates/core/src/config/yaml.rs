@@ -158,6 +158,10 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
 }
 
 impl<T: JsonSchema> JsonSchema for At<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
     fn schema_name() -> Cow<'static, str> {
         T::schema_name()
     }
@@ -167,7 +171,7 @@ impl<T: JsonSchema> JsonSchema for At<T> {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        T::json_schema(generator)
+        generator.subschema_for::<T>()
     }
 }
 
@@ -213,6 +217,10 @@ impl<'de, S: Deserialize<'de>, L: Deserialize<'de>> Visitor<'de> for FormVisitor
 }
 
 impl<S: JsonSchema, L: JsonSchema> JsonSchema for Form<S, L> {
+    fn inline_schema() -> bool {
+        true
+    }
+
     fn schema_name() -> Cow<'static, str> {
         format!("{}Or{}", S::schema_name(), L::schema_name()).into()
     }

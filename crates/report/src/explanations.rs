@@ -1,0 +1,95 @@
+//! What a project's part says when its ending needs more than its output.
+
+use landfall_core::{ProjectId, comment::CommandName};
+
+use crate::{
+    Entry, Line, Note, Reporter,
+    language::say,
+    markdown::{code, names},
+    refusal::holder_name,
+};
+
+impl Reporter {
+    pub(crate) fn in_line(&self, line: &Line, has_preview: bool) -> String {
+        let (holder, place) = (holder_name(line.holder), line.place);
+        let failed = if has_preview { String::new() } else { say!(self, ", and it failed", ", y falló") };
+        say!(
+            self,
+            ":hourglass: This project is locked by an unapplied plan from {holder}. This pull request is number {place} \
+             in line, and will be planned when its turn comes.\n\n**Preview only{failed}:** this plan took no lock and \
+             cannot be applied.\n",
+            ":hourglass: Un plan sin aplicar de {holder} bloquea este proyecto. Esta solicitud es la número {place} de la \
+             cola y se planificará en su turno.\n\n**Es solo una vista previa{failed}:** este plan no tomó el bloqueo y \
+             no se puede aplicar.\n"
+        )
+    }
+
+    pub(crate) fn awaiting(&self, upstream: &[ProjectId]) -> String {
+        say!(
+            self,
+            ":hourglass: This project is waiting for {}, whose outputs it reads. It will be planned once that is \
+             applied.\n",
+            ":hourglass: Este proyecto espera a {}, cuyas salidas lee. Se planificará cuando eso se aplique.\n",
+            names(upstream)
+        )
+    }
+
+    pub(crate) fn interrupted(&self, command: CommandName, entry: &Entry) -> String {
+        let link =
+            entry.log_url.as_ref().map(|url| say!(self, ", [here]({url})", ", [aquí]({url})")).unwrap_or_default();
+        let unlock = code(format!("{} unlock", self.executable_name));
+        say!(
+            self,
+            "The {command} was interrupted: its server stopped answering, so nobody knows how far it got. It will not \
+             be started again, and the project stays locked.\n\n\
+             1. Read the end of its log{link}.\n\
+             1. Make sure that it is no longer running, then free Terraform's state lock if it is still held.\n\
+             1. Look for resources that were created but are missing from the state.\n\
+             1. Plan again to see what is left, or comment {unlock} to give the project up.\n\n",
+            "El {command} se interrumpió: su servidor dejó de responder y no se sabe hasta dónde llegó. No se volverá a \
+             iniciar, y el proyecto sigue bloqueado.\n\n\
+             1. Lee el final de su registro{link}.\n\
+             1. Comprueba que ya no se ejecuta y libera el bloqueo de estado de Terraform si sigue tomado.\n\
+             1. Busca recursos que se crearon pero faltan en el estado.\n\
+             1. Planifica otra vez para ver qué queda, o comenta {unlock} para ceder el proyecto.\n\n"
+        )
+    }
+
+    pub(crate) fn note(&self, note: &Note) -> String {
+        let text = match note {
+            Note::LocalState => say!(
+                self,
+                ":warning: This project has no backend, so its state belongs to this pull request alone. The next one \
+                 will start from nothing.",
+                ":warning: Este proyecto no tiene backend, así que su estado es solo de esta solicitud. La siguiente \
+                 empezará de cero."
+            ),
+            Note::ErroredState { url } => say!(
+                self,
+                ":rotating_light: Terraform could not save its state to the backend. The state is kept: fetch {} with \
+                 the API token, and `terraform state push` it before anything else runs here.",
+                ":rotating_light: Terraform no pudo guardar su estado en el backend. El estado se conserva: descarga {} \
+                 con el token de la API y súbelo con `terraform state push` antes de ejecutar nada más aquí.",
+                code(url)
+            ),
+            Note::PlanChanged => say!(
+                self,
+                ":warning: **Not applied.** What this project builds on has changed, so it was planned again, and this \
+                 plan is not the one that was reviewed. Read it, then apply again.",
+                ":warning: **No se aplicó.** Aquello de lo que depende este proyecto cambió, así que se planificó otra \
+                 vez, y este plan no es el que se revisó. Léelo y vuelve a aplicar."
+            ),
+            Note::AppliesAfterMerge => say!(
+                self,
+                ":information_source: Merging this pull request applies this plan.",
+                ":information_source: Este plan se aplica al fusionar esta solicitud."
+            ),
+            Note::Late => say!(
+                self,
+                ":information_source: This was reported as interrupted, but it went on. Here is how it ended.",
+                ":information_source: Se dio por interrumpido, pero continuó. Así terminó."
+            ),
+        };
+        text + "\n\n"
+    }
+}
