@@ -1,0 +1,143 @@
+//! The broker's part in one Terraform command.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use futures_util::future::try_join_all;
+use tempfile::TempDir;
+use tokio::{
+    net::{UnixListener, UnixStream},
+    sync::{Mutex, SetOnce},
+};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+
+use crate::{Broker, Place, Provider, process::Process, profile::Profile, relay::Relay, tls::Identity};
+
+/// Dropping it ends its providers, without waiting for them.
+pub struct Session {
+    run: Arc<Run>,
+    relays: Vec<Arc<Relay>>,
+    script: String,
+    _sockets: TempDir,
+    _end: DropGuard,
+}
+
+/// What a session's tasks share.
+pub(crate) struct Run {
+    pub place: Place,
+    pub identity: Identity,
+    pub over: CancellationToken,
+    pub tasks: TaskTracker,
+    terraform: SetOnce<u32>,
+    troubled: AtomicBool,
+}
+
+impl Broker {
+    /// An error means that the command should run without the broker.
+    pub async fn open(&self, providers: Vec<Provider>, place: Place) -> io::Result<Session> {
+        let sockets = tempfile::Builder::new().prefix("b").tempdir_in(&place.temp_dir)?;
+        let run = Arc::new(Run {
+            place,
+            identity: Identity::generate()?,
+            over: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            terraform: SetOnce::new(),
+            troubled: AtomicBool::new(false),
+        });
+        let end = run.over.clone().drop_guard();
+        let relays = try_join_all(providers.iter().map(|provider| self.relay(provider, &run))).await?;
+
+        let mut entries = Vec::new();
+        for (index, (provider, relay)) in providers.iter().zip(&relays).enumerate() {
+            let socket = sockets.path().join(index.to_string());
+            run.spawn(relay.clone().serve(UnixListener::bind(&socket)?));
+            // `Test` keeps Terraform from killing the process named by `Pid`, and makes it heed `ProtocolVersion`.
+            let fields = format!(r#""Protocol":"grpc","ProtocolVersion":{},"Test":true"#, relay.profile.protocol);
+            let socket = format!(r#"{{"Network":"unix","String":{socket:?}}}"#);
+            entries.push(format!(r#"{:?}:{{{fields},"Addr":{socket},"Pid":{PID}}}"#, provider.address));
+        }
+        let json = format!("{{{}}}", entries.join(","));
+        let pieces: Result<Vec<_>, _> = json.split(PID).map(shlex::try_quote).collect();
+        let json = pieces.map_err(io::Error::other)?.join("$$");
+        // Most of what is left of Terraform's time goes into decoding schemas, and a quarter of that into collecting
+        // garbage. Half as many collections cost half as much heap again.
+        let script = format!(r#"export TF_REATTACH_PROVIDERS={json} GOGC="${{GOGC:-200}}"; exec "$@""#);
+        Ok(Session { run, relays, script, _sockets: sockets, _end: end })
+    }
+
+    /// A schema is learnt before the run's Terraform starts, so that none of the pull request's code has a say in it.
+    async fn relay(&self, provider: &Provider, run: &Arc<Run>) -> io::Result<Arc<Relay>> {
+        let mut spare = None;
+        let learn = async {
+            let process = spare.insert(Arc::new(Process::start(&provider.executable, run).await?));
+            Profile::ask(process).await.map(Arc::new)
+        };
+        let profile = self.profile(provider, &run.place.scope).get_or_try_init(|| learn).await?.clone();
+        Ok(Arc::new(Relay {
+            run: run.clone(),
+            executable: provider.executable.clone(),
+            profile,
+            spare: Mutex::new(spare),
+        }))
+    }
+}
+
+/// Stands for Terraform's process id until the shell fills it in. No path or address can hold it.
+const PID: char = '\0';
+
+impl Session {
+    /// The words to put before Terraform's path and arguments.
+    ///
+    /// Terraform drops a provider unless it can signal the process that is said to serve it. In a sandbox the one
+    /// process that it can surely signal is itself, and only a shell that then becomes Terraform knows that id in time.
+    pub fn launcher(&self) -> [&str; 4] {
+        ["/bin/sh", "-c", &self.script, "sh"]
+    }
+
+    /// Names the one process that may connect.
+    pub fn admit(&self, terraform: u32) {
+        // The first one named stays.
+        let _ = self.run.terraform.set(terraform);
+    }
+
+    /// Starts the providers now, for a command that will need more than their schemas.
+    pub fn warm_up(&self) {
+        for relay in &self.relays {
+            self.run.spawn(relay.clone().warm_up());
+        }
+    }
+
+    /// Ends the providers. Returns whether all went well; if not, a command that failed is to be repeated without the
+    /// broker, so that the result and the error are Terraform's own.
+    pub async fn close(self) -> bool {
+        self.run.over.cancel();
+        self.run.tasks.close();
+        self.run.tasks.wait().await;
+        !self.run.troubled.load(Ordering::Relaxed)
+    }
+}
+
+impl Run {
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.over.clone().run_until_cancelled_owned(task));
+    }
+
+    pub async fn admits(&self, stream: &UnixStream) -> bool {
+        let peer = stream.peer_cred().ok().and_then(|peer| u32::try_from(peer.pid()?).ok());
+        peer == Some(*self.terraform.wait().await)
+    }
+
+    pub fn note(&self, trouble: &io::Error) {
+        if !self.over.is_cancelled() && !self.troubled.swap(true, Ordering::Relaxed) {
+            tracing::info!(%trouble, "the provider broker met something unusual");
+        }
+    }
+}
