@@ -1,0 +1,312 @@
+//! Evaluates what can be known without running anything, within a budget. All else is unknown, not an error.
+
+mod functions;
+mod value;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    rc::Rc,
+};
+
+use regex::Regex;
+pub use value::{Map, Value};
+
+use crate::{
+    path,
+    syntax::{Entry, Expr, For, Step, has_erb},
+};
+
+/// The absolute path of the checkout, which differs from server to server.
+pub const CHECKOUT: &str = "/\u{1}";
+/// The absolute path of the root module, which a child module does not know.
+pub const WORKING_DIR: &str = "/\u{2}";
+
+/// The most that one directory may spend.
+const STEPS_PER_TASK: usize = 200_000;
+/// What each directory adds to the pool that all draw from, so that the total stays in proportion to the repository.
+const ALLOWANCE: usize = 20_000;
+const MAX_DEPTH: usize = 400;
+
+pub fn absolute(path: &str) -> Value {
+    Value::text(if path.is_empty() { CHECKOUT.to_owned() } else { format!("{CHECKOUT}/{path}") })
+}
+
+/// The path in the repository that `text` names when it is read from `dir`.
+pub fn locate(dir: &str, text: &str) -> Option<String> {
+    // `path.module` is really relative, so it may follow another path.
+    if let Some((_, inside)) = text.rsplit_once(CHECKOUT) {
+        return path::join("", inside);
+    }
+    match text.strip_prefix(WORKING_DIR) {
+        Some(inside) => path::join(dir, inside),
+        None if text.starts_with(['/', '~']) || text.contains("://") => None,
+        None => path::join(dir, text),
+    }
+}
+
+/// Whether a text means the same on every server.
+pub fn is_portable(text: &str) -> bool {
+    !text.contains(['\u{1}', '\u{2}'])
+}
+
+/// The names and functions of one language.
+pub trait Scope {
+    /// The value of `root.name`, or of all of `root`.
+    fn variable(&self, root: &str, name: Option<&str>) -> Value;
+
+    /// `None` leaves the call to the functions that all scopes share.
+    fn call(&self, _name: &str, _args: &[Value]) -> Option<Value> {
+        None
+    }
+}
+
+pub struct Machine {
+    pool: Cell<usize>,
+    steps: Cell<usize>,
+    depth: Cell<usize>,
+    /// Every unit of a repository tends to use the same few patterns and YAML files.
+    patterns: RefCell<HashMap<String, Option<Rc<Regex>>>>,
+    decoded: RefCell<HashMap<String, Value>>,
+}
+
+/// The names that enclosing `for` expressions have bound.
+type Bound<'a> = Vec<(&'a str, Value)>;
+
+impl Machine {
+    pub fn new() -> Self {
+        let (patterns, decoded) = Default::default();
+        Self { pool: Cell::new(10 * STEPS_PER_TASK), steps: Cell::new(0), depth: Cell::new(0), patterns, decoded }
+    }
+
+    /// Grants the budget for one directory.
+    pub fn start(&self) {
+        let pool = self.pool.get() + self.steps.get() + ALLOWANCE;
+        self.steps.set(pool.min(STEPS_PER_TASK));
+        self.pool.set(pool - self.steps.get());
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.steps.get() == 0
+    }
+
+    /// `None` when the budget does not cover it.
+    pub fn spend(&self, steps: usize) -> Option<()> {
+        self.steps.set(self.steps.get().saturating_sub(steps));
+        (!self.is_exhausted()).then_some(())
+    }
+
+    pub fn eval(&self, expr: &Expr, scope: &dyn Scope) -> Value {
+        self.eval_in(expr, scope, &mut Vec::new())
+    }
+
+    fn eval_in<'a>(&self, expr: &'a Expr, scope: &dyn Scope, bound: &mut Bound<'a>) -> Value {
+        let depth = self.depth.get();
+        if self.spend(if depth < MAX_DEPTH { 1 } else { usize::MAX }).is_none() {
+            return Value::unknown();
+        }
+        self.depth.set(depth + 1);
+        let value = self.step(expr, scope, bound);
+        self.depth.set(depth);
+        value
+    }
+
+    fn eval_all<'a>(&self, items: &'a [Expr], scope: &dyn Scope, bound: &mut Bound<'a>) -> Vec<Value> {
+        let values = items.iter().map(|item| self.eval_in(item, scope, bound));
+        values.take(self.steps.get() + 1).collect()
+    }
+
+    fn step<'a>(&self, expr: &'a Expr, scope: &dyn Scope, bound: &mut Bound<'a>) -> Value {
+        match expr {
+            Expr::Null => Value::Null,
+            Expr::Bool(value) => Value::Bool(*value),
+            Expr::Number(number) => number.parse().map_or_else(|_| Value::unknown(), Value::Number),
+            Expr::Text(text) if self.spend(text.len() / 32).is_none() || has_erb(text) => Value::unknown(),
+            Expr::Text(text) => Value::text(text),
+            Expr::Template(parts) => self.concatenate(&self.eval_all(parts, scope, bound)),
+            Expr::List(items) => Value::List(self.eval_all(items, scope, bound).into()),
+            Expr::Object(entries) => {
+                let mut pair = |entry: &'a Entry| {
+                    (self.eval_in(&entry.key, scope, bound), self.eval_in(&entry.value, scope, bound))
+                };
+                object(entries.iter().map(&mut pair).collect())
+            }
+            Expr::Variable(name) => lookup(bound, name).unwrap_or_else(|| scope.variable(name, None)),
+            Expr::Traversal(root, steps) => self.traverse(root, steps, scope, bound),
+            Expr::Call { name, args, expand } => self.call(name, args, *expand, scope, bound),
+            Expr::Operation("?", operands) => match self.eval_in(&operands[0], scope, bound).to_bool() {
+                Some(holds) => self.eval_in(&operands[if holds { 1 } else { 2 }], scope, bound),
+                None => either(&self.eval_all(&operands[1..], scope, bound)),
+            },
+            Expr::Operation(operator, operands) => {
+                operate(operator, &self.eval_all(operands, scope, bound)).unwrap_or_else(Value::unknown)
+            }
+            Expr::For(each) => self.comprehend(each, scope, bound),
+            Expr::Opaque(_, inner) => {
+                // For the files that they read.
+                self.eval_all(inner, scope, bound);
+                Value::unknown()
+            }
+        }
+    }
+
+    fn concatenate(&self, parts: &[Value]) -> Value {
+        let mut text = String::new();
+        for part in parts {
+            match (self.spend(part.weight()).and_then(|()| part.to_text()), part) {
+                (Some(part), _) => text += &part,
+                (None, Value::Failed) => return Value::Failed,
+                (None, _) => return Value::Unknown((text + part.prefix()).into()),
+            }
+        }
+        Value::text(text)
+    }
+
+    fn traverse<'a>(&self, root: &'a Expr, steps: &'a [Step], scope: &dyn Scope, bound: &mut Bound<'a>) -> Value {
+        let (mut value, steps) = match (root, steps) {
+            (Expr::Variable(root), [Step::Attribute(name), rest @ ..]) if lookup(bound, root).is_none() => {
+                (scope.variable(root, Some(name)), rest)
+            }
+            _ => (self.eval_in(root, scope, bound), steps),
+        };
+        for step in steps {
+            value = match step {
+                _ if self.spend(1).is_none() => return Value::unknown(),
+                Step::Attribute(name) => value.index(&Value::text(name)),
+                Step::Index(index) => value.index(&self.eval_in(index, scope, bound)),
+                Step::Splat { .. } => return Value::unknown(),
+            };
+        }
+        value
+    }
+
+    fn call<'a>(&self, name: &str, args: &'a [Expr], expand: bool, scope: &dyn Scope, bound: &mut Bound<'a>) -> Value {
+        let mut args = self.eval_all(args, scope, bound);
+        if expand {
+            let Some(Value::List(rest)) = args.pop() else { return Value::unknown() };
+            args.extend(rest.iter().cloned());
+        }
+        match (name, args.as_slice()) {
+            ("try", _) => match args.into_iter().find(|arg| !matches!(arg, Value::Failed)) {
+                // It may yet fail, and then the result starts differently.
+                Some(Value::Unknown(_)) => Value::unknown(),
+                first => first.unwrap_or(Value::Failed),
+            },
+            ("can", [Value::Unknown(_)]) => Value::unknown(),
+            ("can", [arg]) => Value::Bool(!matches!(arg, Value::Failed)),
+            _ if args.iter().any(|arg| matches!(arg, Value::Failed)) => Value::Failed,
+            _ => self
+                .spend(args.iter().map(|arg| 1 + arg.weight()).sum())
+                .and_then(|()| scope.call(name, &args).or_else(|| self.builtin(name, &args)))
+                .unwrap_or_else(Value::unknown),
+        }
+    }
+
+    fn comprehend<'a>(&self, each: &'a For, scope: &dyn Scope, bound: &mut Bound<'a>) -> Value {
+        let collection = self.eval_in(&each.collection, scope, bound);
+        let mut known = self.spend(collection.weight()).is_some() && !each.grouping;
+        let rounds: Vec<_> = match &collection {
+            _ if self.is_exhausted() => Vec::new(),
+            Value::List(items) => (0..).map(|at| Value::Number(f64::from(at))).zip(items.iter().cloned()).collect(),
+            Value::Map(map) => map.iter().map(|(key, value)| (Value::Text(key.clone()), value.clone())).collect(),
+            _ => {
+                // One round still shows which files the body reads.
+                known = false;
+                vec![(Value::unknown(), Value::unknown())]
+            }
+        };
+        let (outer, mut results) = (bound.len(), Vec::new());
+        for (key, value) in rounds {
+            bound.extend(each.key_name.as_deref().map(|name| (name, key)));
+            bound.push((&each.value_name, value));
+            let wanted = each.condition.as_ref().map_or(Some(true), |test| self.eval_in(test, scope, bound).to_bool());
+            known &= wanted.is_some();
+            if wanted != Some(false) {
+                let key = each.key.as_ref().map_or(Value::Null, |key| self.eval_in(key, scope, bound));
+                results.push((key, self.eval_in(&each.value, scope, bound)));
+            }
+            bound.truncate(outer);
+        }
+        match each.key {
+            _ if !known => Value::unknown(),
+            Some(_) => object(results),
+            None => Value::List(results.into_iter().map(|(_, value)| value).collect()),
+        }
+    }
+}
+
+fn lookup(bound: &Bound, name: &str) -> Option<Value> {
+    bound.iter().rfind(|(bound, _)| *bound == name).map(|(_, value)| value.clone())
+}
+
+fn object(pairs: Vec<(Value, Value)>) -> Value {
+    let entries: Option<Vec<_>> = pairs.into_iter().map(|(key, value)| Some((key.to_text()?, value))).collect();
+    entries.map_or_else(Value::unknown, Value::map)
+}
+
+/// What two branches have in common.
+fn either(branches: &[Value]) -> Value {
+    let [a, b] = branches else { return Value::unknown() };
+    if a.equals(b) == Some(true) {
+        return a.clone();
+    }
+    let shared = a.prefix().chars().zip(b.prefix().chars()).take_while(|(a, b)| a == b);
+    Value::Unknown(shared.map(|(a, _)| a).collect::<String>().into())
+}
+
+fn operate(operator: &str, operands: &[Value]) -> Option<Value> {
+    Some(match (operator, operands) {
+        ("&&" | "||", [a, b]) => {
+            let decisive = operator == "||";
+            let decided = a.to_bool() == Some(decisive) || b.to_bool() == Some(decisive);
+            Value::Bool(if decided { decisive } else { a.to_bool().and(b.to_bool())? })
+        }
+        _ if operands.iter().any(|operand| matches!(operand, Value::Failed)) => Value::Failed,
+        ("!", [a]) => Value::Bool(!a.to_bool()?),
+        ("-", [a]) => Value::Number(-a.to_number()?),
+        ("==" | "!=", [a, b]) => Value::Bool(a.equals(b)? == (operator == "==")),
+        (_, [a, b]) => {
+            let (a, b) = (a.to_number()?, b.to_number()?);
+            match operator {
+                "<" => Value::Bool(a < b),
+                "<=" => Value::Bool(a <= b),
+                ">" => Value::Bool(a > b),
+                ">=" => Value::Bool(a >= b),
+                "+" => Value::Number(a + b),
+                "-" => Value::Number(a - b),
+                "*" => Value::Number(a * b),
+                "/" if b != 0.0 => Value::Number(a / b),
+                "%" if b != 0.0 => Value::Number(a % b),
+                _ => return None,
+            }
+        }
+        _ => return None,
+    })
+}
+
+/// Named expressions that are evaluated when first used, as `locals` are.
+#[derive(Default)]
+pub struct Lazy<'a> {
+    exprs: HashMap<&'a str, &'a Expr>,
+    values: RefCell<HashMap<&'a str, Value>>,
+}
+
+impl<'a> Lazy<'a> {
+    /// A later entry replaces an earlier one of its name.
+    pub fn new(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
+        let exprs = entries.into_iter().map(|entry| (entry.name(), &entry.value)).collect();
+        Self { exprs, values: RefCell::default() }
+    }
+
+    pub fn get(&self, name: &str, machine: &Machine, scope: &dyn Scope) -> Option<Value> {
+        let (&name, expr) = self.exprs.get_key_value(name)?;
+        if let Some(value) = self.values.borrow().get(name) {
+            return Some(value.clone());
+        }
+        // What a cycle finds.
+        self.values.borrow_mut().insert(name, Value::unknown());
+        let value = machine.eval(expr, scope);
+        self.values.borrow_mut().insert(name, value.clone());
+        Some(value)
+    }
+}

@@ -1,0 +1,155 @@
+use std::{collections::BTreeMap, rc::Rc};
+
+pub type Map = BTreeMap<Rc<str>, Value>;
+
+#[derive(Debug, Clone)]
+pub enum Value {
+    Null,
+    Bool(bool),
+    Number(f64),
+    Text(Rc<str>),
+    List(Rc<[Value]>),
+    Map(Rc<Map>),
+    /// Known only when the plan runs. If it is a string, it begins with this.
+    Unknown(Rc<str>),
+    /// The real tool would fail here too, which `try` and `can` can tell.
+    Failed,
+}
+
+impl Value {
+    pub fn unknown() -> Self {
+        Self::Unknown(Rc::default())
+    }
+
+    pub fn text(text: impl AsRef<str>) -> Self {
+        Self::Text(text.as_ref().into())
+    }
+
+    pub fn map(entries: impl IntoIterator<Item = (impl Into<Rc<str>>, Value)>) -> Self {
+        Self::Map(Rc::new(entries.into_iter().map(|(key, value)| (key.into(), value)).collect()))
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Converts as a template would.
+    pub fn to_text(&self) -> Option<Rc<str>> {
+        match self {
+            Self::Text(text) => Some(text.clone()),
+            Self::Number(number) => Some(number.to_string().into()),
+            Self::Bool(value) => Some(value.to_string().into()),
+            _ => None,
+        }
+    }
+
+    pub fn to_number(&self) -> Option<f64> {
+        match self {
+            Self::Number(number) => Some(*number),
+            Self::Text(text) => text.parse().ok(),
+            _ => None,
+        }
+    }
+
+    pub fn to_bool(&self) -> Option<bool> {
+        match self {
+            Self::Bool(value) => Some(*value),
+            Self::Text(text) => text.parse().ok(),
+            _ => None,
+        }
+    }
+
+    /// As much of a string's start as is known.
+    pub fn prefix(&self) -> &str {
+        match self {
+            Self::Text(text) | Self::Unknown(text) => text,
+            _ => "",
+        }
+    }
+
+    pub fn items(&self) -> Option<&[Value]> {
+        match self {
+            Self::List(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    pub fn entries(&self) -> Option<&Map> {
+        match self {
+            Self::Map(map) => Some(map),
+            _ => None,
+        }
+    }
+
+    /// The entry of a map, unless it is absent or null.
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.entries()?.get(key).filter(|value| !matches!(value, Self::Null))
+    }
+
+    pub fn index(&self, key: &Value) -> Value {
+        let found = match (self, key) {
+            (Self::Unknown(_), _) | (Self::Map(_) | Self::List(_), Self::Unknown(_)) => return Self::unknown(),
+            (Self::Map(map), key) => key.to_text().and_then(|key| map.get(&key)),
+            (Self::List(items), key) => key.to_number().filter(|at| *at >= 0.0).and_then(|at| items.get(at as usize)),
+            _ => None,
+        };
+        found.cloned().unwrap_or(Self::Failed)
+    }
+
+    /// `None` when it cannot be told without a deep look.
+    pub fn equals(&self, other: &Value) -> Option<bool> {
+        match (self, other) {
+            (Self::Unknown(_) | Self::Failed, _) | (_, Self::Unknown(_) | Self::Failed) => None,
+            (Self::List(_), Self::List(_)) | (Self::Map(_), Self::Map(_)) => None,
+            (Self::Null, Self::Null) => Some(true),
+            (Self::Bool(a), Self::Bool(b)) => Some(a == b),
+            (Self::Number(a), Self::Number(b)) => Some(a == b),
+            (Self::Text(a), Self::Text(b)) => Some(a == b),
+            _ => Some(false),
+        }
+    }
+
+    /// What it costs, in steps, to copy or scan this value's top level.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Text(text) | Self::Unknown(text) => text.len() / 32,
+            Self::List(items) => items.len(),
+            Self::Map(map) => map.len(),
+            _ => 0,
+        }
+    }
+}
+
+impl From<serde_json::Value> for Value {
+    fn from(json: serde_json::Value) -> Self {
+        use serde_json::Value as Json;
+        match json {
+            Json::Null => Self::Null,
+            Json::Bool(value) => Self::Bool(value),
+            Json::Number(number) => number.as_f64().map_or_else(Self::unknown, Self::Number),
+            Json::String(text) => Self::text(text),
+            Json::Array(items) => Self::List(items.into_iter().map(Self::from).collect()),
+            Json::Object(map) => Self::map(map.into_iter().map(|(key, value)| (key, Self::from(value)))),
+        }
+    }
+}
+
+/// Stands for an unknown value in [`Value::to_plain`], which keeps no lists.
+const UNKNOWN: serde_json::Value = serde_json::Value::Array(Vec::new());
+
+impl Value {
+    /// The strings and maps of the top `depth` levels, in a form that can be sent to another thread.
+    pub fn to_plain(&self, depth: usize) -> serde_json::Value {
+        match self {
+            Self::Null => serde_json::Value::Null,
+            Self::Text(text) if text.len() <= 4096 => (**text).into(),
+            Self::Map(map) if depth > 0 && map.len() <= 64 => {
+                map.iter().map(|(key, value)| (key.to_string(), value.to_plain(depth - 1))).collect()
+            }
+            _ => UNKNOWN,
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Sets of paths, present or yet to be added, that a project depends on.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use landfall_core::{RepoDir, patterns::FilePatterns};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    eval::{self, Value},
+    path,
+    terraform::{LOCK_FILE, is_config_file, is_var_file},
+    tree::Tree,
+};
+
+/// All that a project's plan is made from. It is stored with the plan.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inputs(pub(crate) Vec<Watch>);
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Watch {
+    /// The Terraform files directly in a directory.
+    Module(Arc<str>),
+    /// The variable, lock and Terragrunt files directly in a directory.
+    Settings(Arc<str>),
+    /// A file, or a directory with all that is below it.
+    Path(Arc<str>),
+    /// A link, a submodule or a missing name on the way to an input, without what is below it.
+    Entry(Arc<str>),
+    /// Dockerignore rules, relative to a directory.
+    Patterns(RepoDir, Arc<[String]>),
+}
+
+impl Inputs {
+    /// One of the changed files that is an input, if there is any.
+    pub fn first_touched<'a>(&self, changed: &'a [String]) -> Option<&'a str> {
+        let changes = Changes::new(changed);
+        self.0.iter().find_map(|watch| changes.first(watch, |_| true))
+    }
+}
+
+pub(crate) fn is_settings_file(name: &str) -> bool {
+    is_var_file(name) || [LOCK_FILE, "terragrunt.hcl", "terragrunt.hcl.json", "terragrunt.values.hcl"].contains(&name)
+}
+
+impl Watch {
+    /// The files of a tree that this covers.
+    pub fn files(&self, tree: &Tree) -> Vec<String> {
+        match self {
+            Self::Module(dir) | Self::Settings(dir) => {
+                tree.names(dir).filter(|name| self.covers_name(name)).map(|name| path::child(dir, name)).collect()
+            }
+            Self::Path(top) => tree.files_within(top),
+            Self::Entry(_) => Vec::new(),
+            Self::Patterns(dir, patterns) => {
+                let files = fixed_parts(dir, patterns).into_iter().flat_map(|top| tree.files_within(&top));
+                let matches = matcher(dir, patterns);
+                files.filter(|file| matches(file)).collect()
+            }
+        }
+    }
+
+    fn covers_name(&self, name: &str) -> bool {
+        if matches!(self, Self::Module(_)) { is_config_file(name) } else { is_settings_file(name) }
+    }
+}
+
+/// Patterns that cannot be read match everything, since nothing may be missed.
+fn matcher(dir: &RepoDir, patterns: &[String]) -> impl Fn(&str) -> bool + use<> {
+    let patterns = FilePatterns::under(dir, patterns).ok();
+    move |file| patterns.as_ref().is_none_or(|patterns| patterns.matches(file))
+}
+
+/// The paths that every match lies within.
+fn fixed_parts(dir: &RepoDir, patterns: &[String]) -> Vec<String> {
+    let includes = patterns.iter().map(|pattern| pattern.trim()).filter(|pattern| !pattern.starts_with('!'));
+    let mut parts: Vec<_> = includes
+        .filter_map(|pattern| match pattern.find(['*', '?', '[', '\\']) {
+            Some(wild) if pattern[wild..].contains("..") => Some(String::new()),
+            Some(wild) => path::join(path::of(dir), path::parent(&pattern[..wild])),
+            None => path::join(path::of(dir), pattern),
+        })
+        .collect();
+    parts.sort_unstable();
+    parts.dedup_by(|inner, outer| path::is_within(inner, outer));
+    parts
+}
+
+/// Changed files, indexed so that a watch looks only at those that it could cover.
+pub(crate) struct Changes<'a> {
+    pub sorted: Vec<&'a str>,
+    by_dir: HashMap<&'a str, Vec<&'a str>>,
+}
+
+impl<'a> Changes<'a> {
+    pub fn new(changed: &'a [String]) -> Self {
+        let mut sorted: Vec<_> = changed.iter().map(String::as_str).collect();
+        sorted.sort_unstable();
+        let mut by_dir = HashMap::<_, Vec<_>>::new();
+        for file in &sorted {
+            by_dir.entry(path::parent(file)).or_default().push(*file);
+        }
+        Self { sorted, by_dir }
+    }
+
+    fn within(&self, top: &str) -> impl Iterator<Item = &'a str> {
+        let itself = self.sorted.binary_search(&top).ok().map(|index| self.sorted[index]);
+        itself.into_iter().chain(path::below(&self.sorted, top).iter().copied())
+    }
+
+    pub fn first(&self, watch: &Watch, counts: impl Fn(&str) -> bool) -> Option<&'a str> {
+        match watch {
+            Watch::Module(dir) | Watch::Settings(dir) => self
+                .by_dir
+                .get(&**dir)?
+                .iter()
+                .copied()
+                .find(|file| watch.covers_name(path::name(file)) && counts(file)),
+            Watch::Path(top) => self.within(top).find(|file| counts(file)),
+            Watch::Entry(name) => self.within(name).next().filter(|file| *file == &**name && counts(file)),
+            Watch::Patterns(dir, patterns) => {
+                let tops = fixed_parts(dir, patterns);
+                let mut candidates = tops.iter().flat_map(|top| self.within(top)).peekable();
+                candidates.peek()?;
+                let matches = matcher(dir, patterns);
+                candidates.find(|file| matches(file) && counts(file))
+            }
+        }
+    }
+}
+
+/// A path that an expression names, as far as it is known.
+#[derive(Debug, Clone)]
+pub(crate) struct Named {
+    /// Absolute, or relative to wherever the tool runs.
+    pub path: String,
+    /// A `fileset` pattern below it.
+    pub pattern: Option<String>,
+}
+
+impl Named {
+    /// For a path with an unknown part, the directory that is known.
+    pub fn new(value: &Value) -> Option<Self> {
+        let path = match value {
+            Value::Text(text) if !text.is_empty() => text,
+            Value::Unknown(start) if start.ends_with(eval::CHECKOUT) || &**start == eval::WORKING_DIR => start,
+            Value::Unknown(start) => &start[..=start.rfind('/')?],
+            _ => return None,
+        };
+        Some(Self { path: path.to_owned(), pattern: None })
+    }
+
+    /// What `fileset(dir, pattern)` lists.
+    pub fn set(dir: &Value, pattern: &Value) -> Option<Self> {
+        let mut named = Self::new(dir)?;
+        let start = pattern.prefix();
+        match (dir, pattern) {
+            (Value::Text(_), Value::Text(pattern)) if !pattern.contains('{') => {
+                named.pattern = Some(pattern.to_string());
+            }
+            (Value::Text(_), _) => {
+                let fixed = &start[..start.find(['*', '?', '[', '{']).unwrap_or(start.len())];
+                named.path = format!("{}/{}", named.path, path::parent(fixed));
+            }
+            _ => {}
+        }
+        Some(named)
+    }
+
+    pub fn watch(&self, tree: &Tree, working_dir: &str, watches: &mut Vec<Watch>) {
+        let Some(located) = eval::locate(working_dir, &self.path) else { return };
+        let Some(pattern) = &self.pattern else { return watch_path(tree, &located, watches) };
+        let Some(dir) = follow(tree, &located, watches).as_deref().and_then(path::repo_dir) else { return };
+        // A leading `./` keeps a `!` from excluding.
+        let patterns: Arc<[String]> = Arc::new([format!("./{pattern}")]);
+        let matches = matcher(&dir, &patterns);
+        for top in fixed_parts(&dir, &patterns) {
+            let is_wanted = |link: &&String| matches(link) || tree.file(link).is_none();
+            for link in tree.links_below(&top).iter().filter(is_wanted) {
+                watch_path(tree, link, watches);
+            }
+            if tree.resolve(&top).is_some_and(|found| found.path != top) {
+                watch_path(tree, &top, watches);
+            }
+        }
+        watches.push(Watch::Patterns(dir, patterns));
+    }
+}
+
+/// Where a path really is. The links on the way there are watched.
+pub(crate) fn follow(tree: &Tree, path: &str, watches: &mut Vec<Watch>) -> Option<String> {
+    let Some(found) = tree.resolve(path) else {
+        watches.push(Watch::Path(path.into()));
+        return None;
+    };
+    watches.extend(found.through.into_iter().map(|step| Watch::Entry(step.into())));
+    Some(found.path)
+}
+
+/// Watches a file or a directory, and whatever the links at or below it lead to.
+pub(crate) fn watch_path(tree: &Tree, path: &str, watches: &mut Vec<Watch>) {
+    let (mut pending, mut seen) = (vec![path], HashSet::new());
+    while let Some(path) = pending.pop() {
+        let Some(real) = follow(tree, path, watches) else { continue };
+        pending.extend(tree.links_below(&real).iter().map(String::as_str).filter(|link| seen.insert(*link)));
+        watches.push(Watch::Path(real.into()));
+    }
+}
+
+/// The values that a command line gives to an option, such as `var-file`.
+pub(crate) fn option_values<'a>(words: &[&'a str], option: &str) -> Vec<&'a str> {
+    let value = |(index, word): (usize, &&'a str)| match word
+        .strip_prefix('-')?
+        .trim_start_matches('-')
+        .strip_prefix(option)?
+    {
+        "" => words.get(index + 1).copied(),
+        rest => rest.strip_prefix('='),
+    };
+    words.iter().enumerate().filter_map(value).map(|value| value.trim_matches(['"', '\'', ';'])).collect()
+}

@@ -1,0 +1,224 @@
+//! Which projects a change reaches.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::{Arc, LazyLock},
+};
+
+use landfall_core::{Project, ProjectId, RepoDir, Workspace, config::Catalog};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, Estate,
+    discovery::is_under_modules,
+    estate::Root,
+    inputs::{Changes, Watch, is_settings_file},
+    path,
+    route::{Origin, Reach, has_scripts},
+    syntax::{Expr, find},
+    terraform::{Backend, is_config_file},
+    version_file,
+};
+
+const MAX_REASONS: usize = 3;
+
+static DEFAULT_WHEN_MODIFIED: LazyLock<Arc<[String]>> = LazyLock::new(|| {
+    let patterns = ["**/*.tf*", "**/*.tofu", "**/*.tofu.json", "**/terragrunt.hcl", "**/.terraform.lock.hcl"];
+    patterns.map(str::to_owned).into()
+});
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Selected {
+    pub project: Project,
+    /// A few of the changed files that reach it, each with the way there: `lib/inner/main.tf → lib/outer → prod`.
+    pub reasons: Vec<String>,
+}
+
+impl From<Project> for Selected {
+    fn from(project: Project) -> Self {
+        Self { project, reasons: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Listing {
+    Configured,
+    Discovered,
+}
+
+/// One look at what a change reaches.
+struct Search<'a> {
+    estate: &'a Estate,
+    changes: Changes<'a>,
+    has_version_file: bool,
+    /// The changed files and directories that some project uses from outside its own directory.
+    used: HashSet<Arc<str>>,
+}
+
+impl Estate {
+    /// The configured projects, then the discovered ones.
+    pub fn all(&self, catalog: &Catalog) -> Vec<Selected> {
+        let roots = self.discovery.roots.iter().map(String::as_str);
+        catalog.configured().iter().cloned().chain(self.discovered(catalog, roots)).map(Selected::from).collect()
+    }
+
+    /// Today's configuration of a project that was chosen earlier.
+    pub fn project(&self, catalog: &Catalog, id: &ProjectId) -> Project {
+        let configured = catalog.configured().iter().find(|project| project.id == *id).cloned();
+        configured
+            .unwrap_or_else(|| Project { id: id.clone(), ..catalog.unlisted(id.dir.clone(), id.workspace.clone()) })
+    }
+
+    /// The configured projects that a change reaches, whether or not they autoplan, then the discovered ones.
+    pub fn reached(&self, catalog: &Catalog, changed: &[String]) -> Result<Vec<Selected>, Error> {
+        let mut search = Search {
+            estate: self,
+            changes: Changes::new(changed),
+            has_version_file: changed.iter().any(|file| version_file::NAMES.contains(&path::name(file))),
+            used: HashSet::new(),
+        };
+        let mut selected = Vec::new();
+        for project in catalog.configured() {
+            let reasons = search.reasons(project, Listing::Configured);
+            if reasons.is_empty() {
+                continue;
+            }
+            match self.check_dir(project) {
+                Ok(()) => selected.push(Selected { project: project.clone(), reasons }),
+                Err(Error::NoSuchDirectory(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if catalog.discovers() {
+            selected.extend(search.discover(catalog));
+        }
+        Ok(selected)
+    }
+
+    /// Whether there is something to run in the project's directory.
+    pub(crate) fn check_dir(&self, project: &Project) -> Result<(), Error> {
+        let dir = &project.id.dir;
+        let real = self.tree().resolve(path::of(dir)).ok_or_else(|| Error::OutsideRepository(dir.clone()))?.path;
+        let is_there = self.holds_terraform(&real) || (has_scripts(project) && self.tree().is_dir(&real));
+        if is_there { Ok(()) } else { Err(Error::NoSuchDirectory(dir.clone())) }
+    }
+
+    /// Projects for those of `dirs` that discovery may take.
+    fn discovered<'a>(
+        &'a self,
+        catalog: &'a Catalog,
+        dirs: impl Iterator<Item = &'a str>,
+    ) -> impl Iterator<Item = Project> {
+        let taken: HashSet<_> = catalog.configured().iter().map(|project| &project.id.dir).collect();
+        dirs.take_while(|_| catalog.discovers())
+            .filter_map(path::repo_dir)
+            .filter(move |dir| !taken.contains(dir) && !catalog.ignores(dir))
+            .map(|dir| catalog.unlisted(dir.clone(), self.cloud_workspace(&dir).unwrap_or_default()))
+    }
+
+    fn cloud_workspace(&self, dir: &RepoDir) -> Option<Workspace> {
+        let backend = self.module(path::of(dir), self.options.default_distribution)?.backend()?;
+        let workspaces = find(&backend.settings, "workspaces").filter(|_| backend.kind == Backend::CLOUD)?;
+        let Expr::Object(workspaces) = &workspaces.value else { return None };
+        find(workspaces, "name")?.value.literal()?.parse().ok()
+    }
+
+    /// Whether a change to the modules and files that it uses plans a project.
+    fn follows(&self, root: &Root) -> bool {
+        match &self.options.autoplan_modules_from_projects {
+            Some(patterns) => self.tree().names(&root.dir).any(|name| patterns.matches(&path::child(&root.dir, name))),
+            None => self.options.autoplan_modules.unwrap_or(root.project.when_modified.is_none()),
+        }
+    }
+}
+
+impl Search<'_> {
+    fn reasons(&mut self, project: &Project, listing: Listing) -> Vec<String> {
+        let estate = self.estate;
+        let root = estate.root(project);
+        let (route, follows) = (estate.route(&root, Reach::Dependencies), estate.follows(&root));
+        let mut found: Vec<(&str, Origin)> = Vec::new();
+        if listing == Listing::Configured {
+            let patterns = project.when_modified.as_deref().map_or_else(|| DEFAULT_WHEN_MODIFIED.clone(), Arc::from);
+            let watch = Watch::Patterns(project.id.dir.clone(), patterns);
+            found.extend(self.changes.first(&watch, |_| true).map(|file| (file, Origin::Own)));
+        }
+        // The operator's list speaks of Terraform's files. It cannot foresee what else a module reads.
+        let counts = |file: &str| {
+            let name = path::name(file);
+            let is_terraforms = is_config_file(name) || is_settings_file(name);
+            !estate.pins.is_unrelated(file, estate.tree())
+                && (listing == Listing::Configured || !is_terraforms || is_listed(estate, file))
+        };
+        let mut visit = |watch: &Watch, origin| {
+            let applies = match origin {
+                Origin::Own => project.when_modified.is_none(),
+                Origin::Followed(_) => follows,
+            };
+            let Some(file) = applies.then(|| self.changes.first(watch, counts)).flatten() else { return };
+            if let Watch::Path(used) = watch {
+                self.used.insert(used.clone());
+            }
+            if found.len() < MAX_REASONS && found.iter().all(|(known, _)| *known != file) {
+                found.push((file, origin));
+            }
+        };
+        estate.for_each_watch(&root, &route, &mut visit);
+        if self.has_version_file && project.terraform_version.is_none() {
+            let mut watches = Vec::new();
+            version_file::watch(&root.dir, root.pin, estate.tree(), &mut watches);
+            watches.iter().for_each(|watch| visit(watch, Origin::Followed(0)));
+        }
+        found.into_iter().map(|(file, origin)| route.explain(file, origin)).collect()
+    }
+
+    fn discover(&mut self, catalog: &Catalog) -> Vec<Selected> {
+        let estate = self.estate;
+        let mut selected = BTreeMap::new();
+        for project in estate.discovered(catalog, estate.discovery.roots.iter().map(String::as_str)) {
+            let reasons = self.reasons(&project, Listing::Discovered);
+            if !reasons.is_empty() {
+                selected.insert(project.id.dir.clone(), Selected { project, reasons });
+            }
+        }
+        let with_scripts = has_scripts(&catalog.unlisted(RepoDir::default(), Workspace::default()));
+        let mut owners = BTreeMap::new();
+        for &file in self.changes.sorted.iter().filter(|file| is_listed(estate, file)) {
+            if let Some(dir) = self.owner(file, with_scripts) {
+                owners.entry(dir).or_insert(file);
+            }
+        }
+        for project in estate.discovered(catalog, owners.keys().copied()) {
+            let reasons = owners.get(path::of(&project.id.dir)).map(|file| (*file).to_owned()).into_iter().collect();
+            selected.entry(project.id.dir.clone()).or_insert(Selected { project, reasons });
+        }
+        selected.into_values().collect()
+    }
+
+    /// The project that Atlantis gives a file to by its place alone, where the code does not say otherwise.
+    fn owner<'f>(&self, file: &'f str, with_scripts: bool) -> Option<&'f str> {
+        let estate = self.estate;
+        let is_root = |dir: &&str| estate.discovery.roots.contains(*dir);
+        let mut dir = path::parent(file);
+        if path::name(dir) == "env" && !estate.holds_terraform(dir) {
+            dir = path::parent(dir);
+        }
+        if is_root(&dir) {
+            return Some(dir);
+        }
+        if is_under_modules(dir) {
+            let is_followed = estate.options.autoplan_modules != Some(false) && estate.discovery.called.contains(dir);
+            let above = path::ancestors(dir).find(|dir| !is_under_modules(dir));
+            return above.filter(|above| is_root(above) && !is_followed);
+        }
+        // Scripts can plan a directory that holds no Terraform.
+        let is_free = !estate.holds_terraform(dir) && !path::ancestors(file).any(|path| self.used.contains(path));
+        (with_scripts && is_free && estate.tree().is_dir(dir) && !is_config_file(path::name(file))).then_some(dir)
+    }
+}
+
+fn is_listed(estate: &Estate, file: &str) -> bool {
+    !file.contains("terraform.tfstate")
+        && !file.contains("tflint.hcl")
+        && estate.options.autoplan_file_list.matches(file)
+}
