@@ -1,4 +1,4 @@
-//! A module inherits only default provider configurations, and can pass on only those that it has.
+//! A module's resources inherit only default provider configurations, and it can pass on only those that it is given.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -10,30 +10,31 @@ use crate::{
 
 const CODE: &str = "provider-not-passed";
 
-#[derive(Clone, Copy, PartialEq)]
-enum Need {
-    /// In `configuration_aliases`, or an alias that is used: the caller must pass it.
-    Always,
-    /// A default configuration that is passed on, which a caller's `providers` map cuts off by leaving it out.
-    WithMap,
-}
-
-type Needs<'a> = BTreeMap<&'a ProviderRef, (Need, (&'a str, usize))>;
+/// The configurations that a module must be given, each with a place that needs it.
+type Needs<'a> = BTreeMap<&'a ProviderRef, (&'a str, usize)>;
 
 pub fn check(subject: &Subject) -> Vec<Finding> {
-    let needs: HashMap<_, _> = subject.modules.iter().map(|module| (&module.dir, needs(module))).collect();
+    let needs: HashMap<_, _> = subject.modules.iter().map(|module| (&module.dir, (module, needs(module)))).collect();
     let mut findings = Vec::new();
     for module in &subject.modules {
         for call in &module.calls {
-            let Some(needs) = call.dir.as_ref().and_then(|dir| needs.get(dir)) else { continue };
+            let Some((child, needs)) = call.dir.as_ref().and_then(|dir| needs.get(dir)) else { continue };
+            if needs.is_empty() {
+                continue;
+            }
+            // Two local names may stand for one provider.
+            let requirements = child.requirements();
+            let identify = |provider: &ProviderRef| {
+                let source = requirements.get(provider.name.as_str()).and_then(|it| it.source.as_deref());
+                (subject.address(&provider.name, source), provider.alias.clone())
+            };
             let (file, line, map) = module.site(call);
-            let passed: HashSet<_> = map.into_iter().flatten().map(|passed| &passed.inside).collect();
-            for (provider, (need, (used_in, used_at))) in needs.iter().filter(|(it, _)| !passed.contains(**it)) {
-                let cause = match (&provider.alias, passed.is_empty()) {
-                    (_, true) if *need == Need::WithMap => continue,
-                    (Some(_), _) => "An alias is never inherited",
-                    (None, true) => "What is listed in `configuration_aliases` is never inherited",
-                    (None, false) => "A `providers` map cuts off the default configurations that it leaves out",
+            let given = map.into_iter().flatten().map(|passed| &passed.inside);
+            let given: HashSet<_> = given.chain(child.providers().map(|it| &it.item.provider)).map(identify).collect();
+            for (provider, (used_in, used_at)) in needs.iter().filter(|(it, _)| !given.contains(&identify(it))) {
+                let cause = match provider.alias {
+                    Some(_) => "An alias is never inherited",
+                    None => "A default configuration that a module passes on or declares is not inherited",
                 };
                 let message = format!(
                     "`module.{}` is not given the provider configuration `{provider}`, which it needs at \
@@ -45,8 +46,8 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
         }
         if *module.dir == subject.root.dir && !subject.is_partial(module) {
             let declared: HashSet<_> = module.requirements().into_values().flat_map(|it| &it.item.aliases).collect();
-            let aliases = needs[&module.dir].iter().filter(|(it, _)| it.alias.is_some() && !declared.contains(**it));
-            findings.extend(aliases.map(|(provider, (_, place))| {
+            let aliases = needs[&module.dir].1.iter().filter(|(it, _)| it.alias.is_some() && !declared.contains(**it));
+            findings.extend(aliases.map(|(provider, place)| {
                 let message =
                     format!("There is no provider configuration `{provider}`. Add a `provider` block with that alias.");
                 finding(CODE, Severity::Error, *place, message)
@@ -56,22 +57,16 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
     findings
 }
 
-/// The configurations that a module uses and does not have a block for.
 fn needs(module: &Module) -> Needs<'_> {
     let mut needs = Needs::new();
     for (file, _, passed) in module.calls.iter().map(|call| module.site(call)) {
-        for passed in passed.into_iter().flatten() {
-            let need = if passed.outside.alias.is_some() { Need::Always } else { Need::WithMap };
-            needs.insert(&passed.outside, (need, (file, passed.line)));
-        }
+        needs.extend(passed.into_iter().flatten().map(|passed| (&passed.outside, (file, passed.line))));
     }
     for requirement in module.requirements().into_values() {
-        needs.extend(
-            requirement.item.aliases.iter().map(|it| (it, (Need::Always, (requirement.file, requirement.line)))),
-        );
+        needs.extend(requirement.item.aliases.iter().map(|alias| (alias, (requirement.file, requirement.line))));
     }
     for resource in module.resources().filter(|resource| resource.provider.alias.is_some()) {
-        needs.insert(&resource.item.provider, (Need::Always, (resource.file, resource.line)));
+        needs.insert(&resource.item.provider, (resource.file, resource.line));
     }
     for block in module.providers() {
         needs.remove(&block.provider);

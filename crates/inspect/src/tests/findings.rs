@@ -166,8 +166,7 @@ fn a_providers_map_cuts_off_a_default_only_where_it_is_passed_on() {
         ),
         (passing("m", "null.west = null.west"), declares.clone() + NULL, None),
         (passing("m", "null.west = null.west, null = null"), declares.clone() + &passes_on, None),
-        (module("m", "../m"), passes_on.clone(), None),
-        (passing("m", ""), passes_on.clone(), None),
+        (module("m", "../m"), passes_on.clone(), Some(("provider-not-passed a/main.tf:5", "missing provider"))),
     ] {
         assert_agree(
             &Repo::new(&[("a/main.tf", &(root.clone() + &a)), ("m/main.tf", &m), ("n/main.tf", NULL)]),
