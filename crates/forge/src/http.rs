@@ -74,7 +74,8 @@ impl Reply {
             403 if limited => self.rate_limited(),
             422 if message.contains("submitted too quickly") => self.rate_limited(),
             404 | 410 => ForgeError::NotFound(text),
-            408 | 500.. => ForgeError::Unavailable(text),
+            // An operator can mend a credential, and the work must last until then.
+            401 | 408 | 500.. => ForgeError::Unavailable(text),
             _ => ForgeError::Refused(text),
         })
     }

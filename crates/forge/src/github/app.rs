@@ -112,7 +112,11 @@ impl App {
             Access::Write => json!({}),
         };
         let call = site.rest(["app", "installations", &installation.to_string(), "access_tokens"]).post(scope);
-        let issued: Issued = self.ask(site, call).await?;
+        let issued: Issued = self.ask(site, call).await.map_err(|error| match error {
+            // A suspended or mistyped installation is a credential to mend, and no answer to the caller's question.
+            ForgeError::NotFound(text) | ForgeError::Refused(text) => ForgeError::Unavailable(text),
+            other => other,
+        })?;
         // Renewing at half time leaves a run that is handed the token at least half an hour.
         let now = Timestamp::now();
         Ok(Token { secret: issued.token, renew_at: now + issued.expires_at.duration_since(now) / 2 })

@@ -6,12 +6,14 @@ mod forge;
 mod mergeable;
 mod setup;
 mod site;
+#[cfg(test)]
+mod tests;
 mod webhook;
 mod wire;
 
 use std::path::{Path, PathBuf};
 
-use landfall_core::Secret;
+use landfall_core::{Secret, settings::GithubSettings};
 use reqwest::ClientBuilder;
 use tokio::sync::OnceCell;
 
@@ -43,39 +45,21 @@ enum UserToken {
     File(PathBuf),
 }
 
-/// The `gh-*` settings.
-#[derive(Debug, Clone, Default)]
-pub struct Settings {
-    pub hostname: String,
-    pub user: Option<String>,
-    pub token: Option<Secret>,
-    pub token_file: Option<PathBuf>,
-    pub app_id: Option<u64>,
-    pub app_key: Option<Secret>,
-    pub app_key_file: Option<PathBuf>,
-    pub app_installation_id: Option<u64>,
-    pub app_slug: Option<String>,
-    pub org: Option<String>,
-    pub webhook_secret: Option<Secret>,
-    pub allow_mergeable_bypass_apply: bool,
-    pub ignore_vcs_status_names: Vec<String>,
-}
-
 impl GitHub {
     /// Reads the App's key, and sends nothing.
-    pub fn new(settings: &Settings) -> Result<Self> {
+    pub fn new(settings: &GithubSettings) -> Result<Self> {
         Self::with_client(settings, ClientBuilder::new())
     }
 
     /// As [`GitHub::new`], for a caller with certificate roots or a proxy of its own.
-    pub fn with_client(settings: &Settings, client: ClientBuilder) -> Result<Self> {
+    pub fn with_client(settings: &GithubSettings, client: ClientBuilder) -> Result<Self> {
         Ok(Self {
-            site: Site::new(&settings.hostname, http::client(client)?)?,
+            site: Site::new(&settings.gh_hostname, http::client(client)?)?,
             credentials: Credentials::new(settings)?,
-            webhook_secret: settings.webhook_secret.clone(),
-            app_slug: settings.app_slug.clone(),
-            organization: settings.org.clone(),
-            bypass_apply: settings.allow_mergeable_bypass_apply,
+            webhook_secret: settings.gh_webhook_secret.clone(),
+            app_slug: settings.gh_app_slug.clone(),
+            organization: settings.gh_org.clone(),
+            bypass_apply: settings.gh_allow_mergeable_bypass_apply,
             ignored_status_names: settings.ignore_vcs_status_names.clone(),
             login: OnceCell::new(),
         })
@@ -108,14 +92,18 @@ impl GitHub {
 }
 
 impl Credentials {
-    fn new(settings: &Settings) -> Result<Self> {
+    fn new(settings: &GithubSettings) -> Result<Self> {
         let user = |name: &String, token| Ok(Self::User { name: name.clone(), token });
-        let app = |id, key: &Secret| Ok(Self::App(Box::new(App::new(id, key, settings.app_installation_id)?)));
+        let app = |id, key: &Secret| Ok(Self::App(Box::new(App::new(id, key, settings.gh_app_installation_id)?)));
         match settings {
-            Settings { user: Some(name), token: Some(token), .. } => user(name, UserToken::Given(token.clone())),
-            Settings { user: Some(name), token_file: Some(path), .. } => user(name, UserToken::File(path.clone())),
-            Settings { app_id: Some(id), app_key: Some(key), .. } => app(*id, key),
-            Settings { app_id: Some(id), app_key_file: Some(path), .. } => {
+            GithubSettings { gh_user: Some(name), gh_token: Some(token), .. } => {
+                user(name, UserToken::Given(token.clone()))
+            }
+            GithubSettings { gh_user: Some(name), gh_token_file: Some(path), .. } => {
+                user(name, UserToken::File(path.clone()))
+            }
+            GithubSettings { gh_app_id: Some(id), gh_app_key: Some(key), .. } => app(*id, key),
+            GithubSettings { gh_app_id: Some(id), gh_app_key_file: Some(path), .. } => {
                 let key =
                     std::fs::read_to_string(path).map_err(|error| ForgeError::Refused(unreadable(path, &error)))?;
                 app(*id, &Secret::new(key))

@@ -1,0 +1,341 @@
+//! All that the stand-in remembers. Tests may read and change it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{BOT, Call, Fault, Hook, TOKEN, auth::App};
+use crate::git::{Files, Git};
+
+pub type FaultRule = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
+
+pub struct State {
+    /// `https://localhost:<port>`.
+    pub site: String,
+    pub repos: BTreeMap<String, Repo>,
+    /// `read`, `admin` or `none` by login. Everyone else may write.
+    pub permissions: HashMap<String, &'static str>,
+    pub teams: Vec<Team>,
+    /// The login of whoever calls the API.
+    pub bot: String,
+    pub tokens: HashMap<String, Grant>,
+    pub app: Option<App>,
+    /// Added to every request.
+    pub latency: Duration,
+    /// The folder that is served as a provider network mirror.
+    pub providers: Option<PathBuf>,
+    /// The API calls so far, in the order in which they were answered.
+    pub calls: Vec<Call>,
+    /// Calls that the stand-in could not make sense of.
+    pub unknown: Vec<String>,
+    /// The provider archives that were fetched.
+    pub downloads: Vec<String>,
+    /// Webhooks that API calls have caused, and that nobody has sent yet.
+    pub unsent: Vec<Hook>,
+    pub last_request: Instant,
+    pub(super) fault: Option<FaultRule>,
+    pub(super) root: PathBuf,
+    last_id: i64,
+}
+
+pub struct Grant {
+    pub expires: Timestamp,
+    pub read_only: bool,
+    /// The one account whose repositories the token opens.
+    pub account: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Team {
+    pub slug: String,
+    pub parent: Option<String>,
+    pub members: Vec<String>,
+}
+
+pub struct Repo {
+    pub id: i64,
+    pub name: String,
+    pub git: Git,
+    pub branches: HashMap<String, String>,
+    pub pulls: Vec<PullState>,
+    /// Oldest first, superseded ones included.
+    pub statuses: Vec<Status>,
+    pub check_runs: Vec<CheckRun>,
+    /// Classic branch protection, for every base branch.
+    pub protection: Option<Demands>,
+    pub ruleset: Option<Demands>,
+    pub merge_methods: Vec<&'static str>,
+}
+
+#[derive(Default, Clone)]
+pub struct Demands {
+    pub checks: Vec<String>,
+    pub approvals: usize,
+    /// Paths of workflow files in the repository itself. Only rulesets have them.
+    pub workflows: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct PullState {
+    pub number: usize,
+    pub author: String,
+    pub branch: String,
+    pub base: String,
+    pub head: String,
+    pub draft: bool,
+    /// The branch lives in the author's fork.
+    pub fork: bool,
+    pub closed: bool,
+    pub merge_commit: Option<String>,
+    pub labels: Vec<String>,
+    pub reviews: Vec<Review>,
+    pub comments: Vec<Comment>,
+    /// How many more reads find the mergeability still unknown.
+    pub unknown_for: usize,
+    pub conflicts: bool,
+    /// Each changed path with git's letter. Worked out at each push, so that no reply waits for git.
+    pub changes: Vec<(String, String)>,
+}
+
+pub struct Review {
+    pub id: i64,
+    pub author: String,
+    pub state: &'static str,
+    pub commit: String,
+    pub at: Timestamp,
+}
+
+#[derive(Clone)]
+pub struct Comment {
+    pub id: i64,
+    pub author: String,
+    pub body: String,
+    pub hidden: bool,
+    pub reactions: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Status {
+    pub id: i64,
+    pub commit: String,
+    pub context: String,
+    pub state: String,
+    pub description: Value,
+    pub url: Value,
+}
+
+pub struct CheckRun {
+    pub commit: String,
+    pub name: String,
+    pub conclusion: Option<&'static str>,
+    /// The repository and the path of the workflow file that it ran from.
+    pub workflow: Option<(String, String)>,
+}
+
+impl State {
+    pub(super) fn new(site: String, root: PathBuf) -> Self {
+        let personal = Grant { expires: Timestamp::MAX, read_only: false, account: None };
+        Self {
+            site,
+            repos: BTreeMap::new(),
+            permissions: HashMap::new(),
+            teams: Vec::new(),
+            bot: BOT.to_owned(),
+            tokens: HashMap::from([(TOKEN.to_owned(), personal)]),
+            app: None,
+            latency: Duration::ZERO,
+            providers: None,
+            calls: Vec::new(),
+            unknown: Vec::new(),
+            downloads: Vec::new(),
+            unsent: Vec::new(),
+            last_request: Instant::now(),
+            fault: None,
+            root,
+            last_id: 1000,
+        }
+    }
+
+    pub fn next_id(&mut self) -> i64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// Creates a repository whose `main` holds a README.
+    pub fn create_repo(&mut self, name: &str) -> Result<&mut Repo> {
+        let mut repo = Repo {
+            id: self.next_id(),
+            name: name.to_owned(),
+            git: Git::create(&self.root.join(format!("{name}.git")))?,
+            branches: HashMap::new(),
+            pulls: Vec::new(),
+            statuses: Vec::new(),
+            check_runs: Vec::new(),
+            protection: None,
+            ruleset: None,
+            merge_methods: vec!["merge", "squash", "rebase"],
+        };
+        repo.commit("main", [("README.md", "Infrastructure\n")])?;
+        Ok(self.repos.entry(name.to_owned()).or_insert(repo))
+    }
+
+    /// Panics if there is none, as indexing does.
+    pub fn repo(&mut self, name: &str) -> &mut Repo {
+        self.repos.get_mut(name).unwrap_or_else(|| panic!("there is no repository {name}"))
+    }
+
+    pub fn add_comment(&mut self, repo: &str, number: usize, author: &str, body: &str) -> Comment {
+        let (id, author, body) = (self.next_id(), author.to_owned(), body.to_owned());
+        let comment = Comment { id, author, body, hidden: false, reactions: Vec::new() };
+        self.repo(repo).pull(number).comments.push(comment.clone());
+        comment
+    }
+
+    /// `state` is `APPROVED`, `CHANGES_REQUESTED` or `COMMENTED`.
+    pub fn add_review(&mut self, repo: &str, number: usize, author: &str, state: &'static str) {
+        let id = self.next_id();
+        let pull = self.repo(repo).pull(number);
+        pull.reviews.push(Review {
+            id,
+            author: author.to_owned(),
+            state,
+            commit: pull.head.clone(),
+            at: Timestamp::now(),
+        });
+    }
+
+    pub(super) fn comment(&mut self, id: &str) -> Option<&mut Comment> {
+        let pulls = self.repos.values_mut().flat_map(|repo| &mut repo.pulls);
+        pulls.flat_map(|pull| &mut pull.comments).find(|comment| id.parse() == Ok(comment.id))
+    }
+
+    /// Members of a child team count.
+    pub(super) fn is_member(&self, slug: &str, login: &str) -> bool {
+        self.teams.iter().any(|team| {
+            team.slug == slug && team.members.iter().any(|member| member == login)
+                || team.parent.as_deref() == Some(slug) && self.is_member(&team.slug, login)
+        })
+    }
+}
+
+impl Repo {
+    pub fn pull(&mut self, number: usize) -> &mut PullState {
+        &mut self.pulls[number - 1]
+    }
+
+    /// Commits to a branch that is no pull request's head. A new one starts from `main`.
+    pub fn commit(&mut self, branch: &str, files: impl Into<Files>) -> Result<String> {
+        let parent = self.branches.get(branch).or(self.branches.get("main"));
+        let commit = self.git.commit(&[format!("refs/heads/{branch}")], parent.map(String::as_str), &files.into())?;
+        self.moved(branch, commit)
+    }
+
+    /// Adds a pull request by `author` into `main`, after `adjust` has had its say, and returns its number.
+    pub fn add_pull(&mut self, files: impl Into<Files>, adjust: impl FnOnce(&mut PullState)) -> Result<usize> {
+        let number = self.pulls.len() + 1;
+        let (author, base) = ("author".to_owned(), "main".to_owned());
+        let mut pull = PullState { number, author, branch: format!("change-{number}"), base, ..PullState::default() };
+        adjust(&mut pull);
+        self.pulls.push(pull);
+        self.push(number, files, true)?;
+        Ok(number)
+    }
+
+    /// Moves a pull request's branch. `afresh` starts it again from the base, as a force-push would.
+    pub fn push(&mut self, number: usize, files: impl Into<Files>, afresh: bool) -> Result<()> {
+        let pull = &mut self.pulls[number - 1];
+        let parent =
+            if afresh { self.branches.get(&pull.base).context("the base branch is missing")? } else { &pull.head };
+        let refs = [format!("refs/pull/{number}/head"), format!("refs/heads/{}", pull.branch)];
+        pull.head = self.git.commit(&refs[..if pull.fork { 1 } else { 2 }], Some(parent), &files.into())?;
+        if !pull.fork {
+            self.branches.insert(pull.branch.clone(), pull.head.clone());
+        }
+        self.compare(number)
+    }
+
+    pub fn merge(&mut self, number: usize) -> Result<()> {
+        let pull = &mut self.pulls[number - 1];
+        let base = self.branches.get(&pull.base).context("the base branch is missing")?;
+        let commit = self.git.merge(base, &pull.head)?.context("the pull request conflicts with its base")?;
+        self.git.run(&["update-ref", &format!("refs/heads/{}", pull.base), &commit])?;
+        (pull.closed, pull.merge_commit) = (true, Some(commit.clone()));
+        let base = pull.base.clone();
+        self.moved(&base, commit).map(drop)
+    }
+
+    pub fn delete_branch(&mut self, branch: &str) -> Result<()> {
+        self.branches.remove(branch).context("there is no such branch")?;
+        self.git.run(&["update-ref", "-d", &format!("refs/heads/{branch}")]).map(drop)
+    }
+
+    /// Brings a pull request's changes and conflicts up to date.
+    pub(crate) fn compare(&mut self, number: usize) -> Result<()> {
+        let pull = &mut self.pulls[number - 1];
+        if let Some(base) = self.branches.get(&pull.base) {
+            pull.changes = self.git.changes(base, &pull.head)?;
+            pull.conflicts = self.git.merge(base, &pull.head)?.is_none();
+        }
+        Ok(())
+    }
+
+    fn moved(&mut self, branch: &str, commit: String) -> Result<String> {
+        self.branches.insert(branch.to_owned(), commit.clone());
+        let onto = self.pulls.iter().filter(|pull| !pull.closed && pull.base == branch);
+        for number in onto.map(|pull| pull.number).collect::<Vec<_>>() {
+            self.compare(number)?;
+        }
+        Ok(commit)
+    }
+
+    /// By context.
+    pub fn latest_statuses(&self, commit: &str) -> BTreeMap<&str, &Status> {
+        self.statuses.iter().filter(|status| status.commit == commit).map(|status| (&*status.context, status)).collect()
+    }
+
+    pub(super) fn mergeable_state(&self, pull: &PullState) -> &'static str {
+        let passed = |wanted: &dyn Fn(&CheckRun) -> bool| {
+            let latest = self.check_runs.iter().rfind(|run| run.commit == pull.head && wanted(run));
+            latest.is_some_and(|run| matches!(run.conclusion, Some("success" | "skipped" | "neutral")))
+        };
+        let met = |demands: &Demands| {
+            let statuses = self.latest_statuses(&pull.head);
+            let is_green = |name: &str| statuses.get(name).is_some_and(|status| status.state == "success");
+            let from_file = |path: &String| Some((self.name.clone(), path.clone()));
+            demands.checks.iter().all(|name| is_green(name) || passed(&|run| run.name == *name))
+                && demands.workflows.iter().all(|path| passed(&|run| run.workflow == from_file(path)))
+                && pull.review_decision(demands).is_none_or(|decision| decision == "APPROVED")
+        };
+        match pull {
+            PullState { unknown_for: 1.., .. } => "unknown",
+            PullState { conflicts: true, .. } => "dirty",
+            PullState { draft: true, .. } => "draft",
+            _ if self.protection.iter().chain(&self.ruleset).all(met) => "clean",
+            _ => "blocked",
+        }
+    }
+}
+
+impl PullState {
+    /// Each reviewer's latest review that takes a side.
+    pub(super) fn verdicts(&self) -> Vec<&'static str> {
+        let sided = self.reviews.iter().filter(|review| review.state != "COMMENTED");
+        sided.map(|review| (&review.author, review.state)).collect::<BTreeMap<_, _>>().into_values().collect()
+    }
+
+    pub(super) fn review_decision(&self, demands: &Demands) -> Option<&'static str> {
+        let verdicts = self.verdicts();
+        match verdicts.iter().filter(|&&verdict| verdict == "APPROVED").count() {
+            _ if demands.approvals == 0 => None,
+            _ if verdicts.contains(&"CHANGES_REQUESTED") => Some("CHANGES_REQUESTED"),
+            approvals if approvals < demands.approvals => Some("REVIEW_REQUIRED"),
+            _ => Some("APPROVED"),
+        }
+    }
+}
