@@ -1,1 +1,138 @@
-//! Mirrors, checkouts, the sandbox and workflow steps.
+//! Mirrors, checkouts, the sandbox and workflow steps: a [`RunSpec`] in, a [`RunOutcome`] out.
+
+mod checkout;
+mod disk;
+mod error;
+mod git;
+mod host;
+mod output;
+mod run;
+mod sandbox;
+mod scripts;
+mod session;
+mod spec;
+mod tidy;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use checkout::Checkout;
+pub use error::Error;
+pub use git::{GitError, Mirror};
+use landfall_core::{
+    PullId, RepoId, Secret, Workspace,
+    settings::{RunSettings, Settings},
+};
+use landfall_toolchain::Toolchains;
+pub use spec::*;
+use tokio_util::sync::CancellationToken;
+
+use crate::{checkout::Checkouts, git::Mirrors, host::Host};
+
+pub struct Options {
+    pub data_dir: PathBuf,
+    pub runs: RunSettings,
+    /// The server's environment, which runs inherit less its secrets.
+    pub env: Vec<(String, String)>,
+    /// Masked in all output. A variable that holds one is kept from runs.
+    pub secrets: Vec<Secret>,
+    /// Further variables that are kept from runs.
+    pub secret_env_names: Vec<String>,
+    /// Files that runs cannot read.
+    pub secret_files: Vec<PathBuf>,
+    /// What runs can read but not change, such as policies and `repos.yaml`.
+    pub read_only: Vec<PathBuf>,
+    /// The server signs in with a personal token, which `--write-git-creds` hands to runs.
+    pub personal_token: bool,
+}
+
+impl Options {
+    /// All that the settings tell. The caller adds the config file to `secret_files`, and policies to `read_only`.
+    pub fn new(settings: &Settings) -> Self {
+        let github = &settings.github;
+        let env = std::env::vars_os();
+        Self {
+            data_dir: settings.server.data_dir.clone(),
+            runs: settings.runs.clone(),
+            env: env.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect(),
+            secrets: settings.secrets(),
+            secret_env_names: Vec::new(),
+            secret_files: github.gh_token_file.iter().chain(&github.gh_app_key_file).cloned().collect(),
+            read_only: Vec::new(),
+            personal_token: github.gh_user.is_some(),
+        }
+    }
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Runner {
+    host: Arc<Host>,
+    mirrors: Arc<Mirrors>,
+    checkouts: Arc<Checkouts>,
+    toolchains: Arc<Toolchains>,
+}
+
+impl Runner {
+    pub fn new(options: Options, toolchains: Arc<Toolchains>) -> Result<Self, Error> {
+        let host = Arc::new(Host::new(options)?);
+        let mirrors = Arc::new(Mirrors::new(host.clone()));
+        let checkouts = Arc::new(Checkouts::new(host.clone()));
+        session::clear_leftovers(&host.layout.tmp());
+        Ok(Self { host, mirrors, checkouts, toolchains })
+    }
+
+    /// What the operator should hear at start-up, a line each.
+    pub fn notes(&self) -> Vec<String> {
+        self.host.notes()
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        self.host.layout.root()
+    }
+
+    /// `text` without the server's secrets.
+    pub fn mask(&self, text: &str) -> String {
+        self.host.mask.apply(text).into_owned()
+    }
+
+    pub fn mirror(&self, repo: &RepoId) -> Mirror {
+        self.mirrors.get(repo)
+    }
+
+    /// The default workspace's checkout, which keeps its commit until the guard is dropped.
+    pub async fn checkout(&self, context: &Context) -> Result<Checkout, Error> {
+        self.checkout_in(context, &Workspace::default()).await
+    }
+
+    async fn checkout_in(&self, context: &Context, workspace: &Workspace) -> Result<Checkout, Error> {
+        let (checkouts, mirror) = (self.checkouts.clone(), self.mirror(&context.pull.id.repo));
+        let (context, workspace) = (context.clone(), workspace.clone());
+        // A task of its own, so that a caller who gives up leaves no half-made checkout.
+        tokio::spawn(async move { checkouts.acquire(mirror, &context, &workspace).await }).await?
+    }
+
+    async fn checkout_unless_cancelled(
+        &self,
+        context: &Context,
+        workspace: &Workspace,
+        cancel: &CancellationToken,
+    ) -> Result<Checkout, End> {
+        Ok(cancel.run_until_cancelled(self.checkout_in(context, workspace)).await.ok_or(End::Cancelled)??)
+    }
+
+    /// Deletes a pull request's checkouts in the background, once nothing runs in them.
+    pub fn forget(&self, pull: &PullId) {
+        let (checkouts, pull) = (self.checkouts.clone(), pull.clone());
+        tokio::spawn(async move { checkouts.forget(&pull).await });
+    }
+
+    pub async fn pulls_on_disk(&self) -> Vec<PullId> {
+        let mut pulls: Vec<_> = self.checkouts.list().await.into_iter().map(|record| record.pull).collect();
+        pulls.sort();
+        pulls.dedup();
+        pulls
+    }
+}

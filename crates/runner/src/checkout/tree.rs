@@ -1,0 +1,130 @@
+//! Putting a commit's files into a folder.
+//!
+//! The server's git works from the mirror and an index of its own. The `.git` in the folder is for scripts alone.
+
+use std::{fs, path::PathBuf, sync::Arc};
+
+use landfall_core::Sha;
+
+use crate::{
+    Context, Mirror, disk,
+    error::{At, Result},
+    git::Git,
+    host::Host,
+    sandbox::Access,
+};
+
+/// Answers a script's `git fetch origin` from `.git/origin`, while `origin` keeps the forge's address.
+pub const REMOTE_HELPER: &str = r#"#!/bin/sh
+read -r _
+printf 'connect\n\n'
+read -r _ service
+if [ "$service" != git-upload-pack ]; then
+  echo "This checkout holds no credential. To push, start the server with --write-git-creds." >&2
+  exit 1
+fi
+echo
+origin="$(git rev-parse --git-common-dir)/origin"
+exec git -c uploadpack.allowAnySHA1InWant=true upload-pack "$origin"
+"#;
+pub const REMOTE_HELPER_NAME: &str = "git-remote-landfall";
+
+pub struct Tree {
+    host: Arc<Host>,
+    pub mirror: Mirror,
+    pub path: PathBuf,
+    private: PathBuf,
+}
+
+impl Tree {
+    pub fn new(host: Arc<Host>, mirror: Mirror, path: PathBuf, private: PathBuf) -> Self {
+        Self { host, mirror, path, private }
+    }
+
+    pub fn index(&self) -> PathBuf {
+        self.private.join("index")
+    }
+
+    pub fn git(&self, name: &'static str) -> Result<Git> {
+        let mut git = self.mirror.git(name);
+        git.command.current_dir(&self.path).env("GIT_WORK_TREE", &self.path).env("GIT_INDEX_FILE", self.index());
+        let mut policy = self.host.policy(Access::Read).with("/dev/null", Access::Write);
+        [&self.path, &self.private].into_iter().for_each(|dir| policy.set(dir, Access::Write));
+        policy.confine(&mut git.command)?;
+        Ok(git)
+    }
+
+    /// Makes every tracked file what it is in `commit`, and leaves the others.
+    pub async fn reset(&self, commit: &Sha) -> Result<()> {
+        fs::create_dir_all(&self.path).at(&self.path)?;
+        self.read_tree(&["--reset", commit.as_str()]).await
+    }
+
+    /// For a tree that nothing has touched: looks only at the files that differ between the two commits.
+    pub async fn advance(&self, from: &Sha, to: &Sha) -> Result<()> {
+        self.read_tree(&["-m", from.as_str(), to.as_str()]).await
+    }
+
+    async fn read_tree(&self, args: &[&str]) -> Result<()> {
+        let lock = self.private.join("index.lock");
+        disk::remove(&lock).at(&lock)?;
+        let git = self.git("read-tree")?.args(["-u", "--no-recurse-submodules"]).args(args.iter().copied());
+        Ok(self.mirror.mend(git.run().await).map(drop)?)
+    }
+
+    /// Replaces `.git` with a repository that borrows the mirror's objects and holds no credential.
+    pub fn write_git_dir(&self, context: &Context) -> Result<()> {
+        let (pull, revision) = (&context.pull, &context.revision);
+        let on_head = revision.commit == revision.head;
+        let branch = Some(if on_head { &pull.head_branch } else { &pull.base_branch }).filter(|name| is_plain(name));
+        let mut branches = vec![(&pull.base_branch, &revision.base), (&pull.head_branch, &revision.head)];
+        branches.dedup_by_key(|(name, _)| *name);
+        branches.retain(|(name, _)| is_plain(name));
+        let refs =
+            |prefix| branches.iter().map(|(name, commit)| format!("{commit} {prefix}/{name}\n")).collect::<String>();
+
+        let url = self.mirror.url().unwrap_or_else(|| format!("https://{}.git", pull.id.repo));
+        let helper = if self.host.settings.write_git_creds { "" } else { "vcs = landfall\n" };
+        let config = format!(
+            "[core]\nrepositoryformatversion = 0\nbare = false\n[gc]\nauto = 0\n\
+             [remote \"origin\"]\nurl = {url:?}\nfetch = +refs/heads/*:refs/remotes/origin/*\n{helper}"
+        );
+        let (head, local) = match branch {
+            Some(name) => (format!("ref: refs/heads/{name}\n"), format!("{} refs/heads/{name}\n", revision.commit)),
+            None => (format!("{}\n", revision.commit), String::new()),
+        };
+        let alternates = format!("{}\n", self.mirror.git_dir().join("objects").display());
+        let pull_ref = format!("{} refs/pull/{}/head\n", revision.head, pull.id.number);
+        let files = [
+            ("HEAD", head),
+            ("config", config),
+            ("packed-refs", local + &refs("refs/remotes/origin")),
+            ("objects/info/alternates", alternates.clone()),
+            ("origin/HEAD", format!("{}\n", revision.base)),
+            ("origin/packed-refs", refs("refs/heads") + &pull_ref),
+            ("origin/objects/info/alternates", alternates),
+        ];
+
+        // Built out of the runs' reach, and then moved into place.
+        let (draft, git_dir) = (self.private.join("git"), self.path.join(".git"));
+        let build = || {
+            disk::remove(&draft)?;
+            for dir in ["refs", "hooks", "info", "objects/info", "origin/refs", "origin/objects/info"] {
+                fs::create_dir_all(draft.join(dir))?;
+            }
+            files.iter().try_for_each(|(name, content)| fs::write(draft.join(name), content))?;
+            fs::copy(self.index(), draft.join("index"))
+        };
+        build().at(&draft)?;
+        self.host.layout.discard(&git_dir)?;
+        fs::rename(&draft, &git_dir).at(&git_dir)
+    }
+}
+
+/// Whether git takes this for the name of a branch.
+fn is_plain(name: &str) -> bool {
+    let part_is_plain = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
+    name.split('/').all(part_is_plain)
+        && !name.contains(|c: char| c.is_control() || " *?[\\:^~".contains(c))
+        && !(name.contains("..") || name.contains("@{") || name.ends_with('.'))
+}

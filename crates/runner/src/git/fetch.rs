@@ -1,0 +1,128 @@
+//! Bringing commits from the forge into a mirror.
+
+use std::{collections::BTreeSet, mem, sync::PoisonError};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use landfall_core::{GitRemote, Sha};
+
+use super::{Git, GitError, Mirror, parse_sha};
+use crate::{host::add_git_config, output::Mask};
+
+const LARGEST_BATCH: usize = 500;
+const FETCH: [&str; 5] = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"];
+/// Answers that waiting will not change.
+const LASTING: [&str; 8] = [
+    "not our ref",
+    "unadvertised object",
+    "not found",
+    "does not appear to be a git repository",
+    "Authentication failed",
+    "could not read Username",
+    "certificate",
+    "No space left",
+];
+
+impl Mirror {
+    /// Makes sure that the commits are here. Calls that arrive during a fetch share the next one.
+    pub async fn fetch(&self, remote: &GitRemote, commits: &[Sha]) -> Result<(), GitError> {
+        let wanted = || self.shared.wanted.lock().unwrap_or_else(PoisonError::into_inner);
+        let own = self.missing(commits);
+        if own.is_empty() {
+            return Ok(());
+        }
+        wanted().extend(own);
+        let _fetching = self.shared.fetching.lock().await;
+        let own = self.missing(commits);
+        if own.is_empty() {
+            return Ok(());
+        }
+        let others = mem::take(&mut *wanted());
+        let batch = self.missing(others.iter().take(LARGEST_BATCH).chain(&own));
+        match self.download(remote, &batch).await {
+            // Another caller's commit may be the one that does not exist.
+            Err(error) if batch != own && !error.is_transient() => self.download(remote, &own).await,
+            result => result,
+        }
+    }
+
+    /// Fetches the commit that a branch, a tag, a full ref or a whole or abbreviated id names now.
+    pub async fn fetch_ref(&self, remote: &GitRemote, name: &str) -> Result<Sha, GitError> {
+        let missing = || GitError::NoSuchRef { name: name.to_owned() };
+        if name.is_empty() || name.contains(|c: char| c.is_control() || " *?[\\:^~".contains(c)) {
+            return Err(missing());
+        }
+        self.create(&remote.url)?;
+        let commit = match name.parse() {
+            Ok(commit) => commit,
+            Err(_) => match self.look_up(remote, name).await? {
+                Some(commit) => commit,
+                None => self.expand(remote, name).await?.ok_or_else(missing)?,
+            },
+        };
+        match self.fetch(remote, std::slice::from_ref(&commit)).await {
+            Err(error) if error.mentions(&LASTING[..2]) => Err(missing()),
+            result => result.map(|()| commit),
+        }
+    }
+
+    async fn look_up(&self, remote: &GitRemote, name: &str) -> Result<Option<Sha>, GitError> {
+        // `^{}` is the commit behind an annotated tag.
+        let forms =
+            [format!("refs/heads/{name}"), format!("refs/tags/{name}"), format!("refs/{name}"), name.to_owned()];
+        let forms: Vec<_> = forms.into_iter().flat_map(|form| [format!("{form}^{{}}"), form]).collect();
+        let listing = self.git("ls-remote").args(["--", &remote.url]).args(forms.iter().map(String::as_str));
+        let listing = self.talk(remote, listing).await?;
+        let listed: Vec<_> = listing.lines().filter_map(|line| line.split_once('\t')).collect();
+        let found = forms.iter().find_map(|form| listed.iter().find(|(_, listed)| listed == form));
+        found.map(|(commit, _)| parse_sha(commit)).transpose()
+    }
+
+    /// A forge expands no abbreviation, so this takes the history of every branch.
+    async fn expand(&self, remote: &GitRemote, prefix: &str) -> Result<Option<Sha>, GitError> {
+        if prefix.len() < 4 || !prefix.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Ok(None);
+        }
+        let branches = self.talk(remote, self.git("ls-remote").args(["--heads", "--", &remote.url])).await?;
+        let tips: Vec<Sha> = branches.lines().filter_map(|line| line.split_once('\t')?.0.parse().ok()).collect();
+        for tips in tips.chunks(LARGEST_BATCH) {
+            self.fetch(remote, tips).await?;
+        }
+        let (found, commit) =
+            self.git("rev-parse").args(["--verify", "--quiet", &format!("{prefix}^{{commit}}")]).ask().await?;
+        found.then(|| parse_sha(&commit)).transpose()
+    }
+
+    fn missing<'a>(&self, commits: impl IntoIterator<Item = &'a Sha>) -> BTreeSet<Sha> {
+        commits.into_iter().filter(|commit| self.recall(&format!("fetched/{commit}")).is_none()).cloned().collect()
+    }
+
+    async fn download(&self, remote: &GitRemote, commits: &BTreeSet<Sha>) -> Result<(), GitError> {
+        self.create(&remote.url)?;
+        // Offering the merges made here, which the forge has never seen, would only cost round trips.
+        let fetch = self.git("fetch").args(FETCH).args(["--negotiation-tip=refs/fetched/*", "--", &remote.url]);
+        self.talk(remote, fetch.args(commits.iter().map(Sha::as_str))).await?;
+        Ok(commits.iter().try_for_each(|commit| self.keep(&format!("fetched/{commit}"), commit))?)
+    }
+
+    /// Runs a command that reaches the forge, with the operator's proxies and authorities. The credential goes with
+    /// the first request, and only through the environment.
+    async fn talk(&self, remote: &GitRemote, mut git: Git) -> Result<String, GitError> {
+        let mut env = self.host.env.clone();
+        env.retain(|name, _| !["GIT_DIR", "GIT_WORK_TREE", "GIT_ASKPASS", "SSH_ASKPASS"].contains(&name.as_str()));
+        let basic = STANDARD.encode(format!("{}:{}", remote.user, remote.token.expose()));
+        add_git_config(&mut env, "http.extraHeader", format!("Authorization: Basic {basic}"));
+        add_git_config(&mut env, "credential.helper", "");
+        add_git_config(&mut env, "protocol.version", "2");
+        git.command.env_remove("GIT_CONFIG_NOSYSTEM").envs(env).envs([("GIT_TERMINAL_PROMPT", "0"), ("LC_ALL", "C")]);
+        self.mend(git.run().await).map_err(|error| {
+            let transient = !error.mentions(&LASTING);
+            match error {
+                GitError::Failed { command, message, .. } => {
+                    let message = Mask::default().with_credentials(remote).apply(&message).into_owned();
+                    GitError::Failed { command, message, transient }
+                }
+                error => error,
+            }
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! The server's own git commands. They take their configuration from a mirror, never from a checkout.
+
+mod fetch;
+mod mirror;
+
+use std::{
+    path::Path,
+    process::{Output, Stdio},
+    time::Duration,
+};
+
+use landfall_core::Sha;
+pub use mirror::{Mirror, Mirrors};
+use tokio::process::Command;
+
+use crate::{error::Error, host::Host};
+
+const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum GitError {
+    #[error("the merge has conflicts in {}", files.join(", "))]
+    Conflict { files: Vec<String> },
+    #[error("the repository has no branch, tag or commit {name:?}")]
+    NoSuchRef { name: String },
+    #[error("commits {} and {} have no history in common", .0.short(), .1.short())]
+    Unrelated(Sha, Sha),
+    #[error("git {command} failed: {message}")]
+    Failed { command: String, message: String, transient: bool },
+    #[error(transparent)]
+    Local(#[from] Error),
+}
+
+impl GitError {
+    /// Whether the same call may work a little later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Failed { transient: true, .. })
+    }
+
+    fn mentions(&self, phrases: &[&str]) -> bool {
+        matches!(self, Self::Failed { message, .. } if phrases.iter().any(|phrase| message.contains(phrase)))
+    }
+}
+
+pub struct Git {
+    pub command: Command,
+    name: &'static str,
+}
+
+impl Git {
+    /// A command that sees no configuration but the mirror's, so that every replica gets the same result.
+    pub fn new(host: &Host, git_dir: &Path, name: &'static str) -> Self {
+        let mut command = Command::new("git");
+        command.env_clear().envs(host.env.get_key_value("PATH"));
+        command.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_NO_REPLACE_OBJECTS", "1"), ("GIT_LITERAL_PATHSPECS", "1")]);
+        command.env("GIT_DIR", git_dir).current_dir(git_dir).arg(name);
+        command.stdin(Stdio::null()).kill_on_drop(true);
+        Self { command, name }
+    }
+
+    pub fn args<'a>(mut self, args: impl IntoIterator<Item = &'a str>) -> Self {
+        self.command.args(args);
+        self
+    }
+
+    pub async fn run(self) -> Result<String, GitError> {
+        self.run_accepting(0).await.map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    /// For commands that answer "no" with exit status 1.
+    async fn ask(self) -> Result<(bool, String), GitError> {
+        let output = self.run_accepting(1).await?;
+        Ok((output.status.success(), String::from_utf8_lossy(&output.stdout).into_owned()))
+    }
+
+    async fn run_accepting(mut self, status: i32) -> Result<Output, GitError> {
+        let failed =
+            |message: String, transient| GitError::Failed { command: self.name.to_owned(), message, transient };
+        let output = match tokio::time::timeout(TIME_LIMIT, self.command.output()).await {
+            Ok(Ok(output)) => output,
+            Ok(Err(cause)) => return Err(failed(format!("cannot start git: {cause}"), false)),
+            Err(_) => return Err(failed("it took more than 30 minutes".to_owned(), true)),
+        };
+        if output.status.success() || output.status.code() == Some(status) {
+            return Ok(output);
+        }
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        let mut lines: Vec<_> = complaint.lines().rev().take(10).collect();
+        lines.reverse();
+        let killed = output.status.code().is_none();
+        Err(failed(if killed { output.status.to_string() } else { lines.join("\n") }, killed))
+    }
+}
+
+/// The entries of `-z` output.
+pub fn names(output: &str) -> impl Iterator<Item = String> {
+    output.split('\0').filter(|name| !name.is_empty()).map(str::to_owned)
+}
+
+fn parse_sha(text: &str) -> Result<Sha, GitError> {
+    text.trim().parse().map_err(|cause| Error(format!("git gave an unexpected answer: {cause}")).into())
+}

@@ -1,0 +1,137 @@
+//! What all runs on this machine start from: the folders, the environment, the mask and the sandbox.
+
+use std::{collections::BTreeMap, env, fs, os::unix::fs::PermissionsExt, path::PathBuf, sync::OnceLock};
+
+use landfall_core::settings::{RunSettings, Sandbox};
+
+use crate::{
+    Options, checkout,
+    disk::{self, Layout},
+    error::{At, Result},
+    output::Mask,
+    sandbox::{self, Access, Policy, Support},
+};
+
+pub type Env = BTreeMap<String, String>;
+
+const SYSTEM: [&str; 13] =
+    ["/bin", "/boot", "/etc", "/lib", "/lib32", "/lib64", "/nix", "/opt", "/proc", "/root", "/sbin", "/sys", "/usr"];
+const DEVICES: [&str; 9] = ["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm"];
+
+pub struct Host {
+    pub layout: Layout,
+    pub settings: RunSettings,
+    /// The server's environment, less its secrets.
+    pub env: Env,
+    pub mask: Mask,
+    support: Support,
+    options: Options,
+    run_policy: OnceLock<Policy>,
+}
+
+impl Host {
+    pub fn new(options: Options) -> Result<Self> {
+        let layout = Layout::create(&options.data_dir)?;
+        let mut settings = options.runs.clone();
+        if let Some(dir) = &mut settings.share_plan_dir {
+            fs::create_dir_all(dir.join("repos")).at(&dir)?;
+            *dir = dir.canonicalize().at(&dir)?;
+        }
+        let helper = layout.helpers().join(checkout::REMOTE_HELPER_NAME);
+        if disk::read_text(&helper).as_deref() != Some(checkout::REMOTE_HELPER) {
+            disk::write_atomically(&helper, checkout::REMOTE_HELPER)?;
+        }
+        fs::set_permissions(&helper, fs::Permissions::from_mode(0o755)).at(&helper)?;
+
+        let mask = Mask::new(&options.secrets);
+        let is_secret = |name: &String, value: &str| {
+            options.secret_env_names.contains(name)
+                || mask.apply(value) != value
+                || (name.starts_with("ATLANTIS_")
+                    && options.secrets.iter().any(|secret| value.contains(secret.expose())))
+        };
+        let inherited = options.env.iter().cloned();
+        let env = inherited
+            .filter(|(name, value)| settings.run_env_passthrough.contains(name) || !is_secret(name, value))
+            .collect();
+        sandbox::shield_this_process(&options.secrets);
+        Ok(Self { layout, settings, env, mask, support: sandbox::support(), options, run_policy: OnceLock::new() })
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let exposed = "a pull request's code can read and change every file that the server can";
+        let confinement = match (self.settings.sandbox, self.support) {
+            (Sandbox::Off, _) => Some(format!("runs are not confined (--sandbox=off): {exposed}")),
+            (_, Support::None) => {
+                Some(format!("this kernel cannot confine runs (that needs Landlock in Linux 5.19 or later): {exposed}"))
+            }
+            (_, Support::Files) => Some(
+                "this kernel confines a run's files but not its signals (that needs Linux 6.12): a run can stop the \
+                 server or another run"
+                    .to_owned(),
+            ),
+            (_, Support::FilesAndSignals) => None,
+        };
+        let token = (self.settings.write_git_creds && self.options.personal_token).then(|| {
+            "--write-git-creds hands the personal token to every run; with a GitHub App, runs get a read-only token"
+                .to_owned()
+        });
+        confinement.into_iter().chain(token).collect()
+    }
+
+    pub fn home(&self) -> Option<PathBuf> {
+        self.env.get("HOME").map(PathBuf::from).filter(|home| home.parent().is_some())
+    }
+
+    /// A policy that gives `everywhere`, and is enforced if this server confines at all.
+    pub fn policy(&self, everywhere: Access) -> Policy {
+        Policy::new(everywhere, self.settings.sandbox == Sandbox::On && self.support != Support::None)
+    }
+
+    /// What every run may reach, before its own folders are added.
+    pub fn run_policy(&self) -> Policy {
+        let mut policy = self.run_policy.get_or_init(|| self.lasting_policy()).clone();
+        // Resolved for each run, because a mounted secret moves when it is rotated.
+        self.options.read_only.iter().for_each(|path| policy.limit(path, Access::Read));
+        self.options.secret_files.iter().for_each(|path| policy.limit(path, Access::None));
+        policy
+    }
+
+    fn lasting_policy(&self) -> Policy {
+        let mut policy = self.policy(Access::Write);
+        let path = self.env.get("PATH").map_or("", String::as_str);
+        let programs: Vec<_> = env::split_paths(path).filter(|dir| dir.is_absolute()).collect();
+        let linked_programs = programs.iter().flat_map(|dir| fs::read_dir(dir).into_iter().flatten().flatten());
+        let linked_programs = linked_programs.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+        let configuration = ["TF_CLI_CONFIG_FILE", "TF_PLUGIN_CACHE_DIR", "GIT_CONFIG_GLOBAL", "SSL_CERT_FILE"];
+        let read_only = (SYSTEM.map(PathBuf::from).into_iter())
+            .chain([self.layout.root().to_owned()])
+            .chain(self.home())
+            .chain(env::current_exe())
+            .chain(configuration.into_iter().filter_map(|name| self.env.get(name)).map(PathBuf::from))
+            .chain(self.settings.var_file_allowlist.iter().cloned())
+            .chain(programs.iter().cloned())
+            .chain(linked_programs.map(|entry| entry.path()));
+        read_only.for_each(|path| policy.limit(&path, Access::Read));
+
+        policy.set("/dev", Access::None);
+        DEVICES.iter().for_each(|name| policy.set(format!("/dev/{name}"), Access::Write));
+        self.settings.sandbox_allow_read.iter().for_each(|path| policy.set(path, Access::Read));
+        self.settings.sandbox_allow_write.iter().for_each(|path| policy.set(path, Access::Write));
+        Layout::PRIVATE.iter().for_each(|name| policy.set(self.layout.root().join(name), Access::None));
+        self.settings.share_plan_dir.iter().for_each(|dir| policy.set(dir.join("repos"), Access::None));
+        policy
+    }
+}
+
+/// Adds to the git configuration that `env` carries.
+pub fn add_git_config(env: &mut Env, key: impl Into<String>, value: impl Into<String>) {
+    let index: u32 = env.get("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0);
+    env.insert(format!("GIT_CONFIG_KEY_{index}"), key.into());
+    env.insert(format!("GIT_CONFIG_VALUE_{index}"), value.into());
+    env.insert("GIT_CONFIG_COUNT".to_owned(), (index + 1).to_string());
+}
+
+pub fn vars<const N: usize>(pairs: [(&str, &dyn std::fmt::Display); N]) -> Env {
+    pairs.into_iter().map(|(name, value)| (name.to_owned(), value.to_string())).collect()
+}

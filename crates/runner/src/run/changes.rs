@@ -1,0 +1,86 @@
+//! A plan's changes, reduced to digests so that no value is kept.
+
+use std::{collections::BTreeMap, io::BufReader};
+
+use landfall_core::outcome::{Change, PlanChanges};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Run;
+use crate::{End, disk};
+
+#[derive(Deserialize)]
+struct Plan {
+    /// Tells a plan from other JSON.
+    #[serde(rename = "format_version")]
+    _format_version: String,
+    #[serde(default)]
+    resource_changes: Vec<Resource>,
+    #[serde(default)]
+    output_changes: BTreeMap<String, Value>,
+}
+
+/// Reduced as it is read, so that only one resource's values are in memory.
+#[derive(Deserialize)]
+#[serde(from = "ResourceChange")]
+struct Resource(Option<(String, Change)>);
+
+#[derive(Deserialize)]
+struct ResourceChange {
+    address: String,
+    previous_address: Option<String>,
+    deposed: Option<String>,
+    change: Value,
+}
+
+impl From<ResourceChange> for Resource {
+    fn from(resource: ResourceChange) -> Self {
+        let address = match resource.deposed {
+            Some(key) => format!("{} (deposed object {key})", resource.address),
+            None => resource.address,
+        };
+        Self(reduce(&resource.change, resource.previous_address).map(|change| (address, change)))
+    }
+}
+
+fn reduce(change: &Value, moved_from: Option<String>) -> Option<Change> {
+    let actions: Vec<_> = change["actions"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    let does_nothing = actions == ["no-op"] && moved_from.is_none() && change["importing"].is_null();
+    (!does_nothing)
+        .then(|| Change { action: actions.join("-"), digest: disk::sha256(format!("{moved_from:?}{change}")) })
+}
+
+impl Run<'_> {
+    /// `None` when the workflow leaves no plan that can be read.
+    pub(super) async fn changes(&mut self) -> Result<Option<PlanChanges>, End> {
+        let show_file = &self.place.show_file;
+        let by_script = show_file.symlink_metadata().is_ok_and(|file| disk::changed_at(&file) >= self.started);
+        if let Some(path) = self.plan_json.clone().or_else(|| by_script.then(|| show_file.clone()))
+            && let Some(changes) = self.read_changes(path).await?
+        {
+            return Ok(Some(changes));
+        }
+        let path = self.session.tmp().join("plan.json");
+        match self.aside(async |run| run.write_plan_json(path.clone()).await).await.0 {
+            Ok(()) => self.read_changes(path).await,
+            Err(End::Failed { .. }) => Ok(None),
+            Err(end) => Err(end),
+        }
+    }
+
+    async fn read_changes(&self, path: std::path::PathBuf) -> Result<Option<PlanChanges>, End> {
+        let read = move || {
+            let plan: Plan = serde_json::from_reader(BufReader::new(disk::open(&path).ok()?)).ok()?;
+            let outputs = plan.output_changes.iter();
+            let outputs = outputs.filter_map(|(name, change)| Some((format!("output.{name}"), reduce(change, None)?)));
+            let resources = plan.resource_changes.into_iter().filter_map(|resource| resource.0);
+            Some(PlanChanges { by_address: resources.chain(outputs).collect() })
+        };
+        let mut changes = self.with_files(move |_| Ok(read())).await?;
+        if let Some(PlanChanges { by_address }) = &mut changes {
+            let masked = |(address, change): (String, _)| (self.session.mask.apply(&address).into_owned(), change);
+            *by_address = std::mem::take(by_address).into_iter().map(masked).collect();
+        }
+        Ok(changes)
+    }
+}

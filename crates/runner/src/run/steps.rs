@@ -1,0 +1,184 @@
+//! The steps of a workflow, their environment, and what the comment shows of them.
+
+use std::time::Instant;
+
+use landfall_core::workflow::{BuiltIn, OutputFilter, Script, Step};
+use regex::Regex;
+
+use super::{Run, words};
+use crate::{
+    End, Stage,
+    host::{Env, vars},
+    output::{Capture, add_summary},
+    scripts::{command_vars, project_name},
+    session::{Launch, Listen, Ran},
+};
+
+impl Run<'_> {
+    pub(super) async fn steps(&mut self, steps: &[Step]) -> Result<(), End> {
+        for (index, step) in steps.iter().enumerate() {
+            self.step(step, &steps[..index], steps.get(index + 1)).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn step(&mut self, step: &Step, before: &[Step], next: Option<&Step>) -> Result<(), End> {
+        // Left until now, because `env` steps may give what the download needs.
+        if matches!(step, Step::BuiltIn { .. } | Step::Run { .. }) && std::mem::take(&mut self.lacks_providers) {
+            self.install_providers().await?;
+        }
+        match step {
+            Step::BuiltIn { kind, extra_args } => {
+                let args = self.expand(extra_args);
+                match kind {
+                    BuiltIn::Init => {
+                        let after_script = before.iter().any(|step| matches!(step, Step::Run { .. }));
+                        let before_plan = matches!(next, Some(Step::BuiltIn { kind: BuiltIn::Plan, .. }));
+                        self.init(args, after_script, before_plan).await
+                    }
+                    BuiltIn::Plan => self.plan(args).await,
+                    BuiltIn::Apply => self.apply(args).await,
+                    BuiltIn::Show => self.write_plan_json(self.place.show_file.clone()).await,
+                    BuiltIn::Import => self.change_state(&["import", "-input=false"], args).await,
+                    BuiltIn::StateRm => self.change_state(&["state", "rm"], args).await,
+                    BuiltIn::PolicyCheck => self.conftest(&args).await,
+                }
+            }
+            Step::Run { script, output } => self.run_script(script, output).await,
+            Step::SetEnv { name, value } => {
+                self.vars.insert(name.clone(), value.clone());
+                Ok(())
+            }
+            Step::EnvFrom { name, script } => {
+                let value = self.value_of(script).await?;
+                self.vars.insert(name.clone(), value.strip_suffix('\n').unwrap_or(&value).to_owned());
+                Ok(())
+            }
+            Step::MultiEnv { script, show_names } => {
+                let pairs = words::parse_multienv(&self.value_of(script).await?).map_err(|mistake| {
+                    End::failed(format!("a multienv step must print NAME=value,NAME=value, but {mistake}"))
+                })?;
+                if *show_names && !pairs.is_empty() {
+                    self.output.push("Dynamic environment variables added:");
+                    pairs.iter().for_each(|(name, _)| self.output.push(&self.session.mask.apply(name)));
+                }
+                self.vars.extend(pairs);
+                Ok(())
+            }
+        }
+    }
+
+    async fn run_script(&mut self, script: &Script, filters: &[OutputFilter]) -> Result<(), End> {
+        let redactions = filters.iter().filter_map(|filter| match filter {
+            OutputFilter::Redact(expression) => Some(Regex::new(expression)),
+            _ => None,
+        });
+        let redactions: Vec<_> = redactions.collect::<Result<_, _>>().map_err(End::failed)?;
+        let listen = if filters.contains(&OutputFilter::StripRefreshing) { Listen::Plan } else { Listen::Log };
+        let ran = self.exec("run", Launch::script(script, &self.place.dir, self.script_env()), listen).await;
+        if ran.result.is_ok() && filters.contains(&OutputFilter::Hide) {
+            ran.transcript
+                .plan
+                .summary()
+                .into_iter()
+                .for_each(|summary| add_summary(&mut self.hidden_summary, summary));
+            return Ok(());
+        }
+        self.show_edited(ran, |text| {
+            let redact = |text: String, found: &Regex| found.replace_all(&text, "${1}<redacted>${2}").into_owned();
+            redactions.iter().fold(text.to_owned(), redact)
+        })
+    }
+
+    async fn value_of(&mut self, script: &Script) -> Result<String, End> {
+        let mut ran = self.exec("run", Launch::script(script, &self.place.dir, self.script_env()), Listen::Value).await;
+        let value = std::mem::take(&mut ran.value);
+        self.show_if_failed(ran).map(|()| value)
+    }
+
+    pub(super) async fn exec(&mut self, phase: &str, launch: Launch, listen: Listen) -> Ran {
+        let start = Instant::now();
+        let ran = self.session.exec(launch, listen).await;
+        self.report.add_time(phase, start);
+        self.report.used_mock_outputs |= ran.transcript.used_mock_outputs;
+        self.report.remote_url = ran.transcript.remote_url.clone().or(self.report.remote_url.take());
+        ran
+    }
+
+    /// Adds a program's output to the comment.
+    pub(super) fn show(&mut self, ran: Ran) -> Result<(), End> {
+        self.show_edited(ran, str::to_owned)
+    }
+
+    pub(super) fn show_if_failed(&mut self, ran: Ran) -> Result<(), End> {
+        if ran.result.is_ok() { Ok(()) } else { self.show(ran) }
+    }
+
+    pub(super) fn show_edited(&mut self, ran: Ran, edit: impl Fn(&str) -> String) -> Result<(), End> {
+        if let Some(mut summary) =
+            ran.transcript.plan.summary().filter(|_| matches!(self.spec.stage, Stage::Plan { .. }))
+        {
+            summary.destroyed.iter_mut().chain(&mut summary.replaced).for_each(|name| *name = edit(name));
+            add_summary(&mut self.report.summary, summary);
+        }
+        self.output.append(&ran.transcript.text, edit);
+        ran.result
+    }
+
+    /// Runs `work` with a comment of its own, and returns that comment.
+    pub(super) async fn aside<T>(&mut self, work: impl AsyncFnOnce(&mut Self) -> T) -> (T, String) {
+        let (output, summary) = (std::mem::take(&mut self.output), self.report.summary.clone());
+        let result = work(self).await;
+        self.report.summary = summary;
+        let own: Capture = std::mem::replace(&mut self.output, output);
+        (result, own.to_string().trim_end().to_owned())
+    }
+
+    pub(super) fn expand(&self, args: &[String]) -> Vec<String> {
+        let env = self.terraform_env();
+        args.iter().map(|arg| words::expand(arg, &env)).collect()
+    }
+
+    fn project_vars(&self) -> Env {
+        vars([
+            ("WORKSPACE", &self.spec.project.workspace),
+            ("DIR", &self.place.dir.display()),
+            ("ATLANTIS_TERRAFORM_VERSION", &self.tools.choice.release.version),
+        ])
+    }
+
+    /// For built-in steps, where the server's environment outranks ours.
+    pub(super) fn terraform_env(&self) -> Env {
+        let mut env = self.project_vars();
+        env.extend(vars([("TF_IN_AUTOMATION", &true)]));
+        env.extend(self.session.env.clone());
+        self.finish_env(env)
+    }
+
+    fn script_env(&self) -> Env {
+        let (spec, place) = (self.spec, &self.place);
+        let mut env = self.session.env.clone();
+        env.extend(command_vars(&spec.context, project_name(&spec.project), &spec.stage.operands()));
+        env.extend(self.project_vars());
+        env.extend(vars([
+            ("REPO_REL_DIR", &spec.project.dir),
+            ("PLANFILE", &place.plan_file.display()),
+            ("SHOWFILE", &place.show_file.display()),
+            ("POLICYCHECKFILE", &place.policy_file.display()),
+            ("ATLANTIS_TERRAFORM_DISTRIBUTION", &self.tools.choice.release.distribution.binary_name()),
+        ]));
+        if matches!(spec.stage, Stage::Plan { .. } | Stage::Apply { .. }) {
+            env.extend(vars([("ATLANTIS_PR_APPROVED", &spec.approved), ("ATLANTIS_PR_MERGEABLE", &spec.mergeable)]));
+        }
+        self.finish_env(env)
+    }
+
+    fn finish_env(&self, mut env: Env) -> Env {
+        env.entry("PATH".to_owned()).or_default().insert_str(0, &format!("{}:", self.tools.shims.display()));
+        env.extend(self.vars.clone());
+        if self.spec.stage.is_preview() {
+            env.entry("TF_CLI_ARGS_plan".to_owned()).or_default().push_str(" -lock=false");
+        }
+        env
+    }
+}

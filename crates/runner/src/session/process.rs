@@ -1,0 +1,239 @@
+//! Running one program to its end.
+
+use std::{
+    fs::File,
+    future::pending,
+    io,
+    path::{Path, PathBuf},
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use landfall_core::workflow::Script;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::unix::pipe,
+    process::{Child, ChildStdin, Command},
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Patience, Session};
+use crate::{
+    End,
+    error::{At, Result},
+    host::Env,
+    output::{Lines, Transcript, without_colours},
+};
+
+/// How long a step waits for the output of what it left in the background.
+const LINGER: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(100);
+/// Linux takes no longer variable.
+const LONGEST_VALUE: usize = 128 << 10;
+
+pub struct Launch {
+    /// What an error calls it.
+    pub title: String,
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    pub dir: PathBuf,
+    pub env: Env,
+}
+
+impl Launch {
+    pub fn script(script: &Script, dir: &Path, env: Env) -> Self {
+        let command = script.command.trim();
+        let shown = command.lines().next().unwrap_or_default();
+        let shown = &shown[..shown.floor_char_boundary(200)];
+        Self {
+            title: format!("`{shown}{}`", if shown == command { "" } else { " …" }),
+            program: script.shell.clone().into(),
+            args: script.shell_args.iter().chain([&script.command]).cloned().collect(),
+            dir: dir.to_owned(),
+            env,
+        }
+    }
+}
+
+/// What becomes of a program's output.
+pub enum Listen {
+    /// It goes to the log and the transcript.
+    Log,
+    /// The same, but the transcript starts after the refresh.
+    Plan,
+    /// It is a value, often a credential, and is not logged.
+    Value,
+    /// Standard output goes to this file.
+    Into(File),
+    /// As `Plan`, and Terraform's question is answered with yes if it lists the changes that have this digest.
+    Confirm(String),
+}
+
+pub struct Ran {
+    pub result: Result<(), End>,
+    pub transcript: Transcript,
+    /// For [`Listen::Value`], unmasked.
+    pub value: String,
+}
+
+impl Ran {
+    pub fn failed_with(&self, phrases: &[&str]) -> bool {
+        self.result.as_ref().is_err_and(End::is_failure) && self.transcript.mentions(phrases)
+    }
+}
+
+struct Listener {
+    transcript: Transcript,
+    value: Option<Vec<u8>>,
+    question: Option<(ChildStdin, String)>,
+}
+
+impl Session {
+    pub async fn exec(&self, launch: Launch, listen: Listen) -> Ran {
+        let title = self.mask.apply(&launch.title).into_owned();
+        let mut listener = Listener {
+            transcript: Transcript::new(matches!(listen, Listen::Plan | Listen::Confirm(_))),
+            value: matches!(listen, Listen::Value).then(Vec::new),
+            question: None,
+        };
+        let mut result = self.attend(launch, listen, &mut listener).await.and_then(|status| match status.code() {
+            Some(0) => Ok(()),
+            Some(code) => Err(End::failed(format!("{title} exited with status {code}"))),
+            None => Err(End::failed(format!("{title} was ended by {status}"))),
+        });
+        let value = listener.value.unwrap_or_default();
+        if value.len() > LONGEST_VALUE {
+            result = result.and(Err(End::failed(format!("{title} printed more than {LONGEST_VALUE} bytes"))));
+        }
+        Ran { result, transcript: listener.transcript, value: String::from_utf8_lossy(&value).into_owned() }
+    }
+
+    pub async fn log(&self, text: String) {
+        if !text.is_empty() {
+            let _ = self.io.log.send(text.into()).await;
+        }
+    }
+
+    async fn attend(&self, launch: Launch, listen: Listen, listener: &mut Listener) -> Result<ExitStatus, End> {
+        if self.io.cancel.is_cancelled() {
+            return Err(End::Cancelled);
+        }
+        let expected = if let Listen::Confirm(digest) = &listen { Some(digest.clone()) } else { None };
+        let is_script = launch.title.starts_with('`');
+        let (mut child, output) = self.spawn(launch, listen).await?;
+        listener.question = child.stdin.take().zip(expected);
+        let (closed, abandoned) = (CancellationToken::new(), CancellationToken::new());
+        let read = async {
+            self.read(output, listener, &abandoned).await;
+            closed.cancel();
+        };
+        let wait = async {
+            let ended = self.wait(&mut child).await;
+            closed.run_until_cancelled(sleep(LINGER)).await;
+            abandoned.cancel();
+            ended
+        };
+        let ((), (status, interruption)) = tokio::join!(read, wait);
+        let status = status.map_err(End::failed)?;
+        // Terraform may have finished just in time. A script's status does not tell.
+        interruption.filter(|_| is_script || !status.success()).map_or(Ok(status), Err)
+    }
+
+    async fn spawn(&self, launch: Launch, listen: Listen) -> Result<(Child, pipe::Receiver)> {
+        let (policy, family) = (self.policy.clone(), self.family.clone());
+        let spawn = move || {
+            let mut command = Command::new(&launch.program);
+            command.args(&launch.args).current_dir(&launch.dir).env_clear().envs(&launch.env).env("PWD", &launch.dir);
+            policy.confine(&mut command)?;
+            let start = || -> io::Result<_> {
+                let (writer, reader) = pipe::pipe()?;
+                let writer = writer.into_blocking_fd()?;
+                command.stderr(writer.try_clone()?).stdout(writer).stdin(Stdio::null());
+                match listen {
+                    Listen::Into(file) => drop(command.stdout(file)),
+                    Listen::Confirm(_) => drop(command.stdin(Stdio::piped())),
+                    _ => {}
+                }
+                Ok((command.spawn()?, reader))
+            };
+            let (child, reader) = start().at(&launch.program)?;
+            child.id().into_iter().for_each(|pid| family.add_leader(pid));
+            Ok((child, reader))
+        };
+        tokio::task::spawn_blocking(spawn).await?
+    }
+
+    async fn wait(&self, child: &mut Child) -> (io::Result<ExitStatus>, Option<End>) {
+        let time_is_up = async {
+            match self.time_limit {
+                Some(limit) => sleep(limit).await,
+                None => pending().await,
+            }
+        };
+        let interruption = tokio::select! {
+            status = child.wait() => return (status, None),
+            () = self.io.cancel.cancelled() => End::Cancelled,
+            () = time_is_up => End::TimedOut,
+        };
+        let interrupted_at = Instant::now();
+        loop {
+            let family = self.family.clone();
+            let terraform_runs = tokio::task::spawn_blocking(move || family.interrupt()).await.unwrap_or(false);
+            if let Some(status) = child.try_wait().transpose().filter(|_| !terraform_runs) {
+                return (status, Some(interruption));
+            }
+            if self.patience == Patience::KillAfterGrace && interrupted_at.elapsed() >= self.host.settings.cancel_grace
+            {
+                self.end_processes().await;
+                let _ = child.start_kill();
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    async fn read(&self, mut output: pipe::Receiver, listener: &mut Listener, abandoned: &CancellationToken) {
+        let (mut lines, mut buffer) = (Lines::default(), vec![0; 64 << 10]);
+        // What the program itself wrote may still be in the pipe when the log is slow.
+        let mut last_reads = 2;
+        while last_reads > 0 {
+            last_reads -= usize::from(abandoned.is_cancelled());
+            let count = tokio::select! {
+                biased;
+                count = output.read(&mut buffer) => count.unwrap_or(0),
+                () = abandoned.cancelled() => 0,
+            };
+            if count == 0 {
+                break;
+            }
+            if let Some(value) = listener.value.as_mut().filter(|value| value.len() <= LONGEST_VALUE) {
+                value.extend_from_slice(&buffer[..count]);
+            }
+            self.hear(lines.push(&buffer[..count], &self.mask), listener).await;
+        }
+        self.hear(lines.finish(&self.mask), listener).await;
+        // A tunnel that a step started for later ones must not die of a closed pipe.
+        tokio::spawn(async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await });
+    }
+
+    async fn hear(&self, mut text: String, listener: &mut Listener) {
+        let plain = without_colours(&text).into_owned();
+        // A colour code within a secret has hidden it so far.
+        let masked = if plain.len() < text.len() { self.mask.apply(&plain) } else { plain.as_str().into() };
+        if masked != plain {
+            text = masked.to_string();
+        }
+        for line in masked.lines() {
+            listener.transcript.push(line);
+            if line.starts_with("  Only '")
+                && let Some((mut stdin, expected)) = listener.question.take()
+            {
+                let agrees = line.starts_with("  Only 'yes'") && listener.transcript.plan.digest() == expected;
+                let _ = stdin.write_all(if agrees { b"yes\n" } else { b"no\n" }).await;
+            }
+        }
+        if listener.value.is_none() {
+            self.log(text).await;
+        }
+    }
+}

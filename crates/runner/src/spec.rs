@@ -1,0 +1,188 @@
+//! What goes into a run and what comes out.
+
+use bytes::Bytes;
+use landfall_core::{
+    GitRemote, PolicyMode, ProjectId, PullRequest, RepoDir, RepoId, Revision,
+    outcome::{PhaseTime, PlanChanges, PlanSummary, PolicyResult},
+    version::{Choice, LocatedConstraint, Version, VersionRequest},
+    workflow::{Hook, PolicySet, Workflow},
+};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+/// The command that a run or a hook belongs to.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Context {
+    pub pull: PullRequest,
+    pub revision: Revision,
+    pub user: String,
+    pub comment_args: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Io {
+    /// Output as it comes, masked. A full channel holds the run up; a closed one does not.
+    pub log: mpsc::Sender<Bytes>,
+    pub cancel: CancellationToken,
+    /// Given with `--write-git-creds`.
+    pub git_credentials: Option<GitRemote>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RunSpec {
+    pub context: Context,
+    pub project: ProjectId,
+    /// `None` for the built-in workflow.
+    pub workflow: Option<Workflow>,
+    /// Makes the built-in workflow run Terragrunt.
+    pub terragrunt: Option<TerragruntUnit>,
+    pub has_backend: bool,
+    pub approved: bool,
+    pub mergeable: bool,
+    pub stage: Stage,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct TerragruntUnit {
+    pub version_constraint: Option<LocatedConstraint>,
+    /// The directory of the `terragrunt.stack.hcl` that generates this unit.
+    pub stack: Option<RepoDir>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Plan {
+        version: VersionRequest,
+        /// Takes no state lock and makes no bundle.
+        preview: bool,
+        /// Fills [`RunReport::changes`], at the price of a `show -json`.
+        want_changes: bool,
+        policies: Option<PolicyRun>,
+    },
+    Apply {
+        choice: Choice,
+    },
+    Import {
+        version: VersionRequest,
+        address: String,
+        id: String,
+    },
+    StateRm {
+        version: VersionRequest,
+        addresses: Vec<String>,
+    },
+    Version {
+        version: VersionRequest,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PolicyRun {
+    pub mode: PolicyMode,
+    pub sets: Vec<PolicySet>,
+    pub conftest_version: Option<Version>,
+}
+
+#[derive(Default)]
+pub struct Files {
+    /// What the plan returned, for an apply.
+    pub bundle: Option<Vec<u8>>,
+    /// The state of a project with no backend. It replaces what lies on the disk.
+    pub state: Option<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub struct RunOutcome {
+    pub report: RunReport,
+    /// An uncompressed tar with all that the apply needs on an empty disk, except providers.
+    pub bundle: Option<Vec<u8>>,
+    /// The state of a project with no backend if it changed, also after a failure.
+    pub state: Option<Vec<u8>>,
+    /// A state that Terraform could not write to its backend.
+    pub errored_state: Option<Vec<u8>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunReport {
+    pub end: End,
+    /// For the comment: filtered, masked, without colours, and cut to its head and tail.
+    pub output: String,
+    pub choice: Option<Choice>,
+    pub summary: Option<PlanSummary>,
+    pub changes: Option<PlanChanges>,
+    /// One for each set. A set that could not be checked has failed.
+    pub policies: Vec<PolicyResult>,
+    /// Terragrunt stood mock values in for a dependency's outputs.
+    pub used_mock_outputs: bool,
+    /// The page of a run on HCP Terraform or Terraform Enterprise.
+    pub remote_url: Option<String>,
+    pub phases: Vec<PhaseTime>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum End {
+    Succeeded,
+    Failed {
+        error: String,
+    },
+    Cancelled,
+    TimedOut,
+    /// The apply was refused before any step started.
+    PlanAgain {
+        why: String,
+    },
+}
+
+/// A report that nobody filled in is no success.
+impl Default for End {
+    fn default() -> Self {
+        Self::failed("the run gave no result")
+    }
+}
+
+impl End {
+    pub(crate) fn failed(error: impl ToString) -> Self {
+        Self::Failed { error: error.to_string() }
+    }
+
+    pub(crate) fn is_failure(&self) -> bool {
+        matches!(self, Self::Failed { .. })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HookSpec {
+    pub context: Context,
+    pub hook: Hook,
+    /// `plan`, `apply` and so on.
+    pub command: String,
+    pub project_name: Option<String>,
+    /// Known only after the command.
+    pub has_errors: Option<bool>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct HookOutcome {
+    pub succeeded: bool,
+    /// What the hook wrote to `$OUTPUT_STATUS_FILE`.
+    pub status_text: Option<String>,
+    pub error: Option<String>,
+}
+
+/// A question for the `team_authz` command.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AuthzSpec {
+    /// The operator's shell text.
+    pub command: String,
+    /// All its arguments, each passed as one word.
+    pub args: Vec<String>,
+    pub repo: RepoId,
+    pub user: String,
+    pub command_name: String,
+    /// `None` for the question about the whole repository.
+    pub project: Option<(Context, ProjectId)>,
+}

@@ -1,0 +1,78 @@
+//! Keeps the caches within `--disk-budget`.
+
+use std::{cmp::Reverse, os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
+
+use crate::{Runner, disk};
+
+/// A mirror is needed from the fetch until the run starts, and nothing holds it in between.
+const MIRROR_IDLE: Duration = Duration::from_secs(3600);
+/// With less free space than this, caches go whatever the budget says.
+const RESERVE: u64 = 512 << 20;
+
+impl Runner {
+    /// Removes idle checkouts, oldest first, then spares, then mirrors, until the data directory fits its budget.
+    /// Call it every few minutes.
+    pub async fn tidy(&self) {
+        let layout = &self.host.layout;
+        let trash = layout.trash();
+        let _ =
+            tokio::task::spawn_blocking(move || disk::entries(&trash).for_each(|path| drop(disk::remove(&path)))).await;
+
+        let free =
+            rustix::fs::statvfs(layout.root()).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        let over_budget = size(layout.root().to_owned()).await.saturating_sub(self.host.settings.disk_budget);
+        let mut excess = over_budget.max(RESERVE.saturating_sub(free));
+
+        let records = self.checkouts.list().await.into_iter();
+        let mut checkouts: Vec<_> = records.map(|record| (self.checkouts.usage(&record), record)).collect();
+        checkouts.sort_by_key(|((_, idle), _)| Reverse(*idle));
+        let mut borrowed = Vec::new();
+        for ((path, _), record) in checkouts {
+            let bytes = if excess > 0 { size(path.clone()).await } else { 0 };
+            if (excess > 0 || !path.exists()) && self.checkouts.evict(&record.pull, &record.workspace).await {
+                excess = excess.saturating_sub(bytes);
+            } else {
+                borrowed.push(self.mirror(&record.pull.repo).git_dir().to_owned());
+            }
+        }
+        for spare in disk::entries(&layout.spares()) {
+            if excess > 0 {
+                let bytes = size(spare.clone()).await;
+                excess = excess.saturating_sub(self.checkouts.spares.evict(&spare).await.map_or(0, |()| bytes));
+            }
+        }
+        let mut mirrors = self.mirrors.on_disk();
+        mirrors.sort_by_key(|mirror| Reverse(disk::age(mirror.git_dir())));
+        for mirror in mirrors {
+            let dir = mirror.git_dir().to_owned();
+            if excess > 0 && !borrowed.contains(&dir) {
+                let bytes = size(dir.clone()).await;
+                if mirror.evict(MIRROR_IDLE).await.unwrap_or(false) {
+                    excess = excess.saturating_sub(bytes);
+                    continue;
+                }
+            }
+            if let Err(error) = mirror.collect_garbage().await {
+                tracing::warn!(mirror = %dir.display(), %error, "cannot pack a mirror");
+            }
+        }
+        if excess > 0 {
+            tracing::warn!(bytes = excess, "the data directory is too large, and what is left in it is in use");
+        }
+    }
+}
+
+async fn size(path: PathBuf) -> u64 {
+    let measure = move || {
+        let (mut total, mut pending) = (0, vec![path]);
+        while let Some(path) = pending.pop() {
+            let Ok(metadata) = path.symlink_metadata() else { continue };
+            total += metadata.blocks() * 512;
+            if metadata.is_dir() {
+                pending.extend(disk::entries(&path));
+            }
+        }
+        total
+    };
+    tokio::task::spawn_blocking(measure).await.unwrap_or(0)
+}
