@@ -1,7 +1,9 @@
 //! The command line.
 
 mod check;
+mod inspect;
 mod settings;
+mod workdir;
 
 use std::{io::Write, process::ExitCode};
 
@@ -21,6 +23,8 @@ enum Command {
     Check(check::CheckArgs),
     /// Print a completion script for a shell.
     Completions { shell: clap_complete::Shell },
+    /// Show a repository's projects, their versions and their mistakes.
+    Inspect(Box<inspect::InspectArgs>),
     /// Print the version.
     Version,
 }
@@ -36,6 +40,7 @@ fn main() -> ExitCode {
     let result: anyhow::Result<ExitCode> = match cli.command {
         Command::Check(args) => check::run(args),
         Command::Completions { shell } => print_completions(shell),
+        Command::Inspect(args) => inspect::run(&args),
         Command::Version => {
             println!("landfall {}", env!("CARGO_PKG_VERSION"));
             Ok(ExitCode::SUCCESS)

@@ -17,11 +17,13 @@ use crate::{
     terraform::{Module, SourceFile},
 };
 
-/// The new text of a file, which may be a new one.
+/// The new text of a file.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Edit {
     pub file: String,
     pub text: String,
+    /// The tree has no such file. One that was left out of the tree must not be overwritten.
+    pub is_new: bool,
 }
 
 impl Estate {
@@ -50,7 +52,10 @@ impl Estate {
                     texts.insert(file, text);
                 }
             }
-            texts.into_iter().map(|(file, text)| Edit { file: file.clone(), text }).collect()
+            texts
+                .into_iter()
+                .map(|(file, text)| Edit { file: file.clone(), text, is_new: self.tree().kind(file).is_none() })
+                .collect()
         })
     }
 

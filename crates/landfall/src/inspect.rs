@@ -1,0 +1,195 @@
+//! `landfall inspect`: what the server would make of a repository.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fmt::Write as _,
+    fs,
+    io::{self, Write as _},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::Context;
+use landfall_core::{
+    Project, ProjectId, RepoDir,
+    version::{Constraints, Distribution, LocatedConstraint, Version, VersionRequest, can_all_hold},
+};
+use landfall_inspect::{Deleted, Finding, Selected, Severity};
+use serde::Serialize;
+
+use crate::workdir::{ToolArgs, Workdir};
+
+#[derive(clap::Args)]
+pub struct InspectArgs {
+    /// Show the projects at or below this directory.
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// Show only the projects that the change since the merge base with this revision reaches.
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+    /// Print JSON instead of a table.
+    #[arg(long)]
+    json: bool,
+    /// First write the missing provider `source` into every module that lacks it.
+    #[arg(long)]
+    fix: bool,
+    #[command(flatten)]
+    tools: ToolArgs,
+}
+
+#[derive(Serialize)]
+struct Report {
+    projects: Vec<Row>,
+    findings: Vec<Finding>,
+    #[serde(skip)]
+    deleted: Vec<Deleted>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    #[serde(flatten)]
+    id: ProjectId,
+    distribution: Distribution,
+    version: Option<Version>,
+    constraints: Vec<LocatedConstraint>,
+    modules: Vec<RepoDir>,
+    depends_on: BTreeSet<RepoDir>,
+    reasons: Vec<String>,
+}
+
+pub fn run(args: &InspectArgs) -> anyhow::Result<ExitCode> {
+    let report = inspect(args)?;
+    let text = if args.json { serde_json::to_string_pretty(&report)? + "\n" } else { report.table() };
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ if report.findings.iter().any(|finding| finding.severity == Severity::Error) => Ok(ExitCode::FAILURE),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
+    let open = || Workdir::open(&args.dir, &args.tools.terraform, args.base.as_deref());
+    if args.fix {
+        fix(&open()?)?;
+    }
+    let workdir = open()?;
+    let Workdir { estate, catalog, .. } = &workdir;
+    let change = args.base.as_deref().map(|base| workdir.change_since(base)).transpose()?;
+    let mut selected = match &change {
+        Some(change) => estate.reached(catalog, &change.files)?,
+        None => estate.all(catalog),
+    };
+    selected.retain(|selected| workdir.contains(&selected.project.id.dir));
+
+    let all: Vec<_> = estate.all(catalog).into_iter().map(|selected| selected.project).collect();
+    let upstream: HashMap<_, _> = all.iter().map(|project| &project.id).zip(estate.upstream(catalog, &all)?).collect();
+    let toolchains = args.tools.toolchains()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut report = Report { projects: Vec::new(), findings: Vec::new(), deleted: Vec::new() };
+    for Selected { project, reasons } in selected {
+        let request = estate.version(&project);
+        report.findings.extend(estate.findings(&project).into_iter().chain(contradiction(&request)));
+        report.findings.extend(change.iter().flat_map(|change| estate.stranded(&change.base, &project)));
+        report.projects.push(Row {
+            distribution: request.distribution,
+            version: runtime.block_on(toolchains.choose(&request)).ok().map(|choice| choice.release.version),
+            constraints: request.version_file.into_iter().chain(request.required).collect(),
+            modules: estate.modules(&project),
+            depends_on: upstream.get(&project.id).into_iter().flatten().map(|&at| all[at].id.dir.clone()).collect(),
+            reasons,
+            id: project.id,
+        });
+    }
+    if let Some(change) = &change
+        && let Some(base_catalog) = &change.base_catalog
+    {
+        report.deleted = estate.deleted(&change.base, base_catalog, &change.files);
+        report.deleted.retain(|deleted| workdir.contains(&deleted.id.dir));
+    }
+    // A shared module's mistake is found through each project that uses it.
+    report.findings.sort_by(|a, b| (&a.file, a.line, &a.message).cmp(&(&b.file, b.line, &b.message)));
+    report.findings.dedup();
+    Ok(report)
+}
+
+fn fix(workdir: &Workdir) -> anyhow::Result<()> {
+    let all = workdir.estate.all(&workdir.catalog).into_iter().map(|selected| selected.project);
+    let projects: Vec<Project> = all.filter(|project| workdir.contains(&project.id.dir)).collect();
+    for edit in workdir.estate.fixes(&projects) {
+        let file = workdir.root.join(&edit.file);
+        let written = if edit.is_new { fs::File::create_new(file) } else { fs::File::create(file) };
+        written
+            .and_then(|mut file| file.write_all(edit.text.as_bytes()))
+            .with_context(|| format!("cannot write {}", edit.file))?;
+        eprintln!("Fixed {}", edit.file);
+    }
+    Ok(())
+}
+
+/// The server says this when it chooses a version. Here a missing version may only mean that none is installed.
+fn contradiction(request: &VersionRequest) -> Option<Finding> {
+    let parsed: Vec<Constraints> = request.required.iter().flat_map(|each| each.constraint.parse()).collect();
+    let last = request.required.last().filter(|_| !can_all_hold(&parsed.iter().collect::<Vec<_>>()))?;
+    let list: Vec<_> =
+        request.required.iter().map(|it| format!("`{}` at {}:{}", it.constraint, it.file, it.line)).collect();
+    Some(Finding {
+        code: "version-conflict".to_owned(),
+        severity: Severity::Error,
+        file: last.file.clone(),
+        line: last.line,
+        message: format!(
+            "No {} version meets {}. Widen one of these constraints.",
+            request.distribution,
+            list.join(" and ")
+        ),
+    })
+}
+
+impl Report {
+    fn table(&self) -> String {
+        let header = ["DIR", "WORKSPACE", "NAME", "VERSION", "MODULES", "DEPENDS ON", "REASON"].map(str::to_owned);
+        let rows: Vec<_> = self.projects.iter().map(Row::cells).collect();
+        let columns: Vec<_> = (0..header.len())
+            .filter_map(|column| {
+                let widest = rows.iter().map(|row| row[column].chars().count()).max().filter(|width| *width > 0)?;
+                Some((column, widest.max(header[column].len())))
+            })
+            .collect();
+        let mut text = if rows.is_empty() { "No projects.\n".to_owned() } else { String::new() };
+        for row in [&header].into_iter().chain(&rows).filter(|_| !rows.is_empty()) {
+            let cells: Vec<_> = columns.iter().map(|&(column, width)| format!("{:width$}", row[column])).collect();
+            let _ = writeln!(text, "{}", cells.join("  ").trim_end());
+        }
+        for Deleted { id, resources, moved_to } in &self.deleted {
+            let _ = match moved_to {
+                Some(dir) => writeln!(text, "\n{} is moved to {dir}.", id.dir),
+                None if resources.is_empty() => writeln!(text, "\n{} is deleted.", id.dir),
+                None => writeln!(text, "\n{} is deleted, and leaves behind {}.", id.dir, resources.join(", ")),
+            };
+        }
+        for Finding { code, severity, file, line, message } in &self.findings {
+            let severity = if *severity == Severity::Error { "error" } else { "warning" };
+            let _ = writeln!(text, "\n{file}:{line}: {severity}: {code}\n  {message}");
+        }
+        // A file's name or text must not steer the terminal.
+        text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+    }
+}
+
+impl Row {
+    fn cells(&self) -> [String; 7] {
+        let version = self.version.as_ref().map_or_else(|| "(none fits)".to_owned(), Version::to_string);
+        [
+            self.id.dir.to_string(),
+            self.id.workspace.to_string(),
+            self.id.name.as_ref().map(ToString::to_string).unwrap_or_default(),
+            format!("{} {version}", self.distribution.binary_name()),
+            if self.modules.is_empty() { String::new() } else { self.modules.len().to_string() },
+            self.depends_on.iter().map(RepoDir::as_str).collect::<Vec<_>>().join(", "),
+            self.reasons.first().cloned().unwrap_or_default(),
+        ]
+    }
+}
