@@ -33,7 +33,7 @@ use tokio::{
 use crate::profile::Profile;
 
 /// A large provider's schema takes some 7 MB.
-const MAX_PROFILES: usize = 32;
+const MAX_PROFILES: usize = 16;
 const KEEP_UNUSED: Duration = Duration::from_secs(10 * 60);
 
 /// Terraform does not check a provider that it reattaches to, so the caller must have matched it to the lock file.
@@ -48,7 +48,7 @@ pub struct Provider {
 pub struct Place {
     pub dir: PathBuf,
     pub env: BTreeMap<String, String>,
-    /// Starts a process in the run's sandbox.
+    /// Starts a process in the run's sandbox, as the leader of a new process group. May block.
     pub spawn: Box<dyn Fn(Command) -> io::Result<Child> + Send + Sync>,
     /// Where the sockets go. Their paths may be about 100 bytes long.
     pub temp_dir: PathBuf,

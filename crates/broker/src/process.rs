@@ -1,6 +1,6 @@
 //! One provider process, started as Terraform would start it.
 
-use std::{io, path::Path, process::Stdio, time::Duration};
+use std::{io, path::Path, process::Stdio, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use h2::client::SendRequest;
@@ -9,6 +9,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     process::{Child, Command},
+    task::spawn_blocking,
     time::timeout,
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -53,17 +54,18 @@ impl Drop for Group {
 }
 
 impl Process {
-    pub async fn start(executable: &Path, run: &Run) -> io::Result<Self> {
+    pub async fn start(executable: &Path, run: &Arc<Run>) -> io::Result<Self> {
         timeout(START_LIMIT, Self::launch(executable, run)).await?
     }
 
-    async fn launch(executable: &Path, run: &Run) -> io::Result<Self> {
+    async fn launch(executable: &Path, run: &Arc<Run>) -> io::Result<Self> {
         let mut command = Command::new(executable);
         command.current_dir(&run.place.dir).env_clear().envs(&run.place.env);
         command.envs([("TF_PLUGIN_MAGIC_COOKIE", COOKIE), ("PLUGIN_PROTOCOL_VERSIONS", "5,6")]);
         command.env("PLUGIN_CLIENT_CERT", &run.identity.certificate);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
-        let leader = (run.place.spawn)(command)?;
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
+        let spawner = run.clone();
+        let leader = spawn_blocking(move || (spawner.place.spawn)(command)).await??;
         let id = leader.id().and_then(|id| Pid::from_raw(id as i32)).expect("it has not been waited for");
         let mut group = Group { leader, id: Some(id) };
 

@@ -102,10 +102,11 @@ impl Session {
         ["/bin/sh", "-c", &self.script, "sh"]
     }
 
-    /// Names the one process that may connect.
-    pub fn admit(&self, terraform: u32) {
+    /// To be called with the id of the process that was launched, which is the only one that may connect.
+    pub fn admission(&self) -> impl FnOnce(u32) + Send + use<> {
+        let run = self.run.clone();
         // The first one named stays.
-        let _ = self.run.terraform.set(terraform);
+        move |terraform| run.terraform.set(terraform).unwrap_or_default()
     }
 
     /// Starts the providers now, for a command that will need more than their schemas.

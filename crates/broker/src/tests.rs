@@ -101,7 +101,7 @@ impl Project {
         });
         let started = self.started.clone();
         let spawn = Box::new(move |mut command: Command| {
-            command.spawn().inspect(|child| started.lock().unwrap().push(child.id().unwrap()))
+            command.process_group(0).spawn().inspect(|child| started.lock().unwrap().push(child.id().unwrap()))
         });
         let dir = self.root.path().to_owned();
         let place = Place { temp_dir: dir.clone(), dir, env: self.env.clone(), spawn, scope: scope.to_owned() };
@@ -113,7 +113,7 @@ impl Project {
         let mut command = Command::new(words.next().unwrap());
         command.args(words).args(args).current_dir(&self.root).env_clear().envs(&self.env);
         let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        session.inspect(|session| session.admit(child.id().unwrap()));
+        session.inspect(|session| session.admission()(child.id().unwrap()));
         child.wait_with_output().await.unwrap()
     }
 

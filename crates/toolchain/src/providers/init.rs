@@ -7,7 +7,7 @@
 //! the hash, so Terraform is shown a tiny stand-in, whose hash the lock file lists for the moment. Afterwards the real
 //! package and the real hash take its place. Terraform still makes every other check itself.
 
-use std::{collections::HashSet, fs, io, sync::LazyLock};
+use std::{collections::HashSet, fs, io, path::PathBuf, sync::LazyLock};
 
 use futures_util::{StreamExt, stream};
 use landfall_core::version::Constraints;
@@ -17,7 +17,7 @@ use super::{
     Address, LOCK_FILE, Package, Project, ProviderStore,
     folder::Folder,
     lockfile::{self, list_item},
-    project::{CONCURRENT_FETCHES, place},
+    project::{CONCURRENT_FETCHES, INSTALLED, place},
 };
 
 /// With one of these, `init` is left as it was written.
@@ -46,7 +46,7 @@ pub enum Next<'a> {
 impl ProviderStore {
     /// `args` are those that follow `init`.
     pub async fn init<'a>(&'a self, project: Project<'a>, args: &[String]) -> Next<'a> {
-        self.unlink(project);
+        self.unlink_installed(project);
         let from_env = ["TF_CLI_ARGS", "TF_CLI_ARGS_init"].into_iter().flat_map(|name| project.env.get(name));
         let words = args.iter().map(String::as_str).chain(from_env.flat_map(|text| text.split_whitespace()));
         let flags: Vec<_> = words.map(|word| word.trim_start_matches(['"', '\'', '-'])).collect();
@@ -63,8 +63,13 @@ impl ProviderStore {
         Attempt::begin(self, project, 1, self.all_locked(project, &locked).await)
     }
 
+    fn unlink_installed(&self, project: Project<'_>) {
+        // The second is Terraform 0.13's.
+        [INSTALLED, ".terraform/plugins"].into_iter().for_each(|folder| self.unlink(project, folder));
+    }
+
     /// A `-plugin-dir` that offers nothing, and so keeps Terraform from downloading.
-    fn empty_dir(&self) -> std::path::PathBuf {
+    fn empty_dir(&self) -> PathBuf {
         self.dir().join(".empty")
     }
 }
@@ -79,6 +84,11 @@ impl<'a> Attempt<'a> {
         }
         let staged = stage(project, &offered).ok();
         Next::Again(Self { store, project, number, offered, staged })
+    }
+
+    /// Such an attempt fails unless the project needs no provider.
+    pub fn offers_nothing(&self) -> bool {
+        self.offered.is_empty()
     }
 
     /// What to add to `init`'s arguments.
@@ -101,7 +111,7 @@ impl<'a> Attempt<'a> {
         if is_restored && (succeeded || !ABOUT_PROVIDERS.is_match(output)) {
             return Next::Done(offered);
         }
-        store.unlink(project);
+        store.unlink_installed(project);
 
         let mut seen: HashSet<_> = offered.iter().map(|package| package.address.clone()).collect();
         let wanted = sought(output, project).into_iter().filter(|(address, _)| seen.insert(address.clone()));
@@ -153,7 +163,7 @@ impl Drop for Attempt<'_> {
 fn stage(project: Project<'_>, offered: &[Package]) -> io::Result<(Folder, Vec<Package>)> {
     let folder = project.folder()?;
     let absent_is_fine = |error: io::Error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) };
-    folder.descend(".terraform/providers".as_ref()).map(drop).or_else(absent_is_fine)?;
+    folder.descend(INSTALLED.as_ref()).map(drop).or_else(absent_is_fine)?;
     if !project.is_at_least(0, 14) {
         return Err(io::ErrorKind::Unsupported.into());
     }

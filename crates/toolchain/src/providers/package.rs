@@ -80,7 +80,8 @@ impl Package {
         self.mirror().join(self.layout())
     }
 
-    pub(super) fn mirror(&self) -> PathBuf {
+    /// A filesystem mirror with this package alone, for `-plugin-dir`.
+    pub fn mirror(&self) -> PathBuf {
         self.entry.join("package")
     }
 

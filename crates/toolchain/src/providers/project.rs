@@ -15,9 +15,9 @@ use super::{
     sources::Sources,
 };
 
-const INSTALLED: &str = ".terraform/providers";
-/// Host, namespace, name, version and platform.
-const LAYOUT_DEPTH: usize = 5;
+pub(super) const INSTALLED: &str = ".terraform/providers";
+/// Terragrunt nests its working folders.
+const DEEPEST_LINK: usize = 32;
 pub(super) const CONCURRENT_FETCHES: usize = 4;
 
 /// The place and the means of one Terraform command.
@@ -50,38 +50,41 @@ impl Project<'_> {
 }
 
 impl ProviderStore {
-    /// Links the locked providers into the project, so that a script's `init`, or an apply, finds them installed.
-    pub async fn link_locked(&self, project: Project<'_>) -> Vec<Package> {
-        let Some(locked) = project.locked().filter(|locked| !locked.is_empty() && self.serves(project)) else {
-            return Vec::new();
-        };
+    /// The packages whose hashes the lock file lists, fetched if need be.
+    pub async fn listed(&self, project: Project<'_>) -> Vec<Package> {
+        let locked = project.locked().filter(|locked| !locked.is_empty() && self.serves(project)).unwrap_or_default();
         let mut packages = self.all_locked(project, &locked).await;
-        let folder = project.folder();
-        packages.retain(|package| {
-            is_listed(package, &locked)
-                && folder.as_ref().is_ok_and(|folder| folder.link(&place(package), &package.dir()).is_ok())
-        });
+        packages.retain(|package| is_listed(package, &locked));
         packages
+    }
+
+    /// Links those packages into the project, so that a script's own `init` finds them installed.
+    pub async fn link_locked(&self, project: Project<'_>) -> Vec<Package> {
+        let (mut packages, folder) = (self.listed(project).await, project.folder());
+        packages
+            .retain(|package| folder.as_ref().is_ok_and(|folder| folder.link(&place(package), &package.dir()).is_ok()));
+        packages
+    }
+
+    /// What the project may be linked to, to keep it from eviction.
+    pub fn hold(&self, project: Project<'_>) -> Vec<Package> {
+        project.locked().iter().flatten().filter_map(|entry| self.stored(&entry.address, &entry.version)).collect()
     }
 
     /// The packages that Terraform would start in the project, having found their checksums in its lock file.
     pub fn verified(&self, project: Project<'_>) -> Vec<Package> {
-        let (Some(locked), Ok(folder)) = (project.locked().filter(|_| self.serves(project)), project.folder()) else {
-            return Vec::new();
-        };
-        let stored = locked.iter().filter_map(|entry| self.stored(&entry.address, &entry.version));
-        stored
-            .filter(|package| is_listed(package, &locked) && folder.links_to(&place(package), &package.dir()))
-            .collect()
+        let locked = project.locked().filter(|locked| !locked.is_empty() && self.serves(project));
+        let (Some(locked), Ok(folder)) = (locked, project.folder()) else { return Vec::new() };
+        let mut packages = self.hold(project);
+        packages.retain(|package| is_listed(package, &locked) && folder.links_to(&place(package), &package.dir()));
+        packages
     }
 
-    /// Terraform would otherwise try to unpack a download through one of them.
-    pub fn unlink(&self, project: Project<'_>) {
-        for installed in [INSTALLED, ".terraform/plugins"] {
-            // Whatever stays is for Terraform to trip over and report.
-            let _ =
-                project.folder().and_then(|dir| dir.descend(installed.as_ref())?.unlink_all(self.dir(), LAYOUT_DEPTH));
-        }
+    /// Removes the links into the store from one of the project's folders. Terraform would otherwise try to unpack a
+    /// download through them.
+    pub fn unlink(&self, project: Project<'_>, folder: &str) {
+        // Whatever stays is for Terraform to trip over and report.
+        let _ = project.folder().and_then(|dir| dir.descend(folder.as_ref())?.unlink_all(self.dir(), DEEPEST_LINK));
     }
 
     /// Terraform 0.12 has no provider addresses, and a run with sources of its own must get what they hold.

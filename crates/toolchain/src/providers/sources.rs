@@ -15,7 +15,7 @@ const VARIABLES: [&str; 5] =
 #[derive(PartialEq)]
 pub(super) struct Sources<'a> {
     variables: [Option<&'a String>; VARIABLES.len()],
-    /// The configuration files that have a `provider_installation` block.
+    /// Each configuration file from its `provider_installation` block on. A run may have credentials before that.
     installation: BTreeSet<String>,
     has_plugin_folders: [bool; 3],
 }
@@ -41,7 +41,9 @@ impl<'a> Sources<'a> {
         ];
         Self {
             variables: VARIABLES.map(|name| env.get(name)),
-            installation: texts.filter(|text| text.contains("provider_installation")).collect(),
+            installation: texts
+                .filter_map(|text| Some(text.split_once("provider_installation")?.1.to_owned()))
+                .collect(),
             has_plugin_folders: folders.map(|folder| folder.is_dir()),
         }
     }

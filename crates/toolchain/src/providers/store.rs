@@ -83,14 +83,9 @@ impl ProviderStore {
         self.obtain(terraform, address, Want::Newest(constraints)).await
     }
 
-    /// The bytes that the store takes up. Blocks.
-    pub fn size(&self) -> u64 {
-        self.entries().iter().map(|(_, _, bytes)| bytes).sum()
-    }
-
-    /// Removes the packages that were used longest ago, but none in use, until at most `keep` bytes are left.
-    /// Returns the bytes freed. Blocks.
-    pub fn evict(&self, keep: u64) -> io::Result<u64> {
+    /// Frees `wanted` bytes if it can, and returns how many it did. The packages that were used longest ago go first,
+    /// but none that is held or was used within `idle`. Blocks.
+    pub fn evict(&self, wanted: u64, idle: Duration) -> io::Result<u64> {
         for scratch in fs::read_dir(self.root.join(SCRATCH)).into_iter().flatten().flatten() {
             if scratch.metadata()?.modified()?.elapsed().is_ok_and(|age| age > ABANDONED) {
                 fs::remove_dir_all(scratch.path())?;
@@ -98,9 +93,9 @@ impl ProviderStore {
         }
         let mut entries = self.entries();
         entries.sort();
-        let (total, mut freed) = (entries.iter().map(|(_, _, bytes)| bytes).sum::<u64>(), 0);
-        for (_, entry, bytes) in entries {
-            if total - freed <= keep {
+        let mut freed = 0;
+        for (used, entry, bytes) in entries {
+            if freed >= wanted || used.elapsed().unwrap_or_default() < idle {
                 break;
             }
             // Declared first, so that the slow removal comes after the lock is released.

@@ -4,6 +4,7 @@ use std::{
     env, fs,
     os::unix::fs::{MetadataExt, symlink},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use futures_util::future::join_all;
@@ -241,7 +242,7 @@ async fn nothing_from_a_checkout_enters_the_store_or_leads_a_write_outside() {
         machine.store.init(Project { env: &env, ..machine.project(&configured) }, &[]).await,
         Next::Plain
     ));
-    assert_eq!(machine.store.size(), 0);
+    assert!(!machine.store.dir().exists());
 
     let planted = machine.checkout(&[("main.tf", NULL), (&format!(".terraform/providers/{fake}"), "fake")]);
     let packages = machine.init(&planted, &[]).await.packages.unwrap();
@@ -290,10 +291,11 @@ async fn eviction_spares_what_is_in_use_and_a_later_run_gets_its_provider_back()
     let machine = Machine::new("terraform").await;
     let dir = machine.checkout(&[("main.tf", NULL)]);
     let held = machine.init(&dir, &[]).await;
-    let size = machine.store.size();
-    assert_eq!(machine.store.evict(0).unwrap(), 0);
+    let evict = |wanted, seconds| machine.store.evict(wanted, Duration::from_secs(seconds)).unwrap();
+    assert_eq!(evict(1, 0), 0);
     drop(held);
-    assert_eq!((machine.store.evict(size).unwrap(), machine.store.evict(0).unwrap()), (0, size));
+    assert_eq!((evict(0, 0), evict(1, 3600)), (0, 0));
+    assert!(evict(1, 0) > 1 << 20);
     assert!(!machine.run(&dir, "validate", &[]).await.0);
 
     machine.store.link_locked(machine.project(&dir)).await;
