@@ -103,7 +103,7 @@ impl Session {
     }
 
     /// To be called with the id of the process that was launched, which is the only one that may connect.
-    pub fn admission(&self) -> impl FnOnce(u32) + Send + use<> {
+    pub fn admission(&self) -> impl Fn(u32) + Send + Sync + use<> {
         let run = self.run.clone();
         // The first one named stays.
         move |terraform| run.terraform.set(terraform).unwrap_or_default()

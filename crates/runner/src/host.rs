@@ -51,9 +51,14 @@ impl Host {
                     && options.secrets.iter().any(|secret| value.contains(secret.expose())))
         };
         let inherited = options.env.iter().cloned();
-        let env = inherited
+        let mut env: Env = inherited
             .filter(|(name, value)| settings.run_env_passthrough.contains(name) || !is_secret(name, value))
             .collect();
+        if let Some(token) = &settings.tfe_token {
+            // For the provider store, and for when the operator names another configuration file.
+            let host = settings.tfe_hostname.replace('-', "__").replace('.', "_");
+            env.insert(format!("TF_TOKEN_{host}"), token.expose().to_owned());
+        }
         sandbox::shield_this_process(&options.secrets);
         Ok(Self { layout, settings, env, mask, support: sandbox::support(), options, run_policy: OnceLock::new() })
     }

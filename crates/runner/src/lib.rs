@@ -25,7 +25,7 @@ use landfall_core::{
     PullId, RepoId, Secret, Workspace,
     settings::{RunSettings, Settings},
 };
-use landfall_toolchain::Toolchains;
+use landfall_toolchain::{Toolchains, providers::ProviderStore};
 pub use spec::*;
 use tokio_util::sync::CancellationToken;
 
@@ -73,6 +73,8 @@ pub struct Runner {
     mirrors: Arc<Mirrors>,
     checkouts: Arc<Checkouts>,
     toolchains: Arc<Toolchains>,
+    providers: Arc<ProviderStore>,
+    broker: landfall_broker::Broker,
 }
 
 impl Runner {
@@ -81,7 +83,8 @@ impl Runner {
         let mirrors = Arc::new(Mirrors::new(host.clone()));
         let checkouts = Arc::new(Checkouts::new(host.clone()));
         session::clear_leftovers(&host.layout.tmp());
-        Ok(Self { host, mirrors, checkouts, toolchains })
+        let providers = Arc::new(ProviderStore::new(host.layout.root(), host.env.clone()));
+        Ok(Self { host, mirrors, checkouts, toolchains, providers, broker: Default::default() })
     }
 
     /// What the operator should hear at start-up, a line each.

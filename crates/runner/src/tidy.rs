@@ -6,6 +6,8 @@ use crate::{Runner, disk};
 
 /// A mirror is needed from the fetch until the run starts, and nothing holds it in between.
 const MIRROR_IDLE: Duration = Duration::from_secs(3600);
+/// A provider that has not been used for this long goes before any checkout. The others go last.
+const PROVIDER_OUTDATED: Duration = Duration::from_secs(7 * 24 * 3600);
 /// With less free space than this, caches go whatever the budget says.
 const RESERVE: u64 = 512 << 20;
 
@@ -22,6 +24,8 @@ impl Runner {
             rustix::fs::statvfs(layout.root()).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
         let over_budget = size(layout.root().to_owned()).await.saturating_sub(self.host.settings.disk_budget);
         let mut excess = over_budget.max(RESERVE.saturating_sub(free));
+
+        excess = self.evict_providers(excess, PROVIDER_OUTDATED).await;
 
         let records = self.checkouts.list().await.into_iter();
         let mut checkouts: Vec<_> = records.map(|record| (self.checkouts.usage(&record), record)).collect();
@@ -56,9 +60,18 @@ impl Runner {
                 tracing::warn!(mirror = %dir.display(), %error, "cannot pack a mirror");
             }
         }
+        excess = self.evict_providers(excess, Duration::ZERO).await;
         if excess > 0 {
             tracing::warn!(bytes = excess, "the data directory is too large, and what is left in it is in use");
         }
+    }
+
+    /// Returns what is left of `excess`.
+    async fn evict_providers(&self, excess: u64, idle: Duration) -> u64 {
+        let store = self.providers.clone();
+        let evicted = tokio::task::spawn_blocking(move || store.evict(excess, idle)).await;
+        let freed = evicted.unwrap_or(Ok(0)).inspect_err(|error| tracing::warn!(%error, "cannot evict a provider"));
+        excess.saturating_sub(freed.unwrap_or(0))
     }
 }
 

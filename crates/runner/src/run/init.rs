@@ -6,12 +6,7 @@ use landfall_core::version::LocatedConstraint;
 use regex::Regex;
 
 use super::{Run, Tools, init_inputs::InitInputs, place::LOCK_FILE, words};
-use crate::{
-    End, disk,
-    error::At,
-    output::pattern,
-    session::{Listen, Ran},
-};
+use crate::{End, disk, error::At, output::pattern, session::Ran};
 
 /// In Terraform's working folder. It holds the digest of the inputs of the last `init` there.
 const STAMP: &str = "landfall-init";
@@ -86,10 +81,6 @@ impl Run<'_> {
     pub(super) async fn install_providers(&mut self) -> Result<(), End> {
         let ran = self.run_init(&["-input=false".to_owned(), "-backend=false".to_owned()]).await;
         self.show_if_failed(ran)
-    }
-
-    async fn run_init(&mut self, args: &[String]) -> Ran {
-        self.exec("init", self.launch(&["init"], args), Listen::Log).await
     }
 
     fn init_inputs(&self, args: &[String]) -> InitInputs {

@@ -6,6 +6,7 @@ mod init;
 mod init_inputs;
 mod place;
 mod policy;
+mod providers;
 mod state;
 mod steps;
 mod terraform;
@@ -64,6 +65,7 @@ struct Run<'a> {
     skipped_init: Option<Vec<String>>,
     /// The restored plan needs providers that are not on this disk.
     lacks_providers: bool,
+    providers: providers::Providers,
     /// The plan's JSON, once this run has made it.
     plan_json: Option<PathBuf>,
     started: i64,
@@ -161,6 +163,7 @@ impl<'a> Run<'a> {
             hidden_summary: None,
             skipped_init: None,
             lacks_providers: false,
+            providers: Default::default(),
             plan_json: None,
         })
     }
@@ -175,6 +178,7 @@ impl<'a> Run<'a> {
         self.place.check()?;
         if let Stage::Apply { .. } = self.spec.stage {
             self.restore(files.bundle, workflow).await?;
+            self.hold_providers().await;
         }
         let state = LocalState::lay_out(&self, files.state).await?;
 

@@ -72,8 +72,14 @@ impl Run<'_> {
             let args =
                 ["test", "-p", &set.path, &input, "--no-color"].map(str::to_owned).into_iter().chain(extra.clone());
             let (dir, env) = (self.place.dir.clone(), self.terraform_env());
-            let launch =
-                Launch { title: "conftest".to_owned(), program: program.clone(), args: args.collect(), dir, env };
+            let launch = Launch {
+                title: "conftest".to_owned(),
+                program: program.clone(),
+                args: args.collect(),
+                dir,
+                env,
+                on_start: None,
+            };
             let ran = self.exec("policies", launch, Listen::Log).await;
             // The path differs between pull requests, and an approval is tied to the text.
             let mut output = ran.transcript.text.to_string().replace(&input, "<redacted plan file>").trim().to_owned();

@@ -27,6 +27,9 @@ impl Run<'_> {
         if matches!(step, Step::BuiltIn { .. } | Step::Run { .. }) && std::mem::take(&mut self.lacks_providers) {
             self.install_providers().await?;
         }
+        if step.is_script() {
+            self.providers.note_script();
+        }
         match step {
             Step::BuiltIn { kind, extra_args } => {
                 let args = self.expand(extra_args);
@@ -34,7 +37,7 @@ impl Run<'_> {
                     BuiltIn::Init => {
                         let after_script = before.iter().any(|step| matches!(step, Step::Run { .. }));
                         let before_plan = matches!(next, Some(Step::BuiltIn { kind: BuiltIn::Plan, .. }));
-                        self.init(args, after_script, before_plan).await
+                        self.init(args, after_script, before_plan).await.map(|()| self.note_init())
                     }
                     BuiltIn::Plan => self.plan(args).await,
                     BuiltIn::Apply => self.apply(args).await,
@@ -44,7 +47,10 @@ impl Run<'_> {
                     BuiltIn::PolicyCheck => self.conftest(&args).await,
                 }
             }
-            Step::Run { script, output } => self.run_script(script, output).await,
+            Step::Run { script, output } => {
+                self.link_providers_for(script).await;
+                self.run_script(script, output).await
+            }
             Step::SetEnv { name, value } => {
                 self.vars.insert(name.clone(), value.clone());
                 Ok(())

@@ -57,6 +57,7 @@ impl Run<'_> {
             args: words,
             dir: self.place.dir.clone(),
             env,
+            on_start: None,
         }
     }
 
@@ -146,7 +147,7 @@ impl Run<'_> {
         self.select_workspace().await?;
         let plan_file = self.place.plan_file.display().to_string();
         let launch = self.launch(&["plan", "-input=false", "-refresh", "-out", &plan_file], args);
-        Ok(self.exec("plan", launch, Listen::Plan).await)
+        Ok(self.exec_plan(launch).await)
     }
 
     /// The digest of a remote plan's changes. `None` for a plan that Terraform saved.
@@ -219,7 +220,7 @@ impl Run<'_> {
             .with_files(move |_| disk::remove(&target).and_then(|()| File::create_new(&target)).at(&target))
             .await?;
         let launch = self.launch(&["show", "-json"], &[self.place.plan_file.display().to_string()]);
-        let ran = self.exec("show", launch, Listen::Into(file)).await;
+        let ran = self.exec_show(launch, file).await;
         self.show_if_failed(ran)?;
         self.plan_json = Some(path);
         Ok(())

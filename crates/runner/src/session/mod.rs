@@ -108,8 +108,6 @@ impl Session {
         if let Some(token) = &settings.tfe_token {
             let (host, token) = (&settings.tfe_hostname, token.expose());
             additions.push((".terraformrc", format!("credentials {host:?} {{\n  token = {token:?}\n}}\n")));
-            // For when the operator names another configuration file.
-            self.env.insert(format!("TF_TOKEN_{}", host.replace('-', "__").replace('.', "_")), token.to_owned());
         }
         // Listed out here: a folder with the server's secrets in it cannot be listed from within.
         let originals: Vec<_> = self.host.home().iter().flat_map(|home| disk::entries(home)).collect();

@@ -6,6 +6,7 @@ use std::{
     io,
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
+    sync::Arc,
     time::Duration,
 };
 
@@ -32,6 +33,7 @@ const POLL: Duration = Duration::from_millis(100);
 /// Linux takes no longer variable.
 const LONGEST_VALUE: usize = 128 << 10;
 
+#[derive(Clone)]
 pub struct Launch {
     /// What an error calls it.
     pub title: String,
@@ -39,6 +41,8 @@ pub struct Launch {
     pub args: Vec<String>,
     pub dir: PathBuf,
     pub env: Env,
+    /// Is told the process id.
+    pub on_start: Option<Arc<dyn Fn(u32) + Send + Sync>>,
 }
 
 impl Launch {
@@ -52,6 +56,7 @@ impl Launch {
             args: script.shell_args.iter().chain([&script.command]).cloned().collect(),
             dir: dir.to_owned(),
             env,
+            on_start: None,
         }
     }
 }
@@ -60,7 +65,9 @@ impl Launch {
 pub enum Listen {
     /// It goes to the log and the transcript.
     Log,
-    /// The same, but the transcript starts after the refresh.
+    /// It goes to the transcript alone.
+    Quiet,
+    /// As `Log`, but the transcript starts after the refresh.
     Plan,
     /// It is a value, often a credential, and is not logged.
     Value,
@@ -86,6 +93,7 @@ impl Ran {
 struct Listener {
     transcript: Transcript,
     value: Option<Vec<u8>>,
+    is_logged: bool,
     question: Option<(ChildStdin, String)>,
 }
 
@@ -95,6 +103,7 @@ impl Session {
         let mut listener = Listener {
             transcript: Transcript::new(matches!(listen, Listen::Plan | Listen::Confirm(_))),
             value: matches!(listen, Listen::Value).then(Vec::new),
+            is_logged: !matches!(listen, Listen::Value | Listen::Quiet),
             question: None,
         };
         let mut result = self.attend(launch, listen, &mut listener).await.and_then(|status| match status.code() {
@@ -140,12 +149,24 @@ impl Session {
         interruption.filter(|_| is_script || !status.success()).map_or(Ok(status), Err)
     }
 
-    async fn spawn(&self, launch: Launch, listen: Listen) -> Result<(Child, pipe::Receiver)> {
+    pub fn cancellation(&self) -> &CancellationToken {
+        &self.io.cancel
+    }
+
+    /// Starts a process in this session's sandbox, to end with the session. Blocks.
+    pub fn spawner(&self) -> impl Fn(Command) -> io::Result<Child> + Send + Sync + use<> {
         let (policy, family) = (self.policy.clone(), self.family.clone());
+        move |mut command| {
+            policy.confine(&mut command).map_err(io::Error::other)?;
+            command.spawn().inspect(|child| child.id().into_iter().for_each(|pid| family.add_leader(pid)))
+        }
+    }
+
+    async fn spawn(&self, launch: Launch, listen: Listen) -> Result<(Child, pipe::Receiver)> {
+        let spawner = self.spawner();
         let spawn = move || {
             let mut command = Command::new(&launch.program);
             command.args(&launch.args).current_dir(&launch.dir).env_clear().envs(&launch.env).env("PWD", &launch.dir);
-            policy.confine(&mut command)?;
             let start = || -> io::Result<_> {
                 let (writer, reader) = pipe::pipe()?;
                 let writer = writer.into_blocking_fd()?;
@@ -155,10 +176,10 @@ impl Session {
                     Listen::Confirm(_) => drop(command.stdin(Stdio::piped())),
                     _ => {}
                 }
-                Ok((command.spawn()?, reader))
+                Ok((spawner(command)?, reader))
             };
             let (child, reader) = start().at(&launch.program)?;
-            child.id().into_iter().for_each(|pid| family.add_leader(pid));
+            launch.on_start.zip(child.id()).into_iter().for_each(|(tell, pid)| tell(pid));
             Ok((child, reader))
         };
         tokio::task::spawn_blocking(spawn).await?
@@ -232,7 +253,7 @@ impl Session {
                 let _ = stdin.write_all(if agrees { b"yes\n" } else { b"no\n" }).await;
             }
         }
-        if listener.value.is_none() {
+        if listener.is_logged {
             self.log(text).await;
         }
     }

@@ -60,6 +60,7 @@ impl ProviderStore {
 
     /// Links those packages into the project, so that a script's own `init` finds them installed.
     pub async fn link_locked(&self, project: Project<'_>) -> Vec<Package> {
+        self.unlink(project, INSTALLED);
         let (mut packages, folder) = (self.listed(project).await, project.folder());
         packages
             .retain(|package| folder.as_ref().is_ok_and(|folder| folder.link(&place(package), &package.dir()).is_ok()));
