@@ -1,21 +1,160 @@
 //! `landfall check`: what starting the server would find, without starting it.
 
-use std::process::ExitCode;
+pub mod differences;
+mod repository;
+
+use std::{
+    fmt::Display,
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::{Context, ensure};
+use differences::SetUp;
+use landfall_core::{
+    config::ServerConfig,
+    settings::{Sandbox, Settings},
+};
+use landfall_forge::{Forge, GitHub};
+use landfall_report::Reporter;
+use landfall_store::Store;
+use landfall_toolchain::Toolchains;
 
 use crate::settings::{self, ServerArgs};
 
 #[derive(clap::Args)]
 pub struct CheckArgs {
+    /// A checkout whose `atlantis.yaml` and projects are checked too.
+    dir: Option<PathBuf>,
+    /// The checkout's id in `repos.yaml`, as `host/owner/name`. Default: that of its `origin` remote.
+    #[arg(long, value_name = "ID", requires = "dir")]
+    repo: Option<String>,
+    /// The branch that its pull requests go into.
+    #[arg(long, value_name = "NAME", default_value = "main")]
+    base_branch: String,
+    /// Leave out what needs the network: GitHub, Postgres and the release lists.
+    #[arg(long)]
+    offline: bool,
     #[command(flatten)]
     server: ServerArgs,
 }
 
-pub fn run(args: CheckArgs) -> anyhow::Result<ExitCode> {
-    let loaded = settings::load(args.server)?;
-    let config = settings::server_config(&loaded.settings)?;
-    for note in loaded.notes.iter().chain(&config.notes) {
-        println!("note: {note}");
+/// Prints each verdict as it is reached.
+#[derive(Default)]
+struct Verdicts {
+    errors: usize,
+}
+
+impl Verdicts {
+    /// The exit code still counts when the reader has gone, as under `| head`.
+    fn line(&self, label: &str, text: impl Display) {
+        let _ = writeln!(std::io::stdout(), "{label:<7}{}", text.to_string().replace('\n', "\n       "));
     }
-    println!("Runs will not see {} variables and {} files.", loaded.secret_env_names.len(), loaded.secret_files.len());
-    Ok(ExitCode::SUCCESS)
+
+    fn note(&self, text: impl Display) {
+        self.line("note", text);
+    }
+
+    /// Reports a failure, and is silent about a success.
+    fn need<T>(&mut self, subject: &str, result: Result<T, impl Into<anyhow::Error>>) -> Option<T> {
+        self.errors += usize::from(result.is_err());
+        result.map_err(|error| self.line("error", format!("{subject}: {:#}", error.into()))).ok()
+    }
+
+    fn test(&mut self, subject: &str, result: Result<impl Display, impl Into<anyhow::Error>>) {
+        if let Some(found) = self.need(subject, result) {
+            self.line("ok", format!("{subject}: {found}"));
+        }
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(args: CheckArgs) -> anyhow::Result<ExitCode> {
+    let mut verdicts = Verdicts::default();
+    check(&args, &mut verdicts).await;
+    match verdicts.errors {
+        0 => Ok(ExitCode::SUCCESS),
+        1 => anyhow::bail!("1 check failed"),
+        count => anyhow::bail!("{count} checks failed"),
+    }
+}
+
+async fn check(args: &CheckArgs, verdicts: &mut Verdicts) -> Option<()> {
+    let loaded = verdicts.need("Settings", settings::load(args.server.clone()))?;
+    let settings = &loaded.settings;
+    verdicts.line("ok", "Settings");
+    loaded.notes.iter().for_each(|note| verdicts.note(note));
+    let variables = loaded
+        .secret_env_names
+        .iter()
+        .filter(|name| std::env::var_os(name).is_some() && !settings.runs.run_env_passthrough.contains(name));
+    let files = loaded.secret_files.iter().filter(|_| settings.runs.sandbox == Sandbox::On);
+    let withheld: Vec<_> = variables.cloned().chain(files.map(|file| file.display().to_string())).collect();
+    if !withheld.is_empty() {
+        verdicts.note(format!("kept from runs: {}", withheld.join(", ")));
+    }
+
+    let config = verdicts.need("Repository rules", settings::server_config(settings));
+    if let Some(config) = &config {
+        verdicts.line("ok", "Repository rules");
+        config.notes.iter().for_each(|note| verdicts.note(note));
+        if settings.pulls.enable_policy_checks {
+            verdicts.test("Policies", policies(config));
+        }
+    }
+    verdicts.test("Comments", Reporter::new(settings).map(|_| "the templates and the language file can be used"));
+    verdicts.test("Data directory", writable(&settings.server.data_dir));
+    for file in settings.server.ssl_cert_file.iter().chain(&settings.server.ssl_key_file) {
+        verdicts.need("TLS", fs::read(file).with_context(|| format!("cannot read {}", file.display())));
+    }
+    let github = verdicts.need("GitHub", GitHub::new(&settings.github));
+
+    // Offline, a version that is not installed may still be downloaded later, so nothing can be said about it.
+    let toolchains = (!args.offline || !settings.terraform.tf_download)
+        .then(|| Toolchains::new(&settings.server.data_dir, &settings.terraform));
+    if let Some(toolchains) = &toolchains {
+        verdicts.test("Default version", toolchains.check_default().await);
+    }
+    if args.offline {
+        verdicts.note("GitHub, Postgres and the release lists were not asked (--offline)");
+    } else {
+        services(settings, github, verdicts).await;
+    }
+
+    let config = config?;
+    // Atlantis takes `--automerge true`, which leaves the word in this place.
+    let checkout = match args.dir.as_deref().filter(|dir| *dir != Path::new("true")) {
+        Some(dir) => Some(repository::check(dir, args, settings, &config, toolchains.as_ref(), verdicts).await?),
+        None => None,
+    };
+    let set_up = SetUp { settings, config: &config, checkout: checkout.as_ref() };
+    let _ = writeln!(std::io::stdout(), "\n{}", differences::describe(&set_up));
+    Some(())
+}
+
+async fn services(settings: &Settings, github: Option<GitHub>, verdicts: &mut Verdicts) {
+    if let Some(github) = github {
+        verdicts.test("GitHub", github.check().await.map(|login| format!("signed in as {login}")));
+    }
+    if let Some(url) = &settings.store.database_url {
+        verdicts.test("Database", Store::probe(url).await.map(|()| "Postgres answers"));
+    }
+}
+
+fn policies(config: &ServerConfig) -> anyhow::Result<String> {
+    let sets = &config.policies.sets;
+    // A relative path is looked for in each project, and a custom check has none.
+    for set in sets.iter().filter(|set| set.path.starts_with('/')) {
+        ensure!(Path::new(&set.path).exists(), "the set {:?} names {}, which does not exist", set.name, set.path);
+    }
+    Ok(format!("{} configured", sets.len()))
+}
+
+/// Tries the nearest directory that exists, so that the check creates nothing.
+fn writable(dir: &Path) -> anyhow::Result<impl Display> {
+    let existing = dir.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(dir);
+    tempfile::tempfile_in(existing).with_context(|| format!("cannot write in {}", existing.display()))?;
+    Ok(dir.display())
 }

@@ -72,10 +72,10 @@ struct Owners {
 struct RawSet {
     /// Unique among the sets.
     name: At<NonEmpty>,
-    /// A Rego file or directory on the server.
-    path: NonEmpty,
-    /// Only `local` sets are run.
-    source: SetSource,
+    /// A Rego file or directory on the server. A custom check needs none.
+    path: Option<String>,
+    /// Only `local` sets, the default, are run.
+    source: Option<SetSource>,
     /// Who may approve this set, besides the global owners.
     owners: Option<Owners>,
     /// Default: the global value.
@@ -123,12 +123,12 @@ impl RawPolicies {
             if sets.iter().any(|set| set.name == name) {
                 return Err(source.error_at(&raw.name, format!("two policy sets are named {name:?}")));
             }
-            if raw.source != SetSource::Local {
+            if raw.source == Some(SetSource::Github) {
                 notes.push(format!("the policy set {name:?} is skipped: only `source: local` is run"));
                 continue;
             }
             let prevent_self_approve = raw.prevent_self_approve.unwrap_or_default();
-            let set = PolicySet { name, path: raw.path.0, prevent_self_approve, ..custom.clone() };
+            let set = PolicySet { name, path: raw.path.unwrap_or_default(), prevent_self_approve, ..custom.clone() };
             sets.push(inherit(set, raw.owners, raw.approve_count, raw.sticky_policy_approvals, raw.policy_item_regex));
         }
         Ok(Policies { conftest_version: conftest_version.map(|version| version.0), sets, custom })

@@ -100,7 +100,12 @@ impl Source {
             let (line, column) = (location.line() as usize, location.column() as usize);
             Place { line, column, excerpt: self.excerpt(line, column) }
         });
-        ConfigError { file: self.name.clone(), message: message.chars().take(MAX_MESSAGE_CHARS).collect(), place }
+        let mut message: String = message.chars().take(MAX_MESSAGE_CHARS).collect();
+        // It comes along when text is copied from a web page, and nobody can see it.
+        if place.iter().flat_map(|place| &place.excerpt).any(|line| line.contains('\u{a0}')) {
+            message += " (the line holds a no-break space, which YAML does not count as a space)";
+        }
+        ConfigError { file: self.name.clone(), message, place }
     }
 
     fn excerpt(&self, line: usize, column: usize) -> Option<String> {
@@ -122,7 +127,10 @@ fn describe(error: &Error) -> String {
         Error::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected),
         Error::SerdeMissingField { field, .. } => format!("the key `{field}` is missing"),
         Error::InvalidScalar { ty: "boolean" | "bool", .. } => "expected true or false".to_owned(),
-        Error::InvalidScalar { ty, .. } if ty.starts_with(['i', 'u']) => "expected a whole number".to_owned(),
+        Error::InvalidScalar { ty, .. } if ty.starts_with(['i', 'u']) => {
+            "expected a whole number, without quotes".to_owned()
+        }
+        Error::NullIntoString { .. } => "a value is missing here".to_owned(),
         Error::Unexpected { expected: "sequence start", .. } => "expected a list".to_owned(),
         Error::Unexpected { expected: "mapping start", .. } => "expected keys and values".to_owned(),
         Error::Unexpected { expected: "string scalar", .. } => "expected a single value".to_owned(),

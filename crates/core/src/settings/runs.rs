@@ -72,7 +72,7 @@ pub struct RunSettings {
     /// The host that `--tfe-token` is for.
     #[arg(long, value_name = "HOST", default_value = "app.terraform.io")]
     pub tfe_hostname: String,
-    /// Workspaces there keep state only, and run here.
+    /// Has no effect: logs are streamed with or without `--tfe-token`.
     #[arg(long)]
     pub tfe_local_execution_mode: bool,
     /// Download each provider once and share it between runs.

@@ -10,6 +10,7 @@ use landfall_core::{
 use serde_json::Value;
 
 use super::flags;
+use crate::check::differences::DIFFERENCES;
 
 const REGENERATE: &str = "LANDFALL_UPDATE_DOCS=1 cargo test -p landfall --bins reference";
 
@@ -20,6 +21,7 @@ fn generated_docs_are_current() {
         ("schemas/repos.schema.json", format!("{:#}\n", ServerConfig::schema(SchemaParts::Shared))),
         ("reference/flags.md", flags_page()),
         ("reference/keys.md", keys_page()),
+        ("migrating-from-atlantis.md", with_differences(include_str!("../../../../docs/migrating-from-atlantis.md"))),
     ];
     for (name, text) in files {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").join(name);
@@ -29,6 +31,25 @@ fn generated_docs_are_current() {
         }
         assert!(fs::read_to_string(&path).is_ok_and(|kept| kept == text), "docs/{name} is stale; run: {REGENERATE}");
     }
+}
+
+#[test]
+fn the_manuals_examples_parse() {
+    let manual = include_str!("../../../../docs/configuration.md");
+    let examples: Vec<_> = manual.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    let of_server = examples.iter().filter(|text| text.contains("repos:") || text.starts_with("workflows:"));
+    assert_eq!(of_server.map(|text| ServerConfig::parse(text, "example").unwrap()).count(), 3);
+    RepoConfig::parse(examples.iter().find(|text| text.contains("version: 3")).unwrap(), "example").unwrap();
+}
+
+/// Replaces the rows of the guide's table.
+fn with_differences(guide: &str) -> String {
+    const HEAD: &str = "| Topic | In Landfall | To get Atlantis's behaviour |\n|---|---|---|\n";
+    let (before, rest) = guide.split_once(HEAD).unwrap();
+    let after: String = rest.split_inclusive('\n').skip_while(|line| line.starts_with('|')).collect();
+    let rows =
+        DIFFERENCES.iter().map(|it| format!("| {} | {} | {} |\n", it.topic, it.here, it.way_back.unwrap_or("none")));
+    format!("{before}{HEAD}{}{after}", rows.collect::<String>())
 }
 
 fn flags_page() -> String {

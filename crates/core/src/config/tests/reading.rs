@@ -94,6 +94,9 @@ fn each_mistake_in_a_project_has_its_cause_and_line() {
     for (text, cause) in [
         ("", "the file is empty"),
         ("projects: []", "the key `version` is missing"),
+        ("version:\u{a0}3", "no-break space"),
+        ("version: '3'", "without quotes"),
+        ("version: 3\nprojects:\n- dir:", "a value is missing"),
         ("version: 4", "1:10: `version` must be 3 or 2"),
         ("version: 3\nprojects:\n- name: a", "the key `dir` is missing"),
         ("version: 3\nprojects:\n- dir: a/../b", "3:8: \"a/../b\" cannot contain `..`"),
@@ -231,7 +234,7 @@ fn mistakes_in_the_servers_file() {
         ("repos: [{id: a, allowed_overrides: [automerge]}]", "unknown value `automerge`"),
         ("repos: [{id: a, repo_config_file: ../x}]", "inside the repository"),
         ("repos: [{id: a, autodiscover: {ignore_paths: [/a]}}]", "no leading `/`"),
-        ("policies: {policy_sets: [{name: a, path: a}]}", "`source` is missing"),
+        ("policies: {policy_sets: [name: a, name: a]}", "two policy sets are named"),
     ] {
         let error = ServerConfig::parse(text, "repos.yaml").unwrap_err().to_string();
         assert!(error.contains(cause), "{text}: {error}");

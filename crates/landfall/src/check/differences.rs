@@ -1,0 +1,211 @@
+//! Where Landfall's defaults differ from Atlantis. The migration guide's table is generated from this list.
+
+use landfall_core::{
+    Project, Requirement,
+    comment::CommandName,
+    config::ServerConfig,
+    settings::{ApprovalScope, CheckoutStrategy, GitCredsScope, Sandbox, Settings, VersionPolicy},
+};
+
+use super::repository::Checkout;
+
+pub struct Difference {
+    pub topic: &'static str,
+    pub here: &'static str,
+    /// How to get Atlantis's behaviour.
+    pub way_back: Option<&'static str>,
+    /// Whether a set-up that starts will meet it.
+    matters: fn(&SetUp) -> bool,
+}
+
+pub(super) struct SetUp<'a> {
+    pub settings: &'a Settings,
+    pub config: &'a ServerConfig,
+    pub checkout: Option<&'a Checkout>,
+}
+
+impl SetUp<'_> {
+    /// Without a checkout, any project may exist.
+    fn any_project(&self, test: impl Fn(&Project) -> bool) -> bool {
+        self.checkout.is_none_or(|checkout| checkout.projects.iter().any(test))
+    }
+
+    fn requires_approval(&self) -> bool {
+        let Some(checkout) = self.checkout else { return self.config.uses(Requirement::Approved) };
+        let lists = checkout
+            .projects
+            .iter()
+            .flat_map(|it| [&it.plan_requirements, &it.apply_requirements, &it.import_requirements]);
+        lists.flatten().any(|requirement| *requirement == Requirement::Approved)
+    }
+}
+
+pub(super) fn describe(set_up: &SetUp) -> String {
+    let line = |Difference { topic, here, way_back, .. }: &Difference| {
+        let way_back = way_back.map(|way| format!("\n  As in Atlantis: {way}")).unwrap_or_default();
+        format!("\n- {topic}: {here}{way_back}")
+    };
+    let lines: String = DIFFERENCES.iter().filter(|difference| (difference.matters)(set_up)).map(line).collect();
+    format!("Where this set-up will behave differently from Atlantis:\n{lines}")
+}
+
+pub const DIFFERENCES: &[Difference] = &[
+    Difference {
+        topic: "Webhook secret",
+        here: "The server does not start without one.",
+        way_back: None,
+        matters: |_| false,
+    },
+    Difference {
+        topic: "Who may give a command",
+        here: "Only people who can write to the repository, unless a team allowlist or `team_authz` decides.",
+        way_back: Some("`--gh-team-allowlist='*:*'`"),
+        matters: |it| it.settings.pulls.gh_team_allowlist.is_empty() && it.config.team_authz.is_none(),
+    },
+    Difference {
+        topic: "Bots",
+        here: "A bot account may only plan.",
+        way_back: Some("`--allow-bots=NAME,…`"),
+        matters: |it| it.settings.pulls.allow_bots.is_empty(),
+    },
+    Difference {
+        topic: "Checkout",
+        here: "The pull request is planned as merged into its base. A conflict stops the plan, `undiverged` takes \
+               effect, and a plan cannot be applied once the base has changed its inputs.",
+        way_back: Some("`--checkout-strategy=branch`"),
+        matters: |it| it.settings.pulls.checkout_strategy == CheckoutStrategy::Merge,
+    },
+    Difference {
+        topic: "Shared modules and files",
+        here: "A change to one plans the projects that use it, unless they set `when_modified`. An explicit \
+               `--autoplan-modules` covers those too.",
+        way_back: Some("`--autoplan-modules=false`"),
+        matters: |it| {
+            it.settings.pulls.autoplan_modules != Some(false)
+                && it.any_project(|project| project.when_modified.is_none())
+        },
+    },
+    Difference {
+        topic: "Discovery",
+        here: "A directory that others call as a module is no project, unless it has a backend.",
+        way_back: Some("list it in `atlantis.yaml`"),
+        matters: |it| it.checkout.is_none_or(|checkout| checkout.catalog.discovers()),
+    },
+    Difference {
+        topic: "Autoplan",
+        here: "It also runs when a pull request is reopened or gets another base.",
+        way_back: None,
+        matters: |it| !it.settings.pulls.disable_autoplan,
+    },
+    Difference {
+        topic: "Dependent projects",
+        here: "They are planned again when an apply changes outputs that they read. If that plan differs, it \
+               waits for another `apply`.",
+        way_back: None,
+        matters: |it| it.checkout.is_none_or(|checkout| checkout.projects.len() > 1),
+    },
+    Difference {
+        topic: "A version range",
+        here: "`--default-tf-version` is taken when it fits, and otherwise the newest release that does.",
+        way_back: Some("`--tf-version-policy=newest`"),
+        matters: |SetUp { settings: Settings { terraform, .. }, .. }| {
+            terraform.default_tf_version.is_some() && terraform.tf_version_policy == VersionPolicy::Default
+        },
+    },
+    Difference {
+        topic: "Version files",
+        here: "`.terraform-version` and its kin outrank ranges and the default.",
+        way_back: Some("set `terraform_version`"),
+        matters: |it| it.checkout.is_none_or(|checkout| checkout.has_version_files),
+    },
+    Difference {
+        topic: "Plans of several projects",
+        here: "They run at the same time when the workflow has only built-in steps, so \
+               `abort_on_execution_order_fail` covers them.",
+        way_back: Some("`parallel_plan: false`"),
+        matters: |it| {
+            it.settings
+                .pulls
+                .parallel_plan
+                .or(it.checkout.and_then(|checkout| checkout.catalog.options.parallel_plan))
+                .is_none()
+        },
+    },
+    Difference {
+        topic: "`--parallel-pool-size`",
+        here: "It bounds all runs of a replica, not those of one command.",
+        way_back: None,
+        matters: |it| it.settings.pulls.parallel_pool_size.is_some(),
+    },
+    Difference {
+        topic: "A held lock",
+        here: "The pull request waits in line and is planned in its turn.",
+        way_back: None,
+        matters: |it| !it.settings.pulls.disable_repo_locking,
+    },
+    Difference {
+        topic: "A busy pull request, a draining server",
+        here: "The command is kept and runs later. `/readyz` fails while draining.",
+        way_back: None,
+        matters: |_| true,
+    },
+    Difference {
+        topic: "`cancel`",
+        here: "It also interrupts what is running.",
+        way_back: None,
+        matters: |it| it.settings.pulls.allow_commands.contains(&CommandName::Cancel),
+    },
+    Difference {
+        topic: "`approved`",
+        here: "Only each reviewer's latest review counts, and only for the changes that it saw; as a plan \
+               requirement, for its commit.",
+        way_back: Some("`--approval-scope=pull`"),
+        matters: |it| it.settings.pulls.approval_scope == ApprovalScope::Plan && it.requires_approval(),
+    },
+    Difference {
+        topic: "Files that a run can reach",
+        here: "Runs are confined by Landlock and have a `HOME` of their own. `--sandbox-allow-read` and \
+               `--sandbox-allow-write` open further paths.",
+        way_back: Some("`--sandbox=off`"),
+        matters: |it| it.settings.runs.sandbox == Sandbox::On,
+    },
+    Difference {
+        topic: "A run's environment",
+        here: "It is the server's, without the server's own secrets.",
+        way_back: Some("`--run-env-passthrough=NAME,…`"),
+        matters: |_| true,
+    },
+    Difference {
+        topic: "`--write-git-creds` with an App",
+        here: "Runs get a token that can only read.",
+        way_back: Some("`--git-creds-scope=write`"),
+        matters: |SetUp { settings: Settings { runs, github, .. }, .. }| {
+            runs.write_git_creds && github.gh_user.is_none() && runs.git_creds_scope == GitCredsScope::Read
+        },
+    },
+    Difference {
+        topic: "Pages, lock routes and `/api/locks`",
+        here: "They need a sign-in or the API token, and the stock password is refused. A run's log opens by its \
+               unguessable link.",
+        way_back: None,
+        matters: |_| true,
+    },
+    Difference {
+        topic: "Long output",
+        here: "It takes at most three comments, with the summary first and a link to the whole.",
+        way_back: Some("`--max-comments-per-command=100`"),
+        matters: |it| it.settings.comments.max_comments_per_command == 3,
+    },
+    Difference {
+        topic: "A `*` inside a `--repo-allowlist` rule",
+        here: "The text before it must match too.",
+        way_back: Some("start the rule with `*`"),
+        matters: |it| it.settings.pulls.repo_allowlist.rules_with_inner_star().next().is_some(),
+    },
+    Difference {
+        topic: "Redis flags",
+        here: "They are refused without `--database-url`, since each replica would have locks of its own.",
+        way_back: None,
+        matters: |_| false,
+    },
+];

@@ -1,0 +1,102 @@
+//! Checks a checkout against the server's settings.
+
+use std::{collections::BTreeSet, path::Path, process::Command};
+
+use anyhow::{Context, anyhow};
+use landfall_core::{
+    Project, RepoId,
+    config::{Catalog, ServerConfig},
+    settings::Settings,
+    suggest,
+};
+use landfall_inspect::{Estate, ParseCache, Tree};
+use landfall_toolchain::Toolchains;
+
+use super::{CheckArgs, Verdicts};
+
+/// What was found in a checkout that decides which differences from Atlantis matter.
+pub struct Checkout {
+    pub catalog: Catalog,
+    pub projects: Vec<Project>,
+    pub has_version_files: bool,
+}
+
+pub(super) async fn check(
+    dir: &Path,
+    args: &CheckArgs,
+    settings: &Settings,
+    config: &ServerConfig,
+    toolchains: Option<&Toolchains>,
+    verdicts: &mut Verdicts,
+) -> Option<Checkout> {
+    let tree = Tree::from_dir(dir).with_context(|| format!("cannot read {}", dir.display()));
+    let estate = tree.and_then(|tree| Ok(Estate::new(tree, &ParseCache::default(), settings.into())?));
+    let estate = verdicts.need("Repository", estate)?;
+    let repo = verdicts.need("Repository", identify(dir, args.repo.as_deref()))?;
+    let rules = config.rules(&repo, settings.pulls.enable_policy_checks);
+    if !settings.pulls.repo_allowlist.allows(&repo) {
+        verdicts.need::<()>("Repository", Err(anyhow!("{repo} is not in --repo-allowlist")));
+    }
+    if !rules.allows_branch(&args.base_branch) {
+        verdicts.note(format!("pull requests into {} are ignored, by `branch` in repos.yaml", args.base_branch));
+    }
+    let catalog = verdicts.need("Repository", estate.catalog(&rules, &args.base_branch))?;
+    let projects: Vec<_> = estate.all(&catalog).into_iter().map(|selected| selected.project).collect();
+    let listed = catalog.configured().len();
+    verdicts
+        .line("ok", format!("Repository: {repo}, projects: {listed} listed, {} discovered", projects.len() - listed));
+
+    let names: BTreeSet<_> = projects.iter().filter_map(|project| Some(project.id.name.as_ref()?.as_str())).collect();
+    let mut has_version_files = false;
+    for project in &projects {
+        let subject = format!("Project {}", project.id);
+        if !dir.join(project.id.dir.as_str()).is_dir() {
+            verdicts.note(format!("{subject}: the directory {} does not exist", project.id.dir));
+            continue;
+        }
+        for name in project.depends_on.iter().filter(|name| !names.contains(name.as_str())) {
+            let hint = suggest::hint(name, names.iter().copied());
+            verdicts.note(format!("{subject}: `depends_on` names {name:?}, which is no project{hint}"));
+        }
+        let request = estate.version(project);
+        has_version_files |= request.pinned.is_none() && request.version_file.is_some();
+        if let Some(toolchains) = toolchains {
+            verdicts.test(&subject, toolchains.choose(&request).await.map(|it| format!("{} ({})", it.release, it.why)));
+        }
+    }
+    Some(Checkout { catalog, projects, has_version_files })
+}
+
+fn identify(dir: &Path, named: Option<&str>) -> anyhow::Result<RepoId> {
+    if let Some(named) = named {
+        return repo_id(named).context("--repo must look like github.com/owner/name");
+    }
+    let origin = Command::new("git").arg("-C").arg(dir).args(["config", "--get", "remote.origin.url"]).output();
+    let origin = origin.context("cannot run git")?.stdout;
+    repo_id(String::from_utf8_lossy(&origin).trim())
+        .context("its `origin` remote does not say which repository it is; add --repo github.com/owner/name")
+}
+
+/// Reads an id or any form of clone address.
+fn repo_id(address: &str) -> Option<RepoId> {
+    let (authority, path) = match address.split_once("://") {
+        Some((_, rest)) => rest.split_once('/')?,
+        None => address.split_once([':', '/'])?,
+    };
+    let host = authority.rsplit('@').next()?.split(':').next().filter(|host| !host.is_empty())?;
+    let name = path.trim_matches('/').trim_end_matches(".git").parse().ok()?;
+    Some(RepoId { host: host.to_lowercase(), name })
+}
+
+#[test]
+fn every_form_of_address_names_the_same_repository() {
+    for address in [
+        "github.com/acme/infra",
+        "https://user:token@github.com:8443/acme/infra.git/",
+        "git@github.com:acme/infra.git",
+        "ssh://git@GitHub.com/acme/infra",
+    ] {
+        assert_eq!(repo_id(address).unwrap().to_string(), "github.com/acme/infra");
+    }
+    assert!(["", "acme/infra", "/srv/git/infra"].iter().all(|address| repo_id(address).is_none()));
+}
