@@ -1,1 +1,153 @@
 //! The one place that decides what happens next.
+//!
+//! ```text
+//! webhook → intake → an event → decide → a command
+//! command → prepare → launch → one run per project → conclude → finish
+//! message → outbox → forge
+//! ```
+//!
+//! Each arrow that leaves a worker is one database transaction, a [`Decision`](decision::Decision).
+
+mod access;
+mod api;
+mod approval;
+mod conclude;
+mod decide;
+mod decision;
+mod documents;
+mod gate;
+mod hooks;
+mod intake;
+mod launch;
+mod locks;
+mod logs;
+mod merge_group;
+mod migration;
+mod notify;
+mod outbox;
+mod outcome;
+mod policy;
+mod prepare;
+mod release;
+mod repo_config;
+mod requirements;
+mod run;
+mod select;
+mod source;
+mod statuses;
+mod tasks;
+mod upkeep;
+mod waves;
+mod worker;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+pub use api::{ApiCall, ApiError, ApiResult};
+pub use intake::Receipt;
+use landfall_core::{ProjectId, PullId, RepoId, comment::Grammar, settings::Settings};
+use landfall_forge::Forge;
+use landfall_inspect::ParseCache;
+use landfall_report::{Reporter, status::Statuses};
+use landfall_runner::Runner;
+use landfall_store::{ReplicaId, RunId, Store};
+pub use migration::{ShadowDifference, import_lock};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+pub use release::Discard;
+pub use repo_config::RepoConfigSource;
+use tokio_util::sync::CancellationToken;
+
+pub struct Parts {
+    pub settings: Arc<Settings>,
+    pub repo_config: RepoConfigSource,
+    pub forges: Vec<Arc<dyn Forge>>,
+    pub store: Store,
+    pub replica: ReplicaId,
+    pub runner: Runner,
+    pub reporter: Reporter,
+}
+
+pub struct Engine {
+    pub settings: Arc<Settings>,
+    pub store: Store,
+    repo_config: RepoConfigSource,
+    forges: Vec<Arc<dyn Forge>>,
+    replica: ReplicaId,
+    runner: Runner,
+    reporter: Reporter,
+    parse_cache: ParseCache,
+    hooked: hooks::Hooked,
+    in_hand: worker::InHand,
+    draining: CancellationToken,
+}
+
+impl Engine {
+    pub fn new(parts: Parts) -> Arc<Self> {
+        let Parts { settings, repo_config, forges, store, replica, runner, reporter } = parts;
+        let (parse_cache, hooked, in_hand, draining) = Default::default();
+        Arc::new(Self {
+            settings,
+            store,
+            repo_config,
+            forges,
+            replica,
+            runner,
+            reporter,
+            parse_cache,
+            hooked,
+            in_hand,
+            draining,
+        })
+    }
+
+    /// Starts the end of [`Engine::work`]: applies finish, and everything else is handed back.
+    pub fn drain(&self) {
+        self.draining.cancel();
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.is_cancelled()
+    }
+
+    pub fn forges(&self) -> &[Arc<dyn Forge>] {
+        &self.forges
+    }
+
+    fn forge(&self, repo: &RepoId) -> Result<&dyn Forge> {
+        let forge = self.forges.iter().find(|forge| forge.host() == repo.host);
+        forge.map(Arc::as_ref).with_context(|| format!("this server has no credentials for {}", repo.host))
+    }
+
+    fn grammar(&self, forge: &dyn Forge) -> Grammar {
+        Grammar { bot_users: forge.bot_names(), ..self.settings.grammar() }
+    }
+
+    fn statuses(&self) -> Statuses<'_> {
+        Statuses(&self.settings.comments.vcs_status_name)
+    }
+
+    fn url(&self, path: std::fmt::Arguments) -> String {
+        format!("{}/{path}", self.settings.server.atlantis_url)
+    }
+
+    fn log_url(&self, log: RunId) -> String {
+        self.url(format_args!("jobs/{log}"))
+    }
+
+    pub fn lock_url(&self, repo: &RepoId, project: &ProjectId) -> String {
+        self.url(format_args!("lock?id={}", encode(&encode(&project.lock_id(&repo.name)))))
+    }
+
+    fn state_url(&self, pull: &PullId, name: &str) -> String {
+        self.url(format_args!("api/states?repository={}&pull={}&name={}", pull.repo, pull.number, encode(name)))
+    }
+}
+
+fn digest(text: &str) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()))
+}
+
+fn encode(text: &str) -> String {
+    const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    utf8_percent_encode(text, RESERVED).to_string()
+}

@@ -14,6 +14,7 @@ use reqwest::header::HeaderMap;
 
 pub use event::*;
 pub use github::GitHub;
+pub use http::client as http_client;
 
 /// A code host. No method repeats a request that may have had an effect: retrying is the caller's decision.
 #[async_trait]

@@ -1,7 +1,10 @@
 //! The command line.
 
 mod check;
+mod connect;
+mod import_locks;
 mod inspect;
+mod server;
 mod settings;
 mod workdir;
 
@@ -19,6 +22,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the server.
+    Server(settings::ServerArgs),
+    /// Take over the locks of a running Atlantis.
+    ImportLocks(import_locks::ImportArgs),
     /// Check the server's settings without starting it.
     Check(check::CheckArgs),
     /// Print a completion script for a shell.
@@ -38,6 +45,8 @@ fn main() -> ExitCode {
         }
     };
     let result: anyhow::Result<ExitCode> = match cli.command {
+        Command::Server(args) => server::run(args),
+        Command::ImportLocks(args) => import_locks::run(args),
         Command::Check(args) => check::run(args),
         Command::Completions { shell } => print_completions(shell),
         Command::Inspect(args) => inspect::run(&args),

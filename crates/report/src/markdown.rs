@@ -92,7 +92,7 @@ pub(crate) fn quote(word: &str) -> String {
 }
 
 /// The flags that select exactly this project.
-pub(crate) fn selector(project: &ProjectId) -> String {
+pub fn selector(project: &ProjectId) -> String {
     let (dir, workspace) = (format!("-d {}", quote(project.dir.as_str())), quote(project.workspace.as_str()));
     match &project.name {
         Some(name) => format!("-p {name}"),

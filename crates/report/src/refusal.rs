@@ -34,6 +34,7 @@ pub enum Refusal {
     PlanUnseen,
     PlanRunning,
     PlanOutdated,
+    MockOutputs,
     PlanUnusable {
         why: String,
     },
@@ -109,6 +110,9 @@ impl fmt::Display for Refusal {
             Self::PlanUnseen => format!("The current plan {NOT_SEEN}. Read it, then apply again."),
             Self::PlanRunning => format!("A plan is still running, so it {NOT_SEEN}. Read it, then apply again."),
             Self::PlanOutdated => "Outputs that this project reads have changed since its plan. Plan again.".into(),
+            Self::MockOutputs => "This plan was made with a dependency's `mock_outputs`, so it cannot be applied. \
+                                  Apply that dependency, then plan again."
+                .into(),
             Self::PlanUnusable { why } => format!("The stored plan cannot be used: {}. Plan again.", sentence(why)),
             Self::AlreadyApplied => "This plan has been applied already. Plan again for a new one.".into(),
             Self::AppliesAfterMerge => "This project has `apply_mode: after_merge`: merging applies it.".into(),

@@ -36,6 +36,13 @@ pub struct Claim {
     pub by: Claimant,
 }
 
+impl Claim {
+    /// It is held, and is the lock on a project's name, not one on its state or on a name that it had before.
+    pub fn is_project_lock(&self) -> bool {
+        self.hold.is_some() && self.resource == self.by.project.lock_id(&self.by.pull.repo.name)
+    }
+}
+
 fn claims(rows: &[AnyRow]) -> Result<Vec<Claim>> {
     let claim = |row: &AnyRow| {
         Ok(Claim {
@@ -113,10 +120,11 @@ impl Locks<'_> {
         Ok(hold.is_some())
     }
 
-    /// Records what was done with a lock that this pull request holds.
-    pub async fn mark(&mut self, resource: &str, hold: Hold) -> Result<()> {
-        let update = sqlx::query("UPDATE claims SET hold = $3 WHERE pull = $1 AND resource = $2 AND hold IS NOT NULL");
-        update.bind(self.tx.key.clone()).bind(resource).bind(variant_name(hold)?).execute(self.tx.db()).await?;
+    /// Records what was done with a lock, if this pull request holds it and it is marked `from`.
+    pub async fn mark(&mut self, resource: &str, from: Hold, to: Hold) -> Result<()> {
+        let update = sqlx::query("UPDATE claims SET hold = $4 WHERE pull = $1 AND resource = $2 AND hold = $3");
+        let update = update.bind(self.tx.key.clone()).bind(resource).bind(variant_name(from)?).bind(variant_name(to)?);
+        update.execute(self.tx.db()).await?;
         Ok(())
     }
 

@@ -22,9 +22,9 @@ impl Store {
         Ok(rows.into_iter().filter_map(parse).collect())
     }
 
-    /// The pull requests that have a project, open or not.
-    pub async fn pulls_with_projects<P: DeserializeOwned>(&self) -> Result<Vec<P>> {
-        let query = sqlx::query("SELECT document FROM pulls WHERE id IN (SELECT pull FROM projects) ORDER BY id");
+    /// Open or not.
+    pub async fn all_pulls<P: DeserializeOwned>(&self) -> Result<Vec<P>> {
+        let query = sqlx::query("SELECT document FROM pulls WHERE document IS NOT NULL ORDER BY id");
         query.fetch_all(&self.0.reader).await?.iter().map(|row| document(row, "document")).collect()
     }
 

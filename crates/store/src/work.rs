@@ -174,11 +174,11 @@ impl Store {
 }
 
 impl View {
-    /// Whether any of this pull request's work is left in lanes that start with `prefix`.
-    pub async fn has_work(&mut self, queue: Queue, prefix: &str) -> Result<bool> {
-        let query = sqlx::query("SELECT id FROM work WHERE pull = $1 AND queue = $2 AND lane LIKE $3 LIMIT 1");
+    /// How much of this pull request's work is left in lanes that start with `prefix`.
+    pub async fn count_work(&mut self, queue: Queue, prefix: &str) -> Result<i64> {
+        let query = sqlx::query_scalar("SELECT count(*) FROM work WHERE pull = $1 AND queue = $2 AND lane LIKE $3");
         let query = query.bind(self.key.clone()).bind(variant_name(queue)?).bind(format!("{prefix}%"));
-        Ok(query.fetch_optional(self.db()).await?.is_some())
+        Ok(query.fetch_one(self.db()).await?)
     }
 }
 

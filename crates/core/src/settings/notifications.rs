@@ -14,6 +14,9 @@ pub struct NotificationSettings {
     /// A Slack bot token, for the config file's `webhooks` of kind `slack`.
     #[arg(long, value_name = "SECRET")]
     pub slack_token: Option<Secret>,
+    /// Where Slack's Web API is, for GovSlack or a proxy.
+    #[arg(long, value_name = "URL", default_value = "https://slack.com/api")]
+    pub slack_api_url: String,
     /// Headers for `webhooks` of kind `http`, as a JSON object of strings or lists of strings.
     #[arg(long, value_name = "JSON", default_value = "{}", hide_default_value = true)]
     pub webhook_http_headers: Headers,

@@ -61,7 +61,10 @@ impl Run<'_> {
             return Ok(Some(changes));
         }
         let path = self.session.tmp().join("plan.json");
-        match self.aside(async |run| run.write_plan_json(path.clone()).await).await.0 {
+        let aside = self.set_aside();
+        let written = self.write_plan_json(path.clone()).await;
+        self.take_back(aside);
+        match written {
             Ok(()) => self.read_changes(path).await,
             Err(End::Failed { .. }) => Ok(None),
             Err(end) => Err(end),

@@ -27,7 +27,9 @@ impl Run<'_> {
         self.vars.clear();
         let mut trouble = None;
         for (index, step) in steps.iter().enumerate() {
-            let (result, output) = self.aside(async |run| run.step(step, &steps[..index], None).await).await;
+            let aside = self.set_aside();
+            let result = self.step(step, &steps[..index], None).await;
+            let output = self.take_back(aside);
             let error = match result {
                 Ok(()) => None,
                 Err(End::Failed { error }) => Some(error),

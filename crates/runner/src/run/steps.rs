@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use landfall_core::outcome::PlanSummary;
 use landfall_core::workflow::{BuiltIn, OutputFilter, Script, Step};
 use regex::Regex;
 
@@ -131,13 +132,15 @@ impl Run<'_> {
         ran.result
     }
 
-    /// Runs `work` with a comment of its own, and returns that comment.
-    pub(super) async fn aside<T>(&mut self, work: impl AsyncFnOnce(&mut Self) -> T) -> (T, String) {
-        let (output, summary) = (std::mem::take(&mut self.output), self.report.summary.clone());
-        let result = work(self).await;
+    /// Gives what follows a comment of its own, until [`Self::take_back`].
+    pub(super) fn set_aside(&mut self) -> (Capture, Option<PlanSummary>) {
+        (std::mem::take(&mut self.output), self.report.summary.clone())
+    }
+
+    /// Returns the comment that was written meanwhile.
+    pub(super) fn take_back(&mut self, (output, summary): (Capture, Option<PlanSummary>)) -> String {
         self.report.summary = summary;
-        let own: Capture = std::mem::replace(&mut self.output, output);
-        (result, own.to_string().trim_end().to_owned())
+        std::mem::replace(&mut self.output, output).to_string().trim_end().to_owned()
     }
 
     pub(super) fn expand(&self, args: &[String]) -> Vec<String> {

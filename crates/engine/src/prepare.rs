@@ -1,0 +1,308 @@
+//! The first unit of a command: fetch, merge, pre hooks, and finding its projects.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use landfall_core::{
+    ProjectId, PullRequest, PullState, Revision, Sha,
+    comment::{Action, CommandName},
+    config::RepoOptions,
+    settings::CheckoutStrategy,
+};
+use landfall_forge::{Access, ForgeError};
+use landfall_report::{DeletedProject, Notice, Refusal};
+use landfall_runner::{Context, GitError};
+use landfall_store::CommandId;
+
+use crate::{
+    Engine,
+    documents::{Command, Order, Origin, Record, Setup, Subject},
+    requirements::Evidence,
+    select::Selection,
+    worker::{Held, Later},
+};
+
+/// About two minutes of a forge that does not answer.
+pub const TRIES: u32 = 8;
+
+/// Why a command or a run gets no further.
+pub enum Halt {
+    /// It is cancelled, or this replica is letting go of it.
+    Stopped,
+    Refused(Refusal),
+    Errored(String),
+    /// May pass by itself.
+    Unavailable(anyhow::Error),
+}
+
+impl Halt {
+    /// `Err` when the work should go back to the queue.
+    pub fn unless_worth_retrying(self, held: &Held) -> Result<Self> {
+        match self {
+            Self::Stopped if !held.cancelled.is_cancelled() => Err(Later(Default::default()).into()),
+            Self::Unavailable(error) => {
+                let ends_by_itself = error.is::<landfall_store::Error>()
+                    || matches!(error.downcast_ref(), Some(ForgeError::RateLimited { .. }));
+                if ends_by_itself || held.lease.attempt() < TRIES {
+                    Err(error)
+                } else {
+                    Ok(Self::Errored(format!("{error:#}")))
+                }
+            }
+            other => Ok(other),
+        }
+    }
+}
+
+impl From<Refusal> for Halt {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<anyhow::Error> for Halt {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Unavailable(error)
+    }
+}
+
+impl From<landfall_store::Error> for Halt {
+    fn from(error: landfall_store::Error) -> Self {
+        match error {
+            landfall_store::Error::Database(_) => Self::Unavailable(error.into()),
+            // A bucket or a key may stay broken, so its tries are counted.
+            _ => Self::Unavailable(anyhow::anyhow!("{error}")),
+        }
+    }
+}
+
+impl From<ForgeError> for Halt {
+    fn from(error: ForgeError) -> Self {
+        match error {
+            ForgeError::NotFound(text) | ForgeError::Refused(text) => Self::Errored(text),
+            _ => Self::Unavailable(error.into()),
+        }
+    }
+}
+
+impl From<GitError> for Halt {
+    fn from(error: GitError) -> Self {
+        if error.is_transient() { Self::Unavailable(error.into()) } else { Self::Errored(error.to_string()) }
+    }
+}
+
+impl From<landfall_inspect::Error> for Halt {
+    fn from(error: landfall_inspect::Error) -> Self {
+        Self::Errored(error.to_string())
+    }
+}
+
+/// What a command will work on.
+#[derive(Default)]
+pub struct Found {
+    pub picks: Vec<Pick>,
+    /// All that the change reaches, when the command looked at all of it.
+    pub reached: Option<Vec<ProjectId>>,
+    pub deleted: Vec<DeletedProject>,
+    /// What each project of the pull request depends on, within it.
+    pub upstream: Vec<(ProjectId, Vec<ProjectId>)>,
+    pub options: RepoOptions,
+}
+
+pub struct Pick {
+    pub subject: Subject,
+    pub refusal: Option<Refusal>,
+}
+
+pub struct Prepared {
+    pub setup: Setup,
+    pub found: Found,
+    /// The commenter's teams, for `approve_policies`.
+    pub teams: Vec<String>,
+}
+
+impl Engine {
+    pub(crate) async fn prepare(self: &Arc<Self>, id: CommandId, held: &Held) -> Result<()> {
+        let mut view = self.store.view(&held.pull).await?;
+        let (command, records): (Command, _) = (view.command(id).await?, view.projects().await?);
+        drop(view);
+        let order = &command.document;
+        let only_hooks = matches!(order.request.action, Action::Unlock | Action::Cancel);
+        let prepared = match order.name() {
+            _ if order.stop.is_some() => Err(Halt::Stopped),
+            name if only_hooks && !self.has_hooks(&order.pull, name) => Ok(None),
+            _ => self.gather(&command, records, held).await.map(Some),
+        };
+        let prepared = match prepared {
+            Err(halt) if order.stop.is_none() => Err(halt.unless_worth_retrying(held)?),
+            other => other,
+        };
+
+        let Some(mut decision) = self.conclude_work(held).await? else { return Ok(()) };
+        let mut command: Command = decision.tx.command(id).await?;
+        let name = command.document.name();
+        match prepared {
+            _ if command.document.stop.is_some() => decision.end(command).await?,
+            Ok(Some(prepared)) if !only_hooks => decision.launch(command, prepared).await?,
+            // Locks must be freed even where the branch cannot be checked out.
+            other
+                if only_hooks
+                    && !matches!(&other, Err(Halt::Errored(why)) if why.starts_with(crate::hooks::FAILED)) =>
+            {
+                if name == CommandName::Unlock {
+                    decision.unlock().await?;
+                    decision.notice(Notice::Unlocked).await?;
+                }
+                command.document.setup = other.ok().flatten().map(|prepared| prepared.setup);
+                decision.wind_up(command).await?;
+            }
+            Err(Halt::Refused(refusal)) => decision.fail(command, Notice::Refused(name, refusal)).await?,
+            Err(Halt::Errored(error)) => decision.fail(command, Notice::Errored(name, error)).await?,
+            _ => return Err(Later(Default::default()).into()),
+        }
+        decision.commit().await
+    }
+
+    async fn gather(self: &Arc<Self>, command: &Command, records: Vec<Record>, held: &Held) -> Result<Prepared, Halt> {
+        let order = &command.document;
+        let (pull, name) = (&order.pull, order.name());
+        let revision =
+            held.unwanted.run_until_cancelled(self.revision(order, &records)).await.ok_or(Halt::Stopped)??;
+        let context = order.context(&revision);
+        let hooked = self.pre_hooks(command, &context, held).await?;
+
+        let mut found = Found::default();
+        if !matches!(name, CommandName::Unlock | CommandName::Cancel) {
+            let needs_files = hooked || self.settings.pulls.include_git_untracked_files;
+            let checkout = match needs_files {
+                true => Some(self.runner.checkout(&context).await.map_err(|error| Halt::Errored(error.to_string()))?),
+                false => None,
+            };
+            found = Selection::new(self, order, &revision, records, checkout).await?.run().await?;
+            self.drop_forbidden_projects(order, &context, &mut found).await?;
+        }
+
+        let evidence = Evidence::new(self, pull);
+        for pick in found.picks.iter_mut().filter(|_| name == CommandName::Plan) {
+            pick.refusal = evidence.unmet(name, &pick.subject, None).await?;
+        }
+        let has_scripts = found.picks.iter().any(|pick| pick.subject.has_scripts());
+        let (approved, mergeable) = if has_scripts { evidence.for_scripts().await } else { Default::default() };
+        let teams = match name {
+            CommandName::ApprovePolicies => self.policy_teams(&pull.id.repo, &order.user).await?,
+            _ => vec![],
+        };
+        let setup = Setup {
+            revision,
+            complete: found.reached.is_some(),
+            automerge: found.options.automerge.unwrap_or(self.settings.pulls.automerge),
+            abort_on_failure: false,
+            approved,
+            mergeable,
+            deleted: std::mem::take(&mut found.deleted),
+        };
+        Ok(Prepared { setup, found, teams })
+    }
+
+    /// A command that works on stored plans sees the files that the newest of them saw.
+    pub(crate) async fn revision(&self, order: &Order, records: &[Record]) -> Result<Revision, Halt> {
+        let pull = &order.pull;
+        if matches!(order.name(), CommandName::Apply | CommandName::ApprovePolicies | CommandName::Version)
+            && order.origin != Origin::Merge
+        {
+            let current = records.iter().filter(|record| record.subject.is_for(pull));
+            let newest =
+                current.max_by_key(|it| (!it.subject.is_deleted(), it.standing.plan().map(|plan| plan.shown_by)));
+            if let Some(Record { subject, .. }) = newest.filter(|record| !record.subject.is_deleted()) {
+                self.ensure(pull, &subject.revision).await?;
+                return Ok(subject.revision.clone());
+            }
+        }
+        let (head, base) = (pull.head.clone(), self.fetch_pull(pull).await?);
+        let commit = match &pull.state {
+            PullState::Merged { .. } => base.clone(),
+            _ if head == base || self.settings.pulls.checkout_strategy == CheckoutStrategy::Branch => head.clone(),
+            _ => match self.runner.mirror(&pull.id.repo).merge(&head, &base).await {
+                Err(GitError::Conflict { files }) => Err(Refusal::Conflict { base: pull.base_branch.clone(), files })?,
+                other => other?,
+            },
+        };
+        Ok(Revision { head, base, commit })
+    }
+
+    /// Brings the head and the tip of the base into the mirror, and returns that tip.
+    pub(crate) async fn fetch_pull(&self, pull: &PullRequest) -> Result<Sha, Halt> {
+        let repo = &pull.id.repo;
+        let tip = async {
+            match pull.id.exists_on_forge() {
+                true => self.base_tip(pull).await,
+                false => Ok(pull.head.clone()),
+            }
+        };
+        let (tip, ()) = tokio::try_join!(tip, self.fetch(repo, std::slice::from_ref(&pull.head)))?;
+        self.fetch(repo, std::slice::from_ref(&tip)).await?;
+        Ok(tip)
+    }
+
+    pub(crate) async fn base_tip(&self, pull: &PullRequest) -> Result<Sha, Halt> {
+        match self.forge(&pull.id.repo)?.branch_head(&pull.id.repo, &pull.base_branch).await {
+            Err(ForgeError::NotFound(_)) => {
+                Err(Halt::Errored(format!("the base branch {:?} does not exist", pull.base_branch)))
+            }
+            other => Ok(other?),
+        }
+    }
+
+    pub(crate) async fn fetch(&self, repo: &landfall_core::RepoId, commits: &[Sha]) -> Result<(), Halt> {
+        let remote = self.forge(repo)?.git_remote(repo, Access::Read).await?;
+        Ok(self.runner.mirror(repo).fetch(&remote, commits).await?)
+    }
+
+    /// Makes sure that this replica's mirror has a revision which another may have prepared.
+    pub(crate) async fn ensure(&self, pull: &PullRequest, revision: &Revision) -> Result<(), Halt> {
+        let Revision { head, base, commit } = revision;
+        self.fetch(&pull.id.repo, &[head.clone(), base.clone()]).await?;
+        if commit != head && commit != base && self.runner.mirror(&pull.id.repo).merge(head, base).await? != *commit {
+            return Err(Halt::Errored(
+                "this server's git merges the branch differently from the one that planned it; plan again".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    async fn drop_forbidden_projects(&self, order: &Order, context: &Context, found: &mut Found) -> Result<()> {
+        let teams = match &order.origin {
+            _ if self.repo_config.current().team_authz.is_none() || self.trusts_bot(&order.user) => return Ok(()),
+            Origin::Comment { teams, .. } => teams.clone(),
+            Origin::Api { .. } => vec![crate::access::API_TEAM.to_owned()],
+            _ => return Ok(()),
+        };
+        for pick in std::mem::take(&mut found.picks) {
+            let project = Some((context.clone(), pick.subject.id().clone()));
+            if self.teams_allow(&order.pull.id.repo, &order.user, &teams, order.name(), project).await? {
+                found.picks.push(pick);
+            } else {
+                found.reached = None;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Order {
+    pub fn context(&self, revision: &Revision) -> Context {
+        let mut comment_args = self.request.extra_args.clone();
+        match &self.request.action {
+            Action::Import { address, id } => comment_args.extend([address.clone(), id.clone()]),
+            Action::StateRm { addresses } => comment_args.extend(addresses.iter().cloned()),
+            _ => {}
+        }
+        Context { pull: self.pull.clone(), revision: revision.clone(), user: self.user.clone(), comment_args }
+    }
+}
+
+impl Subject {
+    pub fn has_scripts(&self) -> bool {
+        self.project.workflow.as_ref().is_some_and(landfall_core::workflow::Workflow::has_scripts)
+    }
+}

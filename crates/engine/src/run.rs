@@ -1,0 +1,283 @@
+//! The middle unit of a command: one project's run.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context as _, Result};
+use landfall_core::{
+    PolicyMode, ProjectId, PullId, RepoId, comment::CommandName, outcome::PhaseTime, settings::GitCredsScope,
+};
+use landfall_forge::Access;
+use landfall_report::{Conclusion, Note, Refusal};
+use landfall_runner::{End, Files, Io, PolicyRun, RunOutcome, RunSpec, Stage, TerragruntUnit};
+use landfall_store::{Hold, RunId, RunState};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Engine,
+    decision::Decision,
+    documents::{Act, Command, Job, Plan, Run, Standing},
+    logs::Log,
+    outcome::Ran,
+    prepare::{Halt, TRIES},
+    worker::Held,
+};
+
+/// Keeps at it while the database is away, for what must not be lost.
+pub async fn insist<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut() -> F) -> Result<T> {
+    loop {
+        match attempt().await {
+            Err(error) if matches!(error.downcast_ref(), Some(landfall_store::Error::Database(_))) => {
+                tracing::warn!("waiting for the database: {error:#}");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            other => return other,
+        }
+    }
+}
+
+/// The name under which a project's local state is kept.
+fn state_name(project: &ProjectId, file: &str) -> String {
+    let name = project.name.as_ref().map(|name| format!("{name}/")).unwrap_or_default();
+    format!("{}/{}/{name}{file}", project.dir, project.workspace)
+}
+
+impl Engine {
+    pub(crate) async fn run(self: &Arc<Self>, id: RunId, held: &Held) -> Result<()> {
+        let mut view = self.store.view(&held.pull).await?;
+        let run: Run = view.run(id).await?;
+        let command: Command = view.command(run.command).await?;
+        drop(view);
+        tracing::Span::current().record("project", tracing::field::display(run.job.subject.id()));
+
+        let conclusion = match run.state {
+            RunState::Done => return Ok(self.store.complete(&held.pull, &held.lease).await?),
+            // Whoever started it is gone, and it is never started twice.
+            RunState::Started if run.job.act.changes_state() => Conclusion::Interrupted,
+            RunState::Started if held.lease.attempt() > 2 * TRIES => Conclusion::Errored {
+                error: "the server that ran this has died again and again; it may need more memory".into(),
+                output: String::new(),
+            },
+            _ => match self.execute(&command, &run, held).await {
+                Ok(ran) => return insist(|| self.record(id, held, &ran)).await,
+                Err(halt) => match halt.unless_worth_retrying(held)? {
+                    Halt::Refused(refusal) => refusal.into(),
+                    Halt::Errored(error) => Conclusion::Errored { error, output: String::new() },
+                    _ => Conclusion::Cancelled { output: String::new() },
+                },
+            },
+        };
+        let Some(mut decision) = self.conclude_work(held).await? else { return Ok(()) };
+        let (mut command, run): (Command, Run) = (decision.tx.command(run.command).await?, decision.tx.run(id).await?);
+        if run.state != RunState::Done {
+            decision.end_run(&mut command, &run, conclusion.into()).await?;
+            decision.go_on(command).await?;
+        }
+        decision.commit().await
+    }
+
+    async fn execute(self: &Arc<Self>, command: &Command, run: &Run, held: &Held) -> Result<Ran, Halt> {
+        let (order, Job { subject, act }) = (&command.document, &run.job);
+        let setup = order.setup.as_ref().context("a run's command has been prepared")?;
+        let (pull, began) = (&order.pull, Instant::now());
+        let queued =
+            PhaseTime { phase: "queue".into(), millis: (landfall_store::now() - run.created_at).max(0) as u64 };
+        if held.unwanted.is_cancelled() {
+            return Err(Halt::Stopped);
+        }
+        // After a restart or a takeover, this disk has not seen the hooks yet.
+        self.pre_hooks(command, &order.context(&setup.revision), held).await?;
+        let checks = async {
+            let cleared = if act.changes_state() { self.gate(command, &run.job).await? } else { None };
+            let revision = cleared.as_ref().map_or(&subject.revision, |cleared| &cleared.revision);
+            self.ensure(pull, revision).await?;
+            Ok::<_, Halt>((order.context(revision), cleared.map(|cleared| cleared.plan)))
+        };
+        let (mut context, plan) = held.unwanted.run_until_cancelled(checks).await.ok_or(Halt::Stopped)??;
+        if !act.changes_state() && *act != Act::Version {
+            context.comment_args.clone_from(&subject.extra_args);
+        }
+        let local_state = state_name(subject.id(), "terraform.tfstate");
+        let mut files = Files::default();
+        if !subject.facts.has_backend {
+            files.state = self.store.state(&pull.id, &local_state).await?;
+        }
+        if let Some(plan) = &plan {
+            files.bundle = Some(self.load_bundle(plan).await?);
+        }
+        let spec = RunSpec {
+            context,
+            project: subject.id().clone(),
+            workflow: subject.project.workflow.clone(),
+            terragrunt: subject.facts.terragrunt.as_ref().map(|unit| TerragruntUnit {
+                version_constraint: unit.version_constraint.clone(),
+                stack: unit.stack.clone(),
+            }),
+            has_backend: subject.facts.has_backend,
+            approved: setup.approved,
+            mergeable: setup.mergeable,
+            stage: self.stage(&run.job, plan.as_ref()),
+        };
+        let stop = if act.changes_state() { &held.cancelled } else { &held.unwanted };
+        let (io, log) = self.io(&pull.id.repo, run.id, stop).await?;
+        if run.state == RunState::Started {
+            self.store.clear_log(run.id).await?;
+        }
+        let mut decision = self.begin(&pull.id).await?;
+        decision.start(command, run, plan.as_ref(), held).await?;
+        decision.commit().await?;
+        let checked = PhaseTime { phase: "checks".into(), millis: began.elapsed().as_millis() as u64 };
+
+        tracing::info!(command = %order.name(), log = %self.log_url(run.id), "running");
+        let (outcome, ()) = tokio::join!(self.runner.run(&spec, files, io), log.store());
+        let RunOutcome { mut report, bundle, state, errored_state } = outcome;
+        report.phases.splice(0..0, [queued, checked]);
+        if report.end == End::Cancelled && !stop_was_asked(held, act) {
+            return Err(Halt::Stopped);
+        }
+        let mut ran = Ran { report, bundle: None, notes: vec![], findings: vec![] };
+        if matches!(ran.report.end, End::Failed { .. }) && act.status_name() == Some(CommandName::Plan) {
+            ran.findings = [subject.facts.findings.clone(), self.findings_against_base(pull, subject).await].concat();
+        }
+        // A plan's worker may have lost its lease, and its copy would then overwrite what an apply has written since.
+        if let Some(state) = state.as_ref().filter(|_| act.changes_state() || !held.unwanted.is_cancelled()) {
+            self.keep_state(&pull.id, &local_state, state).await?;
+        }
+        if let Some(state) = &errored_state {
+            let name = state_name(subject.id(), &format!("{}/errored.tfstate", run.id));
+            self.keep_state(&pull.id, &name, state).await?;
+            ran.notes.push(Note::ErroredState { url: self.state_url(&pull.id, &name) });
+        }
+        if let Some(bundle) = bundle {
+            ran.bundle = Some(self.store.put_bundle(&pull.id, run.id, bundle).await?);
+        }
+        Ok(ran)
+    }
+
+    async fn keep_state(&self, pull: &PullId, name: &str, state: &[u8]) -> Result<()> {
+        insist(|| async { Ok(self.store.put_state(pull, name, state.to_vec()).await?) }).await
+    }
+
+    async fn load_bundle(&self, plan: &Plan) -> Result<Vec<u8>, Halt> {
+        let unusable = |why: String| Halt::Refused(Refusal::PlanUnusable { why });
+        match self.store.bundle(&plan.bundle).await {
+            Ok(Some(bundle)) => Ok(bundle),
+            Ok(None) => Err(unusable("it is older than `--retention`, or gone from the plan store".into())),
+            Err(error @ landfall_store::Error::WrongKey) => Err(unusable(error.to_string())),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn stage(&self, job: &Job, plan: Option<&Plan>) -> Stage {
+        let (version, mode) = (job.subject.facts.version.clone(), job.subject.project.policy_check);
+        let policies = || {
+            let policies = &self.repo_config.current().policies;
+            let run =
+                PolicyRun { mode, sets: policies.sets.clone(), conftest_version: policies.conftest_version.clone() };
+            (mode != PolicyMode::Off).then_some(run)
+        };
+        match (job.act.clone(), plan) {
+            (Act::Apply, Some(plan)) => Stage::Apply { choice: plan.choice.clone() },
+            (Act::Apply, None) => unreachable!("the gate lets no apply through without a plan"),
+            (Act::Plan { want_changes }, _) => {
+                Stage::Plan { version, preview: false, want_changes, policies: policies() }
+            }
+            (Act::Refresh, _) => Stage::Plan { version, preview: false, want_changes: true, policies: policies() },
+            (Act::Preview { want_changes, .. }, _) => {
+                Stage::Plan { version, preview: true, want_changes, policies: None }
+            }
+            (Act::Import { address, id }, _) => Stage::Import { version, address, id },
+            (Act::StateRm { addresses }, _) => Stage::StateRm { version, addresses },
+            (Act::Version, _) => Stage::Version { version },
+        }
+    }
+
+    /// What a run or a hook is given, and the other end of its log.
+    pub(crate) async fn io(&self, repo: &RepoId, log: RunId, stop: &CancellationToken) -> Result<(Io, Log<'_>), Halt> {
+        let settings = &self.settings.runs;
+        let access = if settings.git_creds_scope == GitCredsScope::Write { Access::Write } else { Access::Read };
+        let git_credentials =
+            if settings.write_git_creds { Some(self.forge(repo)?.git_remote(repo, access).await?) } else { None };
+        let (sender, log) = Log::new(&self.store, log);
+        Ok((Io { log: sender, cancel: stop.clone(), git_credentials }, log))
+    }
+
+    /// An apply's outcome is taken however late it comes; any other needs its lease.
+    async fn record(&self, id: RunId, held: &Held, ran: &Ran) -> Result<()> {
+        let mut decision = self.begin(&held.pull).await?;
+        let run: Run = decision.tx.run(id).await?;
+        let mut command: Command = decision.tx.command(run.command).await?;
+        let has_lease = decision.tx.complete(&held.lease).await?;
+        let was_given_up = run.result.as_ref().is_some_and(|result| result.conclusion == Conclusion::Interrupted);
+        if run.state == RunState::Started && (has_lease || run.job.act.changes_state()) {
+            decision.take_outcome(&mut command, &run, ran).await?;
+            decision.go_on(command).await?;
+        } else if was_given_up {
+            decision.take_late_outcome(command, &run, ran).await?;
+        }
+        decision.commit().await
+    }
+}
+
+fn stop_was_asked(held: &Held, act: &Act) -> bool {
+    act.changes_state() || held.cancelled.is_cancelled()
+}
+
+impl Decision<'_> {
+    /// The last word before a run begins. For an apply it is also the point of no return.
+    async fn start(&mut self, command: &Command, run: &Run, plan: Option<&Plan>, held: &Held) -> Result<(), Halt> {
+        let (order, Job { subject, act }) = (&command.document, &run.job);
+        if held.unwanted.is_cancelled() || !self.tx.may_go_on(&held.lease).await? {
+            return Err(Halt::Stopped);
+        }
+        if act.changes_state() {
+            let record = self.record(subject.id()).await?;
+            if !subject.is_for(&self.known.pull) {
+                Err(Refusal::HeadMoved)?;
+            }
+            if plan.is_some_and(|plan| {
+                record.as_ref().and_then(|it| it.standing.plan()).is_none_or(|now| now.bundle != plan.bundle)
+            }) {
+                Err(Refusal::LockLost)?;
+            }
+            if let Some(refusal) = self.try_lock(subject, &order.user).await? {
+                Err(refusal)?;
+            }
+            self.mark_locks(subject, Hold::Planned, Hold::Applied).await?;
+            // From here on the outputs may change, even if the apply then fails.
+            if plan.is_some_and(Plan::may_change_outputs) {
+                for mut dependant in self.records_for(&order.pull).await? {
+                    let was_planned = dependant.standing.plan().is_some()
+                        || matches!(dependant.standing, Standing::AwaitsUpstream | Standing::Applied);
+                    if was_planned && dependant.upstream.contains(subject.id()) {
+                        dependant.outdated = true;
+                        self.save(&dependant).await?;
+                    }
+                }
+            }
+        }
+        self.tx.advance_run(run.id, RunState::Started).await?;
+        if let Some(name) = act.status_name() {
+            self.project_status(name, subject, None, Some(self.engine.log_url(run.id))).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Act {
+    /// Which of the project's statuses this run sets.
+    pub fn status_name(&self) -> Option<CommandName> {
+        match self {
+            Self::Plan { .. } | Self::Preview { .. } | Self::Refresh => Some(CommandName::Plan),
+            Self::Apply => Some(CommandName::Apply),
+            _ => None,
+        }
+    }
+}
+
+impl Plan {
+    pub fn may_change_outputs(&self) -> bool {
+        let changes = self.identity.changes.as_ref();
+        self.has_changes && changes.is_none_or(|it| it.by_address.keys().any(|address| address.starts_with("output.")))
+    }
+}

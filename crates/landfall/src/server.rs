@@ -1,0 +1,102 @@
+//! `landfall server`: puts the parts together, and stops them in order.
+
+use std::{process::ExitCode, sync::Arc};
+
+use anyhow::{Context, Result};
+use landfall_core::settings::{LogLevel, Settings};
+use landfall_engine::{Engine, Parts, RepoConfigSource};
+use landfall_report::Reporter;
+use landfall_runner::{Options, Runner};
+use landfall_store::ReplicaId;
+use landfall_toolchain::Toolchains;
+use landfall_web::Listener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::{
+    connect,
+    settings::{self, Loaded, ServerArgs},
+};
+
+/// What a plan with a large provider needs.
+const MEMORY_PER_RUN: u64 = 700 << 20;
+
+pub fn run(args: ServerArgs) -> Result<ExitCode> {
+    let loaded = settings::load(args)?;
+    start_logging(&loaded.settings);
+    let runtime = tokio::runtime::Runtime::new()?;
+    runtime.block_on(serve(loaded))?;
+    runtime.shutdown_background();
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging(settings: &Settings) {
+    let level = match settings.server.log_level {
+        LogLevel::Debug => Level::DEBUG,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Error => Level::ERROR,
+    };
+    let lines =
+        tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false).with_writer(std::io::stderr);
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("landfall", level).with_default(Level::ERROR))
+        .init();
+}
+
+async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loaded) -> Result<()> {
+    let settings = Arc::new(settings);
+    let data_dir = &settings.server.data_dir;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let forges = connect::forges(&settings)?;
+    let repo_config = RepoConfigSource::load(&settings.server)?;
+    let config = repo_config.current();
+    let reporter = Reporter::new(&settings)?;
+    let replica = ReplicaId::of(data_dir).with_context(|| format!("cannot use --data-dir {}", data_dir.display()))?;
+    let toolchains = Arc::new(Toolchains::new(data_dir, &settings.terraform));
+    let (store, _) =
+        tokio::try_join!(connect::store(&settings, &config), async { Ok(toolchains.check_default().await?) })?;
+    let policies = config.policies.sets.iter().map(|set| set.path.clone().into());
+    let read_only = policies.chain(settings.server.repo_config.clone()).collect();
+    let options = Options { secret_env_names, secret_files, read_only, ..Options::new(&settings) };
+    let runner = Runner::new(options, toolchains)?;
+    let listener = Listener::bind(&settings.server)?;
+    for note in notes.iter().chain(&config.notes).chain(&runner.notes()) {
+        tracing::warn!("{note}");
+    }
+
+    let runs = settings.pulls.parallel_pool_size.unwrap_or_else(default_pool_size);
+    let engine =
+        Engine::new(Parts { settings: settings.clone(), repo_config, forges, store, replica, runner, reporter });
+    engine.join().await?;
+    tracing::info!(port = settings.server.port, runs, "Landfall {} is listening", env!("CARGO_PKG_VERSION"));
+
+    let drained = CancellationToken::new();
+    let web = tokio::spawn(listener.serve(landfall_web::router(engine.clone()), drained.clone()));
+    let work = tokio::spawn(engine.clone().work(runs));
+    let stopping = engine.clone();
+    tokio::spawn(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        tracing::info!("shutting down: running applies finish, and all other work is handed back");
+        stopping.drain();
+    });
+    work.await?;
+    drained.cancel();
+    web.await?;
+    let _ = tokio::time::timeout(std::time::Duration::from_secs(2), engine.store.close()).await;
+    Ok(())
+}
+
+/// Runs wait for the network much of the time, so each core gets several, as far as memory allows.
+fn default_pool_size() -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let number =
+        |path: &str, word: usize| std::fs::read_to_string(path).ok()?.split_whitespace().nth(word)?.parse::<u64>().ok();
+    let limits =
+        ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"].map(|path| number(path, 0));
+    let memory = limits.into_iter().chain([number("/proc/meminfo", 1).map(|kib| kib << 10)]).flatten().min();
+    (4 * cores).min(memory.map_or(usize::MAX, |bytes| (bytes / MEMORY_PER_RUN) as usize)).clamp(1, 64)
+}

@@ -1,0 +1,171 @@
+//! The routes that take the API token.
+
+use axum::{
+    Json,
+    body::Bytes,
+    extract::{Query, State},
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use landfall_core::{
+    PullId, RepoId,
+    comment::{CommandName, Target},
+};
+use landfall_engine::{ApiCall, ApiError, ApiResult, Engine, ShadowDifference};
+use landfall_report::{Conclusion, markdown::selector};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{App, Problem};
+
+/// The keys are in lower case, since Go reads them in any.
+#[derive(Deserialize)]
+struct Body {
+    repository: String,
+    #[serde(rename = "ref")]
+    git_ref: String,
+    #[serde(rename = "type")]
+    forge: String,
+    #[serde(default)]
+    pr: i64,
+    base_branch: Option<String>,
+    #[serde(default)]
+    projects: Vec<String>,
+    #[serde(default)]
+    paths: Vec<PathBody>,
+}
+
+#[derive(Deserialize)]
+struct PathBody {
+    directory: Option<String>,
+    workspace: Option<String>,
+    project_name: Option<String>,
+}
+
+/// Lowers the keys, and drops those that are null or empty, which Go does not tell from absent ones.
+pub(crate) fn as_go_reads(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let given = fields.into_iter().filter(|(_, value)| !value.is_null() && value != "");
+            given.map(|(key, value)| (key.to_lowercase(), as_go_reads(value))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(as_go_reads).collect(),
+        other => other,
+    }
+}
+
+fn parse(bytes: &[u8], applies: bool) -> anyhow::Result<ApiCall> {
+    let body: Body = serde_json::from_value(as_go_reads(serde_json::from_slice(bytes)?))?;
+    let named = |name| Target { project: Some(name), ..Target::default() };
+    let mut targets: Vec<_> = body.projects.into_iter().map(named).collect();
+    for PathBody { directory, workspace, project_name } in body.paths {
+        let (dir, workspace) =
+            (Some(directory.unwrap_or_default().parse()?), workspace.map(|name| name.parse()).transpose()?);
+        targets.push(project_name.map_or(Target { dir, workspace, project: None }, named));
+    }
+    let Body { forge, git_ref, base_branch, .. } = body;
+    Ok(ApiCall {
+        forge,
+        repo: body.repository.parse()?,
+        git_ref,
+        pull: (body.pr > 0).then_some(body.pr),
+        base_branch,
+        targets,
+        applies,
+    })
+}
+
+pub async fn plan(State(engine): App, body: Bytes) -> Result<Response, Problem> {
+    call(&engine, &body, false).await
+}
+
+pub async fn apply(State(engine): App, body: Bytes) -> Result<Response, Problem> {
+    call(&engine, &body, true).await
+}
+
+async fn call(engine: &Engine, body: &[u8], applies: bool) -> Result<Response, Problem> {
+    let call = parse(body, applies)
+        .map_err(|error| Problem::new(StatusCode::BAD_REQUEST, format!("invalid request: {error}")))?;
+    let results = engine.call(call).await.map_err(|error| match error {
+        ApiError::Invalid(_) => Problem::new(StatusCode::BAD_REQUEST, error),
+        ApiError::Forbidden(_) => Problem::new(StatusCode::FORBIDDEN, error),
+        ApiError::Failed(_) => Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error),
+    })?;
+    let results: Vec<_> = results.into_iter().map(|result| describe(engine, result)).collect();
+    let failed = results.iter().any(|result| !result["Error"].is_null() || result["Failure"] != "");
+    let body = json!({"Error": null, "Failure": "", "PlansDeleted": false, "ProjectResults": (!results.is_empty()).then_some(results)});
+    Ok((if failed { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK }, Json(body)).into_response())
+}
+
+fn describe(engine: &Engine, ApiResult { command, project, conclusion, lock_url }: ApiResult) -> Value {
+    let mut result = json!({
+        "Command": match command { CommandName::Apply => 0, CommandName::Plan => 1, _ => 3 },
+        "SubCommand": "", "RepoRelDir": project.dir, "Workspace": project.workspace,
+        "ProjectName": project.name.as_ref().map_or("", |name| name.as_str()),
+        "Error": null, "Failure": "", "PlanSuccess": null, "PolicyCheckResults": null, "ApplySuccess": "",
+        "VersionSuccess": "", "ImportSuccess": null, "StateRmSuccess": null, "SilencePRComments": null,
+    });
+    let comment =
+        |command: &str| format!("{} {command} {}", engine.settings.comments.executable_name, selector(&project));
+    let is_failure = conclusion.is_failure();
+    let (key, value) = match conclusion {
+        Conclusion::Planned { output, .. } => (
+            "PlanSuccess",
+            json!({"TerraformOutput": output, "LockURL": lock_url, "RePlanCmd": comment("plan"), "ApplyCmd": comment("apply"), "MergedAgain": false}),
+        ),
+        Conclusion::Succeeded { output } => ("ApplySuccess", output.into()),
+        Conclusion::Policies(verdicts) => {
+            result["Failure"] = if is_failure { "Some policy sets did not pass." } else { "" }.into();
+            let set = |it: landfall_report::PolicyVerdict| json!({"PolicySetName": it.set, "PolicyOutput": it.output, "Passed": it.passed, "ReqApprovalCount": it.required});
+            (
+                "PolicyCheckResults",
+                json!({"PolicySetResults": verdicts.into_iter().map(set).collect::<Value>(), "LockURL": lock_url}),
+            )
+        }
+        Conclusion::Errored { error, output } => ("Error", json!({"Message": format!("{error}\n{output}").trim_end()})),
+        Conclusion::Refused(why) => ("Failure", why.into()),
+        Conclusion::Cancelled { .. } => ("Failure", "It was cancelled.".into()),
+        Conclusion::Interrupted => ("Failure", "It was interrupted, and its outcome is unknown.".into()),
+        Conclusion::InLine { .. } | Conclusion::AwaitsUpstream { .. } => {
+            ("Failure", "It is waiting for another project or pull request.".into())
+        }
+    };
+    result[key] = value;
+    result
+}
+
+#[derive(Deserialize)]
+pub struct StateQuery {
+    /// `host/owner/name`.
+    repository: String,
+    pull: i64,
+    name: Option<String>,
+}
+
+/// The state files that are kept for a pull request or, with `name`, one of them.
+pub async fn states(State(engine): App, Query(query): Query<StateQuery>) -> Result<Response, Problem> {
+    let repo = query
+        .repository
+        .split_once('/')
+        .and_then(|(host, name)| Some(RepoId { host: host.to_owned(), name: name.parse().ok()? }));
+    let repo =
+        repo.ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, "repository must look like github.com/owner/name"))?;
+    let pull = PullId { repo, number: query.pull };
+    let Some(name) = query.name else {
+        let files = engine.store.view(&pull).await?.state_files().await?.into_iter();
+        let files: Value =
+            files.map(|file| json!({"name": file.name, "saved_at": crate::locks::time(file.saved_at)})).collect();
+        return Ok(Json(json!({"states": files})).into_response());
+    };
+    let state = engine.store.state(&pull, &name).await?;
+    Ok(state
+        .ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, format!("{pull} has no state named {name:?}")))?
+        .into_response())
+}
+
+pub async fn shadow(State(engine): App) -> Result<Json<Vec<ShadowDifference>>, Problem> {
+    if !engine.settings.pulls.shadow {
+        return Err(Problem::new(StatusCode::NOT_FOUND, "this server does not run with --shadow"));
+    }
+    Ok(Json(engine.shadow_differences().await?))
+}
