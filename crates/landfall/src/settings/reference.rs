@@ -38,7 +38,8 @@ fn the_manuals_examples_parse() {
     let manual = include_str!("../../../../docs/configuration.md");
     let examples: Vec<_> = manual.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     let of_server = examples.iter().filter(|text| text.contains("repos:") || text.starts_with("workflows:"));
-    assert_eq!(of_server.map(|text| ServerConfig::parse(text, "example").unwrap()).count(), 3);
+    let parsed: Vec<_> = of_server.map(|text| ServerConfig::parse(text, "example").unwrap()).collect();
+    assert_eq!(parsed.len(), 3);
     RepoConfig::parse(examples.iter().find(|text| text.contains("version: 3")).unwrap(), "example").unwrap();
 }
 
