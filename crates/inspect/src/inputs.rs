@@ -142,32 +142,34 @@ pub(crate) struct Named {
 }
 
 impl Named {
-    /// For a path with an unknown part, the directory that is known.
-    pub fn new(value: &Value) -> Option<Self> {
-        let path = match value {
-            Value::Text(text) if !text.is_empty() => text,
-            Value::Unknown(start) if start.ends_with(eval::CHECKOUT) || &**start == eval::WORKING_DIR => start,
-            Value::Unknown(start) => &start[..=start.rfind('/')?],
-            _ => return None,
-        };
-        Some(Self { path: path.to_owned(), pattern: None })
+    /// Each path that a value may be. For one with an unknown part, the directory that is known.
+    pub fn all(value: &Value) -> Vec<Self> {
+        value.cases().iter().filter_map(Self::new).collect()
     }
 
-    /// What `fileset(dir, pattern)` lists.
-    pub fn set(dir: &Value, pattern: &Value) -> Option<Self> {
-        let mut named = Self::new(dir)?;
+    fn new(value: &Value) -> Option<Self> {
+        let start = value.prefix();
+        let is_whole = value.as_str().is_some() || start.ends_with(eval::CHECKOUT) || start == eval::WORKING_DIR;
+        let path = if is_whole { start } else { &start[..=start.rfind('/')?] };
+        (!path.is_empty()).then(|| Self { path: path.to_owned(), pattern: None })
+    }
+
+    /// What `fileset(dir, pattern)` may list.
+    pub fn set(dir: &Value, pattern: &Value) -> Vec<Self> {
         let start = pattern.prefix();
-        match (dir, pattern) {
-            (Value::Text(_), Value::Text(pattern)) if !pattern.contains('{') => {
-                named.pattern = Some(pattern.to_string());
+        let listed = |dir: &Value| {
+            let mut named = Self::new(dir)?;
+            match (dir, pattern) {
+                (Value::Text(_), Value::Text(_)) if !start.contains('{') => named.pattern = Some(start.to_owned()),
+                (Value::Text(_), _) => {
+                    let fixed = &start[..start.find(['*', '?', '[', '{']).unwrap_or(start.len())];
+                    named.path = format!("{}/{}", named.path, path::parent(fixed));
+                }
+                _ => {}
             }
-            (Value::Text(_), _) => {
-                let fixed = &start[..start.find(['*', '?', '[', '{']).unwrap_or(start.len())];
-                named.path = format!("{}/{}", named.path, path::parent(fixed));
-            }
-            _ => {}
-        }
-        Some(named)
+            Some(named)
+        };
+        dir.cases().iter().filter_map(listed).collect()
     }
 
     pub fn watch(&self, tree: &Tree, working_dir: &str, watches: &mut Vec<Watch>) {

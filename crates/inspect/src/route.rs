@@ -120,7 +120,7 @@ impl Estate {
             follow(tree, path::of(&project.id.dir), &mut found);
         }
         for file in root.var_files().iter().chain(&root.backend_configs()).filter(|it| !it.prefix().contains('=')) {
-            Named::new(file).iter().for_each(|named| named.watch(tree, &root.dir, &mut found));
+            Named::all(file).iter().for_each(|named| named.watch(tree, &root.dir, &mut found));
         }
         found.iter().for_each(|watch| visit(watch, Origin::Followed(0)));
         // With scripts, such a directory is a project of its own, as it is in Atlantis.
@@ -177,7 +177,7 @@ impl Root<'_> {
                 ("DIR", _) => ".",
                 ("REPO_REL_DIR", _) => id.dir.as_str(),
                 ("PROJECT_NAME", Some(name)) => name.as_str(),
-                _ => return Value::Unknown(text.into()),
+                _ => return Value::starting(&text),
             };
             text += rest;
         }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use regex::Regex;
+use value::MAX_CASES;
 pub use value::{Map, Value};
 
 use crate::{
@@ -136,7 +137,7 @@ impl Machine {
             Expr::Call { name, args, expand } => self.call(name, args, *expand, scope, bound),
             Expr::Operation("?", operands) => match self.eval_in(&operands[0], scope, bound).to_bool() {
                 Some(holds) => self.eval_in(&operands[if holds { 1 } else { 2 }], scope, bound),
-                None => either(&self.eval_all(&operands[1..], scope, bound)),
+                None => self.any_of(&self.eval_all(&operands[1..], scope, bound)),
             },
             Expr::Operation(operator, operands) => {
                 operate(operator, &self.eval_all(operands, scope, bound)).unwrap_or_else(Value::unknown)
@@ -151,15 +152,35 @@ impl Machine {
     }
 
     fn concatenate(&self, parts: &[Value]) -> Value {
-        let mut text = String::new();
+        // The texts that are still growing, and those that an unknown part has ended.
+        let (mut open, mut ended) = (vec![String::new()], Vec::new());
         for part in parts {
-            match (self.spend(part.weight()).and_then(|()| part.to_text()), part) {
-                (Some(part), _) => text += &part,
-                (None, Value::Failed) => return Value::Failed,
-                (None, _) => return Value::Unknown((text + part.prefix()).into()),
+            if matches!(part, Value::Failed) {
+                return Value::Failed;
+            }
+            if let Some(text) = part.to_text().filter(|_| self.spend(open.len() * (1 + part.weight())).is_some()) {
+                open.iter_mut().for_each(|start| *start += &text);
+                continue;
+            }
+            let fits = open.len() * part.cases().len() + ended.len() <= MAX_CASES;
+            let cases = if fits { part.cases() } else { std::slice::from_ref(part) };
+            for start in std::mem::take(&mut open) {
+                for case in cases {
+                    match self.spend(start.len() / 32 + case.weight()).and_then(|()| case.to_text()) {
+                        Some(text) => open.push([&*start, &text].concat()),
+                        None if self.is_exhausted() => return Value::unknown(),
+                        None => ended.push(Value::starting(&[&start, case.prefix()].concat())),
+                    }
+                }
             }
         }
-        Value::text(text)
+        ended.extend(open.into_iter().map(Value::text));
+        if ended.len() == 1 { ended.remove(0) } else { self.any_of(&ended) }
+    }
+
+    fn any_of(&self, values: &[Value]) -> Value {
+        let paid = self.spend(values.iter().map(Value::weight).sum());
+        paid.map_or_else(Value::unknown, |()| Value::any_of(values))
     }
 
     fn traverse<'a>(&self, root: &'a Expr, steps: &'a [Step], scope: &dyn Scope, bound: &mut Bound<'a>) -> Value {
@@ -242,16 +263,6 @@ fn lookup(bound: &Bound, name: &str) -> Option<Value> {
 fn object(pairs: Vec<(Value, Value)>) -> Value {
     let entries: Option<Vec<_>> = pairs.into_iter().map(|(key, value)| Some((key.to_text()?, value))).collect();
     entries.map_or_else(Value::unknown, Value::map)
-}
-
-/// What two branches have in common.
-fn either(branches: &[Value]) -> Value {
-    let [a, b] = branches else { return Value::unknown() };
-    if a.equals(b) == Some(true) {
-        return a.clone();
-    }
-    let shared = a.prefix().chars().zip(b.prefix().chars()).take_while(|(a, b)| a == b);
-    Value::Unknown(shared.map(|(a, _)| a).collect::<String>().into())
 }
 
 fn operate(operator: &str, operands: &[Value]) -> Option<Value> {

@@ -1,5 +1,7 @@
 use std::{collections::BTreeMap, rc::Rc};
 
+pub const MAX_CASES: usize = 16;
+
 pub type Map = BTreeMap<Rc<str>, Value>;
 
 #[derive(Debug, Clone)]
@@ -10,15 +12,53 @@ pub enum Value {
     Text(Rc<str>),
     List(Rc<[Value]>),
     Map(Rc<Map>),
-    /// Known only when the plan runs. If it is a string, it begins with this.
-    Unknown(Rc<str>),
+    /// Known only when the plan runs.
+    Unknown(Clues),
     /// The real tool would fail here too, which `try` and `can` can tell.
     Failed,
 }
 
+#[derive(Debug, Clone, Default)]
+pub struct Clues {
+    /// If it is a string, it begins with this.
+    start: Rc<str>,
+    /// It is one of these, if there are any. They have no cases of their own.
+    cases: Rc<[Value]>,
+}
+
 impl Value {
     pub fn unknown() -> Self {
-        Self::Unknown(Rc::default())
+        Self::Unknown(Clues::default())
+    }
+
+    /// A string of which only the start is known.
+    pub fn starting(start: &str) -> Self {
+        Self::Unknown(Clues { start: start.into(), ..Clues::default() })
+    }
+
+    /// One of several values, such as the branches of a condition that is unknown.
+    pub fn any_of<'a>(values: impl IntoIterator<Item = &'a Value>) -> Self {
+        let cases: Vec<_> = values.into_iter().flat_map(Self::cases).cloned().collect();
+        let Some(first) = cases.first() else { return Self::unknown() };
+        if cases.iter().all(|case| case.equals(first) == Some(true)) {
+            return first.clone();
+        }
+        let start = cases.iter().fold(first.prefix(), |start, case| {
+            let shared = start.chars().zip(case.prefix().chars()).take_while(|(a, b)| a == b);
+            &start[..shared.map(|(c, _)| c.len_utf8()).sum()]
+        });
+        Self::Unknown(Clues {
+            start: start.into(),
+            cases: if cases.len() <= MAX_CASES { &cases[..] } else { &[] }.into(),
+        })
+    }
+
+    /// The values that this may turn out to be, or else itself.
+    pub fn cases(&self) -> &[Value] {
+        match self {
+            Self::Unknown(clues) if !clues.cases.is_empty() => &clues.cases,
+            _ => std::slice::from_ref(self),
+        }
     }
 
     pub fn text(text: impl AsRef<str>) -> Self {
@@ -65,7 +105,7 @@ impl Value {
     /// As much of a string's start as is known.
     pub fn prefix(&self) -> &str {
         match self {
-            Self::Text(text) | Self::Unknown(text) => text,
+            Self::Text(start) | Self::Unknown(Clues { start, .. }) => start,
             _ => "",
         }
     }
@@ -91,6 +131,7 @@ impl Value {
 
     pub fn index(&self, key: &Value) -> Value {
         let found = match (self, key) {
+            (Self::Map(map), Self::Unknown(_)) if map.len() <= MAX_CASES => return Self::any_of(map.values()),
             (Self::Unknown(_), _) | (Self::Map(_) | Self::List(_), Self::Unknown(_)) => return Self::unknown(),
             (Self::Map(map), key) => key.to_text().and_then(|key| map.get(&key)),
             (Self::List(items), key) => key.to_number().filter(|at| *at >= 0.0).and_then(|at| items.get(at as usize)),
@@ -115,7 +156,8 @@ impl Value {
     /// What it costs, in steps, to copy or scan this value's top level.
     pub fn weight(&self) -> usize {
         match self {
-            Self::Text(text) | Self::Unknown(text) => text.len() / 32,
+            Self::Text(text) => text.len() / 32,
+            Self::Unknown(_) => self.cases().iter().map(|case| case.prefix().len() / 32).sum(),
             Self::List(items) => items.len(),
             Self::Map(map) => map.len(),
             _ => 0,

@@ -44,7 +44,8 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
                 findings.push(finding(CODE, Severity::Error, (file, line), message));
             }
         }
-        if *module.dir == subject.root.dir && !subject.is_partial(module) {
+        // A directory with no provider block at all is likely to be given them by some tool.
+        if *module.dir == subject.root.dir && !subject.is_partial(module) && module.providers().next().is_some() {
             let declared: HashSet<_> = module.requirements().into_values().flat_map(|it| &it.item.aliases).collect();
             let aliases = needs[&module.dir].1.iter().filter(|(it, _)| it.alias.is_some() && !declared.contains(**it));
             findings.extend(aliases.map(|(provider, place)| {

@@ -222,7 +222,7 @@ impl ConfigFile {
                     with_mentions = false;
                 }
                 (name, [path, ..]) if name.starts_with("file") || name == "templatefile" => {
-                    self.read_branches(path);
+                    self.reads.push(Read::Path(path.clone()));
                     with_mentions = false;
                 }
                 _ => {}
@@ -231,13 +231,6 @@ impl ConfigFile {
             _ => {}
         }
         expr.for_each_child(|child| self.find_calls(child, with_mentions));
-    }
-
-    fn read_branches(&mut self, path: &Expr) {
-        match path {
-            Expr::Operation("?", operands) => operands[1..].iter().for_each(|branch| self.read_branches(branch)),
-            _ => self.reads.push(Read::Path(path.clone())),
-        }
     }
 
     /// Each `${path.module}/word` in a string, which may be a whole command line.

@@ -17,7 +17,7 @@ use crate::{
     eval::{self, Machine, Value},
     inputs::{Named, Watch, follow},
     path,
-    syntax::Expr,
+    syntax::{Expr, has_erb},
     tree::Tree,
 };
 
@@ -149,12 +149,12 @@ impl Module {
             matches!(start, "." | "..") || ["./", "../", eval::CHECKOUT].iter().any(|it| start.starts_with(it));
         match source {
             _ if !is_local => None,
-            Value::Text(text) if !crate::syntax::has_erb(text) => {
+            Value::Text(text) if !has_erb(text) => {
                 follow(tree, &eval::locate(&self.dir, text)?, watches).map(Arc::from)
             }
             _ => {
                 let known = start.split("<%").next().unwrap_or(start);
-                Named::new(&Value::Unknown(known.into()))?.watch(tree, &self.dir, watches);
+                Named::all(&Value::starting(known)).iter().for_each(|named| named.watch(tree, &self.dir, watches));
                 None
             }
         }
@@ -164,21 +164,22 @@ impl Module {
         let scope = LazyCell::new(|| ModuleScope::new(machine, self));
         let defaults = LazyCell::new(|| ModuleScope::with_variables(machine, self, []));
         // Where a variable hides even the directory, its default is the best clue.
-        let value =
-            |path| Some(scope.eval(path)).filter(|it| Named::new(it).is_some()).unwrap_or_else(|| defaults.eval(path));
+        let value = |path| {
+            Some(scope.eval(path)).filter(|it| !Named::all(it).is_empty()).unwrap_or_else(|| defaults.eval(path))
+        };
         let mut root_reads = Vec::new();
         for read in self.configs().flat_map(|config| &config.reads) {
             let (named, certainty) = match read {
-                Read::Path(path) => (Named::new(&value(path)), Certainty::Read),
+                Read::Path(path) => (Named::all(&value(path)), Certainty::Read),
                 Read::Set(dir, pattern) => (Named::set(&value(dir), &scope.eval(pattern)), Certainty::Read),
-                Read::Mention(path) => (Named::new(&value(path)), Certainty::Mentioned),
+                Read::Mention(path) => (Named::all(&value(path)), Certainty::Mentioned),
             };
-            match named {
-                Some(named) if named.path.contains(eval::CHECKOUT) => {
-                    watch(&named, certainty, tree, &self.dir, watches)
+            for named in named {
+                if named.path.contains(eval::CHECKOUT) {
+                    watch(&named, certainty, tree, &self.dir, watches);
+                } else {
+                    root_reads.push((named, certainty));
                 }
-                Some(named) => root_reads.push((named, certainty)),
-                None => {}
             }
         }
         root_reads

@@ -73,13 +73,13 @@ impl Reading<'_> {
         }
     }
 
-    pub fn watch(&self, named: Option<Named>, dir: &str) {
+    pub fn watch(&self, named: Vec<Named>, dir: &str) {
         named.iter().for_each(|named| named.watch(&self.files.tree, dir, &mut self.found.borrow_mut().watches));
     }
 
     /// Watches a path, and gives it if it is known and inside the repository.
     fn locate(&self, value: &Value, dir: &str) -> Option<String> {
-        self.watch(Named::new(value), dir);
+        self.watch(Named::all(value), dir);
         eval::locate(dir, value.as_str()?)
     }
 
@@ -146,7 +146,7 @@ impl FileScope<'_> {
     fn include(&self, block: &Block) -> Option<Include> {
         let value = |name| block.body.get(name).map(|expr| self.reading.machine.eval(expr, self));
         let named = value("path")?;
-        if matches!(&named, Value::Unknown(start) if !start.contains('/')) {
+        if matches!(named, Value::Unknown(_)) && Named::all(&named).is_empty() {
             self.reading
                 .found
                 .borrow_mut()
@@ -191,8 +191,15 @@ impl FileScope<'_> {
     }
 
     fn find_in_parent_folders(&self, args: &[Value]) -> Option<Value> {
-        let name = args.first().map_or(Some(UNIT_FILE), Value::as_str)?;
         self.reading.machine.spend(self.config_dir.len())?;
+        let Some(name) = args.first().map_or(Some(UNIT_FILE), Value::as_str) else {
+            let likely = ["*.hcl", "*.tfvars", "*.json", "*.yaml", "*.yml"].map(Value::text);
+            let known = args[0].prefix().rsplit_once('/').map_or(".", |(dir, _)| dir);
+            for dir in path::ancestors(self.config_dir).skip(1) {
+                likely.iter().for_each(|pattern| self.reading.watch(Named::set(&Value::text(known), pattern), dir));
+            }
+            return None;
+        };
         let mut places = path::ancestors(self.config_dir).skip(1).filter_map(|dir| path::join(dir, name));
         let found = places.find(|file| self.reading.exists(file));
         Some(found.map(|file| eval::absolute(&file)).or_else(|| args.get(1).cloned()).unwrap_or(Value::Failed))
@@ -246,6 +253,7 @@ impl Scope for FileScope<'_> {
             "get_terragrunt_dir" => eval::absolute(dir),
             "get_original_terragrunt_dir" => eval::absolute(reading.dir),
             "get_parent_terragrunt_dir" => eval::absolute(self.include_dir(args.first())?),
+            "get_env" => Value::any_of(args.get(1).into_iter().chain([&Value::unknown()])),
             "get_repo_root" => eval::absolute(""),
             "get_path_from_repo_root" => Value::text(path::shown(dir)),
             "get_path_to_repo_root" => Value::text(path::relative(dir, "")),

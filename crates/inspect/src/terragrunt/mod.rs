@@ -147,7 +147,7 @@ impl<'a> Survey<'a> {
                 return;
             }
             self.generated += 1;
-            let template = block.get("source").and_then(|source| unit::local_source(&reading, source));
+            let template = block.get("source").and_then(|source| unit::local_sources(&reading, source).pop());
             let mut watches = [watches.clone(), reading.found.take().watches].concat();
             template.iter().for_each(|template| watch_path(&self.files.tree, template, &mut watches));
             self.parts.extend(template.clone());

@@ -27,7 +27,8 @@ static REQUIRED_VERSION: LazyLock<Regex> =
 pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<RepoDir>) -> Unit {
     let setting = |name: &str| config.settings.get(name);
     let terraform = setting("terraform");
-    let source = terraform.and_then(|block| local_source(&reading, block.get("source")?));
+    let source = terraform.and_then(|block| block.get("source"));
+    let sources = source.map(|source| local_sources(&reading, source)).unwrap_or_default();
     let (dependencies, mocked_dependencies) = dependencies(&reading, config);
     let passes_backend_config = watch_arguments(&reading, terraform);
     // Written for terragrunt-atlantis-config, and as true without it.
@@ -36,8 +37,8 @@ pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<Rep
         let (fixed, _) = extra.prefix().split_once('*').unwrap_or_default();
         let named = match fixed {
             _ if is_glob => Named::set(&Value::text("."), extra),
-            "" => Named::new(extra),
-            _ => Named::new(&Value::Unknown(fixed.into())),
+            "" => Named::all(extra),
+            _ => Named::all(&Value::starting(fixed)),
         };
         reading.watch(named, reading.dir);
     }
@@ -81,10 +82,11 @@ pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<Rep
         generates_backend: generated().any(|(_, text)| text.contains("backend \"") || text.contains("cloud {")),
         passes_backend_config,
         adds_unseen_files: generated().next().is_some()
-            || (source.is_none() && terraform.is_some_and(|block| block.get("source").is_some())),
+            || source.is_some_and(|source| source.cases().len() > sources.len()),
         flaws: found.flaws,
     };
-    let modules = reading.template.into_iter().chain(source.as_deref()).filter(|dir| *dir != reading.dir);
+    let modules =
+        reading.template.into_iter().chain(sources.iter().map(String::as_str)).filter(|dir| *dir != reading.dir);
     Unit { modules: modules.map(Arc::from).collect(), watches: found.watches, dependencies, terragrunt: Some(settings) }
 }
 
@@ -92,8 +94,12 @@ fn items(list: Option<&Value>) -> &[Value] {
     list.and_then(Value::items).unwrap_or_default()
 }
 
-/// The directory that a `source` names, unless it is remote or unknown.
-pub fn local_source(reading: &Reading, source: &Value) -> Option<String> {
+/// The directories in the repository that a `source` may name.
+pub fn local_sources(reading: &Reading, source: &Value) -> Vec<String> {
+    source.cases().iter().filter_map(|case| local_source(reading, case)).collect()
+}
+
+fn local_source(reading: &Reading, source: &Value) -> Option<String> {
     let start = source.prefix().trim_start_matches("file://");
     let tree = &reading.files.tree;
     let located = eval::locate(reading.dir, start.split('?').next().unwrap_or(start))?;
@@ -101,7 +107,7 @@ pub fn local_source(reading: &Reading, source: &Value) -> Option<String> {
         return None;
     }
     if source.as_str().is_none() && !start.contains('?') {
-        reading.watch(Named::new(source), reading.dir);
+        reading.watch(Named::all(source), reading.dir);
         return None;
     }
     follow(tree, &located, &mut reading.found.borrow_mut().watches)
@@ -111,7 +117,7 @@ pub fn local_source(reading: &Reading, source: &Value) -> Option<String> {
 fn dependencies(reading: &Reading, config: &Config) -> (Vec<String>, Vec<RepoDir>) {
     let locate = |named: &Value| {
         let Some(text) = named.as_str() else {
-            reading.watch(Named::new(named), reading.dir);
+            reading.watch(Named::all(named), reading.dir);
             return None;
         };
         let located = eval::locate(reading.dir, text)?;
@@ -122,15 +128,18 @@ fn dependencies(reading: &Reading, config: &Config) -> (Vec<String>, Vec<RepoDir
     for block in
         blocks(config, "dependency").filter(|block| block.get("enabled").and_then(Value::to_bool) != Some(false))
     {
-        let Some(dir) = block.get("config_path").and_then(locate) else { continue };
+        let dirs: Vec<_> = block.get("config_path").into_iter().flat_map(Value::cases).filter_map(locate).collect();
         // With `skip_outputs` the mocks are the values that are meant.
         if block.get("mock_outputs").is_some() && block.get("skip_outputs").and_then(Value::to_bool) != Some(true) {
-            mocked.extend(path::repo_dir(&dir));
+            mocked.extend(dirs.iter().filter_map(|dir| path::repo_dir(dir)));
         }
-        all.push(dir);
+        all.extend(dirs);
     }
     all.extend(
-        items(config.settings.get("dependencies").and_then(|block| block.get("paths"))).iter().filter_map(locate),
+        items(config.settings.get("dependencies").and_then(|block| block.get("paths")))
+            .iter()
+            .flat_map(Value::cases)
+            .filter_map(locate),
     );
     all.sort_unstable();
     all.dedup();
@@ -143,7 +152,7 @@ fn watch_arguments(reading: &Reading, terraform: Option<&Value>) -> bool {
     let blocks = terraform.and_then(|block| block.get("extra_arguments")?.entries());
     for block in blocks.into_iter().flat_map(|blocks| blocks.values()) {
         for file in items(block.get("required_var_files")).iter().chain(items(block.get("optional_var_files"))) {
-            reading.watch(Named::new(file), reading.dir);
+            reading.watch(Named::all(file), reading.dir);
         }
         let arguments = items(block.get("arguments"));
         let words: Vec<_> = arguments.iter().map(Value::prefix).collect();
@@ -153,8 +162,8 @@ fn watch_arguments(reading: &Reading, terraform: Option<&Value>) -> bool {
         for file in option_values(&words, "var-file").into_iter().chain(backend_configs).filter(|it| !it.contains('='))
         {
             let is_whole = is_known || arguments.iter().filter_map(Value::as_str).any(|word| word.ends_with(file));
-            let file = if is_whole { Value::text(file) } else { Value::Unknown(file.into()) };
-            reading.watch(Named::new(&file), reading.dir);
+            let file = if is_whole { Value::text(file) } else { Value::starting(file) };
+            reading.watch(Named::all(&file), reading.dir);
         }
     }
     passes_backend_config

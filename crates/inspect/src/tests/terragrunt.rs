@@ -157,3 +157,24 @@ fn what_cannot_be_known_is_unknown_and_nothing_is_run() {
     assert_eq!([repo.reached(&["lib/x/main.tf"]), repo.reached(&["other/x"])], [vec!["a"], vec![]]);
     assert!(!repo.path().join("a/ran").exists() && !Path::new("ran").exists());
 }
+
+#[test]
+fn each_outcome_of_an_unknown_choice_counts() {
+    let text = r#"
+        locals {
+          base = get_env("ENV") == "prod" ? "git::https://example.com/x//lib" : "../lib"
+          vars = read_terragrunt_config(find_in_parent_folders("${get_env("ENV")}.hcl"))
+        }
+        terraform {
+          source = "${local.base}/app"
+        }
+        dependency "db" {
+          config_path = { prod = "../db", dev = "../toy" }[get_env("ENV", "dev")]
+        }"#;
+    let units = [("a/terragrunt.hcl", text), ("db/terragrunt.hcl", ""), ("toy/terragrunt.hcl", "")];
+    let repo = Repo::new(&units);
+    repo.write(&[("lib/app/main.tf", RESOURCE)]);
+    assert_eq!([repo.reached(&["lib/app/main.tf"]), repo.reached(&["prod.hcl"])], [["a"], ["a"]]);
+    assert_eq!(repo.reached(&["lib/other/x"]), NONE);
+    assert_eq!(repo.edges().unwrap(), ["a: db toy"]);
+}
