@@ -2,6 +2,7 @@
 
 mod check;
 mod connect;
+mod exec;
 mod import_locks;
 mod inspect;
 mod server;
@@ -30,6 +31,8 @@ enum Command {
     Check(check::CheckArgs),
     /// Print a completion script for a shell.
     Completions { shell: clap_complete::Shell },
+    /// Run the Terraform or OpenTofu release that this directory asks for.
+    Exec(Box<exec::ExecArgs>),
     /// Show a repository's projects, their versions and their mistakes.
     Inspect(Box<inspect::InspectArgs>),
     /// Print the version.
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
         Command::ImportLocks(args) => import_locks::run(args),
         Command::Check(args) => check::run(args),
         Command::Completions { shell } => print_completions(shell),
+        Command::Exec(args) => exec::run(&args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Version => {
             println!("landfall {}", env!("CARGO_PKG_VERSION"));
