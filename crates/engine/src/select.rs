@@ -1,6 +1,9 @@
 //! Which projects a command is about, and what is known of each.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use landfall_core::{
     ApplyMode, Locking, Project, ProjectId, RepoDir, Revision, Sha,
@@ -26,6 +29,7 @@ pub struct Selection {
     records: Vec<Record>,
     /// Where hooks have run, the files are read from their checkout and not from git.
     checkout: Option<Checkout>,
+    leftovers: HashSet<String>,
     /// The commit that the change is measured from, and what differs.
     before: Sha,
     changed: Vec<String>,
@@ -55,8 +59,12 @@ impl Selection {
                 changed.extend(checkout.untracked_files().await.map_err(|error| Halt::Errored(error.to_string()))?);
             }
         }
+        let leftovers = match &checkout {
+            Some(checkout) => checkout.left_by_runs().await.map_err(|error| Halt::Errored(error.to_string()))?,
+            None => HashSet::new(),
+        };
         let (engine, order, revision) = (engine.clone(), order.clone(), revision.clone());
-        Ok(Self { engine, order, revision, records, checkout, before, changed })
+        Ok(Self { engine, order, revision, records, checkout, leftovers, before, changed })
     }
 
     pub async fn run(self) -> Result<Found, Halt> {
@@ -71,7 +79,10 @@ impl Selection {
 
     fn find(&self) -> Result<Found, Halt> {
         let source = match &self.checkout {
-            Some(checkout) => Source::new(&self.engine, &self.order.pull, Tree::from_dir(checkout.path())?)?,
+            Some(checkout) => {
+                let tree = Tree::from_dir(checkout.path())?.with_leftovers(self.leftovers.clone());
+                Source::new(&self.engine, &self.order.pull, tree)?
+            }
             None => self.source_at(&self.revision.commit)?,
         };
         let mut found = Found { options: source.catalog.options.clone(), ..Found::default() };

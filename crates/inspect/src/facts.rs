@@ -16,6 +16,7 @@ use crate::{
     path,
     route::Reach,
     syntax::Document,
+    terraform::{LOCK_FILE, Locked},
     tree::ContentId,
     version_file,
 };
@@ -100,13 +101,14 @@ impl Estate {
 
     fn fingerprint(&self, root: &Root, inputs: &Inputs) -> String {
         let files: BTreeSet<_> = inputs.0.iter().flat_map(|watch| watch.files(self.tree())).collect();
-        // A version file counts for what it chooses. A checkout also holds what earlier runs left.
-        let counts = |file: &&String| {
-            let name = path::name(file);
-            !version_file::NAMES.contains(&name) && !name.ends_with(".tfplan") && !name.contains(".tfstate")
-        };
-        let files: Vec<_> = files.iter().filter(counts).collect();
+        // Version and lock files count for what they choose. `init` adds hashes to the latter.
+        let kept =
+            files.iter().filter(|it| !self.tree().is_leftover(it) && !version_file::NAMES.contains(&path::name(it)));
+        let (locks, files): (Vec<_>, Vec<_>) = kept.partition(|file| path::name(file) == LOCK_FILE);
         let mut summary = format!("{:?}\0", root.pin.map(|pin| &pin.constraint.constraint)).into_bytes();
+        for locked in locks.into_iter().flat_map(|file| Locked::read(&self.files, file)) {
+            summary.extend(format!("{} {}\0", locked.address, locked.version).bytes());
+        }
         for (file, digest) in files.iter().zip(self.files.load_all::<Digest>(&files)) {
             summary.extend(file.bytes().chain([0]));
             match digest.and_then(|digest| digest.0).or_else(|| self.tree().id(file)) {

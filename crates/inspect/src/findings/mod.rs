@@ -14,8 +14,7 @@ use crate::{
     estate::Root,
     path,
     route::{Reach, Route},
-    syntax::{Document, Expr},
-    terraform::{LOCK_FILE, Module},
+    terraform::{LOCK_FILE, Locked, Module},
 };
 
 /// One project's modules, as the checks see them.
@@ -25,13 +24,6 @@ struct Subject<'a> {
     /// Those that could be read in full. What the others lack may be in the part that could not.
     modules: Vec<&'a Module>,
     locked: Vec<Locked>,
-}
-
-/// An entry of the lock file.
-struct Locked {
-    address: String,
-    version: String,
-    line: usize,
 }
 
 fn finding(code: &str, severity: Severity, (file, line): (&str, usize), message: String) -> Finding {
@@ -65,14 +57,9 @@ impl Estate {
 
 impl<'a> Subject<'a> {
     fn new(estate: &'a Estate, root: &'a Root<'a>, route: &'a Route) -> Self {
-        let lock = estate.files.load::<Document>(&path::child(&root.dir, LOCK_FILE));
-        let locked = lock.iter().flat_map(|lock| lock.body.blocks("provider")).filter_map(|block| {
-            let version = block.body.entry("version")?;
-            let (address, line) = (block.label(0).to_ascii_lowercase(), version.line);
-            Some(Locked { address, version: Expr::literal(&version.value)?.to_owned(), line })
-        });
+        let locked = Locked::read(&estate.files, &path::child(&root.dir, LOCK_FILE));
         let modules = route.modules().filter(|module| module.is_sound()).collect();
-        Self { estate, root, modules, locked: locked.collect() }
+        Self { estate, root, modules, locked }
     }
 
     /// Whether the module shares its directory, when it runs, with files from elsewhere.

@@ -1,14 +1,14 @@
 //! Terraform's language: what one file declares, and what a directory of them means.
 
 mod file;
+mod lock;
 mod module;
 mod scope;
 
 pub use file::{Backend, ConfigFile, ProviderRef, Requirement};
+pub use lock::{LOCK_FILE, Locked};
 pub use module::{Module, Placed, SourceFile};
 pub use scope::ModuleScope;
-
-pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 
 /// The parts of a configuration file's name.
 #[derive(Clone, Copy)]

@@ -49,3 +49,21 @@ fn a_missing_object_is_an_error_and_not_an_empty_repository() {
     let estate = Estate::new(Tree::from_git(&git_dir, &commit).unwrap(), &ParseCache::default(), Options::default());
     assert!(estate.is_err_and(|error| error.to_string().contains("missing")));
 }
+
+#[test]
+fn what_a_run_leaves_behind_keeps_the_fingerprint() {
+    let lock = |version: &str, rest: &str| format!("provider \"a/b/c\" {{\n  version = \"{version}\"\n{rest}}}\n");
+    let repo =
+        Repo::new(&[("a/main.tf", &local("file(\"./${var.x}\")")), ("a/.terraform.lock.hcl", &lock("1.0.0", ""))]);
+    let fingerprint = |leftovers: &[&str]| {
+        let tree = Tree::from_dir(repo.path()).unwrap().with_leftovers(owned(leftovers).into_iter().collect());
+        let estate = Estate::new(tree, &ParseCache::default(), Options::default()).unwrap();
+        estate.facts(&project(&estate, "a")).fingerprint
+    };
+    let (first, left) = (fingerprint(&[]), ["a/default.tfplan", "a/backend.tf"]);
+    repo.write(&[(left[0], "x"), (left[1], &backend("a")), ("a/.terraform.lock.hcl", &lock("1.0.0", "hashes = []\n"))]);
+    assert_eq!(fingerprint(&left), first);
+    assert_ne!(fingerprint(&left[..1]), first);
+    repo.write(&[("a/.terraform.lock.hcl", &lock("1.0.1", ""))]);
+    assert_ne!(fingerprint(&left), first);
+}

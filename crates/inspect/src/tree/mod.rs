@@ -28,6 +28,7 @@ pub struct Tree {
     /// Sorted.
     links: Vec<String>,
     source: Source,
+    leftovers: HashSet<String>,
     failure: OnceLock<String>,
 }
 
@@ -87,6 +88,16 @@ impl Tree {
         Ok(Self::new(dirs, Source::Dir(root.to_owned())))
     }
 
+    /// Names the files that earlier runs left in a checkout. They are no part of a fingerprint, which would otherwise
+    /// differ between the first plan of a commit and the second.
+    pub fn with_leftovers(self, leftovers: HashSet<String>) -> Self {
+        Self { leftovers, ..self }
+    }
+
+    pub(crate) fn is_leftover(&self, file: &str) -> bool {
+        self.leftovers.contains(file)
+    }
+
     fn new(mut dirs: HashMap<String, Vec<Entry>>, source: Source) -> Self {
         let mut links = Vec::new();
         for (dir, entries) in &mut dirs {
@@ -95,7 +106,7 @@ impl Tree {
             links.extend(own.map(|entry| path::child(dir, &entry.name)));
         }
         links.sort_unstable();
-        Self { dirs, links, source, failure: OnceLock::new() }
+        Self { dirs, links, source, leftovers: HashSet::new(), failure: OnceLock::new() }
     }
 
     pub(crate) fn dirs(&self) -> impl Iterator<Item = (&str, &[Entry])> {

@@ -1,5 +1,6 @@
 //! One working tree for each pull request and workspace, shared by the runs that want the same commit.
 
+mod leftovers;
 mod spare;
 mod tree;
 
