@@ -30,6 +30,11 @@ pub use pull::Pull;
 pub use server::{Launch, Server};
 pub use world::{API_SECRET, Gate, REPO, World};
 
+/// A server under test listens on every interface, so nobody else may know its secrets.
+fn new_secret() -> &'static str {
+    uuid::Uuid::new_v4().simple().to_string().leak()
+}
+
 /// Polls until `probe` gives a value.
 pub fn eventually<T>(what: &str, patience: Duration, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let start = Instant::now();

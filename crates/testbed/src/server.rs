@@ -39,8 +39,8 @@ impl<'w> Launch<'w> {
             .flag("repo-allowlist", "localhost/acme/*")
             .flag("data-dir", world.data_dir().display())
             .flag("tf-download", false)
-            .env("ATLANTIS_GH_WEBHOOK_SECRET", WEBHOOK_SECRET)
-            .env("ATLANTIS_API_SECRET", API_SECRET)
+            .env("ATLANTIS_GH_WEBHOOK_SECRET", *WEBHOOK_SECRET)
+            .env("ATLANTIS_API_SECRET", *API_SECRET)
             .env("ATLANTIS_ENCRYPTION_KEY", "testbed-encryption-key-0123456789abcdef");
         let launch = world.database_url.iter().fold(launch, |launch, url| launch.flag("database-url", url));
         match &world.hub.state().app {
@@ -241,7 +241,7 @@ impl Server {
 
     /// Calls the JSON API with its token. A null `body` sends none.
     pub fn api(&self, method: Method, path: &str, body: &Value) -> Result<(u16, Value)> {
-        let request = self.request(method, path).header("x-atlantis-token", API_SECRET);
+        let request = self.request(method, path).header("x-atlantis-token", *API_SECRET);
         let (status, text) = self.send(if body.is_null() { request } else { request.json(body) })?;
         Ok((status, serde_json::from_str(&text).with_context(|| format!("{path} answered {status}: {text}"))?))
     }

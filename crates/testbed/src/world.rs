@@ -6,7 +6,7 @@ use std::{
     ffi::OsString,
     fs,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, LazyLock, Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -21,7 +21,7 @@ use crate::{
 };
 
 pub const REPO: &str = "acme/infra";
-pub const API_SECRET: &str = "testbed-api-secret";
+pub static API_SECRET: LazyLock<&str> = LazyLock::new(crate::new_secret);
 
 pub struct World {
     pub hub: Arc<Hub>,
@@ -206,6 +206,15 @@ impl World {
         names
     }
 
+    /// Kills the servers and removes all files, which dropping does too.
+    pub fn dismantle(&self) {
+        self.servers().iter().for_each(|server| server.kill());
+        for folder in [self.root(), &self.hub.state().root] {
+            // What cannot be removed is left to the system's care of temporary files.
+            let _ = fs::remove_dir_all(folder);
+        }
+    }
+
     pub fn gate(&self, name: &str) -> Gate {
         Gate { path: self.scratch(name), patience: self.patience }
     }
@@ -213,8 +222,7 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
-        // A caller may still hold a server, whose folder is about to go.
-        self.servers().iter().for_each(|server| server.kill());
+        self.dismantle();
     }
 }
 

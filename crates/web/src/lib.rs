@@ -3,6 +3,7 @@
 mod api;
 mod auth;
 mod events;
+mod github_app;
 mod health;
 mod jobs;
 mod listen;
@@ -29,6 +30,8 @@ pub fn router(engine: Arc<Engine>) -> Router {
     let mut signed_in = Router::new()
         .route("/", get(pages::index))
         .route("/lock", get(pages::lock))
+        .route("/github-app/setup", get(github_app::setup))
+        .route("/github-app/exchange-code", get(github_app::exchange_code))
         .route("/locks", delete(locks::discard))
         .route("/api/locks", get(locks::list));
     if !engine.settings.web.disable_global_apply_lock {

@@ -43,7 +43,7 @@ impl Fixture {
     }
 
     fn settings(&self) -> GithubSettings {
-        let given = [("gh-hostname", self.hostname.as_str()), ("gh-webhook-secret", WEBHOOK_SECRET)];
+        let given = [("gh-hostname", self.hostname.as_str()), ("gh-webhook-secret", *WEBHOOK_SECRET)];
         let settings = Settings::from_values(given).unwrap().github;
         match &self.state().app {
             Some(app) => {

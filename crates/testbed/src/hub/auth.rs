@@ -118,7 +118,7 @@ impl State {
         App::generate(&[]).map_or_else(Answer::broken, |app| {
             let mut created = self.app_json();
             let secrets =
-                [("pem", &*app.pem), ("webhook_secret", WEBHOOK_SECRET), ("client_id", "1"), ("client_secret", "2")];
+                [("pem", &*app.pem), ("webhook_secret", *WEBHOOK_SECRET), ("client_id", "1"), ("client_secret", "2")];
             secrets.into_iter().for_each(|(field, value)| created[field] = value.into());
             Answer::new(201, created)
         })

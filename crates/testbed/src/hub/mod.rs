@@ -11,7 +11,7 @@ mod state;
 use std::{
     collections::HashMap,
     net::{Ipv4Addr, TcpListener},
-    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
+    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, mpsc},
     time::{Duration, Instant},
 };
 
@@ -25,7 +25,7 @@ pub use self::{auth::App, hooks::Hook, state::*};
 
 pub const BOT: &str = "landfall-bot";
 pub const TOKEN: &str = "ghp_Testbed00000000000000000000000000000";
-pub const WEBHOOK_SECRET: &str = "testbed-webhook-secret";
+pub static WEBHOOK_SECRET: LazyLock<&str> = LazyLock::new(crate::new_secret);
 pub const APP_ID: i64 = 31;
 pub const APP_SLUG: &str = "landfall-app";
 /// The one code that converts a manifest into an App.

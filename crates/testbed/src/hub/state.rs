@@ -40,7 +40,7 @@ pub struct State {
     pub unsent: Vec<Hook>,
     pub last_request: Instant,
     pub(super) fault: Option<FaultRule>,
-    pub(super) root: PathBuf,
+    pub(crate) root: PathBuf,
     last_id: i64,
 }
 

@@ -185,15 +185,14 @@ async fn merging_a_fork_deletes_no_branch_of_the_same_name() {
 async fn an_app_is_created_from_a_manifest() {
     let hub = Fixture::new();
     let github = hub.client_with(|settings| settings.gh_org = Some("acme".into()));
-    let form = github.app_form(&"https://ci.test/landfall/".parse().unwrap(), "a&b");
-    assert_eq!(
-        (form.action.path(), form.action.query()),
-        ("/organizations/acme/settings/apps/new", Some("state=a%26b"))
-    );
+    let form = github.app_form(&"https://ci.test/landfall/".parse().unwrap());
+    assert_eq!(form.action.path(), "/organizations/acme/settings/apps/new");
+    let state = form.action.query().unwrap().strip_prefix("state=").unwrap();
     let manifest: Value = serde_json::from_str(&form.manifest).unwrap();
     assert_eq!(manifest["hook_attributes"]["url"], "https://ci.test/landfall/events");
 
-    let app = github.exchange_code(MANIFEST_CODE).await.unwrap();
-    assert!(app.pem.expose().contains("PRIVATE KEY") && app.webhook_secret.expose() == WEBHOOK_SECRET);
-    assert!(!github.exchange_code("stale-code").await.unwrap_err().to_string().contains("stale-code"));
+    assert!(github.exchange_code(MANIFEST_CODE, "guess").await.is_err());
+    let app = github.exchange_code(MANIFEST_CODE, state).await.unwrap();
+    assert!(app.pem.expose().contains("PRIVATE KEY") && app.webhook_secret.expose() == *WEBHOOK_SECRET);
+    assert!(!github.exchange_code("stale-code", state).await.unwrap_err().to_string().contains("stale-code"));
 }

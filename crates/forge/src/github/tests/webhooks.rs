@@ -15,7 +15,7 @@ use crate::{BadWebhook, Delivery, Event, PullChange, Webhook, github::webhook::I
 fn receive_at(host: &str, hook: &Hook) -> Option<Result<Webhook, BadWebhook>> {
     let headers: HeaderMap =
         hook.headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-    Incoming { host, headers: &headers, body: &hook.body }.receive(Some(&Secret::new(WEBHOOK_SECRET)))
+    Incoming { host, headers: &headers, body: &hook.body }.receive(Some(&Secret::new(*WEBHOOK_SECRET)))
 }
 
 fn receive(hook: &Hook) -> Result<Webhook, BadWebhook> {
