@@ -2,6 +2,7 @@
 
 mod check;
 mod connect;
+mod demo;
 mod exec;
 mod import_locks;
 mod inspect;
@@ -25,6 +26,8 @@ struct Cli {
 enum Command {
     /// Run the server.
     Server(settings::ServerArgs),
+    /// Plan and apply a sample pull request on this machine, with no account anywhere.
+    Demo(demo::DemoArgs),
     /// Take over the locks of a running Atlantis.
     ImportLocks(import_locks::ImportArgs),
     /// Check the server's settings without starting it.
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
     };
     let result: anyhow::Result<ExitCode> = match cli.command {
         Command::Server(args) => server::run(args),
+        Command::Demo(args) => demo::run(args),
         Command::ImportLocks(args) => import_locks::run(args),
         Command::Check(args) => check::run(args),
         Command::Completions { shell } => print_completions(shell),

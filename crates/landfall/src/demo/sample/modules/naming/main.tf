@@ -1,0 +1,7 @@
+variable "component" {
+  type = string
+}
+
+output "name" {
+  value = "acme-${var.component}"
+}
