@@ -1,0 +1,7 @@
+//! Conversations with the real binary, real Terraform and real git. Only GitHub is stood in for.
+
+mod bad_input;
+mod demo;
+mod github_app;
+mod harness;
+mod main_job;
