@@ -11,6 +11,8 @@ mod sandbox;
 mod scripts;
 mod session;
 mod spec;
+#[cfg(test)]
+mod tests;
 mod tidy;
 
 use std::{
