@@ -44,11 +44,17 @@ impl Host {
         fs::set_permissions(&helper, fs::Permissions::from_mode(0o755)).at(&helper)?;
 
         let mask = Mask::new(&options.secrets);
+        // A short secret may be part of an innocent value, as a password `postgres` is of a `PATH`.
+        let holds = |name: &str, value: &str, secret: &str| match secret.len() {
+            0 => false,
+            _ if name.starts_with("ATLANTIS_") => value.contains(secret),
+            1..8 => false,
+            8..16 => value.trim() == secret,
+            _ => value.contains(secret),
+        };
         let is_secret = |name: &String, value: &str| {
             options.secret_env_names.contains(name)
-                || mask.apply(value) != value
-                || (name.starts_with("ATLANTIS_")
-                    && options.secrets.iter().any(|secret| value.contains(secret.expose())))
+                || options.secrets.iter().any(|secret| holds(name, value, secret.expose().trim()))
         };
         let inherited = options.env.iter().cloned();
         let mut env: Env = inherited

@@ -92,7 +92,7 @@ impl Mirror {
         found.then(|| parse_sha(&commit)).transpose()
     }
 
-    fn missing<'a>(&self, commits: impl IntoIterator<Item = &'a Sha>) -> BTreeSet<Sha> {
+    pub(super) fn missing<'a>(&self, commits: impl IntoIterator<Item = &'a Sha>) -> BTreeSet<Sha> {
         commits.into_iter().filter(|commit| self.recall(&format!("fetched/{commit}")).is_none()).cloned().collect()
     }
 

@@ -85,8 +85,10 @@ impl Mirror {
             answer => answer,
         }?;
         let mut output = names(&output);
-        let missing = || Error(format!("cannot merge {head} into {base}: one of them has not been fetched"));
-        let tree = output.next().ok_or_else(missing)?;
+        let Some(tree) = output.next() else {
+            let message = format!("bad object {head} or {base}");
+            return self.mend(Err(GitError::Failed { command: "merge-tree".to_owned(), message, transient: false }));
+        };
         if !clean {
             return Err(GitError::Conflict { files: output.collect() });
         }
@@ -158,14 +160,19 @@ impl Mirror {
 
     /// A damaged mirror is only a cache: it is thrown away, and the next attempt fetches afresh.
     pub(crate) fn mend<T>(&self, result: Result<T, GitError>) -> Result<T, GitError> {
-        let damaged = result.as_ref().is_err_and(|error| error.mentions(&DAMAGE));
         match result {
-            Err(GitError::Failed { command, message, .. }) if damaged => {
+            Err(GitError::Failed { command, message, .. }) if self.is_damaged(&message) => {
                 self.host.layout.discard(&self.dir)?;
                 Err(GitError::Failed { command, message, transient: true })
             }
             result => result,
         }
+    }
+
+    fn is_damaged(&self, complaint: &str) -> bool {
+        let named: Vec<Sha> = complaint.split_whitespace().filter_map(|word| word.parse().ok()).collect();
+        let were_fetched = !named.is_empty() && self.missing(&named).is_empty();
+        DAMAGE.iter().any(|phrase| complaint.contains(phrase)) || (complaint.contains("bad object") && were_fetched)
     }
 
     /// Lets go of commits that nothing has asked for in a month, and packs the rest if git thinks it worthwhile.

@@ -24,8 +24,9 @@ impl Capture {
         self.tail_size += line.len();
         self.tail.push_back(line);
         while self.tail_size > TAIL {
-            self.tail_size -= self.tail.pop_front().map_or(0, |line| line.len());
-            self.left_out += 1;
+            let size = self.tail.pop_front().map_or(0, |line| line.len());
+            self.tail_size -= size;
+            self.left_out += usize::from(size > 0);
         }
     }
 
@@ -35,7 +36,8 @@ impl Capture {
         let mut add = |text: &str, left_out| {
             edit(text).trim_matches('\n').lines().for_each(|line| self.push(line));
             if left_out > 0 {
-                self.left_out += left_out + self.tail.len();
+                // An empty entry closes the head.
+                self.left_out += left_out + self.tail.iter().filter(|line| !line.is_empty()).count();
                 (self.tail, self.tail_size) = (VecDeque::from([String::new()]), 0);
             }
         };

@@ -3,6 +3,8 @@
 mod capture;
 mod mask;
 mod plan;
+#[cfg(test)]
+mod tests;
 
 use std::{borrow::Cow, sync::LazyLock};
 
@@ -54,8 +56,9 @@ impl Transcript {
         if std::mem::replace(&mut self.url_is_next, line.starts_with("To view this run in a browser")) {
             self.remote_url = Some(line.trim().to_owned()).filter(|url| url.starts_with("https://"));
         }
-        let ends_refresh =
-            line.contains(": Refreshing state...") || (line.len() == 72 && line.bytes().all(|byte| byte == b'-'));
+        let ends_refresh = line.contains(": Refreshing state...")
+ // Terragrunt's own `init` comes before the refresh.
+ || line.ends_with(" has been successfully initialized!") || (line.len() == 72 && line.bytes().all(|byte| byte == b'-'));
         if self.strip_refreshing && ends_refresh && !self.plan.has_begun() {
             self.text = Capture::default();
         }

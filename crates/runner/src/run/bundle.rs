@@ -146,8 +146,7 @@ fn is_state(path: &Path, data_dir: &Path) -> bool {
 fn belongs_to_another(place: &Place, path: &Path) -> bool {
     let name = disk::name(path);
     let is_own = [&place.show_file, &place.policy_file].iter().any(|own| *own == path);
-    let is_plan =
-        name.ends_with(".tfplan") && (path.parent() != Some(&place.dir) || path.with_extension("json").exists());
+    let is_plan = name.ends_with(&format!("{}.tfplan", place.workspace));
     let is_shown_plan = name.ends_with(".json") && path.with_extension("tfplan").exists();
     !is_own
         && (is_plan || is_shown_plan || [LOCK_FILE, STACK_STAMP].contains(&name) || name.ends_with("-policyout.json"))
@@ -195,8 +194,8 @@ fn unpack(place: &Place, manifest: &Manifest, bundle: &[u8], present: &Present) 
     let (data_dir, lock_file) = (&manifest.data_dir, place.dir.join(LOCK_FILE));
     place.discard_plan()?;
     let stale = disk::entries(data_dir).filter(|path| !PROVIDER_DIRS.contains(&disk::name(path)));
-    // Not if `TF_DATA_DIR` names the project or a folder above it.
-    for path in stale.filter(|_| !place.dir.starts_with(data_dir) && !data_dir.ends_with("..")) {
+    // `TF_DATA_DIR` may name the project itself, or a folder that the bundle does not hold.
+    for path in stale.filter(|_| !place.dir.starts_with(data_dir) && data_dir.starts_with(&place.root)) {
         disk::remove(&path).at(&path)?;
     }
     let mut archive = Archive::new(bundle);

@@ -6,7 +6,7 @@ use landfall_core::version::LocatedConstraint;
 use regex::Regex;
 
 use super::{Run, Tools, init_inputs::InitInputs, place::LOCK_FILE, words};
-use crate::{End, disk, error::At, output::pattern, session::Ran};
+use crate::{End, disk, output::pattern, session::Ran};
 
 /// In Terraform's working folder. It holds the digest of the inputs of the last `init` there.
 const STAMP: &str = "landfall-init";
@@ -40,7 +40,9 @@ impl Run<'_> {
                 // A replica with an empty disk would know nothing of an earlier backend either.
                 let backend = ["terraform.tfstate", "environment"].map(|name| data_dir.join(name));
                 let stale = backend.into_iter().filter(|_| !keep_backend).chain((!is_locked).then_some(lock_file));
-                stale.chain([stamp]).try_for_each(|path| disk::remove(&path).at(&path)).map(|()| true)
+                // Terraform will say so if one of them stays and is in its way.
+                stale.chain([stamp]).for_each(|path| drop(disk::remove(&path)));
+                Ok(true)
             };
             if !self.with_files(prepare).await? {
                 self.session.log("Nothing that init depends on has changed.\n".to_owned()).await;
@@ -85,15 +87,16 @@ impl Run<'_> {
 
     fn init_inputs(&self, args: &[String]) -> InitInputs {
         let mut env = self.session.env.clone();
-        env.retain(|name, _| name.starts_with("TF_") && !name.starts_with("TF_CLI_CONFIG"));
+        env.retain(|name, _| name.starts_with("TF_"));
         env.extend(self.vars.clone());
+        let named_config = env.remove("TF_CLI_CONFIG_FILE");
         InitInputs {
             release: self.tools.choice.release.clone(),
             args: args.to_vec(),
             env,
             dir: self.place.dir.clone(),
             data_dir: self.data_dir(),
-            cli_config: self.session.home().join(".terraformrc"),
+            cli_config: named_config.map_or_else(|| self.session.home().join(".terraformrc"), Into::into),
         }
     }
 }

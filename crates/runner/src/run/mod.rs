@@ -187,7 +187,7 @@ impl<'a> Run<'a> {
         if result.is_ok() && matches!(self.spec.stage, Stage::Plan { preview: false, .. }) {
             result = self.bundle().await.map(|bundle| outcome.bundle = Some(bundle)).map_err(End::from);
         }
-        match state.collect(&self).await {
+        match self.collect_states(state).await {
             Ok(states) => (outcome.state, outcome.errored_state) = states,
             Err(error) => result = result.and(Err(error.into())),
         }

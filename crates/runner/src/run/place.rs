@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use landfall_core::RepoDir;
+use landfall_core::{RepoDir, Workspace};
 
 use crate::{
     Checkout, RunSpec, disk,
@@ -27,7 +27,8 @@ pub struct Place {
     pub plan_file: PathBuf,
     pub show_file: PathBuf,
     pub policy_file: PathBuf,
-    relative: RepoDir,
+    pub workspace: Workspace,
+ relative: RepoDir,
 }
 
 impl Place {
@@ -54,7 +55,7 @@ impl Place {
             show_file: dir.join(format!("{stem}.json")),
             policy_file: dir.join(format!("{stem}-policyout.json")),
             dir,
-            relative: project.dir.clone(),
+            workspace: project.workspace.clone(), relative: project.dir.clone(),
         })
     }
 

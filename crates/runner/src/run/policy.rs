@@ -73,15 +73,8 @@ impl Run<'_> {
         for set in &policies.sets {
             let args =
                 ["test", "-p", &set.path, &input, "--no-color"].map(str::to_owned).into_iter().chain(extra.clone());
-            let (dir, env) = (self.place.dir.clone(), self.terraform_env());
-            let launch = Launch {
-                title: "conftest".to_owned(),
-                program: program.clone(),
-                args: args.collect(),
-                dir,
-                env,
-                on_start: None,
-            };
+            let (title, program, args) = ("conftest".to_owned(), program.clone(), args.collect());
+            let launch = Launch { title, program, args, ..self.launch(&["test"], &[]) };
             let ran = self.exec("policies", launch, Listen::Log).await;
             // The path differs between pull requests, and an approval is tied to the text.
             let mut output = ran.transcript.text.to_string().replace(&input, "<redacted plan file>").trim().to_owned();

@@ -1,6 +1,9 @@
 //! The built-in steps after `init`.
 
-use std::{fs::File, path::PathBuf};
+use std::{
+    fs::File,
+    path::{Component, PathBuf},
+};
 
 use landfall_core::version::Version;
 
@@ -46,6 +49,10 @@ impl Run<'_> {
                 ("TG_TF_FORWARD_STDOUT", &true),
                 // The only sign of mock outputs is a warning.
                 ("TG_LOG_LEVEL", &"warn"),
+                // The same, by the names that releases before 0.73 know.
+                ("TERRAGRUNT_TFPATH", &binary.display()),
+                ("TERRAGRUNT_DOWNLOAD", &cache.display()),
+                ("TERRAGRUNT_NON_INTERACTIVE", &true),
             ]));
             if command[0] == "workspace" {
                 words.splice(0..0, ["run".to_owned(), "--".to_owned()]);
@@ -57,6 +64,7 @@ impl Run<'_> {
             args: words,
             dir: self.place.dir.clone(),
             env,
+            is_script: false,
             on_start: None,
         }
     }
@@ -93,7 +101,11 @@ impl Run<'_> {
     /// Terraform's working folder, `.terraform` unless the environment names another.
     pub(super) fn data_dir(&self) -> PathBuf {
         let named = self.vars.get("TF_DATA_DIR").or(self.session.env.get("TF_DATA_DIR")).filter(|dir| !dir.is_empty());
-        self.place.dir.join(named.map_or(".terraform", String::as_str)).components().collect()
+        let mut dir = PathBuf::new();
+        for part in self.place.dir.join(named.map_or(".terraform", String::as_str)).components() {
+            if part == Component::ParentDir { dir.pop(); } else { dir.push(part); }
+        }
+        dir
     }
 
     /// Starts no process when the workspace is already the right one.

@@ -58,3 +58,34 @@ pub fn override_flags(defaults: &[&str], extra: &[String]) -> Vec<String> {
     let kept = defaults.iter().filter(|default| !extra.iter().any(|arg| flag(arg) == flag(default)));
     kept.map(|default| (*default).to_owned()).chain(extra.iter().cloned()).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn multienv_reads_back_what_was_written_and_survives_anything() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut text = |alphabet: &str| -> String {
+            let alphabet: Vec<_> = alphabet.chars().collect();
+            (0..random.usize(..8)).map(|_| alphabet[random.usize(..alphabet.len())]).collect()
+        };
+        for _ in 0..2000 {
+            let values = [text("aé="), text("a,= '"), text("a,=\"\\")];
+            let parsed = parse_multienv(&format!("A={},B=\"{}\",C='{}'\n", values[0], values[1], values[2])).unwrap();
+            assert_eq!(parsed, ["A", "B", "C"].map(str::to_owned).into_iter().zip(values).collect::<Vec<_>>());
+            let _ = parse_multienv(&text("aé=,'\"\\ \n"));
+        }
+        assert_eq!(parse_multienv("A=1,B C=secret").unwrap_err(), "entry 2 does not start with a name and `=`");
+    }
+
+    #[test]
+    fn arguments_expand_variables_and_nothing_else() {
+        let env = Env::from([("A".to_owned(), "$A b".to_owned())]);
+        assert_eq!(expand("$A/${A}/$B/${B:-x}/$(id)/'~'/$", &env), "$A b/$A b///$(id)/'~'/$");
+        assert_eq!(
+            override_flags(&["-input=false", "-upgrade"], &["-upgrade=false".into()]),
+            ["-input=false", "-upgrade=false"]
+        );
+    }
+}

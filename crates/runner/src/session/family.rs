@@ -15,6 +15,10 @@ use crate::disk;
 /// The variable that names a process's run, also after it has left its session.
 pub const MARKER: &str = "LANDFALL_RUN";
 
+const SHELLS: [&str; 6] = ["sh", "ash", "bash", "busybox", "dash", "zsh"];
+/// In calls of [`Family::interrupt`]: a moment for a wrapper to pass on Terraform's last words.
+const LAST_WORDS: u32 = 3;
+
 #[derive(Clone, Copy)]
 struct Process {
     pid: i32,
@@ -42,10 +46,29 @@ impl Process {
         environment.split(|byte| *byte == 0).find_map(value)
     }
 
+    fn program(&self) -> String {
+        disk::name(&fs::read_link(format!("/proc/{}/exe", self.pid)).unwrap_or_default()).to_owned()
+    }
+
     fn is_terraform(&self) -> bool {
-        let program = fs::read_link(format!("/proc/{}/exe", self.pid)).unwrap_or_default();
-        let rest = ["terraform", "tofu"].iter().find_map(|name| disk::name(&program).strip_prefix(name));
+        let program = self.program();
+        let rest = ["terraform", "tofu"].iter().find_map(|name| program.strip_prefix(name));
         rest.is_some_and(|rest| !rest.trim_start_matches(['-', '_', 'v']).starts_with(char::is_alphabetic))
+    }
+
+    /// Up to version 1.0, Terraform runs under a copy of itself that only watches for crashes.
+    fn watches(&self, inner: &Self) -> bool {
+        let args = |process: &Self| process.read("cmdline").into_iter().skip_while(|byte| *byte != 0);
+        inner.parent == self.pid && args(inner).eq(args(self)) && inner.read("environ") != self.read("environ")
+    }
+
+    /// A shell that is not reading a child's output, so that nothing waits for it if it is paused.
+    fn is_idle_shell(&self) -> bool {
+        let fds = Path::new("/proc").join(self.pid.to_string()).join("fd");
+        let own = ["0", "1", "2"].map(|fd| fs::read_link(fds.join(fd)).unwrap_or_default());
+        let mut open = disk::entries(&fds).filter_map(|fd| fs::read_link(fd).ok());
+        SHELLS.contains(&self.program().as_str())
+            && open.all(|file| own.contains(&file) || !disk::name(&file).starts_with("pipe:"))
     }
 
     fn signal(&self, signal: Signal) {
@@ -60,8 +83,10 @@ struct State {
     /// No member is older. `None` while there can be no member.
     since: Option<u64>,
     interrupted: HashSet<(i32, u64)>,
-    /// When a Terraform was last seen, in calls of `interrupt`.
-    calls_since_terraform: Option<u32>,
+    /// Shells that would go on to their next command when Terraform ends.
+    paused: Vec<Process>,
+    /// Counts down once no Terraform is left.
+    patience: u32,
 }
 
 pub struct Family {
@@ -106,43 +131,58 @@ impl Family {
         young.iter().filter(is_member).copied().collect()
     }
 
-    /// Sends each Terraform one SIGINT, however often this is called: a second would make it drop its state. Shells
-    /// and wrappers, which might pass a signal on, get theirs once Terraform is gone. Returns whether one still runs.
+    /// Call it every moment until it returns false. Each Terraform gets one SIGINT, since a second would make it drop
+    /// its state. Shells and wrappers, which might pass a signal on, get theirs only when Terraform is gone.
     pub fn interrupt(&self) -> bool {
         let mut state = self.state();
         let members = self.members(&state);
+        let parent = |process: &&Process| members.iter().find(|member| member.pid == process.parent);
+        let ancestors = |process| std::iter::successors(parent(&process), parent).take(members.len());
         let terraforms: Vec<_> = members.iter().filter(|process| process.is_terraform()).collect();
-        let parent = |process: &Process| members.iter().find(|member| member.pid == process.parent);
-        // Up to version 1.0, Terraform runs under a copy of itself that only watches for crashes.
-        let watches = |outer: &Process, inner: &Process| {
-            inner.parent == outer.pid
-                && inner.read("cmdline") == outer.read("cmdline")
-                && inner.read("environ") != outer.read("environ")
+        let is_worker = |process: &Process| {
+            terraforms.iter().any(|one| one.pid == process.pid) && !terraforms.iter().any(|one| process.watches(one))
         };
-        let workers: Vec<_> =
-            terraforms.iter().filter(|outer| !terraforms.iter().any(|inner| watches(outer, inner))).collect();
         // One that a provisioner started is its parent's to stop.
-        let is_nested = |process: &Process| {
-            let mut ancestors = std::iter::successors(parent(process), |process| parent(process)).take(members.len());
-            ancestors.any(|ancestor| workers.iter().any(|worker| worker.pid == ancestor.pid))
-        };
-        state.calls_since_terraform =
-            if terraforms.is_empty() { state.calls_since_terraform.map(|calls| calls + 1) } else { Some(0) };
-        let targets: Vec<&Process> = match state.calls_since_terraform {
-            Some(0) => workers.iter().map(|worker| **worker).filter(|worker| !is_nested(worker)).collect(),
-            // A moment for a wrapper to pass on Terraform's last words.
-            Some(1..=3) => Vec::new(),
-            _ => members.iter().collect(),
-        };
-        for process in targets {
-            if state.interrupted.insert((process.pid, process.started)) {
+        for terraform in terraforms.iter().filter(|one| is_worker(one) && !ancestors(one).any(is_worker)) {
+            if state.interrupted.insert((terraform.pid, terraform.started)) {
+                for shell in ancestors(terraform).filter(|process| process.is_idle_shell()) {
+                    shell.signal(Signal::STOP);
+                    state.paused.push(*shell);
+                }
+                terraform.signal(Signal::INT);
+            }
+        }
+        if !terraforms.is_empty() {
+            state.patience = LAST_WORDS;
+            return true;
+        }
+        if state.patience > 0 && !members.is_empty() {
+            state.patience -= 1;
+            return true;
+        }
+        for process in &members {
+            if !state.interrupted.insert((process.pid, process.started)) {
+                continue;
+            }
+            // A shell carries on after a SIGINT that its child has dealt with.
+            if state.paused.iter().any(|shell| shell.pid == process.pid) {
+                process.signal(Signal::TERM);
+                process.signal(Signal::CONT);
+            } else {
                 process.signal(Signal::INT);
             }
         }
         if !cfg!(target_os = "linux") {
             state.signal_last_group(Signal::INT);
         }
-        !terraforms.is_empty()
+        false
+    }
+
+    /// Interrupts, and waits for as long as Terraform takes.
+    pub fn wind_down(&self) {
+        while self.interrupt() {
+            std::thread::sleep(Duration::from_millis(100));
+        }
     }
 
     pub fn kill(&self) {

@@ -98,6 +98,8 @@ impl Session {
             ("GIT_TERMINAL_PROMPT", &0),
             (family::MARKER, &disk::name(&self.dir)),
         ]));
+        // Terraform remembers its version check in the home, and so would repeat it for every run.
+        self.env.entry("CHECKPOINT_DISABLE".to_owned()).or_insert_with(|| "1".to_owned());
         // A shared cache that runs could write would let one pull request plant code for another.
         self.env.retain(|name, _| !["TF_PLUGIN_CACHE_DIR", "XDG_CACHE_HOME"].contains(&name.as_str()));
 
@@ -151,12 +153,14 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         // Processes are left only if the caller gave up on the run.
-        match self.patience {
-            Patience::KillAfterGrace => self.family.kill(),
-            Patience::NeverKill => drop(self.family.interrupt()),
+        if self.patience == Patience::KillAfterGrace {
+            self.family.kill();
         }
-        let dirs = [self.tmp.clone(), self.dir.clone()];
-        std::thread::spawn(move || dirs.iter().for_each(|dir| drop(disk::remove(dir))));
+        let (family, dirs) = (self.family.clone(), [self.tmp.clone(), self.dir.clone()]);
+        std::thread::spawn(move || {
+            family.wind_down();
+            dirs.iter().for_each(|dir| drop(disk::remove(dir)));
+        });
     }
 }
 
@@ -178,10 +182,7 @@ pub fn clear_leftovers(tmp: &Path) {
     let dirs: Vec<_> = disk::entries(tmp).collect();
     std::thread::spawn(move || {
         for dir in dirs.iter().filter(|dir| File::open(dir).is_ok_and(|file| file.try_lock().is_ok())) {
-            let family = Family::orphaned(disk::name(dir));
-            while family.interrupt() {
-                std::thread::sleep(Duration::from_secs(1));
-            }
+            Family::orphaned(disk::name(dir)).wind_down();
             let _ = disk::remove(dir);
         }
     });

@@ -41,6 +41,7 @@ pub struct Launch {
     pub args: Vec<String>,
     pub dir: PathBuf,
     pub env: Env,
+    pub is_script: bool,
     /// Is told the process id.
     pub on_start: Option<Arc<dyn Fn(u32) + Send + Sync>>,
 }
@@ -56,6 +57,7 @@ impl Launch {
             args: script.shell_args.iter().chain([&script.command]).cloned().collect(),
             dir: dir.to_owned(),
             env,
+            is_script: true,
             on_start: None,
         }
     }
@@ -129,7 +131,7 @@ impl Session {
             return Err(End::Cancelled);
         }
         let expected = if let Listen::Confirm(digest) = &listen { Some(digest.clone()) } else { None };
-        let is_script = launch.title.starts_with('`');
+        let is_script = launch.is_script;
         let (mut child, output) = self.spawn(launch, listen).await?;
         listener.question = child.stdin.take().zip(expected);
         let (closed, abandoned) = (CancellationToken::new(), CancellationToken::new());
@@ -200,8 +202,8 @@ impl Session {
         let interrupted_at = Instant::now();
         loop {
             let family = self.family.clone();
-            let terraform_runs = tokio::task::spawn_blocking(move || family.interrupt()).await.unwrap_or(false);
-            if let Some(status) = child.try_wait().transpose().filter(|_| !terraform_runs) {
+            let is_stopping = tokio::task::spawn_blocking(move || family.interrupt()).await.unwrap_or(false);
+            if let Some(status) = child.try_wait().transpose().filter(|_| !is_stopping) {
                 return (status, Some(interruption));
             }
             if self.patience == Patience::KillAfterGrace && interrupted_at.elapsed() >= self.host.settings.cancel_grace

@@ -30,7 +30,7 @@ async fn a_checkout_keeps_its_commit_while_it_is_held() {
 async fn scripts_get_a_working_git() {
     let world = World::new();
     let context = world.push(1, &[("a/main.tf", RESOURCE)]).await;
-    let script = "set -e; cd a; exec > @/scratch/seen 2>&1; git status --short; git fetch -q origin main; git fetch -q; \
+    let script = "set -e; cd a; exec > @/scratch/seen 2>&1; git status --short; git fetch -q; git fetch -q origin main; \
         git diff --name-only FETCH_HEAD...HEAD; git rev-parse HEAD^2 origin/main; git remote get-url origin";
     let outcome = world.hook(&context, script).await;
     let Revision { head, base, .. } = &context.revision;
@@ -56,9 +56,7 @@ async fn a_large_repositorys_next_checkout_writes_only_the_difference() {
     (0..700).for_each(|index| write(&world.root.join(format!("origin/docs/{index}.md")), "text"));
     world.commit(&[]);
     succeeded(world.run(&world.scripted(vec![world.sh("echo touched > ../docs/1.md")]).await).await);
-    let spare = disk::entries(&world.root.join("data/spares")).next();
-    let spares = world.root.join("data/spares");
-    let spare = spare.unwrap_or_else(|| spares.join(disk::repo_key(&repo())));
+    let spare = world.root.join("data/spares").join(disk::repo_key(&repo()));
     eventually("the spare", || spare.join("commit").exists()).await;
     let inode = fs::metadata(spare.join("tree/docs/1.md")).unwrap().ino();
 
@@ -72,7 +70,7 @@ async fn a_large_repositorys_next_checkout_writes_only_the_difference() {
 
 #[tokio::test]
 async fn checkouts_go_when_forgotten_or_over_budget_but_not_while_in_use() {
-    let world = World::with(&[("disk-budget", "1KB")], |_, _| {});
+    let world = World::with(&[], |_, options| options.runs.disk_budget = 1);
     let mut held = Vec::new();
     for number in 1..=3 {
         held.push(world.runner.checkout(&world.push(number, &[("n", "1")]).await).await.unwrap());

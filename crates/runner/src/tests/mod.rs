@@ -52,7 +52,16 @@ impl World {
         for folder in ["origin", "scratch", "bin", "home", "providers"] {
             fs::create_dir(root.join(folder)).unwrap();
         }
-        std::os::unix::fs::symlink(providers, root.join("providers/registry.terraform.io")).unwrap();
+        for name in ["null", "random"] {
+            let folder = root.join("providers/registry.terraform.io/hashicorp").join(name);
+            fs::create_dir_all(&folder).unwrap();
+            for zip in
+                disk::entries(&providers.join("hashicorp").join(name)).filter(|zip| disk::name(zip).ends_with(".zip"))
+            {
+                let copy = folder.join(disk::name(&zip));
+                fs::hard_link(&zip, &copy).or_else(|_| fs::copy(&zip, &copy).map(drop)).unwrap();
+            }
+        }
         let mirror = format!(
             "provider_installation {{\n  filesystem_mirror {{\n    path = {:?}\n  }}\n}}\n",
             root.join("providers")
@@ -197,7 +206,8 @@ fn start(root: &Path, data: &str, flags: Tree, adjust: impl FnOnce(&Path, &mut O
     ];
     options.env = env.map(|(name, value)| (name.to_owned(), value)).into();
     adjust(root, &mut options);
-    Runner::new(options, Arc::new(Toolchains::new(&data, &settings.terraform))).unwrap()
+    let toolchains = Toolchains::with_path(&data, &settings.terraform, options.env[0].1.as_ref());
+    Runner::new(options, Arc::new(toolchains)).unwrap()
 }
 
 fn repo() -> RepoId {

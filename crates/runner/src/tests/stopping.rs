@@ -16,11 +16,14 @@ pub(super) async fn cancelled_when_reached(world: &World, spec: &RunSpec, bundle
 
 #[tokio::test]
 async fn terraform_gets_exactly_one_interrupt_however_it_was_started() {
-    let forwarding =
-        "terraform apply $PLANFILE & trap 'kill -INT $!; wait' INT; wait; sleep 60; touch @/scratch/went-on";
-    for how in
-        ["built in", "terragrunt", "terraform apply $PLANFILE | cat; sleep 60; touch @/scratch/went-on", forwarding]
-    {
+    let forwarding = "terraform apply $PLANFILE & trap 'kill -INT $!; wait' INT; wait; touch @/scratch/went-on";
+    for how in [
+        "built in",
+        "terragrunt",
+        "terraform apply $PLANFILE | cat; touch @/scratch/went-on",
+        forwarding,
+        "bash -c 'terraform apply $PLANFILE; touch @/scratch/went-on'",
+    ] {
         let world = World::new();
         let files = [("a/main.tf", &*(backend("a") + RESOURCE + SLOW)), ("a/terragrunt.hcl", "# defaults\n")];
         let mut spec = RunSpec { has_backend: true, ..world.spec(&files).await };
@@ -33,7 +36,7 @@ async fn terraform_gets_exactly_one_interrupt_however_it_was_started() {
         let output = cancelled_when_reached(&world, &applying(&spec, &planned), planned.bundle).await.report.output;
         assert!(output.contains("Interrupt received") && !output.contains("Two interrupts"), "{how}: {output}");
         assert_has(&world.read("scratch/a.tfstate"), "\"main\"");
-        assert!(!world.root.join("scratch/went-on").exists());
+        assert!(!world.root.join("scratch/went-on").exists(), "{how}: {output}");
     }
 }
 

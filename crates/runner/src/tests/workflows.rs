@@ -219,3 +219,23 @@ async fn team_authz_gets_its_arguments_as_words() {
     let project = Some((world.push(1, &[]).await, ProjectId::default()));
     assert_eq!(ask("passed", project).await, (false, "a; b $(c) someone 1 .\n".to_owned()));
 }
+
+/// A remote backend saves no plan and asks before it applies. A local one asks in the same words.
+#[tokio::test]
+async fn a_plan_that_cannot_be_saved_is_applied_only_while_it_stays_the_same() {
+    let world = World::new();
+    let refusing = "#!/bin/sh\ncase \"$*\" in *-out*) printf '│ Error: Saving a generated plan is\\n│ currently not supported\\n'; exit 1;; esac\nexec terraform1.9.8 \"$@\"\n";
+    write(&world.root.join("bin/terraform1.9.99"), refusing);
+    write(&world.root.join("scratch/input"), "reviewed");
+    let source = backend("a") + &RESOURCE.replace("\"one\"", "file(\"@/scratch/input\")");
+    let spec = RunSpec { stage: plan_with(pinned("1.9.99")), ..world.spec(&[("a/main.tf", &source)]).await };
+    let planned = succeeded(world.run(&spec).await);
+    assert_has(&planned.report.output, "1 to add");
+
+    write(&world.root.join("scratch/input"), "other");
+    assert_has(&failure(&world.apply(&spec, &planned).await), "differs from the reviewed one");
+    assert!(!world.read("scratch/a.tfstate").contains("other"));
+    write(&world.root.join("scratch/input"), "reviewed");
+    succeeded(world.apply(&spec, &planned).await);
+    assert_has(&world.read("scratch/a.tfstate"), "reviewed");
+}
