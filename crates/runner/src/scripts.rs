@@ -20,11 +20,10 @@ pub fn project_name(project: &ProjectId) -> &str {
     project.name.as_ref().map_or("", |name| name.as_str())
 }
 
-/// `operands` are those of `import` and `state rm`.
-pub fn command_vars(context: &Context, project_name: &str, operands: &[String]) -> Env {
+pub fn command_vars(context: &Context, project_name: &str) -> Env {
     let pull = &context.pull;
     let escape = |arg: &String| arg.chars().flat_map(|c| ['\\', c]).collect::<String>();
-    let args: Vec<_> = context.comment_args.iter().chain(operands).map(escape).collect();
+    let args: Vec<_> = context.comment_args.iter().map(escape).collect();
     let mut env = repo_vars(&pull.id.repo, &context.user);
     env.extend(vars([
         ("BASE_BRANCH_NAME", &pull.base_branch),
@@ -63,7 +62,7 @@ impl Runner {
         let session = Session::open(&self.host, Some(&checkout), io, Patience::KillAfterGrace).await?;
         let status_file = session.tmp().join("OUTPUT_STATUS_FILE");
         let mut env = session.env.clone();
-        env.extend(command_vars(&spec.context, spec.project_name.as_deref().unwrap_or_default(), &[]));
+        env.extend(command_vars(&spec.context, spec.project_name.as_deref().unwrap_or_default()));
         env.extend(vars([
             ("DIR", &checkout.path().display()),
             ("COMMAND_NAME", &spec.command),
@@ -98,7 +97,7 @@ impl Runner {
         let mut env = session.env.clone();
         env.extend(vars([("COMMAND_NAME", &spec.command_name), ("PULL_NUM", &0)]));
         if let Some(((context, project), checkout)) = spec.project.as_ref().zip(checkout.as_ref()) {
-            env.extend(command_vars(context, project_name(project), &[]));
+            env.extend(command_vars(context, project_name(project)));
             env.extend(vars([("REPO_ROOT", &checkout.path().display()), ("REPO_REL_PATH", &project.dir)]));
         }
         env.extend(repo_vars(&spec.repo, &spec.user));

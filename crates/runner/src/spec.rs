@@ -17,6 +17,7 @@ pub struct Context {
     pub pull: PullRequest,
     pub revision: Revision,
     pub user: String,
+    /// The words after `--`, and then the operands of `import` or `state rm`.
     pub comment_args: Vec<String>,
 }
 

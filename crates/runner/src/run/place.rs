@@ -28,7 +28,7 @@ pub struct Place {
     pub show_file: PathBuf,
     pub policy_file: PathBuf,
     pub workspace: Workspace,
- relative: RepoDir,
+    relative: RepoDir,
 }
 
 impl Place {
@@ -55,7 +55,8 @@ impl Place {
             show_file: dir.join(format!("{stem}.json")),
             policy_file: dir.join(format!("{stem}-policyout.json")),
             dir,
-            workspace: project.workspace.clone(), relative: project.dir.clone(),
+            workspace: project.workspace.clone(),
+            relative: project.dir.clone(),
         })
     }
 

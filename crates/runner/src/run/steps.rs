@@ -167,7 +167,7 @@ impl Run<'_> {
     fn script_env(&self) -> Env {
         let (spec, place) = (self.spec, &self.place);
         let mut env = self.session.env.clone();
-        env.extend(command_vars(&spec.context, project_name(&spec.project), &spec.stage.operands()));
+        env.extend(command_vars(&spec.context, project_name(&spec.project)));
         env.extend(self.project_vars());
         env.extend(vars([
             ("REPO_REL_DIR", &spec.project.dir),

@@ -103,7 +103,11 @@ impl Run<'_> {
         let named = self.vars.get("TF_DATA_DIR").or(self.session.env.get("TF_DATA_DIR")).filter(|dir| !dir.is_empty());
         let mut dir = PathBuf::new();
         for part in self.place.dir.join(named.map_or(".terraform", String::as_str)).components() {
-            if part == Component::ParentDir { dir.pop(); } else { dir.push(part); }
+            if part == Component::ParentDir {
+                dir.pop();
+            } else {
+                dir.push(part);
+            }
         }
         dir
     }
@@ -218,7 +222,8 @@ impl Run<'_> {
 
     pub(super) async fn change_state(&mut self, command: &[&str], mut args: Vec<String>) -> Result<(), End> {
         self.select_workspace().await?;
-        args.extend(self.spec.context.comment_args.iter().cloned().chain(self.spec.stage.operands()));
+        let (words, operands) = (&self.spec.context.comment_args, self.spec.stage.operands());
+        args.extend([words.strip_suffix(operands.as_slice()).unwrap_or(words), &operands].concat());
         let ran = self.exec(command[0], self.launch(command, &args), Listen::Log).await;
         self.show(ran)
     }

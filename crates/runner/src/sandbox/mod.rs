@@ -135,3 +135,31 @@ fn spellings(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let name = folders.find_map(|dir| Some(fs::canonicalize(dir).ok()?.join(path.strip_prefix(dir).ok()?)));
     name.into_iter().chain(fs::canonicalize(&path))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_grants_give_each_file_what_the_policy_says() {
+        let dir = tempfile::tempdir().unwrap();
+        let root = dir.path().canonicalize().unwrap();
+        let names = ["a", "a-b", "b"];
+        let files: Vec<_> =
+            (0..27).map(|n| root.join(names[n / 9]).join(names[n / 3 % 3]).join(names[n % 3])).collect();
+        files.iter().for_each(|file| crate::disk::write_atomically(file, "").unwrap());
+        let (mut random, levels) = (fastrand::Rng::with_seed(4), [Access::None, Access::Read, Access::Write]);
+        for _ in 0..300 {
+            let mut policy = Policy::new(Access::None, true);
+            for _ in 0..random.usize(..8) {
+                let path = files[random.usize(..27)].ancestors().nth(random.usize(..4)).unwrap();
+                policy.set(path, levels[random.usize(..3)]);
+            }
+            let grants = policy.grants();
+            for file in &files {
+                let granted = grants.iter().filter(|(tree, _)| file.starts_with(tree)).map(|(_, access)| *access).max();
+                assert_eq!(granted.unwrap_or(Access::None), policy.access(file), "{file:?} in {policy:?}");
+            }
+        }
+    }
+}

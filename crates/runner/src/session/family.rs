@@ -3,7 +3,8 @@
 use std::{
     collections::HashSet,
     fs,
-    path::Path,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -66,7 +67,8 @@ impl Process {
     fn is_idle_shell(&self) -> bool {
         let fds = Path::new("/proc").join(self.pid.to_string()).join("fd");
         let own = ["0", "1", "2"].map(|fd| fs::read_link(fds.join(fd)).unwrap_or_default());
-        let mut open = disk::entries(&fds).filter_map(|fd| fs::read_link(fd).ok());
+        let is_for_reading = |fd: &PathBuf| fd.symlink_metadata().is_ok_and(|link| link.mode() & 0o400 != 0);
+        let mut open = disk::entries(&fds).filter(is_for_reading).filter_map(|fd| fs::read_link(fd).ok());
         SHELLS.contains(&self.program().as_str())
             && open.all(|file| own.contains(&file) || !disk::name(&file).starts_with("pipe:"))
     }

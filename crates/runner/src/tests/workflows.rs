@@ -130,10 +130,12 @@ async fn import_and_state_rm_change_the_stored_state() {
     let mut spec = world.spec(&[("a/main.tf", RESOURCE)]).await;
     let (version, address) = (VersionRequest::default, "terraform_data.main".to_owned());
     spec.stage = Stage::Import { version: version(), address: address.clone(), id: "an id".into() };
+    spec.context.comment_args = vec!["-no-color".into(), address.clone(), "an id".into()];
     let state = succeeded(world.run(&spec).await).state;
     assert_has(&String::from_utf8_lossy(state.as_ref().unwrap()), "an id");
 
     write(&world.root.join("data/repos/acme/infra/1/default/a/terraform.tfstate"), "outdated");
+    spec.context.comment_args.clear();
     spec.stage = Stage::StateRm { version: version(), addresses: vec![address] };
     let state = succeeded(world.runner.run(&spec, Files { bundle: None, state }, io()).await).state;
     assert!(!String::from_utf8(state.unwrap()).unwrap().contains("an id"));
