@@ -67,11 +67,6 @@ impl Toolchains {
         }
     }
 
-    /// The folders in the data directory that a run must be able to read and execute, and must never write.
-    pub fn shared_dirs(&self) -> [&Path; 2] {
-        [&self.bin, &self.shims]
-    }
-
     /// For start-up: checks the mirror's key, and that a project with no wishes has a release. Downloads no binary.
     pub async fn check_default(&self) -> Result<Release, Error> {
         if let Some(file) = &self.settings.tf_download_key {

@@ -20,6 +20,9 @@ use crate::{
     session::{Launch, Listen, Ran},
 };
 
+/// A workflow may set it. A step that the store serves has no use for it.
+const PLUGIN_CACHE: &str = "TF_PLUGIN_CACHE_DIR";
+
 #[derive(Default)]
 pub struct Providers {
     /// Kept from eviction for as long as the run lasts.
@@ -83,7 +86,8 @@ impl Run<'_> {
         while let Next::Again(attempt) = next {
             // Terraform's complaint about what it was not offered would only mislead the log's reader.
             let is_quiet = attempt.offers_nothing();
-            let launch = self.launch(&["init"], &[attempt.args(), args.to_vec()].concat());
+            let mut launch = self.launch(&["init"], &[attempt.args(), args.to_vec()].concat());
+            launch.env.remove(PLUGIN_CACHE);
             let ran = self.session.exec(launch, if is_quiet { Listen::Quiet } else { Listen::Log }).await;
             if ran.result.as_ref().is_err_and(|end| !end.is_failure()) {
                 return Some((ran, Vec::new()));
@@ -144,6 +148,7 @@ impl Run<'_> {
             let flags: Vec<_> =
                 packages.iter().map(|package| format!("-plugin-dir={}", package.mirror().display())).collect();
             launch.env.insert("TF_CLI_ARGS_init".to_owned(), shlex::try_join(flags.iter().map(String::as_str)).ok()?);
+            launch.env.remove(PLUGIN_CACHE);
             self.providers.held.extend(packages);
             let ran = self.exec("plan", launch, Listen::Plan).await;
             if !ran.failed_with(&["Failed to query available provider packages", "Failed to install provider"]) {

@@ -8,6 +8,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use landfall_toolchain::providers::without_plugin_cache;
+
 use crate::disk;
 
 pub const GIT_CREDENTIALS: &str = ".git-credentials";
@@ -47,6 +49,17 @@ pub fn furnish(
         }
     }
     Ok(())
+}
+
+/// Writes the CLI configuration `from` to `to` without its shared plugin cache. Does nothing if it names none.
+pub fn drop_plugin_cache(from: &Path, to: &Path) -> io::Result<bool> {
+    let text = disk::read_text(from).unwrap_or_default();
+    let edited = without_plugin_cache(&text);
+    if edited != text {
+        disk::remove(to)?;
+        create(to, edited.as_bytes(), None)?;
+    }
+    Ok(edited != text)
 }
 
 fn adopt(from: &Path, into: &Path, copies_left: &mut usize) -> io::Result<()> {

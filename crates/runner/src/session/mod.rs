@@ -102,6 +102,12 @@ impl Session {
         self.env.entry("CHECKPOINT_DISABLE".to_owned()).or_insert_with(|| "1".to_owned());
         // A shared cache that runs could write would let one pull request plant code for another.
         self.env.retain(|name, _| !["TF_PLUGIN_CACHE_DIR", "XDG_CACHE_HOME"].contains(&name.as_str()));
+        let own_config = self.dir.join("cli.tfrc");
+        if let Some(named) = self.env.get_mut("TF_CLI_CONFIG_FILE")
+            && home::drop_plugin_cache(Path::new(named), &own_config).at(&own_config)?
+        {
+            *named = own_config.display().to_string();
+        }
 
         let mut additions = Vec::new();
         if let Some(remote) = &self.io.git_credentials {
@@ -116,7 +122,9 @@ impl Session {
         let tmp = self.tmp.clone();
         let furnish = move || {
             fs::create_dir_all(&tmp).at(&tmp)?;
-            home::furnish(&home, hook_home.as_deref(), &originals, &additions).at(&home)
+            home::furnish(&home, hook_home.as_deref(), &originals, &additions).at(&home)?;
+            let configs = [".terraformrc", ".tofurc"].map(|name| home.join(name));
+            configs.iter().try_for_each(|config| home::drop_plugin_cache(config, config).map(drop).at(config))
         };
         self.policy.within(furnish).await
     }

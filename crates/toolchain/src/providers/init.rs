@@ -91,7 +91,7 @@ impl<'a> Attempt<'a> {
         self.offered.is_empty()
     }
 
-    /// What to add to `init`'s arguments.
+    /// What to add to `init`'s arguments. It must run without `TF_PLUGIN_CACHE_DIR`, or its links would lead there.
     pub fn args(&self) -> Vec<String> {
         let staged = self.staged.iter().flat_map(|(_, staged)| staged);
         let staged: HashSet<_> = staged.map(|package| &package.address).collect();

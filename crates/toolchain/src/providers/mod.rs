@@ -20,6 +20,7 @@ pub use init::{Attempt, Next};
 use lockfile::{LOCK_FILE, Locked};
 pub use package::Package;
 pub use project::Project;
+pub use sources::without_plugin_cache;
 pub use store::ProviderStore;
 
 /// The variables of a process.

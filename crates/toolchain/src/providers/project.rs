@@ -90,8 +90,8 @@ impl ProviderStore {
 
     /// Terraform 0.12 has no provider addresses, and a run with sources of its own must get what they hold.
     pub(super) fn serves(&self, project: Project<'_>) -> bool {
-        let sources = Sources::of(project.env, project.dir);
-        project.is_at_least(0, 13) && sources.are_ordinary() && sources == Sources::of(&self.env, self.dir())
+        project.is_at_least(0, 13)
+            && Sources::of(project.env, project.dir).are_plainly(&Sources::of(&self.env, self.dir()))
     }
 
     pub(super) async fn all_locked(&self, project: Project<'_>, locked: &[Locked]) -> Vec<Package> {

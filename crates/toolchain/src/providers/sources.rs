@@ -12,12 +12,12 @@ use super::{Env, folder::read_within};
 const VARIABLES: [&str; 5] =
     ["TF_DATA_DIR", "TF_REATTACH_PROVIDERS", "XDG_CONFIG_HOME", "XDG_DATA_DIRS", "XDG_DATA_HOME"];
 
-#[derive(PartialEq)]
 pub(super) struct Sources<'a> {
     variables: [Option<&'a String>; VARIABLES.len()],
     /// Each configuration file from its `provider_installation` block on. A run may have credentials before that.
     installation: BTreeSet<String>,
     has_plugin_folders: [bool; 3],
+    has_cache: bool,
 }
 
 impl<'a> Sources<'a> {
@@ -33,7 +33,8 @@ impl<'a> Sources<'a> {
                 [".terraformrc", ".tofurc"].iter().map(|name| home.join(name)).chain(more).collect()
             }
         };
-        let texts = files.iter().flat_map(|file| read_within("/".as_ref(), file));
+        let texts: Vec<_> = files.iter().flat_map(|file| read_within("/".as_ref(), file)).collect();
+        let installation = |text: &String| Some(without_plugin_cache(text.split_once("provider_installation")?.1));
         let folders = [
             dir.join("terraform.d/plugins"),
             home.join(".terraform.d/plugins"),
@@ -41,15 +42,25 @@ impl<'a> Sources<'a> {
         ];
         Self {
             variables: VARIABLES.map(|name| env.get(name)),
-            installation: texts
-                .filter_map(|text| Some(text.split_once("provider_installation")?.1.to_owned()))
-                .collect(),
+            installation: texts.iter().filter_map(installation).collect(),
+            has_cache: texts.iter().any(|text| without_plugin_cache(text) != *text),
             has_plugin_folders: folders.map(|folder| folder.is_dir()),
         }
     }
 
-    /// Whether providers end up in `.terraform/providers`, and are started from there.
-    pub fn are_ordinary(&self) -> bool {
-        self.variables[..2] == [None, None] && !self.installation.iter().any(|text| text.contains("dev_overrides"))
+    /// Whether a run with these sources gets the operator's providers, and starts them from `.terraform/providers`.
+    pub fn are_plainly(&self, operators: &Self) -> bool {
+        let is_redirected = self.has_cache
+            || self.variables[..2] != [None, None]
+            || self.installation.iter().any(|text| text.contains("dev_overrides"));
+        !is_redirected
+            && (self.variables, &self.installation, self.has_plugin_folders)
+                == (operators.variables, &operators.installation, operators.has_plugin_folders)
     }
+}
+
+/// A CLI configuration less its `plugin_cache_dir`, which the store replaces.
+pub fn without_plugin_cache(config: &str) -> String {
+    let is_setting = |line: &&str| line.split('=').next().is_some_and(|name| name.trim() == "plugin_cache_dir");
+    config.split_inclusive('\n').filter(|line| !is_setting(line)).collect()
 }
