@@ -183,9 +183,9 @@ impl Run<'_> {
 
     async fn open_broker(&self, launch: &Launch) -> Option<Session> {
         let is_debugging = launch.env.iter().any(|(name, value)| name.starts_with("TF_LOG") && !value.is_empty());
-        // Before 1.1, Terraform works in a child of the process that was started.
+        // The tests that compare plans go back as far as Terraform 1.5.
         let is_usual =
-            self.providers.are_checked && self.terragrunt.is_none() && self.is_at_least(1, 1) && !is_debugging;
+            self.providers.are_checked && self.terragrunt.is_none() && self.is_at_least(1, 5) && !is_debugging;
         if !(is_usual && self.uses_store() && self.runner.host.settings.provider_broker) {
             return None;
         }

@@ -5,6 +5,7 @@ mod checkouts;
 mod confinement;
 mod init;
 mod mirrors;
+mod providers;
 mod stopping;
 mod terragrunt;
 mod workflows;
@@ -52,7 +53,7 @@ impl World {
         for folder in ["origin", "scratch", "bin", "home", "providers"] {
             fs::create_dir(root.join(folder)).unwrap();
         }
-        for name in ["null", "random"] {
+        for name in ["external", "null", "random"] {
             let folder = root.join("providers/registry.terraform.io/hashicorp").join(name);
             fs::create_dir_all(&folder).unwrap();
             for zip in
