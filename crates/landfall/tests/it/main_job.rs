@@ -351,3 +351,18 @@ fn changes_come_from_git_and_not_from_githubs_capped_list() -> Result<()> {
     assert_eq!(pull.planned(), ["zone"]);
     Ok(())
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn another_replica_with_its_own_disk_applies_the_plan_of_a_lost_one() -> Result<()> {
+    let world = Scene::on(true)?;
+    let lost = world.server().own_disk().start()?;
+    let pull = world.open([world.main_tf("dns", "new")])?;
+    pull.news()?;
+    lost.kill();
+    fs::remove_dir_all(&lost.disk)?;
+    world.server().own_disk().start()?;
+    pull.say("atlantis apply")?;
+    assert_eq!(world.applied("dns").as_deref(), Some("new"));
+    Ok(())
+}
