@@ -3,8 +3,9 @@
 
 -- A live replica keeps raising its beat.
 CREATE TABLE replicas (
-    id   TEXT PRIMARY KEY,
-    beat BIGINT NOT NULL
+    id       TEXT PRIMARY KEY,
+    beat     BIGINT NOT NULL,
+    draining BIGINT NOT NULL DEFAULT 0
 );
 
 -- Webhook deliveries that were stored, so that a repeat is dropped.

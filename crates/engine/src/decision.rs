@@ -98,7 +98,7 @@ impl Decision<'_> {
         }
         match (&next.document.request.action, &next.document.origin) {
             (Action::Unlock, Origin::Close) => self.close().await?,
-            (Action::Unlock, Origin::Api { .. }) => self.unlock().await?,
+            (Action::Unlock, Origin::Api { .. }) => self.unlock(false).await?,
             _ => {
                 next.state = CommandState::Active;
                 self.tx.save_command(&next).await?;

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use landfall_core::{
-    CommentId, Project, ProjectId, PullRequest, Revision, Sha, StatusState,
+    ApplyMode, CommentId, Project, ProjectId, PullRequest, PullState, Revision, Sha, StatusState,
     comment::{Action, CommandName, Request, Target},
     outcome::{Finding, PhaseTime, PlanChanges, PlanSummary},
     version::Choice,
@@ -81,6 +81,8 @@ pub struct Setup {
     pub revision: Revision,
     /// Whether the command covers all that the change reaches, so that finding nothing means there is nothing.
     pub complete: bool,
+    /// Whether some project of the pull request depends on another.
+    pub has_dependants: bool,
     pub automerge: bool,
     pub abort_on_failure: bool,
     /// For scripts' environment.
@@ -155,6 +157,16 @@ pub struct Record {
     /// What it builds on has changed since it was planned.
     pub outdated: bool,
     pub policy_approvals: Vec<PolicyApproval>,
+}
+
+impl Record {
+    /// The merge should have applied it, and that has not happened yet. It keeps its lock until then.
+    pub fn is_merged_unapplied(&self, pull: &PullRequest) -> bool {
+        matches!(pull.state, PullState::Merged { .. })
+            && self.subject.project.apply_mode == ApplyMode::AfterMerge
+            && !self.standing.is_settled()
+            && !matches!(self.standing, Standing::Discarded | Standing::Shadowed(_))
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

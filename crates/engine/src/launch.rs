@@ -246,6 +246,7 @@ impl Decision<'_> {
                 // Every command's first run goes before any command's second, so a wide one starves nobody.
                 priority: run.position - if order.name() == CommandName::Apply { APPLY_HEAD_START } else { 0 },
                 command: Some(command.id),
+                calls_forge: act.changes_state(),
                 ..Task::Run(run.id).on(&pull)
             })
             .await?)

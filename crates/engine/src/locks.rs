@@ -93,9 +93,11 @@ impl Decision<'_> {
     /// Frees what no plan needs and nothing was applied under, and plans the projects whose turn has come.
     pub async fn settle_locks(&mut self) -> Result<()> {
         let records = self.records().await?;
+        let pull = self.known.pull.clone();
         let needs_lock = |record: &&Record| {
-            record.subject.project.locking == Locking::OnPlan
-                && !matches!(record.standing, Standing::PlanFailed | Standing::Discarded | Standing::Shadowed(_))
+            let has_no_plan =
+                matches!(record.standing, Standing::PlanFailed | Standing::Discarded | Standing::Shadowed(_));
+            record.subject.project.locking == Locking::OnPlan && (!has_no_plan || record.is_merged_unapplied(&pull))
         };
         let needed: HashSet<_> = records.iter().filter(needs_lock).flat_map(|record| record.subject.locks()).collect();
         // With the repository's row held, no lock can turn from awaited to held between reading and acting.
@@ -106,13 +108,14 @@ impl Decision<'_> {
         {
             self.let_go(&claim.resource).await?;
         }
-        if let Some(due) = records.iter().find(|record| is_due(record, &claims)) {
-            let pull = &self.known.pull;
+        if let Some(due) =
+            records.iter().find(|it| is_due(it, &claims) && (pull.is_open() || it.is_merged_unapplied(&pull)))
+        {
             let asker = claims
                 .iter()
                 .find(|claim| claim.by.project == *due.subject.id())
                 .map_or(&pull.author, |claim| &claim.by.user);
-            self.add_command(Order::new(Action::Plan, Origin::Turn, asker, pull)).await?;
+            self.add_command(Order::new(Action::Plan, Origin::Turn, asker, &pull)).await?;
         }
         Ok(())
     }

@@ -249,7 +249,9 @@ impl Decision<'_> {
         self.end_run(&mut command, run, result.clone()).await?;
         if is_reported {
             self.report(&command, command.document.name(), vec![self.entry(&command, run, result)], None).await?;
-            self.apply_status(&command.document.pull, true).await?;
+            if self.tally(&command.document.pull).await?.total > 0 {
+                self.apply_status(&command.document.pull, true).await?;
+            }
             if !self.known.pull.is_open() {
                 self.queue_close().await?;
             }

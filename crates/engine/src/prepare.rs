@@ -150,7 +150,7 @@ impl Engine {
                     && !matches!(&other, Err(Halt::Errored(why)) if why.starts_with(crate::hooks::FAILED)) =>
             {
                 if name == CommandName::Unlock {
-                    decision.unlock().await?;
+                    decision.unlock(true).await?;
                     decision.notice(Notice::Unlocked).await?;
                 }
                 command.document.setup = other.ok().flatten().map(|prepared| prepared.setup);
@@ -195,6 +195,7 @@ impl Engine {
         let setup = Setup {
             revision,
             complete: found.reached.is_some(),
+            has_dependants: found.upstream.iter().any(|(_, upstream)| !upstream.is_empty()),
             automerge: found.options.automerge.unwrap_or(self.settings.pulls.automerge),
             abort_on_failure: false,
             approved,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use landfall_core::{ApplyMode, ProjectId, PullId, PullState, comment::CommandName};
+use landfall_core::{ProjectId, PullId, PullState, comment::CommandName};
 use landfall_report::Notice;
 use landfall_store::{Claim, CommandState, Hold};
 
@@ -84,8 +84,10 @@ impl Decision<'_> {
         Ok(())
     }
 
-    pub async fn unlock(&mut self) -> Result<()> {
-        let claims = self.tx.own_claims().await?;
+    /// Only a person frees a lock whose apply was interrupted.
+    pub async fn unlock(&mut self, by_person: bool) -> Result<()> {
+        let mut claims = self.tx.own_claims().await?;
+        claims.retain(|claim| by_person || claim.hold != Some(Hold::Interrupted));
         self.give_up(&claims).await?;
         self.discard_plans(|_| true).await?;
         if !self.id().exists_on_forge() {
@@ -100,14 +102,8 @@ impl Decision<'_> {
         if self.known.pull.is_open() {
             return Ok(());
         }
-        let merged = matches!(self.known.pull.state, PullState::Merged { .. });
         let mut unfinished = self.records().await?;
-        unfinished.retain(|it| {
-            let awaits_apply = merged && it.subject.project.apply_mode == ApplyMode::AfterMerge;
-            awaits_apply
-                && !it.standing.is_settled()
-                && !matches!(it.standing, Standing::Discarded | Standing::Shadowed(_))
-        });
+        unfinished.retain(|record| record.is_merged_unapplied(&self.known.pull));
         let stays = |claim: &Claim| {
             claim.hold == Some(Hold::Interrupted)
                 || unfinished.iter().any(|it| it.subject.locks().contains(&claim.resource))

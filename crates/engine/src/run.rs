@@ -245,7 +245,7 @@ impl Decision<'_> {
             }
             self.mark_locks(subject, Hold::Planned, Hold::Applied).await?;
             // From here on the outputs may change, even if the apply then fails.
-            if plan.is_some_and(Plan::may_change_outputs) {
+            if plan.is_some_and(Plan::may_change_outputs) && order.setup.as_ref().is_some_and(|it| it.has_dependants) {
                 for mut dependant in self.records_for(&order.pull).await? {
                     let was_planned = dependant.standing.plan().is_some()
                         || matches!(dependant.standing, Standing::AwaitsUpstream | Standing::Applied);

@@ -101,6 +101,7 @@ impl Task {
         let calls_forge = match &self {
             Self::Event(event) => !matches!(**event, Event::Turn | Event::Yield),
             Self::Send(message) => !matches!(**message, Message::Notify { .. }),
+            Self::Prepare(_) | Self::MergeGroup { .. } => true,
             _ => false,
         };
         let command = match self {

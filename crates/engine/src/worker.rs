@@ -215,6 +215,9 @@ impl Engine {
                     }
                     now.insert(replica, (beat, since));
                 }
+                if self.is_draining() {
+                    self.store.mark_draining(&self.replica).await?;
+                }
                 self.store.adopt_orphans(&self.replica).await?;
                 anyhow::Ok(now)
             };

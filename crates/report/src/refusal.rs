@@ -117,8 +117,8 @@ impl fmt::Display for Refusal {
             Self::AlreadyApplied => "This plan has been applied already. Plan again for a new one.".into(),
             Self::AppliesAfterMerge => "This project has `apply_mode: after_merge`: merging applies it.".into(),
             Self::Unplanned(projects) => format!(
-                "Not every project has a plan that can be applied: {}. Apply the others one by one with `-d` or \
-                 `-p`, or wait for all plans.",
+                "There is no plan to apply for {}: it is waiting, has failed or was interrupted, as its last comment \
+                 says. Projects that have a plan can be applied with `-d` or `-p`.",
                 names(projects)
             ),
             Self::Dependencies(projects) => {

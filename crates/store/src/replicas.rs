@@ -77,12 +77,21 @@ impl Store {
         Ok(())
     }
 
-    /// Frees the work of replicas that are gone, and takes over the commands that were pinned to them.
+    /// Lets others take over the commands that are pinned to this replica, while it finishes its applies.
+    pub async fn mark_draining(&self, me: &ReplicaId) -> Result<()> {
+        sqlx::query("UPDATE replicas SET draining = 1 WHERE id = $1").bind(me.as_str()).execute(&self.0.writer).await?;
+        Ok(())
+    }
+
+    /// Frees the work of replicas that are gone, and takes over the commands that are pinned to one that is gone or
+    /// draining.
     pub async fn adopt_orphans(&self, me: &ReplicaId) -> Result<()> {
         let statements = [
-            "UPDATE commands SET pin = $1 WHERE pin IS NOT NULL AND pin NOT IN (SELECT id FROM replicas)",
-            "UPDATE work SET pin = (SELECT pin FROM commands WHERE commands.id = work.command)
-             WHERE pin IS NOT NULL AND pin <> $1 AND pin NOT IN (SELECT id FROM replicas)",
+            "UPDATE commands SET pin = $1
+             WHERE pin IS NOT NULL AND pin NOT IN (SELECT id FROM replicas WHERE draining = 0)
+               AND $1 IN (SELECT id FROM replicas WHERE draining = 0)",
+            "UPDATE work SET pin = $1
+             WHERE pin <> $1 AND $1 = (SELECT pin FROM commands WHERE commands.id = work.command)",
             "UPDATE work SET owner = NULL
              WHERE owner IS NOT NULL AND owner <> $1 AND owner NOT IN (SELECT id FROM replicas)",
         ];

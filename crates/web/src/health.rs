@@ -29,8 +29,8 @@ pub async fn ready(State(engine): App) -> Response {
 
 /// Counts the work of all replicas: undecided events, unfinished runs and unsent messages.
 pub async fn status(State(engine): App) -> Json<Value> {
-    // Without the database, what this replica holds is all that is known.
-    let operations = engine.store.backlog().await.unwrap_or_else(|_| engine.work_in_hand() as i64);
+    // This replica may still be at work that the database has given up on, or cannot tell of.
+    let operations = engine.store.backlog().await.unwrap_or(0).max(engine.work_in_hand() as i64);
     Json(json!({
         "shutting_down": engine.is_draining(),
         "in_progress_operations": operations,

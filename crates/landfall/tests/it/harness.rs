@@ -163,6 +163,10 @@ impl Drop for Database {
     }
 }
 
+pub fn resource(name: &str) -> String {
+    format!("resource \"terraform_data\" \"{name}\" {{}}\n")
+}
+
 /// A `repos.yaml` with these keys for every repository.
 pub fn rules(mut keys: Value) -> Value {
     keys["id"] = "/.*/".into();

@@ -11,10 +11,6 @@ use serde_json::json;
 
 use crate::harness::*;
 
-fn resource(name: &str) -> String {
-    format!("resource \"terraform_data\" \"{name}\" {{}}\n")
-}
-
 #[test]
 fn from_open_to_merge() -> Result<()> {
     let world = Scene::serving()?;
