@@ -160,6 +160,11 @@ pub fn files_under(path: &Path, skip: impl Fn(&Path) -> bool) -> Vec<(PathBuf, M
     found
 }
 
+/// In bytes, on the file system that holds `path`.
+pub fn free_space(path: &Path) -> u64 {
+    rustix::fs::statvfs(path).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
 pub fn is_real_dir(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
 }

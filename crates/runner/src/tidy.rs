@@ -20,8 +20,7 @@ impl Runner {
         let _ =
             tokio::task::spawn_blocking(move || disk::entries(&trash).for_each(|path| drop(disk::remove(&path)))).await;
 
-        let free =
-            rustix::fs::statvfs(layout.root()).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        let free = disk::free_space(layout.root());
         let over_budget = size(layout.root().to_owned()).await.saturating_sub(self.host.settings.disk_budget);
         let mut excess = over_budget.max(RESERVE.saturating_sub(free));
 

@@ -144,7 +144,7 @@ impl Checkouts {
                 self.spares.fill(tree, &wanted.commit).await?;
             }
         }
-        tree.write_git_dir(context)?;
+        tree.write_git_dir(context).await?;
         record.revision = Some(wanted.clone());
         slot.write_record(&record)
     }

@@ -6,6 +6,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
+    time::{Duration, SystemTime},
 };
 
 use landfall_core::Sha;
@@ -74,6 +75,9 @@ impl Spares {
             let make = async {
                 spares.host.layout.discard(&dir)?;
                 spare.reset(&base).await?;
+                // Git would read again every file that is as young as the index, in case it had changed since.
+                let later = SystemTime::now() + Duration::from_secs(1);
+                fs::File::open(spare.index()).and_then(|index| index.set_modified(later)).at(&dir)?;
                 disk::write_atomically(&dir.join("commit"), base.as_str())
             };
             if let Err(error) = make.await {

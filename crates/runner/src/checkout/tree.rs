@@ -2,9 +2,10 @@
 //!
 //! The server's git works from the mirror and an index of its own. The `.git` in the folder is for scripts alone.
 
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{fs, io, path::PathBuf, sync::Arc};
 
 use landfall_core::Sha;
+use rustix::io::Errno;
 
 use crate::{
     Context, Mirror, disk,
@@ -69,11 +70,15 @@ impl Tree {
         let lock = self.private.join("index.lock");
         disk::remove(&lock).at(&lock)?;
         let git = self.git("read-tree")?.args(["-u", "--no-recurse-submodules"]).args(args.iter().copied());
-        Ok(self.mirror.mend(git.run().await).map(drop)?)
+        match self.mirror.mend(git.run().await) {
+            // Git does not say why it could not write a file.
+            Err(_) if disk::free_space(&self.path) < 1 << 20 => Err(io::Error::from(Errno::NOSPC)).at(&self.path),
+            result => Ok(result.map(drop)?),
+        }
     }
 
     /// Replaces `.git` with a repository that borrows the mirror's objects and holds no credential.
-    pub fn write_git_dir(&self, context: &Context) -> Result<()> {
+    pub async fn write_git_dir(&self, context: &Context) -> Result<()> {
         let (pull, revision) = (&context.pull, &context.revision);
         let on_head = revision.commit == revision.head;
         let branch = Some(if on_head { &pull.head_branch } else { &pull.base_branch }).filter(|name| is_plain(name));
@@ -105,19 +110,20 @@ impl Tree {
             ("origin/objects/info/alternates", alternates),
         ];
 
-        // Built out of the runs' reach, and then moved into place.
-        let (draft, git_dir) = (self.private.join("git"), self.path.join(".git"));
-        let build = || {
-            disk::remove(&draft)?;
-            for dir in ["refs", "hooks", "info", "objects/info", "origin/refs", "origin/objects/info"] {
-                fs::create_dir_all(draft.join(dir))?;
-            }
-            files.iter().try_for_each(|(name, content)| fs::write(draft.join(name), content))?;
-            fs::copy(self.index(), draft.join("index"))
+        let (index, git_dir) = (self.index(), self.path.join(".git"));
+        let policy = self.host.policy(Access::None).with(&self.path, Access::Write).with(&index, Access::Read);
+        let build = move || {
+            let write = || {
+                disk::remove(&git_dir)?;
+                for dir in ["refs", "hooks", "info", "objects/info", "origin/refs", "origin/objects/info"] {
+                    fs::create_dir_all(git_dir.join(dir))?;
+                }
+                files.iter().try_for_each(|(name, content)| fs::write(git_dir.join(name), content))?;
+                fs::copy(&index, git_dir.join("index")).map(drop)
+            };
+            write().at(&git_dir)
         };
-        build().at(&draft)?;
-        self.host.layout.discard(&git_dir)?;
-        fs::rename(&draft, &git_dir).at(&git_dir)
+        policy.within(build).await
     }
 }
 
