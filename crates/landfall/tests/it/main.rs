@@ -3,6 +3,7 @@
 mod bad_input;
 mod bucket;
 mod demo;
+mod exec;
 mod github_app;
 mod harness;
 mod main_job;
