@@ -232,7 +232,9 @@ impl Decision<'_> {
 
     async fn file(&mut self, command: &mut Command, run: &Run, result: Option<RunResult>) -> Result<()> {
         let (order, group) = (&mut command.document, run.job.subject.project.execution_order_group);
-        let failed = result.as_ref().is_some_and(|result| result.conclusion.is_failure());
+        // A project that is held back for review was not applied either, and later groups may count on it.
+        let failed =
+            result.as_ref().is_some_and(|it| it.conclusion.is_failure() || it.notes.contains(&Note::PlanChanged));
         tracing::info!(project = %run.job.subject.id(), command = %order.name(), failed, "ended");
         if failed && order.failed_group.is_none_or(|earliest| group < earliest) {
             order.failed_group = Some(group);
