@@ -5,10 +5,10 @@ mod repository;
 
 use std::{
     fmt::Display,
-    fs,
     io::Write,
     path::{Path, PathBuf},
     process::ExitCode,
+    sync::Arc,
 };
 
 use anyhow::{Context, ensure};
@@ -17,12 +17,15 @@ use landfall_core::{
     config::ServerConfig,
     settings::{Sandbox, Settings},
 };
-use landfall_forge::{Forge, GitHub};
+use landfall_forge::Forge;
 use landfall_report::Reporter;
 use landfall_store::Store;
 use landfall_toolchain::Toolchains;
 
-use crate::settings::{self, ServerArgs};
+use crate::{
+    connect,
+    settings::{self, ServerArgs},
+};
 
 #[derive(clap::Args)]
 pub struct CheckArgs {
@@ -34,7 +37,7 @@ pub struct CheckArgs {
     /// The branch that its pull requests go into.
     #[arg(long, value_name = "NAME", default_value = "main")]
     base_branch: String,
-    /// Leave out what needs the network: GitHub, Postgres and the release lists.
+    /// Leave out what needs the network: GitHub, Postgres, the plan bucket and the release lists.
     #[arg(long)]
     offline: bool,
     #[command(flatten)]
@@ -106,10 +109,10 @@ async fn check(args: &CheckArgs, verdicts: &mut Verdicts) -> Option<()> {
     }
     verdicts.test("Comments", Reporter::new(settings).map(|_| "the templates and the language file can be used"));
     verdicts.test("Data directory", writable(&settings.server.data_dir));
-    for file in settings.server.ssl_cert_file.iter().chain(&settings.server.ssl_key_file) {
-        verdicts.need("TLS", fs::read(file).with_context(|| format!("cannot read {}", file.display())));
+    let forges = verdicts.need("GitHub", connect::forges(settings)).unwrap_or_default();
+    if let Some((chain, key)) = settings.server.ssl_cert_file.clone().zip(settings.server.ssl_key_file.clone()) {
+        verdicts.test("TLS", landfall_web::tls_acceptor(chain, key).map(|_| "the certificate and its key can be used"));
     }
-    let github = verdicts.need("GitHub", GitHub::new(&settings.github));
 
     // Offline, a version that is not installed may still be downloaded later, so nothing can be said about it.
     let toolchains = (!args.offline || !settings.terraform.tf_download)
@@ -118,9 +121,9 @@ async fn check(args: &CheckArgs, verdicts: &mut Verdicts) -> Option<()> {
         verdicts.test("Default version", toolchains.check_default().await);
     }
     if args.offline {
-        verdicts.note("GitHub, Postgres and the release lists were not asked (--offline)");
+        verdicts.note("what needs the network was not tried (--offline)");
     } else {
-        services(settings, github, verdicts).await;
+        services(settings, config.as_ref(), &forges, verdicts).await;
     }
 
     let config = config?;
@@ -134,9 +137,17 @@ async fn check(args: &CheckArgs, verdicts: &mut Verdicts) -> Option<()> {
     Some(())
 }
 
-async fn services(settings: &Settings, github: Option<GitHub>, verdicts: &mut Verdicts) {
-    if let Some(github) = github {
-        verdicts.test("GitHub", github.check().await.map(|login| format!("signed in as {login}")));
+async fn services(
+    settings: &Settings,
+    config: Option<&ServerConfig>,
+    forges: &[Arc<dyn Forge>],
+    verdicts: &mut Verdicts,
+) {
+    for forge in forges {
+        verdicts.test("GitHub", forge.check().await.map(|login| format!("signed in as {login}")));
+    }
+    if let Some(config) = config.filter(|_| settings.store.enable_external_stores) {
+        verdicts.test("Plan bucket", connect::bucket(settings, config).await.map(|_| "it answers"));
     }
     if let Some(url) = &settings.store.database_url {
         verdicts.test("Database", Store::probe(url).await.map(|()| "Postgres answers"));

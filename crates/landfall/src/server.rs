@@ -4,7 +4,7 @@ use std::{process::ExitCode, sync::Arc};
 
 use anyhow::{Context, Result};
 use landfall_core::settings::{LogLevel, Settings};
-use landfall_engine::{Engine, Parts, RepoConfigSource};
+use landfall_engine::{Engine, Parts};
 use landfall_report::Reporter;
 use landfall_runner::{Options, Runner};
 use landfall_store::ReplicaId;
@@ -52,7 +52,7 @@ async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loade
     let data_dir = &settings.server.data_dir;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let forges = connect::forges(&settings)?;
-    let repo_config = RepoConfigSource::load(&settings.server)?;
+    let repo_config = settings::repo_config(&settings)?;
     let config = repo_config.current();
     let reporter = Reporter::new(&settings)?;
     let replica = ReplicaId::of(data_dir).with_context(|| format!("cannot use --data-dir {}", data_dir.display()))?;

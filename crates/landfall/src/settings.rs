@@ -13,6 +13,7 @@ use std::{
     collections::BTreeMap,
     fs,
     path::{self, Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::Context;
@@ -22,6 +23,7 @@ use landfall_core::{
     config::ServerConfig,
     settings::{Settings, variable_name},
 };
+use landfall_engine::RepoConfigSource;
 
 /// Shorter values, such as a trial's `x`, say nothing about a variable that happens to equal them.
 const SHORTEST_TRACED_SECRET: usize = 12;
@@ -79,16 +81,17 @@ fn load_in(args: ServerArgs, environment: &Environment) -> anyhow::Result<Loaded
 
 /// Reads `--repo-config` or `--repo-config-json`.
 pub fn server_config(settings: &Settings) -> anyhow::Result<ServerConfig> {
-    let config = match (&settings.server.repo_config, &settings.server.repo_config_json) {
-        (Some(path), _) => ServerConfig::parse(&file::text(path)?, &path.to_string_lossy())?,
-        (None, Some(json)) => ServerConfig::parse_json(json, "--repo-config-json")?,
-        (None, None) => ServerConfig::default(),
-    };
+    Ok(Arc::unwrap_or_clone(repo_config(settings)?.current()))
+}
+
+/// As [`server_config`], for a process that follows later changes to the file.
+pub fn repo_config(settings: &Settings) -> anyhow::Result<RepoConfigSource> {
+    let source = RepoConfigSource::load(&settings.server)?;
     anyhow::ensure!(
-        !settings.store.enable_external_stores || config.plan_store.is_some(),
+        !settings.store.enable_external_stores || source.current().plan_store.is_some(),
         "--enable-external-stores needs `external_stores.plan_store` in repos.yaml"
     );
-    Ok(config)
+    Ok(source)
 }
 
 fn paths(settings: &mut Settings) -> impl Iterator<Item = &mut PathBuf> {

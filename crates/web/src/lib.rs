@@ -23,6 +23,7 @@ use axum::{
 use landfall_engine::Engine;
 pub use listen::Listener;
 use serde_json::json;
+pub use tls::acceptor as tls_acceptor;
 
 type App = axum::extract::State<Arc<Engine>>;
 

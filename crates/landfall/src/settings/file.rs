@@ -32,7 +32,7 @@ pub(super) struct Entry {
     pub place: String,
 }
 
-pub fn text(path: &Path) -> anyhow::Result<String> {
+fn text(path: &Path) -> anyhow::Result<String> {
     let mut text = String::new();
     fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text))

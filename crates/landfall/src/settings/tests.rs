@@ -271,3 +271,30 @@ fn the_version_flags_stand_alone() {
     let inspect = Inspect::parse_from(["inspect", "--json", "--tf-download=false"]);
     assert!(inspect.json && !inspect.terraform.tf_download && TerraformSettings::default().tf_download);
 }
+
+/// The text of the tests under `dir`, apart from those that only read the settings.
+fn tests_under(dir: &Path, text: &mut String) {
+    for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
+        let name = path.strip_prefix(env!("CARGO_MANIFEST_DIR")).unwrap().to_string_lossy();
+        if path.is_dir() && !path.ends_with("settings") {
+            tests_under(&path, text);
+        } else if name.contains("tests") && name.ends_with(".rs") {
+            *text += &fs::read_to_string(&path).unwrap().replace('_', "-").replace(r"\n", " ");
+        }
+    }
+}
+
+#[test]
+fn every_flag_with_an_effect_is_named_by_a_test_beyond_these() {
+    let mut text = String::new();
+    tests_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join(".."), &mut text);
+    let words = text.split(|c: char| !c.is_alphanumeric() && c != '-');
+    let words: std::collections::HashSet<_> =
+        words.map(|word| word.trim_start_matches('-').trim_start_matches("ATLANTIS-").to_lowercase()).collect();
+    let is_inert = |flag: &args::Flag| {
+        ["Has no effect", "Refused", "The older name"].iter().any(|start| flag.help.starts_with(start))
+    };
+    let untested: Vec<_> =
+        flags().filter(|flag| !is_inert(flag) && !words.contains(&flag.name)).map(|flag| &flag.name).collect();
+    assert!(untested.is_empty(), "no test shows the effect of {untested:?}");
+}

@@ -1,12 +1,20 @@
 //! Conversations with the real binary, real Terraform and real git. Only GitHub is stood in for.
 
+mod api;
 mod bad_input;
 mod bucket;
+mod check;
 mod demo;
 mod exec;
+mod flags;
+mod flags_for_runs;
 mod github_app;
 mod harness;
+mod keys;
 mod main_job;
+mod migration;
+mod notifications;
+mod policies;
 mod postgres;
 mod replicas;
 mod stacks;
