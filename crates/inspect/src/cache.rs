@@ -158,10 +158,12 @@ impl Files {
         let mut missing = Vec::new();
         for (index, path) in paths.iter().map(AsRef::as_ref).enumerate() {
             let syntax = Syntax::of(path);
-            let id = self.tree.id(path).or_else(|| self.tree.id(&self.tree.file(path)?));
-            loaded.push(id.and_then(|id| self.cache.get(id, syntax)));
-            if loaded[index].is_none() {
-                missing.extend(self.tree.file(path).map(|file| (index, file, syntax)));
+            loaded.push(self.tree.id(path).and_then(|id| self.cache.get(id, syntax)));
+            if loaded[index].is_none()
+                && let Some(file) = self.tree.file(path)
+            {
+                loaded[index] = (file != path).then(|| self.cache.get(self.tree.id(&file)?, syntax)).flatten();
+                missing.extend(loaded[index].is_none().then_some((index, file, syntax)));
             }
         }
         let batches = Mutex::new(missing.chunks(FILES_PER_READ));

@@ -22,7 +22,7 @@ use crate::{
     path,
     terraform::{ConfigFile, Module, is_config_file, is_tofu_file},
     terragrunt, terraspace,
-    tree::{Kind, Tree},
+    tree::Tree,
     version_file::{Pin, Pins},
 };
 
@@ -191,7 +191,7 @@ fn read_modules(files: &Files, machine: &Machine) -> HashMap<String, Variants> {
         let own: Vec<_> = names(dir).zip(configs.by_ref()).filter_map(|(name, config)| Some((name, config?))).collect();
         let build = |distribution| {
             let mut module = Module::new(dir, &own, distribution, tree, machine);
-            for link in names(dir).filter(|name| matches!(tree.kind_in(dir, name), Some(Kind::Link(_)))) {
+            for link in tree.link_names(dir).filter(|name| is_config_file(name)) {
                 watch_path(tree, &path::child(dir, link), &mut module.watches);
             }
             module

@@ -17,7 +17,6 @@ use crate::{
     inputs::{Named, Watch, follow, is_settings_file, option_values, watch_path},
     path,
     terraform::Module,
-    tree::Kind,
 };
 
 /// The directories that a project uses, nearest first, starting with its own.
@@ -100,9 +99,8 @@ impl Estate {
             visit(&Watch::Module(dir.clone()), own);
             if stop.root == index {
                 visit(&Watch::Settings(dir), own);
-                let links = tree.entries(stop.dir).iter().filter(|entry| matches!(entry.kind, Kind::Link(_)));
-                for link in links.filter(|link| is_settings_file(&link.name)) {
-                    watch_path(tree, &path::child(stop.dir, &link.name), &mut found);
+                for link in tree.link_names(stop.dir).filter(|name| is_settings_file(name)) {
+                    watch_path(tree, &path::child(stop.dir, link), &mut found);
                 }
                 self.units.get(stop.dir).into_iter().flat_map(|unit| &unit.watches).for_each(|it| visit(it, followed));
             }

@@ -89,11 +89,17 @@ impl Module {
             Distribution::Terraform => !name.is_tofu,
             Distribution::OpenTofu => name.is_tofu || !tofu.contains(&(name.stem, name.is_json)),
         };
-        let mut module = Self { dir: dir.into(), files: vec![], calls: vec![], watches: vec![], root_reads: vec![] };
+        let mut module = Self {
+            dir: dir.into(),
+            files: Vec::with_capacity(files.len()),
+            calls: vec![],
+            watches: vec![],
+            root_reads: vec![],
+        };
         for (name, parts, config) in named().filter(|(_, parts, _)| is_loaded(*parts)) {
             let path = path::child(dir, name);
             module.files.push(SourceFile {
-                path: tree.file(&path).unwrap_or(path),
+                path: if tree.is_link(&path) { tree.file(&path).unwrap_or(path) } else { path },
                 is_override: parts.is_override(),
                 config: config.clone(),
             });

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use self::config::{Config, Reading};
 use crate::{
     cache::Files,
+    discovery::is_under_modules,
     estate::Unit,
     eval::{Machine, Value},
     inputs::{Watch, watch_path},
@@ -125,7 +126,10 @@ impl<'a> Survey<'a> {
         let included = std::mem::take(&mut reading.found.borrow_mut().included);
         let parents = included.iter().map(|file| path::split(file)).filter(|(_, name)| name.starts_with(UNIT_FILE));
         self.parts.extend(parents.map(|(dir, _)| dir.to_owned()));
-        if config.settings.get("skip").and_then(Value::to_bool) != Some(true) {
+        // A file under `modules` with no state and no source is a sample or a template.
+        let is_bare = !["remote_state", "generate", "terraform"].iter().any(|key| config.settings.contains_key(*key));
+        let is_sample = is_bare && stack.is_none() && is_under_modules(reading.dir);
+        if !is_sample && config.settings.get("skip").and_then(Value::to_bool) != Some(true) {
             self.units.insert(reading.dir.to_owned(), unit::describe(reading, &config, file, stack));
         }
     }

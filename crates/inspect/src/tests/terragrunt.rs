@@ -87,13 +87,14 @@ fn a_unit_has_its_own_versions_and_state() {
 }
 
 #[test]
-fn an_included_terragrunt_file_is_no_unit() {
+fn includes_samples_and_skipped_files_are_no_units() {
     let root = format!("generate \"versions\" {{\n  contents = <<EOF\n{}EOF\n}}\n", requires("~> 1.5.0"));
     let repo = Repo::new(&[
         ("terragrunt.hcl", &root),
         ("a/terragrunt.hcl", "include {\n  path = find_in_parent_folders()\n}\n"),
     ]);
-    assert_eq!(repo.reached(&["terragrunt.hcl"]), ["a"]);
+    repo.write(&[("modules/x/terragrunt.hcl", "inputs = {}\n"), ("skipped/terragrunt.hcl", "skip = true\n")]);
+    assert_eq!([repo.all(), repo.reached(&["terragrunt.hcl"])], [["a"], ["a"]]);
     assert_eq!(required(&repo, "a"), ["terragrunt.hcl:1 ~> 1.5.0"]);
 }
 

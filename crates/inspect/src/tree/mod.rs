@@ -151,19 +151,33 @@ impl Tree {
         entries.binary_search_by(|entry| entry.name.as_str().cmp(name)).ok().map(|index| &entries[index].kind)
     }
 
+    pub(crate) fn is_link(&self, path: &str) -> bool {
+        self.links.binary_search_by(|link| link.as_str().cmp(path)).is_ok()
+    }
+
+    /// The names of the symlinks in a directory.
+    pub(crate) fn link_names(&self, dir: &str) -> impl Iterator<Item = &str> {
+        self.entries(dir).iter().filter(|entry| matches!(entry.kind, Kind::Link(_))).map(|entry| entry.name.as_str())
+    }
+
     pub(crate) fn is_dir(&self, path: &str) -> bool {
         self.dirs.contains_key(path)
     }
 
     /// Where the regular file that `path` leads to really is.
     pub(crate) fn file(&self, path: &str) -> Option<String> {
-        self.resolve(path).map(|found| found.path).filter(|path| matches!(self.kind(path), Some(Kind::File(_))))
+        let is_file = |path: &str| matches!(self.kind(path), Some(Kind::File(_)));
+        if is_file(path) {
+            Some(path.to_owned())
+        } else {
+            self.resolve(path).map(|found| found.path).filter(|it| is_file(it))
+        }
     }
 
     /// Follows symlinks. `None` when one leads out of the tree, or round in circles.
     pub(crate) fn resolve(&self, path: &str) -> Option<Resolved> {
         let mut found = Resolved { path: String::new(), through: Vec::new() };
-        if self.is_dir(path) || matches!(self.kind(path), Some(Kind::File(_))) {
+        if self.is_dir(path) {
             found.path.push_str(path);
             return Some(found);
         }
