@@ -25,6 +25,7 @@ CREATE TABLE work (
     priority   BIGINT NOT NULL,
     pin        TEXT,
     host       TEXT,
+    due_at     BIGINT NOT NULL,
     not_before BIGINT NOT NULL,
     owner      TEXT,
     attempt    BIGINT NOT NULL DEFAULT 0,

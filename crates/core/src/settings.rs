@@ -7,6 +7,7 @@ mod pulls;
 mod runs;
 mod server;
 mod syntax;
+mod telemetry;
 
 use clap::Args;
 pub use inert::{OtherHostSettings, UnusedSettings};
@@ -15,6 +16,7 @@ pub use pulls::{ApprovalScope, CheckoutStrategy, CommentSettings, PullSettings};
 pub use runs::{GitCredsScope, RunSettings, Sandbox, TerraformSettings, VersionPolicy};
 pub use server::{GithubSettings, LogLevel, ServerSettings, StoreSettings, WebSettings};
 pub use syntax::{holds, variable_name};
+pub use telemetry::TelemetrySettings;
 
 use crate::{Secret, comment::Grammar};
 
@@ -39,6 +41,8 @@ pub struct Settings {
     pub web: WebSettings,
     #[command(flatten, next_help_heading = "Notifications")]
     pub notifications: NotificationSettings,
+    #[command(flatten, next_help_heading = "Metrics and traces")]
+    pub telemetry: TelemetrySettings,
     #[command(flatten, next_help_heading = "Hosts that are not supported yet")]
     pub other_hosts: OtherHostSettings,
     #[command(flatten, next_help_heading = "Accepted with no effect")]
@@ -104,6 +108,7 @@ impl Settings {
             &self.runs.tfe_token,
         ];
         let given = single.into_iter().flatten().chain(&store.encryption_key).chain(self.notifications.secrets());
+        let given = given.chain(self.telemetry.otlp_headers.secrets());
         given.cloned().chain(store.database_password()).collect()
     }
 }

@@ -109,6 +109,7 @@ impl Decision<'_> {
     }
 
     pub async fn end(&mut self, mut command: Command) -> Result<()> {
+        crate::measure::command_ended(&command);
         command.state = CommandState::Done;
         self.unsettled = true;
         Ok(self.tx.save_command(&command).await?)

@@ -21,6 +21,7 @@ mod intake;
 mod launch;
 mod locks;
 mod logs;
+mod measure;
 mod merge_group;
 mod migration;
 mod notify;

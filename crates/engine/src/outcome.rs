@@ -236,6 +236,9 @@ impl Decision<'_> {
         let failed =
             result.as_ref().is_some_and(|it| it.conclusion.is_failure() || it.notes.contains(&Note::PlanChanged));
         tracing::info!(project = %run.job.subject.id(), command = %order.name(), failed, "ended");
+        if let Some(result) = &result {
+            crate::measure::run_ended(order.name(), &run.job.act, result);
+        }
         if failed && order.failed_group.is_none_or(|earliest| group < earliest) {
             order.failed_group = Some(group);
             self.tx.save_command(command).await?;

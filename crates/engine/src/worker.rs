@@ -19,7 +19,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
-use crate::{Engine, tasks::Task};
+use crate::{Engine, measure, tasks::Task};
 
 /// Backs up the wake-ups, and finds work whose delay has passed.
 const POLL: Duration = Duration::from_millis(500);
@@ -110,16 +110,21 @@ impl Engine {
         let mut ready = self.store.subscribe(Topic::Ready(queue));
         while let Some(Ok(slot)) = stop.run_until_cancelled(slots.clone().acquire_owned()).await {
             ready.mark_unchanged();
-            let Owned { lease, pull, cancelled, task } = match self.store.claim(queue, &self.replica).await {
-                Ok(Some(owned)) => owned,
-                other => {
-                    if let Err(error) = other {
-                        tracing::debug!(%error, ?queue, "cannot claim work");
+            let Owned { lease, pull, cancelled, due_at, trace, task } =
+                match self.store.claim(queue, &self.replica).await {
+                    Ok(Some(owned)) => owned,
+                    other => {
+                        if let Err(error) = other {
+                            tracing::debug!(%error, ?queue, "cannot claim work");
+                        }
+                        stop.run_until_cancelled(timeout(POLL, ready.changed())).await;
+                        continue;
                     }
-                    stop.run_until_cancelled(timeout(POLL, ready.changed())).await;
-                    continue;
-                }
-            };
+                };
+            if lease.attempt() == 1 {
+                measure::first_claim(queue, due_at);
+            }
+            let meter = self.meter(&task, &pull, trace);
             let token = CancellationToken::new();
             if cancelled {
                 token.cancel();
@@ -129,7 +134,7 @@ impl Engine {
             let span = tracing::error_span!("work", repo = %held.pull.repo, pull = held.pull.number, project = tracing::field::Empty);
             let engine = self.clone();
             let work = async move {
-                let outcome = AssertUnwindSafe(engine.perform(task, &held)).catch_unwind().await;
+                let outcome = AssertUnwindSafe(meter.cover(engine.perform(task, &held))).catch_unwind().await;
                 if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("the worker panicked"))) {
                     engine.retry_later(&held, error).await;
                 }

@@ -1,8 +1,15 @@
 //! One request, one reply, and what a failure means for the caller.
 
-use std::{env, error::Error, iter, path::Path, time::Duration};
+use std::{
+    env,
+    error::Error,
+    iter,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
+use landfall_telemetry::metrics;
 use reqwest::{
     Certificate, Client, ClientBuilder, RequestBuilder, StatusCode,
     header::{HeaderMap, LINK},
@@ -54,11 +61,18 @@ pub struct Reply {
 /// Sends the request once. Errors call it `what` and leave out its URL.
 pub async fn send(request: RequestBuilder, what: String) -> Result<Reply> {
     let failed = |error| ForgeError::Unavailable(format!("{what} failed: {}", causes(error)));
-    let mut response = request.send().await.map_err(failed)?;
+    let start = Instant::now();
+    let response = request.send().await;
+    let status = response.as_ref().map(|response| response.status());
+    metrics::count("forge_requests_total", &[("status", status.as_ref().map_or("none", StatusCode::as_str))]);
+    metrics::time("forge_request_seconds", &[], start.elapsed());
+    let mut response = response.map_err(failed)?;
     let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
     let body = response.bytes().await.map_err(failed)?;
     tracing::debug!(status = status.as_u16(), "{what}");
-    Ok(Reply { what, status, headers, body })
+    let reply = Reply { what, status, headers, body };
+    reply.note_quota();
+    Ok(reply)
 }
 
 impl Reply {
@@ -98,6 +112,14 @@ impl Reply {
         let reset = self.number("x-ratelimit-reset").filter(|_| self.quota_is_spent());
         let seconds = self.number("retry-after").or(reset.map(|reset| reset.saturating_add(1).saturating_sub(now)));
         ForgeError::RateLimited { wait: Duration::from_secs(seconds.unwrap_or(DEFAULT_WAIT).clamp(1, LONGEST_WAIT)) }
+    }
+
+    fn note_quota(&self) {
+        if let Some(remaining) = self.number("x-ratelimit-remaining") {
+            let is_graphql = self.headers.get("x-ratelimit-resource").is_some_and(|resource| resource == "graphql");
+            let labels = [("resource", if is_graphql { "graphql" } else { "core" })];
+            metrics::gauge("forge_rate_limit_remaining", &labels, remaining as f64);
+        }
     }
 
     fn quota_is_spent(&self) -> bool {

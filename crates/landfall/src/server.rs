@@ -8,6 +8,7 @@ use landfall_engine::{Engine, Parts};
 use landfall_report::Reporter;
 use landfall_runner::{Options, Runner};
 use landfall_store::ReplicaId;
+use landfall_telemetry::trace;
 use landfall_toolchain::Toolchains;
 use landfall_web::Listener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -47,6 +48,19 @@ fn start_logging(settings: &Settings) {
         .init();
 }
 
+fn start_tracing(settings: &Settings, replica: &ReplicaId) -> Result<()> {
+    if let Some(endpoint) = &settings.telemetry.otlp_endpoint {
+        let url = format!("{}/v1/traces", endpoint.trim_end_matches("/v1/traces"));
+        let request = landfall_forge::http_client(reqwest::Client::builder())?.post(url);
+        let headers = settings.telemetry.otlp_headers.0.iter();
+        trace::start(
+            headers.fold(request, |request, (name, value)| request.header(name, value.expose())),
+            replica.as_str(),
+        );
+    }
+    Ok(())
+}
+
 async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loaded) -> Result<()> {
     let settings = Arc::new(settings);
     let data_dir = &settings.server.data_dir;
@@ -69,8 +83,10 @@ async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loade
     }
 
     let runs = settings.pulls.parallel_pool_size.unwrap_or_else(default_pool_size);
+    start_tracing(&settings, &replica)?;
     let engine =
         Engine::new(Parts { settings: settings.clone(), repo_config, forges, store, replica, runner, reporter });
+    engine.start_metrics();
     engine.join().await?;
     tracing::info!(port = settings.server.port, runs, "Landfall {} is listening", env!("CARGO_PKG_VERSION"));
 
@@ -86,7 +102,8 @@ async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loade
     work.await?;
     drained.cancel();
     web.await?;
-    let _ = tokio::time::timeout(std::time::Duration::from_secs(2), engine.store.close()).await;
+    let last = async { tokio::join!(engine.store.close(), trace::flush()) };
+    let _ = tokio::time::timeout(std::time::Duration::from_secs(2), last).await;
     Ok(())
 }
 

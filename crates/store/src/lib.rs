@@ -6,6 +6,7 @@
 mod blobs;
 mod commands;
 mod connect;
+mod gauges;
 mod locks;
 mod logs;
 mod pulls;
@@ -24,6 +25,7 @@ use std::{sync::Arc, time::SystemTime};
 pub use blobs::StateFile;
 pub use commands::{Command, CommandId, CommandState, Publication};
 pub use connect::Options;
+pub use gauges::{Load, since};
 pub use locks::{Claim, Claimant, Hold, Locks};
 pub use logs::LogPage;
 pub use replicas::ReplicaId;

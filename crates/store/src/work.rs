@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use landfall_core::PullId;
+use landfall_telemetry::trace;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sqlx::Row;
 
@@ -52,12 +53,18 @@ pub struct Owned<T> {
     pub lease: Lease,
     pub pull: PullId,
     pub cancelled: bool,
+    /// When it could first have been claimed.
+    pub due_at: i64,
+    /// The span that added it.
+    pub trace: Option<trace::Parent>,
     pub task: T,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
     pull: PullId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace: Option<trace::Parent>,
     task: T,
 }
 
@@ -72,7 +79,7 @@ macro_rules! claim {
                   AND NOT EXISTS (SELECT 1 FROM marks m WHERE m.name = w.host AND m.at > $3)
                 ORDER BY priority, id LIMIT 1 ",
             $row_lock,
-            ") RETURNING id, attempt, cancelled, task"
+            ") RETURNING id, attempt, cancelled, due_at, task"
         )
     };
 }
@@ -114,8 +121,9 @@ impl Store {
         let Some(row) = row else { return Ok(None) };
         let lease = Lease { id: row.try_get("id")?, attempt: row.try_get("attempt")? };
         match document(&row, "task") {
-            Ok(Envelope { pull, task }) => {
-                Ok(Some(Owned { lease, pull, cancelled: row.try_get::<i64, _>("cancelled")? != 0, task }))
+            Ok(Envelope { pull, trace, task }) => {
+                let (cancelled, due_at) = (row.try_get::<i64, _>("cancelled")? != 0, row.try_get("due_at")?);
+                Ok(Some(Owned { lease, pull, cancelled, due_at, trace, task }))
             }
             // A newer replica wrote it, and a newer one will do it.
             Err(error) => self.hand_back(&lease, Duration::from_secs(5)).await.and(Err(error)),
@@ -185,8 +193,8 @@ impl View {
 impl Tx {
     pub async fn enqueue<T: Serialize>(&mut self, work: Work<T>) -> Result<()> {
         sqlx::query(
-            "INSERT INTO work (queue, lane, pull, command, priority, pin, host, not_before, task)
-             VALUES ($1, $2, $3, $4, $5, (SELECT pin FROM commands WHERE id = $4), $6, $7, $8)",
+            "INSERT INTO work (queue, lane, pull, command, priority, pin, host, not_before, task, due_at)
+             VALUES ($1, $2, $3, $4, $5, (SELECT pin FROM commands WHERE id = $4), $6, $7, $8, $9)",
         )
         .bind(variant_name(work.queue)?)
         .bind(work.lane)
@@ -195,7 +203,8 @@ impl Tx {
         .bind(work.priority)
         .bind(work.calls_forge.then(|| rate_limit_mark(&work.pull.repo.host)))
         .bind(after(work.delay))
-        .bind(json(&Envelope { pull: work.pull, task: work.task })?)
+        .bind(json(&Envelope { pull: work.pull, trace: trace::current(), task: work.task })?)
+        .bind(after(work.delay).max(now()))
         .execute(self.db())
         .await?;
         self.wake(Topic::Ready(work.queue));

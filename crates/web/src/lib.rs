@@ -8,6 +8,7 @@ mod health;
 mod jobs;
 mod listen;
 mod locks;
+mod metrics;
 mod pages;
 mod tls;
 
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use axum::{
     Json, Router,
     http::StatusCode,
-    middleware::from_fn_with_state,
+    middleware::{from_fn, from_fn_with_state},
     response::{IntoResponse, Response},
     routing::{delete, get, post},
 };
@@ -46,8 +47,8 @@ pub fn router(engine: Arc<Engine>) -> Router {
         .route("/api/states", get(api::states))
         .route("/api/shadow", get(api::shadow));
     let by_link = Router::new().route("/jobs/{id}", get(jobs::page)).route("/jobs/{id}/ws", get(jobs::socket));
-    Router::new()
-        .route("/events", post(events::receive))
+    let router = Router::new()
+        .route("/events", post(events::receive).layer(from_fn(metrics::observe_webhook)))
         .route("/healthz", get(health::alive))
         .route("/readyz", get(health::ready))
         .route("/status", get(health::status))
@@ -55,7 +56,8 @@ pub fn router(engine: Arc<Engine>) -> Router {
         .merge(signed_in.route_layer(from_fn_with_state(engine.clone(), auth::require_sign_in)))
         .merge(with_token.route_layer(from_fn_with_state(engine.clone(), auth::require_token)))
         .merge(by_link.route_layer(from_fn_with_state(engine.clone(), auth::require_basic_auth_if_on)))
-        .with_state(engine)
+        .with_state(engine.clone());
+    metrics::ahead_of(router, engine)
 }
 
 /// A request that was not served, answered as `{"error": …}`.

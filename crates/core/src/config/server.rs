@@ -40,7 +40,7 @@ struct RawServerConfig {
     workflows: Option<RawWorkflows>,
     /// Conftest policies, run with `--enable-policy-checks`.
     policies: Option<RawPolicies>,
-    /// Accepted; metrics are not available in this release.
+    /// Where metrics go. Read at start-up only.
     metrics: Option<Metrics>,
     /// A program that decides who may give a command, in place of `--gh-team-allowlist`.
     team_authz: Option<RawTeamAuthz>,
@@ -144,7 +144,27 @@ pub struct Statsd {
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Prometheus {
-    pub endpoint: String,
+    /// The path that serves them, such as `/metrics`.
+    pub endpoint: Endpoint,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Endpoint(String);
+
+impl Endpoint {
+    pub fn path(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Endpoint {
+    type Error = &'static str;
+
+    fn try_from(path: String) -> Result<Self, Self::Error> {
+        let is_plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c));
+        if is_plain && path.starts_with('/') { Ok(Self(path)) } else { Err("expected a path such as /metrics") }
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -202,9 +222,6 @@ impl ServerConfig {
 
         let mut notes = Vec::new();
         let policies = raw.policies.map(|policies| policies.validate(&source, &mut notes)).transpose()?;
-        if raw.metrics.is_some() {
-            notes.push("the `metrics` block has no effect: metrics are not available in this release".to_owned());
-        }
         Ok(Self {
             entries: entries.into_iter().map(Arc::new).collect(),
             workflows: Arc::new(workflows),

@@ -115,9 +115,6 @@ pub struct UnusedSettings {
     /// Has no effect: drift remediation is not available in this release.
     #[arg(long)]
     pub enable_drift_remediation: bool,
-    /// Has no effect: metrics are not available in this release.
-    #[arg(long, value_name = "TEXT", default_value = "atlantis")]
-    pub stats_namespace: String,
     /// The older name of `--default-tf-distribution`, used when that is not given.
     #[arg(long, value_name = "TEXT")]
     pub tf_distribution: Option<String>,

@@ -27,20 +27,25 @@ pub struct NotificationSettings {
 
 impl NotificationSettings {
     pub(super) fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        let is_credential =
-            |name: &str| ["auth", "token", "key", "secret", "cookie"].iter().any(|word| name.contains(word));
-        let headers = self.webhook_http_headers.0.iter().filter(move |(name, _)| is_credential(&name.to_lowercase()));
         let urls = self.webhooks.iter().filter_map(|webhook| match &webhook.destination {
             Destination::Http { url } => Some(url),
             Destination::Slack { .. } => None,
         });
-        self.slack_token.iter().chain(headers.map(|(_, value)| value)).chain(urls)
+        self.slack_token.iter().chain(self.webhook_http_headers.secrets()).chain(urls)
     }
 }
 
 /// Names and values. A name with several values comes several times.
 #[derive(Debug, Clone, Default)]
 pub struct Headers(pub Vec<(String, Secret)>);
+
+impl Headers {
+    pub(super) fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        let is_credential =
+            |name: &str| ["auth", "token", "key", "secret", "cookie"].iter().any(|word| name.contains(word));
+        self.0.iter().filter(move |(name, _)| is_credential(&name.to_lowercase())).map(|(_, value)| value)
+    }
+}
 
 impl FromStr for Headers {
     type Err = &'static str;

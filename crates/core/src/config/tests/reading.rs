@@ -220,7 +220,7 @@ fn the_servers_other_blocks() {
     );
     assert_eq!(config.team_authz, Some(TeamAuthz { command: "authz".into(), args: vec!["-v".into()] }));
     assert!(config.plan_store.is_some_and(|store| store.bucket == "b" && store.force_path_style));
-    assert!(config.notes[0].contains("not available in this release"));
+    assert!(config.metrics.and_then(|metrics| metrics.statsd).is_some_and(|statsd| statsd.port == "8125"));
 }
 
 #[test]
