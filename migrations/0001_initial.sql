@@ -72,6 +72,7 @@ CREATE TABLE commands (
     document     TEXT NOT NULL
 );
 CREATE INDEX commands_by_pull ON commands (pull, state, id);
+CREATE INDEX commands_unfinished ON commands (id) WHERE state <> 'done';
 CREATE INDEX commands_pinned ON commands (pin) WHERE pin IS NOT NULL;
 
 CREATE TABLE runs (
@@ -115,6 +116,8 @@ CREATE TABLE claims (
 );
 CREATE UNIQUE INDEX claims_one_holder ON claims (repo, resource) WHERE hold IS NOT NULL;
 CREATE INDEX claims_by_pull ON claims (pull);
+CREATE INDEX claims_by_name ON claims (resource);
+CREATE INDEX claims_waiting ON claims (repo, resource) WHERE hold IS NULL;
 
 -- A plan with what its apply needs, compressed and encrypted. NULL data lies in object storage.
 CREATE TABLE bundles (
@@ -143,3 +146,57 @@ CREATE TABLE logs (
 );
 CREATE INDEX logs_in_order ON logs (log, id);
 CREATE INDEX logs_by_age ON logs (written_at);
+
+-- Signed-in browsers and unused admin links, by a digest of their token.
+CREATE TABLE sessions (
+    id         TEXT PRIMARY KEY,
+    expires_at BIGINT NOT NULL,
+    document   TEXT NOT NULL
+);
+
+-- Who did what. It is also each project's and pull request's history, and nothing deletes it.
+CREATE TABLE audit (
+    id       BIGSERIAL PRIMARY KEY,
+    repo     TEXT,
+    pull     TEXT,
+    project  TEXT,
+    actor    TEXT NOT NULL,
+    action   TEXT NOT NULL,
+    -- Names a deed that may be reported several times.
+    once     TEXT UNIQUE,
+    document TEXT NOT NULL
+);
+CREATE INDEX audit_by_repo ON audit (repo, id);
+CREATE INDEX audit_by_pull ON audit (pull, id);
+CREATE INDEX audit_by_project ON audit (repo, project, id);
+CREATE INDEX audit_by_actor ON audit (actor, id);
+CREATE INDEX audit_by_action ON audit (action, id);
+
+-- What each project last ran with. Versions look like `|Terraform 1.9.8|hashicorp/aws 6.2.0|`.
+CREATE TABLE estate (
+    repo     TEXT NOT NULL,
+    project  TEXT NOT NULL,
+    versions TEXT NOT NULL,
+    document TEXT NOT NULL,
+    PRIMARY KEY (repo, project)
+);
+CREATE INDEX estate_by_versions ON estate (versions, repo);
+
+-- The latest drift check of each project on each ref. Concern is 0 for drift, and higher for what matters less.
+CREATE TABLE drift (
+    repo     TEXT NOT NULL,
+    ref      TEXT NOT NULL,
+    project  TEXT NOT NULL,
+    concern  BIGINT NOT NULL,
+    document TEXT NOT NULL,
+    PRIMARY KEY (repo, project, ref)
+);
+CREATE INDEX drift_by_concern ON drift (concern, repo, project, ref);
+
+CREATE TABLE remediations (
+    id         TEXT PRIMARY KEY,
+    repo       TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    document   TEXT NOT NULL
+);
+CREATE INDEX remediations_by_repo ON remediations (repo, created_at);

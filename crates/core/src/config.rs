@@ -5,6 +5,7 @@ mod json;
 mod policies;
 mod repo;
 mod rules;
+mod schedule;
 mod server;
 mod steps;
 #[cfg(test)]
@@ -16,6 +17,7 @@ pub use catalog::{Catalog, RepoOptions};
 pub use policies::Policies;
 pub use repo::RepoConfig;
 pub use rules::RepoRules;
+pub use schedule::Drift;
 pub use server::{Metrics, S3Store, ServerConfig, TeamAuthz};
 pub use values::DiscoveryMode;
 pub(crate) use values::compile_regex;

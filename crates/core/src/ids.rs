@@ -169,6 +169,17 @@ impl fmt::Display for RepoId {
     }
 }
 
+impl FromStr for RepoId {
+    type Err = InvalidName;
+
+    fn from_str(value: &str) -> Result<Self, InvalidName> {
+        let parts = value.split_once('/').filter(|(host, _)| !host.contains(char::is_control));
+        let repo = parts.and_then(|(host, name)| Some(Self { host: host.to_owned(), name: name.parse().ok()? }));
+        let rule = "it must look like github.com/owner/name";
+        repo.ok_or_else(|| InvalidName { what: "repository", value: value.to_owned(), rule })
+    }
+}
+
 /// A pull request. API calls that name none get a negative number.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PullId {

@@ -15,7 +15,7 @@ pub struct PlanSummary {
     pub changed_outside: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Counts {
     pub import: u64,
     pub add: u64,
@@ -64,7 +64,7 @@ pub enum Severity {
 }
 
 /// Where a run's time went.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct PhaseTime {
     pub phase: String,
     pub millis: u64,

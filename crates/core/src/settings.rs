@@ -6,6 +6,7 @@ mod notifications;
 mod pulls;
 mod runs;
 mod server;
+mod sign_in;
 mod syntax;
 mod telemetry;
 
@@ -15,6 +16,7 @@ pub use notifications::{Destination, Headers, NotificationSettings, Webhook};
 pub use pulls::{ApprovalScope, CheckoutStrategy, CommentSettings, PullSettings};
 pub use runs::{GitCredsScope, RunSettings, Sandbox, TerraformSettings, VersionPolicy};
 pub use server::{GithubSettings, LogLevel, ServerSettings, StoreSettings, WebSettings};
+pub use sign_in::{GroupRule, Role, SignInSettings};
 pub use syntax::{holds, variable_name};
 pub use telemetry::TelemetrySettings;
 
@@ -39,6 +41,8 @@ pub struct Settings {
     pub store: StoreSettings,
     #[command(flatten, next_help_heading = "Web")]
     pub web: WebSettings,
+    #[command(flatten, next_help_heading = "Sign-in")]
+    pub sign_in: SignInSettings,
     #[command(flatten, next_help_heading = "Notifications")]
     pub notifications: NotificationSettings,
     #[command(flatten, next_help_heading = "Metrics and traces")]
@@ -104,6 +108,8 @@ impl Settings {
             &github.gh_webhook_secret,
             &web.api_secret,
             &web.web_password,
+            &self.sign_in.gh_oauth_client_secret,
+            &self.sign_in.oidc_client_secret,
             &store.database_url,
             &self.runs.tfe_token,
         ];

@@ -47,10 +47,7 @@ pub enum ApiError {
 
 impl Engine {
     pub async fn call(&self, call: ApiCall) -> Result<Vec<ApiResult>, ApiError> {
-        let forge = self.forges.iter().find(|forge| forge.kind() == call.forge);
-        let forge =
-            forge.ok_or_else(|| ApiError::Invalid(format!("this server has no host of Type {:?}", call.forge)))?;
-        let repo = RepoId { host: forge.host().to_owned(), name: call.repo.clone() };
+        let repo = self.repo_of_call(&call.forge, &call.repo)?;
         self.admit_call(&repo, call.applies).await?;
         if call.targets.is_empty() {
             return Ok(vec![]);
@@ -62,7 +59,13 @@ impl Engine {
         Ok(self.run_call(&pull, &call).await?)
     }
 
-    async fn admit_call(&self, repo: &RepoId, applies: bool) -> Result<(), ApiError> {
+    pub fn repo_of_call(&self, kind: &str, name: &RepoName) -> Result<RepoId, ApiError> {
+        let forge = self.forges.iter().find(|forge| forge.kind() == kind);
+        let forge = forge.ok_or_else(|| ApiError::Invalid(format!("this server has no host of Type {kind:?}")))?;
+        Ok(RepoId { host: forge.host().to_owned(), name: name.clone() })
+    }
+
+    pub(crate) async fn admit_call(&self, repo: &RepoId, applies: bool) -> Result<(), ApiError> {
         let forbid = |why: String| Err(ApiError::Forbidden(why));
         if !self.settings.pulls.repo_allowlist.allows(repo) {
             return forbid("repo not allowlisted".into());
@@ -87,7 +90,7 @@ impl Engine {
     }
 
     /// The named pull request, or one that is made up for the call and closed at its end.
-    async fn pull_of_call(&self, repo: RepoId, call: &ApiCall) -> Result<PullRequest, ApiError> {
+    pub(crate) async fn pull_of_call(&self, repo: RepoId, call: &ApiCall) -> Result<PullRequest, ApiError> {
         let (forge, mirror) = (self.forge(&repo)?, self.runner.mirror(&repo));
         let remote = forge.git_remote(&repo, Access::Read).await.map_err(anyhow::Error::from)?;
         let resolve = async |name: &str| anyhow::Ok(mirror.fetch_ref(&remote, name).await?);
@@ -138,9 +141,8 @@ impl Engine {
     }
 
     /// All its commands are stored at once, so its locks are freed even if the caller or this replica goes away.
-    async fn run_call(&self, pull: &PullRequest, call: &ApiCall) -> Result<Vec<ApiResult>> {
+    pub(crate) async fn run_call(&self, pull: &PullRequest, call: &ApiCall) -> Result<Vec<ApiResult>> {
         let order = |action, after| Order::new(action, Origin::Api { targets: call.targets.clone(), after }, "", pull);
-        let mut finished = self.store.subscribe(Topic::Finished);
         let mut decision = self.meet(pull).await?;
         decision.observe(pull).await?;
         let plan = decision.add_command(order(Action::Plan, None)).await?;
@@ -154,9 +156,7 @@ impl Engine {
         }
         let last = decision.add_command(order(Action::Unlock, None)).await?;
         decision.commit().await?;
-        while self.store.view(&pull.id).await?.command::<Order>(last).await?.state != CommandState::Done {
-            let _ = tokio::time::timeout(Duration::from_secs(1), finished.changed()).await;
-        }
+        self.await_command(&pull.id, last).await?;
         let planned = self.results(&pull.id, plan).await?;
         let Some(apply) = apply else { return Ok(planned) };
         // A project whose plan failed is answered with that failure, which says more than the apply's refusal.
@@ -164,6 +164,14 @@ impl Engine {
         let mut applied = self.results(&pull.id, apply).await?;
         applied.retain(|result| !failed.iter().any(|failure| failure.project == result.project));
         Ok(failed.into_iter().chain(applied).collect())
+    }
+
+    pub(crate) async fn await_command(&self, pull: &PullId, id: CommandId) -> Result<()> {
+        let mut finished = self.store.subscribe(Topic::Finished);
+        while self.store.view(pull).await?.command::<Order>(id).await?.state != CommandState::Done {
+            let _ = tokio::time::timeout(Duration::from_secs(1), finished.changed()).await;
+        }
+        Ok(())
     }
 
     async fn results(&self, pull: &PullId, id: CommandId) -> Result<Vec<ApiResult>> {

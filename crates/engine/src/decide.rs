@@ -190,6 +190,7 @@ impl Engine {
 impl Decision<'_> {
     async fn admit(&mut self, order: Order) -> Result<()> {
         tracing::info!(command = %order.name(), user = order.user, "accepted a command");
+        self.audit_command(&order).await?;
         match order.name() {
             CommandName::Cancel => {
                 let mut commands = self.commands().await?;

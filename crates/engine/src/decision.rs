@@ -52,7 +52,7 @@ impl Engine {
 impl Known {
     pub fn new(pull: PullRequest) -> Self {
         let (autoplanned, combined, pending) = Default::default();
-        Self { pull, autoplanned, combined, pending }
+        Self { pull, autoplanned, combined, pending, without_statuses: false }
     }
 }
 
@@ -110,6 +110,9 @@ impl Decision<'_> {
 
     pub async fn end(&mut self, mut command: Command) -> Result<()> {
         crate::measure::command_ended(&command);
+        if command.document.checks_drift() {
+            self.record_drift(&command).await?;
+        }
         command.state = CommandState::Done;
         self.unsettled = true;
         Ok(self.tx.save_command(&command).await?)

@@ -27,6 +27,9 @@ pub struct Known {
     pub combined: BTreeMap<CommandName, (Sha, StatusState)>,
     /// The commits and contexts that we have left pending, so that none is forgotten.
     pub pending: BTreeSet<(Sha, String)>,
+    /// It was made up for a drift check, which leaves no trace on the commit.
+    #[serde(default)]
+    pub without_statuses: bool,
 }
 
 /// A command: what was asked, by whom, and how far it has come.
@@ -61,6 +64,11 @@ pub enum Origin {
     Api {
         targets: Vec<Target>,
         after: Option<CommandId>,
+    },
+    /// Previews the targets or, with none, every project.
+    Drift {
+        targets: Vec<Target>,
+        scheduled: bool,
     },
     /// Applies what waited for the merge.
     Merge,
@@ -104,7 +112,7 @@ impl Order {
 
     pub fn targets(&self) -> &[Target] {
         match &self.origin {
-            Origin::Api { targets, .. } => targets,
+            Origin::Api { targets, .. } | Origin::Drift { targets, .. } => targets,
             _ if self.request.target.is_all() => &[],
             _ => std::slice::from_ref(&self.request.target),
         }
@@ -112,7 +120,7 @@ impl Order {
 
     /// An API call is answered over HTTP instead.
     pub fn comments(&self) -> bool {
-        !matches!(self.origin, Origin::Api { .. })
+        !matches!(self.origin, Origin::Api { .. } | Origin::Drift { .. })
     }
 }
 
@@ -251,7 +259,8 @@ pub enum Act {
     Plan {
         want_changes: bool,
     },
-    /// A plan that cannot be applied: for a pull request in line or, with no line, under `--shadow`.
+    /// A plan that cannot be applied: for a pull request in line or, with no line, under `--shadow` and
+    /// in a drift check.
     Preview {
         line: Option<Line>,
         want_changes: bool,
@@ -288,11 +297,13 @@ pub struct RunResult {
     pub has_log: bool,
     /// The run's page on HCP Terraform, if it ran there.
     pub remote_url: Option<String>,
+    #[serde(default)]
+    pub providers: BTreeMap<String, String>,
 }
 
 impl From<Conclusion> for RunResult {
     fn from(conclusion: Conclusion) -> Self {
-        let (choice, notes, findings, policies, phases, has_log, remote_url) = Default::default();
-        Self { conclusion, choice, notes, findings, policies, phases, has_log, remote_url }
+        let (choice, notes, findings, policies, phases, has_log, remote_url, providers) = Default::default();
+        Self { conclusion, choice, notes, findings, policies, phases, has_log, remote_url, providers }
     }
 }

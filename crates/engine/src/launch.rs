@@ -124,7 +124,7 @@ impl Decision<'_> {
             let want_changes =
                 is_reviewed || project.apply_mode == ApplyMode::AfterMerge || linked.contains(&project.id);
             *act = Act::Plan { want_changes };
-            if settings.shadow {
+            if settings.shadow || order.checks_drift() {
                 *act = Act::Preview { line: None, want_changes: false };
             } else if conclusion.is_none() && project.locking == Locking::OnPlan {
                 // An API call is waiting for its answer, so it does not stand in line.
@@ -244,7 +244,11 @@ impl Decision<'_> {
                 // Projects that share a directory and a workspace share their `.terraform` too.
                 lane: format!("runs {pull} {workspace} {dir}"),
                 // Every command's first run goes before any command's second, so a wide one starves nobody.
-                priority: run.position - if order.name() == CommandName::Apply { APPLY_HEAD_START } else { 0 },
+                priority: match order.name() {
+                    CommandName::Apply => run.position - APPLY_HEAD_START,
+                    _ if order.checks_drift() => run.position + crate::drift::HANDICAP,
+                    _ => run.position,
+                },
                 command: Some(command.id),
                 calls_forge: act.changes_state(),
                 ..Task::Run(run.id).on(&pull)

@@ -14,8 +14,10 @@ mod approval;
 mod conclude;
 mod decide;
 mod decision;
-mod documents;
+pub mod documents;
+pub mod drift;
 mod gate;
+pub mod history;
 mod hooks;
 mod intake;
 mod launch;
@@ -36,8 +38,10 @@ mod run;
 mod select;
 mod source;
 mod statuses;
+mod steering;
 mod tasks;
 mod upkeep;
+mod viewer;
 mod waves;
 mod worker;
 
@@ -56,7 +60,10 @@ pub use migration::{ShadowDifference, import_lock};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 pub use release::Discard;
 pub use repo_config::RepoConfigSource;
+pub use steering::SteeringError;
 use tokio_util::sync::CancellationToken;
+pub use viewer::Viewer;
+pub use waves::{Slot, waves};
 
 pub struct Parts {
     pub settings: Arc<Settings>,
@@ -78,6 +85,7 @@ pub struct Engine {
     reporter: Reporter,
     parse_cache: ParseCache,
     hooked: hooks::Hooked,
+    read_access: viewer::ReadAccess,
     in_hand: worker::InHand,
     draining: CancellationToken,
 }
@@ -96,6 +104,7 @@ impl Engine {
             reporter,
             parse_cache,
             hooked,
+            read_access: Default::default(),
             in_hand,
             draining,
         })
@@ -148,7 +157,8 @@ fn digest(text: &str) -> String {
     hex::encode(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()))
 }
 
-fn encode(text: &str) -> String {
+/// For a query string.
+pub fn encode(text: &str) -> String {
     const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
     utf8_percent_encode(text, RESERVED).to_string()
 }

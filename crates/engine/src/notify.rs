@@ -19,7 +19,7 @@ use crate::{
 pub const TRIES: u32 = 16;
 
 /// An address may be a credential, so the outbox names a receiver without holding it.
-fn receiver(webhook: &Webhook) -> String {
+pub fn receiver(webhook: &Webhook) -> String {
     match &webhook.destination {
         Destination::Slack { channel } => digest(&format!("slack {channel}")),
         Destination::Http { url } => digest(url.expose()),
@@ -90,20 +90,21 @@ fn http_body(order: &Order, subject: &Subject, succeeded: bool) -> Value {
     })
 }
 
+pub fn slack_field(title: &str, value: &str) -> Value {
+    let text = value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    json!({"title": title, "value": text, "short": title != "Description"})
+}
+
 fn slack_body(channel: &str, order: &Order, subject: &Subject, succeeded: bool) -> Value {
     let (pull, project) = (&order.pull, subject.id());
-    let field = |title: &str, value: &str| {
-        let text = value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-        json!({"title": title, "value": text, "short": title != "Description"})
-    };
     let mut fields = vec![
-        field("Workspace", project.workspace.as_str()),
-        field("Branch", &pull.head_branch),
-        field("User", &order.user),
-        field("Directory", if project.dir.is_root() { "/" } else { project.dir.as_str() }),
+        slack_field("Workspace", project.workspace.as_str()),
+        slack_field("Branch", &pull.head_branch),
+        slack_field("User", &order.user),
+        slack_field("Directory", if project.dir.is_root() { "/" } else { project.dir.as_str() }),
     ];
     fields.extend(
-        (!pull.body.is_empty()).then(|| field("Description", &pull.body.chars().take(1000).collect::<String>())),
+        (!pull.body.is_empty()).then(|| slack_field("Description", &pull.body.chars().take(1000).collect::<String>())),
     );
     let (color, verb) = if succeeded { ("good", "succeeded") } else { ("danger", "failed") };
     let text = format!("Apply {verb} for <{}|{}>", pull.url, pull.id.repo.name);

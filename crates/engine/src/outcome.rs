@@ -34,7 +34,7 @@ const MISSING_UPSTREAM: [&str; 5] = [
 
 impl Ran {
     fn result(&self) -> RunResult {
-        let RunReport { end, output, choice, phases, remote_url, .. } = self.report.clone();
+        let RunReport { end, output, choice, phases, remote_url, providers, .. } = self.report.clone();
         let conclusion = match end {
             End::Succeeded => Conclusion::Succeeded { output },
             End::Failed { error } => Conclusion::Errored { error, output },
@@ -51,6 +51,7 @@ impl Ran {
             phases,
             has_log: true,
             remote_url,
+            providers,
         }
     }
 
@@ -242,6 +243,9 @@ impl Decision<'_> {
         if failed && order.failed_group.is_none_or(|earliest| group < earliest) {
             order.failed_group = Some(group);
             self.tx.save_command(command).await?;
+        }
+        if let Some(result) = &result {
+            self.audit_run(&command.document, run, result).await?;
         }
         Ok(self.tx.finish_run(run.id, &result).await?)
     }

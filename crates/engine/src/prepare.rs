@@ -183,7 +183,7 @@ impl Engine {
         }
 
         let evidence = Evidence::new(self, pull);
-        for pick in found.picks.iter_mut().filter(|_| name == CommandName::Plan) {
+        for pick in found.picks.iter_mut().filter(|_| name == CommandName::Plan && !order.is_scheduled()) {
             pick.refusal = evidence.unmet(name, &pick.subject, None).await?;
         }
         let has_scripts = found.picks.iter().any(|pick| pick.subject.has_scripts());
@@ -275,7 +275,7 @@ impl Engine {
         let teams = match &order.origin {
             _ if self.repo_config.current().team_authz.is_none() || self.trusts_bot(&order.user) => return Ok(()),
             Origin::Comment { teams, .. } => teams.clone(),
-            Origin::Api { .. } => vec![crate::access::API_TEAM.to_owned()],
+            Origin::Api { .. } | Origin::Drift { scheduled: false, .. } => vec![crate::access::API_TEAM.to_owned()],
             _ => return Ok(()),
         };
         for pick in std::mem::take(&mut found.picks) {

@@ -11,6 +11,7 @@ use crate::{
     Engine,
     decision::Decision,
     documents::{Record, Standing},
+    history::{Deed, Verb},
     tasks::Task,
 };
 
@@ -23,7 +24,7 @@ pub enum Discard {
 
 impl Engine {
     /// Frees one project's lock and deletes its plan.
-    pub async fn discard(&self, lock: &Claim) -> Result<Discard> {
+    pub(crate) async fn discard(&self, lock: &Claim, actor: &str) -> Result<Discard> {
         let mut decision = self.begin(&lock.by.pull).await?;
         let changes_state = |name| matches!(name, CommandName::Apply | CommandName::Import | CommandName::State);
         if decision
@@ -40,6 +41,8 @@ impl Engine {
             return Ok(Discard::NoSuchLock);
         }
         decision.give_up(&claims).await?;
+        let deed = Deed::on(&decision.known.pull, actor, Verb::Unlock);
+        decision.audit(Deed { project: Some(lock.by.project.clone()), ..deed }).await?;
         decision.notice(Notice::Discarded(lock.by.project.clone())).await?;
         decision.commit().await?;
         Ok(Discard::Done)
@@ -54,6 +57,7 @@ impl Engine {
             return Ok(());
         }
         decision.give_up(&claims).await?;
+        decision.audit(Deed::on(&decision.known.pull, "(lock expiry)", Verb::Unlock)).await?;
         decision.notice(Notice::Expired(projects_of(&claims))).await?;
         decision.commit().await
     }

@@ -51,7 +51,10 @@ impl<'a> Evidence<'a> {
                 (Requirement::Approved, false) => Some(Refusal::NeedsPullRequest { requirement: "approved" }),
                 (Requirement::Mergeable, false) => Some(Refusal::NeedsPullRequest { requirement: "mergeable" }),
                 (Requirement::Approved, true) => match self.approval(subject, plan).await? {
-                    Approval::Given => None,
+                    Approval::Given => {
+                        self.engine.audit_approvals(self.pull, self.reviews().await?).await?;
+                        None
+                    }
                     Approval::Missing => Some(Refusal::NotApproved(command)),
                     Approval::Lapsed(differences) => Some(Refusal::ApprovalLapsed { command, differences }),
                 },

@@ -119,7 +119,9 @@ impl Selection {
         let is_plan = self.order.name() == CommandName::Plan;
         let mut selected = Vec::new();
         let mut subjects = Vec::new();
-        if self.order.targets().is_empty() {
+        if self.order.targets().is_empty() && self.order.checks_drift() {
+            selected = source.estate.all(&source.catalog);
+        } else if self.order.targets().is_empty() {
             selected = source.estate.reached(&source.catalog, &self.changed)?;
             found.reached = is_plan.then(|| selected.iter().map(|it| it.project.id.clone()).collect());
         }

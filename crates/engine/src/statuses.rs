@@ -21,6 +21,9 @@ const COMBINED: [CommandName; 3] = [CommandName::Plan, CommandName::Apply, Comma
 impl Decision<'_> {
     /// Replaces what has not been sent yet for the same context. Combined statuses and comments go before `minor` ones.
     pub async fn set_status(&mut self, commit: &Sha, status: Status, minor: bool, delay: Duration) -> Result<()> {
+        if self.known.without_statuses {
+            return Ok(());
+        }
         let key = (commit.clone(), status.context.clone());
         if status.state == StatusState::Pending {
             self.known.pending.insert(key);

@@ -1,4 +1,4 @@
-//! Chores: missed webhooks, idle locks, old plans and logs, and this replica's disk.
+//! Chores: missed webhooks, idle locks, drift checks, old plans and logs, and this replica's disk.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -26,9 +26,13 @@ impl Engine {
             .min(self.settings.store.retention);
         tokio::time::sleep(round.min(Duration::from_secs(1))).await;
         loop {
-            for outcome in
-                [self.reconcile().await, self.expire_locks().await, self.sweep(round).await, self.tidy_disk().await]
-            {
+            for outcome in [
+                self.reconcile().await,
+                self.expire_locks().await,
+                self.start_due_checks().await,
+                self.sweep(round).await,
+                self.tidy_disk().await,
+            ] {
                 if let Err(error) = outcome {
                     tracing::warn!("a chore is put off: {error:#}");
                 }

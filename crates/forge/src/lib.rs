@@ -47,6 +47,15 @@ pub trait Forge: Send + Sync {
 
     async fn can_write(&self, repo: &RepoId, login: &str) -> Result<bool>;
 
+    /// Decides what somebody who has signed in with this host sees on the pages.
+    async fn can_read(&self, _repo: &RepoId, _login: &str) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn default_branch(&self, _repo: &RepoId) -> Result<String> {
+        Err(ForgeError::Refused("on this host, `drift` in repos.yaml must name its `branch`".to_owned()))
+    }
+
     /// The user's own teams, and those of `named` that they belong to through a child team.
     async fn teams(&self, repo: &RepoId, login: &str, named: &[String]) -> Result<Vec<String>>;
 

@@ -71,6 +71,10 @@ fn play(world: &World, path: OsString) -> Result<()> {
     show(pull.comment("author", "atlantis apply")?)?;
     ensure!(pull.status("apply") == "success", "the apply failed. The server logged:\n{}", server.log());
 
+    narrate(&format!(
+        "This link signs you in to the server's pages, for as long as the demo runs:\n{}",
+        world.admin_link()?
+    ))?;
     if io::stdin().is_terminal() && io::stdout().is_terminal() {
         converse(&pull)?;
     }

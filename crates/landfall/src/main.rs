@@ -1,5 +1,6 @@
 //! The command line.
 
+mod admin_link;
 mod check;
 mod connect;
 mod demo;
@@ -28,6 +29,8 @@ enum Command {
     Server(settings::ServerArgs),
     /// Plan and apply a sample pull request on this machine, with no account anywhere.
     Demo(demo::DemoArgs),
+    /// Print a link that signs a browser in to the pages as an admin, once.
+    AdminLink(admin_link::LinkArgs),
     /// Take over the locks of a running Atlantis.
     ImportLocks(import_locks::ImportArgs),
     /// Check the server's settings without starting it.
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
     let result: anyhow::Result<ExitCode> = match cli.command {
         Command::Server(args) => server::run(args),
         Command::Demo(args) => demo::run(args),
+        Command::AdminLink(args) => admin_link::run(args),
         Command::ImportLocks(args) => import_locks::run(args),
         Command::Check(args) => check::run(args),
         Command::Completions { shell } => print_completions(shell),

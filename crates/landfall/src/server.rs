@@ -82,6 +82,10 @@ async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loade
         tracing::warn!("{note}");
     }
 
+    if let Some(hint) = crate::admin_link::hint(&settings) {
+        tracing::warn!("{hint}");
+    }
+
     let runs = settings.pulls.parallel_pool_size.unwrap_or_else(default_pool_size);
     start_tracing(&settings, &replica)?;
     let engine =

@@ -28,6 +28,7 @@ use landfall_core::{
     settings::{RunSettings, Settings},
 };
 use landfall_toolchain::{Toolchains, providers::ProviderStore};
+pub use output::{ESCAPES, without_colours, without_terragrunt_prefix};
 pub use spec::*;
 use tokio_util::sync::CancellationToken;
 

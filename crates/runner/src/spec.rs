@@ -121,6 +121,8 @@ pub struct RunReport {
     /// The page of a run on HCP Terraform or Terraform Enterprise.
     pub remote_url: Option<String>,
     pub phases: Vec<PhaseTime>,
+    /// The version of each provider in the lock file.
+    pub providers: std::collections::BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

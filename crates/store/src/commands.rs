@@ -40,7 +40,7 @@ pub struct Publication {
     pub comment: Option<CommentId>,
 }
 
-fn command<C: DeserializeOwned>(row: &AnyRow) -> Result<Command<C>> {
+pub(crate) fn command<C: DeserializeOwned>(row: &AnyRow) -> Result<Command<C>> {
     Ok(Command {
         id: CommandId(row.try_get("id")?),
         state: variant(row, "state")?,

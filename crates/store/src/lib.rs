@@ -3,16 +3,22 @@
 //! One set of queries serves SQLite and Postgres. What the engine keeps about a pull request, a command or a run is
 //! a JSON document that the store does not look into.
 
+mod activity;
+mod audit;
 mod blobs;
 mod commands;
 mod connect;
+mod drift;
+mod estate;
 mod gauges;
+mod listing;
 mod locks;
 mod logs;
 mod pulls;
 mod replicas;
 mod runs;
 mod seal;
+mod sessions;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -22,15 +28,20 @@ mod work;
 
 use std::{sync::Arc, time::SystemTime};
 
+pub use activity::{FoundRun, HeldLock, Underway, WhichLocks};
+pub use audit::AuditKeys;
 pub use blobs::StateFile;
 pub use commands::{Command, CommandId, CommandState, Publication};
 pub use connect::Options;
+pub use drift::Concern;
 pub use gauges::{Load, since};
+pub use listing::{Page, Scope, Window};
 pub use locks::{Claim, Claimant, Hold, Locks};
 pub use logs::LogPage;
 pub use replicas::ReplicaId;
 pub use runs::{NewRun, Run, RunId, RunState};
 use serde::{Serialize, de::DeserializeOwned};
+pub use sessions::{Pass, new_token};
 use sqlx::{AnyPool, Row, any::AnyRow};
 pub use transaction::{Tx, View};
 pub use wake::Topic;

@@ -43,7 +43,7 @@ impl Claim {
     }
 }
 
-fn claims(rows: &[AnyRow]) -> Result<Vec<Claim>> {
+pub(crate) fn claims(rows: &[AnyRow]) -> Result<Vec<Claim>> {
     let claim = |row: &AnyRow| {
         Ok(Claim {
             resource: row.try_get("resource")?,
@@ -140,6 +140,16 @@ impl Locks<'_> {
         );
         let rows = promote.bind(self.repo.to_string()).bind(resource).bind(now()).fetch_all(self.tx.db()).await?;
         rows.first().map(|row| document(row, "claimant")).transpose()
+    }
+
+    /// Puts this pull request's waiting claim ahead of all others. A fresh id, negated, is the lowest there is.
+    pub async fn move_to_front(&mut self, claim: &Claim) -> Result<()> {
+        let delete = sqlx::query("DELETE FROM claims WHERE pull = $1 AND resource = $2 AND hold IS NULL");
+        delete.bind(self.tx.key.clone()).bind(claim.resource.as_str()).execute(self.tx.db()).await?;
+        self.claim(&claim.resource, &claim.by).await?;
+        let update = sqlx::query("UPDATE claims SET id = -abs(id), since = $3 WHERE pull = $1 AND resource = $2");
+        update.bind(self.tx.key.clone()).bind(claim.resource.as_str()).bind(claim.since).execute(self.tx.db()).await?;
+        Ok(())
     }
 
     /// Every claim on a resource that has a line.

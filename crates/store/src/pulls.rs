@@ -10,16 +10,23 @@ pub(crate) fn project_key(project: &ProjectId) -> String {
     format!("{}/{}:{}", project.dir, project.workspace, project.name.as_ref().map_or("", |name| name.as_str()))
 }
 
+pub(crate) fn project_of_key(key: &str) -> Option<ProjectId> {
+    let (place, name) = key.rsplit_once(':')?;
+    let (dir, workspace) = place.rsplit_once('/')?;
+    Some(ProjectId { dir: dir.parse().ok()?, workspace: workspace.parse().ok()?, name: name.parse().ok() })
+}
+
 impl Store {
+    pub async fn knows_repo(&self, repo: &RepoId) -> Result<bool> {
+        let query = sqlx::query("SELECT id FROM repos WHERE id = $1").bind(repo.to_string());
+        Ok(query.fetch_optional(&self.0.reader).await?.is_some())
+    }
+
     /// Each known repository, with the number of the first pull request that was seen being opened in it.
     pub async fn repos(&self) -> Result<Vec<(RepoId, Option<i64>)>> {
         let rows: Vec<(String, Option<i64>)> =
             sqlx::query_as("SELECT id, first_opened FROM repos").fetch_all(&self.0.reader).await?;
-        let parse = |(text, first): (String, Option<i64>)| {
-            let (host, name) = text.split_once('/')?;
-            Some((RepoId { host: host.to_owned(), name: name.parse().ok()? }, first))
-        };
-        Ok(rows.into_iter().filter_map(parse).collect())
+        Ok(rows.into_iter().filter_map(|(repo, first)| Some((repo.parse().ok()?, first))).collect())
     }
 
     /// Open or not.

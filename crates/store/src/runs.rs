@@ -42,7 +42,7 @@ pub struct Run<J, R> {
     pub result: Option<R>,
 }
 
-fn run<J: DeserializeOwned, R: DeserializeOwned>(row: &AnyRow) -> Result<Run<J, R>> {
+pub(crate) fn run<J: DeserializeOwned, R: DeserializeOwned>(row: &AnyRow) -> Result<Run<J, R>> {
     Ok(Run {
         id: variant(row, "id")?,
         command: CommandId(row.try_get("command")?),

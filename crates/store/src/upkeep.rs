@@ -63,6 +63,7 @@ impl Store {
         // In small batches, since on SQLite a webhook waits for the writer.
         let statements = [
             "DELETE FROM logs WHERE id IN (SELECT id FROM logs WHERE written_at < $1 LIMIT 100)",
+            "DELETE FROM remediations WHERE id IN (SELECT id FROM remediations WHERE created_at < $1 LIMIT 20)",
             "DELETE FROM deliveries WHERE id IN (SELECT id FROM deliveries WHERE received_at < $1 LIMIT 500)",
             "DELETE FROM commands WHERE id IN (
                  SELECT c.id FROM pulls p JOIN commands c ON c.pull = p.id AND c.state = 'done'
@@ -70,7 +71,7 @@ impl Store {
         ];
         // GitHub can deliver a webhook again for three days, however short the retention.
         let week_ago = now() - 7 * 24 * 3600 * 1000;
-        for (statement, horizon) in statements.into_iter().zip([horizon, week_ago, horizon]) {
+        for (statement, horizon) in statements.into_iter().zip([horizon, horizon, week_ago, horizon]) {
             while sqlx::query(statement).bind(horizon).execute(&self.0.writer).await?.rows_affected() > 0 {}
         }
         Ok(())

@@ -108,6 +108,16 @@ impl World {
         self.servers().into_iter().find(|server| server.is_running()).context("no server is running")
     }
 
+    /// A link that signs in to the front server's pages, once.
+    pub fn admin_link(&self) -> Result<String> {
+        let mut command = std::process::Command::new(&self.binary);
+        command.args(["admin-link", "--atlantis-url", &self.front()?.url]).arg("--data-dir").arg(self.data_dir());
+        command
+            .env_remove("ATLANTIS_DATABASE_URL")
+            .args(self.database_url.iter().flat_map(|url| ["--database-url", url]));
+        Ok(crate::output(&mut command)?.trim().to_owned())
+    }
+
     /// Sends a webhook to the front server, which must accept it.
     pub fn deliver(&self, hook: &Hook) -> Result<()> {
         let (status, text) = self.front()?.deliver(hook)?;

@@ -8,10 +8,10 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use landfall_core::{
-    PullId, RepoId,
+    PullId,
     comment::{CommandName, Target},
 };
-use landfall_engine::{ApiCall, ApiError, ApiResult, Engine, ShadowDifference};
+use landfall_engine::{ApiCall, ApiResult, Engine, ShadowDifference};
 use landfall_report::{Conclusion, markdown::selector};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -86,11 +86,7 @@ pub async fn apply(State(engine): App, body: Bytes) -> Result<Response, Problem>
 async fn call(engine: &Engine, body: &[u8], applies: bool) -> Result<Response, Problem> {
     let call = parse(body, applies)
         .map_err(|error| Problem::new(StatusCode::BAD_REQUEST, format!("invalid request: {error}")))?;
-    let results = engine.call(call).await.map_err(|error| match error {
-        ApiError::Invalid(_) => Problem::new(StatusCode::BAD_REQUEST, error),
-        ApiError::Forbidden(_) => Problem::new(StatusCode::FORBIDDEN, error),
-        ApiError::Failed(_) => Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error),
-    })?;
+    let results = engine.call(call).await?;
     let results: Vec<_> = results.into_iter().map(|result| describe(engine, result)).collect();
     let failed = results.iter().any(|result| !result["Error"].is_null() || result["Failure"] != "");
     let body = json!({"Error": null, "Failure": "", "PlansDeleted": false, "ProjectResults": (!results.is_empty()).then_some(results)});
@@ -144,13 +140,7 @@ pub struct StateQuery {
 
 /// The state files that are kept for a pull request or, with `name`, one of them.
 pub async fn states(State(engine): App, Query(query): Query<StateQuery>) -> Result<Response, Problem> {
-    let repo = query
-        .repository
-        .split_once('/')
-        .and_then(|(host, name)| Some(RepoId { host: host.to_owned(), name: name.parse().ok()? }));
-    let repo =
-        repo.ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, "repository must look like github.com/owner/name"))?;
-    let pull = PullId { repo, number: query.pull };
+    let pull = PullId { repo: query.repository.parse()?, number: query.pull };
     let Some(name) = query.name else {
         let files = engine.store.view(&pull).await?.state_files().await?.into_iter();
         let files: Value =

@@ -1,69 +1,114 @@
-//! Who may use which route.
+//! Who a request comes from, and who may use which route.
 
 use axum::{
     extract::{Request, State},
     http::{
         HeaderMap, HeaderValue, StatusCode,
-        header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE},
+        header::{AUTHORIZATION, COOKIE, HOST, ORIGIN, WWW_AUTHENTICATE},
     },
     middleware::Next,
     response::{IntoResponse, Response},
 };
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use landfall_core::settings::WebSettings;
+use landfall_engine::{Engine, Viewer};
 
-use crate::{App, Problem};
+use crate::{App, Problem, sign_in, site::Visit};
+
+pub const SESSION_COOKIE: &str = "landfall_session";
 
 fn has_token(settings: &WebSettings, headers: &HeaderMap) -> bool {
     let offered = headers.get("x-atlantis-token");
     settings.api_secret.as_ref().zip(offered).is_some_and(|(secret, offered)| secret.matches(offered.as_bytes()))
 }
 
-fn has_password(settings: &WebSettings, headers: &HeaderMap) -> bool {
-    let check = || {
-        let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        let pair = STANDARD.decode(encoded).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-        let password = pair.strip_prefix(settings.web_username.as_bytes())?.strip_prefix(b":")?;
-        Some(settings.web_password.as_ref()?.matches(password))
-    };
-    settings.web_basic_auth && check() == Some(true)
+pub fn by_password(settings: &WebSettings, headers: &HeaderMap) -> Option<Viewer> {
+    let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let pair = STANDARD.decode(encoded).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let password = pair.strip_prefix(settings.web_username.as_bytes())?.strip_prefix(b":")?;
+    let is_right = settings.web_basic_auth && settings.web_password.as_ref()?.matches(password);
+    is_right.then(|| Viewer::Operator { name: settings.web_username.clone() })
 }
 
-/// A browser sends a saved password along with any site's request, and says where that request came from.
-pub fn is_from_another_site(headers: &HeaderMap) -> bool {
-    let text = |name| headers.get(name).and_then(|value: &HeaderValue| value.to_str().ok());
-    match (text("sec-fetch-site"), text(ORIGIN.as_str())) {
-        (Some(site), _) => !matches!(site, "same-origin" | "none"),
-        (None, Some(origin)) => origin.split_once("://").map(|(_, host)| host) != text(HOST.as_str()),
-        (None, None) => false,
+pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    // Another site's cookie on the same host need not be text.
+    let pairs = headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+    pairs
+        .filter_map(|pair| str::from_utf8(pair).ok())
+        .find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
+}
+
+pub async fn identify(engine: &Engine, headers: &HeaderMap) -> Result<Option<Viewer>, Problem> {
+    let settings = &engine.settings.web;
+    if has_token(settings, headers) {
+        return Ok(Some(Viewer::Operator { name: "(API token)".to_owned() }));
     }
+    let session = match cookie(headers, SESSION_COOKIE) {
+        Some(token) => engine.store.session(token).await?,
+        None => None,
+    };
+    Ok(session.or_else(|| by_password(settings, headers)))
 }
 
-pub async fn require_token(State(engine): App, request: Request, next: Next) -> Result<Response, Problem> {
-    match &engine.settings.web {
-        WebSettings { api_secret: None, .. } => {
-            Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the API is disabled: set --api-secret"))
+/// A browser may send its cookie or saved password along with any site's request, and says where that came from.
+pub fn refuse_other_sites(engine: &Engine, headers: &HeaderMap) -> Result<(), Problem> {
+    let text = |name| headers.get(name).and_then(|value: &HeaderValue| value.to_str().ok());
+    let is_own = match (text("sec-fetch-site"), text(ORIGIN.as_str())) {
+        (Some(site), _) => matches!(site, "same-origin" | "none"),
+        (None, Some(origin)) => {
+            let public = format!("{}/", engine.settings.server.atlantis_url);
+            public.starts_with(&format!("{origin}/"))
+                || origin.split_once("://").is_some_and(|(_, host)| Some(host) == text(HOST.as_str()))
         }
-        settings if has_token(settings, request.headers()) => Ok(next.run(request).await),
+        (None, None) => true,
+    };
+    if is_own { Ok(()) } else { Err(Problem::new(StatusCode::FORBIDDEN, "this request comes from another site")) }
+}
+
+pub fn check_token(settings: &WebSettings, headers: &HeaderMap) -> Result<(), Problem> {
+    match settings.api_secret {
+        None => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the API is disabled: set --api-secret")),
+        _ if has_token(settings, headers) => Ok(()),
         _ => Err(Problem::new(StatusCode::UNAUTHORIZED, "header X-Atlantis-Token did not match --api-secret")),
     }
 }
 
-pub async fn require_sign_in(State(engine): App, request: Request, next: Next) -> Response {
-    let (settings, headers) = (&engine.settings.web, request.headers());
-    if has_password(settings, headers) && !request.method().is_safe() && is_from_another_site(headers) {
-        return Problem::new(StatusCode::FORBIDDEN, "this request comes from another site").into_response();
+pub async fn require_token(State(engine): App, request: Request, next: Next) -> Result<Response, Problem> {
+    check_token(&engine.settings.web, request.headers())?;
+    Ok(next.run(request).await)
+}
+
+pub fn unknown() -> Problem {
+    Problem::new(StatusCode::UNAUTHORIZED, "sign in, or send --api-secret in X-Atlantis-Token")
+}
+
+pub fn ask_for_password() -> Response {
+    ([(WWW_AUTHENTICATE, r#"Basic realm="restricted", charset="UTF-8""#)], unknown()).into_response()
+}
+
+pub async fn require_sign_in(visit: Visit, request: Request, next: Next) -> Response {
+    // The browser's password prompt would hide the other ways in.
+    let has_choice = crate::wants_page(request.headers()) && sign_in::has_provider(&visit.engine);
+    match visit.viewer {
+        Some(_) => next.run(request).await,
+        None if visit.engine.settings.web.web_basic_auth && !has_choice => ask_for_password(),
+        None => unknown().into_response(),
     }
-    if has_token(settings, headers) || has_password(settings, headers) {
-        return next.run(request).await;
+}
+
+pub async fn require_admin(visit: Visit, request: Request, next: Next) -> Response {
+    match &visit.viewer {
+        Some(viewer) if !visit.engine.is_admin(viewer) => {
+            Problem::new(StatusCode::FORBIDDEN, "only an admin may use this").into_response()
+        }
+        _ => require_sign_in(visit, request, next).await,
     }
-    let how = "sign in (--web-basic-auth), or send --api-secret in X-Atlantis-Token";
-    let challenge =
-        settings.web_basic_auth.then_some([(WWW_AUTHENTICATE, r#"Basic realm="restricted", charset="UTF-8""#)]);
-    (challenge, Problem::new(StatusCode::UNAUTHORIZED, how)).into_response()
 }
 
 /// A log opens by its unguessable link, unless the operator has put the pages behind a password.
-pub async fn require_basic_auth_if_on(app: App, request: Request, next: Next) -> Response {
-    if app.settings.web.web_basic_auth { require_sign_in(app, request, next).await } else { next.run(request).await }
+pub async fn require_basic_auth_if_on(visit: Visit, request: Request, next: Next) -> Response {
+    match visit.engine.settings.web.web_basic_auth {
+        true => require_sign_in(visit, request, next).await,
+        false => next.run(request).await,
+    }
 }

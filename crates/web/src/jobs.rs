@@ -9,26 +9,32 @@ use axum::{
         ws::{Message, WebSocket},
     },
     http::{
-        HeaderMap, StatusCode,
+        HeaderMap,
         header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS},
     },
     response::{IntoResponse, Response},
 };
 use futures_util::{Stream, TryStreamExt, stream};
 use landfall_engine::Engine;
+use landfall_runner::without_colours;
 use landfall_store::RunId;
 
-use crate::{App, Problem, auth::is_from_another_site};
+use crate::{
+    App, Problem, auth,
+    site::{self, Visit},
+    views,
+};
 
 const POLL: Duration = Duration::from_millis(500);
 
 /// A log that has stood still for this many polls has probably lost its writer.
 const MOST_IDLE_POLLS: u32 = 7200;
 
+pub fn missing() -> Problem {
+    Problem::not_found("there is no such log: it has no output yet, or is older than --retention")
+}
+
 async fn known(engine: &Engine, id: &str) -> Result<RunId, Problem> {
-    let missing = || {
-        Problem::new(StatusCode::NOT_FOUND, "there is no such log: it has no output yet, or is older than --retention")
-    };
     let id = id.parse().map_err(|_| missing())?;
     if engine.store.read_log(id, 0).await?.next == 0 { Err(missing()) } else { Ok(id) }
 }
@@ -51,10 +57,19 @@ fn follow(engine: Arc<Engine>, id: RunId) -> impl Stream<Item = landfall_store::
     })
 }
 
-pub async fn page(State(engine): App, Path(id): Path<String>) -> Result<Response, Problem> {
+/// A page for a browser, and the text for anything else.
+pub async fn page(visit: Visit, id: Path<String>, headers: HeaderMap) -> Result<Response, Problem> {
+    match crate::wants_page(&headers) {
+        true => site::page::<views::Run>(visit).await,
+        false => download(State(visit.engine), id).await,
+    }
+}
+
+pub async fn download(State(engine): App, Path(id): Path<String>) -> Result<Response, Problem> {
     let id = known(&engine, &id).await?;
+    let plain = |bytes: Vec<u8>| without_colours(&String::from_utf8_lossy(&bytes)).into_owned();
     let headers = [(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((headers, Body::from_stream(follow(engine, id))).into_response())
+    Ok((headers, Body::from_stream(follow(engine, id).map_ok(plain))).into_response())
 }
 
 pub async fn socket(
@@ -63,8 +78,8 @@ pub async fn socket(
     headers: HeaderMap,
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, Problem> {
-    if engine.settings.web.websocket_check_origin && is_from_another_site(&headers) {
-        return Err(Problem::new(StatusCode::FORBIDDEN, "this request comes from another site"));
+    if engine.settings.web.websocket_check_origin {
+        auth::refuse_other_sites(&engine, &headers)?;
     }
     let id = known(&engine, &id).await?;
     Ok(upgrade.on_upgrade(async move |socket| drop(send_lines(engine, id, socket).await)))

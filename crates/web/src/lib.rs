@@ -1,43 +1,67 @@
 //! Webhooks, the API and pages.
 
+mod actions;
+mod ansi;
 mod api;
 mod auth;
+mod drift_api;
 mod events;
 mod github_app;
 mod health;
 mod jobs;
+mod layout;
 mod listen;
 mod locks;
 mod metrics;
-mod pages;
+mod openapi;
+mod plan_text;
+mod problem;
+mod sign_in;
+mod site;
 mod tls;
+mod views;
 
 use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    http::StatusCode,
+    http::{HeaderMap, Uri, header::ACCEPT},
     middleware::{from_fn, from_fn_with_state},
-    response::{IntoResponse, Response},
     routing::{delete, get, post},
 };
 use landfall_engine::Engine;
 pub use listen::Listener;
-use serde_json::json;
+use problem::Problem;
+pub use sign_in::admin_link;
+use site::Site;
 pub use tls::acceptor as tls_acceptor;
 
 type App = axum::extract::State<Arc<Engine>>;
 
 pub fn router(engine: Arc<Engine>) -> Router {
-    let mut signed_in = Router::new()
-        .route("/", get(pages::index))
-        .route("/lock", get(pages::lock))
-        .route("/github-app/setup", get(github_app::setup))
-        .route("/github-app/exchange-code", get(github_app::exchange_code))
+    let (mut document, has_switch) = (openapi::Document::new(), !engine.settings.web.disable_global_apply_lock);
+    let site = Site::new(&mut document)
+        .view::<views::Overview>("/", "overview")
+        .view::<views::Locks>("/locks", "locks")
+        .data::<views::OneLock>("lock")
+        .view::<views::Pull>("/pull", "pull")
+        .view::<views::Project>("/project", "project")
+        .view::<views::Estate>("/estate", "estate")
+        .view::<views::Drift>("/drift", "drift")
+        .view::<views::Audit>("/audit", "audit")
+        .action::<actions::Unlock>("unlock")
+        .action::<actions::Cancel>("cancel")
+        .action::<actions::MoveToFront>("move-to-front");
+    let signed_in = if has_switch { site.action::<actions::SwitchApplies>("applies") } else { site }
+        .routes
+        .route("/lock", get(locks::page))
         .route("/locks", delete(locks::discard))
         .route("/api/locks", get(locks::list));
-    if !engine.settings.web.disable_global_apply_lock {
-        signed_in = signed_in
+    let mut for_admins = Router::new()
+        .route("/github-app/setup", get(github_app::setup))
+        .route("/github-app/exchange-code", get(github_app::exchange_code));
+    if has_switch {
+        for_admins = for_admins
             .route("/apply/lock", post(locks::stop_applies))
             .route("/apply/unlock", delete(locks::allow_applies));
     }
@@ -46,45 +70,39 @@ pub fn router(engine: Arc<Engine>) -> Router {
         .route("/api/apply", post(api::apply))
         .route("/api/states", get(api::states))
         .route("/api/shadow", get(api::shadow));
-    let by_link = Router::new().route("/jobs/{id}", get(jobs::page)).route("/jobs/{id}/ws", get(jobs::socket));
+    let by_link = Site::new(&mut document)
+        .data::<views::Run>("runs/{id}")
+        .view::<views::Plan>("/jobs/{id}/plan", "runs/{id}/plan")
+        .routes
+        .route("/jobs/{id}", get(jobs::page))
+        .route("/jobs/{id}/log", get(jobs::download))
+        .route("/jobs/{id}/ws", get(jobs::socket));
+    let document = Arc::new(document.finish(&engine.settings.server.atlantis_url));
     let router = Router::new()
         .route("/events", post(events::receive).layer(from_fn(metrics::observe_webhook)))
         .route("/healthz", get(health::alive))
         .route("/readyz", get(health::ready))
         .route("/status", get(health::status))
-        .route("/static/{name}", get(pages::asset))
+        .route("/static/{name}", get(layout::asset))
+        .route("/api/v1/openapi.json", get(|| std::future::ready(Json(document))))
+        .merge(sign_in::routes())
+        .merge(drift_api::routes(&engine))
         .merge(signed_in.route_layer(from_fn_with_state(engine.clone(), auth::require_sign_in)))
+        .merge(for_admins.route_layer(from_fn_with_state(engine.clone(), auth::require_admin)))
         .merge(with_token.route_layer(from_fn_with_state(engine.clone(), auth::require_token)))
         .merge(by_link.route_layer(from_fn_with_state(engine.clone(), auth::require_basic_auth_if_on)))
+        .fallback(|| std::future::ready(Problem::not_found("there is nothing at this address")))
+        .layer(from_fn_with_state(engine.clone(), problem::present))
         .with_state(engine.clone());
     metrics::ahead_of(router, engine)
 }
 
-/// A request that was not served, answered as `{"error": …}`.
-struct Problem(StatusCode, String);
-
-impl Problem {
-    fn new(status: StatusCode, text: impl ToString) -> Self {
-        Self(status, text.to_string())
-    }
+/// Whether a browser is asking.
+fn wants_page(headers: &HeaderMap) -> bool {
+    headers.get(ACCEPT).and_then(|accept| accept.to_str().ok()).is_some_and(|accept| accept.contains("text/html"))
 }
 
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        (self.0, Json(json!({"error": self.1}))).into_response()
-    }
-}
-
-/// The cause goes to the log only: the caller may be anybody.
-impl From<anyhow::Error> for Problem {
-    fn from(error: anyhow::Error) -> Self {
-        tracing::warn!("a request failed: {error:#}");
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot do that now; its log says why")
-    }
-}
-
-impl From<landfall_store::Error> for Problem {
-    fn from(error: landfall_store::Error) -> Self {
-        anyhow::Error::from(error).into()
-    }
+/// The path and query, as the pages' links have them.
+fn relative(uri: &Uri) -> &str {
+    uri.path_and_query().map_or("", |it| it.as_str().trim_start_matches('/'))
 }

@@ -1,4 +1,4 @@
-//! Project locks and the global apply lock.
+//! Atlantis's routes for project locks and the global apply lock.
 
 use axum::{
     Json,
@@ -7,36 +7,64 @@ use axum::{
 };
 use jiff::Timestamp;
 use landfall_core::comment::CommandName;
-use landfall_engine::{Discard, Engine};
-use landfall_store::Claim;
+use landfall_engine::Discard;
+use landfall_store::{Claim, HeldLock, Scope, WhichLocks, Window};
 use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{App, Problem};
+use crate::{
+    App, Problem,
+    site::{self, Visit},
+    views,
+};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct LockQuery {
-    id: Option<String>,
+    /// `owner/name/directory/workspace/project`.
+    pub id: Option<String>,
+}
+
+impl LockQuery {
+    pub fn id(self) -> Result<String, Problem> {
+        match self.id {
+            None => Err(Problem::not_found("name a lock with ?id=")),
+            Some(id) if id.is_empty() => Err(Problem::bad_request("the lock id is empty")),
+            Some(id) => Ok(id),
+        }
+    }
 }
 
 pub fn time(millis: i64) -> Timestamp {
     Timestamp::from_millisecond(millis).unwrap_or_default()
 }
 
-/// Links encode the id twice, and people once.
-pub async fn find(engine: &Engine, query: LockQuery) -> Result<Claim, Problem> {
-    let id = query.id.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "name a lock with ?id="))?;
-    if id.is_empty() {
-        return Err(Problem::new(StatusCode::BAD_REQUEST, "the lock id is empty"));
-    }
-    let decoded = percent_decode_str(&id).decode_utf8_lossy();
-    let mut claims = engine.store.all_claims().await?.into_iter();
-    let found = claims.find(|claim| claim.is_project_lock() && (claim.resource == id || claim.resource == decoded));
-    found.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, format!("No lock found at id '{decoded}'")))
+fn missing(id: &str) -> Problem {
+    Problem::not_found(format!("No lock found at id '{id}'"))
 }
 
-pub async fn list(State(engine): App) -> Result<Json<Value>, Problem> {
+/// Links encode the id twice, and people once. A lock that the viewer may not see is not there.
+pub async fn find(visit: &Visit, id: &str) -> Result<HeldLock, Problem> {
+    let (engine, decoded) = (&visit.engine, percent_decode_str(id).decode_utf8_lossy());
+    for id in [id, &decoded].into_iter().filter(|id| !id.contains('\0')) {
+        let named =
+            engine.store.held_locks(&Scope::All, WhichLocks::Named(id), Window { from: None, size: 10 }).await?;
+        for lock in named.items {
+            if engine.may_see(visit.viewer()?, &lock.claim.by.pull.repo).await? {
+                return Ok(lock);
+            }
+        }
+    }
+    Err(missing(&decoded))
+}
+
+pub async fn page(visit: Visit, Query(query): Query<LockQuery>) -> Result<axum::response::Response, Problem> {
+    query.id()?;
+    site::page::<views::OneLock>(visit).await
+}
+
+pub async fn list(State(engine): App, visit: Visit) -> Result<Json<Value>, Problem> {
     let describe = |Claim { resource, since, by, .. }: Claim| {
         json!({
             "Name": resource,
@@ -50,41 +78,47 @@ pub async fn list(State(engine): App) -> Result<Json<Value>, Problem> {
             "Time": time(since),
         })
     };
-    let locks: Vec<_> =
-        engine.store.all_claims().await?.into_iter().filter(Claim::is_project_lock).map(describe).collect();
+    let mut claims = engine.store.all_claims().await?;
+    if let Scope::Only(repos) = visit.scope().await? {
+        claims.retain(|claim| repos.contains(&claim.by.pull.repo));
+    }
+    let locks: Vec<_> = claims.into_iter().filter(Claim::is_project_lock).map(describe).collect();
     Ok(Json(json!({"Locks": (!locks.is_empty()).then_some(locks)})))
 }
 
-pub async fn discard(State(engine): App, Query(query): Query<LockQuery>) -> Result<String, Problem> {
-    let lock = find(&engine, query).await?;
-    match engine.discard(&lock).await? {
-        Discard::Done => Ok(format!("Deleted lock id '{}'\n", lock.resource)),
-        Discard::NoSuchLock => {
-            Err(Problem::new(StatusCode::NOT_FOUND, format!("No lock found at id '{}'", lock.resource)))
-        }
+pub async fn unlock(visit: &Visit, lock: &Claim) -> Result<(), Problem> {
+    match visit.engine.unlock_for(visit.viewer()?, lock).await? {
+        Discard::Done => Ok(()),
+        Discard::NoSuchLock => Err(missing(&lock.resource)),
         Discard::ApplyIsRunning => {
             Err(Problem::new(StatusCode::CONFLICT, "its pull request is applying; wait, or cancel that first"))
         }
     }
 }
 
-async fn switch_applies(engine: &Engine, on: bool) -> Result<(), Problem> {
+pub async fn discard(visit: Visit, Query(query): Query<LockQuery>) -> Result<String, Problem> {
+    let lock = find(&visit, &query.id()?).await?.claim;
+    unlock(&visit, &lock).await?;
+    Ok(format!("Deleted lock id '{}'\n", lock.resource))
+}
+
+async fn switch_applies(visit: &Visit, on: bool) -> Result<(), Problem> {
     let refuse = |why| Err(Problem::new(StatusCode::INTERNAL_SERVER_ERROR, why));
-    if !engine.settings.pulls.allow_commands.contains(&CommandName::Apply) {
+    if !visit.engine.settings.pulls.allow_commands.contains(&CommandName::Apply) {
         return refuse("apply is left out of --allow-commands, so it is always off");
     }
-    match engine.store.switch_applies(on).await? {
+    match visit.engine.switch_applies(visit.viewer()?, on).await? {
         true => Ok(()),
         false => refuse(if on { "applies are not locked" } else { "applies are locked already" }),
     }
 }
 
-pub async fn stop_applies(State(engine): App) -> Result<String, Problem> {
-    switch_applies(&engine, false).await?;
+pub async fn stop_applies(visit: Visit) -> Result<String, Problem> {
+    switch_applies(&visit, false).await?;
     Ok(format!("Apply Lock is acquired on {}\n", Timestamp::now().strftime("%Y-%m-%d %H:%M:%S")))
 }
 
-pub async fn allow_applies(State(engine): App) -> Result<&'static str, Problem> {
-    switch_applies(&engine, true).await?;
+pub async fn allow_applies(visit: Visit) -> Result<&'static str, Problem> {
+    switch_applies(&visit, true).await?;
     Ok("Deleted apply lock\n")
 }

@@ -55,6 +55,10 @@ impl RepoRules {
         hooks.enumerate().filter_map(|(index, hook)| hook.for_command(command, "Post", index)).collect()
     }
 
+    pub fn drift(&self) -> Option<&super::Drift> {
+        self.last(|entry| entry.drift.as_ref())
+    }
+
     /// The value from the last entry that sets a key.
     fn last<'a, T>(&'a self, key: impl Fn(&'a Entry) -> Option<T>) -> Option<T> {
         self.entries.iter().rev().find_map(|entry| key(entry))

@@ -87,6 +87,8 @@ pub(super) struct Entry {
     pub silence_pr_comments: Option<Vec<Silenced>>,
     /// `after_merge` applies the reviewed plan once the pull request is merged. Default: `before_merge`.
     pub apply_mode: Option<ApplyMode>,
+    /// Plan a branch on a schedule, to find drift.
+    pub drift: Option<super::Drift>,
     /// Scripts run before each command. Those of all matching entries run, in file order.
     pub pre_workflow_hooks: Option<Vec<RawHook>>,
     /// Scripts run after each command, if this entry's `branch` matches.
@@ -245,6 +247,15 @@ impl ServerConfig {
         let mut config = Self::parse(&value.to_string(), source_name)?;
         config.notes.extend(notes.into_iter().map(|note| format!("{source_name}: {note}")));
         Ok(config)
+    }
+
+    /// The repositories that an entry names outright.
+    pub fn named_repos(&self) -> Vec<RepoId> {
+        let named = |entry: &Arc<Entry>| match &entry.id {
+            RepoMatcher::Exact(id) => id.parse().ok(),
+            RepoMatcher::Regex(_) => None,
+        };
+        self.entries.iter().filter_map(named).collect()
     }
 
     pub fn schema(parts: SchemaParts) -> serde_json::Value {

@@ -109,12 +109,6 @@ pub struct UnusedSettings {
     /// Has no effect: it serves Go's profiler.
     #[arg(long)]
     pub enable_profiling_api: bool,
-    /// Has no effect: drift detection is not available in this release.
-    #[arg(long)]
-    pub enable_drift_detection: bool,
-    /// Has no effect: drift remediation is not available in this release.
-    #[arg(long)]
-    pub enable_drift_remediation: bool,
     /// The older name of `--default-tf-distribution`, used when that is not given.
     #[arg(long, value_name = "TEXT")]
     pub tf_distribution: Option<String>,

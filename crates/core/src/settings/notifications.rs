@@ -1,4 +1,4 @@
-//! Who is told about applies.
+//! Who is told about applies and drift.
 
 use std::{collections::BTreeMap, str::FromStr};
 
@@ -20,7 +20,7 @@ pub struct NotificationSettings {
     /// Headers for `webhooks` of kind `http`, as a JSON object of strings or lists of strings.
     #[arg(long, value_name = "JSON", default_value = "{}", hide_default_value = true)]
     pub webhook_http_headers: Headers,
-    /// The config file's `webhooks` for the `apply` event.
+    /// The config file's `webhooks`.
     #[arg(skip)]
     pub webhooks: Vec<Webhook>,
 }

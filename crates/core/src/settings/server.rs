@@ -137,4 +137,10 @@ pub struct WebSettings {
     /// Refuse a log's WebSocket when its `Origin` is another host.
     #[arg(long)]
     pub websocket_check_origin: bool,
+    /// Serve the `/api/drift` routes. A `drift` schedule in `repos.yaml` runs without it.
+    #[arg(long)]
+    pub enable_drift_detection: bool,
+    /// Let `/api/drift/remediate` apply.
+    #[arg(long)]
+    pub enable_drift_remediation: bool,
 }

@@ -24,6 +24,17 @@ pub(super) const TEAMS: &str = "query($owner: String!, $login: String!, $after: 
   }
 }";
 
+impl GitHub {
+    async fn permission(&self, repo: &RepoId, login: &str) -> Result<Option<String>> {
+        #[derive(Deserialize)]
+        struct Collaborator {
+            permission: String,
+        }
+        let call = self.repo_call(repo, &["collaborators", login, "permission"]);
+        Ok(found(self.fetch::<Collaborator>(repo, call).await)?.map(|it| it.permission))
+    }
+}
+
 #[async_trait]
 impl Forge for GitHub {
     fn host(&self) -> &str {
@@ -86,13 +97,20 @@ impl Forge for GitHub {
     }
 
     async fn can_write(&self, repo: &RepoId, login: &str) -> Result<bool> {
+        Ok(matches!(self.permission(repo, login).await?.as_deref(), Some("admin" | "maintain" | "write")))
+    }
+
+    async fn can_read(&self, repo: &RepoId, login: &str) -> Result<bool> {
+        let permission = self.permission(repo, login).await?;
+        Ok(matches!(permission.as_deref(), Some("admin" | "maintain" | "write" | "triage" | "read")))
+    }
+
+    async fn default_branch(&self, repo: &RepoId) -> Result<String> {
         #[derive(Deserialize)]
-        struct Collaborator {
-            permission: String,
+        struct Repository {
+            default_branch: String,
         }
-        let call = self.repo_call(repo, &["collaborators", login, "permission"]);
-        let collaborator = found(self.fetch::<Collaborator>(repo, call).await)?;
-        Ok(collaborator.is_some_and(|it| matches!(it.permission.as_str(), "admin" | "maintain" | "write")))
+        Ok(self.fetch::<Repository>(repo, self.repo_call(repo, &[])).await?.default_branch)
     }
 
     async fn teams(&self, repo: &RepoId, login: &str, named: &[String]) -> Result<Vec<String>> {

@@ -4,6 +4,7 @@ mod api;
 mod app;
 mod forge;
 mod mergeable;
+mod oauth;
 mod setup;
 mod site;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use landfall_core::{Secret, settings::GithubSettings};
 use reqwest::ClientBuilder;
 use tokio::sync::OnceCell;
 
+pub use self::oauth::Grant;
 pub use self::setup::{AppForm, NewApp};
 use self::{app::App, site::Site};
 use crate::{ForgeError, Result, http};

@@ -191,6 +191,13 @@ pub const DIFFERENCES: &[Difference] = &[
         matters: |_| true,
     },
     Difference {
+        topic: "Drift",
+        here: "Webhooks are told only when a project starts or stops drifting. A remediation is an ordinary apply, \
+               which `approved` or `mergeable` refuses.",
+        way_back: None,
+        matters: |it| it.settings.web.enable_drift_detection,
+    },
+    Difference {
         topic: "Long output",
         here: "It takes at most three comments, with the summary first and a link to the whole.",
         way_back: Some("`--max-comments-per-command=100`"),

@@ -97,6 +97,7 @@ fn every_flag_reads_the_same_from_all_three_places() {
         ("gh-team-allowlist", _) => "ops:plan",
         ("automerge-method", _) => "squash",
         ("default-tf-distribution" | "tf-distribution", _) => "opentofu",
+        ("oidc-groups", _) => "ops=read",
         ("sandbox", _) => "off",
         ("language", _) => "es",
         (_, "BOOL") if flag.default.as_deref() == Some("true") => "false",
@@ -215,7 +216,7 @@ fn start_up_refuses_what_cannot_work() {
 #[test]
 fn what_has_no_effect_gets_one_line_each() {
     let line = format!(
-        "--database-url=postgres://db --encryption-key={KEY} --redis-host=r --enable-drift-detection \
+        "--database-url=postgres://db --encryption-key={KEY} --redis-host=r --skip-clone-no-changes \
          --enable-profiling-api=0 --gitlab-hostname=gitlab.com --language=ES-mx"
     );
     let variables = [("ATLANTIS_AUTOMERG", "true"), ("ATLANTIS_SERVICE_HOST", "10.0.0.1")];
@@ -223,8 +224,8 @@ fn what_has_no_effect_gets_one_line_each() {
     let expected = [
         "did you mean ATLANTIS_AUTOMERGE?",
         "c.yaml:1: the unknown key `gh_org` is ignored; did you mean `gh-org`?",
-        "not available in this release",
         "--redis-host has no effect",
+        "--skip-clone-no-changes has no effect",
     ];
     assert!(
         notes.len() == expected.len() && notes.iter().zip(expected).all(|(note, part)| note.contains(part)),

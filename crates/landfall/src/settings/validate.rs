@@ -87,7 +87,7 @@ fn store(store: &StoreSettings, given: &Given) -> Vec<Rule> {
 }
 
 fn general(settings: &Settings) -> Vec<Rule> {
-    let Settings { server, web, runs, comments, notifications, .. } = settings;
+    let Settings { server, web, sign_in, runs, comments, notifications, .. } = settings;
     let uses_slack =
         notifications.webhooks.iter().any(|webhook| matches!(webhook.destination, Destination::Slack { .. }));
     vec![
@@ -106,6 +106,22 @@ fn general(settings: &Settings) -> Vec<Rule> {
         (
             web.web_basic_auth && web.web_password.is_none(),
             "--web-basic-auth needs a --web-password other than the stock `atlantis`",
+        ),
+        (
+            sign_in.gh_oauth_client_id.is_some() != sign_in.gh_oauth_client_secret.is_some(),
+            "--gh-oauth-client-id and --gh-oauth-client-secret must be set together",
+        ),
+        (
+            sign_in.oidc_issuer.as_ref().is_some_and(|issuer| !issuer.starts_with("https://")),
+            "--oidc-issuer must start with https://",
+        ),
+        (
+            [sign_in.oidc_client_id.is_some(), !sign_in.oidc_groups.is_empty()] != [sign_in.oidc_issuer.is_some(); 2],
+            "--oidc-issuer, --oidc-client-id and --oidc-groups must be set together",
+        ),
+        (
+            web.enable_drift_remediation && !web.enable_drift_detection,
+            "--enable-drift-remediation needs --enable-drift-detection",
         ),
         (runs.tfe_hostname != "app.terraform.io" && runs.tfe_token.is_none(), "--tfe-hostname needs --tfe-token"),
         (uses_slack && notifications.slack_token.is_none(), "a webhook of kind `slack` needs --slack-token"),
@@ -146,9 +162,6 @@ fn doubts(settings: &Settings) -> Vec<String> {
     }
     if pulls.emoji_reaction.as_deref().is_some_and(|reaction| !REACTIONS.contains(&reaction)) {
         notes.push(format!("GitHub will refuse this --emoji-reaction; it has {}", REACTIONS.join(", ")));
-    }
-    if settings.notifications.webhooks.iter().any(|webhook| !webhook.is_for_applies()) {
-        notes.push("webhooks for `drift` have no effect: drift detection is not available in this release".to_owned());
     }
     notes
 }

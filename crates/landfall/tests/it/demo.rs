@@ -14,7 +14,15 @@ fn without_a_terminal_the_demo_runs_through_and_leaves_nothing() -> Result<()> {
     let printed = output(demo.arg(format!("--tf-download-url=https://{}", hub.hostname)))?;
     assert_says(
         &printed,
-        ["1.5.7", "1.9.8", "1.15.5", "Ran Plan for 3 projects", "apply success", "Locks and plans deleted"],
+        [
+            "1.5.7",
+            "1.9.8",
+            "1.15.5",
+            "Ran Plan for 3 projects",
+            "apply success",
+            "/sign-in/link?token=",
+            "Locks and plans deleted",
+        ],
     );
     assert_eq!(fs::read_dir(temporary.path())?.count(), 0);
     Ok(())

@@ -2,10 +2,12 @@
 
 mod api;
 mod bad_input;
+mod browser;
 mod bucket;
 mod check;
 mod daemon;
 mod demo;
+mod drift;
 mod exec;
 mod flags;
 mod flags_for_runs;
@@ -15,9 +17,12 @@ mod keys;
 mod main_job;
 mod migration;
 mod notifications;
+mod pages;
+mod pages_at_scale;
 mod policies;
 mod postgres;
 mod replicas;
+mod sign_in;
 mod stacks;
 mod telemetry;
 mod waiting;

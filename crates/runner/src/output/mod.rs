@@ -18,13 +18,19 @@ pub fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 
-static ESCAPES: LazyLock<Regex> =
+/// A terminal's escape sequences.
+pub static ESCAPES: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[ -/]*[0-~])?"));
 static TERRAGRUNT_PREFIX: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^[0-9:.]{12} STD(OUT|ERR) (\[[^\]]*\] )?[^ ]+: ?"));
 
 pub fn without_colours(text: &str) -> Cow<'_, str> {
     ESCAPES.replace_all(text, "")
+}
+
+pub fn without_terragrunt_prefix(line: &str) -> &str {
+    let prefix = line.starts_with(|c: char| c.is_ascii_digit()).then(|| TERRAGRUNT_PREFIX.find(line)).flatten();
+    &line[prefix.map_or(0, |prefix| prefix.end())..]
 }
 
 /// What is learnt from one program's output.
@@ -44,8 +50,7 @@ impl Transcript {
     }
 
     pub fn push(&mut self, whole: &str) {
-        let prefix = whole.starts_with(|c: char| c.is_ascii_digit()).then(|| TERRAGRUNT_PREFIX.find(whole)).flatten();
-        let line = &whole[prefix.map_or(0, |prefix| prefix.end())..];
+        let line = without_terragrunt_prefix(whole);
         self.plan.push(line);
         self.text.push(whole);
         // Within the plan these phrases are only somebody's values, and must hide nothing.

@@ -184,6 +184,7 @@ impl<'a> Run<'a> {
 
         let mut result = self.stage(workflow).await;
         self.session.end_processes().await;
+        self.report_providers();
         if result.is_ok() && matches!(self.spec.stage, Stage::Plan { preview: false, .. }) {
             result = self.bundle().await.map(|bundle| outcome.bundle = Some(bundle)).map_err(End::from);
         }

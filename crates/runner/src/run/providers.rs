@@ -50,6 +50,10 @@ impl Run<'_> {
         self.runner.host.settings.use_tf_plugin_cache
     }
 
+    pub(super) fn report_providers(&mut self) {
+        self.report.providers = self.project(&Env::new()).locked_versions();
+    }
+
     pub(super) fn note_init(&mut self) {
         let held = self.runner.providers.hold(self.project(&Env::new()));
         self.providers = Providers { held, are_installed: true, are_checked: true };

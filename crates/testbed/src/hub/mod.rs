@@ -6,6 +6,7 @@ mod hooks;
 mod json;
 mod rest;
 mod serve;
+mod sign_in;
 mod state;
 
 use std::{
@@ -21,7 +22,12 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::{self, Handle, Runtime};
 
-pub use self::{auth::App, hooks::Hook, state::*};
+pub use self::{
+    auth::App,
+    hooks::Hook,
+    sign_in::{CLIENT_ID, CLIENT_SECRET, SignIn},
+    state::*,
+};
 
 pub const BOT: &str = "landfall-bot";
 pub const TOKEN: &str = "ghp_Testbed00000000000000000000000000000";

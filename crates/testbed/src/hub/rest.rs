@@ -13,6 +13,9 @@ impl State {
         if let Some(answer) = self.app_route(call, &path, authorization) {
             return answer;
         }
+        if let Some(login) = self.sign_in.tokens.get(authorization).filter(|_| path == ["user"]) {
+            return Answer::new(200, self.user_json(login));
+        }
         let Some(grant) = self.grant(authorization) else { return Answer::error(401, "Bad credentials") };
         if grant.read_only && call.method != "GET" || self.app.is_some() && path == ["user"] {
             return Answer::error(403, "Resource not accessible by integration");
@@ -93,7 +96,8 @@ impl State {
                 Answer::new(200, body)
             }
             ("GET", ["collaborators", login, "permission"]) => {
-                let level = self.permissions.get(*login).unwrap_or(&"write");
+                let here = self.permissions.get(&format!("{login}@{name}"));
+                let level = here.or(self.permissions.get(*login)).unwrap_or(&"write");
                 let mut user = self.user_json(login);
                 user["role_name"] = json!(level);
                 Answer::new(200, json!({"permission": level, "role_name": level, "user": user}))

@@ -105,6 +105,7 @@ pub async fn respond(state: Shared, request: Parts, body: Bytes) -> Response {
     let response = match &segments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["api", "v3", ..] => api(&state, &request, &segments[2..], &body).await,
         ["api", "graphql"] => api(&state, &request, &segments[1..], &body).await,
+        ["login" | "oidc", rest @ ..] => state.lock().sign_in_route(rest, &request, &body),
         ["providers", _, namespace, name, file] => provider(&state, [namespace, name, file]).await,
         [owner, name, rest @ ..] => git_backend(&state, &request, owner, name, &rest.join("/"), body).await,
         _ => Ok(StatusCode::NOT_FOUND.into_response()),

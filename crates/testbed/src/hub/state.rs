@@ -19,9 +19,10 @@ pub struct State {
     /// `https://localhost:<port>`.
     pub site: String,
     pub repos: BTreeMap<String, Repo>,
-    /// `read`, `admin` or `none` by login. Everyone else may write.
+    /// `read`, `admin` or `none` by `login` or `login@owner/name`. Everyone else may write.
     pub permissions: HashMap<String, &'static str>,
     pub teams: Vec<Team>,
+    pub sign_in: super::SignIn,
     /// The login of whoever calls the API.
     pub bot: String,
     pub tokens: HashMap<String, Grant>,
@@ -148,6 +149,7 @@ impl State {
             teams: Vec::new(),
             bot: BOT.to_owned(),
             tokens: HashMap::from([(TOKEN.to_owned(), personal)]),
+            sign_in: Default::default(),
             app: None,
             latency: Duration::ZERO,
             providers: None,

@@ -39,6 +39,16 @@ impl Project<'_> {
         (self.release.version.major, self.release.version.minor) >= (major, minor)
     }
 
+    /// The version of each provider in the lock file. The two public registries are left out of the names.
+    pub fn locked_versions(&self) -> std::collections::BTreeMap<String, String> {
+        let describe = |Locked { address, version, .. }: Locked| {
+            let mut public = ["registry.terraform.io/", "registry.opentofu.org/"].into_iter();
+            let name = public.find_map(|host| address.as_str().strip_prefix(host)).unwrap_or(address.as_str());
+            (name.to_owned(), version.to_string())
+        };
+        self.locked().into_iter().flatten().map(describe).collect()
+    }
+
     /// `None` when there is a lock file that we cannot read.
     pub(super) fn locked(&self) -> Option<Vec<Locked>> {
         match read_within(self.checkout, &self.dir.join(LOCK_FILE)) {

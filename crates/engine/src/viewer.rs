@@ -1,0 +1,136 @@
+//! What somebody who has signed in to the pages may see and do.
+
+use std::{
+    collections::HashMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use landfall_core::{
+    RepoId, User,
+    comment::CommandName,
+    settings::{GroupRule, Role},
+};
+use landfall_forge::ForgeError;
+use landfall_store::Scope;
+use serde::{Deserialize, Serialize};
+
+use crate::{Engine, access::Verdict};
+
+/// A listing asks about every repository, and the questions count against the bot's rate limit.
+const READ_ACCESS_HOLDS_FOR: Duration = Duration::from_secs(600);
+
+/// Who somebody is. What that allows is worked out at each request, from the settings of the day.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Viewer {
+    /// Has the API token, the password or an admin link.
+    Operator { name: String },
+    /// An account on a code host.
+    Account { host: String, login: String },
+    /// Known to an OpenID Connect provider.
+    Member { name: String, groups: Vec<String> },
+}
+
+impl Viewer {
+    pub fn name(&self) -> &str {
+        let (Self::Operator { name } | Self::Account { login: name, .. } | Self::Member { name, .. }) = self;
+        name
+    }
+}
+
+#[derive(Default)]
+pub struct ReadAccess(Mutex<HashMap<(String, RepoId), (bool, Instant)>>);
+
+impl Engine {
+    fn rules_of<'a>(&'a self, groups: &'a [String]) -> impl Iterator<Item = &'a GroupRule> {
+        self.settings.sign_in.oidc_groups.iter().filter(|rule| groups.contains(&rule.group))
+    }
+
+    fn role_in(&self, groups: &[String], repo: &RepoId) -> Option<Role> {
+        self.rules_of(groups).filter(|rule| rule.repos.allows(repo)).map(|rule| rule.role).max()
+    }
+
+    pub fn is_admin(&self, viewer: &Viewer) -> bool {
+        match viewer {
+            Viewer::Operator { .. } => true,
+            Viewer::Account { login, .. } => {
+                self.settings.sign_in.web_admins.iter().any(|admin| admin.trim().eq_ignore_ascii_case(login))
+            }
+            Viewer::Member { groups, .. } => self.rules_of(groups).any(|rule| rule.role == Role::Admin),
+        }
+    }
+
+    pub async fn may_see(&self, viewer: &Viewer, repo: &RepoId) -> Result<bool> {
+        match viewer {
+            _ if self.is_admin(viewer) => Ok(true),
+            Viewer::Member { groups, .. } => Ok(self.role_in(groups, repo).is_some()),
+            // Anybody can have an account, and must not spend the rate limit on names that they make up.
+            Viewer::Account { host, login } if *host == repo.host && self.store.knows_repo(repo).await? => {
+                self.can_read(repo, login).await
+            }
+            _ => Ok(false),
+        }
+    }
+
+    async fn can_read(&self, repo: &RepoId, login: &str) -> Result<bool> {
+        let (key, answers) =
+            ((login.to_owned(), repo.clone()), || self.read_access.0.lock().expect("no holder panics"));
+        if let Some(&(answer, _)) = answers().get(&key).filter(|(_, at)| at.elapsed() < READ_ACCESS_HOLDS_FOR) {
+            return Ok(answer);
+        }
+        let answer = match self.forge(repo)?.can_read(repo, login).await {
+            Err(ForgeError::NotFound(_) | ForgeError::Refused(_)) => false,
+            other => other?,
+        };
+        let mut answers = answers();
+        if answers.len() == answers.capacity() {
+            answers.retain(|_, (_, at)| at.elapsed() < READ_ACCESS_HOLDS_FOR);
+        }
+        answers.insert(key, (answer, Instant::now()));
+        Ok(answer)
+    }
+
+    /// The repositories that the viewer may see.
+    pub async fn scope(&self, viewer: &Viewer) -> Result<Scope> {
+        if self.is_admin(viewer) {
+            return Ok(Scope::All);
+        }
+        let ask = |(repo, _): (RepoId, Option<i64>)| async move {
+            let is_seen = match viewer {
+                Viewer::Account { host, login } => *host == repo.host && self.can_read(&repo, login).await?,
+                _ => self.may_see(viewer, &repo).await?,
+            };
+            anyhow::Ok(is_seen.then_some(repo))
+        };
+        let questions: Vec<_> = self.store.repos().await?.into_iter().map(ask).collect();
+        let answers: Vec<_> = stream::iter(questions).buffer_unordered(8).try_collect().await?;
+        Ok(Scope::Only(answers.into_iter().flatten().collect()))
+    }
+
+    /// Why the viewer may not do on a page what this command does in a comment.
+    pub(crate) async fn objection(
+        &self,
+        viewer: &Viewer,
+        repo: &RepoId,
+        command: CommandName,
+    ) -> Result<Option<String>> {
+        let allowed = match viewer {
+            _ if self.is_admin(viewer) => true,
+            _ if !self.settings.pulls.allow_commands.contains(&command) => {
+                return Ok(Some(format!("{command} is disabled by --allow-commands")));
+            }
+            Viewer::Account { login, .. } if self.may_see(viewer, repo).await? => {
+                let user = User { login: login.clone(), is_bot: false };
+                matches!(self.may_command(repo, &user, command).await?, Verdict::Allowed { .. })
+            }
+            Viewer::Member { name, groups } if self.role_in(groups, repo) >= Some(Role::Write) => {
+                !self.teams_decide() || self.teams_allow(repo, name, groups, command, None).await?
+            }
+            _ => false,
+        };
+        Ok((!allowed).then(|| format!("{} does not have permission to {command} in {repo}", viewer.name())))
+    }
+}

@@ -1,0 +1,157 @@
+//! Drift checks, by the API and on a schedule.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Read, Write},
+    net::{Ipv4Addr, TcpListener},
+    sync::mpsc,
+    thread,
+};
+
+use landfall_testbed::{Launch, REPO, eventually};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::{harness::*, pages::Visitor};
+
+/// Points a drift webhook at a receiver on loopback, which passes on each body.
+fn notifying<'w>(scene: &Scene, launch: Launch<'w>) -> Result<(Launch<'w>, mpsc::Receiver<Value>)> {
+    let (listener, (sender, bodies)) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, mpsc::channel());
+    let webhook = json!({"event": "drift", "kind": "http", "url": format!("http://{}", listener.local_addr()?)});
+    fs::write(scene.scratch("config.json"), json!({"webhooks": [webhook]}).to_string())?;
+    thread::spawn(move || -> Result<()> {
+        for stream in listener.incoming() {
+            let mut stream = BufReader::new(stream?);
+            let head = stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            let length = head.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).last();
+            sender.send(serde_json::from_reader(stream.by_ref().take(length.unwrap_or(0)))?)?;
+            stream.get_mut().write_all(b"HTTP/1.1 204 No Content\r\nconnection: close\r\n\r\n")?;
+        }
+        Ok(())
+    });
+    Ok((launch.flag("config", scene.scratch("config.json").display()), bodies))
+}
+
+fn post(scene: &Scene, route: &str, more: Value) -> Result<(u16, Value)> {
+    let mut body = json!({"repository": REPO, "type": "Github", "ref": "main"});
+    more.as_object().into_iter().flatten().for_each(|(key, value)| body[key] = value.clone());
+    let reply = scene.front()?.api(Method::POST, &format!("/api/drift/{route}"), &body)?;
+    scene.settle().map(|()| reply)
+}
+
+fn get(scene: &Scene, route: &str) -> Result<Value> {
+    let address = format!("/api/drift/{route}?repository={REPO}&type=Github");
+    Ok(scene.front()?.api(Method::GET, &address, &Value::Null)?.1["data"].take())
+}
+
+#[test]
+fn drift_is_found_announced_once_and_remedied() -> Result<()> {
+    let scene = Scene::new()?;
+    scene.commit([
+        scene.main_tf("net", "one"),
+        ("bad/main.tf".to_owned(), scene.backend("bad") + "output \"x\" { value = var.x }\n"),
+    ])?;
+    let (launch, heard) = notifying(&scene, scene.server())?;
+    let server = launch.flag("enable-drift-detection", true).flag("enable-drift-remediation", true).start()?;
+    assert_eq!(post(&scene, "remediate", json!({"action": "apply"}))?.0, 400);
+
+    let (status, found) = post(&scene, "detect", json!({"include_plan_output": true}))?;
+    let summary =
+        json!({"total_projects": 2, "projects_with_drift": 1, "projects_without_drift": 0, "projects_with_errors": 1});
+    assert_eq!((status, &found["success"], &found["data"]["summary"]), (207, &json!(true), &summary), "{found}");
+    let net = &found["data"]["projects"][1];
+    assert!(net["drift"]["to_add"] == 1 && net["plan_output"].to_string().contains("terraform_data.main"), "{net}");
+    assert!(scene.locks()?.is_empty() && scene.hub.state().repo(REPO).statuses.is_empty());
+    assert_eq!(heard.try_recv()?["projects_with_drift"], 1);
+
+    server.kill();
+    server.start()?;
+    assert_eq!(get(&scene, "status")?["summary"], summary);
+    scene.commit([("README.md", "moved on")])?;
+    let (status, stale) = post(&scene, "remediate", json!({"action": "apply"}))?;
+    assert!(status == 409 && stale["error"]["details"].to_string().contains("detect again"), "{stale}");
+    assert_eq!(post(&scene, "detect", json!({"paths": [{"directory": "net"}]}))?.0, 200);
+    assert!(heard.try_recv().is_err(), "the same drift is no news");
+
+    let (status, remedy) = post(&scene, "remediate", json!({"action": "apply"}))?;
+    assert_eq!((status, scene.applied("net").as_deref()), (200, Some("one")), "{remedy}");
+    assert_eq!(remedy["data"]["projects"][0]["drift_after"]["total_changes"], 0);
+    assert_eq!(heard.try_recv()?["projects_with_drift"], 0);
+    assert_eq!(get(&scene, &format!("remediate/{}", remedy["data"]["id"].as_str().unwrap()))?, remedy["data"]);
+    assert_eq!(get(&scene, "remediate")?["count"], 2);
+
+    for (body, field) in [
+        (json!({"ref": "v1.2.3"}), "base_branch"),
+        (json!({"projects": ["a"], "paths": [{"directory": "a"}]}), "projects"),
+        (json!({"paths": [{"directory": "../a"}]}), "paths"),
+    ] {
+        assert_eq!(post(&scene, "detect", body)?.1["error"]["details"][0]["field"], field);
+    }
+    assert_eq!(post(&scene, "detect", json!({"repository": "other/repo"}))?.1["error"]["code"], "FORBIDDEN");
+    assert_says(&server.get("/api/drift/status")?.1, ["UNAUTHORIZED"]);
+    Ok(())
+}
+
+#[test]
+fn an_unmerged_apply_is_no_drift_and_a_remedy_passes_the_gate() -> Result<()> {
+    let scene = Scene::new()?;
+    scene.commit([scene.main_tf("net", "one")])?;
+    let launch = scene.server().repos(rules(json!({"apply_requirements": ["approved"]})));
+    launch.flag("enable-drift-detection", true).flag("enable-drift-remediation", true).start()?;
+    let pull = scene.open([scene.main_tf("net", "two")])?;
+    pull.news()?;
+    let has_drift =
+        || Ok::<_, anyhow::Error>(post(&scene, "detect", json!({}))?.1["data"]["projects"][0]["has_drift"].take());
+    assert_eq!(has_drift()?, true, "a held lock does not stop a check");
+
+    pull.review("reviewer", "APPROVED");
+    assert_says(&pull.say("atlantis apply")?, ["Apply complete!"]);
+    pull.say("atlantis unlock")?;
+    let (status, refused) = post(&scene, "remediate", json!({"action": "apply"}))?;
+    assert!(status == 409 && refused.to_string().contains("Applied from #1"), "{refused}");
+    assert_eq!(get(&scene, "status")?["projects"][0]["has_drift"], false);
+
+    pull.close()?.news()?;
+    assert_eq!(has_drift()?, true, "it was closed without a merge");
+    let (status, refused) = post(&scene, "remediate", json!({"action": "apply"}))?;
+    assert!(status == 409 && refused.to_string().contains("approved"), "{refused}");
+    assert_eq!(scene.applied("net").as_deref(), Some("two"));
+    Ok(())
+}
+
+#[test]
+fn a_schedule_checks_once_across_replicas_and_takes_no_state_lock() -> Result<()> {
+    let scene = Scene::on(true)?;
+    scene.commit([scene.main_tf("net", "one")])?;
+    let (launch, heard) = notifying(&scene, scene.server())?;
+    let calls = scene.scratch("terraform.log");
+    let quick = |launch: Launch| {
+        let launch = launch.env("TF_LOG", "info").env("TF_LOG_PATH", &calls).flag("sandbox", "off");
+        launch.repos("repos: []").flag("reconcile-interval", "1s").start()
+    };
+    quick(launch)?;
+    quick(
+        scene
+            .server()
+            .flag("config", scene.scratch("config.json").display())
+            .flag("data-dir", scene.scratch("second").display()),
+    )?;
+    let rule =
+        json!({"id": "localhost/acme/infra", "plan_requirements": ["approved"], "drift": {"schedule": "0 0 29 2 *"}});
+    fs::write(scene.repo_config(), json!({"repos": [rule]}).to_string())?;
+
+    let announced = heard.recv_timeout(scene.patience)?;
+    assert_eq!((&announced["ref"], &announced["projects"][0]["to_add"]), (&json!("main"), &json!(1)));
+    // Each replica has another round of chores.
+    let listings = || scene.hub.state().calls.iter().filter(|call| call.path.ends_with("/pulls")).count();
+    let before = listings();
+    eventually("more rounds", scene.patience, || Ok((listings() > before + 1).then_some(())))?;
+    let log = fs::read_to_string(&calls)?;
+    let plans: Vec<_> = log.lines().filter(|line| line.contains(r#"CLI command args: []string{"plan""#)).collect();
+    assert!(plans.len() == 1 && plans[0].contains("-lock=false"), "{plans:?}");
+    let mut admin = Visitor::admin(&scene)?;
+    assert_eq!(admin.deeds("")?, ["(schedule) drift_check"]);
+    assert_eq!(admin.json("overview")?["drifted"][0]["project"]["dir"], "net");
+    assert_eq!(post(&scene, "detect", json!({}))?.1["error"]["code"], "SERVICE_UNAVAILABLE");
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! Queries whose filters are optional, read a page at a time.
+
+use landfall_core::RepoId;
+use serde::de::DeserializeOwned;
+use sqlx::{AssertSqlSafe, Row, any::AnyRow};
+
+use crate::{Result, Store, document};
+
+/// The repositories that a listing covers.
+#[derive(Debug, Clone)]
+pub enum Scope {
+    All,
+    Only(Vec<RepoId>),
+}
+
+/// Which part of a listing is wanted. `from` is the `next` of the page before.
+#[derive(Debug, Clone, Copy)]
+pub struct Window {
+    pub from: Option<i64>,
+    pub size: u32,
+}
+
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<i64>,
+}
+
+pub(crate) enum Argument {
+    Text(String),
+    Number(i64),
+}
+
+impl From<String> for Argument {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<i64> for Argument {
+    fn from(number: i64) -> Self {
+        Self::Number(number)
+    }
+}
+
+/// Only constant text goes into the statement; values are bound.
+pub(crate) struct Select {
+    sql: String,
+    arguments: Vec<Argument>,
+}
+
+impl Select {
+    /// `start` ends within its `WHERE` clause.
+    pub fn new(start: &'static str) -> Self {
+        Self { sql: start.to_owned(), arguments: Vec::new() }
+    }
+
+    fn bind(&mut self, value: impl Into<Argument>) -> String {
+        self.arguments.push(value.into());
+        format!("${}", self.arguments.len())
+    }
+
+    /// Adds a condition in which `?` stands for the value, if there is one.
+    pub fn and(mut self, condition: &'static str, value: Option<impl Into<Argument>>) -> Self {
+        if let Some(value) = value {
+            let place = self.bind(value);
+            self.sql += &format!(" AND {}", condition.replace('?', &place));
+        }
+        self
+    }
+
+    pub fn containing(self, condition: &'static str, text: Option<String>) -> Self {
+        let escape = |text: String| text.replace('!', "!!").replace('%', "!%").replace('_', "!_").replace('\0', "");
+        let Some(text) = text else { return self };
+        self.and(condition, Some(format!("%{}%", escape(text)))).then("ESCAPE '!'")
+    }
+
+    pub fn among(mut self, column: &'static str, values: impl IntoIterator<Item = impl Into<Argument>>) -> Self {
+        let places: Vec<_> = values.into_iter().map(|value| self.bind(value)).collect();
+        self.sql +=
+            &format!(" AND {column} IN ({})", if places.is_empty() { "NULL".into() } else { places.join(", ") });
+        self
+    }
+
+    pub fn within(self, column: &'static str, scope: &Scope) -> Self {
+        match scope {
+            Scope::All => self,
+            Scope::Only(repos) => self.among(column, repos.iter().map(RepoId::to_string)),
+        }
+    }
+
+    pub fn then(mut self, clause: &'static str) -> Self {
+        self.sql += &format!(" {clause}");
+        self
+    }
+
+    pub async fn rows(self, store: &Store) -> Result<Vec<AnyRow>> {
+        let query = sqlx::query(AssertSqlSafe(self.sql));
+        let query = self.arguments.into_iter().fold(query, |query, argument| match argument {
+            Argument::Text(text) => query.bind(text),
+            Argument::Number(number) => query.bind(number),
+        });
+        Ok(query.fetch_all(&store.0.reader).await?)
+    }
+
+    pub async fn documents<T: DeserializeOwned>(self, store: &Store) -> Result<Vec<T>> {
+        self.rows(store).await?.iter().map(|row| document(row, "document")).collect()
+    }
+
+    /// By falling `id`, so that rows added meanwhile shift nothing.
+    pub async fn newest(self, store: &Store, Window { from, size }: Window) -> Result<Page<AnyRow>> {
+        let mut select = self.and("id <= ?", from);
+        select.sql += &format!(" ORDER BY id DESC LIMIT {}", size + 1);
+        let mut items = select.rows(store).await?;
+        let next = if items.len() > size as usize { items.pop() } else { None };
+        Ok(Page { next: next.map(|row| row.try_get("id")).transpose()?, items })
+    }
+
+    /// In the order that the statement ends with.
+    pub async fn counted(mut self, store: &Store, Window { from, size }: Window) -> Result<Page<AnyRow>> {
+        let from = from.unwrap_or(0).max(0);
+        self.sql += &format!(" LIMIT {} OFFSET {from}", size + 1);
+        let mut items = self.rows(store).await?;
+        let next = (items.len() > size as usize).then(|| from + i64::from(size));
+        items.truncate(size as usize);
+        Ok(Page { items, next })
+    }
+}
+
+impl Page<AnyRow> {
+    pub(crate) fn documents<T: DeserializeOwned>(self) -> Result<Page<T>> {
+        let items = self.items.iter().map(|row| document(row, "document")).collect::<Result<_>>()?;
+        Ok(Page { items, next: self.next })
+    }
+}

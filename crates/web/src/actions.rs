@@ -1,0 +1,83 @@
+//! What the pages' buttons do.
+
+use landfall_core::PullId;
+use landfall_engine::SteeringError;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    Problem, locks,
+    site::{Action, Visit},
+    views::parts::{PullLink, project_id},
+};
+
+/// Frees a project's lock and deletes its plan.
+#[derive(Deserialize, JsonSchema)]
+pub struct Unlock {
+    /// `host/owner/name`.
+    repo: String,
+    /// The pull request that holds it, so that a page which is out of date frees nobody else's.
+    number: i64,
+    /// The lock's id.
+    id: String,
+}
+
+impl Action for Unlock {
+    async fn perform(self, visit: &Visit) -> Result<String, Problem> {
+        let pull = PullId { repo: self.repo.parse()?, number: self.number };
+        visit.admit(&pull.repo).await?;
+        let claims = visit.engine.store.view(&pull).await?.own_claims().await?;
+        let lock = claims.iter().find(|claim| claim.is_project_lock() && claim.resource == self.id);
+        let lock = lock.ok_or(SteeringError::TooLate("that pull request does not hold this lock any more"))?;
+        locks::unlock(visit, lock).await.map(|()| "locks".to_owned())
+    }
+}
+
+/// Cancels all that is queued or running on a pull request.
+#[derive(Deserialize, JsonSchema)]
+pub struct Cancel {
+    /// `host/owner/name`.
+    repo: String,
+    number: i64,
+}
+
+impl Action for Cancel {
+    async fn perform(self, visit: &Visit) -> Result<String, Problem> {
+        let pull = PullId { repo: self.repo.parse()?, number: self.number };
+        visit.engine.cancel_for(visit.viewer()?, &pull).await?;
+        Ok(PullLink::from(&pull).href())
+    }
+}
+
+/// Makes a waiting pull request the next to get a project's lock.
+#[derive(Deserialize, JsonSchema)]
+pub struct MoveToFront {
+    /// `host/owner/name`.
+    repo: String,
+    number: i64,
+    dir: String,
+    workspace: Option<String>,
+    name: Option<String>,
+}
+
+impl Action for MoveToFront {
+    async fn perform(self, visit: &Visit) -> Result<String, Problem> {
+        let pull = PullId { repo: self.repo.parse()?, number: self.number };
+        let project = project_id(&self.dir, self.workspace, self.name)?;
+        visit.engine.move_to_front(visit.viewer()?, &pull, &project).await?;
+        Ok(String::new())
+    }
+}
+
+/// Stops or allows applies on the whole server. For admins.
+#[derive(Deserialize, JsonSchema)]
+pub struct SwitchApplies {
+    on: bool,
+}
+
+impl Action for SwitchApplies {
+    async fn perform(self, visit: &Visit) -> Result<String, Problem> {
+        visit.engine.switch_applies(visit.viewer()?, self.on).await?;
+        Ok(String::new())
+    }
+}

@@ -1,0 +1,23 @@
+//! The pages. Each struct is what its template shows and what its JSON holds.
+
+mod audit;
+mod drift;
+mod estate;
+mod graph;
+mod locks;
+mod overview;
+pub mod parts;
+mod plan;
+mod project;
+mod pull;
+mod run;
+
+pub use audit::Audit;
+pub use drift::Drift;
+pub use estate::Estate;
+pub use locks::{Locks, OneLock};
+pub use overview::Overview;
+pub use plan::Plan;
+pub use project::Project;
+pub use pull::Pull;
+pub use run::Run;

@@ -1,0 +1,76 @@
+use askama::{Template, filters::HtmlSafe};
+use landfall_engine::drift::{Check, State};
+use landfall_store::Concern;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::parts::*;
+use crate::{
+    Problem,
+    site::{View, Visit},
+};
+
+/// The latest drift check of each project, the drifted first.
+#[derive(Serialize, JsonSchema, Template)]
+#[template(path = "drift.html")]
+pub struct Drift {
+    drifted: i64,
+    failed: i64,
+    without_drift: i64,
+    results: Paged<DriftResult>,
+}
+
+#[derive(Serialize, JsonSchema, Template)]
+#[template(path = "parts/drift.html")]
+pub struct DriftResult {
+    project: ProjectLink,
+    status: Status,
+    #[serde(rename = "ref")]
+    git_ref: String,
+    commit: Commit,
+    checked_at: Time,
+    counts: Tally,
+    run: Option<String>,
+    /// The open pull request from which it was applied.
+    applied_from: Option<PullLink>,
+    error: Option<String>,
+}
+
+impl HtmlSafe for DriftResult {}
+
+impl From<Check> for DriftResult {
+    fn from(check: Check) -> Self {
+        let (status, applied_from) = match &check.state {
+            State::InSync => (Status::InSync, None),
+            State::Drifted => (Status::Drifted, None),
+            State::Ahead { pull } => (Status::AheadOfBranch, Some(pull.into())),
+            State::Failed { .. } => (Status::Failed, None),
+        };
+        Self {
+            project: ProjectLink::new(&check.repo, &check.project),
+            status,
+            commit: (&check.commit).into(),
+            checked_at: check.at.into(),
+            counts: Tally(check.has_drift().then_some(check.counts)),
+            run: check.run.map(|run| run.to_string()),
+            applied_from,
+            error: check.error().map(str::to_owned),
+            git_ref: check.git_ref,
+        }
+    }
+}
+
+impl View for Drift {
+    type Parameters = Start;
+
+    async fn load(visit: &Visit, Start { from }: Start) -> Result<Self, Problem> {
+        let (store, scope) = (&visit.engine.store, visit.scope().await?);
+        let [drifted, failed, without_drift] = store.drift_census(&scope).await?;
+        let results = Paged::new(visit, store.drift::<Check>(&scope, Concern::None, window(from)).await?);
+        Ok(Self { drifted, failed, without_drift, results })
+    }
+
+    fn title(&self) -> String {
+        "Drift".to_owned()
+    }
+}

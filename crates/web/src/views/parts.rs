@@ -1,0 +1,277 @@
+//! What several views hold. Each part prints as its HTML.
+
+use askama::{Template, filters::HtmlSafe};
+use jiff::Timestamp;
+use landfall_core::{ProjectId, PullId, RepoId, outcome::Counts};
+use landfall_engine::{encode, history::Outcome};
+use landfall_store::{Page, Window, now};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Problem, site::Visit};
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Start {
+    /// The `next` of the page before.
+    pub from: Option<i64>,
+}
+
+pub fn window(from: Option<i64>) -> Window {
+    Window { from, size: 50 }
+}
+
+pub fn first(size: u32) -> Window {
+    Window { from: None, size }
+}
+
+/// A part of a list, which prints as the link to the rest.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "{T}Page", description = "A part of a list.")]
+pub struct Paged<T> {
+    pub items: Vec<T>,
+    /// The `from` that gives the next part, if there is one.
+    pub next: Option<i64>,
+    #[serde(skip)]
+    pub more: More,
+}
+
+#[derive(Default, Template)]
+#[template(
+    ext = "html",
+    source = r#"{% if let Some(href) = self.0 %}<a class="more" rel="next" href="{{ href }}">Next page</a>{% endif %}"#
+)]
+pub struct More(pub Option<String>);
+
+impl<T> Paged<T> {
+    pub fn new<S: Into<T>>(visit: &Visit, page: Page<S>) -> Self {
+        let more = More(page.next.map(|next| visit.continued(next)));
+        Self { items: page.items.into_iter().map(Into::into).collect(), next: page.next, more }
+    }
+}
+
+pub fn all<T, S: Into<T>>(page: Page<S>) -> Vec<T> {
+    page.items.into_iter().map(Into::into).collect()
+}
+
+#[derive(Clone, Copy, Serialize, JsonSchema, Template)]
+#[schemars(inline, extend("format" = "date-time"))]
+#[template(
+    ext = "html",
+    source = r#"<time datetime="{{ self.0 }}" title="{{ self.exact() }}">{{ self.age() }}</time>"#
+)]
+pub struct Time(#[schemars(with = "String")] Timestamp);
+
+impl From<i64> for Time {
+    fn from(millis: i64) -> Self {
+        Self(crate::locks::time(millis))
+    }
+}
+
+impl Time {
+    pub fn exact(&self) -> String {
+        self.0.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
+    }
+
+    fn age(&self) -> String {
+        match (now() - self.0.as_millisecond()) / 60_000 {
+            ..1 => "just now".to_owned(),
+            minutes @ 1..60 => format!("{minutes} min ago"),
+            minutes @ 60..2880 => format!("{} h ago", minutes / 60),
+            _ => self.0.strftime("%-d %b %Y").to_string(),
+        }
+    }
+}
+
+#[derive(Serialize, JsonSchema, Template)]
+#[template(ext = "html", source = r#"<a class="pull" href="{{ self.href() }}">{{ self.label() }}</a>"#)]
+pub struct PullLink {
+    /// `host/owner/name`.
+    pub repo: String,
+    /// Negative for an API call or a drift check, which has no pull request.
+    pub number: i64,
+}
+
+impl From<&PullId> for PullLink {
+    fn from(pull: &PullId) -> Self {
+        Self { repo: pull.repo.to_string(), number: pull.number }
+    }
+}
+
+fn without_host(repo: &str) -> &str {
+    repo.split_once('/').map_or(repo, |(_, name)| name)
+}
+
+impl PullLink {
+    pub fn query(&self) -> String {
+        format!("repo={}&number={}", encode(&self.repo), self.number)
+    }
+
+    pub fn href(&self) -> String {
+        format!("pull?{}", self.query())
+    }
+
+    pub fn label(&self) -> String {
+        match self.number {
+            1.. => format!("{}#{}", without_host(&self.repo), self.number),
+            _ => without_host(&self.repo).to_owned(),
+        }
+    }
+}
+
+#[derive(Serialize, JsonSchema, Template)]
+#[template(ext = "html", source = r#"<a class="project" href="{{ self.href() }}">{{ self.label() }}</a>"#)]
+pub struct ProjectLink {
+    /// `host/owner/name`.
+    pub repo: String,
+    pub dir: String,
+    pub workspace: String,
+    pub name: Option<String>,
+}
+
+pub fn project_id(dir: &str, workspace: Option<String>, name: Option<String>) -> Result<ProjectId, Problem> {
+    let workspace = workspace.map(|it| it.parse()).transpose()?.unwrap_or_default();
+    Ok(ProjectId { dir: dir.parse()?, workspace, name: name.map(|it| it.parse()).transpose()? })
+}
+
+impl ProjectLink {
+    pub fn new(repo: &RepoId, ProjectId { dir, workspace, name }: &ProjectId) -> Self {
+        let (dir, workspace, name) = (dir.to_string(), workspace.to_string(), name.as_ref().map(ToString::to_string));
+        Self { repo: repo.to_string(), dir, workspace, name }
+    }
+
+    /// Without the repository.
+    pub fn query(&self) -> String {
+        let name = self.name.as_deref().unwrap_or_default();
+        format!("dir={}&workspace={}&name={}", encode(&self.dir), encode(&self.workspace), encode(name))
+    }
+
+    pub fn href(&self) -> String {
+        format!("project?repo={}&{}", encode(&self.repo), self.query())
+    }
+
+    pub fn repo_name(&self) -> &str {
+        without_host(&self.repo)
+    }
+
+    pub fn label(&self) -> String {
+        let dir = if self.dir == "." { "(root)" } else { &self.dir };
+        match (&self.name, self.workspace.as_str()) {
+            (Some(name), _) => name.clone(),
+            (None, "default") => dir.to_owned(),
+            (None, workspace) => format!("{dir} ({workspace})"),
+        }
+    }
+}
+
+/// Where a run, a project, a lock or a pull request stands.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, JsonSchema, Template)]
+#[serde(rename_all = "snake_case")]
+#[template(ext = "html", source = r#"<span class="badge {{ self.tone() }}">{{ self.label() }}</span>"#)]
+pub enum Status {
+    Queued,
+    Running,
+    Skipped,
+    Changes,
+    NoChanges,
+    InLine,
+    AwaitsUpstream,
+    Succeeded,
+    Failed,
+    Refused,
+    Cancelled,
+    Interrupted,
+    Planned,
+    Applied,
+    Discarded,
+    Outdated,
+    InSync,
+    Drifted,
+    AheadOfBranch,
+    Open,
+    Merged,
+    Closed,
+}
+
+/// `NoChanges` becomes "No changes".
+pub fn words(variant: impl std::fmt::Debug) -> String {
+    let mut text = String::new();
+    for c in format!("{variant:?}").chars() {
+        match c.is_uppercase() && !text.is_empty() {
+            true => text.extend([' ', c.to_ascii_lowercase()]),
+            false => text.push(c),
+        }
+    }
+    text
+}
+
+impl Status {
+    pub fn label(&self) -> String {
+        words(self)
+    }
+
+    pub fn tone(&self) -> &'static str {
+        match self {
+            Self::Running => "busy",
+            Self::Succeeded | Self::Applied | Self::InSync | Self::Open => "good",
+            Self::Failed | Self::Interrupted => "bad",
+            Self::Refused | Self::Drifted | Self::Outdated | Self::InLine | Self::AwaitsUpstream => "warn",
+            Self::Changes | Self::Planned | Self::AheadOfBranch | Self::Merged => "info",
+            Self::Queued | Self::Skipped | Self::NoChanges | Self::Cancelled | Self::Discarded | Self::Closed => {
+                "quiet"
+            }
+        }
+    }
+}
+
+impl From<Outcome> for Status {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Changes => Self::Changes,
+            Outcome::NoChanges => Self::NoChanges,
+            Outcome::InLine => Self::InLine,
+            Outcome::AwaitsUpstream => Self::AwaitsUpstream,
+            Outcome::Succeeded => Self::Succeeded,
+            Outcome::Failed => Self::Failed,
+            Outcome::Refused => Self::Refused,
+            Outcome::Cancelled => Self::Cancelled,
+            Outcome::Interrupted => Self::Interrupted,
+        }
+    }
+}
+
+/// How many resources a plan touches, if it says.
+#[derive(Default, Serialize, JsonSchema, Template)]
+#[schemars(inline)]
+#[template(path = "parts/tally.html")]
+pub struct Tally(pub Option<Counts>);
+
+#[derive(Serialize, JsonSchema, Template)]
+#[schemars(inline)]
+#[template(ext = "html", source = r#"<code title="{{ self.0 }}">{{ self.short() }}</code>"#)]
+pub struct Commit(String);
+
+impl From<&landfall_core::Sha> for Commit {
+    fn from(sha: &landfall_core::Sha) -> Self {
+        Self(sha.to_string())
+    }
+}
+
+impl Commit {
+    fn short(&self) -> &str {
+        &self.0[..7]
+    }
+}
+
+/// An address from a code host or a log, if it is one that a link may lead to.
+pub fn web_address(url: &str) -> Option<String> {
+    (url.starts_with("https://") || url.starts_with("http://")).then(|| url.to_owned())
+}
+
+// Their own templates have escaped what they hold.
+impl HtmlSafe for More {}
+impl HtmlSafe for Time {}
+impl HtmlSafe for PullLink {}
+impl HtmlSafe for ProjectLink {}
+impl HtmlSafe for Status {}
+impl HtmlSafe for Tally {}
+impl HtmlSafe for Commit {}
