@@ -59,6 +59,7 @@ CREATE TABLE pulls (
     document   TEXT
 );
 CREATE INDEX pulls_open ON pulls (repo) WHERE open = 1;
+CREATE INDEX pulls_closed ON pulls (touched_at) WHERE open = 0;
 
 CREATE TABLE commands (
     id           BIGSERIAL PRIMARY KEY,
@@ -168,9 +169,11 @@ CREATE TABLE audit (
 );
 CREATE INDEX audit_by_repo ON audit (repo, id);
 CREATE INDEX audit_by_pull ON audit (pull, id);
-CREATE INDEX audit_by_project ON audit (repo, project, id);
+CREATE INDEX audit_by_project ON audit (project, repo, id);
 CREATE INDEX audit_by_actor ON audit (actor, id);
 CREATE INDEX audit_by_action ON audit (action, id);
+CREATE INDEX audit_by_action_and_actor ON audit (action, actor, id);
+CREATE INDEX audit_by_action_and_repo ON audit (action, repo, id);
 
 -- What each project last ran with. Versions look like `|Terraform 1.9.8|hashicorp/aws 6.2.0|`.
 CREATE TABLE estate (

@@ -45,6 +45,10 @@ pub enum ApiError {
     Failed(#[from] anyhow::Error),
 }
 
+pub(crate) fn made_up_id(repo: RepoId) -> PullId {
+    PullId { repo, number: -1 - i64::from(uuid::Uuid::new_v4().as_fields().0 >> 1) }
+}
+
 impl Engine {
     pub async fn call(&self, call: ApiCall) -> Result<Vec<ApiResult>, ApiError> {
         let repo = self.repo_of_call(&call.forge, &call.repo)?;
@@ -124,7 +128,6 @@ impl Engine {
             return Err(ApiError::Invalid(format!("Ref {name:?} is not reachable from base_branch {base:?}")));
         }
         let head_branch = name.strip_prefix("refs/heads/").unwrap_or(name).to_owned();
-        let number = -1 - i64::from(uuid::Uuid::new_v4().as_fields().0 >> 1);
         Ok(PullRequest {
             url: String::new(),
             author: String::new(),
@@ -136,7 +139,7 @@ impl Engine {
             base_branch: call.base_branch.clone().unwrap_or_else(|| head_branch.clone()),
             head_branch,
             head_repo: Some(repo.name.clone()),
-            id: PullId { repo, number },
+            id: made_up_id(repo),
         })
     }
 

@@ -85,7 +85,7 @@ pub struct Engine {
     reporter: Reporter,
     parse_cache: ParseCache,
     hooked: hooks::Hooked,
-    read_access: viewer::ReadAccess,
+    read_access: std::sync::Mutex<viewer::ReadAccess>,
     in_hand: worker::InHand,
     draining: CancellationToken,
 }

@@ -1,12 +1,11 @@
 //! What somebody who has signed in to the pages may see and do.
 
 use std::{
-    collections::HashMap,
-    sync::Mutex,
+    collections::{HashMap, VecDeque},
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use landfall_core::{
     RepoId, User,
@@ -19,8 +18,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Engine, access::Verdict};
 
-/// A listing asks about every repository, and the questions count against the bot's rate limit.
-const READ_ACCESS_HOLDS_FOR: Duration = Duration::from_secs(600);
+const ANSWER_HOLDS_FOR: Duration = Duration::from_secs(600);
+
+/// A listing asks about every repository, so it takes an older no. Opening one of its pages asks again.
+const LISTED_DENIAL_HOLDS_FOR: Duration = Duration::from_secs(12 * 3600);
+
+/// Anybody with an account can sign in, and must not use up the rate limit that plans and applies need.
+const MOST_QUESTIONS_AN_HOUR: usize = 2000;
 
 /// Who somebody is. What that allows is worked out at each request, from the settings of the day.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -41,8 +45,29 @@ impl Viewer {
     }
 }
 
+/// What the forge has said about who can read which repository.
 #[derive(Default)]
-pub struct ReadAccess(Mutex<HashMap<(String, RepoId), (bool, Instant)>>);
+pub struct ReadAccess {
+    answers: HashMap<(String, RepoId), (bool, Instant)>,
+    /// When each question of the last hour was asked.
+    asked: VecDeque<Instant>,
+}
+
+impl ReadAccess {
+    fn may_ask(&mut self, now: Instant) -> bool {
+        self.asked.drain(..self.asked.partition_point(|&at| now - at >= Duration::from_secs(3600)));
+        let is_allowed = self.asked.len() < MOST_QUESTIONS_AN_HOUR;
+        self.asked.extend(is_allowed.then_some(now));
+        is_allowed
+    }
+
+    fn note(&mut self, key: (String, RepoId), answer: bool) {
+        if self.answers.len() == self.answers.capacity() {
+            self.answers.retain(|_, (_, at)| at.elapsed() < LISTED_DENIAL_HOLDS_FOR);
+        }
+        self.answers.insert(key, (answer, Instant::now()));
+    }
+}
 
 impl Engine {
     fn rules_of<'a>(&'a self, groups: &'a [String]) -> impl Iterator<Item = &'a GroupRule> {
@@ -67,29 +92,32 @@ impl Engine {
         match viewer {
             _ if self.is_admin(viewer) => Ok(true),
             Viewer::Member { groups, .. } => Ok(self.role_in(groups, repo).is_some()),
-            // Anybody can have an account, and must not spend the rate limit on names that they make up.
+            // The forge is not asked about a name that is made up.
             Viewer::Account { host, login } if *host == repo.host && self.store.knows_repo(repo).await? => {
-                self.can_read(repo, login).await
+                self.can_read(repo, login, ANSWER_HOLDS_FOR).await
             }
             _ => Ok(false),
         }
     }
 
-    async fn can_read(&self, repo: &RepoId, login: &str) -> Result<bool> {
-        let (key, answers) =
-            ((login.to_owned(), repo.clone()), || self.read_access.0.lock().expect("no holder panics"));
-        if let Some(&(answer, _)) = answers().get(&key).filter(|(_, at)| at.elapsed() < READ_ACCESS_HOLDS_FOR) {
+    async fn can_read(&self, repo: &RepoId, login: &str, denial_holds_for: Duration) -> Result<bool> {
+        let (key, known) = ((login.to_owned(), repo.clone()), || self.read_access.lock().expect("no holder panics"));
+        let last = known().answers.get(&key).copied();
+        if let Some((answer, at)) = last
+            && at.elapsed() < if answer { ANSWER_HOLDS_FOR } else { denial_holds_for }
+        {
             return Ok(answer);
         }
+        ensure!(self.store.host_pause(&repo.host).await?.is_none(), "{} is rate limiting this server", repo.host);
+        ensure!(
+            known().may_ask(Instant::now()),
+            "the pages have asked about read access {MOST_QUESTIONS_AN_HOUR} times within an hour, which is their share"
+        );
         let answer = match self.forge(repo)?.can_read(repo, login).await {
             Err(ForgeError::NotFound(_) | ForgeError::Refused(_)) => false,
             other => other?,
         };
-        let mut answers = answers();
-        if answers.len() == answers.capacity() {
-            answers.retain(|_, (_, at)| at.elapsed() < READ_ACCESS_HOLDS_FOR);
-        }
-        answers.insert(key, (answer, Instant::now()));
+        known().note(key, answer);
         Ok(answer)
     }
 
@@ -100,7 +128,9 @@ impl Engine {
         }
         let ask = |(repo, _): (RepoId, Option<i64>)| async move {
             let is_seen = match viewer {
-                Viewer::Account { host, login } => *host == repo.host && self.can_read(&repo, login).await?,
+                Viewer::Account { host, login } => {
+                    *host == repo.host && self.can_read(&repo, login, LISTED_DENIAL_HOLDS_FOR).await?
+                }
                 _ => self.may_see(viewer, &repo).await?,
             };
             anyhow::Ok(is_seen.then_some(repo))
@@ -132,5 +162,18 @@ impl Engine {
             _ => false,
         };
         Ok((!allowed).then(|| format!("{} does not have permission to {command} in {repo}", viewer.name())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pages_ask_only_so_often_within_an_hour() {
+        let (mut access, start) = (ReadAccess::default(), Instant::now());
+        assert_eq!((0..3000).filter(|_| access.may_ask(start)).count(), MOST_QUESTIONS_AN_HOUR);
+        assert!(!access.may_ask(start + Duration::from_secs(3599)));
+        assert!(access.may_ask(start + Duration::from_secs(3600)));
     }
 }

@@ -108,7 +108,7 @@ impl Store {
             WhichLocks::Of(pull) => select.and("pull = ?", Some(pull.to_string())),
             WhichLocks::Named(id) => select.and("resource = ?", Some(id.to_owned())),
         };
-        let page = select.within("repo", scope).newest(self, window).await?;
+        let page = select.skipping_others(scope).newest(self, window).await?;
         let held = claims(&page.items)?.into_iter().filter(Claim::is_project_lock);
         let mut items: Vec<_> = held.map(|claim| HeldLock { claim, line: vec![] }).collect();
 

@@ -78,7 +78,7 @@ impl Store {
     pub async fn drift<T: DeserializeOwned>(&self, scope: &Scope, least: Concern, window: Window) -> Result<Page<T>> {
         Select::new("SELECT document FROM drift WHERE 1 = 1")
             .and("concern <= ?", Some(least as i64))
-            .within("repo", scope)
+            .skipping_others(scope)
             .then("ORDER BY concern, repo, project, ref")
             .counted(self, window)
             .await?
@@ -89,7 +89,7 @@ impl Store {
     pub async fn drift_census(&self, scope: &Scope) -> Result<[i64; 3]> {
         let select = Select::new("SELECT concern, count(*) AS projects FROM drift WHERE 1 = 1");
         let mut census = [0; 3];
-        for row in select.within("repo", scope).then("GROUP BY concern").rows(self).await? {
+        for row in select.skipping_others(scope).then("GROUP BY concern").rows(self).await? {
             census[row.try_get::<i64, _>("concern")?.clamp(0, 2) as usize] += row.try_get::<i64, _>("projects")?;
         }
         Ok(census)

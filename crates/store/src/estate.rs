@@ -59,7 +59,7 @@ impl Store {
     pub async fn version_census(&self, scope: &Scope) -> Result<BTreeMap<String, i64>> {
         let select = Select::new("SELECT versions, count(*) AS projects FROM estate WHERE 1 = 1");
         let mut census = BTreeMap::new();
-        for row in select.within("repo", scope).then("GROUP BY versions").rows(self).await? {
+        for row in select.skipping_others(scope).then("GROUP BY versions").rows(self).await? {
             let (versions, projects): (String, i64) = (row.try_get("versions")?, row.try_get("projects")?);
             for version in versions.split('|').filter(|version| !version.is_empty()) {
                 *census.entry(version.to_owned()).or_default() += projects;

@@ -88,6 +88,11 @@ impl Select {
         }
     }
 
+    /// For a statement whose order needs another index than the one that SQLite would choose for `repo`.
+    pub fn skipping_others(self, scope: &Scope) -> Self {
+        self.within("repo || ''", scope)
+    }
+
     pub fn then(mut self, clause: &'static str) -> Self {
         self.sql += &format!(" {clause}");
         self

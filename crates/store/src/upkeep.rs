@@ -66,12 +66,16 @@ impl Store {
             "DELETE FROM remediations WHERE id IN (SELECT id FROM remediations WHERE created_at < $1 LIMIT 20)",
             "DELETE FROM deliveries WHERE id IN (SELECT id FROM deliveries WHERE received_at < $1 LIMIT 500)",
             "DELETE FROM commands WHERE id IN (
-                 SELECT c.id FROM pulls p JOIN commands c ON c.pull = p.id AND c.state = 'done'
-                 WHERE p.open = 0 AND p.touched_at < $1 LIMIT 20)",
+                 SELECT c.id FROM pulls p CROSS JOIN commands c
+                 WHERE p.open = 0 AND p.touched_at < $1 AND c.pull = p.id AND c.state = 'done' LIMIT 20)",
+            // Each API call and drift check makes up a pull request.
+            "DELETE FROM pulls WHERE id IN (
+                 SELECT id FROM pulls p WHERE open = 0 AND touched_at < $1 AND id LIKE '%#-%'
+                   AND NOT EXISTS (SELECT 1 FROM commands c WHERE c.pull = p.id) LIMIT 100)",
         ];
         // GitHub can deliver a webhook again for three days, however short the retention.
         let week_ago = now() - 7 * 24 * 3600 * 1000;
-        for (statement, horizon) in statements.into_iter().zip([horizon, horizon, week_ago, horizon]) {
+        for (statement, horizon) in statements.into_iter().zip([horizon, horizon, week_ago, horizon, horizon]) {
             while sqlx::query(statement).bind(horizon).execute(&self.0.writer).await?.rows_affected() > 0 {}
         }
         Ok(())

@@ -172,7 +172,7 @@ impl Decision<'_> {
     async fn applied_ahead(&mut self, subject: &Subject, since: i64) -> Result<Option<PullId>> {
         for resource in &subject.resources {
             let claims = self.tx.claims_on(resource).await?;
-            let holder = claims.into_iter().find(|it| it.hold > Some(Hold::Planned) && it.by.pull.exists_on_forge());
+            let holder = claims.into_iter().find(|it| it.hold == Some(Hold::Applied) && it.by.pull.exists_on_forge());
             if let Some(holder) = holder {
                 return Ok(Some(holder.by.pull));
             }

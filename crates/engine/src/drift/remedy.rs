@@ -1,7 +1,7 @@
 //! Plans or applies a branch again where drift was found. An apply passes the same gate as any other.
 
 use landfall_core::{
-    ProjectId, Workspace,
+    ProjectId, PullRequest, Workspace,
     comment::{CommandName, Target},
 };
 use landfall_report::Conclusion;
@@ -33,6 +33,11 @@ fn aims_at(target: &Target, id: &ProjectId) -> bool {
 fn exactly(id: &ProjectId) -> Target {
     let project = id.name.as_ref().map(ToString::to_string);
     Target { dir: Some(id.dir.clone()), workspace: Some(id.workspace.clone()), project }
+}
+
+/// A made-up pull request serves once. This is one more for the same commit.
+fn another(pull: &PullRequest) -> PullRequest {
+    PullRequest { id: crate::api::made_up_id(pull.id.repo.clone()), ..pull.clone() }
 }
 
 impl Engine {
@@ -77,9 +82,7 @@ impl Engine {
             return Ok(remedies);
         }
         // A pull request may have been applied since, and applying the branch would undo it.
-        let mut recheck = pull.clone();
-        recheck.id.number -= 1 << 32;
-        let found = self.check(&recheck, current.iter().map(|check| exactly(&check.project)).collect()).await?;
+        let found = self.check(&another(&pull), current.iter().map(|check| exactly(&check.project)).collect()).await?;
         let mut targets = Vec::new();
         for (check, _) in found.projects {
             match check.has_drift() {
@@ -96,8 +99,7 @@ impl Engine {
             return Ok(remedies);
         }
         let results = self.run_call(&pull, &ApiCall { targets: targets.clone(), ..call }).await?;
-        recheck.id.number -= 1 << 32;
-        let after = self.check(&recheck, targets).await?.projects;
+        let after = self.check(&another(&pull), targets).await?.projects;
         for result in results.into_iter().filter(|result| result.command != CommandName::PolicyCheck) {
             let output = match result.conclusion {
                 Conclusion::Succeeded { output } => Ok(output),

@@ -62,7 +62,7 @@ pub struct ProjectVersions {
 impl From<Versions> for ProjectVersions {
     fn from(Versions { project, pull, at, choice, providers }: Versions) -> Self {
         let (project, release) = (ProjectLink::new(&pull.repo, &project), choice.release.to_string());
-        Self { project, release, why: choice.why, providers, pull: (&pull).into(), planned_at: at.into() }
+        Self { project, release, why: plain(&choice.why), providers, pull: (&pull).into(), planned_at: at.into() }
     }
 }
 

@@ -262,6 +262,11 @@ impl Commit {
     }
 }
 
+/// A phrase that was written for a comment, without its Markdown.
+pub fn plain(phrase: &str) -> String {
+    phrase.replace('`', "")
+}
+
 /// An address from a code host or a log, if it is one that a link may lead to.
 pub fn web_address(url: &str) -> Option<String> {
     (url.starts_with("https://") || url.starts_with("http://")).then(|| url.to_owned())

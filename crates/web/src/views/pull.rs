@@ -101,7 +101,7 @@ fn members(pull: &PullRequest, records: &[Record], last_runs: Vec<Deed>) -> Vec<
     }
     let places: BTreeMap<_, _> = records.iter().map(|record| record.subject.id()).zip(0..).collect();
     let describe = |record: &Record| Member {
-        reasons: record.subject.reasons.clone(),
+        reasons: record.subject.reasons.iter().map(|reason| plain(reason)).collect(),
         upstream: record.upstream.iter().filter_map(|id| places.get(id).copied()).collect(),
         ..member(record.subject.id(), status_of(record, pull), last.remove(record.subject.id()))
     };
