@@ -1,35 +1,19 @@
 //! Drift checks, by the API and on a schedule.
 
-use std::{
-    fs,
-    io::{BufRead, BufReader, Read, Write},
-    net::{Ipv4Addr, TcpListener},
-    sync::mpsc,
-    thread,
-};
+use std::fs;
 
 use landfall_testbed::{Launch, REPO, eventually};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::{harness::*, pages::Visitor};
+use crate::{harness::*, notifications::Listener, pages::Visitor};
 
-/// Points a drift webhook at a receiver on loopback, which passes on each body.
-fn notifying<'w>(scene: &Scene, launch: Launch<'w>) -> Result<(Launch<'w>, mpsc::Receiver<Value>)> {
-    let (listener, (sender, bodies)) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, mpsc::channel());
-    let webhook = json!({"event": "drift", "kind": "http", "url": format!("http://{}", listener.local_addr()?)});
+/// A server whose one drift webhook, of this kind, goes to `listener`.
+fn notifying<'w>(scene: &'w Scene, kind: &str, listener: &Listener) -> Result<Launch<'w>> {
+    let webhook = json!({"event": "drift", "kind": kind, "url": listener.url, "channel": "infra"});
     fs::write(scene.scratch("config.json"), json!({"webhooks": [webhook]}).to_string())?;
-    thread::spawn(move || -> Result<()> {
-        for stream in listener.incoming() {
-            let mut stream = BufReader::new(stream?);
-            let head = stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-            let length = head.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).last();
-            sender.send(serde_json::from_reader(stream.by_ref().take(length.unwrap_or(0)))?)?;
-            stream.get_mut().write_all(b"HTTP/1.1 204 No Content\r\nconnection: close\r\n\r\n")?;
-        }
-        Ok(())
-    });
-    Ok((launch.flag("config", scene.scratch("config.json").display()), bodies))
+    let launch = scene.server().flag("config", scene.scratch("config.json").display());
+    Ok(launch.flag("slack-token", "xoxb-secret").flag("slack-api-url", &listener.url))
 }
 
 fn post(scene: &Scene, route: &str, more: Value) -> Result<(u16, Value)> {
@@ -51,7 +35,8 @@ fn drift_is_found_announced_once_and_remedied() -> Result<()> {
         scene.main_tf("net", "one"),
         ("bad/main.tf".to_owned(), scene.backend("bad") + "output \"x\" { value = var.x }\n"),
     ])?;
-    let (launch, heard) = notifying(&scene, scene.server())?;
+    let heard = Listener::start(vec![(200, Value::Null)])?;
+    let launch = notifying(&scene, "http", &heard)?;
     let server = launch.flag("enable-drift-detection", true).flag("enable-drift-remediation", true).start()?;
     assert_eq!(post(&scene, "remediate", json!({"action": "apply"}))?.0, 400);
 
@@ -62,7 +47,7 @@ fn drift_is_found_announced_once_and_remedied() -> Result<()> {
     let net = &found["data"]["projects"][1];
     assert!(net["drift"]["to_add"] == 1 && net["plan_output"].to_string().contains("terraform_data.main"), "{net}");
     assert!(scene.locks()?.is_empty() && scene.hub.state().repo(REPO).statuses.is_empty());
-    assert_eq!(heard.try_recv()?["projects_with_drift"], 1);
+    assert_eq!(heard.requests.try_recv()?.1["projects_with_drift"], 1);
 
     server.kill();
     server.start()?;
@@ -71,12 +56,12 @@ fn drift_is_found_announced_once_and_remedied() -> Result<()> {
     let (status, stale) = post(&scene, "remediate", json!({"action": "apply"}))?;
     assert!(status == 409 && stale["error"]["details"].to_string().contains("detect again"), "{stale}");
     assert_eq!(post(&scene, "detect", json!({"paths": [{"directory": "net"}]}))?.0, 200);
-    assert!(heard.try_recv().is_err(), "the same drift is no news");
+    assert!(heard.requests.try_recv().is_err(), "the same drift is no news");
 
     let (status, remedy) = post(&scene, "remediate", json!({"action": "apply"}))?;
     assert_eq!((status, scene.applied("net").as_deref()), (200, Some("one")), "{remedy}");
     assert_eq!(remedy["data"]["projects"][0]["drift_after"]["total_changes"], 0);
-    assert_eq!(heard.try_recv()?["projects_with_drift"], 0);
+    assert_eq!(heard.requests.try_recv()?.1["projects_with_drift"], 0);
     assert_eq!(get(&scene, &format!("remediate/{}", remedy["data"]["id"].as_str().unwrap()))?, remedy["data"]);
     assert_eq!(get(&scene, "remediate")?["count"], 2);
 
@@ -123,25 +108,20 @@ fn an_unmerged_apply_is_no_drift_and_a_remedy_passes_the_gate() -> Result<()> {
 fn a_schedule_checks_once_across_replicas_and_takes_no_state_lock() -> Result<()> {
     let scene = Scene::on(true)?;
     scene.commit([scene.main_tf("net", "one")])?;
-    let (launch, heard) = notifying(&scene, scene.server())?;
+    let slack = Listener::start(vec![(200, json!({"ok": true}))])?;
     let calls = scene.scratch("terraform.log");
     let quick = |launch: Launch| {
         let launch = launch.env("TF_LOG", "info").env("TF_LOG_PATH", &calls).flag("sandbox", "off");
         launch.repos("repos: []").flag("reconcile-interval", "1s").start()
     };
-    quick(launch)?;
-    quick(
-        scene
-            .server()
-            .flag("config", scene.scratch("config.json").display())
-            .flag("data-dir", scene.scratch("second").display()),
-    )?;
+    quick(notifying(&scene, "slack", &slack)?)?;
+    quick(notifying(&scene, "slack", &slack)?.flag("data-dir", scene.scratch("second").display()))?;
     let rule =
         json!({"id": "localhost/acme/infra", "plan_requirements": ["approved"], "drift": {"schedule": "0 0 29 2 *"}});
     fs::write(scene.repo_config(), json!({"repos": [rule]}).to_string())?;
 
-    let announced = heard.recv_timeout(scene.patience)?;
-    assert_eq!((&announced["ref"], &announced["projects"][0]["to_add"]), (&json!("main"), &json!(1)));
+    let (_, announced) = slack.requests.recv_timeout(scene.patience)?;
+    assert_says(&announced.to_string(), ["Drift detected in acme/infra", "\"main\"", "1 / 1", "net/default"]);
     // Each replica has another round of chores.
     let listings = || scene.hub.state().calls.iter().filter(|call| call.path.ends_with("/pulls")).count();
     let before = listings();

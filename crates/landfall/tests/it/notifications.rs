@@ -20,7 +20,7 @@ use crate::{
 pub struct Listener {
     pub url: String,
     /// Each request's head, in lower case, and its body.
-    requests: mpsc::Receiver<(String, Value)>,
+    pub requests: mpsc::Receiver<(String, Value)>,
 }
 
 impl Listener {

@@ -85,26 +85,31 @@ fn oidc_groups_decide_what_a_member_sees_and_does() -> Result<()> {
     let scene = Scene::new()?;
     let launch = scene.server().flag("oidc-issuer", format!("https://{}/oidc", scene.hub.hostname));
     let launch = launch.flag("oidc-client-id", CLIENT_ID).flag("oidc-client-secret", CLIENT_SECRET);
+    let launch = launch.flag("oidc-scopes", "email,roles").flag("oidc-groups-claim", "roles");
     launch
         .flag("oidc-groups", "ops=admin,all=read,infra=write:localhost/acme/inf*,pay=write:localhost/acme/pay")
         .start()?;
     scene.open([scene.main_tf("net", "one")])?.news()?;
+    assert_says(
+        Visitor::new(&scene)?.step(Method::GET, "/sign-in/oidc")?.header("location"),
+        ["scope=openid+email+roles"],
+    );
     let sign_in = |claims| {
         scene.hub.state().sign_in.claims = claims;
         Visitor::signed_in(&scene, "oidc", "u1")
     };
     for (claims, phrase) in [
-        (json!({"groups": ["ops"], "nonce": "old"}), "wrong nonce"),
-        (json!({"groups": ["ops"], "aud": ["another"]}), "wrong audience"),
-        (json!({"groups": ["ops"], "iss": "https://elsewhere.test"}), "wrong issuer"),
-        (json!({"groups": ["ops"], "exp": 1}), "wrong expiry"),
-        (json!({"groups": ["guests"]}), "in no group"),
+        (json!({"roles": ["ops"], "nonce": "old"}), "wrong nonce"),
+        (json!({"roles": ["ops"], "aud": ["another"]}), "wrong audience"),
+        (json!({"roles": ["ops"], "iss": "https://elsewhere.test"}), "wrong issuer"),
+        (json!({"roles": ["ops"], "exp": 1}), "wrong expiry"),
+        (json!({"roles": ["guests"]}), "in no group"),
     ] {
         assert_says(&sign_in(claims).err().unwrap().to_string(), [phrase]);
     }
     let (pull, unlock) =
         (format!("/pull?{INFRA}&number=1"), format!("/api/v1/unlock?{INFRA}&number=1&id=acme/infra/net/default/"));
-    let mut payments = sign_in(json!({"groups": "pay"}))?;
+    let mut payments = sign_in(json!({"roles": "pay"}))?;
     assert_eq!([payments.get(&pull)?.status, payments.post(&unlock)?.status], [403; 2]);
     for address in ["/", "/locks", "/estate", "/audit", "/api/locks"] {
         let reply = payments.get(address)?;
@@ -113,11 +118,11 @@ fn oidc_groups_decide_what_a_member_sees_and_does() -> Result<()> {
             "{address}"
         );
     }
-    let mut reader = sign_in(json!({"groups": ["all"]}))?;
+    let mut reader = sign_in(json!({"roles": ["all"]}))?;
     assert_eq!([reader.get(&pull)?.status, reader.post(&unlock)?.status], [200, 403]);
 
-    scene.hub.state().sign_in.details = json!({"groups": ["infra"], "email": "dev@acme.test"});
+    scene.hub.state().sign_in.details = json!({"roles": ["infra"], "email": "dev@acme.test"});
     assert_eq!(sign_in(json!({}))?.post(&unlock)?.status, 204);
-    assert_eq!(sign_in(json!({"groups": ["ops"]}))?.deeds("action=unlock")?, ["dev@acme.test unlock"]);
+    assert_eq!(sign_in(json!({"roles": ["ops"]}))?.deeds("action=unlock")?, ["dev@acme.test unlock"]);
     Ok(())
 }
