@@ -163,6 +163,14 @@ pub struct RepoId {
     pub name: RepoName,
 }
 
+impl RepoId {
+    /// What goes before the name in a path or a lock id. Atlantis leaves the host out of both, and so does a server's
+    /// first host; the others must not collide with it.
+    pub fn qualifier(&self, first_host: &str) -> String {
+        if self.host == first_host { String::new() } else { format!("@{}/", self.host) }
+    }
+}
+
 impl fmt::Display for RepoId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.host, self.name)

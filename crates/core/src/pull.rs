@@ -78,6 +78,13 @@ pub enum Mergeability {
     },
 }
 
+/// From the reason that blocks, if there is one.
+impl From<Option<String>> for Mergeability {
+    fn from(reason: Option<String>) -> Self {
+        reason.map_or(Self::Mergeable, |reason| Self::Blocked { reason })
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MergeMethod {

@@ -1,6 +1,7 @@
 //! The server's settings. Each field is a flag, a variable and a key of the config file, and its doc comment is the
 //! flag's help.
 
+mod hosts;
 mod inert;
 mod notifications;
 mod pulls;
@@ -11,6 +12,7 @@ mod syntax;
 mod telemetry;
 
 use clap::Args;
+pub use hosts::{GiteaSettings, GitlabSettings};
 pub use inert::{OtherHostSettings, UnusedSettings};
 pub use notifications::{Destination, Headers, NotificationSettings, Webhook};
 pub use pulls::{ApprovalScope, CheckoutStrategy, CommentSettings, PullSettings};
@@ -29,6 +31,10 @@ pub struct Settings {
     pub server: ServerSettings,
     #[command(flatten, next_help_heading = "GitHub")]
     pub github: GithubSettings,
+    #[command(flatten, next_help_heading = "GitLab")]
+    pub gitlab: GitlabSettings,
+    #[command(flatten, next_help_heading = "Gitea and Forgejo")]
+    pub gitea: GiteaSettings,
     #[command(flatten, next_help_heading = "Pull requests")]
     pub pulls: PullSettings,
     #[command(flatten, next_help_heading = "Comments")]
@@ -101,11 +107,15 @@ impl Settings {
 
     /// The values to mask in comments and logs.
     pub fn secrets(&self) -> Vec<Secret> {
-        let Self { github, web, store, .. } = self;
+        let Self { github, gitlab, gitea, web, store, .. } = self;
         let single = [
             &github.gh_token,
             &github.gh_app_key,
             &github.gh_webhook_secret,
+            &gitlab.gitlab_token,
+            &gitlab.gitlab_webhook_secret,
+            &gitea.gitea_token,
+            &gitea.gitea_webhook_secret,
             &web.api_secret,
             &web.web_password,
             &self.sign_in.gh_oauth_client_secret,

@@ -8,7 +8,7 @@ use landfall_runner::{AuthzSpec, Context};
 
 use crate::Engine;
 
-/// The team that the holder of the API token is in, for `--gh-team-allowlist` and `team_authz`.
+/// The team that the holder of the API token is in, for a team allowlist and `team_authz`.
 pub const API_TEAM: &str = "@api";
 
 pub enum Verdict {
@@ -35,22 +35,25 @@ impl Engine {
         let (mut teams, login) = (vec![], user.login.clone());
         let denial = if self.trusts_bot(&login) {
             None
-        } else if self.teams_decide() {
+        } else if self.teams_decide(repo)? {
             teams = self.teams_of(repo, &login).await?;
             let allowed = self.teams_allow(repo, &login, &teams, command, None).await?;
             (!allowed).then_some(Notice::TeamForbids { user: login, command })
         } else if user.is_bot {
             (command != CommandName::Plan).then_some(Notice::BotMayOnlyPlan { user: login, command })
         } else {
-            (!self.forge(repo)?.can_write(repo, &login).await?)
-                .then_some(Notice::NoWriteAccess { user: login, command })
+            (!self.forge(repo)?.can_write(repo, &login).await?).then_some(Notice::NoWriteAccess {
+                flag: self.traits(repo)?.teams_flag,
+                user: login,
+                command,
+            })
         };
         Ok(denial.map_or(Verdict::Allowed { teams }, Verdict::Denied))
     }
 
     /// Whoever can push may have the push planned, unless teams decide.
     pub(crate) async fn may_autoplan(&self, repo: &RepoId, login: &str) -> Result<bool> {
-        if !self.teams_decide() || self.trusts_bot(login) {
+        if !self.teams_decide(repo)? || self.trusts_bot(login) {
             return Ok(true);
         }
         self.teams_allow(repo, login, &self.teams_of(repo, login).await?, CommandName::Plan, None).await
@@ -62,12 +65,12 @@ impl Engine {
         self.settings.pulls.allow_bots.iter().any(names)
     }
 
-    pub(crate) fn teams_decide(&self) -> bool {
-        self.repo_config.current().team_authz.is_some() || !self.settings.pulls.gh_team_allowlist.is_empty()
+    pub(crate) fn teams_decide(&self, repo: &RepoId) -> Result<bool> {
+        Ok(self.repo_config.current().team_authz.is_some() || !self.traits(repo)?.teams.is_empty())
     }
 
     async fn teams_of(&self, repo: &RepoId, login: &str) -> Result<Vec<String>> {
-        let named = self.settings.pulls.gh_team_allowlist.teams();
+        let named = self.traits(repo)?.teams.teams();
         if named.is_empty() && self.repo_config.current().team_authz.is_none() {
             return Ok(vec![]);
         }
@@ -84,7 +87,7 @@ impl Engine {
         project: Option<(Context, ProjectId)>,
     ) -> Result<bool> {
         let Some(authz) = self.repo_config.current().team_authz.clone() else {
-            return Ok(self.settings.pulls.gh_team_allowlist.allows(teams, command));
+            return Ok(self.traits(repo)?.teams.allows(teams, command));
         };
         let mut args = authz.args;
         args.extend([command.to_string(), repo.name.to_string()]);

@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub struct ApiCall {
-    /// As [`Forge::kind`](landfall_forge::Forge::kind) has it.
+    /// As [`Traits::api_type`](landfall_forge::Traits::api_type) has it.
     pub forge: String,
     pub repo: RepoName,
     pub git_ref: String,
@@ -64,7 +64,7 @@ impl Engine {
     }
 
     pub fn repo_of_call(&self, kind: &str, name: &RepoName) -> Result<RepoId, ApiError> {
-        let forge = self.forges.iter().find(|forge| forge.kind() == kind);
+        let forge = self.forges.iter().find(|forge| forge.traits().api_type == kind);
         let forge = forge.ok_or_else(|| ApiError::Invalid(format!("this server has no host of Type {kind:?}")))?;
         Ok(RepoId { host: forge.host().to_owned(), name: name.clone() })
     }
@@ -84,7 +84,7 @@ impl Engine {
             if !self.settings.grammar().allowed.contains(&name) {
                 return forbid(format!("{name} is disabled by --allow-commands"));
             }
-            if self.teams_decide() && !self.teams_allow(repo, "", &[API_TEAM.to_owned()], name, None).await? {
+            if self.teams_decide(repo)? && !self.teams_allow(repo, "", &[API_TEAM.to_owned()], name, None).await? {
                 return forbid(format!(
                     "teams decide who may {name}, and the API is in the team {API_TEAM}: allow {API_TEAM}:{name}"
                 ));
@@ -115,7 +115,7 @@ impl Engine {
         let name = &call.git_ref;
         if name.contains(':')
             || name.starts_with(['-', '+'])
-            || ["pull/", "refs/pull/", "refs/merge-requests/"].iter().any(|it| name.starts_with(it))
+            || ["pull/", "merge-requests/", "refs/pull/", "refs/merge-requests/"].iter().any(|it| name.starts_with(it))
         {
             return Err(ApiError::Invalid(format!(
                 "Ref {name:?} is no branch, tag or commit; a pull request is named in PR"

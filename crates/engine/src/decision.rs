@@ -179,7 +179,7 @@ impl Decision<'_> {
             return Ok(text);
         }
         let Pieces { comments, whole } = write(Limits {
-            bytes: self.engine.forge(&pull.repo)?.comment_limit(),
+            bytes: self.engine.traits(&pull.repo)?.comment_limit,
             comments: self.engine.settings.comments.max_comments_per_command,
             whole_url: &self.engine.log_url(whole_id),
         });

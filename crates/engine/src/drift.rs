@@ -106,7 +106,7 @@ impl Engine {
             None => forge.default_branch(repo).await?,
         };
         let call = ApiCall {
-            forge: forge.kind().to_owned(),
+            forge: forge.traits().api_type.to_owned(),
             repo: repo.name.clone(),
             git_ref: format!("refs/heads/{branch}"),
             pull: None,

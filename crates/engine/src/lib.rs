@@ -51,9 +51,9 @@ use anyhow::{Context, Result};
 pub use api::{ApiCall, ApiError, ApiResult};
 pub use intake::Receipt;
 use landfall_core::{ProjectId, PullId, RepoId, comment::Grammar, settings::Settings};
-use landfall_forge::Forge;
+use landfall_forge::{Forge, Traits};
 use landfall_inspect::ParseCache;
-use landfall_report::{Reporter, status::Statuses};
+use landfall_report::{Mention, Reporter, status::Statuses};
 use landfall_runner::Runner;
 use landfall_store::{ReplicaId, RunId, Store};
 pub use migration::{ShadowDifference, import_lock};
@@ -128,6 +128,14 @@ impl Engine {
         forge.map(Arc::as_ref).with_context(|| format!("this server has no credentials for {}", repo.host))
     }
 
+    fn traits(&self, repo: &RepoId) -> Result<&Traits> {
+        Ok(self.forge(repo)?.traits())
+    }
+
+    fn mention(&self, repo: &RepoId, number: i64) -> Result<Mention> {
+        Ok(Mention { sigil: self.traits(repo)?.pull_sigil, number })
+    }
+
     fn grammar(&self, forge: &dyn Forge) -> Grammar {
         Grammar { bot_users: forge.bot_names(), ..self.settings.grammar() }
     }
@@ -144,8 +152,14 @@ impl Engine {
         self.url(format_args!("jobs/{log}"))
     }
 
+    /// The id by which the routes know a project's lock.
+    pub fn lock_id(&self, repo: &RepoId, project: &ProjectId) -> String {
+        let first_host = self.forges.first().map_or("", |forge| forge.host());
+        repo.qualifier(first_host) + &project.lock_id(&repo.name)
+    }
+
     pub fn lock_url(&self, repo: &RepoId, project: &ProjectId) -> String {
-        self.url(format_args!("lock?id={}", encode(&encode(&project.lock_id(&repo.name)))))
+        self.url(format_args!("lock?id={}", encode(&encode(&self.lock_id(repo, project)))))
     }
 
     fn state_url(&self, pull: &PullId, name: &str) -> String {

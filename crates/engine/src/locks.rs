@@ -67,7 +67,10 @@ impl Decision<'_> {
                 self.tx.claims_on(resource).await?.into_iter().partition(|it| it.hold.is_some());
             if let Some(holder) = holders.first().filter(|holder| holder.by.pull != me) {
                 let ahead = waiters.iter().take_while(|waiter| waiter.by.pull != me).count();
-                return Ok(Some(Line { holder: holder.by.pull.number, place: ahead + 1 }));
+                return Ok(Some(Line {
+                    holder: self.engine.mention(&holder.by.pull.repo, holder.by.pull.number)?,
+                    place: ahead + 1,
+                }));
             }
         }
         Ok(None)
@@ -167,6 +170,7 @@ impl Decision<'_> {
         self.plan_statuses(&pull).await?;
         let mut cycle: Vec<_> = cycle.iter().map(|pull| pull.number).collect();
         cycle.sort_unstable();
+        let cycle = cycle.iter().map(|&number| self.engine.mention(&pull.id.repo, number)).collect::<Result<_>>()?;
         self.notice(Notice::Yielded { projects, cycle }).await
     }
 }

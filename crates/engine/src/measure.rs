@@ -74,7 +74,7 @@ impl Engine {
             Task::Send(message) if !self.settings.pulls.shadow => message.call()?,
             _ => return None,
         };
-        Some(format!("{}_{call}", self.forge(&pull.repo).ok()?.kind().to_lowercase()))
+        Some(format!("{}_{call}", self.forge(&pull.repo).ok()?.traits().api_type.to_lowercase()))
     }
 
     pub(crate) fn meter(&self, task: &Task, pull: &PullId, parent: Option<Parent>) -> Meter {

@@ -5,6 +5,7 @@ use landfall_core::{
     PullRequest,
     settings::{Destination, Webhook},
 };
+use landfall_forge::Forge;
 use serde_json::{Value, json};
 
 use crate::{
@@ -32,7 +33,9 @@ impl Decision<'_> {
         for webhook in webhooks.iter().filter(|it| it.matches(&subject.id().workspace, &order.pull.base_branch)) {
             let body = match &webhook.destination {
                 Destination::Slack { channel } => slack_body(channel, order, subject, succeeded),
-                Destination::Http { .. } => http_body(order, subject, succeeded),
+                Destination::Http { .. } => {
+                    http_body(self.engine.forge(&order.pull.id.repo)?, order, subject, succeeded)
+                }
             };
             self.send(Message::Notify { receiver: receiver(webhook), body }).await?;
         }
@@ -65,12 +68,13 @@ impl Engine {
     }
 }
 
-fn http_body(order: &Order, subject: &Subject, succeeded: bool) -> Value {
+fn http_body(forge: &dyn Forge, order: &Order, subject: &Subject, succeeded: bool) -> Value {
     let PullRequest { id, url, .. } = &order.pull;
-    let clone_url = format!("https://{}.git", id.repo);
+    let clone_url = forge.clone_url(&id.repo);
     let repo = json!({
         "FullName": id.repo.name, "Owner": id.repo.name.owner(), "Name": id.repo.name.name(),
-        "CloneURL": clone_url, "SanitizedCloneURL": clone_url, "VCSHost": {"Hostname": id.repo.host, "Type": 0},
+        "CloneURL": clone_url, "SanitizedCloneURL": clone_url,
+        "VCSHost": {"Hostname": id.repo.host, "Type": forge.traits().notification_type},
     });
     let teams =
         if let crate::documents::Origin::Comment { teams, .. } = &order.origin { teams.as_slice() } else { &[] };

@@ -76,7 +76,7 @@ impl Engine {
                 });
                 forge.hide(pull, &comments).await?;
             }
-            Message::Status { commit, status } => forge.set_status(&pull.repo, commit, status).await?,
+            Message::Status { commit, status } => forge.set_status(pull, commit, status).await?,
             Message::React { comment, emoji } => forge.react(pull, *comment, emoji).await?,
             Message::DismissApprovals => forge.dismiss_approvals(pull).await?,
             Message::Merge { head, method, delete_branch } => {

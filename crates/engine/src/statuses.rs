@@ -111,7 +111,7 @@ impl Decision<'_> {
     /// Until somebody applies, the status is absent and not pending, unless it had been set on this commit before.
     pub async fn apply_status(&mut self, pull: &PullRequest, even_if_pending: bool) -> Result<()> {
         let status = self.engine.statuses().apply(self.tally(pull).await?);
-        let is_wanted = even_if_pending || self.engine.settings.other_hosts.pending_apply_status;
+        let is_wanted = even_if_pending || self.engine.traits(&pull.id.repo)?.holds_apply_pending;
         if status.state != StatusState::Pending || is_wanted || self.combined(CommandName::Apply, &pull.head).is_some()
         {
             self.set_combined(CommandName::Apply, pull, status).await?;

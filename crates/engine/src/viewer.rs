@@ -157,7 +157,7 @@ impl Engine {
                 matches!(self.may_command(repo, &user, command).await?, Verdict::Allowed { .. })
             }
             Viewer::Member { name, groups } if self.role_in(groups, repo) >= Some(Role::Write) => {
-                !self.teams_decide() || self.teams_allow(repo, name, groups, command, None).await?
+                !self.teams_decide(repo)? || self.teams_allow(repo, name, groups, command, None).await?
             }
             _ => false,
         };

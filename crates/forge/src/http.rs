@@ -126,14 +126,17 @@ impl Reply {
         self.number("x-ratelimit-remaining") == Some(0)
     }
 
-    fn number(&self, header: &str) -> Option<u64> {
+    pub fn number(&self, header: &str) -> Option<u64> {
         self.headers.get(header)?.to_str().ok()?.parse().ok()
     }
 
     /// The host's own words. Any other body is left out, since a proxy's page may echo the request.
     fn message(&self) -> String {
         let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
-        let summary = body["message"].as_str().or(self.status.canonical_reason());
+        // GitLab may give the faults of each field in an object, or speak under another key.
+        let by_field = body["message"].is_object().then(|| body["message"].to_string());
+        let summary = body["message"].as_str().or(by_field.as_deref()).or(body["error"].as_str());
+        let summary = summary.or(self.status.canonical_reason());
         let errors = body["errors"].as_array().into_iter().flatten();
         let details = errors.filter_map(|error| error["message"].as_str().or(error.as_str()));
         summary.into_iter().chain(details).collect::<Vec<_>>().join("; ")

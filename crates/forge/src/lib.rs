@@ -1,19 +1,27 @@
 //! Turns a code host's webhooks into events, and messages into its API calls.
 
 mod event;
+mod gitea;
 pub mod github;
+mod gitlab;
 mod http;
+mod incoming;
+mod rest;
+mod text;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use landfall_core::{
-    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, RepoId, Review, Sha, Status,
+    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, RepoId, Review, Sha, Status, StatusState,
+    access::TeamAllowlist,
 };
 use reqwest::header::HeaderMap;
 
 pub use event::*;
+pub use gitea::Gitea;
 pub use github::GitHub;
+pub use gitlab::GitLab;
 pub use http::client as http_client;
 
 /// A code host. No method repeats a request that may have had an effect: retrying is the caller's decision.
@@ -22,14 +30,13 @@ pub trait Forge: Send + Sync {
     /// The host's name without a port, as in [`RepoId`].
     fn host(&self) -> &str;
 
-    /// The `Type` by which API requests name this kind of host.
-    fn kind(&self) -> &'static str;
+    fn traits(&self) -> &Traits;
 
     /// The names under which the bot can be addressed.
     fn bot_names(&self) -> Vec<String>;
 
-    /// The most bytes that one comment may have.
-    fn comment_limit(&self) -> usize;
+    /// Holds no credential.
+    fn clone_url(&self, repo: &RepoId) -> String;
 
     /// Verifies and translates a webhook. `None` means that another kind of host sent it.
     fn receive(&self, headers: &HeaderMap, body: &[u8]) -> Option<Result<Webhook, BadWebhook>>;
@@ -52,9 +59,7 @@ pub trait Forge: Send + Sync {
         Ok(false)
     }
 
-    async fn default_branch(&self, _repo: &RepoId) -> Result<String> {
-        Err(ForgeError::Refused("on this host, `drift` in repos.yaml must name its `branch`".to_owned()))
-    }
+    async fn default_branch(&self, repo: &RepoId) -> Result<String>;
 
     /// The user's own teams, and those of `named` that they belong to through a child team.
     async fn teams(&self, repo: &RepoId, login: &str, named: &[String]) -> Result<Vec<String>>;
@@ -70,7 +75,7 @@ pub trait Forge: Send + Sync {
     /// The latest status of each context.
     async fn statuses(&self, repo: &RepoId, commit: &Sha) -> Result<Vec<Status>>;
 
-    async fn set_status(&self, repo: &RepoId, commit: &Sha, status: &Status) -> Result<()>;
+    async fn set_status(&self, pull: &PullId, commit: &Sha, status: &Status) -> Result<()>;
 
     async fn comment(&self, pull: &PullId, body: &str) -> Result<CommentId>;
 
@@ -83,6 +88,25 @@ pub trait Forge: Send + Sync {
 
     /// Merges `head` and no other commit. Succeeds if that has been done already.
     async fn merge(&self, pull: &PullId, head: &Sha, method: Option<MergeMethod>, delete_branch: bool) -> Result<()>;
+}
+
+/// How a host differs from the others, beyond its calls.
+#[derive(Debug, Clone)]
+pub struct Traits {
+    pub name: &'static str,
+    /// The `Type` by which API requests name this kind of host.
+    pub api_type: &'static str,
+    /// Its `VCSHost.Type` in a notification.
+    pub notification_type: u8,
+    /// The most bytes that one comment may have.
+    pub comment_limit: usize,
+    /// Makes a number a link to that pull request.
+    pub pull_sigil: char,
+    /// The apply status is pending from the plan on, and not absent.
+    pub holds_apply_pending: bool,
+    /// Who may give which command, and the flag that says so.
+    pub teams: TeamAllowlist,
+    pub teams_flag: &'static str,
 }
 
 /// What a git credential must be good for. A personal token cannot be narrowed, and serves for both.
@@ -123,5 +147,32 @@ fn found<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(ForgeError::NotFound(_)) => Ok(None),
         other => other.map(Some),
+    }
+}
+
+const WHY_DISMISSED: &str = "A new plan needs a new review.";
+
+/// A host works out mergeability in the background, so this asks again for some seconds.
+async fn settled<T, Asked: Future<Output = Result<T>>>(
+    ask: impl Fn() -> Asked,
+    is_settled: impl Fn(&T) -> bool,
+) -> Result<T> {
+    for pause in [250, 500, 1000, 2000, 4000] {
+        let answer = ask().await?;
+        if is_settled(&answer) {
+            return Ok(answer);
+        }
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+    }
+    ask().await
+}
+
+/// What is wrong with a required check, as the end of a sentence.
+fn shortfall(result: Option<StatusState>) -> Option<&'static str> {
+    match result {
+        None => Some("has not run"),
+        Some(StatusState::Pending) => Some("has not finished"),
+        Some(StatusState::Failure) => Some("failed"),
+        Some(StatusState::Success) => None,
     }
 }

@@ -37,7 +37,7 @@ pub struct CheckArgs {
     /// The branch that its pull requests go into.
     #[arg(long, value_name = "NAME", default_value = "main")]
     base_branch: String,
-    /// Leave out what needs the network: GitHub, Postgres, the plan bucket and the release lists.
+    /// Leave out what needs the network: the code hosts, Postgres, the plan bucket and the release lists.
     #[arg(long)]
     offline: bool,
     #[command(flatten)]
@@ -109,7 +109,7 @@ async fn check(args: &CheckArgs, verdicts: &mut Verdicts) -> Option<()> {
     }
     verdicts.test("Comments", Reporter::new(settings).map(|_| "the templates and the language file can be used"));
     verdicts.test("Data directory", writable(&settings.server.data_dir));
-    let forges = verdicts.need("GitHub", connect::forges(settings)).unwrap_or_default();
+    let forges = verdicts.need("Code hosts", connect::forges(settings)).unwrap_or_default();
     if let Some((chain, key)) = settings.server.ssl_cert_file.clone().zip(settings.server.ssl_key_file.clone()) {
         verdicts.test("TLS", landfall_web::tls_acceptor(chain, key).map(|_| "the certificate and its key can be used"));
     }
@@ -144,7 +144,7 @@ async fn services(
     verdicts: &mut Verdicts,
 ) {
     for forge in forges {
-        verdicts.test("GitHub", forge.check().await.map(|login| format!("signed in as {login}")));
+        verdicts.test(forge.traits().name, forge.check().await.map(|login| format!("signed in as {login}")));
     }
     if let Some(config) = config.filter(|_| settings.store.enable_external_stores) {
         verdicts.test("Plan bucket", connect::bucket(settings, config).await.map(|_| "it answers"));

@@ -2,17 +2,38 @@
 
 use std::{collections::HashMap, env, path::PathBuf, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use landfall_core::{
     config::{S3Store, ServerConfig},
     settings::Settings,
 };
-use landfall_forge::{Forge, GitHub};
+use landfall_forge::{Forge, GitHub, GitLab, Gitea};
 use landfall_store::Store;
 use object_store::{ObjectStore, RetryConfig, aws::AmazonS3Builder, prefix::PrefixStore};
 
+/// The first of them has the paths and lock ids that Atlantis has.
 pub fn forges(settings: &Settings) -> Result<Vec<Arc<dyn Forge>>> {
-    Ok(vec![Arc::new(GitHub::new(&settings.github)?)])
+    let mut forges: Vec<Arc<dyn Forge>> = Vec::new();
+    if settings.serves_github() {
+        forges.push(Arc::new(GitHub::new(&settings.github)?.governed_by(settings.team_allowlist().clone())));
+    }
+    if settings.gitlab.gitlab_user.is_some() {
+        forges.push(Arc::new(GitLab::new(settings)?));
+    }
+    if settings.gitea.gitea_user.is_some() {
+        forges.push(Arc::new(Gitea::new(settings)?));
+    }
+    for (index, forge) in forges.iter().enumerate() {
+        if let Some(earlier) = forges[..index].iter().find(|earlier| earlier.host() == forge.host()) {
+            bail!(
+                "{} and {} are both at {}: each needs a host name of its own, since a repository is known by that",
+                earlier.traits().name,
+                forge.traits().name,
+                forge.host()
+            );
+        }
+    }
+    Ok(forges)
 }
 
 pub async fn store(settings: &Settings, config: &ServerConfig) -> Result<Store> {

@@ -75,7 +75,8 @@ async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loade
         tokio::try_join!(connect::store(&settings, &config), async { Ok(toolchains.check_default().await?) })?;
     let policies = config.policies.sets.iter().map(|set| set.path.clone().into());
     let read_only = policies.chain(settings.server.repo_config.clone()).collect();
-    let options = Options { secret_env_names, secret_files, read_only, ..Options::new(&settings) };
+    let first_host = forges.first().map(|forge| forge.host().to_owned());
+    let options = Options { secret_env_names, secret_files, read_only, first_host, ..Options::new(&settings) };
     let runner = Runner::new(options, toolchains)?;
     let listener = Listener::bind(&settings.server)?;
     for note in notes.iter().chain(&config.notes).chain(&runner.notes()) {

@@ -116,7 +116,7 @@ impl From<crate::Refusal> for Conclusion {
 /// A place in the line for a lock.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Line {
-    pub holder: i64,
+    pub holder: Mention,
     /// The next to get the lock is 1.
     pub place: usize,
 }
@@ -156,4 +156,17 @@ pub struct DeletedProject {
     pub project: ProjectId,
     pub resources: Vec<String>,
     pub moved_to: Option<RepoDir>,
+}
+
+/// Another pull request of the same repository, written so that its host makes a link of it.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Mention {
+    pub sigil: char,
+    pub number: i64,
+}
+
+impl std::fmt::Display for Mention {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.sigil, self.number)
+    }
 }

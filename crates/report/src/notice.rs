@@ -3,7 +3,7 @@
 use landfall_core::{ProjectId, comment::CommandName};
 
 use crate::{
-    Refusal, Reporter,
+    Mention, Refusal, Reporter,
     markdown::{code, label, names, sentence},
 };
 
@@ -12,7 +12,9 @@ pub enum Notice {
     NotAllowlisted,
     ForkRefused,
     PullIsClosed,
+    /// `flag` is the team allowlist of this host.
     NoWriteAccess {
+        flag: &'static str,
         user: String,
         command: CommandName,
     },
@@ -38,7 +40,7 @@ pub enum Notice {
     Expired(Vec<ProjectId>),
     Yielded {
         projects: Vec<ProjectId>,
-        cycle: Vec<i64>,
+        cycle: Vec<Mention>,
     },
     Cancelled {
         commands: usize,
@@ -63,8 +65,8 @@ impl Reporter {
             Notice::NotAllowlisted => "**Error:** This repository is not allowlisted (`--repo-allowlist`).".into(),
             Notice::ForkRefused => "**Error:** Commands do not run on fork pull requests (`--allow-fork-prs`).".into(),
             Notice::PullIsClosed => "**Error:** Commands do not run on closed pull requests.".into(),
-            Notice::NoWriteAccess { user, command } => format!(
-                "{}: that takes write access to this repository. (`--gh-team-allowlist='*:*'` lets everyone.)",
+            Notice::NoWriteAccess { flag, user, command } => format!(
+                "{}: that takes write access to this repository. (`{flag}='*:*'` lets everyone.)",
                 denied(user, command)
             ),
             Notice::BotMayOnlyPlan { user, command } => {
@@ -110,7 +112,7 @@ impl Reporter {
             Notice::Yielded { projects, cycle } => format!(
                 ":arrows_counterclockwise: Pull requests {} were waiting for each other's locks. This one is the \
                  youngest that could give way, so it is back in line for {}, and will be planned again in its turn.",
-                cycle.iter().map(|number| format!("#{number}")).collect::<Vec<_>>().join(", "),
+                cycle.iter().map(Mention::to_string).collect::<Vec<_>>().join(", "),
                 names(projects)
             ),
             Notice::Cancelled { commands: 0 } => "Nothing is queued or running, so nothing was cancelled.".into(),

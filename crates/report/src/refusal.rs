@@ -55,7 +55,7 @@ pub enum Refusal {
         set: String,
     },
     Locked {
-        holder: i64,
+        holder: crate::Mention,
     },
     LockLost,
     AppliesOff,
@@ -158,6 +158,6 @@ impl fmt::Display for Refusal {
     }
 }
 
-pub(crate) fn holder_name(number: i64) -> String {
-    if number > 0 { format!("pull #{number}") } else { "an API call".to_owned() }
+pub(crate) fn holder_name(holder: crate::Mention) -> String {
+    if holder.number > 0 { format!("pull {holder}") } else { "an API call".to_owned() }
 }

@@ -85,8 +85,9 @@ impl Layout {
 }
 
 /// Where a pull request's folders lie under the data directory or `--share-plan-dir`. Scripts rely on this form.
-pub fn pull_path(pull: &PullId) -> PathBuf {
-    Path::new("repos").join(pull.repo.name.as_str()).join(pull.number.to_string())
+pub fn pull_path(pull: &PullId, first_host: Option<&str>) -> PathBuf {
+    let qualifier = first_host.map(|first| pull.repo.qualifier(first)).unwrap_or_default();
+    Path::new("repos").join(qualifier + pull.repo.name.as_str()).join(pull.number.to_string())
 }
 
 /// One file name that stands for a repository.

@@ -90,6 +90,10 @@ impl Host {
         confinement.into_iter().chain(token).collect()
     }
 
+    pub fn pull_path(&self, pull: &landfall_core::PullId) -> PathBuf {
+        disk::pull_path(pull, self.options.first_host.as_deref())
+    }
+
     pub fn home(&self) -> Option<PathBuf> {
         self.env.get("HOME").map(PathBuf::from).filter(|home| home.parent().is_some())
     }

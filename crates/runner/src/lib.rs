@@ -49,6 +49,8 @@ pub struct Options {
     pub read_only: Vec<PathBuf>,
     /// The server signs in with a personal token, which `--write-git-creds` hands to runs.
     pub personal_token: bool,
+    /// The checkouts of any other code host get a folder of their own.
+    pub first_host: Option<String>,
 }
 
 impl Options {
@@ -64,7 +66,10 @@ impl Options {
             secret_env_names: Vec::new(),
             secret_files: github.gh_token_file.iter().chain(&github.gh_app_key_file).cloned().collect(),
             read_only: Vec::new(),
-            personal_token: github.gh_user.is_some(),
+            personal_token: [&github.gh_user, &settings.gitlab.gitlab_user, &settings.gitea.gitea_user]
+                .iter()
+                .any(|user| user.is_some()),
+            first_host: None,
         }
     }
 }

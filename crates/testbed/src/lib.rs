@@ -9,8 +9,12 @@
 //! assert!(pull.news()?.contains("1 to add"));
 //! assert!(pull.say("atlantis apply")?.contains("Apply complete!"));
 //! ```
+//!
+//! A [`Host`] is the stand-in as GitHub or as GitLab, or a real [`Gitea`].
 
 mod git;
+mod gitea;
+mod host;
 pub mod hub;
 mod pull;
 mod server;
@@ -25,6 +29,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 pub use git::{Entry, Files};
+pub use gitea::Gitea;
+pub use host::{Host, StandIn, View};
 pub use hub::Hub;
 pub use pull::Pull;
 pub use server::{Launch, Server};

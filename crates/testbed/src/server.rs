@@ -70,6 +70,12 @@ impl<'w> Launch<'w> {
         self
     }
 
+    pub fn without_github(self) -> Self {
+        ["gh-hostname", "gh-user", "ATLANTIS_GH_TOKEN", "ATLANTIS_GH_WEBHOOK_SECRET"]
+            .into_iter()
+            .fold(self, Self::without)
+    }
+
     /// The text of `repos.yaml`, which is kept at [`World::repo_config`].
     pub fn repos(mut self, yaml: impl ToString) -> Self {
         self.repos = Some(yaml.to_string());

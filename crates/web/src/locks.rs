@@ -48,10 +48,14 @@ fn missing(id: &str) -> Problem {
 pub async fn find(visit: &Visit, id: &str) -> Result<HeldLock, Problem> {
     let (engine, decoded) = (&visit.engine, percent_decode_str(id).decode_utf8_lossy());
     for id in [id, &decoded].into_iter().filter(|id| !id.contains('\0')) {
-        let named =
-            engine.store.held_locks(&Scope::All, WhichLocks::Named(id), Window { from: None, size: 10 }).await?;
+        let on_its_host = id.strip_prefix('@').and_then(|id| id.split_once('/')).map_or(id, |(_, rest)| rest);
+        let named = engine
+            .store
+            .held_locks(&Scope::All, WhichLocks::Named(on_its_host), Window { from: None, size: 10 })
+            .await?;
         for lock in named.items {
-            if engine.may_see(visit.viewer()?, &lock.claim.by.pull.repo).await? {
+            let (repo, project) = (&lock.claim.by.pull.repo, &lock.claim.by.project);
+            if engine.lock_id(repo, project) == id && engine.may_see(visit.viewer()?, repo).await? {
                 return Ok(lock);
             }
         }
@@ -65,9 +69,9 @@ pub async fn page(visit: Visit, Query(query): Query<LockQuery>) -> Result<axum::
 }
 
 pub async fn list(State(engine): App, visit: Visit) -> Result<Json<Value>, Problem> {
-    let describe = |Claim { resource, since, by, .. }: Claim| {
+    let describe = |Claim { since, by, .. }: Claim| {
         json!({
-            "Name": resource,
+            "Name": engine.lock_id(&by.pull.repo, &by.project),
             "ProjectName": by.project.name.as_ref().map_or("", |name| name.as_str()),
             "ProjectRepo": by.pull.repo.name,
             "ProjectRepoPath": by.project.dir,

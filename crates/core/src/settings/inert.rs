@@ -36,42 +36,6 @@ pub struct OtherHostSettings {
     /// Has no effect.
     #[arg(long, value_name = "SECRET")]
     pub bitbucket_webhook_secret: Option<Secret>,
-    /// Refused at start.
-    #[arg(long, value_name = "TEXT")]
-    pub gitea_user: Option<String>,
-    /// Refused at start.
-    #[arg(long, value_name = "SECRET")]
-    pub gitea_token: Option<Secret>,
-    /// Has no effect.
-    #[arg(long, value_name = "TEXT", default_value = "https://gitea.com")]
-    pub gitea_base_url: String,
-    /// Has no effect.
-    #[arg(long, value_name = "N", default_value = "30")]
-    pub gitea_page_size: u64,
-    /// Has no effect.
-    #[arg(long, value_name = "SECRET")]
-    pub gitea_webhook_secret: Option<Secret>,
-    /// Refused at start.
-    #[arg(long, value_name = "TEXT")]
-    pub gitlab_user: Option<String>,
-    /// Refused at start.
-    #[arg(long, value_name = "SECRET")]
-    pub gitlab_token: Option<Secret>,
-    /// Has no effect.
-    #[arg(long, value_name = "TEXT", default_value = "gitlab.com")]
-    pub gitlab_hostname: String,
-    /// Has no effect.
-    #[arg(long, value_name = "TEXT")]
-    pub gitlab_group_allowlist: Option<String>,
-    /// Has no effect.
-    #[arg(long)]
-    pub gitlab_status_retry_enabled: bool,
-    /// Has no effect.
-    #[arg(long, value_name = "SECRET")]
-    pub gitlab_webhook_secret: Option<Secret>,
-    /// Has no effect: it is for GitLab.
-    #[arg(long)]
-    pub pending_apply_status: bool,
 }
 
 #[derive(Debug, Clone, Args)]

@@ -24,7 +24,7 @@ pub struct PullSettings {
     /// The repositories to serve, as `host/owner/name`. `*` stands for any text and `!` excludes. Required.
     #[arg(long, value_name = "LIST", default_value = "", hide_default_value = true)]
     pub repo_allowlist: RepoAllowlist,
-    /// Who may give which command, as `team:command`, with `*` for any. Default: all who can write to the repository.
+    /// Who may give which command on GitHub and Gitea, as `team:command`, with `*` for any. Default: all who can write.
     #[arg(long, value_name = "LIST", default_value = "", hide_default_value = true)]
     pub gh_team_allowlist: TeamAllowlist,
     /// The bot accounts that may do more than plan.
@@ -144,7 +144,7 @@ pub struct PullSettings {
     /// Set no status when any command finds no project.
     #[arg(long)]
     pub silence_vcs_status_no_projects: bool,
-    /// How often open pull requests are compared with GitHub's, to make up for lost webhooks.
+    /// How often open pull requests are compared with the code host's, to make up for lost webhooks.
     #[arg(long, value_name = "TIME", value_parser = syntax::duration, default_value = "10m")]
     pub reconcile_interval: Duration,
     /// Run beside Atlantis: plan and record, but never comment, set a status, lock or apply.

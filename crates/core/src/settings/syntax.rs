@@ -69,6 +69,11 @@ pub(super) fn base_url(text: &str) -> Result<String, &'static str> {
     http_url(text).map(|_| text.trim().trim_end_matches('/').to_owned())
 }
 
+/// A [`base_url`] whose `https://` may be left out.
+pub(super) fn site(text: &str) -> Result<String, &'static str> {
+    if text.contains("://") { base_url(text) } else { base_url(&format!("https://{}", text.trim())) }
+}
+
 pub(super) fn host(text: &str) -> Result<String, &'static str> {
     let host = text.trim().trim_end_matches('/');
     if host.contains('/') || url::Url::parse(&format!("https://{host}")).is_err() {

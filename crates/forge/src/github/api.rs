@@ -5,8 +5,12 @@ use reqwest::StatusCode;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Credentials, GitHub, site::Call};
-use crate::{Access, ForgeError, Result, http::Reply};
+use super::{Credentials, GitHub};
+use crate::{
+    Access, ForgeError, Result,
+    http::Reply,
+    rest::{Call, linked_pages},
+};
 
 impl GitHub {
     pub(super) fn repo_call(&self, repo: &RepoId, segments: &[&str]) -> Call {
@@ -46,22 +50,13 @@ impl GitHub {
         self.list_within(repo, call, |page| page).await
     }
 
-    /// Counts the pages itself, so that no URL from a reply is ever sent the token.
     pub(super) async fn list_within<P: DeserializeOwned, T>(
         &self,
         repo: &RepoId,
         call: Call,
         items_of: fn(P) -> Vec<T>,
     ) -> Result<Vec<T>> {
-        let mut items = Vec::new();
-        for page in 1u32.. {
-            let reply = self.send(repo, call.clone().query("per_page", "100").query("page", &page.to_string())).await?;
-            items.extend(items_of(reply.json()?));
-            if !reply.has_next_page() {
-                break;
-            }
-        }
-        Ok(items)
+        linked_pages(call, |call| self.send(repo, call), items_of).await
     }
 
     /// Runs a query and reads the part of its data at `pointer`.

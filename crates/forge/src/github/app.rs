@@ -16,8 +16,8 @@ use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::site::{Call, Site};
-use crate::{Access, ForgeError, Result, found};
+use super::site::Site;
+use crate::{Access, ForgeError, Result, found, rest::Call};
 
 pub struct App {
     id: u64,

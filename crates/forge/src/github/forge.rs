@@ -7,15 +7,18 @@ use landfall_core::{
     Verdict,
 };
 use reqwest::{Method, header::HeaderMap};
-use ring::digest;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{Credentials, GitHub, site::Call, webhook::Incoming, wire};
-use crate::{Access, BadWebhook, Forge, ForgeError, OwnComment, Result, Webhook, found};
+use super::{Credentials, GitHub, wire};
+use crate::{
+    Access, BadWebhook, Forge, ForgeError, OwnComment, Result, Traits, Webhook, found,
+    incoming::Incoming,
+    rest::Call,
+    text::{fit, fit_context},
+};
 
 const DESCRIPTION_LIMIT: usize = 140;
-const CONTEXT_LIMIT: usize = 255;
 const HIDDEN_PER_CALL: usize = 20;
 
 pub(super) const TEAMS: &str = "query($owner: String!, $login: String!, $after: String) {
@@ -41,8 +44,8 @@ impl Forge for GitHub {
         self.site.host()
     }
 
-    fn kind(&self) -> &'static str {
-        "Github"
+    fn traits(&self) -> &Traits {
+        &self.traits
     }
 
     fn bot_names(&self) -> Vec<String> {
@@ -57,8 +60,8 @@ impl Forge for GitHub {
         names
     }
 
-    fn comment_limit(&self) -> usize {
-        65_536
+    fn clone_url(&self, repo: &RepoId) -> String {
+        self.site.page([repo.name.owner(), &format!("{}.git", repo.name.name())]).into()
     }
 
     fn receive(&self, headers: &HeaderMap, body: &[u8]) -> Option<Result<Webhook, BadWebhook>> {
@@ -74,7 +77,7 @@ impl Forge for GitHub {
     }
 
     async fn git_remote(&self, repo: &RepoId, access: Access) -> Result<GitRemote> {
-        let url = self.site.page([repo.name.owner(), &format!("{}.git", repo.name.name())]).into();
+        let url = self.clone_url(repo);
         let user = match &self.credentials {
             Credentials::User { name, .. } => name,
             Credentials::App(_) => "x-access-token",
@@ -144,7 +147,7 @@ impl Forge for GitHub {
     async fn dismiss_approvals(&self, pull: &PullId) -> Result<()> {
         for review in self.reviews(pull).await?.iter().filter(|review| review.verdict == Verdict::Approved) {
             let call = self.pull_call(pull, "pulls", &["reviews", &review.id.to_string(), "dismissals"]);
-            self.send(&pull.repo, call.with(Method::PUT, json!({"message": "A new plan needs a new review."}))).await?;
+            self.send(&pull.repo, call.with(Method::PUT, json!({"message": crate::WHY_DISMISSED}))).await?;
         }
         Ok(())
     }
@@ -159,7 +162,7 @@ impl Forge for GitHub {
         Ok(statuses.into_iter().map(Status::from).collect())
     }
 
-    async fn set_status(&self, repo: &RepoId, commit: &Sha, status: &Status) -> Result<()> {
+    async fn set_status(&self, PullId { repo, .. }: &PullId, commit: &Sha, status: &Status) -> Result<()> {
         let body = json!({
             "state": status.state,
             "context": fit_context(&status.context),
@@ -257,20 +260,4 @@ pub(super) fn minimize(count: usize) -> String {
     let field =
         |n| format!("c{n}: minimizeComment(input: {{subjectId: $c{n}, classifier: OUTDATED}}) {{ clientMutationId }}");
     format!("mutation({}) {{ {} }}", parameters.join(", "), (0..count).map(field).collect::<Vec<_>>().join(" "))
-}
-
-/// A digest keeps two long contexts apart.
-fn fit_context(context: &str) -> String {
-    let digest = digest::digest(&digest::SHA256, context.as_bytes());
-    fit(context, CONTEXT_LIMIT, &format!("...{}", hex::encode(&digest.as_ref()[..6])))
-}
-
-/// Makes text acceptable in a status, which has a limit and cannot hold four-byte characters. Text that had to be
-/// changed gets `ending`.
-fn fit(text: &str, limit: usize, ending: &str) -> String {
-    let storable = |c: &char| c.len_utf8() < 4;
-    if text.chars().count() <= limit && text.chars().all(|c| storable(&c)) {
-        return text.to_owned();
-    }
-    text.chars().filter(storable).take(limit - ending.len()).chain(ending.chars()).collect()
 }

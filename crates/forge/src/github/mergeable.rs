@@ -1,16 +1,13 @@
 //! Whether a pull request may be merged, and which rule says no.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
 
 use landfall_core::{Mergeability, PullId, RepoId, RepoName, Sha, StatusState, Verdict};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{GitHub, wire};
-use crate::{Forge, Result, found};
-
-/// GitHub starts to work out mergeability when it is first asked.
-const PAUSES_MS: [u64; 5] = [250, 500, 1000, 2000, 4000];
+use crate::{Forge, Result, found, settled, shortfall};
 
 pub(super) const REVIEW_DECISION: &str = "query($owner: String!, $name: String!, $number: Int!) {
   repository(owner: $owner, name: $name) { pullRequest(number: $number) { reviewDecision } }
@@ -48,21 +45,14 @@ impl GitHub {
             "unknown" => Some("GitHub has not yet worked out whether it can be merged".to_owned()),
             other => Some(format!("GitHub gives its state as `{other}`")),
         };
-        Ok(reason.map_or(Mergeability::Mergeable, |reason| Mergeability::Blocked { reason }))
+        Ok(reason.into())
     }
 
     async fn settled_pull(&self, id: &PullId) -> Result<wire::Pull> {
-        let mut pauses = PAUSES_MS.into_iter();
-        loop {
-            let pull: wire::Pull = self.fetch(&id.repo, self.pull_call(id, "pulls", &[])).await?;
-            let unknown = matches!(pull.mergeable_state.as_deref(), None | Some("unknown"));
-            match pauses.next() {
-                Some(pause) if unknown && pull.is_open() && !pull.draft => {
-                    tokio::time::sleep(Duration::from_millis(pause)).await;
-                }
-                _ => return Ok(pull),
-            }
-        }
+        let is_settled = |pull: &wire::Pull| {
+            !matches!(pull.mergeable_state.as_deref(), None | Some("unknown")) || !pull.is_open() || pull.draft
+        };
+        settled(|| self.fetch(&id.repo, self.pull_call(id, "pulls", &[])), is_settled).await
     }
 
     /// Why GitHub says "blocked", or `None` if the bypass excuses it.
@@ -200,15 +190,6 @@ fn concluded(conclusion: &Option<String>) -> StatusState {
         None => StatusState::Pending,
         Some("success" | "skipped" | "neutral") => StatusState::Success,
         Some(_) => StatusState::Failure,
-    }
-}
-
-fn shortfall(result: Option<StatusState>) -> Option<&'static str> {
-    match result {
-        None => Some("has not run"),
-        Some(StatusState::Pending) => Some("has not finished"),
-        Some(StatusState::Failure) => Some("failed"),
-        Some(StatusState::Success) => None,
     }
 }
 

@@ -14,17 +14,18 @@ mod wire;
 
 use std::path::{Path, PathBuf};
 
-use landfall_core::{Secret, settings::GithubSettings};
+use landfall_core::{Secret, access::TeamAllowlist, settings::GithubSettings};
 use reqwest::ClientBuilder;
 use tokio::sync::OnceCell;
 
 pub use self::oauth::Grant;
 pub use self::setup::{AppForm, NewApp};
 use self::{app::App, site::Site};
-use crate::{ForgeError, Result, http};
+use crate::{ForgeError, Result, Traits, http, text::trimmed};
 
 pub struct GitHub {
     site: Site,
+    traits: Traits,
     credentials: Credentials,
     webhook_secret: Option<Secret>,
     app_slug: Option<String>,
@@ -57,6 +58,16 @@ impl GitHub {
     pub fn with_client(settings: &GithubSettings, client: ClientBuilder) -> Result<Self> {
         Ok(Self {
             site: Site::new(&settings.gh_hostname, http::client(client)?)?,
+            traits: Traits {
+                name: "GitHub",
+                api_type: "Github",
+                notification_type: 0,
+                comment_limit: 65_536,
+                pull_sigil: '#',
+                holds_apply_pending: false,
+                teams: TeamAllowlist::default(),
+                teams_flag: "--gh-team-allowlist",
+            },
             credentials: Credentials::new(settings)?,
             webhook_secret: settings.gh_webhook_secret.clone(),
             app_slug: settings.gh_app_slug.clone(),
@@ -65,6 +76,11 @@ impl GitHub {
             ignored_status_names: settings.ignore_vcs_status_names.clone(),
             login: OnceCell::new(),
         })
+    }
+
+    pub fn governed_by(mut self, teams: TeamAllowlist) -> Self {
+        self.traits.teams = teams;
+        self
     }
 
     pub fn is_app(&self) -> bool {
@@ -132,9 +148,4 @@ impl UserToken {
 
 fn unreadable(path: &Path, error: &std::io::Error) -> String {
     format!("cannot read {}: {error}", path.display())
-}
-
-/// A credential without what an editor or `echo` leaves around it.
-fn trimmed(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}').trim()
 }

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::json;
 use url::Url;
 
-use super::{GitHub, site::Call, wire};
-use crate::{ForgeError, Result, http};
+use super::{GitHub, wire};
+use crate::{ForgeError, Result, http, rest::Call};
 
 /// What the browser has come back with, and what proves that this server sent it off.
 pub struct Grant<'a> {

@@ -1,12 +1,13 @@
 //! Where github.com, a ghe.com tenant or an Enterprise Server keeps its pages and its APIs.
 
-use reqwest::{Client, Method, RequestBuilder};
+use reqwest::{Client, RequestBuilder};
 use serde_json::Value;
 use url::Url;
 
 use crate::{
     ForgeError, Result,
     http::{self, Reply},
+    rest::{Call, below},
 };
 
 pub struct Site {
@@ -14,29 +15,6 @@ pub struct Site {
     web: Url,
     rest: Url,
     graphql: Url,
-}
-
-/// A request that is not yet authorised.
-#[derive(Clone)]
-pub struct Call {
-    pub method: Method,
-    pub url: Url,
-    pub body: Option<Value>,
-}
-
-impl Call {
-    pub fn with(self, method: Method, body: Value) -> Self {
-        Self { method, body: Some(body), ..self }
-    }
-
-    pub fn post(self, body: Value) -> Self {
-        self.with(Method::POST, body)
-    }
-
-    pub fn query(mut self, name: &str, value: &str) -> Self {
-        self.url.query_pairs_mut().append_pair(name, value);
-        self
-    }
 }
 
 impl Site {
@@ -69,32 +47,18 @@ impl Site {
 
     /// A GET of the REST API. Each segment is percent-encoded.
     pub fn rest<'a>(&self, segments: impl IntoIterator<Item = &'a str>) -> Call {
-        Call { method: Method::GET, url: below(&self.rest, segments), body: None }
+        Call::get(below(&self.rest, segments))
     }
 
     pub fn graphql(&self, body: Value) -> Call {
-        Call { method: Method::POST, url: self.graphql.clone(), body: Some(body) }
+        Call::get(self.graphql.clone()).post(body)
     }
 
     pub fn request(&self, call: &Call) -> RequestBuilder {
-        let request = self.client.request(call.method.clone(), call.url.clone());
-        let request = request.header("accept", "application/vnd.github+json");
-        match &call.body {
-            Some(body) => request.json(body),
-            None => request,
-        }
+        call.request(&self.client).header("accept", "application/vnd.github+json")
     }
 
     pub async fn send(&self, call: &Call, token: &str) -> Result<Reply> {
-        let what = format!("{} {} at {}", call.method, call.url.path(), self.host());
-        http::send(self.request(call).bearer_auth(token), what).await
+        http::send(self.request(call).bearer_auth(token), call.describe(self.host())).await
     }
-}
-
-fn below<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
-    let mut url = base.clone();
-    if let Ok(mut path) = url.path_segments_mut() {
-        path.pop_if_empty().extend(segments);
-    }
-    url
 }

@@ -1,29 +1,19 @@
 //! Verifies a webhook and turns it into an event.
 
-use std::borrow::Cow;
-
 use landfall_core::{CommentId, PullId, RepoId, RepoName, Secret, Sha};
-use reqwest::header::HeaderMap;
-use ring::{digest, hmac};
-use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
-use url::{Url, form_urlencoded};
+use ring::hmac;
+use serde::{Deserialize, de::IgnoredAny};
+use url::Url;
 
 use super::wire;
-use crate::{BadWebhook, Delivery, Event, PullChange, Webhook};
-
-type Result<T> = std::result::Result<T, BadWebhook>;
-
-pub struct Incoming<'a> {
-    /// The host that this server serves.
-    pub host: &'a str,
-    pub headers: &'a HeaderMap,
-    pub body: &'a [u8],
-}
+use crate::{
+    BadWebhook, Event, PullChange, Webhook,
+    incoming::{Incoming, Result},
+};
 
 impl Incoming<'_> {
-    pub fn receive(&self, secret: Option<&Secret>) -> Option<Result<Webhook>> {
-        // Gitea sends GitHub's headers as well as its own.
-        let kind = self.header("x-github-event").filter(|_| self.header("x-gitea-event").is_none())?;
+    pub(super) fn receive(&self, secret: Option<&Secret>) -> Option<Result<Webhook>> {
+        let kind = self.header("x-github-event").filter(|_| self.gitea_header("event").is_none())?;
         Some(self.verify(secret).and_then(|()| match kind {
             "pull_request" => self.pull_request(),
             "issue_comment" => self.issue_comment(),
@@ -40,8 +30,7 @@ impl Incoming<'_> {
             Some(("sha256", tag)) => (hmac::HMAC_SHA256, tag),
             _ => return Err(BadWebhook::WrongSignature),
         };
-        let key = hmac::Key::new(algorithm, secret.expose().as_bytes());
-        hmac::verify(&key, self.body, &hex::decode(tag).unwrap_or_default()).map_err(|_| BadWebhook::WrongSignature)
+        self.check_signature(algorithm, secret, tag)
     }
 
     fn pull_request(&self) -> Result<Webhook> {
@@ -67,7 +56,7 @@ impl Incoming<'_> {
             "closed" => PullChange::Closed,
             _ => return Ok(self.ignore("Ignoring non-actionable pull request event")),
         };
-        let pull = payload.pull_request.within(self.repo(payload.repository)?);
+        let pull = payload.pull_request.within(self.github_repo(payload.repository)?);
         Ok(self.deliver(&self.delivery_id(), Event::Pull { change, pull, sender: wire::user(payload.sender) }))
     }
 
@@ -91,11 +80,9 @@ impl Incoming<'_> {
         if issue.pull_request.is_none() {
             return Ok(self.ignore("Ignoring comment event since it is not on a pull request"));
         }
-        let pull = PullId { repo: self.repo(repository)?, number: issue.number.into() };
-        // Not the delivery's id: that is unsigned, and differs when two webhooks report the same comment.
-        let id = format!("{}/comment/{}", pull.repo.name, comment.id);
+        let pull = PullId { repo: self.github_repo(repository)?, number: issue.number.into() };
         let (author, body) = (wire::user(comment.user), comment.body.unwrap_or_default());
-        Ok(self.deliver(&id, Event::Comment { pull, id: CommentId(comment.id), author, body }))
+        Ok(self.deliver_comment(pull, CommentId(comment.id), author, body))
     }
 
     fn merge_group(&self) -> Result<Webhook> {
@@ -119,48 +106,22 @@ impl Incoming<'_> {
         let number = group.head_ref.rsplit_once("/pr-").and_then(|(_, end)| end.split('-').next()?.parse::<u32>().ok());
         let number =
             number.ok_or_else(|| BadWebhook::Malformed("merge_group.head_ref names no pull request".into()))?;
-        let pull = PullId { repo: self.repo(repository)?, number: number.into() };
+        let pull = PullId { repo: self.github_repo(repository)?, number: number.into() };
         Ok(self.deliver(&self.delivery_id(), Event::MergeGroup { pull, head: group.head_sha, base: group.base_sha }))
     }
 
-    fn payload<T: DeserializeOwned>(&self) -> Result<T> {
-        let content_type = self.header("content-type").unwrap_or_default();
-        let parsed = match content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase().as_str() {
-            "application/json" => serde_json::from_slice(self.body),
-            "application/x-www-form-urlencoded" => {
-                let field = form_urlencoded::parse(self.body).find(|(name, _)| name == "payload");
-                serde_json::from_str(&field.ok_or_else(|| BadWebhook::Malformed("the form has no payload".into()))?.1)
-            }
-            _ => return Err(BadWebhook::ContentType(content_type.to_owned())),
-        };
-        parsed.map_err(|error| BadWebhook::Malformed(error.to_string()))
-    }
-
-    fn repo(&self, repository: Repository) -> Result<RepoId> {
-        match repository.clone_url.host_str().unwrap_or_default() {
-            host if host == self.host => Ok(RepoId { host: host.to_owned(), name: repository.full_name }),
-            host => Err(BadWebhook::OtherHost { found: host.to_owned(), expected: self.host.to_owned() }),
-        }
+    fn github_repo(&self, repository: Repository) -> Result<RepoId> {
+        self.repo(repository.full_name, &repository.clone_url)
     }
 
     /// The body stands in where a relay has dropped the header.
-    fn delivery_id(&self) -> Cow<'_, str> {
-        match self.header("x-github-delivery").filter(|id| (1..=100).contains(&id.len())) {
-            Some(id) => id.into(),
-            None => hex::encode(digest::digest(&digest::SHA256, self.body)).into(),
-        }
-    }
-
-    fn deliver(&self, id: &str, event: Event) -> Webhook {
-        Webhook::Delivery(Delivery { id: format!("{}/{id}", self.host), event })
+    fn delivery_id(&self) -> String {
+        let id = self.header("x-github-delivery").filter(|id| (1..=100).contains(&id.len()));
+        id.map_or_else(|| self.digest(), str::to_owned)
     }
 
     fn ignore(&self, why: &str) -> Webhook {
         Webhook::Ignored(format!("{why} X-Github-Delivery={}", self.delivery_id()))
-    }
-
-    fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
     }
 }
 

@@ -6,15 +6,14 @@ use landfall_core::settings::{Destination, GithubSettings, Settings, StoreSettin
 use super::given::Given;
 
 const SHORTEST_ENCRYPTION_KEY: usize = 32;
-const OTHER_HOSTS: [(&str, &str); 4] =
-    [("azuredevops", "Azure DevOps"), ("bitbucket", "Bitbucket"), ("gitea", "Gitea"), ("gitlab", "GitLab")];
+const OTHER_HOSTS: [(&str, &str); 2] = [("azuredevops", "Azure DevOps"), ("bitbucket", "Bitbucket")];
 const REACTIONS: [&str; 8] = ["+1", "-1", "laugh", "confused", "heart", "hooray", "rocket", "eyes"];
 
 /// Reports every problem at once, since each try may cost a deployment.
 pub(super) fn check(settings: &Settings, given: &Given, notes: &mut Vec<String>) -> anyhow::Result<()> {
     let mut problems = other_hosts(given);
     if problems.is_empty() {
-        let rules = github(&settings.github).into_iter().chain(store(&settings.store, given)).chain(general(settings));
+        let rules = hosts(settings).into_iter().chain(store(&settings.store, given)).chain(general(settings));
         problems = rules.filter(|(broken, _)| *broken).map(|(_, problem)| problem.to_owned()).collect();
     }
     match problems.as_slice() {
@@ -33,18 +32,41 @@ fn other_hosts(given: &Given) -> Vec<String> {
     let refusal = |(prefix, host): (&str, &str)| {
         let credentials = [format!("{prefix}-user"), format!("{prefix}-token")];
         let value = given.changed().find(|value| credentials.contains(&value.flag.name))?;
-        Some(format!("{} is set, but {host} is not supported yet: this release serves GitHub only", value.origin))
+        Some(format!(
+            "{} is set, but {host} is not supported yet: this release serves GitHub, GitLab and Gitea",
+            value.origin
+        ))
     };
     OTHER_HOSTS.into_iter().filter_map(refusal).collect()
+}
+
+fn hosts(settings: &Settings) -> Vec<Rule> {
+    let Settings { gitlab, gitea, .. } = settings;
+    let (is_gitlab, is_gitea) = (gitlab.gitlab_user.is_some(), gitea.gitea_user.is_some());
+    let mut rules = vec![
+        (
+            !settings.serves_github() && !is_gitlab && !is_gitea,
+            "a code host's credentials are missing: set --gh-user and --gh-token, --gh-app-id and --gh-app-key-file, \
+             --gitlab-user and --gitlab-token, or --gitea-user and --gitea-token",
+        ),
+        (is_gitlab != gitlab.gitlab_token.is_some(), "--gitlab-user and --gitlab-token must be set together"),
+        (is_gitea != gitea.gitea_token.is_some(), "--gitea-user and --gitea-token must be set together"),
+        (
+            is_gitlab && gitlab.gitlab_webhook_secret.is_none(),
+            "--gitlab-webhook-secret must be set, here and on GitLab's webhook: without it anyone could pose as GitLab",
+        ),
+        (
+            is_gitea && gitea.gitea_webhook_secret.is_none(),
+            "--gitea-webhook-secret must be set, here and on Gitea's webhook: without it anyone could pose as Gitea",
+        ),
+    ];
+    rules.extend(github(&settings.github));
+    rules
 }
 
 fn github(github: &GithubSettings) -> Vec<Rule> {
     let (is_user, is_app) = (github.gh_user.is_some(), github.gh_user.is_none() && github.gh_app_id.is_some());
     vec![
-        (
-            !is_user && !is_app,
-            "GitHub credentials are missing: set --gh-user and --gh-token, or --gh-app-id and --gh-app-key-file",
-        ),
         (
             is_user && github.gh_token.is_some() == github.gh_token_file.is_some(),
             "--gh-user needs exactly one of --gh-token and --gh-token-file",
@@ -54,7 +76,7 @@ fn github(github: &GithubSettings) -> Vec<Rule> {
             "--gh-app-id needs exactly one of --gh-app-key and --gh-app-key-file",
         ),
         (
-            github.gh_webhook_secret.is_none(),
+            (is_user || is_app) && github.gh_webhook_secret.is_none(),
             "--gh-webhook-secret must be set, here and on GitHub's webhook: without it anyone could pose as GitHub",
         ),
     ]
@@ -147,6 +169,7 @@ fn doubts(settings: &Settings) -> Vec<String> {
     let secrets = [
         ("gh-token", &github.gh_token),
         ("gh-webhook-secret", &github.gh_webhook_secret),
+        ("gitea-webhook-secret", &settings.gitea.gitea_webhook_secret),
         ("api-secret", &settings.web.api_secret),
     ];
     for (name, secret) in secrets {
@@ -157,11 +180,36 @@ fn doubts(settings: &Settings) -> Vec<String> {
     if github.gh_user.is_some() && github.gh_app_id.is_some() {
         notes.push("--gh-app-id has no effect: --gh-user outranks it".to_owned());
     }
-    for command in pulls.gh_team_allowlist.unknown_commands() {
-        notes.push(format!("--gh-team-allowlist grants {command:?}, which is no command"));
-    }
-    if pulls.emoji_reaction.as_deref().is_some_and(|reaction| !REACTIONS.contains(&reaction)) {
+    notes.extend(team_doubts(settings));
+    if settings.serves_github()
+        && pulls.emoji_reaction.as_deref().is_some_and(|reaction| !REACTIONS.contains(&reaction))
+    {
         notes.push(format!("GitHub will refuse this --emoji-reaction; it has {}", REACTIONS.join(", ")));
+    }
+    notes
+}
+
+/// Atlantis has one list for all hosts, so with several the operator is told which governs where.
+fn team_doubts(settings: &Settings) -> Vec<String> {
+    let (teams, groups) = (&settings.pulls.gh_team_allowlist, &settings.gitlab.gitlab_group_allowlist);
+    let is_gitlab = settings.gitlab.gitlab_user.is_some();
+    let is_other = settings.serves_github() || settings.gitea.gitea_user.is_some();
+    let doubts = [
+        (!is_gitlab && !groups.is_empty(), "--gitlab-group-allowlist has no effect without --gitlab-user"),
+        (!is_gitlab && settings.gitlab.pending_apply_status, "--pending-apply-status has no effect: it is for GitLab"),
+        (
+            is_gitlab && !teams.is_empty(),
+            "--gh-team-allowlist governs GitHub and Gitea, and only --gitlab-group-allowlist governs GitLab",
+        ),
+        (
+            is_gitlab && is_other && teams.is_empty() && !groups.is_empty(),
+            "--gitlab-group-allowlist also governs GitHub and Gitea, as in Atlantis, until --gh-team-allowlist is set",
+        ),
+    ];
+    let mut notes: Vec<_> = doubts.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned()).collect();
+    for (flag, list) in [("gh-team-allowlist", teams), ("gitlab-group-allowlist", groups)] {
+        notes
+            .extend(list.unknown_commands().map(|command| format!("--{flag} grants {command:?}, which is no command")));
     }
     notes
 }

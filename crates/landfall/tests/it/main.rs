@@ -1,4 +1,4 @@
-//! Conversations with the real binary, real Terraform and real git. Only GitHub is stood in for.
+//! Conversations with the real binary, real Terraform and real git. Only GitHub and GitLab are stood in for.
 
 mod api;
 mod bad_input;
@@ -11,8 +11,11 @@ mod drift;
 mod exec;
 mod flags;
 mod flags_for_runs;
+mod gitea;
 mod github_app;
+mod gitlab;
 mod harness;
+mod hosts;
 mod keys;
 mod main_job;
 mod migration;

@@ -81,7 +81,7 @@ impl Checkouts {
     }
 
     fn slot(&self, pull: &PullId, workspace: &Workspace) -> Arc<Slot> {
-        let relative = disk::pull_path(pull).join(workspace.as_str());
+        let relative = self.host.pull_path(pull).join(workspace.as_str());
         let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
         slots.retain(|_, slot| slot.strong_count() > 0);
         slots.get(&relative).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -165,7 +165,7 @@ impl Checkouts {
     }
 
     pub async fn forget(&self, pull: &PullId) {
-        let pull_dir = self.host.layout.root().join(disk::pull_path(pull));
+        let pull_dir = self.host.layout.root().join(self.host.pull_path(pull));
         let workspaces: Vec<Workspace> =
             disk::entries(&pull_dir).filter_map(|dir| disk::name(&dir).parse().ok()).collect();
         for workspace in workspaces.iter().chain([&Workspace::default()]) {
@@ -188,7 +188,7 @@ impl Checkouts {
             return false;
         }
         let shared = self.host.settings.share_plan_dir.as_ref();
-        let plans = shared.map(|dir| dir.join(disk::pull_path(pull)).join(workspace.as_str()));
+        let plans = shared.map(|dir| dir.join(self.host.pull_path(pull)).join(workspace.as_str()));
         for dir in plans.iter().chain([&slot.path, &slot.private]) {
             if let Err(error) = self.host.layout.discard(dir) {
                 tracing::warn!(%pull, %error, "cannot remove a checkout");

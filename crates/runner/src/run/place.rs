@@ -39,7 +39,7 @@ impl Place {
         let dir = within(checkout.path());
         let mut plan_dir = dir.clone();
         if let Some(shared) = &host.settings.share_plan_dir {
-            let root = shared.join(disk::pull_path(&spec.context.pull.id)).join(project.workspace.as_str());
+            let root = shared.join(host.pull_path(&spec.context.pull.id)).join(project.workspace.as_str());
             fs::create_dir_all(&root).at(&root)?;
             session.policy.set(&root, Access::Write);
             session.files.set(&root, Access::Write);

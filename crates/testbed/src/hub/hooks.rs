@@ -37,6 +37,9 @@ impl State {
 
     /// `payload` holds the action and whatever goes with it.
     pub fn pull_hook(&self, repo: &str, number: usize, mut payload: Value) -> Hook {
+        if self.gitlab.is_some() {
+            return self.merge_request_hook(repo, number, &payload);
+        }
         let pull = &self.repos[repo].pulls[number - 1];
         payload["number"] = number.into();
         payload["pull_request"] = self.pull_json(&self.repos[repo], pull);
@@ -44,6 +47,9 @@ impl State {
     }
 
     pub fn comment_hook(&self, name: &str, number: usize, comment: &Comment) -> Hook {
+        if self.gitlab.is_some() {
+            return self.note_hook(name, number, comment);
+        }
         let repo = &self.repos[name];
         let pull = self.pull_json(repo, &repo.pulls[number - 1]);
         let shared = ["id", "node_id", "number", "title", "state", "user", "labels", "draft", "html_url"];

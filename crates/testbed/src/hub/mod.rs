@@ -1,6 +1,7 @@
 //! A stateful GitHub Enterprise Server on loopback. It runs on threads of its own, so its callers may block.
 
 mod auth;
+mod gitlab;
 mod graphql;
 mod hooks;
 mod json;
@@ -24,6 +25,7 @@ use tokio::runtime::{self, Handle, Runtime};
 
 pub use self::{
     auth::App,
+    gitlab::{BASE_PATH, GitLab, Pipeline},
     hooks::Hook,
     sign_in::{CLIENT_ID, CLIENT_SECRET, SignIn},
     state::*,

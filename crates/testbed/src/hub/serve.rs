@@ -26,7 +26,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::io::ReaderStream;
 
-use super::{Answer, Call, Fault, Shared};
+use super::{Answer, BASE_PATH, Call, Fault, Shared, State};
 use crate::git;
 
 const CHUNK: usize = 1 << 18;
@@ -106,6 +106,10 @@ pub async fn respond(state: Shared, request: Parts, body: Bytes) -> Response {
         ["api", "v3", ..] => api(&state, &request, &segments[2..], &body).await,
         ["api", "graphql"] => api(&state, &request, &segments[1..], &body).await,
         ["login" | "oidc", rest @ ..] => state.lock().sign_in_route(rest, &request, &body),
+        [BASE_PATH, "api", "v4", ..] => api(&state, &request, &segments[3..], &body).await,
+        [BASE_PATH, group, subgroup, name, rest @ ..] => {
+            git_backend(&state, &request, &format!("{group}/{subgroup}"), name, &rest.join("/"), body).await
+        }
         ["providers", _, namespace, name, file] => provider(&state, [namespace, name, file]).await,
         [owner, name, rest @ ..] => git_backend(&state, &request, owner, name, &rest.join("/"), body).await,
         _ => Ok(StatusCode::NOT_FOUND.into_response()),
@@ -140,7 +144,8 @@ async fn api(state: &Shared, request: &Parts, segments: &[String], body: &[u8]) 
         pause(time).await;
     }
     let mut state = state.lock();
-    let mut act = || state.answer(&call, text(request, "authorization"));
+    let answer = if request.uri.path().starts_with("/api/") { State::answer } else { State::answer_as_gitlab };
+    let mut act = || answer(&mut state, &call, text(request, "authorization"));
     call.answer = match fault {
         Some(Fault::Instead(answer)) => answer,
         Some(Fault::After(answer)) => {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{BOT, Call, Fault, Hook, TOKEN, auth::App};
+use super::{BOT, Call, Fault, GitLab, Hook, TOKEN, auth::App};
 use crate::git::{Files, Git};
 
 pub type FaultRule = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
@@ -27,6 +27,8 @@ pub struct State {
     pub bot: String,
     pub tokens: HashMap<String, Grant>,
     pub app: Option<App>,
+    /// With this, it also answers as GitLab, and sends GitLab's webhooks.
+    pub gitlab: Option<GitLab>,
     /// Added to every request.
     pub latency: Duration,
     /// The folder that is served as a provider network mirror.
@@ -89,6 +91,8 @@ pub struct PullState {
     pub branch: String,
     pub base: String,
     pub head: String,
+    /// Each head that it has had, and from when.
+    pub heads: Vec<(String, Timestamp)>,
     pub draft: bool,
     /// The branch lives in the author's fork.
     pub fork: bool,
@@ -151,6 +155,7 @@ impl State {
             tokens: HashMap::from([(TOKEN.to_owned(), personal)]),
             sign_in: Default::default(),
             app: None,
+            gitlab: None,
             latency: Duration::ZERO,
             providers: None,
             calls: Vec::new(),
@@ -256,6 +261,7 @@ impl Repo {
             if afresh { self.branches.get(&pull.base).context("the base branch is missing")? } else { &pull.head };
         let refs = [format!("refs/pull/{number}/head"), format!("refs/heads/{}", pull.branch)];
         pull.head = self.git.commit(&refs[..if pull.fork { 1 } else { 2 }], Some(parent), &files.into())?;
+        pull.heads.push((pull.head.clone(), Timestamp::now()));
         if !pull.fork {
             self.branches.insert(pull.branch.clone(), pull.head.clone());
         }

@@ -114,7 +114,7 @@ async fn the_latest_status_of_every_context_is_read() {
     let github = hub.client();
     let last = Status { url: Some("https://ci.test/1".into()), ..status("c100", StatusState::Failure) };
     for status in (0..=100).map(|n| status(&format!("c{n:03}"), StatusState::Pending)).chain([last.clone()]) {
-        github.set_status(&hub.repo, &hub.head, &status).await.unwrap();
+        github.set_status(&hub.pull, &hub.head, &status).await.unwrap();
     }
     let statuses = github.statuses(&hub.repo, &hub.head).await.unwrap();
     assert_eq!((statuses.len(), statuses.last()), (101, Some(&last)));
@@ -126,7 +126,7 @@ async fn statuses_are_made_to_fit_and_stay_apart() {
     let (github, long) = (hub.client(), "é".repeat(300));
     for context in [format!("{long}a"), format!("{long}b"), "🚀".into(), "🐢".into()] {
         let status = Status { description: format!("🎉{long}"), ..status(&context, StatusState::Success) };
-        github.set_status(&hub.repo, &hub.head, &status).await.unwrap();
+        github.set_status(&hub.pull, &hub.head, &status).await.unwrap();
     }
     assert_eq!(github.statuses(&hub.repo, &hub.head).await.unwrap().len(), 4);
 }

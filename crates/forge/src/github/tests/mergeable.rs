@@ -56,7 +56,7 @@ async fn the_bypass_excuses_only_apply_and_ignored_names() {
         repo.protection = Some(checks(&["atlantis/apply", "atlantis/apply: net/default", "atlantis/plan"]));
         repo.ruleset = Some(checks(&["ci", "staging/plan"]));
     });
-    let set = async |context, state| github.set_status(&hub.repo, &hub.head, &status(context, state)).await.unwrap();
+    let set = async |context, state| github.set_status(&hub.pull, &hub.head, &status(context, state)).await.unwrap();
     assert_eq!(hub.verdict(&github).await, "the required check `atlantis/plan` has not run");
     set("atlantis/plan", StatusState::Success).await;
     hub.run("ci", Some("success"), None);

@@ -10,7 +10,7 @@ use ring::hmac;
 use serde_json::{Value, json};
 
 use super::{Fixture, published};
-use crate::{BadWebhook, Delivery, Event, PullChange, Webhook, github::webhook::Incoming};
+use crate::{BadWebhook, Delivery, Event, PullChange, Webhook, incoming::Incoming};
 
 fn receive_at(host: &str, hook: &Hook) -> Option<Result<Webhook, BadWebhook>> {
     let headers: HeaderMap =

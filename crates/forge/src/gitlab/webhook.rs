@@ -1,0 +1,142 @@
+//! Verifies a webhook and turns it into an event.
+
+use landfall_core::{CommentId, PullId, PullRequest, RepoName, Secret, Sha, User};
+use serde::{Deserialize, de::IgnoredAny};
+use url::Url;
+
+use super::wire;
+use crate::{
+    BadWebhook, Event, PullChange, Webhook,
+    incoming::{Incoming, Result},
+};
+
+pub fn receive(hook: &Incoming, secret: &Secret) -> Option<Result<Webhook>> {
+    let kind = hook.header("x-gitlab-event")?;
+    Some(match hook.headers.get("x-gitlab-token") {
+        None => Err(BadWebhook::Unsigned),
+        Some(token) if token.is_empty() || !secret.matches(token.as_bytes()) => Err(BadWebhook::WrongSignature),
+        Some(_) if kind == "Merge Request Hook" => merge_request(hook),
+        Some(_) if kind == "Note Hook" => note(hook),
+        Some(_) => Ok(Webhook::Ignored("Ignoring unsupported event".into())),
+    })
+}
+
+#[derive(Deserialize)]
+struct Project {
+    path_with_namespace: RepoName,
+    git_http_url: Url,
+}
+
+/// A bot is a member with a role like any other, and a webhook does not tell it from a person.
+fn user(user: wire::User) -> User {
+    User { login: user.username, is_bot: false }
+}
+
+fn merge_request(hook: &Incoming) -> Result<Webhook> {
+    #[derive(Deserialize)]
+    struct Payload {
+        user: wire::User,
+        project: Project,
+        object_attributes: Attributes,
+        #[serde(default)]
+        labels: Vec<Label>,
+        #[serde(default)]
+        changes: Changes,
+    }
+    #[derive(Deserialize)]
+    struct Attributes {
+        /// A test delivery has none.
+        action: Option<String>,
+        /// Only when commits were pushed.
+        oldrev: Option<IgnoredAny>,
+        iid: u32,
+        url: String,
+        description: Option<String>,
+        state: String,
+        draft: Option<bool>,
+        work_in_progress: Option<bool>,
+        last_commit: Option<wire::Commit>,
+        merge_commit_sha: Option<Sha>,
+        source: Option<wire::Project>,
+        source_branch: String,
+        target_branch: String,
+    }
+    #[derive(Deserialize)]
+    struct Label {
+        title: String,
+    }
+    #[derive(Default, Deserialize)]
+    struct Changes {
+        target_branch: Option<IgnoredAny>,
+        draft: Option<IgnoredAny>,
+        title: Option<Title>,
+    }
+    #[derive(Deserialize)]
+    struct Title {
+        previous: Option<String>,
+    }
+    let Payload { user: sender, project, object_attributes: request, labels, changes } = hook.payload()?;
+    let draft = request.draft.or(request.work_in_progress) == Some(true);
+    // Older releases report only the change of title.
+    let earlier_title = changes.title.and_then(|title| title.previous).unwrap_or_default().to_lowercase();
+    let was_draft =
+        changes.draft.is_some() || ["draft:", "[draft]", "(draft)"].iter().any(|it| earlier_title.starts_with(it));
+    let ignored = || Webhook::Ignored("Ignoring non-actionable merge request event".into());
+    let change = match request.action.as_deref() {
+        Some("open") => PullChange::Opened,
+        Some("reopen") => PullChange::Reopened,
+        Some("update") if request.oldrev.is_some() => PullChange::Pushed,
+        Some("update") if changes.target_branch.is_some() => PullChange::BaseChanged,
+        Some("update") if was_draft && !draft => PullChange::ReadyForReview,
+        Some("close" | "merge") => PullChange::Closed,
+        _ => return Ok(ignored()),
+    };
+    let Some(head) = request.last_commit.map(|commit| commit.id) else { return Ok(ignored()) };
+    let pull = PullRequest {
+        id: PullId { repo: hook.repo(project.path_with_namespace, &project.git_http_url)?, number: request.iid.into() },
+        url: request.url,
+        // The payload has only the author's number. Their name comes when the merge request is read afresh.
+        author: String::new(),
+        body: request.description.unwrap_or_default(),
+        state: wire::state(&request.state, request.merge_commit_sha, &head),
+        draft,
+        labels: labels.into_iter().map(|label| label.title).collect(),
+        head,
+        head_branch: request.source_branch,
+        head_repo: request.source.map(|source| source.path_with_namespace),
+        base_branch: request.target_branch,
+    };
+    // Only newer releases send a header that stays the same for a redelivery.
+    Ok(hook.deliver(&hook.digest(), Event::Pull { change, pull, sender: user(sender) }))
+}
+
+fn note(hook: &Incoming) -> Result<Webhook> {
+    #[derive(Deserialize)]
+    struct Payload {
+        user: wire::User,
+        project: Project,
+        object_attributes: Attributes,
+        merge_request: Option<Numbered>,
+    }
+    #[derive(Deserialize)]
+    struct Attributes {
+        id: i64,
+        note: String,
+        /// None in releases that report only new comments.
+        action: Option<String>,
+        #[serde(default)]
+        system: bool,
+    }
+    #[derive(Deserialize)]
+    struct Numbered {
+        iid: u32,
+    }
+    let Payload { user: author, project, object_attributes: note, merge_request } = hook.payload()?;
+    let is_new = !note.system && note.action.is_none_or(|action| action == "create");
+    let Some(request) = merge_request.filter(|_| is_new) else {
+        return Ok(Webhook::Ignored("Ignoring what is no new comment on a merge request".into()));
+    };
+    let pull =
+        PullId { repo: hook.repo(project.path_with_namespace, &project.git_http_url)?, number: request.iid.into() };
+    Ok(hook.deliver_comment(pull, CommentId(note.id), user(author), note.note))
+}

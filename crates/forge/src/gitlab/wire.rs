@@ -1,0 +1,96 @@
+//! The few fields of GitLab's JSON that are read.
+
+use jiff::Timestamp;
+use landfall_core::{PullId, PullRequest, PullState, RepoId, RepoName, Sha};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+pub struct User {
+    pub id: i64,
+    pub username: String,
+}
+
+#[derive(Deserialize)]
+pub struct Project {
+    pub path_with_namespace: RepoName,
+}
+
+#[derive(Deserialize)]
+pub struct MergeRequest {
+    iid: u32,
+    web_url: String,
+    pub author: User,
+    description: Option<String>,
+    pub state: String,
+    draft: bool,
+    labels: Vec<String>,
+    /// None until GitLab has prepared it.
+    pub sha: Option<Sha>,
+    merge_commit_sha: Option<Sha>,
+    squash_commit_sha: Option<Sha>,
+    pub project_id: i64,
+    pub source_project_id: Option<i64>,
+    pub source_branch: String,
+    pub target_branch: String,
+    #[serde(default)]
+    pub detailed_merge_status: String,
+    pub head_pipeline: Option<Pipeline>,
+}
+
+impl MergeRequest {
+    /// `None` if it has no head commit.
+    pub fn within(self, repo: RepoId, source: Option<RepoName>) -> Option<PullRequest> {
+        let head = self.sha?;
+        Some(PullRequest {
+            id: PullId { repo, number: self.iid.into() },
+            url: self.web_url,
+            author: self.author.username,
+            body: self.description.unwrap_or_default(),
+            state: state(&self.state, self.merge_commit_sha.or(self.squash_commit_sha), &head),
+            draft: self.draft,
+            labels: self.labels,
+            head,
+            head_branch: self.source_branch,
+            head_repo: source,
+            base_branch: self.target_branch,
+        })
+    }
+}
+
+/// A merge request is "locked" while it is being merged, and a fast-forward makes no commit of its own.
+pub fn state(word: &str, merged_as: Option<Sha>, head: &Sha) -> PullState {
+    match word {
+        "opened" | "locked" => PullState::Open,
+        "merged" => PullState::Merged { commit: merged_as.unwrap_or_else(|| head.clone()) },
+        _ => PullState::Closed,
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Pipeline {
+    pub id: i64,
+    pub sha: Sha,
+    #[serde(rename = "ref")]
+    pub git_ref: String,
+}
+
+#[derive(Deserialize)]
+pub struct Note {
+    pub id: i64,
+    pub body: String,
+    pub author: User,
+    /// GitLab's own record of something that the author did.
+    pub system: bool,
+    pub created_at: Timestamp,
+}
+
+#[derive(Deserialize)]
+pub struct Branch {
+    pub commit: Commit,
+}
+
+#[derive(Deserialize)]
+pub struct Commit {
+    pub id: Sha,
+    pub last_pipeline: Option<Pipeline>,
+}

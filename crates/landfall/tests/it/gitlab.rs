@@ -1,0 +1,139 @@
+//! What is particular to GitLab, on its stand-in.
+
+use jiff::SignedDuration;
+use landfall_testbed::{
+    Host, StandIn,
+    hub::{Answer, Fault, GitLab, Hook, Pipeline},
+};
+use serde_json::{Value, json};
+
+use crate::{harness::*, hosts::serve, notifications::Listener};
+
+fn with_gitlab<T>(world: &Scene, act: impl FnOnce(&mut GitLab) -> T) -> T {
+    act(world.hub.state().gitlab.as_mut().unwrap())
+}
+
+#[test]
+fn statuses_are_jobs_of_the_pipeline_and_only_others_block() -> Result<()> {
+    let world = Scene::new()?;
+    let (gitlab, gate) = (StandIn::gitlab(&world)?, world.gate("plan"));
+    let mut repos = workflow(json!({"plan": ["init", "plan", {"run": gate.command()}, {"run": "echo /close"}]}));
+    repos["repos"] = rules(json!({"apply_requirements": ["mergeable"]}))["repos"].take();
+    serve(&gitlab, world.server().repos(repos).flag("automerge", true).flag("pending-apply-status", true))?;
+    with_gitlab(&world, |lab| lab.pipelines_must_succeed = true);
+    let start_pipeline = |commit: String, git_ref: &str| {
+        let jobs = [("lint".to_owned(), "running".to_owned())].into();
+        with_gitlab(&world, |lab| lab.pipelines.push(Pipeline { commit, git_ref: git_ref.into(), jobs }));
+    };
+    let job = |pipeline: usize, name: &str| with_gitlab(&world, |lab| lab.pipelines[pipeline].jobs.get(name).cloned());
+
+    let pull = world.prepare(gitlab.repo, [world.main_tf("dns", "new")], |_| {})?;
+    start_pipeline(pull.head(), "change-1");
+    world.hub.fault({
+        let mut busy = Some(Fault::Instead(Answer::error(409, "Another update to this commit status is in progress")));
+        move |call| busy.take_if(|_| call.method == "POST" && call.path.contains("/statuses/"))
+    });
+    pull.announce("opened")?;
+    landfall_testbed::eventually("the plan's status", world.patience, || Ok(job(0, "atlantis/plan")))?;
+    start_pipeline(pull.head(), "refs/merge-requests/1/head");
+    gate.open()?;
+    assert_says(&pull.news()?, ["\u{200b}/close"]);
+    assert_eq!([0, 1].map(|pipeline| job(pipeline, "atlantis/plan").unwrap()), ["success", "success"]);
+    assert_eq!(job(1, "atlantis/apply").as_deref(), Some("running"));
+
+    assert_says(&pull.say("atlantis apply")?, ["`lint` of its pipeline has not finished"]);
+    with_gitlab(&world, |lab| lab.pipelines[1].jobs.insert("lint".into(), "success".into()));
+    pull.with(|pull| pull.unknown_for = 4);
+    assert_says(&pull.say("atlantis apply")?, ["Apply complete!", "Locks and plans deleted"]);
+    assert!(gitlab.view(pull.number)?.merged);
+    assert_eq!(with_gitlab(&world, |lab| lab.pipelines.len()), 2);
+    Ok(())
+}
+
+#[test]
+fn statuses_can_wait_longer_for_a_late_pipeline() -> Result<()> {
+    let world = Scene::new()?;
+    let gitlab = StandIn::gitlab(&world)?;
+    serve(&gitlab, world.server().flag("gitlab-status-retry-enabled", true))?;
+    let pull = gitlab.pull(gitlab.open([world.main_tf("dns", "new")].into(), false)?);
+    let head = pull.head();
+    // Without the flag, a status would make its own pipeline two seconds after the first look.
+    landfall_testbed::eventually("the first look", world.patience, || {
+        Ok(world.hub.state().calls.iter().any(|call| call.path.ends_with(&head)).then_some(()))
+    })?;
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    let pipeline = Pipeline { commit: head, git_ref: "refs/merge-requests/1/head".into(), jobs: [].into() };
+    with_gitlab(&world, |lab| lab.pipelines.push(pipeline));
+    pull.news()?;
+    assert_eq!((with_gitlab(&world, |lab| lab.pipelines.len()), &*pull.status("plan")), (1, "success"));
+    Ok(())
+}
+
+#[test]
+fn an_approval_counts_by_its_giver_its_time_and_the_rules() -> Result<()> {
+    let world = Scene::new()?;
+    let gitlab = StandIn::gitlab(&world)?;
+    let launch = world.server().repos(rules(json!({"apply_requirements": ["approved"]})));
+    let receiver = Listener::start(vec![(200, Value::Null)])?;
+    let webhooks = json!({"webhooks": [{"event": "apply", "kind": "http", "url": receiver.url}]});
+    std::fs::write(world.root().join("config.json"), webhooks.to_string())?;
+    serve(&gitlab, launch.flag("discard-approval-on-plan", true).flag("config", "config.json"))?;
+    with_gitlab(&world, |lab| (lab.undated_approvals, lab.personal_token) = (true, true));
+    let pull = gitlab.pull(gitlab.open([world.main_tf("dns", "old")].into(), false)?);
+    pull.review("author", "APPROVED");
+    assert_says(&pull.say("atlantis apply")?, ["must be approved"]);
+
+    // Its note is written later than an approval, so this one may have come before the push.
+    pull.push([world.main_tf("dns", "new")])?.news()?;
+    pull.review("reviewer", "APPROVED");
+    assert_says(&pull.say("atlantis apply")?, ["Apply Failed"]);
+    pull.with(|pull| pull.heads.iter_mut().for_each(|(_, at)| *at -= SignedDuration::from_mins(2)));
+    with_gitlab(&world, |lab| lab.approvals_required = 3);
+    assert_says(&pull.say("atlantis apply")?, ["must be approved"]);
+    assert_eq!(world.applied("dns"), None);
+
+    with_gitlab(&world, |lab| lab.approvals_required = 0);
+    world.allow_error("a project or group access token");
+    pull.say("atlantis plan")?;
+    assert_says(&pull.say("atlantis apply")?, ["Apply complete!"]);
+    let repo = &receiver.requests.recv_timeout(world.patience)?.1["Repo"];
+    assert_eq!(repo["VCSHost"], json!({"Hostname": "localhost", "Type": 1}));
+    assert_eq!(repo["CloneURL"], format!("https://{}/gitlab/acme/platform/infra.git", world.hub.hostname));
+    Ok(())
+}
+
+#[test]
+fn webhooks_are_verified_and_taken_once() -> Result<()> {
+    let world = Scene::new()?;
+    let gitlab = StandIn::gitlab(&world)?;
+    serve(&gitlab, world.server())?;
+    let pull = world.prepare(gitlab.repo, [world.main_tf("dns", "new")], |pull| pull.fork = true)?;
+    let (server, opened, comment) = (world.front()?, pull.hook("opened"), pull.write("author", "atlantis help"));
+    let with_token = |token: Option<&str>| {
+        let others = opened.headers.iter().filter(|(name, _)| *name != "x-gitlab-token").cloned();
+        Hook { headers: others.chain(token.map(|it| ("x-gitlab-token", it.into()))).collect(), ..opened.clone() }
+    };
+    let altered = |hook: &Hook, pointer: &str, value: &str| {
+        let mut payload: Value = serde_json::from_slice(&hook.body).unwrap();
+        *payload.pointer_mut(pointer).unwrap() = value.into();
+        Hook { body: payload.to_string().into(), ..hook.clone() }
+    };
+    for (hook, status, answer) in [
+        (with_token(None), 400, "missing signature"),
+        (with_token(Some("guess")), 400, "secret differs"),
+        (altered(&opened, "/project/git_http_url", "https://other.example/a/b.git"), 400, "other.example"),
+        (altered(&opened, "/object_attributes/action", "approved"), 200, "Ignoring"),
+        (pull.hook("labeled"), 200, "Ignoring"),
+        (altered(&comment, "/object_attributes/action", "update"), 200, "no new comment"),
+        (opened.clone(), 200, "Processing"),
+        (opened.clone(), 200, "arrived before"),
+        (comment.clone(), 200, "Commenting back"),
+        (comment.clone(), 200, "arrived before"),
+    ] {
+        let (got, text) = server.deliver(&hook)?;
+        assert!(got == status && text.contains(answer), "expected {status} {answer:?}, got {got} {text:?}");
+    }
+    assert_says(&pull.news()?, ["fork pull requests"]);
+    assert_eq!((pull.replies().len(), world.locks()?.len()), (2, 0));
+    Ok(())
+}

@@ -1,0 +1,304 @@
+//! The same repositories as a self-managed GitLab under a base path would show them, with its quirks.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Answer, Call, Comment, Hook, PullState, Repo, State, Status, WEBHOOK_SECRET};
+
+pub const BASE_PATH: &str = "gitlab";
+
+/// What only GitLab has.
+#[derive(Default)]
+pub struct GitLab {
+    pub pipelines: Vec<Pipeline>,
+    /// The project setting "Pipelines must succeed".
+    pub pipelines_must_succeed: bool,
+    /// 0 is the free edition, which has no approval rules.
+    pub approvals_required: usize,
+    /// An older release, whose approvals carry no time.
+    pub undated_approvals: bool,
+    /// The token is a person's, and not a project's.
+    pub personal_token: bool,
+    /// Everyone who has been looked up. A user's id is their place here.
+    users: Vec<String>,
+}
+
+pub struct Pipeline {
+    pub commit: String,
+    pub git_ref: String,
+    /// The state of each job, by name.
+    pub jobs: BTreeMap<String, String>,
+}
+
+impl GitLab {
+    fn user(&mut self, login: &str) -> Value {
+        if !self.users.iter().any(|known| known == login) {
+            self.users.push(login.to_owned());
+        }
+        json!({"id": self.users.iter().position(|known| known == login), "username": login, "state": "active"})
+    }
+
+    fn login(&self, id: &str) -> Option<String> {
+        self.users.get(id.parse::<usize>().ok()?).cloned()
+    }
+
+    fn last_pipeline(&self, commit: &str) -> Value {
+        let mut pipelines = self.pipelines.iter().enumerate();
+        let last = pipelines.rfind(|(_, pipeline)| pipeline.commit == commit);
+        last.map_or(Value::Null, |(id, pipeline)| json!({"id": id, "sha": commit, "ref": pipeline.git_ref}))
+    }
+
+    fn merge_status(&self, pull: &PullState) -> &'static str {
+        let pipeline = self.pipelines.iter().rfind(|pipeline| pipeline.commit == pull.head);
+        let has = |state: &str| pipeline.is_some_and(|pipeline| pipeline.jobs.values().any(|job| job == state));
+        match pull {
+            PullState { unknown_for: 1.., .. } => "checking",
+            PullState { closed: true, .. } => "not_open",
+            PullState { draft: true, .. } => "draft_status",
+            _ if approvals(pull).len() < self.approvals_required => "not_approved",
+            PullState { conflicts: true, .. } => "conflict",
+            _ if self.pipelines_must_succeed && has("running") => "ci_still_running",
+            _ if self.pipelines_must_succeed && (has("failed") || pipeline.is_none()) => "ci_must_pass",
+            _ => "mergeable",
+        }
+    }
+
+    fn merge_request(&mut self, site: &str, repo: &Repo, pull: &PullState) -> Value {
+        json!({
+            "iid": pull.number, "project_id": repo.id, "source_project_id": if pull.fork { 0 } else { repo.id },
+            "web_url": format!("{site}/{BASE_PATH}/{}/-/merge_requests/{}", repo.name, pull.number),
+            "author": self.user(&pull.author), "description": null, "draft": pull.draft, "labels": pull.labels,
+            "state": if pull.merge_commit.is_some() { "merged" } else if pull.closed { "closed" } else { "opened" },
+            "sha": pull.head, "merge_commit_sha": pull.merge_commit, "squash_commit_sha": null,
+            "source_branch": pull.branch, "target_branch": pull.base,
+            "detailed_merge_status": self.merge_status(pull), "head_pipeline": self.last_pipeline(&pull.head),
+        })
+    }
+
+    fn note(&mut self, id: i64, author: &str, body: &str, system_at: Option<Timestamp>) -> Value {
+        let (author, at) = (self.user(author), system_at.unwrap_or_default());
+        json!({"id": id, "author": author, "body": body, "system": system_at.is_some(), "created_at": at})
+    }
+
+    fn set_status(&mut self, repo: &mut Repo, commit: &str, body: &Value) -> Answer {
+        let text = |field: &str| body[field].as_str().unwrap_or_default().to_owned();
+        if let Some(field) = ["name", "description", "target_url"].iter().find(|it| text(it).chars().count() > 255) {
+            return Answer::new(400, json!({"message": {*field: ["is too long (maximum is 255 characters)"]}}));
+        }
+        let (name, state, git_ref) = (text("name"), text("state"), text("ref"));
+        let fits = |(id, it): &(usize, &Pipeline)| {
+            it.commit == commit && it.git_ref == git_ref && body.get("pipeline_id").is_none_or(|named| named == id)
+        };
+        let id = self.pipelines.iter().enumerate().rfind(fits).map(|(id, _)| id).unwrap_or_else(|| {
+            self.pipelines.push(Pipeline { commit: commit.to_owned(), git_ref, jobs: BTreeMap::new() });
+            self.pipelines.len() - 1
+        });
+        if self.pipelines[id].jobs.insert(name.clone(), state.clone()).as_deref() == Some("running")
+            && state == "running"
+        {
+            return Answer::error(400, "Cannot transition status via :run from :running (Reason(s): ...)");
+        }
+        let state = match state.as_str() {
+            "running" => "pending",
+            "failed" => "failure",
+            "success" => "success",
+            _ => return Answer::new(400, json!({"error": "state does not have a valid value"})),
+        };
+        let (description, url) = (body["description"].clone(), body["target_url"].clone());
+        let (commit, state) = (commit.to_owned(), state.to_owned());
+        repo.statuses.push(Status { id: 0, commit, context: name, state, description, url });
+        Answer::new(201, json!({"pipeline_id": id}))
+    }
+}
+
+/// Each approver with the time of their approval, which outlives any push.
+fn approvals(pull: &PullState) -> BTreeMap<&str, Timestamp> {
+    let last: BTreeMap<_, _> = pull.reviews.iter().map(|review| (&*review.author, review)).collect();
+    last.into_iter()
+        .filter(|(_, review)| review.state == "APPROVED")
+        .map(|(login, review)| (login, review.at))
+        .collect()
+}
+
+impl State {
+    pub(super) fn answer_as_gitlab(&mut self, call: &Call, authorization: &str) -> Answer {
+        if self.grant(authorization).is_none() {
+            return Answer::error(401, "401 Unauthorized");
+        }
+        let path: Vec<_> = call.segments.iter().map(String::as_str).collect();
+        match self.gitlab_route(call, &path) {
+            Some(Answer { status: 200, body: Value::Array(items), .. }) => self.page(call, items, |item| item),
+            answer => answer.unwrap_or_else(|| Answer::error(404, "404 Not found")),
+        }
+    }
+
+    fn gitlab_route(&mut self, call: &Call, path: &[&str]) -> Option<Answer> {
+        let lab = self.gitlab.as_mut()?;
+        let body = match (call.method.as_str(), path) {
+            ("GET", ["user"]) => lab.user(&self.bot),
+            ("GET", ["users"]) => json!([lab.user(call.query.get("username")?)]),
+            ("GET", ["groups", group, "members", id]) => {
+                let login = lab.login(id)?;
+                self.teams.iter().find(|team| team.slug == *group && team.members.contains(&login))?;
+                json!({"state": "active", "access_level": 10})
+            }
+            ("GET", ["projects", "0"]) => json!({"path_with_namespace": "author/infra"}),
+            ("GET", ["projects", _, "members", "all", id]) => match self.permissions.get(&lab.login(id)?) {
+                Some(&"none") => return None,
+                level => json!({"state": "active", "access_level": if level == Some(&"read") { 20 } else { 30 }}),
+            },
+            ("GET", ["projects", name, "repository", "branches", branch]) => {
+                json!({"commit": {"id": self.repos.get(*name)?.branches.get(*branch)?}})
+            }
+            ("GET", ["projects", _, "repository", "commits", id]) => {
+                json!({"id": id, "last_pipeline": lab.last_pipeline(id)})
+            }
+            ("GET", ["projects", _, "repository", "commits", commit, "statuses"]) => {
+                let pipelines = lab.pipelines.iter().enumerate().filter(|(_, pipeline)| pipeline.commit == *commit);
+                let jobs = pipelines.flat_map(|(id, it)| it.jobs.iter().map(move |job| (id, &it.git_ref, job)));
+                let named =
+                    jobs.filter(|(_, _, (name, _))| call.query.get("name").is_none_or(|wanted| wanted == *name));
+                let job = |(id, git_ref, (name, state))| json!({"id": id, "pipeline_id": id, "ref": git_ref, "name": name, "status": state});
+                named.map(job).collect()
+            }
+            ("POST", ["projects", name, "statuses", commit]) => {
+                return Some(lab.set_status(self.repos.get_mut(*name)?, commit, &call.body));
+            }
+            ("GET", ["projects", name, "merge_requests"]) => {
+                let repo = self.repos.get(*name)?;
+                let open = repo.pulls.iter().filter(|pull| !pull.closed);
+                open.map(|pull| lab.merge_request(&self.site, repo, pull)).collect()
+            }
+            (_, ["projects", name, "merge_requests", number, rest @ ..]) => {
+                let count = self.repos.get(*name)?.pulls.len();
+                return self.in_merge_request(
+                    call,
+                    name,
+                    number.parse().ok().filter(|it| (1..=count).contains(it))?,
+                    rest,
+                );
+            }
+            _ => return Some(self.unknown(call)),
+        };
+        Some(Answer::new(200, body))
+    }
+
+    fn in_merge_request(&mut self, call: &Call, name: &str, number: usize, path: &[&str]) -> Option<Answer> {
+        let (lab, repo) = (self.gitlab.as_mut()?, self.repos.get_mut(name)?);
+        let pull = &repo.pulls[number - 1];
+        let body = match (call.method.as_str(), path) {
+            ("GET", []) => {
+                let request = lab.merge_request(&self.site, repo, pull);
+                repo.pull(number).unknown_for = pull.unknown_for.saturating_sub(1);
+                request
+            }
+            ("GET", ["versions"]) => {
+                pull.heads.iter().rev().map(|(head, at)| json!({"head_commit_sha": head, "created_at": at})).collect()
+            }
+            ("GET", ["reviewers"]) => {
+                let last: BTreeMap<_, _> = pull.reviews.iter().map(|review| (&review.author, review)).collect();
+                let state = |word| if word == "CHANGES_REQUESTED" { "requested_changes" } else { "reviewed" };
+                let reviewer = |it: &super::Review| json!({"user": lab.user(&it.author), "state": state(it.state), "created_at": it.at});
+                last.into_values().map(reviewer).collect()
+            }
+            ("GET", ["approvals"]) => {
+                let (given, required, dated) = (approvals(pull), lab.approvals_required, !lab.undated_approvals);
+                let left = required.saturating_sub(given.len());
+                let approval = |(login, at)| json!({"user": lab.user(login), "approved_at": dated.then_some(at)});
+                let mut body = json!({"approved_by": given.into_iter().map(approval).collect::<Value>()});
+                if required > 0 {
+                    (body["approvals_required"], body["approvals_left"]) = (required.into(), left.into());
+                }
+                body
+            }
+            ("PUT", ["reset_approvals"]) if lab.personal_token => return Some(Answer::error(401, "401 Unauthorized")),
+            ("PUT", ["reset_approvals"]) => {
+                repo.pull(number).reviews.retain(|review| review.state != "APPROVED");
+                return Some(Answer::new(202, json!(202)));
+            }
+            ("GET", ["notes"]) => {
+                let mut notes: Vec<_> =
+                    pull.comments.iter().map(|it| lab.note(it.id, &it.author, &it.body, None)).collect();
+                let approved = pull.reviews.iter().filter(|review| review.state == "APPROVED");
+                notes
+                    .extend(approved.map(|it| lab.note(it.id, &it.author, "approved this merge request", Some(it.at))));
+                notes.sort_by_key(|note| note["id"].as_i64());
+                notes.into()
+            }
+            ("POST", ["notes"]) => {
+                let (bot, text) = (self.bot.clone(), call.body["body"].as_str()?);
+                if text.lines().any(|line| line == "/close") {
+                    repo.pull(number).closed = true;
+                }
+                let id = self.add_comment(name, number, &bot, text).id;
+                return Some(Answer::new(201, self.gitlab.as_mut()?.note(id, &bot, text, None)));
+            }
+            ("PUT", ["notes", id]) => {
+                self.comment(id)?.body = call.body["body"].as_str()?.to_owned();
+                json!({})
+            }
+            ("POST", ["notes", id, "award_emoji"]) => {
+                self.comment(id)?.reactions.push(call.body["name"].as_str()?.to_owned());
+                return Some(Answer::new(201, json!({})));
+            }
+            ("PUT", ["merge"]) if lab.merge_status(pull) != "mergeable" => {
+                return Some(Answer::error(405, "405 Method Not Allowed"));
+            }
+            ("PUT", ["merge"]) if call.body["sha"] != pull.head => {
+                return Some(Answer::error(409, "SHA does not match HEAD of source branch"));
+            }
+            ("PUT", ["merge"]) => {
+                let branch = (call.body["should_remove_source_branch"] == true).then(|| pull.branch.clone());
+                if let Err(error) =
+                    repo.merge(number).and_then(|()| branch.iter().try_for_each(|it| repo.delete_branch(it)))
+                {
+                    return Some(Answer::broken(error));
+                }
+                self.unsent.push(self.merge_request_hook(name, number, &json!({"action": "closed"})));
+                json!({})
+            }
+            _ => return Some(self.unknown(call)),
+        };
+        Some(Answer::new(200, body))
+    }
+
+    fn gitlab_hook(&self, kind: &str, repo: &str, sender: &str, mut payload: Value) -> Hook {
+        let url = format!("{}/{BASE_PATH}/{repo}.git", self.site);
+        payload["project"] = json!({"path_with_namespace": repo, "git_http_url": url});
+        payload["user"] = json!({"id": 0, "username": sender});
+        let headers =
+            [("content-type", "application/json"), ("x-gitlab-event", kind), ("x-gitlab-token", *WEBHOOK_SECRET)];
+        Hook { headers: headers.map(|(name, value)| (name, value.to_owned())).into(), body: payload.to_string().into() }
+    }
+
+    /// `change` is in GitHub's words.
+    pub(super) fn merge_request_hook(&self, name: &str, number: usize, change: &Value) -> Hook {
+        let (repo, pull) = (&self.repos[name], &self.repos[name].pulls[number - 1]);
+        let mut request = GitLab::default().merge_request(&self.site, repo, pull);
+        let (action, changes) = match change["action"].as_str().unwrap_or_default() {
+            "opened" => ("open", json!({})),
+            "reopened" => ("reopen", json!({})),
+            "closed" => (if pull.merge_commit.is_some() { "merge" } else { "close" }, json!({})),
+            "ready_for_review" => ("update", json!({"draft": {"previous": true, "current": false}})),
+            "edited" => ("update", json!({"target_branch": {"current": pull.base}})),
+            _ => ("update", json!({})),
+        };
+        if change["action"] == "synchronize" {
+            request["oldrev"] = json!(pull.heads.iter().rev().nth(1).map(|(head, _)| head));
+        }
+        request["source"] = json!({"path_with_namespace": if pull.fork { "author/infra" } else { name }});
+        (request["action"], request["url"]) = (action.into(), request["web_url"].take());
+        (request["last_commit"], request["updated_at"]) = (json!({"id": pull.head}), json!(Timestamp::now()));
+        let labels: Value = pull.labels.iter().map(|title| json!({"title": title})).collect();
+        let payload = json!({"object_attributes": request, "changes": changes, "labels": labels});
+        self.gitlab_hook("Merge Request Hook", name, &pull.author, payload)
+    }
+
+    pub(super) fn note_hook(&self, name: &str, number: usize, comment: &Comment) -> Hook {
+        let note = json!({"id": comment.id, "note": comment.body, "action": "create", "system": false});
+        let payload = json!({"object_attributes": note, "merge_request": {"iid": number}});
+        self.gitlab_hook("Note Hook", name, &comment.author, payload)
+    }
+}
