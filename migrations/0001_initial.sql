@@ -203,3 +203,17 @@ CREATE TABLE remediations (
     document   TEXT NOT NULL
 );
 CREATE INDEX remediations_by_repo ON remediations (repo, created_at);
+
+-- The pod that a run takes place in, until its outcome is recorded. The ticket and the key are digests.
+CREATE TABLE pods (
+    id      TEXT PRIMARY KEY,
+    run     TEXT NOT NULL UNIQUE REFERENCES runs (id) ON DELETE CASCADE,
+    pull    TEXT NOT NULL,
+    ticket  TEXT NOT NULL,
+    own_key TEXT,
+    -- What it is to run, compressed and encrypted.
+    errand  BYTEA,
+    beat    BIGINT NOT NULL DEFAULT 0,
+    logged  BIGINT NOT NULL DEFAULT 0,
+    stop    BIGINT NOT NULL DEFAULT 0
+);

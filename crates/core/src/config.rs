@@ -2,6 +2,7 @@
 
 mod catalog;
 mod json;
+mod pods;
 mod policies;
 mod repo;
 mod rules;
@@ -14,6 +15,7 @@ mod values;
 pub mod yaml;
 
 pub use catalog::{Catalog, RepoOptions};
+pub use pods::{ObjectName, PodTemplates};
 pub use policies::Policies;
 pub use repo::RepoConfig;
 pub use rules::RepoRules;

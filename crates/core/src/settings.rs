@@ -1,6 +1,7 @@
 //! The server's settings. Each field is a flag, a variable and a key of the config file, and its doc comment is the
 //! flag's help.
 
+mod executor;
 mod hosts;
 mod inert;
 mod notifications;
@@ -12,6 +13,7 @@ mod syntax;
 mod telemetry;
 
 use clap::Args;
+pub use executor::{Executor, ExecutorSettings};
 pub use hosts::{GiteaSettings, GitlabSettings};
 pub use inert::{OtherHostSettings, UnusedSettings};
 pub use notifications::{Destination, Headers, NotificationSettings, Webhook};
@@ -43,6 +45,8 @@ pub struct Settings {
     pub terraform: TerraformSettings,
     #[command(flatten, next_help_heading = "Runs")]
     pub runs: RunSettings,
+    #[command(flatten, next_help_heading = "Runs as Kubernetes Jobs")]
+    pub executor: ExecutorSettings,
     #[command(flatten, next_help_heading = "Store")]
     pub store: StoreSettings,
     #[command(flatten, next_help_heading = "Web")]

@@ -29,6 +29,7 @@ mod migration;
 mod notify;
 mod outbox;
 mod outcome;
+mod pods;
 mod policy;
 mod prepare;
 mod release;
@@ -53,6 +54,7 @@ pub use intake::Receipt;
 use landfall_core::{ProjectId, PullId, RepoId, comment::Grammar, settings::Settings};
 use landfall_forge::{Forge, Traits};
 use landfall_inspect::ParseCache;
+use landfall_pods::Cluster;
 use landfall_report::{Mention, Reporter, status::Statuses};
 use landfall_runner::Runner;
 use landfall_store::{ReplicaId, RunId, Store};
@@ -72,6 +74,8 @@ pub struct Parts {
     pub store: Store,
     pub replica: ReplicaId,
     pub runner: Runner,
+    /// With it, runs take place in pods.
+    pub cluster: Option<Cluster>,
     pub reporter: Reporter,
 }
 
@@ -82,6 +86,7 @@ pub struct Engine {
     forges: Vec<Arc<dyn Forge>>,
     replica: ReplicaId,
     runner: Runner,
+    cluster: Option<Cluster>,
     reporter: Reporter,
     parse_cache: ParseCache,
     hooked: hooks::Hooked,
@@ -92,7 +97,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(parts: Parts) -> Arc<Self> {
-        let Parts { settings, repo_config, forges, store, replica, runner, reporter } = parts;
+        let Parts { settings, repo_config, forges, store, replica, runner, cluster, reporter } = parts;
         let (parse_cache, hooked, in_hand, draining) = Default::default();
         Arc::new(Self {
             settings,
@@ -101,6 +106,7 @@ impl Engine {
             forges,
             replica,
             runner,
+            cluster,
             reporter,
             parse_cache,
             hooked,

@@ -16,7 +16,7 @@ const CHUNK: usize = 256 << 10;
 
 /// What is held in memory while the database is away, and what one log may grow to.
 const MOST_HELD: usize = 16 << 20;
-const MOST_STORED: usize = 256 << 20;
+pub const MOST_STORED: usize = 256 << 20;
 
 pub struct Log<'a> {
     store: &'a Store,

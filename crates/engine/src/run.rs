@@ -23,6 +23,14 @@ use crate::{
     worker::Held,
 };
 
+const LOCAL_STATE: &str = "terraform.tfstate";
+
+enum Executed {
+    Here(Box<Ran>),
+    /// The pod has its errand, and will bring its outcome to any replica.
+    InPod(uuid::Uuid),
+}
+
 /// Keeps at it while the database is away, for what must not be lost.
 pub async fn insist<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut() -> F) -> Result<T> {
     loop {
@@ -50,6 +58,9 @@ impl Engine {
         drop(view);
         tracing::Span::current().record("project", tracing::field::display(run.job.subject.id()));
 
+        if let Some(pod) = self.pod_at_work(&run).await? {
+            return self.watch_pod(pod, &run, held).await;
+        }
         let conclusion = match run.state {
             RunState::Done => return Ok(self.store.complete(&held.pull, &held.lease).await?),
             // Whoever started it is gone, and it is never started twice.
@@ -59,16 +70,19 @@ impl Engine {
                 output: String::new(),
             },
             _ => match self.execute(&command, &run, held).await {
-                Ok(ran) => return insist(|| self.record(id, held, &ran)).await,
-                Err(halt) => match halt.unless_worth_retrying(held)? {
-                    Halt::Refused(refusal) => refusal.into(),
-                    Halt::Errored(error) => Conclusion::Errored { error, output: String::new() },
-                    _ => Conclusion::Cancelled { output: String::new() },
-                },
+                Ok(Executed::Here(ran)) => return insist(|| self.record(id, held, &ran)).await,
+                Ok(Executed::InPod(pod)) => return self.watch_pod(pod, &run, held).await,
+                Err(halt) => halt.conclusion(held)?,
             },
         };
+        self.end_with(&run, held, conclusion).await
+    }
+
+    /// Ends a run that has no outcome of its own.
+    pub(crate) async fn end_with(&self, run: &Run, held: &Held, conclusion: Conclusion) -> Result<()> {
         let Some(mut decision) = self.conclude_work(held).await? else { return Ok(()) };
-        let (mut command, run): (Command, Run) = (decision.tx.command(run.command).await?, decision.tx.run(id).await?);
+        let (mut command, run): (Command, Run) =
+            (decision.tx.command(run.command).await?, decision.tx.run(run.id).await?);
         if run.state != RunState::Done {
             decision.end_run(&mut command, &run, conclusion.into()).await?;
             decision.go_on(command).await?;
@@ -76,7 +90,7 @@ impl Engine {
         decision.commit().await
     }
 
-    async fn execute(self: &Arc<Self>, command: &Command, run: &Run, held: &Held) -> Result<Ran, Halt> {
+    async fn execute(self: &Arc<Self>, command: &Command, run: &Run, held: &Held) -> Result<Executed, Halt> {
         let (order, Job { subject, act }) = (&command.document, &run.job);
         let setup = order.setup.as_ref().context("a run's command has been prepared")?;
         let (pull, began) = (&order.pull, Instant::now());
@@ -87,6 +101,9 @@ impl Engine {
         }
         // After a restart or a takeover, this disk has not seen the hooks yet.
         self.pre_hooks(command, &order.context(&setup.revision), held).await?;
+        let booked = Instant::now();
+        let pod = self.book_pod(command, run, held).await?;
+        let pod_wait = booked.elapsed();
         let checks = async {
             let cleared = if act.changes_state() { self.gate(command, &run.job).await? } else { None };
             let revision = cleared.as_ref().map_or(&subject.revision, |cleared| &cleared.revision);
@@ -97,10 +114,9 @@ impl Engine {
         if !act.changes_state() && *act != Act::Version {
             context.comment_args.clone_from(&subject.extra_args);
         }
-        let local_state = state_name(subject.id(), "terraform.tfstate");
         let mut files = Files::default();
         if !subject.facts.has_backend {
-            files.state = self.store.state(&pull.id, &local_state).await?;
+            files.state = self.store.state(&pull.id, &state_name(subject.id(), LOCAL_STATE)).await?;
         }
         if let Some(plan) = &plan {
             files.bundle = Some(self.load_bundle(plan).await?);
@@ -123,25 +139,47 @@ impl Engine {
         if run.state == RunState::Started {
             self.store.clear_log(run.id).await?;
         }
+        let phase = |phase: &str, time: Duration| PhaseTime { phase: phase.into(), millis: time.as_millis() as u64 };
+        let mut phases = vec![queued, phase("checks", began.elapsed() - pod_wait)];
+        let mut errand = Vec::new();
+        if pod.is_some() {
+            phases.insert(1, phase("pod", pod_wait));
+            errand = self.errand(&spec, std::mem::take(&mut files), &io, phases.clone()).await?;
+        }
         let mut decision = self.begin(&pull.id).await?;
         decision.start(command, run, plan.as_ref(), held).await?;
         decision.commit().await?;
-        let checked = PhaseTime { phase: "checks".into(), millis: began.elapsed().as_millis() as u64 };
 
         tracing::info!(command = %order.name(), log = %self.log_url(run.id), "running");
-        let (outcome, ()) = tokio::join!(self.runner.run(&spec, files, io), log.store());
-        let RunOutcome { mut report, bundle, state, errored_state } = outcome;
-        report.phases.splice(0..0, [queued, checked]);
-        if report.end == End::Cancelled && !stop_was_asked(held, act) {
+        if let Some(pod) = pod {
+            self.hand_over(pod, &errand).await?;
+            return Ok(Executed::InPod(pod));
+        }
+        let (mut outcome, ()) = tokio::join!(self.runner.run(&spec, files, io), log.store());
+        outcome.report.phases.splice(0..0, phases);
+        if outcome.report.end == End::Cancelled && !stop_was_asked(held, act) {
             return Err(Halt::Stopped);
         }
+        Ok(Executed::Here(Box::new(self.keep(command, run, outcome, !held.unwanted.is_cancelled()).await?)))
+    }
+
+    /// Stores the files that a run has made.
+    pub(crate) async fn keep(
+        self: &Arc<Self>,
+        command: &Command,
+        run: &Run,
+        outcome: RunOutcome,
+        is_wanted: bool,
+    ) -> Result<Ran, Halt> {
+        let (pull, Job { subject, act }) = (&command.document.pull, &run.job);
+        let RunOutcome { report, bundle, state, errored_state } = outcome;
         let mut ran = Ran { report, bundle: None, notes: vec![], findings: vec![] };
         if matches!(ran.report.end, End::Failed { .. }) && act.status_name() == Some(CommandName::Plan) {
             ran.findings = [subject.facts.findings.clone(), self.findings_against_base(pull, subject).await].concat();
         }
         // A plan's worker may have lost its lease, and its copy would then overwrite what an apply has written since.
-        if let Some(state) = state.as_ref().filter(|_| act.changes_state() || !held.unwanted.is_cancelled()) {
-            self.keep_state(&pull.id, &local_state, state).await?;
+        if let Some(state) = state.as_ref().filter(|_| act.changes_state() || is_wanted) {
+            self.keep_state(&pull.id, &state_name(subject.id(), LOCAL_STATE), state).await?;
         }
         if let Some(state) = &errored_state {
             let name = state_name(subject.id(), &format!("{}/errored.tfstate", run.id));
@@ -202,20 +240,21 @@ impl Engine {
         Ok((Io { log: sender, cancel: stop.clone(), git_credentials }, log))
     }
 
-    /// An apply's outcome is taken however late it comes; any other needs its lease.
     async fn record(&self, id: RunId, held: &Held, ran: &Ran) -> Result<()> {
         let mut decision = self.begin(&held.pull).await?;
-        let run: Run = decision.tx.run(id).await?;
-        let mut command: Command = decision.tx.command(run.command).await?;
         let has_lease = decision.tx.complete(&held.lease).await?;
-        let was_given_up = run.result.as_ref().is_some_and(|result| result.conclusion == Conclusion::Interrupted);
-        if run.state == RunState::Started && (has_lease || run.job.act.changes_state()) {
-            decision.take_outcome(&mut command, &run, ran).await?;
-            decision.go_on(command).await?;
-        } else if was_given_up {
-            decision.take_late_outcome(command, &run, ran).await?;
-        }
-        decision.commit().await
+        decision.record_run(id, has_lease, ran).await
+    }
+}
+
+impl Halt {
+    /// `Err` when the run should go back to the queue.
+    pub fn conclusion(self, held: &Held) -> Result<Conclusion> {
+        Ok(match self.unless_worth_retrying(held)? {
+            Self::Refused(refusal) => refusal.into(),
+            Self::Errored(error) => Conclusion::Errored { error, output: String::new() },
+            _ => Conclusion::Cancelled { output: String::new() },
+        })
     }
 }
 
@@ -224,6 +263,20 @@ fn stop_was_asked(held: &Held, act: &Act) -> bool {
 }
 
 impl Decision<'_> {
+    /// An apply's outcome is taken however late it comes; any other only from the run's current attempt.
+    pub async fn record_run(mut self, id: RunId, is_current: bool, ran: &Ran) -> Result<()> {
+        let run: Run = self.tx.run(id).await?;
+        let mut command: Command = self.tx.command(run.command).await?;
+        let was_given_up = run.result.as_ref().is_some_and(|result| result.conclusion == Conclusion::Interrupted);
+        if run.state == RunState::Started && (is_current || run.job.act.changes_state()) {
+            self.take_outcome(&mut command, &run, ran).await?;
+            self.go_on(command).await?;
+        } else if was_given_up {
+            self.take_late_outcome(command, &run, ran).await?;
+        }
+        self.commit().await
+    }
+
     /// The last word before a run begins. For an apply it is also the point of no return.
     async fn start(&mut self, command: &Command, run: &Run, plan: Option<&Plan>, held: &Held) -> Result<(), Halt> {
         let (order, Job { subject, act }) = (&command.document, &run.job);

@@ -7,6 +7,7 @@ mod demo;
 mod exec;
 mod import_locks;
 mod inspect;
+mod pod;
 mod server;
 mod settings;
 mod workdir;
@@ -41,6 +42,9 @@ enum Command {
     Exec(Box<exec::ExecArgs>),
     /// Show a repository's projects, their versions and their mistakes.
     Inspect(Box<inspect::InspectArgs>),
+    /// Do one run, as a Kubernetes Job that the server has made.
+    #[command(hide = true)]
+    Pod,
     /// Print the version.
     Version,
 }
@@ -62,6 +66,7 @@ fn main() -> ExitCode {
         Command::Completions { shell } => print_completions(shell),
         Command::Exec(args) => exec::run(&args),
         Command::Inspect(args) => inspect::run(&args),
+        Command::Pod => pod::run(),
         Command::Version => {
             println!("landfall {}", env!("CARGO_PKG_VERSION"));
             Ok(ExitCode::SUCCESS)

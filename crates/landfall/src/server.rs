@@ -3,8 +3,9 @@
 use std::{process::ExitCode, sync::Arc};
 
 use anyhow::{Context, Result};
-use landfall_core::settings::{LogLevel, Settings};
+use landfall_core::settings::{Executor, LogLevel, Settings};
 use landfall_engine::{Engine, Parts};
+use landfall_pods::Cluster;
 use landfall_report::Reporter;
 use landfall_runner::{Options, Runner};
 use landfall_store::ReplicaId;
@@ -33,7 +34,7 @@ pub fn run(args: ServerArgs) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn start_logging(settings: &Settings) {
+pub fn start_logging(settings: &Settings) {
     let level = match settings.server.log_level {
         LogLevel::Debug => Level::DEBUG,
         LogLevel::Info => Level::INFO,
@@ -66,6 +67,8 @@ async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loade
     let data_dir = &settings.server.data_dir;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let forges = connect::forges(&settings)?;
+    let cluster =
+        (settings.executor.executor == Executor::Kubernetes).then(|| Cluster::new(&settings.executor)).transpose()?;
     let repo_config = settings::repo_config(&settings)?;
     let config = repo_config.current();
     let reporter = Reporter::new(&settings)?;
@@ -89,8 +92,16 @@ async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loade
 
     let runs = settings.pulls.parallel_pool_size.unwrap_or_else(default_pool_size);
     start_tracing(&settings, &replica)?;
-    let engine =
-        Engine::new(Parts { settings: settings.clone(), repo_config, forges, store, replica, runner, reporter });
+    let engine = Engine::new(Parts {
+        settings: settings.clone(),
+        repo_config,
+        forges,
+        store,
+        replica,
+        runner,
+        cluster,
+        reporter,
+    });
     engine.start_metrics();
     engine.join().await?;
     tracing::info!(port = settings.server.port, runs, "Landfall {} is listening", env!("CARGO_PKG_VERSION"));

@@ -21,7 +21,7 @@ pub use args::{ServerArgs, flags};
 use given::Given;
 use landfall_core::{
     config::ServerConfig,
-    settings::{Settings, variable_name},
+    settings::{Executor, Settings, variable_name},
 };
 use landfall_engine::RepoConfigSource;
 
@@ -69,10 +69,12 @@ fn load_in(args: ServerArgs, environment: &Environment) -> anyhow::Result<Loaded
     }
     validate::check(&settings, &given, &mut notes)?;
 
-    let Settings { server, github, .. } = &settings;
+    let Settings { server, github, executor, .. } = &settings;
     let secret_files = [&server.config, &server.ssl_key_file, &github.gh_token_file, &github.gh_app_key_file];
+    // Whoever can make Jobs can have any pod's identity.
+    let account = (executor.executor == Executor::Kubernetes).then_some(&executor.kubernetes_account_dir);
     Ok(Loaded {
-        secret_files: secret_files.into_iter().flatten().cloned().collect(),
+        secret_files: secret_files.into_iter().flatten().chain(account).cloned().collect(),
         secret_env_names: secret_variables(&settings, environment, &mut notes),
         settings,
         notes,
@@ -95,7 +97,7 @@ pub fn repo_config(settings: &Settings) -> anyhow::Result<RepoConfigSource> {
 }
 
 fn paths(settings: &mut Settings) -> impl Iterator<Item = &mut PathBuf> {
-    let Settings { server, github, comments, terraform, runs, .. } = settings;
+    let Settings { server, github, comments, terraform, runs, executor, .. } = settings;
     let optional = [
         &mut server.config,
         &mut server.repo_config,
@@ -108,7 +110,8 @@ fn paths(settings: &mut Settings) -> impl Iterator<Item = &mut PathBuf> {
         &mut runs.share_plan_dir,
     ];
     let lists = [&mut runs.sandbox_allow_read, &mut runs.sandbox_allow_write, &mut runs.var_file_allowlist];
-    let always = [&mut server.data_dir, &mut comments.markdown_template_overrides_dir];
+    let always =
+        [&mut server.data_dir, &mut comments.markdown_template_overrides_dir, &mut executor.kubernetes_account_dir];
     always.into_iter().chain(optional.into_iter().flatten()).chain(lists.into_iter().flatten())
 }
 

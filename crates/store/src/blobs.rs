@@ -16,12 +16,12 @@ pub(crate) fn object(bundle: &str) -> Path {
 }
 
 impl Store {
-    async fn seal(&self, name: String, plain: Vec<u8>) -> Result<Vec<u8>> {
+    pub(crate) async fn seal(&self, name: String, plain: Vec<u8>) -> Result<Vec<u8>> {
         let store = self.clone();
         tokio::task::spawn_blocking(move || store.0.keys.seal(&name, &plain)).await.map_err(std::io::Error::from)?
     }
 
-    async fn unseal(&self, name: String, sealed: Option<Vec<u8>>) -> Result<Option<Vec<u8>>> {
+    pub(crate) async fn unseal(&self, name: String, sealed: Option<Vec<u8>>) -> Result<Option<Vec<u8>>> {
         let store = self.clone();
         let open = move || sealed.map(|sealed| store.0.keys.open(&name, &sealed)).transpose();
         tokio::task::spawn_blocking(open).await.map_err(std::io::Error::from)?

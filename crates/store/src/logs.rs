@@ -12,7 +12,7 @@ pub struct LogPage {
     pub ended: bool,
 }
 
-fn append(log: RunId, bytes: &[u8], ends: bool) -> Query<'static, Any, AnyArguments> {
+pub(crate) fn append(log: RunId, bytes: &[u8], ends: bool) -> Query<'static, Any, AnyArguments> {
     let statement = if ends && !bytes.is_empty() {
         "INSERT INTO logs (log, written_at, chunk) VALUES ($1, $2, $3), ($1, $2, substr($3, 1, 0))"
     } else {

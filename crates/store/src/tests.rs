@@ -185,3 +185,35 @@ fn network_filesystems_are_told_from_local_ones() {
     let (nfs, ext4, overlay) = (0x6969, 0xEF53, 0x794C_7630);
     assert_eq!([nfs, ext4, overlay].map(connect::network_filesystem), [Some("NFS"), None, None]);
 }
+
+#[tokio::test]
+async fn a_ticket_admits_one_process_and_a_repeated_pulse_is_logged_once() {
+    for (store, _dir) in stores().await {
+        let (id, project) = (uuid::Uuid::new_v4(), ProjectId::default());
+        let mut tx = store.begin(&pull(1)).await.unwrap();
+        let command = tx.add_command(&()).await.unwrap();
+        let run = tx.add_run(NewRun { command, project: &project, position: 0, wave: 0, job: &() }).await.unwrap();
+        assert_eq!(tx.book_pod(run, run, "earlier").await.unwrap(), None);
+        assert_eq!(tx.book_pod(id, run, "ticket").await.unwrap(), Some(run));
+        tx.commit().await.unwrap();
+        for (ticket, key, admitted) in
+            [("earlier", "a", false), ("ticket", "a", true), ("ticket", "a", true), ("ticket", "b", false)]
+        {
+            assert_eq!(store.admit_pod(id, ticket, key).await.unwrap(), admitted);
+        }
+        assert_eq!(store.errand(id).await.unwrap(), None);
+        store.put_errand(id, b"apply".to_vec()).await.unwrap();
+        assert_eq!(store.errand(id).await.unwrap().unwrap(), b"apply");
+
+        let pod = store.pod_of(run).await.unwrap().unwrap();
+        assert!(pod.has_errand && pod.id == id);
+        for (offset, bytes) in [(0, "one "), (0, "one "), (4, "two")] {
+            assert!(store.take_pulse(&pod, offset, bytes.as_bytes()).await.unwrap());
+        }
+        assert_eq!(store.read_log(run, 0).await.unwrap().bytes, b"one two");
+        let mut tx = store.begin(&pull(1)).await.unwrap();
+        assert_eq!((tx.forget_pod(id, true).await.unwrap(), tx.forget_pod(id, false).await.unwrap()), (false, true));
+        tx.commit().await.unwrap();
+        assert!(!store.take_pulse(&pod, 7, b"late").await.unwrap());
+    }
+}

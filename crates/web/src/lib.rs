@@ -15,6 +15,7 @@ mod locks;
 mod metrics;
 mod openapi;
 mod plan_text;
+mod pods;
 mod problem;
 mod sign_in;
 mod site;
@@ -91,6 +92,7 @@ pub fn router(engine: Arc<Engine>) -> Router {
         .merge(for_admins.route_layer(from_fn_with_state(engine.clone(), auth::require_admin)))
         .merge(with_token.route_layer(from_fn_with_state(engine.clone(), auth::require_token)))
         .merge(by_link.route_layer(from_fn_with_state(engine.clone(), auth::require_basic_auth_if_on)))
+        .merge(pods::routes(&engine))
         .fallback(|| std::future::ready(Problem::not_found("there is nothing at this address")))
         .layer(from_fn_with_state(engine.clone(), problem::present))
         .with_state(engine.clone());

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
+    pods::PodTemplates,
     server::{DEFAULT_WORKFLOW, Entry},
     values::{Autodiscover, Override, Silenced, SlashRegex},
 };
@@ -57,6 +58,14 @@ impl RepoRules {
 
     pub fn drift(&self) -> Option<&super::Drift> {
         self.last(|entry| entry.drift.as_ref())
+    }
+
+    /// `None` when its runs stay on the replica.
+    pub fn pod_templates(&self) -> Option<PodTemplates> {
+        self.last(|entry| entry.run_in_pods).unwrap_or(true).then(|| PodTemplates {
+            plan: self.last(|entry| entry.pod_templates.as_ref()?.plan.clone()),
+            apply: self.last(|entry| entry.pod_templates.as_ref()?.apply.clone()),
+        })
     }
 
     /// The value from the last entry that sets a key.

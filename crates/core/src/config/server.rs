@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::{
     SchemaParts, json,
+    pods::PodTemplates,
     policies::{Policies, RawPolicies},
     rules::RepoRules,
     steps::{self, RawHook, RawWorkflows},
@@ -89,6 +90,10 @@ pub(super) struct Entry {
     pub apply_mode: Option<ApplyMode>,
     /// Plan a branch on a schedule, to find drift.
     pub drift: Option<super::Drift>,
+    /// False keeps the repository's runs on the replica under `--executor=kubernetes`. Default: true.
+    pub run_in_pods: Option<bool>,
+    /// The pods that its runs get under `--executor=kubernetes`.
+    pub pod_templates: Option<PodTemplates>,
     /// Scripts run before each command. Those of all matching entries run, in file order.
     pub pre_workflow_hooks: Option<Vec<RawHook>>,
     /// Scripts run after each command, if this entry's `branch` matches.

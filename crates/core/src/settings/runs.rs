@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::syntax;
@@ -11,7 +12,8 @@ use crate::{
     version::{Distribution, Version, parse_version},
 };
 
-#[derive(Debug, Clone, Args)]
+#[derive(Debug, Clone, Args, Serialize, Deserialize)]
+#[serde(default)]
 #[command(mut_args = syntax::version_flag)]
 pub struct TerraformSettings {
     /// `terraform` or `opentofu`, for projects that name neither.
@@ -37,13 +39,14 @@ pub struct TerraformSettings {
     pub tf_download_key: Option<PathBuf>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 pub enum VersionPolicy {
     Default,
     Newest,
 }
 
-#[derive(Debug, Clone, Args)]
+#[derive(Debug, Clone, Args, Serialize, Deserialize)]
+#[serde(default)]
 pub struct RunSettings {
     /// Confine the files that a run can reach, with Landlock.
     #[arg(long, value_name = "STATE", value_parser = sandbox, default_value = "on")]
@@ -68,6 +71,7 @@ pub struct RunSettings {
     pub git_creds_scope: GitCredsScope,
     /// A token for HCP Terraform or Terraform Enterprise, which runs get.
     #[arg(long, value_name = "SECRET")]
+    #[serde(skip)]
     pub tfe_token: Option<Secret>,
     /// The host that `--tfe-token` is for.
     #[arg(long, value_name = "HOST", default_value = "app.terraform.io")]
@@ -98,7 +102,7 @@ pub struct RunSettings {
     pub disk_budget: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Sandbox {
     On,
     Off,
@@ -109,7 +113,7 @@ fn sandbox(text: &str) -> Result<Sandbox, &'static str> {
     crate::parse_switch(text).map(|on| if on { Sandbox::On } else { Sandbox::Off }).or(Err("expected on or off"))
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 pub enum GitCredsScope {
     Read,
     Write,

@@ -53,6 +53,7 @@ fn prometheus_takes_the_metrics_the_alerts_and_the_dashboard() -> Result<()> {
         "\natlantis_run_phase_seconds_bucket{phase=\"apply\",le=\"+Inf\"} 1\n",
         "\natlantis_queue_depth{queue=\"runs\"} 0\n",
         "\natlantis_locks_waiting 1\n",
+        "\natlantis_forge_rate_limit_remaining{resource=\"core\"} 5000\n",
     ];
     assert_says(&text, counted);
     assert!(!text.contains("acme") && !text.contains("net\""), "a label names a repository or a project:\n{text}");

@@ -226,7 +226,7 @@ impl Checkout {
 
     /// What differs from the commit, outside Terraform's and Terragrunt's working folders. A nested repository is
     /// one entry.
-    pub(crate) async fn changed_paths(&self) -> Result<Vec<String>> {
+    pub async fn changed_paths(&self) -> Result<Vec<String>> {
         self.list(["--others", "--modified", "-x.terraform*/", "-x.terragrunt-cache/"]).await
     }
 

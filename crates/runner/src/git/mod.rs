@@ -2,6 +2,7 @@
 
 mod fetch;
 mod mirror;
+mod transfer;
 
 use std::{
     path::Path,

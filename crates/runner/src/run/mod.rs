@@ -108,7 +108,7 @@ impl Stage {
         matches!(self, Self::Plan { preview: true, .. })
     }
 
-    fn writes_state(&self) -> bool {
+    pub fn writes_state(&self) -> bool {
         !matches!(self, Self::Plan { .. } | Self::Version { .. })
     }
 }

@@ -155,7 +155,8 @@ async fn api(state: &Shared, request: &Parts, segments: &[String], body: &[u8]) 
         Some(Fault::Delay(_)) | None => act(),
     };
     call.at = Instant::now();
-    let response = call.answer.clone().into_response();
+    let mut response = call.answer.clone().into_response();
+    response.headers_mut().entry("x-ratelimit-remaining").or_insert(5000.into());
     state.calls.push(call);
     Ok(response)
 }
