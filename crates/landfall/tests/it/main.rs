@@ -5,6 +5,7 @@ mod bad_input;
 mod browser;
 mod bucket;
 mod check;
+mod cluster;
 mod daemon;
 mod demo;
 mod drift;

@@ -1,0 +1,60 @@
+{{- include "landfall.validate" . }}
+{{- $v := .Values }}
+{{- $files := include "landfall.files" . | fromJson }}
+{{- $selector := include "landfall.selector" (list . "server") | fromYaml }}
+{{- $checksum := dict "checksum/settings" (print (include "landfall.secrets" .) $v.repoConfig | sha256sum) }}
+{{- $spread := dict "maxSkew" 1 "topologyKey" "kubernetes.io/hostname" "whenUnsatisfiable" "ScheduleAnyway" "labelSelector" (dict "matchLabels" $selector) }}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "landfall.metadata" (dict "root" . "labels" $v.statefulSet.labels "annotations" (merge (dict) $v.statefulSet.annotations $v.extraAnnotations)) }}
+spec:
+  {{- if not $v.autoscaling.enabled }}
+  replicas: {{ include "landfall.replicas" . }}
+  {{- end }}
+  strategy:
+    {{- if include "landfall.hasPostgres" . }}
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- else }}
+    type: Recreate
+    {{- end }}
+  selector:
+    matchLabels: {{ toJson $selector }}
+  template:
+    metadata:
+      labels: {{ merge (dict) $selector $v.podTemplate.labels $v.commonLabels | toJson }}
+      annotations: {{ merge $checksum $v.podTemplate.annotations | toJson }}
+    spec:
+      serviceAccountName: {{ include "landfall.serviceAccountName" . | quote }}
+      automountServiceAccountToken: {{ $v.serviceAccount.mount }}
+      topologySpreadConstraints: {{ $v.topologySpreadConstraints | default (list $spread) | toJson }}
+      {{- with $v.statefulSet.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- include "landfall.pod" (dict "root" . "values" $v "volumes" $files.volumes) | nindent 6 }}
+      containers:
+        - name: landfall
+          {{- with $v.command }}
+          command: {{ toJson . }}
+          {{- end }}
+          args: {{ prepend $v.extraArgs "server" | toJson }}
+          ports:
+            - name: http
+              containerPort: {{ include "landfall.port" . }}
+          lifecycle: {{ $v.lifecycle | default (dict "preStop" (dict "exec" (dict "command" (list "sleep" "5")))) | toJson }}
+          {{- $get := dict "port" "http" "scheme" (include "landfall.scheme" . | upper) }}
+          {{- if $v.livenessProbe.enabled }}
+          startupProbe:
+            httpGet: {{ merge (dict "path" "/healthz") $get | toJson }}
+            periodSeconds: 2
+            failureThreshold: 150
+          {{- end }}
+          {{- range $probe, $path := dict "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
+          {{- if (get $v $probe).enabled }}
+          {{ $probe }}: {{ set (omit (get $v $probe) "enabled" "scheme") "httpGet" (merge (dict "path" $path) $get) | toJson }}
+          {{- end }}
+          {{- end }}
+          {{- include "landfall.container" (dict "root" . "values" $v "env" (include "landfall.settings" . | fromJson) "mounts" $files.mounts) | nindent 10 }}
+        {{- range $v.extraContainers }}
+        - {{ toJson . }}
+        {{- end }}

@@ -1,0 +1,210 @@
+//! Runs as Jobs, on two replicas that the chart has set up.
+
+use std::{fs, sync::Arc};
+
+use anyhow::Context;
+use landfall_testbed::{API_SECRET, Gate, Pull, Server, eventually, hub::TOKEN};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::{
+    control::{Control, NAMESPACE},
+    kubelet::{Kubelet, items, text},
+};
+use crate::harness::*;
+
+pub struct Jobs<'a> {
+    pub world: &'a Scene,
+    pub control: &'a Control,
+    pub kubelet: &'a Kubelet<'a>,
+    pub replicas: [Arc<Server>; 2],
+}
+
+pub fn repo_config() -> Value {
+    let hook = |script: &str| json!([{"run": script}]);
+    json!({"repos": [
+        {"id": "/.*/", "allow_custom_workflows": true, "allowed_overrides": ["workflow"]},
+        {"id": "localhost/acme/hooked", "pre_workflow_hooks": hook("echo 'version: 3' > atlantis.yaml; [ ! -e more ] || touch made.tf")},
+        {"id": "localhost/acme/local", "pre_workflow_hooks": hook("touch made.tf"), "run_in_pods": false},
+        {"id": "localhost/acme/nowhere", "pod_templates": {"apply": "landfall-nowhere"}},
+        {"id": "localhost/acme/mistyped", "pod_templates": {"plan": "landfall-missing"}},
+    ]})
+}
+
+impl<'a> Jobs<'a> {
+    /// A pull request whose `stage` prints a line and then waits at a gate.
+    fn gated(&self, dir: &str, stage: &str) -> Result<(Pull<'a>, Gate)> {
+        let gate = self.world.gate(dir);
+        let mut workflow = json!({"plan": {"steps": ["init", "plan"]}, "apply": {"steps": ["apply"]}});
+        let steps = workflow[stage]["steps"].as_array_mut().context("no such stage")?;
+        steps.insert(0, json!({"run": format!("echo waiting in {dir}; {}", gate.command())}));
+        let config = json!({"version": 3, "projects": [{"dir": dir, "workflow": "w"}], "workflows": {"w": workflow}});
+        let pull = self.world.open([self.world.main_tf(dir, "one"), ("atlantis.yaml".into(), config.to_string())])?;
+        if stage == "apply" {
+            pull.news()?;
+            pull.comment(&pull.with(|pull| pull.author.clone()), "atlantis apply")?;
+        }
+        gate.await_arrivals(1)?;
+        Ok((pull, gate))
+    }
+
+    fn open_in(&self, repo: &str) -> Result<Pull<'a>> {
+        self.world.hub.state().create_repo(repo)?;
+        let pull = self.world.prepare(repo, [self.world.main_tf(repo, "one")], |_| {})?;
+        pull.announce("opened")?;
+        Ok(pull)
+    }
+
+    fn started(&self) -> usize {
+        self.kubelet.containers().len()
+    }
+
+    pub fn each_stage_has_its_own_account_and_no_secret_of_the_server(&self) -> Result<()> {
+        let world = self.world;
+        // With no backend, the state too must travel from pod to pod.
+        let source = "resource \"terraform_data\" \"kept\" {}\n";
+        let pull = world.open([("loose/main.tf", source)])?;
+        assert_says(&pull.news()?, ["1 to add"]);
+        assert_says(&pull.say("atlantis apply")?, ["Apply complete! Resources: 1 added"]);
+        assert_says(&pull.say("atlantis plan")?, ["No changes"]);
+
+        let containers = self.kubelet.containers();
+        let accounts: Vec<_> = containers.iter().map(|it| text(&it.pod["spec"]["serviceAccountName"])).collect();
+        assert_eq!(accounts, ["landfall-plan", "landfall-apply", "landfall-plan"]);
+        let apply = &containers[1];
+        assert_eq!(Vec::from_iter(apply.env.keys()), ["LANDFALL_POD_TICKET", "LANDFALL_POD_URL", "STAGE"]);
+        let shown = apply.pod.to_string();
+        assert!([TOKEN, *API_SECRET, &apply.env["LANDFALL_POD_TICKET"]].iter().all(|secret| !shown.contains(secret)));
+        assert_eq!(
+            (&apply.pod["spec"]["restartPolicy"], &apply.pod["spec"]["automountServiceAccountToken"]),
+            (&json!("Never"), &json!(false))
+        );
+        assert_eq!(fs::read_to_string(world.scratch("entered"))?, "2\n10\n".repeat(3));
+        Ok(())
+    }
+
+    pub fn an_apply_outlives_every_replica_and_is_taken_once(&self) -> Result<()> {
+        let (pull, gate) = self.gated("lasting", "apply")?;
+        let started = self.started();
+        let links = || {
+            let head = pull.head();
+            let mut state = self.world.hub.state();
+            let statuses = state.repo(&pull.repo).latest_statuses(&head);
+            Ok(statuses
+                .values()
+                .find(|it| it.context.starts_with("atlantis/apply: "))
+                .and_then(|it| it.url.as_str()?.rsplit_once("/jobs/"))
+                .map(|(_, id)| id.to_owned()))
+        };
+        let log = eventually("the link to the log", self.world.patience, links)?;
+        let streamed = || {
+            self.control.runtime.block_on(async {
+                let mut page = self.replicas[1].request(Method::GET, &format!("/jobs/{log}")).send().await?;
+                let mut seen = String::new();
+                while !seen.contains("waiting in lasting") {
+                    let Some(chunk) = page.chunk().await? else { return Ok(None) };
+                    seen += &String::from_utf8_lossy(&chunk);
+                }
+                Ok(Some(()))
+            })
+        };
+        eventually("the log to stream", self.world.patience, streamed)?;
+
+        // The same pod again, as after a fault in the control plane.
+        let (pod, env) =
+            self.kubelet.containers().last().map(|it| (it.pod.clone(), it.env.clone())).context("no pod")?;
+        let mut twin = self.kubelet.spawn(&pod, &env, "twin")?;
+        twin.child.wait()?;
+        assert_says(&twin.log(), ["no use for this pod"]);
+        let id = env["LANDFALL_POD_URL"].rsplit('/').next().unwrap_or_default();
+        for key in ["", &env["LANDFALL_POD_TICKET"]] {
+            let request = self.replicas[0].request(Method::GET, &format!("/pods/{id}/errand")).bearer_auth(key);
+            assert_eq!(self.replicas[0].send(request)?.0, 410);
+        }
+
+        // One replica is scaled in and need not wait; the other is lost. The pod's node is being drained.
+        self.replicas[0].terminate()?;
+        assert!(self.replicas[0].exit()?.success());
+        self.replicas[1].kill();
+        self.kubelet.terminate_newest()?;
+        self.replicas.iter().try_for_each(|replica| replica.start())?;
+        gate.open()?;
+        assert_says(&pull.news()?, ["Apply complete!"]);
+        assert_eq!((gate.arrivals(), self.started(), self.world.applied("lasting")), (1, started, Some("one".into())));
+        Ok(())
+    }
+
+    pub fn an_evicted_apply_is_reported_and_not_repeated(&self) -> Result<()> {
+        let (pull, gate) = self.gated("evicted", "apply")?;
+        let started = self.started();
+        self.kubelet.evict_newest()?;
+        assert_says(&pull.news()?.to_lowercase(), ["interrupted"]);
+        let job = self.kubelet.containers()[started - 1].pod["metadata"]["ownerReferences"][0]["name"].clone();
+        eventually("the Job to fail", self.world.patience, || {
+            let job = self.control.get(&format!("/apis/batch/v1/namespaces/{NAMESPACE}/jobs/{}", text(&job)))?;
+            Ok(items(&job["status"]["conditions"]).any(|condition| condition["type"] == "Failed").then_some(()))
+        })?;
+        assert_eq!((gate.arrivals(), self.started(), self.world.applied("evicted")), (1, started, None));
+        assert!(self.world.locks()?.contains(&format!("evicted#{}", pull.number)));
+        Ok(())
+    }
+
+    pub fn an_outcome_is_taken_after_the_cluster_has_given_its_pod_up(&self) -> Result<()> {
+        let (pull, gate) = self.gated("late", "apply")?;
+        self.kubelet.disown_newest()?;
+        assert_says(&pull.news()?, ["interrupted"]);
+        gate.open()?;
+        let late = || Ok(pull.news()?.contains("Apply complete!").then_some(()));
+        eventually("the late outcome", self.world.patience, late)?;
+        assert_eq!((gate.arrivals(), &*pull.status("apply")), (1, "success"));
+        Ok(())
+    }
+
+    pub fn a_plan_moves_to_another_pod_and_can_be_cancelled(&self) -> Result<()> {
+        let (pull, gate) = self.gated("moved", "plan")?;
+        self.kubelet.terminate_newest()?;
+        gate.await_arrivals(2)?;
+        pull.comment(&pull.with(|pull| pull.author.clone()), "atlantis cancel")?;
+        assert_says(&pull.news()?.to_lowercase(), ["cancelled"]);
+        assert_eq!((gate.arrivals(), &*pull.status("plan")), (2, "failure"));
+        Ok(())
+    }
+
+    pub fn files_of_hooks_are_never_silently_left_behind(&self) -> Result<()> {
+        let hooked = self.open_in("acme/hooked")?;
+        assert_says(&hooked.news()?, ["1 to add"]);
+        let started = self.started();
+        assert_says(&hooked.push([("more", "")])?.news()?, ["changed made.tf", "run_in_pods: false"]);
+        assert_says(&self.open_in("acme/local")?.news()?, ["1 to add"]);
+        assert_eq!(self.started(), started);
+        Ok(())
+    }
+
+    pub fn a_pod_that_never_comes_costs_no_plan(&self) -> Result<()> {
+        assert_says(&self.open_in("acme/mistyped")?.news()?, ["landfall-missing", "forbidden"]);
+
+        let pull = self.open_in("acme/nowhere")?;
+        pull.news()?;
+        pull.comment(&pull.with(|pull| pull.author.clone()), "atlantis apply")?;
+        let pending = || {
+            Ok(self
+                .control
+                .pods("app.kubernetes.io/component=run")?
+                .into_iter()
+                .find(|pod| pod["spec"]["nodeSelector"].is_object()))
+        };
+        let pod = eventually("a pending pod", self.world.patience, pending)?;
+        pull.comment(&pull.with(|pull| pull.author.clone()), "atlantis cancel")?;
+        assert_says(&pull.news()?.to_lowercase(), ["cancelled"]);
+        let job = format!(
+            "/apis/batch/v1/namespaces/{NAMESPACE}/jobs/{}",
+            text(&pod["metadata"]["ownerReferences"][0]["name"])
+        );
+        assert_says(&format!("{:?}", self.control.get(&job)), ["NotFound"]);
+
+        let anywhere = json!({"template": {"spec": {"nodeSelector": null}}});
+        self.control.call(Method::PATCH, "podtemplates/landfall-nowhere", &anywhere)?;
+        assert_says(&pull.say("atlantis apply")?, ["Apply complete!"]);
+        Ok(())
+    }
+}
