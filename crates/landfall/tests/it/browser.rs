@@ -40,6 +40,13 @@ fn a_person_signs_in_watches_a_log_cancels_unlocks_and_is_refused_another_reposi
         json!([true, 100_001])
     );
 
+    // Atlantis's WebSocket sends each line as a binary frame.
+    let listen = r#"new Promise((done) => {
+        const [socket, frames] = [new WebSocket(`ws://${location.host}${location.pathname}/ws`), []];
+        socket.onmessage = ({ data }) => frames.push(data) === 2 && frames[1].text().then(done).then(() => socket.close());
+    })"#;
+    assert_eq!(browser.evaluate(listen)?, "\rline 1\n");
+
     pull.news()?;
     pull.comment("author", "atlantis apply")?;
     endless.await_arrivals(1)?;

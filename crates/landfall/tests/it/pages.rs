@@ -68,6 +68,38 @@ resource "null_resource" "swapped" {{ triggers = {{ key = sensitive("hunter2-{ed
 }
 
 #[test]
+fn plans_of_old_terraform_opentofu_and_terragrunt_are_read_too() -> Result<()> {
+    let scene = Scene::serving()?;
+    let projects = json!({"version": 3, "projects": [
+        {"dir": "old", "terraform_version": "0.13.7"},
+        {"dir": "tofu", "terraform_distribution": "opentofu"},
+        {"dir": "unit"},
+    ]});
+    let pull = scene.open([
+        ("atlantis.yaml".to_owned(), projects.to_string()),
+        ("old/main.tf".to_owned(), scene.backend("old") + "resource \"null_resource\" \"main\" {}\n"),
+        scene.main_tf("tofu", "one"),
+        scene.main_tf("unit", "one"),
+        ("unit/terragrunt.hcl".to_owned(), String::new()),
+    ])?;
+    pull.news()?;
+    let mut admin = Visitor::admin(&scene)?;
+    let page = admin.json(&format!("pull?{INFRA}&number=1"))?;
+    assert_eq!(page["projects"].as_array().unwrap().len(), 3);
+    for project in page["projects"].as_array().unwrap() {
+        let plan = admin.json(&format!("runs/{}/plan", project["run"].as_str().unwrap()))?;
+        let first = &plan["changes"]["items"][0];
+        assert!(
+            first["address"].as_str().unwrap_or_default().ends_with(".main") && first["effect"] == "create",
+            "{plan}"
+        );
+        assert_eq!(first["lines"][0]["mark"], "added", "{plan}");
+    }
+    assert_says(&admin.get("/estate")?.text, ["Terraform 0.13.7", "OpenTofu 1."]);
+    Ok(())
+}
+
+#[test]
 fn the_buttons_follow_the_rules_of_a_comment() -> Result<()> {
     let scene = Scene::new()?;
     with_github(scene.server()).flag("disable-unlock-label", "keep").flag("web-admins", "Root").start()?;
