@@ -60,7 +60,7 @@ pub const DIFFERENCES: &[Difference] = &[
         topic: "Who may give a command",
         here: "Only people who can write to the repository, unless a team allowlist or `team_authz` decides.",
         way_back: Some("`--gh-team-allowlist='*:*'`"),
-        matters: |it| it.settings.pulls.gh_team_allowlist.is_empty() && it.config.team_authz.is_none(),
+        matters: |it| it.settings.team_allowlist().is_empty() && it.config.team_authz.is_none(),
     },
     Difference {
         topic: "Bots",

@@ -59,7 +59,7 @@ fn all_mistakes_are_shown_in_one_go() -> Result<()> {
          --ssl-cert-file=scratch/mine.tmpl --ssl-key-file=scratch/mine.tmpl",
     )?;
     assert_eq!(code, Some(1));
-    assert_says(&text, ["error  Code hosts", "error  TLS", "mine.tmpl:1:", "4 |   workspce: prod", "4 checks failed"]);
+    assert_says(&text, ["error  GitHub", "error  TLS", "mine.tmpl:1:", "4 |   workspce: prod", "4 checks failed"]);
     assert_says(&landfall(&world, "check --enable-external-stores")?.1, ["needs `external_stores.plan_store`"]);
     Ok(())
 }
