@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::Context;
 use landfall_testbed::{
-    API_SECRET, Launch, Server, eventually,
+    API_SECRET, Launch, eventually,
     hub::{BOT, TOKEN, WEBHOOK_SECRET},
     output,
 };
@@ -49,12 +49,12 @@ fn plan_and_apply(world: &Scene, dir: &str) -> Result<()> {
     Ok(())
 }
 
-/// Starts the Deployment's pod, once the cluster has admitted one with this label.
-fn replica(world: &Scene, control: &Control, revision: &str) -> Result<Arc<Server>> {
+/// The Deployment's pod, once the cluster has admitted one with this label.
+fn replica<'w>(world: &'w Scene, control: &Control, revision: &str) -> Result<Launch<'w>> {
     let pod =
         eventually("a pod to be admitted", PATIENCE, || Ok(control.pods(&format!("revision={revision}"))?.pop()))?;
     control.mount_account(text(&pod["spec"]["serviceAccountName"]), &world.scratch("account"))?;
-    launch(world, &pod["spec"]["containers"][0]["args"], environment(control, &pod, &world.scratch(""))?).start()
+    Ok(launch(world, &pod["spec"]["containers"][0]["args"], environment(control, &pod, &world.scratch(""))?))
 }
 
 /// Stands in for the Service: passes each connection to the next replica that takes it.
@@ -96,7 +96,7 @@ fn the_chart_installs_upgrades_and_runs_jobs() -> Result<()> {
         },
     });
     control.install("landfall", "sqlite", &values)?;
-    let alone = replica(&world, &control, "first")?;
+    let alone = replica(&world, &control, "first")?.start()?;
     plan_and_apply(&world, "first")?;
     assert!(alone.disk.join("landfall.db").exists());
     alone.kill();
@@ -108,8 +108,8 @@ fn the_chart_installs_upgrades_and_runs_jobs() -> Result<()> {
     eventually("its pod", PATIENCE, || Ok(control.pods("app.kubernetes.io/instance=everything")?.pop()))?;
 
     let urls = Arc::new(Mutex::new(Vec::new()));
-    let templates =
-        json!({"apply": {"environment": {"STAGE": "apply"}}, "nowhere": {"nodeSelector": {"pool": "none"}}});
+    let nowhere = json!({"nodeSelector": {"pool": "none"}});
+    let templates = json!({"apply": {"environment": {"STAGE": "apply"}}, "nowhere": nowhere, "stuck": nowhere});
     values["executor"] =
         json!({"type": "kubernetes", "serverUrl": service(&control, urls.clone())?, "templates": templates});
     values["database"] = json!({"url": world.database_url});
@@ -119,7 +119,7 @@ fn the_chart_installs_upgrades_and_runs_jobs() -> Result<()> {
     control.install("landfall", "sqlite", &values)?;
     assert_eq!(control.get("/apis/apps/v1/namespaces/infra/deployments/landfall")?["spec"]["replicas"], 2);
     control.get("persistentvolumeclaims/landfall-data").context("the upgrade must not delete SQLite's volume")?;
-    let replicas = [replica(&world, &control, "second")?, replica(&world, &control, "second")?];
+    let replicas = [replica(&world, &control, "second")?.start()?, replica(&world, &control, "second")?.start()?];
     urls.lock().unwrap().extend(replicas.iter().map(|replica| replica.url.clone()));
 
     fs::create_dir(world.scratch("entrypoint.d"))?;
@@ -144,7 +144,8 @@ fn the_chart_installs_upgrades_and_runs_jobs() -> Result<()> {
         jobs.an_outcome_is_taken_after_the_cluster_has_given_its_pod_up()?;
         jobs.a_plan_moves_to_another_pod_and_can_be_cancelled()?;
         jobs.files_of_hooks_are_never_silently_left_behind()?;
-        jobs.a_pod_that_never_comes_costs_no_plan()
+        jobs.a_pod_that_never_comes_costs_no_plan()?;
+        jobs.flags_choose_the_pod_and_how_long_it_may_take(replica(&world, &control, "second")?)
     })
 }
 

@@ -3,7 +3,7 @@
 use std::{fs, sync::Arc};
 
 use anyhow::Context;
-use landfall_testbed::{API_SECRET, Gate, Pull, Server, eventually, hub::TOKEN};
+use landfall_testbed::{API_SECRET, Gate, Launch, Pull, Server, eventually, hub::TOKEN};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -126,7 +126,7 @@ impl<'a> Jobs<'a> {
         self.replicas[0].terminate()?;
         assert!(self.replicas[0].exit()?.success());
         self.replicas[1].kill();
-        self.kubelet.terminate_newest()?;
+        self.kubelet.signal_newest("TERM")?;
         self.replicas.iter().try_for_each(|replica| replica.start())?;
         gate.open()?;
         assert_says(&pull.news()?, ["Apply complete!"]);
@@ -153,6 +153,7 @@ impl<'a> Jobs<'a> {
         let (pull, gate) = self.gated("late", "apply")?;
         self.kubelet.disown_newest()?;
         assert_says(&pull.news()?, ["interrupted"]);
+        self.kubelet.signal_newest("CONT")?;
         gate.open()?;
         let late = || Ok(pull.news()?.contains("Apply complete!").then_some(()));
         eventually("the late outcome", self.world.patience, late)?;
@@ -162,7 +163,7 @@ impl<'a> Jobs<'a> {
 
     pub fn a_plan_moves_to_another_pod_and_can_be_cancelled(&self) -> Result<()> {
         let (pull, gate) = self.gated("moved", "plan")?;
-        self.kubelet.terminate_newest()?;
+        self.kubelet.signal_newest("TERM")?;
         gate.await_arrivals(2)?;
         pull.comment(&pull.with(|pull| pull.author.clone()), "atlantis cancel")?;
         assert_says(&pull.news()?.to_lowercase(), ["cancelled"]);
@@ -205,6 +206,21 @@ impl<'a> Jobs<'a> {
         let anywhere = json!({"template": {"spec": {"nodeSelector": null}}});
         self.control.call(Method::PATCH, "podtemplates/landfall-nowhere", &anywhere)?;
         assert_says(&pull.say("atlantis apply")?, ["Apply complete!"]);
+        Ok(())
+    }
+
+    pub fn flags_choose_the_pod_and_how_long_it_may_take(&self, successor: Launch) -> Result<()> {
+        let pull = self.open_in("acme/impatient")?;
+        assert_says(&pull.news()?, ["1 to add"]);
+        self.replicas.iter().for_each(|replica| replica.kill());
+        let successor = successor.flag("apply-pod-template", "landfall-stuck").flag("pod-start-timeout", "1s");
+        successor.flag("plan-pod-template", "landfall-absent").flag("pod-server-url", "http://127.0.0.1:1").start()?;
+
+        assert_says(&pull.say("atlantis apply")?, ["did not start within --pod-start-timeout"]);
+        let is_stuck = |pod: &Value| pod["spec"]["serviceAccountName"] == "landfall-stuck";
+        let stuck = self.control.pods("app.kubernetes.io/component=run")?.into_iter().find(is_stuck);
+        assert_says(&stuck.context("no pod was made")?.to_string(), ["http://127.0.0.1:1/pods/"]);
+        assert_says(&pull.say("atlantis plan")?, ["landfall-absent", "forbidden"]);
         Ok(())
     }
 }

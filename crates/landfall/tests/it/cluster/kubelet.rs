@@ -117,11 +117,11 @@ impl<'a> Kubelet<'a> {
         Daemon::start(&mut command, disk.with_added_extension("log"))
     }
 
-    /// Sends SIGTERM to the newest pod, as the draining of its node does.
-    pub fn terminate_newest(&self) -> Result<()> {
+    /// Signals the newest pod's first process. Draining its node sends `TERM`.
+    pub fn signal_newest(&self, signal: &str) -> Result<()> {
         let outer = self.containers().last().context("no pod")?.process.child.id();
         let first = fs::read_to_string(format!("/proc/{outer}/task/{outer}/children"))?;
-        output(Command::new("sh").args(["-c", r#"kill -TERM "$1""#, "sh", first.trim()])).map(drop)
+        output(Command::new("sh").args(["-c", r#"kill -s "$1" "$2""#, "sh", signal, first.trim()])).map(drop)
     }
 
     /// Kills the newest pod, as a node that is short of memory does.
@@ -137,8 +137,9 @@ impl<'a> Kubelet<'a> {
         )
     }
 
-    /// Deletes the newest pod and lets its process live, as on a node that is cut off from the control plane.
+    /// Silences the newest pod until `CONT`, and deletes it, as for a node that is cut off.
     pub fn disown_newest(&self) -> Result<()> {
+        self.signal_newest("STOP")?;
         let mut containers = self.containers();
         let container = containers.last_mut().context("no pod")?;
         container.has_ended = true;
