@@ -13,6 +13,8 @@ pub struct PlanSummary {
     pub destroyed: Vec<String>,
     pub replaced: Vec<String>,
     pub changed_outside: bool,
+    /// Terraform lists changes to outputs since version 0.14.
+    pub changes_outputs: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]

@@ -215,6 +215,7 @@ pub struct Plan {
     pub bundle: String,
     pub choice: Choice,
     pub has_changes: bool,
+    pub may_change_outputs: bool,
     pub identity: Identity,
     pub policies: Vec<PolicyCheck>,
 }

@@ -76,7 +76,7 @@ impl Engine {
             // A dependency that was only inferred is in the way only if its outputs are about to change.
             let blocks = |it: &Record| match &it.standing {
                 _ if it.standing.is_settled() || !it.subject.is_for(pull) => false,
-                Standing::Planned(plan) => is_declared || plan.may_change_outputs(),
+                Standing::Planned(plan) => is_declared || plan.may_change_outputs,
                 Standing::Discarded => is_declared,
                 _ => true,
             };

@@ -5,6 +5,7 @@ use landfall_core::{
     ApplyMode, Locking,
     comment::CommandName,
     outcome::{Finding, PlanSummary},
+    version::{Choice, Version},
 };
 use landfall_report::{Conclusion, Note, Refusal};
 use landfall_runner::{End, RunReport};
@@ -52,6 +53,15 @@ impl Ran {
             has_log: true,
             remote_url,
             providers,
+        }
+    }
+
+    /// Without the plan's JSON its text tells, if it was printed by a version that lists outputs.
+    fn may_change_outputs(&self, choice: &Choice) -> bool {
+        let (summary, lists_outputs) = (self.summary(), choice.release.version >= Version::new(0, 14, 0));
+        match &self.report.changes {
+            Some(changes) => changes.by_address.keys().any(|address| address.starts_with("output.")),
+            None => summary.has_changes && (summary.changes_outputs || summary.counts.is_none() || !lists_outputs),
         }
     }
 
@@ -159,6 +169,7 @@ impl Decision<'_> {
                     bundle: bundle.clone(),
                     choice: choice.clone(),
                     has_changes: summary.has_changes,
+                    may_change_outputs: ran.may_change_outputs(choice),
                     identity,
                     policies,
                 };

@@ -298,7 +298,9 @@ impl Decision<'_> {
             }
             self.mark_locks(subject, Hold::Planned, Hold::Applied).await?;
             // From here on the outputs may change, even if the apply then fails.
-            if plan.is_some_and(Plan::may_change_outputs) && order.setup.as_ref().is_some_and(|it| it.has_dependants) {
+            if plan.is_some_and(|plan| plan.may_change_outputs)
+                && order.setup.as_ref().is_some_and(|it| it.has_dependants)
+            {
                 for mut dependant in self.records_for(&order.pull).await? {
                     let was_planned = dependant.standing.plan().is_some()
                         || matches!(dependant.standing, Standing::AwaitsUpstream | Standing::Applied);
@@ -325,12 +327,5 @@ impl Act {
             Self::Apply => Some(CommandName::Apply),
             _ => None,
         }
-    }
-}
-
-impl Plan {
-    pub fn may_change_outputs(&self) -> bool {
-        let changes = self.identity.changes.as_ref();
-        self.has_changes && changes.is_none_or(|it| it.by_address.keys().any(|address| address.starts_with("output.")))
     }
 }

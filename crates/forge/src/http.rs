@@ -4,7 +4,6 @@ use std::{
     env,
     error::Error,
     iter,
-    path::Path,
     time::{Duration, Instant},
 };
 
@@ -40,12 +39,10 @@ pub fn client(builder: ClientBuilder) -> Result<Client> {
         .map_err(|error| ForgeError::Refused(format!("cannot set up HTTPS: {}", causes(error))))
 }
 
-/// `SSL_CERT_FILE` adds to the system's roots, as it does for Go programs. Left to itself, the TLS library would let
-/// it replace them on Linux and would ignore it on macOS.
+/// Left to itself, the TLS library would ignore `SSL_CERT_FILE` on macOS.
 fn extra_roots() -> Vec<Certificate> {
     let Some(file) = env::var_os("SSL_CERT_FILE") else { return Vec::new() };
-    let system = env::var_os("SSL_CERT_DIR").is_none().then_some(Path::new("/etc/ssl/certs"));
-    let roots = rustls_native_certs::load_certs_from_paths(Some(file.as_ref()), system).certs;
+    let roots = rustls_native_certs::load_certs_from_paths(Some(file.as_ref()), None).certs;
     let usable = roots.iter().filter(|&root| RootCertStore::empty().add(root.clone()).is_ok());
     usable.filter_map(|root| Certificate::from_der(root).ok()).collect()
 }

@@ -12,7 +12,7 @@ mod server;
 mod settings;
 mod workdir;
 
-use std::{io::Write, process::ExitCode};
+use std::{env, io::Write, path::Path, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -49,7 +49,20 @@ enum Command {
     Version,
 }
 
+/// For Go programs such as Atlantis, `SSL_CERT_FILE` adds to the system's authorities. For rustls it would replace them.
+fn keep_system_authorities() {
+    const SYSTEM: &str = "/etc/ssl/certs";
+    if env::var_os("SSL_CERT_FILE").is_some() && env::var_os("SSL_CERT_DIR").is_none() && Path::new(SYSTEM).is_dir() {
+        // SAFETY: no other thread has been started yet.
+        #[allow(unsafe_code)]
+        unsafe {
+            env::set_var("SSL_CERT_DIR", SYSTEM)
+        };
+    }
+}
+
 fn main() -> ExitCode {
+    keep_system_authorities();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         // A usage error exits with 1, as Atlantis's does, where clap would use 2.

@@ -74,8 +74,11 @@ async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loade
     let reporter = Reporter::new(&settings)?;
     let replica = ReplicaId::of(data_dir).with_context(|| format!("cannot use --data-dir {}", data_dir.display()))?;
     let toolchains = Arc::new(Toolchains::new(data_dir, &settings.terraform));
-    let (store, _) =
+    let (store, default) =
         tokio::try_join!(connect::store(&settings, &config), async { Ok(toolchains.check_default().await?) })?;
+    let prefetching = toolchains.clone();
+    // If this fails, the first run that needs it tries again and says why.
+    tokio::spawn(async move { prefetching.install(&default).await.ok() });
     let policies = config.policies.sets.iter().map(|set| set.path.clone().into());
     let read_only = policies.chain(settings.server.repo_config.clone()).collect();
     let first_host = forges.first().map(|forge| forge.host().to_owned());

@@ -56,6 +56,18 @@ fn one_apply_walks_the_chain_while_the_plans_stay_the_same() -> Result<()> {
 }
 
 #[test]
+fn a_chain_of_scripts_is_not_stopped_by_a_plan_that_leaves_the_outputs_alone() -> Result<()> {
+    let steps = json!({"plan": [{"run": "terraform init && terraform plan -out own"}], "apply": [{"run": "terraform apply own"}]});
+    let world = Scene::with_repos(workflow(steps))?;
+    deploy(&world, [world.main_tf("net", "n")])?;
+    let pull = world.open(Files::from([reader(&world, "app", "net", "a")]).with("net/more.tf", resource("more")))?;
+    assert_says(&pull.say("atlantis apply")?, ["2 projects, 2 successful"]);
+    pull.push([world.main_tf("net", "other")])?;
+    assert_says(&pull.say("atlantis apply")?, ["Not applied", "other-a"]);
+    Ok(())
+}
+
+#[test]
 fn applying_only_the_upstream_replaces_a_dependants_stale_plan() -> Result<()> {
     let world = Scene::serving()?;
     deploy(&world, [world.main_tf("net", "one")])?;

@@ -25,14 +25,18 @@ pub struct PlanReader {
 impl PlanReader {
     pub fn push(&mut self, line: &str) {
         let is_indented = line.starts_with([' ', '-', '+', '~']) && !line.starts_with("--");
+        let changes_outputs = line.starts_with("Changes to Outputs:");
         let is_heading = !is_indented
             && (line.ends_with("will perform the following actions:")
                 || line.ends_with("planned the following actions, but then encountered a problem:")
-                || line.starts_with("Changes to Outputs:"));
+                || changes_outputs);
         let counts = line.strip_prefix("Plan: ").and_then(parse_counts);
         if is_heading || counts.is_some() {
             self.part = Part::Changes;
-            add_summary(&mut self.summary, PlanSummary { has_changes: true, counts, ..Default::default() });
+            add_summary(
+                &mut self.summary,
+                PlanSummary { has_changes: true, counts, changes_outputs, ..Default::default() },
+            );
         } else if self.part == Part::Changes && !is_indented && !line.is_empty() {
             self.part = Part::After;
         }
@@ -106,6 +110,7 @@ fn parse_counts(text: &str) -> Option<Counts> {
 pub fn add_summary(total: &mut Option<PlanSummary>, more: PlanSummary) {
     let total = total.get_or_insert_default();
     total.has_changes |= more.has_changes;
+    total.changes_outputs |= more.changes_outputs;
     total.changed_outside |= more.changed_outside;
     total.destroyed.extend(more.destroyed);
     total.replaced.extend(more.replaced);
