@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use landfall_core::{
-    CommentId, PullRequest, User,
+    ApplyMode, CommentId, PullRequest, PullState, User,
     comment::{Action, CommandName, Request, check_var_files},
 };
 use landfall_forge::{ForgeError, PullChange};
@@ -250,7 +250,7 @@ impl Decision<'_> {
     }
 
     async fn awaits_apply_after_merge(&mut self) -> Result<bool> {
-        let pull = self.known.pull.clone();
-        Ok(!pull.is_open() && self.records().await?.iter().any(|record| record.is_merged_unapplied(&pull)))
+        let merged = matches!(self.known.pull.state, PullState::Merged { .. });
+        Ok(merged && self.records().await?.iter().any(|it| it.subject.project.apply_mode == ApplyMode::AfterMerge))
     }
 }

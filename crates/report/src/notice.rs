@@ -87,8 +87,8 @@ impl Reporter {
                 }
                 if !kept.is_empty() {
                     parts.push(format!(
-                        ":warning: These projects stay locked, because their apply has not ended well. Check them, \
-                         then comment {}:\n\n{}",
+                        ":warning: These projects stay locked, because they have not been applied to the end. Finish them, or \
+                         check them and comment {}:\n\n{}",
                         ask("unlock"),
                         list(kept)
                     ));
