@@ -8,7 +8,7 @@ use landfall_core::{
     comment::{Action, CommandName},
 };
 use landfall_report::{Conclusion, Entry, Notice, Refusal, Report};
-use landfall_store::{CommandId, CommandState};
+use landfall_store::CommandState;
 
 use crate::{
     decision::Decision,
@@ -199,6 +199,11 @@ impl Decision<'_> {
 
     /// Ends a command that got to no project.
     pub async fn fail(&mut self, mut command: Command, notice: Notice) -> Result<()> {
+        self.report_failure(&mut command, notice).await?;
+        self.wind_up(command).await
+    }
+
+    pub async fn report_failure(&mut self, command: &mut Command, notice: Notice) -> Result<()> {
         let (order, text) = (&command.document, self.engine.reporter.notice(&notice));
         let (name, pull) = (order.name(), &order.pull);
         tracing::info!(command = %name, "came to nothing: {text}");
@@ -223,12 +228,11 @@ impl Decision<'_> {
         if is_whole_plan {
             self.withdraw_combined(&[CommandName::Apply, CommandName::PolicyCheck]).await?;
         }
-        let skips_post_hooks = matches!(&notice, Notice::Errored(_, why) if why.starts_with(crate::hooks::FAILED));
         if order.comments() {
             self.notice(notice).await?;
         }
         command.document.failure = Some(text);
-        if skips_post_hooks { self.end(command).await } else { self.wind_up(command).await }
+        Ok(())
     }
 
     /// The result is out; only the post hooks are left.
@@ -238,8 +242,7 @@ impl Decision<'_> {
         }
         (command.state, self.unsettled) = (CommandState::Finishing, true);
         self.tx.save_command(&command).await?;
-        let id: CommandId = command.id;
-        Ok(self.tx.enqueue(Task::Finish(id).on(&self.id())).await?)
+        Ok(self.tx.enqueue(Task::Finish(command.id).on(&self.id())).await?)
     }
 }
 

@@ -136,6 +136,8 @@ pub struct Subject {
     pub extra_args: Vec<String>,
     /// The names of the locks that it needs, its own first.
     pub resources: Vec<String>,
+    /// The pull request deletes it, and this is the project as the base has it, to be destroyed.
+    pub is_deleted: bool,
 }
 
 impl Subject {
@@ -146,13 +148,6 @@ impl Subject {
     pub fn is_for(&self, pull: &PullRequest) -> bool {
         self.revision.head == pull.head && self.base_branch == pull.base_branch
     }
-
-    /// The pull request deletes it, and this is the project as the base has it, to be destroyed.
-    pub fn is_deleted(&self) -> bool {
-        self.reasons.iter().any(|reason| reason == Self::DELETED)
-    }
-
-    pub const DELETED: &str = "deleted by this pull request";
 }
 
 /// Where a project of a pull request stands.

@@ -137,7 +137,7 @@ impl Engine {
     async fn base_change(&self, pull: &PullRequest, subject: &Subject, applies: bool) -> Result<Option<String>, Halt> {
         let merged = matches!(pull.state, PullState::Merged { .. });
         let ignores_base = self.settings.pulls.checkout_strategy == CheckoutStrategy::Branch && !merged;
-        if !applies || ignores_base || !pull.id.exists_on_forge() || (merged && subject.is_deleted()) {
+        if !applies || ignores_base || !pull.id.exists_on_forge() || (merged && subject.is_deleted) {
             return Ok(None);
         }
         let (planned_on, tip) = (&subject.revision.base, self.base_tip(pull).await?);

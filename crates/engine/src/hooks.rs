@@ -20,8 +20,6 @@ use crate::{
     worker::Held,
 };
 
-pub const FAILED: &str = "Pre-workflow hook failed";
-
 /// For each pull request, the command whose pre hooks have run on this replica's disk.
 #[derive(Default)]
 pub struct Hooked(Mutex<HashMap<PullId, (CommandId, Once)>>);
@@ -67,7 +65,7 @@ impl Engine {
         let run = async {
             match self.run_hooks("pre", hooks, order, context, held).await? {
                 Some(error) if self.settings.pulls.fail_on_pre_workflow_hook_error => {
-                    Err(Halt::Errored(format!("{FAILED}: {error}")))
+                    Err(Halt::HookFailed(format!("Pre-workflow hook failed: {error}")))
                 }
                 _ => Ok(()),
             }

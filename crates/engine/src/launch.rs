@@ -116,7 +116,7 @@ impl Decision<'_> {
         let linked = found.upstream.iter().filter(|(_, upstream)| !upstream.is_empty());
         let linked: HashSet<_> = linked.flat_map(|(id, upstream)| upstream.iter().chain([id])).cloned().collect();
         let mut upstream: HashMap<_, _> = found.upstream.into_iter().collect();
-        let mut drafts = draft_each(found.picks, &Act::Version, parallel);
+        let mut drafts = draft_each(found.picks, &Act::Plan { want_changes: false }, parallel);
         for Draft { job: Job { subject, act }, conclusion, .. } in &mut drafts {
             let project = &subject.project;
             let is_reviewed = project.apply_requirements.contains(&Requirement::Approved)
@@ -177,7 +177,7 @@ impl Decision<'_> {
         let mut drafts = Vec::new();
         for (position, (Pick { subject, .. }, wave)) in found.picks.iter().zip(&waves).enumerate() {
             if let Some(mut record) = records.remove(subject.id()) {
-                if order.origin == Origin::Merge && !subject.is_deleted() {
+                if order.origin == Origin::Merge && !subject.is_deleted {
                     record.outdated = true;
                     self.save(&record).await?;
                 }

@@ -43,7 +43,7 @@ impl Engine {
         let counts = |it: &&Record| {
             it.subject.is_for(&live)
                 && it.subject.project.apply_mode == ApplyMode::BeforeMerge
-                && !it.subject.is_deleted()
+                && !it.subject.is_deleted
         };
         for Record { subject, .. } in records.iter().filter(counts) {
             self.ensure(&live, &subject.revision).await?;

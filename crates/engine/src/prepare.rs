@@ -31,6 +31,8 @@ pub enum Halt {
     Stopped,
     Refused(Refusal),
     Errored(String),
+    /// A pre hook failed, under `--fail-on-pre-workflow-hook-error`. Nothing else runs, not even the post hooks.
+    HookFailed(String),
     /// May pass by itself.
     Unavailable(anyhow::Error),
 }
@@ -144,11 +146,12 @@ impl Engine {
         match prepared {
             _ if command.document.stop.is_some() => decision.end(command).await?,
             Ok(Some(prepared)) if !only_hooks => decision.launch(command, prepared).await?,
+            Err(Halt::HookFailed(error)) => {
+                decision.report_failure(&mut command, Notice::Errored(name, error)).await?;
+                decision.end(command).await?;
+            }
             // Locks must be freed even where the branch cannot be checked out.
-            other
-                if only_hooks
-                    && !matches!(&other, Err(Halt::Errored(why)) if why.starts_with(crate::hooks::FAILED)) =>
-            {
+            other if only_hooks => {
                 if name == CommandName::Unlock {
                     decision.unlock(true).await?;
                     decision.notice(Notice::Unlocked).await?;
@@ -213,8 +216,8 @@ impl Engine {
         {
             let current = records.iter().filter(|record| record.subject.is_for(pull));
             let newest =
-                current.max_by_key(|it| (!it.subject.is_deleted(), it.standing.plan().map(|plan| plan.shown_by)));
-            if let Some(Record { subject, .. }) = newest.filter(|record| !record.subject.is_deleted()) {
+                current.max_by_key(|it| (!it.subject.is_deleted, it.standing.plan().map(|plan| plan.shown_by)));
+            if let Some(Record { subject, .. }) = newest.filter(|record| !record.subject.is_deleted) {
                 self.ensure(pull, &subject.revision).await?;
                 return Ok(subject.revision.clone());
             }

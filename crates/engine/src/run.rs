@@ -252,7 +252,7 @@ impl Halt {
     pub fn conclusion(self, held: &Held) -> Result<Conclusion> {
         Ok(match self.unless_worth_retrying(held)? {
             Self::Refused(refusal) => refusal.into(),
-            Self::Errored(error) => Conclusion::Errored { error, output: String::new() },
+            Self::Errored(error) | Self::HookFailed(error) => Conclusion::Errored { error, output: String::new() },
             _ => Conclusion::Cancelled { output: String::new() },
         })
     }

@@ -176,14 +176,17 @@ impl Selection {
         let base = self.source_at(&self.revision.base)?;
         let revision = Revision { commit: self.revision.base.clone(), ..self.revision.clone() };
         let selected = base.estate.targeted(&base.catalog, target, None)?.into_iter();
-        Ok(selected.map(|it| self.subject(&base, it.project, vec![Subject::DELETED.to_owned()], &revision)).collect())
+        let reasons = || vec!["deleted by this pull request".to_owned()];
+        Ok(selected
+            .map(|it| Subject { is_deleted: true, ..self.subject(&base, it.project, reasons(), &revision) })
+            .collect())
     }
 
     /// For commands that work on stored plans. The project's settings are today's, so that a requirement added
     /// since the plan holds; all else is as it was planned.
     fn planned_or_targeted(&self, source: &Source) -> Result<Vec<Subject>, Halt> {
         let current = || self.records.iter().filter(|record| record.subject.is_for(&self.order.pull));
-        let as_planned = |record: &Record| match record.subject.is_deleted() {
+        let as_planned = |record: &Record| match record.subject.is_deleted {
             true => record.subject.clone(),
             false => {
                 let project = self.with_flags(source.estate.project(&source.catalog, record.subject.id()));
@@ -202,7 +205,7 @@ impl Selection {
                         == (id.dir.clone(), id.workspace.clone())
                 }
             };
-            if let Some(record) = current().find(|record| record.subject.is_deleted() && aims_at(record.subject.id())) {
+            if let Some(record) = current().find(|record| record.subject.is_deleted && aims_at(record.subject.id())) {
                 subjects.push(as_planned(record));
                 continue;
             }
@@ -232,7 +235,7 @@ impl Selection {
     /// Projects that were selected before, at this revision and with the arguments that they had.
     fn again(&self, source: &Source, wanted: impl Fn(&Record) -> bool) -> Vec<Subject> {
         let renew = |Record { subject: old, .. }: &Record| {
-            if old.is_deleted() && old.is_for(&self.order.pull) {
+            if old.is_deleted && old.is_for(&self.order.pull) {
                 return old.clone();
             }
             let project = source.estate.project(&source.catalog, old.id());
@@ -265,6 +268,7 @@ impl Selection {
             reasons,
             extra_args: self.order.request.extra_args.clone(),
             resources: [Some(own), state].into_iter().flatten().collect(),
+            is_deleted: false,
         }
     }
 
@@ -278,7 +282,7 @@ impl Selection {
         let others =
             self.records.iter().map(|record| &record.subject).filter(|it| with_others && it.is_for(&self.order.pull));
         let by_id: HashMap<_, _> =
-            others.chain(subjects).filter(|it| !it.is_deleted()).map(|it| (it.id(), &it.project)).collect();
+            others.chain(subjects).filter(|it| !it.is_deleted).map(|it| (it.id(), &it.project)).collect();
         let mut projects: Vec<_> = by_id.into_values().cloned().collect();
         projects.sort_by(|a, b| a.id.cmp(&b.id));
         let ids = |indices: Vec<usize>| indices.into_iter().map(|index| projects[index].id.clone()).collect();

@@ -20,7 +20,7 @@ use crate::{
 fn cause(halt: Halt) -> anyhow::Error {
     match halt {
         Halt::Unavailable(error) => error,
-        Halt::Errored(error) => anyhow!(error),
+        Halt::Errored(error) | Halt::HookFailed(error) => anyhow!(error),
         _ => anyhow!("the call was turned down"),
     }
 }
