@@ -71,3 +71,9 @@ pub struct PhaseTime {
     pub phase: String,
     pub millis: u64,
 }
+
+impl PhaseTime {
+    pub fn new(phase: &str, time: std::time::Duration) -> Self {
+        Self { phase: phase.to_owned(), millis: time.as_millis() as u64 }
+    }
+}

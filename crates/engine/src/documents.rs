@@ -97,6 +97,8 @@ pub struct Setup {
     pub approved: bool,
     pub mergeable: bool,
     pub deleted: Vec<DeletedProject>,
+    /// The time that preparing took, which each run counts as its own.
+    pub phases: Vec<PhaseTime>,
 }
 
 impl Order {

@@ -1,12 +1,13 @@
 //! The first unit of a command: fetch, merge, pre hooks, and finding its projects.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use anyhow::Result;
 use landfall_core::{
     ProjectId, PullRequest, PullState, Revision, Sha,
     comment::{Action, CommandName},
     config::RepoOptions,
+    outcome::PhaseTime,
     settings::CheckoutStrategy,
 };
 use landfall_forge::{Access, ForgeError};
@@ -168,10 +169,10 @@ impl Engine {
 
     async fn gather(self: &Arc<Self>, command: &Command, records: Vec<Record>, held: &Held) -> Result<Prepared, Halt> {
         let order = &command.document;
-        let (pull, name) = (&order.pull, order.name());
+        let (pull, name, began) = (&order.pull, order.name(), Instant::now());
         let revision =
             held.unwanted.run_until_cancelled(self.revision(order, &records)).await.ok_or(Halt::Stopped)??;
-        let context = order.context(&revision);
+        let (context, fetching) = (order.context(&revision), began.elapsed());
         let hooked = self.pre_hooks(command, &context, held).await?;
 
         let mut found = Found::default();
@@ -204,6 +205,7 @@ impl Engine {
             approved,
             mergeable,
             deleted: std::mem::take(&mut found.deleted),
+            phases: vec![PhaseTime::new("fetch", fetching), PhaseTime::new("select", began.elapsed() - fetching)],
         };
         Ok(Prepared { setup, found, teams })
     }

@@ -139,11 +139,12 @@ impl Engine {
         if run.state == RunState::Started {
             self.store.clear_log(run.id).await?;
         }
-        let phase = |phase: &str, time: Duration| PhaseTime { phase: phase.into(), millis: time.as_millis() as u64 };
-        let mut phases = vec![queued, phase("checks", began.elapsed() - pod_wait)];
+        let mut phases = setup.phases.clone();
+        phases.push(queued);
+        phases.extend(pod.is_some().then(|| PhaseTime::new("pod", pod_wait)));
+        phases.push(PhaseTime::new("checks", began.elapsed() - pod_wait));
         let mut errand = Vec::new();
         if pod.is_some() {
-            phases.insert(1, phase("pod", pod_wait));
             errand = self.errand(&spec, std::mem::take(&mut files), &io, phases.clone()).await?;
         }
         let mut decision = self.begin(&pull.id).await?;

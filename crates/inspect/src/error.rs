@@ -15,7 +15,7 @@ pub enum Error {
     NoSuchDirectory(RepoDir),
     #[error("dir `{0}` is a symlink that leads out of the repository, or round in a circle")]
     OutsideRepository(RepoDir),
-    #[error("cannot specify a project name unless an atlantis.yaml file exists to configure projects")]
+    #[error("`-p` names a project of atlantis.yaml, and this repository has none: use `-d`")]
     NameWithoutConfig,
     #[error("no project with name `{name}` is defined in atlantis.yaml{hint}")]
     NoSuchProject { name: String, hint: String },
@@ -25,12 +25,9 @@ pub enum Error {
     Ambiguous { dir: RepoDir, workspace: Workspace, names: String },
     #[error("cannot run in workspace `{workspace}`: dir `{dir}` is only configured for {configured}")]
     WorkspaceNotConfigured { dir: RepoDir, workspace: Workspace, configured: String },
-    #[error("dir `{0}` is not in the plan list of this pull request, and the server has `--restrict-file-list`")]
+    #[error("this pull request does not change dir `{0}`, which `--restrict-file-list` requires")]
     DirectoryNotChanged(RepoDir),
-    #[error(
-        "these directories are in the pull request but not in the requested project, and the server has \
-         `--restrict-file-list`: {0}"
-    )]
+    #[error("`--restrict-file-list` wants all changes inside the project, and these lie outside: {0}")]
     ChangesOutsideProject(String),
     #[error("these projects depend on each other in a cycle: {0}")]
     Cycle(String),

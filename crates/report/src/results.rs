@@ -184,7 +184,7 @@ impl Reporter {
     pub(crate) fn policy_standing(&self, entry: &Entry, verdicts: &[PolicyVerdict]) -> String {
         let mut text = String::new();
         if !verdicts.iter().all(|verdict| verdict.passed) {
-            let heading = say!(self, "Policy Approval Status", "Estado de aprobación de políticas");
+            let heading = say!(self, "Policy Approval Status", "Aprobaciones de las políticas");
             text = format!("#### {heading}:\n{}\n", fenced("", &approval_lines(verdicts)));
         }
         if !entry.conclusion.is_failure() {

@@ -111,7 +111,7 @@ fn describe(engine: &Engine, ApiResult { command, project, conclusion, lock_url 
         ),
         Conclusion::Succeeded { output } => ("ApplySuccess", output.into()),
         Conclusion::Policies(verdicts) => {
-            result["Failure"] = if is_failure { "Some policy sets did not pass." } else { "" }.into();
+            result["Failure"] = if is_failure { "A policy set has failed." } else { "" }.into();
             let set = |it: landfall_report::PolicyVerdict| json!({"PolicySetName": it.set, "PolicyOutput": it.output, "Passed": it.passed, "ReqApprovalCount": it.required});
             (
                 "PolicyCheckResults",

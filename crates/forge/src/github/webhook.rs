@@ -75,7 +75,7 @@ impl Incoming<'_> {
         }
         let Payload { action, issue, comment, repository } = self.payload()?;
         if action != "created" {
-            return Ok(self.ignore("Ignoring comment event since action was not created"));
+            return Ok(self.ignore("Ignoring comment event: only a new comment is a command"));
         }
         if issue.pull_request.is_none() {
             return Ok(self.ignore("Ignoring comment event since it is not on a pull request"));

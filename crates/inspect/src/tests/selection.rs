@@ -162,7 +162,7 @@ fn bad_targets_are_explained() {
         (&[], ["", "", "app-c"], "did you mean"),
         (&regexp, ["", "", ".*"], "must start with one of `app`"),
         (&regexp, ["", "", "("], "not a valid pattern"),
-        (&restrict, ["free", "", ""], "not in the plan list"),
+        (&restrict, ["free", "", ""], "does not change dir"),
         (&restrict, ["", "", "net"], "`app`"),
     ] {
         let answer = target(flags, given, &["app/main.tf", "envs/net/main.tf"]);

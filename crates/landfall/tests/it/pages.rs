@@ -30,6 +30,8 @@ resource "null_resource" "swapped" {{ triggers = {{ key = sensitive("hunter2-{ed
 
     let mut admin = Visitor::admin(&scene)?;
     let run = admin.last_run()?;
+    let phases = admin.json(&format!("runs/{run}"))?["run"]["phases"].to_string();
+    assert_says(&phases, ["fetch", "queue", "checkout", "init", "plan", "report"]);
     let plan = admin.json(&format!("runs/{run}/plan"))?;
     let changes = plan["changes"]["items"].as_array().unwrap();
     let outline: Vec<_> =

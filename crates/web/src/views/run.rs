@@ -108,6 +108,10 @@ impl Facts {
         let Some(FoundRun { run, command: order, started_at, finished_at }) = found else { return Ok(None) };
         let (subject, result) = (run.job.subject, run.result.as_ref());
         let (conclusion, choice) = (result.map(|it| &it.conclusion), result.and_then(|it| it.choice.as_ref()));
+        let published = visit.engine.store.view(&order.pull.id).await?.publication(run.command).await?;
+        // From the end of this run until the comment had arrived, which includes waiting for the command's other runs.
+        let report = published.zip(finished_at).and_then(|(published, ended)| u64::try_from(published.at - ended).ok());
+        let report = report.map(|millis| PhaseTime { phase: "report".into(), millis });
         Ok(Some(Self {
             id,
             action: order.verb_of(&run.job.act),
@@ -132,7 +136,7 @@ impl Facts {
                 Some(Conclusion::Errored { error, .. } | Conclusion::Refused(error)) => Some(error.clone()),
                 _ => None,
             },
-            phases: result.map(|it| it.phases.clone()).unwrap_or_default(),
+            phases: result.into_iter().flat_map(|it| it.phases.clone()).chain(report).collect(),
             remote_url: result.and_then(|it| web_address(it.remote_url.as_ref()?)),
             has_plan: conclusion.is_some_and(|it| it.summary().is_some()),
             shows_plan: false,
