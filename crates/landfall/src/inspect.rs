@@ -89,13 +89,19 @@ fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
     let toolchains = args.tools.toolchains()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut report = Report { projects: Vec::new(), findings: Vec::new(), deleted: Vec::new() };
+    // Choosing searches `PATH`, and an estate has only a few different requests.
+    let mut chosen = HashMap::new();
     for Selected { project, reasons } in selected {
         let request = estate.version(&project);
+        let texts = |all: &[LocatedConstraint]| all.iter().map(|it| it.constraint.clone()).collect::<Vec<_>>();
+        let asked = (request.pinned.clone(), texts(request.version_file.as_slice()), texts(&request.required));
+        let choose = || runtime.block_on(toolchains.choose(&request)).ok().map(|choice| choice.release.version);
+        let version = chosen.entry((request.distribution, asked)).or_insert_with(choose).clone();
         report.findings.extend(estate.findings(&project).into_iter().chain(contradiction(&request)));
         report.findings.extend(change.iter().flat_map(|change| estate.stranded(&change.base, &project)));
         report.projects.push(Row {
             distribution: request.distribution,
-            version: runtime.block_on(toolchains.choose(&request)).ok().map(|choice| choice.release.version),
+            version,
             constraints: request.version_file.into_iter().chain(request.required).collect(),
             modules: estate.modules(&project),
             depends_on: upstream.get(&project.id).into_iter().flatten().map(|&at| all[at].id.dir.clone()).collect(),
