@@ -56,7 +56,7 @@ impl GitLab {
 
         let mut reviews = self.dated(pull, given).await?;
         reviews.extend(objectors.into_iter().map(|Reviewer { user, created_at, .. }| Review {
-            id: user.id,
+            id: review_id(&user, created_at),
             author: user.username,
             verdict: Verdict::ChangesRequested,
             commit: None,
@@ -79,16 +79,22 @@ impl GitLab {
             let note = notes.iter().rfind(|note| note.system && note.author.id == user.id && note.body == APPROVED);
             let noted = note.and_then(|note| Some((note.created_at.checked_sub(NOTE_DELAY).ok()?, note.created_at)));
             let span = approved_at.map(|at| (at, at)).or(noted);
+            let submitted_at = span.map_or(Timestamp::UNIX_EPOCH, |(from, _)| from);
             Review {
-                id: user.id,
+                id: review_id(&user, submitted_at),
                 author: user.username,
                 verdict: Verdict::Approved,
                 commit: span.and_then(|(from, to)| head_throughout(&versions, from, to)),
-                submitted_at: span.map_or(Timestamp::UNIX_EPOCH, |(from, _)| from),
+                submitted_at,
             }
         };
         Ok(approvals.into_iter().map(review).collect())
     }
+}
+
+/// GitLab shows no id. The audit log takes each id once, so one person's later approval needs another.
+fn review_id(user: &wire::User, at: Timestamp) -> i64 {
+    (user.id << 40) ^ at.as_millisecond()
 }
 
 /// The one commit that was the head for all of this time, or since the opening if that came later.

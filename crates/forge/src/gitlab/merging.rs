@@ -39,12 +39,10 @@ impl GitLab {
     /// This server's own statuses never block: they are jobs of the pipeline, so an apply would wait for itself.
     pub(super) async fn blocker(&self, id: &PullId, own_status_name: &str) -> Result<Option<String>> {
         let request = settled(|| self.merge_request(id), |request| !request.is_being_checked()).await?;
-        let pipeline = request.head_pipeline.as_ref().filter(|it| Some(&it.sha) == request.sha.as_ref());
+        let pipeline = request.sha.as_ref().and_then(|head| request.pipeline_of(head));
         let Some(pipeline) = pipeline.filter(|_| request.awaits_pipeline()) else { return Ok(request.obstacle()) };
         let mut jobs: Vec<Job> = self.list(self.jobs_call(&id.repo, &pipeline.sha)).await?;
-        jobs.retain(|job| {
-            job.pipeline_id.map_or(job.git_ref.as_ref() == Some(&pipeline.git_ref), |it| it == pipeline.id)
-        });
+        jobs.retain(|job| job.is_in(pipeline));
         let names = || self.ignored_status_names.iter().map(String::as_str).chain([own_status_name]);
         let (own, others): (Vec<_>, Vec<_>) = jobs.iter().partition(|job| is_status_of(&job.name, names()));
         let unmet = others.iter().filter(|job| !job.allow_failure).find_map(|job| {
@@ -75,10 +73,13 @@ impl GitLab {
             body["squash"] = true.into();
         }
         let call = self.pull_call(id, &["merge"]).with(Method::PUT, body);
-        match (self.send_privileged(call, "a role that may merge into this branch").await, request.obstacle()) {
-            // GitLab's own answer is no more than "Method Not Allowed".
-            (Err(ForgeError::Refused(text)), Some(why)) => Err(ForgeError::Refused(format!("{why} ({text})"))),
-            (outcome, _) => outcome,
+        match self.send_privileged(call, "a role that may merge into this branch").await {
+            // GitLab's own answer is no more than "Method Not Allowed" or "Branch cannot be merged".
+            Err(ForgeError::Refused(text)) => {
+                let why = self.merge_request(id).await.ok().and_then(|it| it.obstacle().or(it.merge_error));
+                Err(ForgeError::Refused(why.map(|why| format!("{why} ({text})")).unwrap_or(text)))
+            }
+            outcome => outcome,
         }
     }
 }

@@ -26,6 +26,9 @@ use crate::{
 /// The lowest role that can push.
 const DEVELOPER: u32 = 30;
 
+/// A note holds a million characters and a mebibyte. Disarming quick actions can double a comment's bytes.
+const COMMENT_LIMIT: usize = 500_000;
+
 pub struct GitLab {
     account: Account,
     traits: Traits,
@@ -48,8 +51,7 @@ impl GitLab {
                 name: "GitLab",
                 api_type: "Gitlab",
                 notification_type: 1,
-                // A million characters, less room to fold it later.
-                comment_limit: 999_000,
+                comment_limit: COMMENT_LIMIT,
                 pull_sigil: '!',
                 holds_apply_pending: own.pending_apply_status,
                 teams: own.gitlab_group_allowlist.clone(),
@@ -91,7 +93,7 @@ impl GitLab {
     async fn source_of(&self, repo: &RepoId, request: &wire::MergeRequest) -> Result<Option<RepoName>> {
         Ok(match request.source_project_id {
             None => None,
-            Some(id) if id == request.project_id => Some(repo.name.clone()),
+            Some(_) if !request.is_from_fork() => Some(repo.name.clone()),
             Some(id) => {
                 let fork = self.account.fetch::<wire::Project>(self.account.call(&["projects", &id.to_string()]));
                 found(fork.await)?.map(|fork| fork.path_with_namespace)
@@ -265,4 +267,10 @@ fn without_quick_actions(body: &str) -> String {
 fn a_quick_action_is_disarmed_and_a_path_is_not() {
     let text = without_quick_actions("/merge\n\r/Approve\r\n/label ~x\n/usr/bin/env\na /close\n/");
     assert_eq!(text.replace('\u{200b}', "^"), "^/merge\n^\r/Approve\r\n^/label ~x\n/usr/bin/env\na /close\n/");
+}
+
+#[test]
+fn the_longest_comment_fits_in_a_note_when_disarmed_and_folded() {
+    let note = folded(&without_quick_actions(&"/a\n".repeat(COMMENT_LIMIT / 3))).unwrap();
+    assert!(note.chars().count() <= 1_000_000 && note.len() <= 1 << 20);
 }

@@ -1,4 +1,5 @@
-//! Commit statuses. To GitLab each is a job in one of the commit's pipelines.
+//! Commit statuses. To GitLab each is a job in one of the commit's pipelines, and only the merge
+//! request's head pipeline is shown there and can hold up the merge.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -22,9 +23,9 @@ pub struct Job {
     pub name: String,
     status: String,
     #[serde(rename = "ref")]
-    pub git_ref: Option<String>,
+    git_ref: Option<String>,
     /// Missing in older releases.
-    pub pipeline_id: Option<i64>,
+    pipeline_id: Option<i64>,
     #[serde(default)]
     pub allow_failure: bool,
     description: Option<String>,
@@ -38,6 +39,34 @@ impl Job {
             "failed" | "canceled" => StatusState::Failure,
             _ => StatusState::Pending,
         }
+    }
+
+    pub fn is_in(&self, pipeline: &wire::Pipeline) -> bool {
+        self.pipeline_id.map_or(self.git_ref.as_ref() == Some(&pipeline.git_ref), |id| id == pipeline.id)
+    }
+}
+
+/// Where a status goes. Without an id, GitLab takes the commit's latest pipeline for the ref, or makes one.
+struct Place {
+    pipeline_id: Option<i64>,
+    git_ref: String,
+}
+
+impl wire::MergeRequest {
+    /// A fork's branch is often `main`, which here would be the project's own protected branch.
+    fn ref_for_statuses(&self) -> String {
+        if self.is_from_fork() { format!("refs/merge-requests/{}/head", self.iid) } else { self.source_branch.clone() }
+    }
+
+    fn may_yet_get_pipeline_of(&self, commit: &Sha) -> bool {
+        let tests_merged_results = |pipeline: &wire::Pipeline| {
+            pipeline.git_ref.starts_with("refs/merge-requests/") && !pipeline.git_ref.ends_with("/head")
+        };
+        self.state == "opened"
+            && self.sha.as_ref() == Some(commit)
+            && !self.is_from_fork()
+            && self.pipeline_of(commit).is_none()
+            && !self.head_pipeline.as_ref().is_some_and(tests_merged_results)
     }
 }
 
@@ -61,21 +90,8 @@ impl GitLab {
     }
 
     pub(super) async fn report(&self, pull: &PullId, commit: &Sha, status: &Status) -> Result<()> {
-        let mut places = vec![match self.pipeline(&pull.repo, commit).await? {
-            Some(pipeline) => (Some(pipeline.id), pipeline.git_ref),
-            None => (None, self.merge_request(pull).await?.source_branch),
-        }];
         let name = fit_context(&status.context);
-        if status.state != StatusState::Pending {
-            // It may have begun in an earlier pipeline, which would otherwise run for ever.
-            let jobs: Vec<Job> = self.list(self.jobs_call(&pull.repo, commit).query("name", &name)).await?;
-            let begun = jobs.into_iter().filter(|job| job.name == name && job.state() == StatusState::Pending);
-            let elsewhere = begun.filter(|job| job.pipeline_id.is_some() && job.pipeline_id != places[0].0);
-            let elsewhere: Vec<_> = elsewhere.filter_map(|job| Some((job.pipeline_id, job.git_ref?))).collect();
-            // GitLab makes a pipeline that gets a status the merge request's own, so the newest goes last.
-            places.splice(..0, elsewhere);
-        }
-        for (pipeline, git_ref) in places {
+        for Place { pipeline_id, git_ref } in self.places(pull, commit, &name, status.state).await? {
             let mut body = json!({
                 "state": match status.state {
                     StatusState::Pending => "running",
@@ -86,7 +102,7 @@ impl GitLab {
                 "ref": git_ref,
                 "description": fit(&status.description, LIMIT, "..."),
             });
-            if let Some(id) = pipeline {
+            if let Some(id) = pipeline_id {
                 body["pipeline_id"] = id.into();
             }
             if let Some(url) = status.url.as_deref().filter(|url| url.len() <= LIMIT) {
@@ -95,6 +111,28 @@ impl GitLab {
             self.post_status(self.repo_call(&pull.repo, &["statuses", commit.as_str()]).post(body)).await?;
         }
         Ok(())
+    }
+
+    async fn places(&self, pull: &PullId, commit: &Sha, name: &str, state: StatusState) -> Result<Vec<Place>> {
+        let request = self.with_pipeline_of(pull, commit).await?;
+        let head = request.pipeline_of(commit);
+        let mut places = Vec::new();
+        if state != StatusState::Pending {
+            // It may have begun in another pipeline, which would otherwise run for ever.
+            let jobs: Vec<Job> = self.list(self.jobs_call(&pull.repo, commit).query("name", name)).await?;
+            let begun = jobs.into_iter().filter(|job| job.state() == StatusState::Pending);
+            let elsewhere = begun.filter(|job| !head.is_some_and(|head| job.is_in(head)));
+            places.extend(
+                elsewhere.filter_map(|job| Some(Place { pipeline_id: job.pipeline_id, git_ref: job.git_ref? })),
+            );
+        }
+        // This goes last, since older releases make a branch's pipeline the head pipeline when it gets a status.
+        match head {
+            Some(head) => places.push(Place { pipeline_id: Some(head.id), git_ref: head.git_ref.clone() }),
+            None if places.is_empty() => places.push(Place { pipeline_id: None, git_ref: request.ref_for_statuses() }),
+            None => {}
+        }
+        Ok(places)
     }
 
     async fn post_status(&self, call: Call) -> Result<()> {
@@ -110,13 +148,12 @@ impl GitLab {
     }
 
     /// A status that comes before the commit's pipeline makes one of its own, so that is given time to appear.
-    async fn pipeline(&self, repo: &RepoId, commit: &Sha) -> Result<Option<wire::Pipeline>> {
+    async fn with_pipeline_of(&self, pull: &PullId, commit: &Sha) -> Result<wire::MergeRequest> {
         let mut pauses = if self.waits_long_for_pipeline { 8 } else { 1 };
         loop {
-            let call = self.repo_call(repo, &["repository", "commits", commit.as_str()]).query("stats", "false");
-            let pipeline = self.account.fetch::<wire::Commit>(call).await?.last_pipeline;
-            if pipeline.is_some() || pauses == 0 {
-                return Ok(pipeline);
+            let request = self.merge_request(pull).await?;
+            if pauses == 0 || !request.may_yet_get_pipeline_of(commit) {
+                return Ok(request);
             }
             pauses -= 1;
             tokio::time::sleep(Duration::from_secs(2)).await;

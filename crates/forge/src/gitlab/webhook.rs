@@ -69,11 +69,13 @@ fn merge_request(hook: &Incoming) -> Result<Webhook> {
     struct Changes {
         target_branch: Option<IgnoredAny>,
         draft: Option<IgnoredAny>,
-        title: Option<Title>,
+        title: Option<Change>,
+        merge_status: Option<Change>,
     }
     #[derive(Deserialize)]
-    struct Title {
+    struct Change {
         previous: Option<String>,
+        current: Option<String>,
     }
     let Payload { user: sender, project, object_attributes: request, labels, changes } = hook.payload()?;
     let draft = request.draft.or(request.work_in_progress) == Some(true);
@@ -81,13 +83,17 @@ fn merge_request(hook: &Incoming) -> Result<Webhook> {
     let earlier_title = changes.title.and_then(|title| title.previous).unwrap_or_default().to_lowercase();
     let was_draft =
         changes.draft.is_some() || ["draft:", "[draft]", "(draft)"].iter().any(|it| earlier_title.starts_with(it));
+    // A new target makes GitLab drop its check for conflicts, and the payload then mostly has that change alone.
+    let merge_status = changes.merge_status.and_then(|status| status.current);
+    let retargeted = changes.target_branch.is_some()
+        || matches!(merge_status.as_deref(), Some("unchecked" | "cannot_be_merged_recheck"));
     let ignored = || Webhook::Ignored("Ignoring non-actionable merge request event".into());
     let change = match request.action.as_deref() {
         Some("open") => PullChange::Opened,
         Some("reopen") => PullChange::Reopened,
         Some("update") if request.oldrev.is_some() => PullChange::Pushed,
-        Some("update") if changes.target_branch.is_some() => PullChange::BaseChanged,
         Some("update") if was_draft && !draft => PullChange::ReadyForReview,
+        Some("update") if retargeted => PullChange::BaseChanged,
         Some("close" | "merge") => PullChange::Closed,
         _ => return Ok(ignored()),
     };

@@ -17,7 +17,7 @@ pub struct Project {
 
 #[derive(Deserialize)]
 pub struct MergeRequest {
-    iid: u32,
+    pub iid: u32,
     web_url: String,
     pub author: User,
     description: Option<String>,
@@ -28,16 +28,28 @@ pub struct MergeRequest {
     pub sha: Option<Sha>,
     merge_commit_sha: Option<Sha>,
     squash_commit_sha: Option<Sha>,
-    pub project_id: i64,
+    project_id: i64,
     pub source_project_id: Option<i64>,
     pub source_branch: String,
     pub target_branch: String,
     #[serde(default)]
     pub detailed_merge_status: String,
+    /// Why the last attempt to merge it failed.
+    pub merge_error: Option<String>,
+    /// The one that decides about merging. It stays that of an earlier commit until the new one has a pipeline.
     pub head_pipeline: Option<Pipeline>,
 }
 
 impl MergeRequest {
+    /// The head pipeline, if it can hold this commit's statuses. That of a fork or of a merged result cannot.
+    pub fn pipeline_of(&self, commit: &Sha) -> Option<&Pipeline> {
+        self.head_pipeline.as_ref().filter(|it| it.sha == *commit && it.project_id == self.project_id)
+    }
+
+    pub fn is_from_fork(&self) -> bool {
+        self.source_project_id != Some(self.project_id)
+    }
+
     /// `None` if it has no head commit.
     pub fn within(self, repo: RepoId, source: Option<RepoName>) -> Option<PullRequest> {
         let head = self.sha?;
@@ -69,6 +81,7 @@ pub fn state(word: &str, merged_as: Option<Sha>, head: &Sha) -> PullState {
 #[derive(Deserialize)]
 pub struct Pipeline {
     pub id: i64,
+    project_id: i64,
     pub sha: Sha,
     #[serde(rename = "ref")]
     pub git_ref: String,
@@ -92,5 +105,4 @@ pub struct Branch {
 #[derive(Deserialize)]
 pub struct Commit {
     pub id: Sha,
-    pub last_pipeline: Option<Pipeline>,
 }

@@ -5,12 +5,24 @@ use landfall_testbed::{
     Host, StandIn,
     hub::{Answer, Fault, GitLab, Hook, Pipeline},
 };
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{harness::*, hosts::serve, notifications::Listener};
 
 fn with_gitlab<T>(world: &Scene, act: impl FnOnce(&mut GitLab) -> T) -> T {
     act(world.hub.state().gitlab.as_mut().unwrap())
+}
+
+fn start_pipeline(world: &Scene, commit: String, git_ref: &str) {
+    let jobs = [("lint".to_owned(), "running".to_owned())].into();
+    with_gitlab(world, |lab| lab.pipelines.push(Pipeline { commit, git_ref: git_ref.into(), jobs }));
+}
+
+/// The refs of the pipelines in which the plan has succeeded.
+fn planned_in(world: &Scene) -> Vec<String> {
+    let is_planned = |it: &&Pipeline| it.jobs.get("atlantis/plan").is_some_and(|state| state == "success");
+    with_gitlab(world, |lab| lab.pipelines.iter().filter(is_planned).map(|it| it.git_ref.clone()).collect())
 }
 
 #[test]
@@ -21,32 +33,66 @@ fn statuses_are_jobs_of_the_pipeline_and_only_others_block() -> Result<()> {
     repos["repos"] = rules(json!({"apply_requirements": ["mergeable"]}))["repos"].take();
     serve(&gitlab, world.server().repos(repos).flag("automerge", true).flag("pending-apply-status", true))?;
     with_gitlab(&world, |lab| lab.pipelines_must_succeed = true);
-    let start_pipeline = |commit: String, git_ref: &str| {
-        let jobs = [("lint".to_owned(), "running".to_owned())].into();
-        with_gitlab(&world, |lab| lab.pipelines.push(Pipeline { commit, git_ref: git_ref.into(), jobs }));
-    };
     let job = |pipeline: usize, name: &str| with_gitlab(&world, |lab| lab.pipelines[pipeline].jobs.get(name).cloned());
 
     let pull = world.prepare(gitlab.repo, [world.main_tf("dns", "new")], |_| {})?;
-    start_pipeline(pull.head(), "change-1");
+    start_pipeline(&world, pull.head(), "change-1");
     world.hub.fault({
         let mut busy = Some(Fault::Instead(Answer::error(409, "Another update to this commit status is in progress")));
         move |call| busy.take_if(|_| call.method == "POST" && call.path.contains("/statuses/"))
     });
     pull.announce("opened")?;
     landfall_testbed::eventually("the plan's status", world.patience, || Ok(job(0, "atlantis/plan")))?;
-    start_pipeline(pull.head(), "refs/merge-requests/1/head");
+    start_pipeline(&world, pull.head(), "refs/merge-requests/1/head");
     gate.open()?;
     assert_says(&pull.news()?, ["\u{200b}/close"]);
-    assert_eq!([0, 1].map(|pipeline| job(pipeline, "atlantis/plan").unwrap()), ["success", "success"]);
+    assert_eq!(planned_in(&world), ["change-1", "refs/merge-requests/1/head"]);
     assert_eq!(job(1, "atlantis/apply").as_deref(), Some("running"));
 
     assert_says(&pull.say("atlantis apply")?, ["`lint` of its pipeline has not finished"]);
     with_gitlab(&world, |lab| lab.pipelines[1].jobs.insert("lint".into(), "success".into()));
-    pull.with(|pull| pull.unknown_for = 4);
+    pull.with(|pull| pull.unknown_for = 5);
     assert_says(&pull.say("atlantis apply")?, ["Apply complete!", "Locks and plans deleted"]);
     assert!(gitlab.view(pull.number)?.merged);
     assert_eq!(with_gitlab(&world, |lab| lab.pipelines.len()), 2);
+    Ok(())
+}
+
+#[test]
+fn statuses_go_to_the_merge_requests_pipeline_and_never_to_another_branchs() -> Result<()> {
+    let world = Scene::new()?;
+    let gitlab = StandIn::gitlab(&world)?;
+    serve(&gitlab, world.server().flag("allow-fork-prs", true))?;
+
+    let pull = world.prepare(gitlab.repo, [world.main_tf("dns", "new")], |_| {})?;
+    for git_ref in ["refs/merge-requests/1/head", "change-1", "staging"] {
+        start_pipeline(&world, pull.head(), git_ref);
+    }
+    pull.announce("opened")?.news()?;
+    let fork = world
+        .prepare(gitlab.repo, [world.main_tf("mail", "new")], |it| (it.fork, it.branch) = (true, "main".into()))?;
+    fork.announce("opened")?.news()?;
+    let merged_result = world.prepare(gitlab.repo, [world.main_tf("network", "new")], |_| {})?;
+    start_pipeline(&world, "a".repeat(40), "refs/merge-requests/3/merge");
+    merged_result.announce("opened")?.news()?;
+
+    assert_eq!(planned_in(&world), ["refs/merge-requests/1/head", "refs/merge-requests/2/head", "change-3"]);
+    Ok(())
+}
+
+#[test]
+fn a_new_target_branch_is_planned_and_a_refused_merge_is_explained() -> Result<()> {
+    let world = Scene::new()?;
+    let gitlab = StandIn::gitlab(&world)?;
+    serve(&gitlab, world.server().flag("automerge", true))?;
+    world.hub.state().repo(gitlab.repo).commit("release/1", [("NOTES.md", "One\n")])?;
+    let pull = gitlab.pull(gitlab.open([world.main_tf("dns", "new")].into(), false)?);
+    pull.news()?;
+    assert_says(&pull.change_base("release/1")?.news()?, ["1 to add"]);
+
+    with_gitlab(&world, |lab| lab.merge_error = Some("Commit message does not follow the pattern".into()));
+    assert_says(&pull.say("atlantis apply")?, ["Apply complete!", "does not follow the pattern"]);
+    assert!(!gitlab.view(pull.number)?.merged);
     Ok(())
 }
 
@@ -56,14 +102,12 @@ fn statuses_can_wait_longer_for_a_late_pipeline() -> Result<()> {
     let gitlab = StandIn::gitlab(&world)?;
     serve(&gitlab, world.server().flag("gitlab-status-retry-enabled", true))?;
     let pull = gitlab.pull(gitlab.open([world.main_tf("dns", "new")].into(), false)?);
-    let head = pull.head();
-    // Without the flag, a status would make its own pipeline two seconds after the first look.
-    landfall_testbed::eventually("the first look", world.patience, || {
-        Ok(world.hub.state().calls.iter().any(|call| call.path.ends_with(&head)).then_some(()))
+    // Without the flag, the first status would make its own pipeline within two seconds of this.
+    landfall_testbed::eventually("the plan's start", world.patience, || {
+        Ok(world.hub.state().calls.iter().any(|call| call.path.ends_with("/branches/main")).then_some(()))
     })?;
     std::thread::sleep(std::time::Duration::from_secs(3));
-    let pipeline = Pipeline { commit: head, git_ref: "refs/merge-requests/1/head".into(), jobs: [].into() };
-    with_gitlab(&world, |lab| lab.pipelines.push(pipeline));
+    start_pipeline(&world, pull.head(), "refs/merge-requests/1/head");
     pull.news()?;
     assert_eq!((with_gitlab(&world, |lab| lab.pipelines.len()), &*pull.status("plan")), (1, "success"));
     Ok(())
@@ -99,6 +143,23 @@ fn an_approval_counts_by_its_giver_its_time_and_the_rules() -> Result<()> {
     let repo = &receiver.requests.recv_timeout(world.patience)?.1["Repo"];
     assert_eq!(repo["VCSHost"], json!({"Hostname": "localhost", "Type": 1}));
     assert_eq!(repo["CloneURL"], format!("https://{}/gitlab/acme/platform/infra.git", world.hub.hostname));
+    Ok(())
+}
+
+#[test]
+fn each_approval_of_one_reviewer_is_in_the_audit_log() -> Result<()> {
+    let world = Scene::new()?;
+    let gitlab = StandIn::gitlab(&world)?;
+    serve(&gitlab, world.server().repos(rules(json!({"apply_requirements": ["approved"]}))))?;
+    let pull = world.prepare(gitlab.repo, [world.main_tf("dns", "old")], |_| {})?;
+    for value in ["blue", "green"] {
+        pull.push([world.main_tf("dns", value)])?.news()?;
+        pull.review("reviewer", "APPROVED");
+        assert_says(&pull.say("atlantis apply")?, ["Apply complete!"]);
+    }
+    let (_, log) = world.front()?.api(Method::GET, "/api/v1/audit?action=approve", &Value::Null)?;
+    let approved: Vec<_> = pull.with(|pull| pull.reviews.iter().map(|review| review.commit.clone()).collect());
+    assert_says(&log.to_string(), [&*approved[0], &*approved[1]]);
     Ok(())
 }
 

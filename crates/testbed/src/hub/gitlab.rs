@@ -21,6 +21,8 @@ pub struct GitLab {
     pub undated_approvals: bool,
     /// The token is a person's, and not a project's.
     pub personal_token: bool,
+    /// A server hook refuses every merge with these words.
+    pub merge_error: Option<String>,
     /// Everyone who has been looked up. A user's id is their place here.
     users: Vec<String>,
 }
@@ -44,14 +46,19 @@ impl GitLab {
         self.users.get(id.parse::<usize>().ok()?).cloned()
     }
 
-    fn last_pipeline(&self, commit: &str) -> Value {
-        let mut pipelines = self.pipelines.iter().enumerate();
-        let last = pipelines.rfind(|(_, pipeline)| pipeline.commit == commit);
-        last.map_or(Value::Null, |(id, pipeline)| json!({"id": id, "sha": commit, "ref": pipeline.git_ref}))
+    /// The merge request's own pipelines go before those of its branch. A fork's branch has none here.
+    fn head_pipeline(&self, pull: &PullState) -> Option<(usize, &Pipeline)> {
+        let latest = |git_ref: &str, of_any_commit: bool| {
+            let mut pipelines = self.pipelines.iter().enumerate();
+            pipelines.rfind(|(_, it)| it.git_ref == git_ref && (of_any_commit || it.commit == pull.head))
+        };
+        let own = |kind: &str| format!("refs/merge-requests/{}/{kind}", pull.number);
+        let found = latest(&own("merge"), true).or(latest(&own("head"), false)).or(latest(&pull.branch, false));
+        found.filter(|_| !pull.fork)
     }
 
     fn merge_status(&self, pull: &PullState) -> &'static str {
-        let pipeline = self.pipelines.iter().rfind(|pipeline| pipeline.commit == pull.head);
+        let pipeline = self.head_pipeline(pull).map(|(_, pipeline)| pipeline);
         let has = |state: &str| pipeline.is_some_and(|pipeline| pipeline.jobs.values().any(|job| job == state));
         match pull {
             PullState { unknown_for: 1.., .. } => "checking",
@@ -73,7 +80,7 @@ impl GitLab {
             "state": if pull.merge_commit.is_some() { "merged" } else if pull.closed { "closed" } else { "opened" },
             "sha": pull.head, "merge_commit_sha": pull.merge_commit, "squash_commit_sha": null,
             "source_branch": pull.branch, "target_branch": pull.base,
-            "detailed_merge_status": self.merge_status(pull), "head_pipeline": self.last_pipeline(&pull.head),
+            "detailed_merge_status": self.merge_status(pull),
         })
     }
 
@@ -88,10 +95,18 @@ impl GitLab {
             return Answer::new(400, json!({"message": {*field: ["is too long (maximum is 255 characters)"]}}));
         }
         let (name, state, git_ref) = (text("name"), text("state"), text("ref"));
+        // The bot is a Developer, and the branch is protected.
+        if git_ref == "main" {
+            return Answer::error(403, "403 Forbidden");
+        }
         let fits = |(id, it): &(usize, &Pipeline)| {
             it.commit == commit && it.git_ref == git_ref && body.get("pipeline_id").is_none_or(|named| named == id)
         };
-        let id = self.pipelines.iter().enumerate().rfind(fits).map(|(id, _)| id).unwrap_or_else(|| {
+        let found = self.pipelines.iter().enumerate().rfind(fits).map(|(id, _)| id);
+        if found.is_none() && body.get("pipeline_id").is_some() {
+            return Answer::error(404, "404 Pipeline for pipeline_id, sha and ref Not Found");
+        }
+        let id = found.unwrap_or_else(|| {
             self.pipelines.push(Pipeline { commit: commit.to_owned(), git_ref, jobs: BTreeMap::new() });
             self.pipelines.len() - 1
         });
@@ -111,6 +126,11 @@ impl GitLab {
         repo.statuses.push(Status { id: 0, commit, context: name, state, description, url });
         Answer::new(201, json!({"pipeline_id": id}))
     }
+}
+
+/// Knows only `/close`. Unlike GitLab it spares no fenced line, since output can end its own fence.
+fn run_quick_actions(pull: &mut PullState, note: &str) {
+    pull.closed |= note.replace('\r', "").lines().any(|line| line.trim_end().eq_ignore_ascii_case("/close"));
 }
 
 /// Each approver with the time of their approval, which outlives any push.
@@ -152,9 +172,6 @@ impl State {
             ("GET", ["projects", name, "repository", "branches", branch]) => {
                 json!({"commit": {"id": self.repos.get(*name)?.branches.get(*branch)?}})
             }
-            ("GET", ["projects", _, "repository", "commits", id]) => {
-                json!({"id": id, "last_pipeline": lab.last_pipeline(id)})
-            }
             ("GET", ["projects", _, "repository", "commits", commit, "statuses"]) => {
                 let pipelines = lab.pipelines.iter().enumerate().filter(|(_, pipeline)| pipeline.commit == *commit);
                 let jobs = pipelines.flat_map(|(id, it)| it.jobs.iter().map(move |job| (id, &it.git_ref, job)));
@@ -190,7 +207,11 @@ impl State {
         let pull = &repo.pulls[number - 1];
         let body = match (call.method.as_str(), path) {
             ("GET", []) => {
-                let request = lab.merge_request(&self.site, repo, pull);
+                let mut request = lab.merge_request(&self.site, repo, pull);
+                let pipeline = |(id, it): (_, &Pipeline)| json!({"id": id, "project_id": repo.id, "sha": it.commit, "ref": it.git_ref});
+                request["head_pipeline"] = json!(lab.head_pipeline(pull).map(pipeline));
+                let was_tried = self.calls.iter().any(|call| call.answer.status == 422);
+                request["merge_error"] = json!(lab.merge_error.as_ref().filter(|_| was_tried));
                 repo.pull(number).unknown_for = pull.unknown_for.saturating_sub(1);
                 request
             }
@@ -229,18 +250,22 @@ impl State {
             }
             ("POST", ["notes"]) => {
                 let (bot, text) = (self.bot.clone(), call.body["body"].as_str()?);
-                if text.lines().any(|line| line == "/close") {
-                    repo.pull(number).closed = true;
-                }
+                run_quick_actions(repo.pull(number), text);
                 let id = self.add_comment(name, number, &bot, text).id;
                 return Some(Answer::new(201, self.gitlab.as_mut()?.note(id, &bot, text, None)));
             }
             ("PUT", ["notes", id]) => {
-                self.comment(id)?.body = call.body["body"].as_str()?.to_owned();
+                let text = call.body["body"].as_str()?;
+                run_quick_actions(repo.pull(number), text);
+                self.comment(id)?.body = text.to_owned();
                 json!({})
             }
             ("POST", ["notes", id, "award_emoji"]) => {
-                self.comment(id)?.reactions.push(call.body["name"].as_str()?.to_owned());
+                let (name, reactions) = (call.body["name"].as_str()?.to_owned(), &mut self.comment(id)?.reactions);
+                if reactions.contains(&name) {
+                    return None;
+                }
+                reactions.push(name);
                 return Some(Answer::new(201, json!({})));
             }
             ("PUT", ["merge"]) if lab.merge_status(pull) != "mergeable" => {
@@ -248,6 +273,9 @@ impl State {
             }
             ("PUT", ["merge"]) if call.body["sha"] != pull.head => {
                 return Some(Answer::error(409, "SHA does not match HEAD of source branch"));
+            }
+            ("PUT", ["merge"]) if lab.merge_error.is_some() => {
+                return Some(Answer::error(422, "Branch cannot be merged"));
             }
             ("PUT", ["merge"]) => {
                 let branch = (call.body["should_remove_source_branch"] == true).then(|| pull.branch.clone());
@@ -282,7 +310,7 @@ impl State {
             "reopened" => ("reopen", json!({})),
             "closed" => (if pull.merge_commit.is_some() { "merge" } else { "close" }, json!({})),
             "ready_for_review" => ("update", json!({"draft": {"previous": true, "current": false}})),
-            "edited" => ("update", json!({"target_branch": {"current": pull.base}})),
+            "edited" => ("update", json!({"merge_status": {"previous": "can_be_merged", "current": "unchecked"}})),
             _ => ("update", json!({})),
         };
         if change["action"] == "synchronize" {
