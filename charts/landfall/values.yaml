@@ -41,7 +41,7 @@ database:
   # An existing Secret that holds the URL, and the key within it.
   secretName: ""
   secretKey: url
-# Encrypts stored plans, and is required with Postgres: `openssl rand -hex 32`. To rotate it, give "new,old".
+# Encrypts stored plans, and is required with Postgres: `openssl rand -hex 32`. docs/operating.md says how to rotate it.
 encryption:
   key: ""
   secretName: ""
