@@ -16,11 +16,10 @@ pub struct Identity {
 }
 
 impl Identity {
-    #[expect(deprecated, reason = "ring is so marked only for lacking post-quantum key exchange")]
     pub fn generate() -> io::Result<Self> {
         let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).map_err(io::Error::other)?;
         let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-        let mut config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        let mut config = ClientConfig::builder_with_provider(landfall_https::crypto())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .dangerous()

@@ -30,10 +30,10 @@ impl Engine {
         self.repo_config.current().metrics.clone()
     }
 
-    pub fn start_metrics(self: &std::sync::Arc<Self>) {
-        let Some(config) = self.metrics_config() else { return };
+    pub fn start_metrics(self: &std::sync::Arc<Self>) -> Result<()> {
+        let Some(config) = self.metrics_config() else { return Ok(()) };
         let statsd = config.statsd.map(|statsd| format!("{}:{}", statsd.host, statsd.port));
-        metrics::start(&self.settings.telemetry.stats_namespace, statsd.clone());
+        metrics::start(&self.settings.telemetry.stats_namespace, statsd.clone())?;
         metrics::gauge("build_info", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
         ["project_plan", "project_apply"].into_iter().for_each(metrics::declare);
         if statsd.is_some() {
@@ -45,6 +45,7 @@ impl Engine {
                 }
             });
         }
+        Ok(())
     }
 
     /// Every replica reports the same values, since they come from the database.

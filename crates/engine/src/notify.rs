@@ -47,7 +47,7 @@ impl Engine {
     pub(crate) async fn deliver_notification(&self, to: &str, body: &Value) -> Result<()> {
         let settings = &self.settings.notifications;
         let Some(webhook) = settings.webhooks.iter().find(|webhook| receiver(webhook) == to) else { return Ok(()) };
-        let client = landfall_forge::http_client(reqwest::Client::builder())?;
+        let client = landfall_https::client(reqwest::Client::builder())?;
         let request = match &webhook.destination {
             Destination::Slack { .. } => {
                 let token = settings.slack_token.as_ref().context("--slack-token is not set")?;

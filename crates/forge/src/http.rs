@@ -1,19 +1,14 @@
 //! One request, one reply, and what a failure means for the caller.
 
-use std::{
-    env,
-    error::Error,
-    iter,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use landfall_https::causes;
 use landfall_telemetry::metrics;
 use reqwest::{
-    Certificate, Client, ClientBuilder, RequestBuilder, StatusCode,
+    Client, ClientBuilder, RequestBuilder, StatusCode,
     header::{HeaderMap, LINK},
 };
-use rustls::RootCertStore;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -25,26 +20,8 @@ const DEFAULT_WAIT: u64 = 60;
 const LONGEST_WAIT: u64 = 3600;
 
 pub fn client(builder: ClientBuilder) -> Result<Client> {
-    // Fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is the workspace's one provider")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    builder
-        .user_agent(concat!("landfall/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(Duration::from_secs(10))
-        .timeout(Duration::from_secs(30))
-        .pool_idle_timeout(Duration::from_secs(50))
-        .tls_certs_merge(extra_roots())
-        .retry(reqwest::retry::never())
-        .build()
+    landfall_https::client(builder)
         .map_err(|error| ForgeError::Refused(format!("cannot set up HTTPS: {}", causes(error))))
-}
-
-/// Left to itself, the TLS library would ignore `SSL_CERT_FILE` on macOS.
-fn extra_roots() -> Vec<Certificate> {
-    let Some(file) = env::var_os("SSL_CERT_FILE") else { return Vec::new() };
-    let roots = rustls_native_certs::load_certs_from_paths(Some(file.as_ref()), None).certs;
-    let usable = roots.iter().filter(|&root| RootCertStore::empty().add(root.clone()).is_ok());
-    usable.filter_map(|root| Certificate::from_der(root).ok()).collect()
 }
 
 pub struct Reply {
@@ -138,10 +115,4 @@ impl Reply {
         let details = errors.filter_map(|error| error["message"].as_str().or(error.as_str()));
         summary.into_iter().chain(details).collect::<Vec<_>>().join("; ")
     }
-}
-
-fn causes(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let chain = iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -22,7 +22,6 @@ pub use event::*;
 pub use gitea::Gitea;
 pub use github::GitHub;
 pub use gitlab::GitLab;
-pub use http::client as http_client;
 
 /// A code host. No method repeats a request that may have had an effect: retrying is the caller's decision.
 #[async_trait]

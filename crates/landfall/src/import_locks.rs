@@ -64,7 +64,7 @@ pub async fn run(args: ImportArgs) -> Result<ExitCode> {
     let forges = connect::forges(&settings)?;
     let store = connect::store(&settings, &settings::server_config(&settings)?).await?;
     let url = format!("{}/api/locks", args.from.as_str().trim_end_matches('/'));
-    let client = landfall_forge::http_client(reqwest::Client::builder())?;
+    let client = landfall_https::client(reqwest::Client::builder())?;
     let fetch = async { client.get(&url).send().await?.error_for_status()?.json::<Listing>().await };
     let locks = fetch.await.context("cannot read Atlantis's locks")?.locks.unwrap_or_default();
 

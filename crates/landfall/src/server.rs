@@ -1,6 +1,6 @@
 //! `landfall server`: puts the parts together, and stops them in order.
 
-use std::{process::ExitCode, sync::Arc};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use landfall_core::settings::{Executor, LogLevel, Settings};
@@ -24,12 +24,15 @@ use crate::{
 
 /// What a plan with a large provider needs.
 const MEMORY_PER_RUN: u64 = 700 << 20;
+/// How long the database and the trace collector may each hold up the exit.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 
 pub fn run(args: ServerArgs) -> Result<ExitCode> {
     let loaded = settings::load(args)?;
     start_logging(&loaded.settings);
     let runtime = tokio::runtime::Runtime::new()?;
     runtime.block_on(serve(loaded))?;
+    trace::stop(LAST_WORDS);
     runtime.shutdown_background();
     Ok(ExitCode::SUCCESS)
 }
@@ -50,16 +53,9 @@ pub fn start_logging(settings: &Settings) {
 }
 
 fn start_tracing(settings: &Settings, replica: &ReplicaId) -> Result<()> {
-    if let Some(endpoint) = &settings.telemetry.otlp_endpoint {
-        let url = format!("{}/v1/traces", endpoint.trim_end_matches("/v1/traces"));
-        let request = landfall_forge::http_client(reqwest::Client::builder())?.post(url);
-        let headers = settings.telemetry.otlp_headers.0.iter();
-        trace::start(
-            headers.fold(request, |request, (name, value)| request.header(name, value.expose())),
-            replica.as_str(),
-        );
-    }
-    Ok(())
+    let Some(endpoint) = &settings.telemetry.otlp_endpoint else { return Ok(()) };
+    let headers = settings.telemetry.otlp_headers.0.iter().map(|(name, value)| (name.as_str(), value.expose()));
+    trace::start(endpoint, headers, replica.as_str()).context("cannot use --otlp-endpoint")
 }
 
 async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loaded) -> Result<()> {
@@ -105,7 +101,7 @@ async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loade
         cluster,
         reporter,
     });
-    engine.start_metrics();
+    engine.start_metrics()?;
     engine.join().await?;
     tracing::info!(port = settings.server.port, runs, "Landfall {} is listening", env!("CARGO_PKG_VERSION"));
 
@@ -121,8 +117,7 @@ async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loade
     work.await?;
     drained.cancel();
     web.await?;
-    let last = async { tokio::join!(engine.store.close(), trace::flush()) };
-    let _ = tokio::time::timeout(std::time::Duration::from_secs(2), last).await;
+    let _ = tokio::time::timeout(LAST_WORDS, engine.store.close()).await;
     Ok(())
 }
 

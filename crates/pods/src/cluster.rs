@@ -1,146 +1,128 @@
 //! The few calls to the Kubernetes API that Jobs need.
 
-use std::{fs, path::PathBuf};
+use std::{fs, time::Duration};
 
 use anyhow::Context;
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{Pod, PodTemplate, Secret},
+};
+use kube::{
+    Api, Client, Config, Resource,
+    api::{ApiResource, DeleteParams, DynamicObject, ListParams, PostParams},
+};
 use landfall_core::settings::ExecutorSettings;
-use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode};
-use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{NewJob, job};
 
 #[derive(Debug, thiserror::Error)]
-#[error("Kubernetes: {text}")]
-pub struct ClusterError {
-    status: Option<StatusCode>,
-    text: String,
+pub enum ClusterError {
+    #[error("Kubernetes: {text}")]
+    Refused { code: u16, text: String },
+    #[error("Kubernetes: {0:#}")]
+    Unanswered(anyhow::Error),
+    #[error("the pod template {0} has no container")]
+    NoContainer(String),
+}
+
+impl From<kube::Error> for ClusterError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused { code: status.code, text: status.message },
+            other => Self::Unanswered(other.into()),
+        }
+    }
 }
 
 impl ClusterError {
-    fn unanswered(error: impl Into<anyhow::Error>) -> Self {
-        Self { status: None, text: format!("{:#}", error.into()) }
-    }
-
     /// Whether the same call may work a little later.
     pub fn is_transient(&self) -> bool {
-        self.status.is_none_or(|status| matches!(status.as_u16(), 401 | 408 | 409 | 429 | 500..))
+        matches!(self, Self::Unanswered(_) | Self::Refused { code: 401 | 408 | 409 | 429 | 500.., .. })
     }
 }
 
 type Result<T> = std::result::Result<T, ClusterError>;
 
-/// What has become of a Job's pod, and why.
+/// What has become of a Job's pod. The reasons are Kubernetes's own words, never a container's output.
 pub enum Fate {
     Waiting(String),
     Running,
     Ended(String),
 }
 
-pub struct Cluster {
-    client: Client,
-    url: String,
-    namespace: String,
-    /// Read at each call, since the kubelet renews it.
-    token_file: PathBuf,
+impl Fate {
+    fn of(pod: Pod) -> Self {
+        let name = pod.spec.and_then(|spec| spec.containers.into_iter().next()).map(|container| container.name);
+        let status = pod.status.unwrap_or_default();
+        let mut containers = status.container_statuses.into_iter().flatten();
+        let state = containers.find(|it| Some(&it.name) == name.as_ref()).and_then(|it| it.state).unwrap_or_default();
+        let words = |parts: Vec<Option<String>>| parts.into_iter().flatten().collect::<Vec<_>>().join(": ");
+        if state.terminated.is_some() || matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")) {
+            let reason = state.terminated.and_then(|it| it.reason);
+            Self::Ended(words(vec![status.phase, status.reason, status.message, reason]))
+        } else if state.running.is_some() {
+            Self::Running
+        } else {
+            let unmet = status.conditions.into_iter().flatten().find(|condition| condition.status == "False");
+            let reason = state.waiting.and_then(|it| it.reason);
+            Self::Waiting(words(vec![status.phase, unmet.and_then(|it| it.message), reason]))
+        }
+    }
 }
 
+pub struct Cluster(Client);
+
 impl Cluster {
-    /// Reads the service account's files, and makes no call.
+    /// Reads the service account's files, and makes no call. The client follows their renewal.
     pub fn new(settings: &ExecutorSettings) -> anyhow::Result<Self> {
-        let read = |name: &str| {
-            let path = settings.kubernetes_account_dir.join(name);
-            let needs = || format!("--executor=kubernetes needs a service account, and cannot read {}", path.display());
-            fs::read_to_string(&path).with_context(needs)
-        };
-        read("token")?;
-        let authorities = Certificate::from_pem_bundle(read("ca.crt")?.as_bytes())?;
-        Ok(Self {
-            client: landfall_forge::http_client(Client::builder().no_proxy().tls_certs_only(authorities))?,
-            url: settings.kubernetes_url.clone(),
-            namespace: read("namespace")?.trim().to_owned(),
-            token_file: settings.kubernetes_account_dir.join("token"),
-        })
+        let dir = &settings.kubernetes_account_dir;
+        let needs = || format!("--executor=kubernetes needs a service account, and cannot read {}", dir.display());
+        let mut config = Config::new(settings.kubernetes_url.parse()?);
+        config.default_namespace = fs::read_to_string(dir.join("namespace")).with_context(needs)?.trim().to_owned();
+        config.auth_info.token_file = Some(dir.join("token").display().to_string());
+        (config.root_cert, config.root_cert_file) = (Some(Vec::new()), Some(dir.join("ca.crt")));
+        config.read_timeout = Some(Duration::from_secs(30));
+        // The queue tries again, and can be cancelled meanwhile.
+        config.default_retry = false;
+        landfall_https::crypto();
+        Ok(Self(Client::try_from(config).with_context(needs)?))
     }
 
     pub async fn start(&self, job: &NewJob<'_>) -> Result<()> {
-        let mut template = self.send(self.core(Method::GET, &format!("podtemplates/{}", job.template))).await?;
-        let manifest = job.manifest(template["template"].take()).ok_or_else(|| ClusterError {
-            status: Some(StatusCode::UNPROCESSABLE_ENTITY),
-            text: format!("the pod template {} has no container", job.template),
-        })?;
-        let created = self.send(self.jobs(Method::POST, "").json(&manifest)).await?;
-        self.send(self.core(Method::POST, "secrets").json(&job.secret(&created))).await.map(drop)
+        let mut template = self.untyped::<PodTemplate>().get(job.template).await?;
+        let manifest = job.manifest(template.data["template"].take());
+        let manifest = manifest.ok_or_else(|| ClusterError::NoContainer(job.template.to_owned()))?;
+        let created = self.untyped::<Job>().create(&PostParams::default(), &manifest).await?;
+        let secrets = Api::<Secret>::default_namespaced(self.0.clone());
+        secrets.create(&PostParams::default(), &job.secret(&created)).await?;
+        Ok(())
     }
 
-    /// The reasons are Kubernetes's own words, never a container's output.
     pub async fn fate(&self, id: Uuid) -> Result<Fate> {
         let name = job::name(id);
-        let selector = [("labelSelector", format!("batch.kubernetes.io/job-name={name}"))];
-        let pods = self.send(self.core(Method::GET, "pods").query(&selector)).await?;
-        let Some(pod) = pods["items"].get(0) else {
-            return match self.send(self.jobs(Method::GET, &format!("/{name}"))).await {
-                Ok(job) if job["status"]["failed"].is_number() => Ok(Fate::Ended("it was deleted".into())),
-                Ok(_) => Ok(Fate::Waiting(format!("no pod was admitted; `kubectl describe job {name}` says why"))),
-                Err(error) if error.status == Some(StatusCode::NOT_FOUND) => {
-                    Ok(Fate::Ended("its Job was deleted".into()))
-                }
-                Err(error) => Err(error),
-            };
-        };
-        let status = &pod["status"];
-        let mut containers = status["containerStatuses"].as_array().into_iter().flatten();
-        let own = containers.find(|container| container["name"] == pod["spec"]["containers"][0]["name"]);
-        let state = own.map_or(&Value::Null, |container| &container["state"]);
-        let words = |parts: &[&Value]| parts.iter().filter_map(|part| part.as_str()).collect::<Vec<_>>().join(": ");
-        let has_ended =
-            state["terminated"].is_object() || status["phase"] == "Failed" || status["phase"] == "Succeeded";
-        Ok(if has_ended {
-            Fate::Ended(words(&[
-                &status["phase"],
-                &status["reason"],
-                &status["message"],
-                &state["terminated"]["reason"],
-            ]))
-        } else if state["running"].is_object() {
-            Fate::Running
-        } else {
-            let mut conditions = status["conditions"].as_array().into_iter().flatten();
-            let unmet = conditions.find(|condition| condition["status"] == "False").unwrap_or(&Value::Null);
-            Fate::Waiting(words(&[&status["phase"], &unmet["message"], &state["waiting"]["reason"]]))
+        let own = ListParams::default().labels(&format!("batch.kubernetes.io/job-name={name}"));
+        if let Some(pod) = Api::<Pod>::default_namespaced(self.0.clone()).list(&own).await?.into_iter().next() {
+            return Ok(Fate::of(pod));
+        }
+        Ok(match self.untyped::<Job>().get_opt(&name).await? {
+            None => Fate::Ended("its Job was deleted".into()),
+            Some(job) if job.data["status"]["failed"].is_number() => Fate::Ended("it was deleted".into()),
+            Some(_) => Fate::Waiting(format!("no pod was admitted; `kubectl describe job {name}` says why")),
         })
     }
 
     /// For a Job whose pod was given no work. One that has ended goes by itself.
     pub async fn remove(&self, id: Uuid) {
-        let request = self.jobs(Method::DELETE, &format!("/{}", job::name(id)));
-        match self.send(request.query(&[("propagationPolicy", "Background")])).await {
-            Err(error) if error.status != Some(StatusCode::NOT_FOUND) => {
-                tracing::warn!(job = job::name(id), "cannot delete a Job that is not needed: {error}");
-            }
-            _ => {}
+        let name = job::name(id);
+        match self.untyped::<Job>().delete(&name, &DeleteParams::background()).await.map_err(ClusterError::from) {
+            Ok(_) | Err(ClusterError::Refused { code: 404, .. }) => {}
+            Err(error) => tracing::warn!(job = name, "cannot delete a Job that is not needed: {error}"),
         }
     }
 
-    fn core(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("{}/api/v1/namespaces/{}/{path}", self.url, self.namespace))
-    }
-
-    fn jobs(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("{}/apis/batch/v1/namespaces/{}/jobs{path}", self.url, self.namespace))
-    }
-
-    async fn send(&self, request: RequestBuilder) -> Result<Value> {
-        let token = tokio::fs::read_to_string(&self.token_file).await.map_err(ClusterError::unanswered)?;
-        let response = request.bearer_auth(token.trim()).send().await.map_err(ClusterError::unanswered)?;
-        let status = response.status();
-        match response.json::<Value>().await {
-            Ok(body) if status.is_success() => Ok(body),
-            Ok(body) => {
-                let text = body["message"].as_str().unwrap_or(status.as_str()).to_owned();
-                Err(ClusterError { status: Some(status), text })
-            }
-            Err(_) => Err(ClusterError { status: None, text: format!("an unexpected reply with status {status}") }),
-        }
+    /// A typed object would silently lose the fields of a template that a newer Kubernetes has added.
+    fn untyped<K: Resource<DynamicType = ()>>(&self) -> Api<DynamicObject> {
+        Api::default_namespaced_with(self.0.clone(), &ApiResource::erase::<K>(&()))
     }
 }

@@ -2,6 +2,11 @@
 
 use std::path::Path;
 
+use k8s_openapi::api::{batch::v1::Job, core::v1};
+use kube::{
+    Resource,
+    api::{ApiResource, DynamicObject, ObjectMeta},
+};
 use landfall_core::{ProjectId, PullId, Secret};
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -35,7 +40,7 @@ fn push(list: &mut Value, item: Value) {
 
 impl NewJob<'_> {
     /// `None` if the template has no container. The first one is the run's.
-    pub(crate) fn manifest(&self, mut pod: Value) -> Option<Value> {
+    pub(crate) fn manifest(&self, mut pod: Value) -> Option<DynamicObject> {
         let name = name(self.id);
         let container = pod.pointer_mut("/spec/containers/0")?;
         container["args"] = json!(["pod"]);
@@ -51,25 +56,21 @@ impl NewJob<'_> {
             push(&mut pod["spec"]["volumes"], json!({"name": "landfall-data", "emptyDir": {}}));
         }
         pod["spec"]["restartPolicy"] = "Never".into();
-        let annotations = json!({"landfall/pull": self.pull.to_string(), "landfall/project": self.project.to_string()});
-        Some(json!({
-            "apiVersion": "batch/v1",
-            "kind": "Job",
-            "metadata": {"name": name, "labels": pod["metadata"]["labels"], "annotations": annotations},
-            "spec": {"backoffLimit": 0, "ttlSecondsAfterFinished": KEPT_FOR, "template": pod},
-        }))
+        let mut job = DynamicObject::new(&name, &ApiResource::erase::<Job>(&()));
+        job.metadata.labels = serde_json::from_value(pod["metadata"]["labels"].clone()).ok();
+        let annotations = [("landfall/pull", self.pull.to_string()), ("landfall/project", self.project.to_string())];
+        job.metadata.annotations = Some(annotations.map(|(key, value)| (key.to_owned(), value)).into());
+        Some(job.data(json!({"spec": {"backoffLimit": 0, "ttlSecondsAfterFinished": KEPT_FOR, "template": pod}})))
     }
 
     /// The ticket stays out of the Job, which more people can read. `owner` is the Job as the cluster has it.
-    pub(crate) fn secret(&self, owner: &Value) -> Value {
-        let name = name(self.id);
-        let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": owner["metadata"]["uid"]});
-        json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": name, "ownerReferences": [owner]},
-            "immutable": true,
-            "stringData": {"ticket": self.ticket.expose()},
-        })
+    pub(crate) fn secret(&self, owner: &DynamicObject) -> v1::Secret {
+        let owner_references = Some(owner.owner_ref(&ApiResource::erase::<Job>(&())).into_iter().collect());
+        v1::Secret {
+            metadata: ObjectMeta { name: Some(name(self.id)), owner_references, ..ObjectMeta::default() },
+            immutable: Some(true),
+            string_data: Some([("ticket".to_owned(), self.ticket.expose().to_owned())].into()),
+            ..v1::Secret::default()
+        }
     }
 }

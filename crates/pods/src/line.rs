@@ -33,7 +33,7 @@ impl Line {
         let variable =
             |name| env::var(name).with_context(|| format!("{name} is not set; the server starts this command"));
         Ok(Self {
-            client: landfall_forge::http_client(Client::builder().no_proxy())?,
+            client: landfall_https::client(Client::builder().no_proxy())?,
             url: variable(URL_VARIABLE)?,
             ticket: Secret::new(variable(TICKET_VARIABLE)?),
             key: new_token(),

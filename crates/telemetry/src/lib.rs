@@ -1,6 +1,5 @@
 //! Metrics for Prometheus and statsd, and traces for OTLP. Until one is started, recording into it does nothing.
 
 pub mod metrics;
-mod prometheus;
 mod statsd;
 pub mod trace;

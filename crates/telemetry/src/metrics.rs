@@ -1,11 +1,16 @@
 //! Counters, gauges and times. Names and labels must come from small fixed sets, since a series is never forgotten.
 
-use std::{
-    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
-    time::Duration,
-};
+use std::{sync::OnceLock, time::Duration};
 
-use crate::{prometheus::Registry, statsd::Statsd};
+use metrics::Label;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+
+use crate::statsd::Statsd;
+
+/// Seconds: from an API call to a long apply.
+const BUCKETS: [f64; 12] = [0.05, 0.25, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
+/// Times are kept one by one until they are sorted into the buckets.
+const SORT_EVERY: Duration = Duration::from_secs(10);
 
 pub type Labels<'a> = &'a [(&'static str, &'a str)];
 
@@ -33,30 +38,29 @@ impl Ending {
 
 struct Sinks {
     namespace: String,
-    registry: Mutex<Registry>,
+    prometheus: PrometheusHandle,
     statsd: Option<Statsd>,
-}
-
-impl Sinks {
-    fn registry(&self) -> MutexGuard<'_, Registry> {
-        self.registry.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 static SINKS: OnceLock<Sinks> = OnceLock::new();
 
 /// `statsd` is `host:port`.
-pub fn start(namespace: &str, statsd: Option<String>) {
-    SINKS.get_or_init(|| Sinks {
-        namespace: namespace.to_owned(),
-        registry: Mutex::default(),
-        statsd: statsd.map(Statsd::start),
+pub fn start(namespace: &str, statsd: Option<String>) -> anyhow::Result<()> {
+    let prometheus = PrometheusBuilder::new().set_buckets(&BUCKETS)?.install_recorder()?;
+    let sinks = Sinks { namespace: namespace.to_owned(), prometheus, statsd: statsd.map(Statsd::start) };
+    let sinks = SINKS.get_or_init(|| sinks);
+    tokio::spawn(async {
+        loop {
+            tokio::time::sleep(SORT_EVERY).await;
+            sinks.prometheus.run_upkeep();
+        }
     });
+    Ok(())
 }
 
 /// All series, in Prometheus's text format.
 pub fn exposition() -> String {
-    SINKS.get().map(|sinks| sinks.registry().to_string()).unwrap_or_default()
+    SINKS.get().map(|sinks| sinks.prometheus.render()).unwrap_or_default()
 }
 
 pub fn count(name: &str, labels: Labels) {
@@ -98,7 +102,12 @@ fn record(name: &str, labels: Labels, sample: Sample) {
     if let Some(statsd) = &sinks.statsd {
         statsd.send(&name, labels, sample);
     }
-    sinks.registry().add(name, labels, sample);
+    let labels: Vec<_> = labels.iter().map(|&(label, value)| Label::new(label, value.to_owned())).collect();
+    match sample {
+        Sample::Count(count) => metrics::counter!(name, labels).increment(count),
+        Sample::Gauge(value) => metrics::gauge!(name, labels).set(value),
+        Sample::Time(taken) => metrics::histogram!(name, labels).record(taken),
+    }
 }
 
 /// Leaves nothing that either format would have to escape.

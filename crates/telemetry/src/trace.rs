@@ -1,90 +1,64 @@
-//! Spans, exported as OTLP's JSON over HTTP. Queued work carries its [`Parent`], so a trace crosses replicas.
+//! Spans, exported as OTLP over HTTP. Queued work carries its [`Parent`], so a trace crosses replicas.
 
-use std::{
-    fmt::Display,
-    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
-    time::{Duration, SystemTime},
+use std::{collections::HashMap, fmt::Display, sync::OnceLock, time::Duration};
+
+use opentelemetry::{
+    Context, KeyValue,
+    propagation::TextMapPropagator,
+    trace::{FutureExt, Status, TraceContextExt, Tracer, TracerProvider},
 };
-
-use reqwest::RequestBuilder;
+use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithHttpConfig};
+use opentelemetry_sdk::{Resource, propagation::TraceContextPropagator, trace::SdkTracerProvider};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-const EXPORT_EVERY: Duration = Duration::from_secs(2);
-/// Spans beyond this are dropped while the collector is slow.
-const MOST_WAITING: usize = 4096;
-const STATUS_ERROR: u8 = 2;
+static PROVIDER: OnceLock<SdkTracerProvider> = OnceLock::new();
 
+/// The W3C's trace context headers.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Parent {
-    trace: String,
-    span: String,
+pub struct Parent(HashMap<String, String>);
+
+/// `endpoint` is the collector's address, with or without `/v1/traces`.
+pub fn start<'a>(
+    endpoint: &str,
+    headers: impl Iterator<Item = (&'a str, &'a str)>,
+    replica: &str,
+) -> anyhow::Result<()> {
+    landfall_https::crypto();
+    // The exporter takes values to be percent-encoded.
+    let headers = headers.map(|(name, value)| (name.to_owned(), value.replace('%', "%25")));
+    let exporter = SpanExporter::builder()
+        .with_http()
+        .with_protocol(Protocol::HttpBinary)
+        .with_endpoint(format!("{}/v1/traces", endpoint.trim_end_matches("/v1/traces")))
+        .with_headers(headers.collect())
+        .build()?;
+    let resource = Resource::builder().with_service_name("landfall").with_attributes([
+        KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
+        KeyValue::new("service.instance.id", replica.to_owned()),
+    ]);
+    let provider = SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource.build());
+    PROVIDER.get_or_init(|| provider.build());
+    Ok(())
 }
 
-struct Exporter {
-    /// A POST with no body yet.
-    request: RequestBuilder,
-    resource: Value,
-    waiting: Mutex<Vec<Value>>,
-}
-
-impl Exporter {
-    fn waiting(&self) -> MutexGuard<'_, Vec<Value>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+/// Sends the spans that have ended. Blocks for at most `patience`.
+pub fn stop(patience: Duration) {
+    if let Some(Err(error)) = PROVIDER.get().map(|provider| provider.shutdown_with_timeout(patience)) {
+        tracing::warn!("the last traces were dropped: {error}");
     }
-}
-
-static EXPORTER: OnceLock<Exporter> = OnceLock::new();
-
-tokio::task_local! {
-    static CURRENT: Parent;
-}
-
-/// `request` posts to the collector's `/v1/traces`.
-pub fn start(request: RequestBuilder, replica: &str) {
-    let resource = vec![
-        attribute("service.name", "landfall"),
-        attribute("service.version", env!("CARGO_PKG_VERSION")),
-        attribute("service.instance.id", replica),
-    ];
-    EXPORTER.get_or_init(|| Exporter { request, resource: json!({"attributes": resource}), waiting: Mutex::default() });
-    tokio::spawn(async {
-        let mut is_failing = false;
-        loop {
-            tokio::time::sleep(EXPORT_EVERY).await;
-            match flush().await {
-                Ok(sent) => is_failing &= sent == 0,
-                Err(error) if !std::mem::replace(&mut is_failing, true) => {
-                    tracing::warn!("traces are being dropped: {}", error.without_url());
-                }
-                Err(_) => {}
-            }
-        }
-    });
-}
-
-/// Sends the spans that have ended, and says how many.
-pub async fn flush() -> reqwest::Result<usize> {
-    let Some(exporter) = EXPORTER.get() else { return Ok(0) };
-    let spans = std::mem::take(&mut *exporter.waiting());
-    let count = spans.len();
-    if let Some(request) = exporter.request.try_clone().filter(|_| count > 0) {
-        let scope = json!({"scope": {"name": "landfall"}, "spans": spans});
-        let body = json!({"resourceSpans": [{"resource": exporter.resource, "scopeSpans": [scope]}]});
-        request.json(&body).send().await?.error_for_status()?;
-    }
-    Ok(count)
 }
 
 /// The span that this task is in.
 pub fn current() -> Option<Parent> {
-    CURRENT.try_with(Parent::clone).ok()
+    let mut headers = HashMap::new();
+    TraceContextPropagator::new().inject(&mut headers);
+    (!headers.is_empty()).then_some(Parent(headers))
 }
 
 pub struct Span {
     name: &'static str,
     parent: Option<Parent>,
-    attributes: Vec<Value>,
+    attributes: Vec<KeyValue>,
 }
 
 impl Span {
@@ -93,43 +67,24 @@ impl Span {
         Self { name, parent, attributes: Vec::new() }
     }
 
-    pub fn with(mut self, key: &str, value: impl Display) -> Self {
-        self.attributes.extend(EXPORTER.get().map(|_| attribute(key, value)));
+    pub fn with(mut self, key: &'static str, value: impl Display) -> Self {
+        self.attributes.extend(PROVIDER.get().map(|_| KeyValue::new(key, value.to_string())));
         self
     }
 
     /// An error's text is left out: only what goes to the log is known to be free of secrets.
     pub async fn cover<T>(self, work: impl Future<Output = T>, has_failed: fn(&T) -> bool) -> T {
-        let Some(exporter) = EXPORTER.get() else { return work.await };
-        let (trace, parent) = match self.parent {
-            Some(Parent { trace, span }) => (trace, span),
-            None => (format!("{:032x}", rand::random::<u128>()), String::new()),
-        };
-        let (own, start) = (Parent { trace, span: format!("{:016x}", rand::random::<u64>()) }, nanos());
-        let outcome = CURRENT.scope(own.clone(), work).await;
-        let span = json!({
-            "traceId": own.trace,
-            "spanId": own.span,
-            "parentSpanId": parent,
-            "name": self.name,
-            "kind": 1,
-            "startTimeUnixNano": start,
-            "endTimeUnixNano": nanos(),
-            "attributes": self.attributes,
-            "status": {"code": if has_failed(&outcome) { STATUS_ERROR } else { 0 }},
-        });
-        let mut waiting = exporter.waiting();
-        if waiting.len() < MOST_WAITING {
-            waiting.push(span);
+        let Some(provider) = PROVIDER.get() else { return work.await };
+        let headers = self.parent.map(|parent| parent.0).unwrap_or_default();
+        let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &headers);
+        let tracer = provider.tracer("landfall");
+        let span = tracer.span_builder(self.name).with_attributes(self.attributes).start_with_context(&tracer, &parent);
+        let own = parent.with_span(span);
+        let outcome = work.with_context(own.clone()).await;
+        if has_failed(&outcome) {
+            own.span().set_status(Status::error(""));
         }
+        own.span().end();
         outcome
     }
-}
-
-fn attribute(key: &str, value: impl Display) -> Value {
-    json!({"key": key, "value": {"stringValue": value.to_string()}})
-}
-
-fn nanos() -> String {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos().to_string()
 }

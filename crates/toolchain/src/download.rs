@@ -3,7 +3,6 @@
 use std::{
     fs::{self, File, Permissions},
     io::{self, Seek},
-    iter,
     os::unix::fs::PermissionsExt,
     path::Path,
     sync::{Arc, OnceLock},
@@ -12,9 +11,9 @@ use std::{
 
 use flate2::read::GzDecoder;
 use landfall_core::version::Version;
+use landfall_https::causes;
 use reqwest::{Client, Response};
 use ring::digest::{Context, SHA256};
-use rustls::crypto::CryptoProvider;
 use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
 use url::Url;
@@ -29,6 +28,7 @@ use crate::{
 /// For an index or a checksum list. Terraform's index is about 2 MB.
 const MAX_DOCUMENT: u64 = 64 << 20;
 const MAX_ARCHIVE: u64 = 1 << 30;
+const LONGEST_DOWNLOAD: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Progress {
@@ -38,7 +38,7 @@ pub struct Progress {
 
 /// Builds its client on first use, since loading the system's certificates is slow.
 #[derive(Clone, Default)]
-pub(crate) struct Downloader(Arc<OnceLock<reqwest::Result<Client>>>);
+pub(crate) struct Downloader(Arc<OnceLock<Result<Client, String>>>);
 
 impl Downloader {
     pub async fn document(&self, url: &str) -> Result<Vec<u8>, Error> {
@@ -118,24 +118,13 @@ impl Downloader {
 
     async fn open<'a>(&self, url: &'a str, limit: u64) -> Result<Body<'a>, Error> {
         let client = self.0.get_or_init(|| {
-            // Fails only when a provider is installed already.
-            let _ = crypto().install_default();
-            Client::builder()
-                .user_agent(concat!("landfall/", env!("CARGO_PKG_VERSION")))
-                .connect_timeout(Duration::from_secs(10))
-                .read_timeout(Duration::from_secs(60))
-                .build()
+            landfall_https::client(Client::builder().read_timeout(Duration::from_secs(60))).map_err(causes)
         });
-        let request = client.as_ref().map_err(|error| failure(url, causes(error)))?.get(url);
+        let request = client.as_ref().map_err(|cause| failure(url, cause.clone()))?.get(url).timeout(LONGEST_DOWNLOAD);
         let response = request.send().await.and_then(Response::error_for_status);
-        let response = response.map_err(|error| failure(url, causes(&error.without_url())))?;
+        let response = response.map_err(|error| failure(url, causes(error)))?;
         Ok(Body { url, limit, progress: Progress { received: 0, total: response.content_length() }, response })
     }
-}
-
-#[expect(deprecated, reason = "it is so marked only for lacking post-quantum key exchange")]
-pub(crate) fn crypto() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
 }
 
 struct Body<'a> {
@@ -147,7 +136,7 @@ struct Body<'a> {
 
 impl Body<'_> {
     async fn next(&mut self) -> Result<Option<impl AsRef<[u8]> + use<>>, Error> {
-        let chunk = self.response.chunk().await.map_err(|error| failure(self.url, causes(&error.without_url())))?;
+        let chunk = self.response.chunk().await.map_err(|error| failure(self.url, causes(error)))?;
         self.progress.received += chunk.as_ref().map_or(0, |chunk| chunk.len() as u64);
         if self.progress.received > self.limit {
             return Err(failure(self.url, format!("larger than {} MB", self.limit >> 20)));
@@ -160,10 +149,6 @@ impl Body<'_> {
 pub(crate) fn failure(url: &str, cause: String) -> Error {
     let url = Url::parse(url).map(|url| format!("{}{}", url.origin().ascii_serialization(), url.path()));
     Error::Download { url: url.unwrap_or_default(), cause }
-}
-
-fn causes(error: &dyn std::error::Error) -> String {
-    iter::successors(Some(error), |error| error.source()).map(|error| error.to_string()).collect::<Vec<_>>().join(": ")
 }
 
 fn unpack(mut archive: File, is_zip: bool, name: &str, output: &mut File) -> io::Result<u64> {

@@ -32,7 +32,7 @@ struct Renewing {
 }
 
 pub fn acceptor(chain: PathBuf, key: PathBuf) -> Result<TlsAcceptor> {
-    let crypto = CryptoProvider::get_default().context("no TLS provider is installed")?.clone();
+    let crypto = landfall_https::crypto();
     let builder = ServerConfig::builder_with_provider(crypto.clone()).with_safe_default_protocol_versions()?;
     let files = Files { chain, key, crypto };
     let loaded = Mutex::new((files.stamps(), files.load()?));

@@ -160,8 +160,7 @@ fn the_port_serves_tls_with_the_certificate_of_the_moment() -> Result<()> {
     };
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
     let answers = |scheme: &str, trusted: &Certificate| {
-        let client =
-            landfall_forge::http_client(reqwest::Client::builder().no_proxy().tls_certs_only([trusted.clone()]))?;
+        let client = landfall_https::client(reqwest::Client::builder().no_proxy().tls_certs_only([trusted.clone()]))?;
         let request = client.get(format!("{scheme}://localhost:{port}/healthz"));
         world.hub.wait(async { Ok(request.send().await.is_ok_and(|reply| reply.status() == 200)) })
     };

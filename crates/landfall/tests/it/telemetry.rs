@@ -9,8 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use axum::{Json, Router, http::HeaderMap, routing::post};
+use axum::{Router, body::Bytes, http::HeaderMap, routing::post};
 use landfall_testbed::eventually;
+use opentelemetry_proto::tonic::{collector::trace::v1::ExportTraceServiceRequest, trace::v1::Span};
+use prost::Message;
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -65,7 +67,7 @@ fn prometheus_takes_the_metrics_the_alerts_and_the_dashboard() -> Result<()> {
     let heard: Vec<_> = std::iter::from_fn(&mut next).collect();
     assert_says(&heard.join("\n"), ["atlantis_queue_depth_runs:0|g", "atlantis_github_event_success_200:1|c", "|ms"]);
 
-    let client = landfall_forge::http_client(reqwest::Client::builder().no_proxy())?;
+    let client = landfall_https::client(reqwest::Client::builder().no_proxy())?;
     let ask = |query: &str| -> Result<Value> {
         let request = client.request(Method::GET, format!("http://127.0.0.1:{port}/api/v1/query"));
         let (status, answer) = server.send(request.query(&[("query", query)]))?;
@@ -112,11 +114,12 @@ fn metrics_are_off_until_asked_for_and_heed_basic_authentication() -> Result<()>
 #[test]
 fn one_trace_leads_from_the_webhook_to_the_comment() -> Result<()> {
     let world = Scene::new()?;
-    let (spans, listener) = (Arc::new(Mutex::new(Vec::<Value>::new())), TcpListener::bind("127.0.0.1:0")?);
+    let (spans, listener) = (Arc::new(Mutex::new(Vec::<Span>::new())), TcpListener::bind("127.0.0.1:0")?);
     let (kept, endpoint) = (spans.clone(), format!("http://{}", listener.local_addr()?));
-    let collect = move |headers: HeaderMap, Json(body): Json<Value>| async move {
-        let sent = body["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().cloned();
-        kept.lock().unwrap().extend(sent.filter(|_| headers["x-api-key"] == "the-collectors-key").unwrap_or_default());
+    let collect = move |headers: HeaderMap, body: Bytes| async move {
+        assert_eq!(headers["x-api-key"], "the-collectors-100%25-key");
+        let resources = ExportTraceServiceRequest::decode(body).unwrap().resource_spans;
+        kept.lock().unwrap().extend(resources.into_iter().flat_map(|it| it.scope_spans).flat_map(|it| it.spans));
     };
     let runtime = tokio::runtime::Runtime::new()?;
     listener.set_nonblocking(true)?;
@@ -124,20 +127,19 @@ fn one_trace_leads_from_the_webhook_to_the_comment() -> Result<()> {
         axum::serve(tokio::net::TcpListener::from_std(listener)?, Router::new().route("/v1/traces", post(collect)))
             .await
     });
-    let headers = json!({"x-api-key": "the-collectors-key"});
+    let headers = json!({"x-api-key": "the-collectors-100%25-key"});
     world.server().flag("otlp-endpoint", endpoint).flag("otlp-headers", headers).start()?;
     world.open([world.main_tf("net", "one")])?.news()?;
 
-    let comment = || Ok(spans.lock().unwrap().iter().find(|span| span["name"] == "create_comment").cloned());
+    let comment = || Ok(spans.lock().unwrap().iter().find(|span| span.name == "create_comment").cloned());
     let mut path = vec![eventually("the comment's span", world.patience, comment)?];
-    while path[0]["parentSpanId"] != "" {
-        let parent =
-            || Ok(spans.lock().unwrap().iter().find(|span| span["spanId"] == path[0]["parentSpanId"]).cloned());
+    while !path[0].parent_span_id.is_empty() {
+        let parent = || Ok(spans.lock().unwrap().iter().find(|span| span.span_id == path[0].parent_span_id).cloned());
         path.insert(0, eventually("a span's parent", world.patience, parent)?);
     }
-    let names: Vec<_> = path.iter().map(|span| &span["name"]).collect();
+    let names: Vec<_> = path.iter().map(|span| &span.name).collect();
     assert_eq!(names, ["webhook", "decide", "prepare", "run", "create_comment"]);
-    let traces: BTreeSet<_> = path.iter().filter_map(|span| span["traceId"].as_str()).collect();
-    assert_eq!(traces.iter().map(|id| id.len()).collect::<Vec<_>>(), [32]);
+    let traces: BTreeSet<_> = path.iter().map(|span| &span.trace_id).collect();
+    assert_eq!(traces.iter().map(|id| id.len()).collect::<Vec<_>>(), [16]);
     Ok(())
 }

@@ -15,9 +15,9 @@ use axum::{
     response::{IntoResponse, Response},
     serve::Listener,
 };
+use landfall_https::crypto;
 use percent_encoding::percent_decode_str;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair};
-use rustls::crypto::CryptoProvider;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -30,15 +30,6 @@ use super::{Answer, BASE_PATH, Call, Fault, Shared, State};
 use crate::git;
 
 const CHUNK: usize = 1 << 18;
-
-/// Also makes it the default, for the driver's clients.
-fn crypto() -> Arc<CryptoProvider> {
-    #[expect(deprecated, reason = "loopback needs no post-quantum key exchange")]
-    let provider = rustls::crypto::ring::default_provider();
-    // Fails only if a provider is installed already.
-    let _ = provider.clone().install_default();
-    Arc::new(provider)
-}
 
 /// A server's TLS settings, and the PEM of the throw-away authority that vouches for it.
 pub fn certify() -> Result<(TlsAcceptor, String)> {

@@ -54,7 +54,7 @@ impl ReleaseSite {
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         fs::write(certificate, made.cert.pem()).unwrap();
         let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-        let config = ServerConfig::builder_with_provider(crate::download::crypto().into())
+        let config = ServerConfig::builder_with_provider(landfall_https::crypto())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_no_client_auth()

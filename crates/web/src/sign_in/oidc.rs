@@ -52,7 +52,7 @@ fn strings(claim: &Value) -> impl Iterator<Item = &str> {
 impl<'a> Issuer<'a> {
     pub async fn discover(settings: &'a SignInSettings) -> anyhow::Result<Self> {
         let issuer = settings.oidc_issuer.as_deref().unwrap_or_default().trim_end_matches('/');
-        let client = landfall_forge::http_client(Client::builder().https_only(true).redirect(Policy::none()))?;
+        let client = landfall_https::client(Client::builder().https_only(true).redirect(Policy::none()))?;
         let metadata: Metadata =
             fetch(client.get(format!("{issuer}/.well-known/openid-configuration")), "its configuration").await?;
         ensure!(metadata.issuer.trim_end_matches('/') == issuer, "--oidc-issuer calls itself {}", metadata.issuer);

@@ -70,7 +70,7 @@ impl Control {
         fs::write(folder.join("kubeconfig"), config.to_string())?;
 
         let trusted = Certificate::from_pem(&fs::read(folder.join("ca.crt"))?)?;
-        let client = landfall_forge::http_client(Client::builder().no_proxy().tls_certs_only([trusted]))?;
+        let client = landfall_https::client(Client::builder().no_proxy().tls_certs_only([trusted]))?;
         let mut control = Self { url, runtime: Runtime::new()?, folder: folder.clone(), client, daemons };
         eventually("the API server", PATIENCE, || {
             ensure!(control.daemons[1].child.try_wait()?.is_none(), "the API server has exited");
