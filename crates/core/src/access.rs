@@ -30,6 +30,13 @@ impl RepoAllowlist {
         any_matches(&self.allowed) && !any_matches(&self.denied)
     }
 
+    /// The rules whose host has a port. A repository's id has none.
+    pub fn rules_with_port(&self) -> impl Iterator<Item = &str> {
+        let has_port = |host: &str| host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        let rules = self.allowed.iter().chain(&self.denied).map(String::as_str);
+        rules.filter(move |rule| rule.split('/').next().is_some_and(has_port))
+    }
+
     /// The rules with text on both sides of a `*`. Atlantis ignores what stands before it.
     pub fn rules_with_inner_star(&self) -> impl Iterator<Item = &str> {
         let rules = self.allowed.iter().chain(&self.denied).map(String::as_str);

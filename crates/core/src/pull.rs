@@ -33,6 +33,11 @@ impl PullRequest {
         self.state == PullState::Open
     }
 
+    /// Whether both ask to merge the same commit into the same branch.
+    pub fn has_same_change(&self, other: &Self) -> bool {
+        self.head == other.head && self.base_branch == other.base_branch
+    }
+
     pub fn is_fork(&self) -> bool {
         self.head_repo.as_ref().is_none_or(|head| head.owner() != self.id.repo.name.owner())
     }

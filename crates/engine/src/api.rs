@@ -56,10 +56,7 @@ impl Engine {
         if call.targets.is_empty() {
             return Ok(vec![]);
         }
-        let pull = self.pull_of_call(repo, &call).await?;
-        if !self.rules(&pull.id.repo).allows_branch(&pull.base_branch) {
-            return Err(ApiError::Forbidden(format!("repos.yaml does not allow the branch {:?}", pull.base_branch)));
-        }
+        let pull = self.allowed_pull_of_call(repo, &call).await?;
         Ok(self.run_call(&pull, &call).await?)
     }
 
@@ -93,8 +90,26 @@ impl Engine {
         Ok(())
     }
 
+    pub(crate) async fn allowed_pull_of_call(&self, repo: RepoId, call: &ApiCall) -> Result<PullRequest, ApiError> {
+        let pull = self.pull_of_call(repo, call).await?;
+        match self.rules(&pull.id.repo).allows_branch(&pull.base_branch) {
+            true => Ok(pull),
+            false => Err(ApiError::Forbidden(format!("repos.yaml does not allow the branch {:?}", pull.base_branch))),
+        }
+    }
+
     /// The named pull request, or one that is made up for the call and closed at its end.
     pub(crate) async fn pull_of_call(&self, repo: RepoId, call: &ApiCall) -> Result<PullRequest, ApiError> {
+        let (found, pull) = tokio::join!(self.forge(&repo)?.repository(&repo), self.find_pull(repo.clone(), call));
+        // Under another spelling, the call would meet neither the repository's locks nor its rules.
+        let name = found.map_err(anyhow::Error::from)?.name;
+        if name != repo.name {
+            return Err(ApiError::Invalid(format!("the repository {} is called {name}: use that name", repo.name)));
+        }
+        pull
+    }
+
+    async fn find_pull(&self, repo: RepoId, call: &ApiCall) -> Result<PullRequest, ApiError> {
         let (forge, mirror) = (self.forge(&repo)?, self.runner.mirror(&repo));
         let remote = forge.git_remote(&repo, Access::Read).await.map_err(anyhow::Error::from)?;
         let resolve = async |name: &str| anyhow::Ok(mirror.fetch_ref(&remote, name).await?);

@@ -1,6 +1,6 @@
 //! The end of a command: its comment, its statuses, and what follows from it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use landfall_core::{
@@ -113,6 +113,8 @@ impl Decision<'_> {
             for Record { subject, upstream, .. } in self.records_for(&order.pull).await? {
                 edges.extend(upstream.into_iter().map(|upstream| (upstream, subject.id().clone())));
             }
+            let shown: HashSet<_> = entries.iter().map(|entry| &entry.project).collect();
+            edges.retain(|(from, to)| shown.contains(from) || shown.contains(to));
         }
         let deleted =
             order.setup.as_ref().filter(|_| name == CommandName::Plan).map_or(&[][..], |setup| &setup.deleted);

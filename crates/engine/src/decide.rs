@@ -59,14 +59,12 @@ impl Engine {
         held: &Held,
     ) -> Result<()> {
         if let Some((_, pull)) = heard.filter(|(_, pull)| self.wants_autoplan(pull)) {
-            let (engine, pull) = (self.clone(), pull.clone());
+            let (engine, repo, head) = (self.clone(), pull.id.repo.clone(), [pull.head.clone()]);
             // A head start for prepare, which reports any failure.
-            tokio::spawn(async move { engine.fetch_pull(&pull).await.map(drop).ok() }.in_current_span());
+            tokio::spawn(async move { engine.fetch(&repo, &head).await.ok() }.in_current_span());
         }
         let live = self.forge(&held.pull.repo)?.pull(&held.pull).await?;
-        let agrees = |other: &PullRequest| {
-            (&other.head, &other.base_branch, other.is_open()) == (&live.head, &live.base_branch, live.is_open())
-        };
+        let agrees = |other: &PullRequest| other.has_same_change(&live) && other.is_open() == live.is_open();
         let confirmed = heard.is_some_and(|(_, pull)| agrees(pull));
         if heard.is_some() && !confirmed && held.lease.attempt() < TRIES_WHILE_FORGE_LAGS {
             let known: Option<Known> = self.store.view(&held.pull).await?.pull().await?;
@@ -192,14 +190,7 @@ impl Decision<'_> {
         tracing::info!(command = %order.name(), user = order.user, "accepted a command");
         self.audit_command(&order).await?;
         match order.name() {
-            CommandName::Cancel => {
-                let mut commands = self.commands().await?;
-                commands.retain(|command| command.document.name() != CommandName::Unlock);
-                self.notice(Notice::Cancelled { commands: commands.len() }).await?;
-                for command in commands {
-                    self.stop(command, Stop::Cancelled).await?;
-                }
-            }
+            CommandName::Cancel => drop(self.cancel_all().await?),
             CommandName::Plan if self.engine.settings.pulls.discard_approval_on_plan => {
                 self.send(Message::DismissApprovals).await?;
             }
@@ -216,11 +207,11 @@ impl Decision<'_> {
         let before = std::mem::replace(&mut self.known.pull, live.clone());
         let closed = before.is_open() && !live.is_open();
         let mut superseded = false;
-        if closed || (&before.head, &before.base_branch) != (&live.head, &live.base_branch) {
+        if closed || !before.has_same_change(live) {
             self.unsettled = true;
             for command in self.commands().await? {
                 let order = &command.document;
-                let is_old = closed || (&order.pull.head, &order.pull.base_branch) != (&live.head, &live.base_branch);
+                let is_old = closed || !order.pull.has_same_change(live);
                 if order.name() == CommandName::Plan
                     && is_old
                     && order.stop.is_none()

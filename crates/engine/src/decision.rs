@@ -118,6 +118,18 @@ impl Decision<'_> {
         Ok(self.tx.save_command(&command).await?)
     }
 
+    /// Stops all that is queued or running, apart from the freeing of locks. Returns how many commands that were.
+    pub async fn cancel_all(&mut self) -> Result<usize> {
+        let mut commands = self.commands().await?;
+        commands.retain(|command| command.document.name() != CommandName::Unlock);
+        let count = commands.len();
+        self.notice(Notice::Cancelled { commands: count }).await?;
+        for command in commands {
+            self.stop(command, Stop::Cancelled).await?;
+        }
+        Ok(count)
+    }
+
     /// Stops a command: at once as far as it has not begun, and otherwise when its workers have answered.
     pub async fn stop(&mut self, mut command: Command, why: Stop) -> Result<()> {
         command.document.stop = Some(why);

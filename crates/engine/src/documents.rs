@@ -274,6 +274,8 @@ pub enum Act {
         addresses: Vec<String>,
     },
     Version,
+    /// Has its conclusion from the start, so nothing runs.
+    ApprovePolicies,
 }
 
 impl Act {

@@ -6,7 +6,7 @@ mod remedy;
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 pub use findings::{Check, Detection, State};
 use landfall_core::{
     PullRequest, RepoId,
@@ -56,11 +56,7 @@ impl Engine {
     async fn admit_check(&self, call: &ApiCall) -> Result<PullRequest, ApiError> {
         let repo = self.repo_of_call(&call.forge, &call.repo)?;
         self.admit_call(&repo, call.applies).await?;
-        let pull = self.pull_of_call(repo, call).await?;
-        match self.rules(&pull.id.repo).allows_branch(&pull.base_branch) {
-            true => Ok(pull),
-            false => Err(ApiError::Forbidden(format!("repos.yaml does not allow the branch {:?}", pull.base_branch))),
-        }
+        self.allowed_pull_of_call(repo, call).await
     }
 
     async fn check(&self, pull: &PullRequest, targets: Vec<Target>) -> Result<Detection> {
@@ -103,7 +99,7 @@ impl Engine {
         let forge = self.forge(repo)?;
         let branch = match drift.branch {
             Some(branch) => branch,
-            None => forge.default_branch(repo).await?,
+            None => forge.repository(repo).await?.default_branch.context("the repository is empty")?,
         };
         let call = ApiCall {
             forge: forge.traits().api_type.to_owned(),

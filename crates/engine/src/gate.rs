@@ -11,7 +11,7 @@ use landfall_store::Publication;
 use crate::{
     Engine,
     documents::{Act, Command, Job, Origin, Plan, Record, Standing, Subject},
-    prepare::Halt,
+    halt::Halt,
     requirements::Evidence,
 };
 
@@ -25,24 +25,30 @@ impl Engine {
     /// `None` for `import` and `state rm`, which need no plan.
     pub(crate) async fn gate(&self, command: &Command, job: &Job) -> Result<Option<Cleared>, Halt> {
         let (order, pull) = (&command.document, &command.document.pull);
+        // It may have been accepted before a restart, or come back with a restored database.
+        if !self.settings.grammar().allowed.contains(&order.name()) {
+            Err(Refusal::NotAllowed(order.name()))?;
+        }
         let (subject, plan) = match job.act {
             Act::Apply => self.stored_plan(command, &job.subject).await.map(|(subject, plan)| (subject, Some(plan)))?,
             _ => (job.subject.clone(), None),
         };
+        let requirements = match order.name() {
+            CommandName::Apply => subject.project.apply_requirements.as_slice(),
+            CommandName::Import => &subject.project.import_requirements,
+            _ => &[],
+        };
+        let must_be_undiverged = requirements.contains(&Requirement::Undiverged);
         let evidence = Evidence::new(self, pull);
         let (unmoved, base_change, unmet) = tokio::join!(
             self.check_head(pull),
-            self.base_change(pull, &subject, plan.is_some()),
+            self.base_change(pull, &subject, plan.is_some() || must_be_undiverged),
             evidence.unmet(order.name(), &subject, plan.as_ref())
         );
         unmoved?;
         unmet?.map_or(Ok(()), Err)?;
-        let requirements =
-            if plan.is_some() { &subject.project.apply_requirements } else { &subject.project.import_requirements };
         match base_change? {
-            Some(file) if requirements.contains(&Requirement::Undiverged) => {
-                Err(Refusal::Diverged { command: order.name(), file })?
-            }
+            Some(file) if must_be_undiverged => Err(Refusal::Diverged { command: order.name(), file })?,
             Some(file) => Err(Refusal::BaseChanged { file })?,
             None => Ok(plan.map(|plan| Cleared { plan, revision: subject.revision })),
         }
@@ -51,9 +57,7 @@ impl Engine {
     /// All that the database alone can say against an apply.
     async fn stored_plan(&self, command: &Command, asked: &Subject) -> Result<(Subject, Plan), Halt> {
         let pull = &command.document.pull;
-        if self.store.applies_off_since().await?.is_some()
-            || !self.settings.grammar().allowed.contains(&CommandName::Apply)
-        {
+        if self.store.applies_off_since().await?.is_some() {
             Err(Refusal::AppliesOff)?;
         }
         if asked.project.apply_mode == ApplyMode::AfterMerge && pull.is_open() && pull.id.exists_on_forge() {
@@ -65,7 +69,8 @@ impl Engine {
             _ if !record.subject.is_for(pull) => Err(Refusal::HeadMoved),
             Standing::Planned(plan) | Standing::ApplyFailed(plan) => Ok(plan.clone()),
             Standing::Applied => Err(Refusal::AlreadyApplied),
-            Standing::InLine | Standing::AwaitsUpstream => Err(Refusal::Unplanned(vec![asked.id().clone()])),
+            Standing::InLine => Err(Refusal::InLine),
+            Standing::AwaitsUpstream => Err(Refusal::Dependencies(record.upstream.clone())),
             _ => Err(Refusal::NoPlan),
         }?;
         let mut unapplied = Vec::new();
@@ -126,7 +131,7 @@ impl Engine {
             if live.is_open() != pull.is_open() {
                 Err(Refusal::PullClosed)?;
             }
-            if (&live.head, &live.base_branch) != (&pull.head, &pull.base_branch) {
+            if !live.has_same_change(pull) {
                 Err(Refusal::HeadMoved)?;
             }
         }
@@ -134,10 +139,10 @@ impl Engine {
     }
 
     /// An input of the project that the base branch has changed since the project's revision.
-    async fn base_change(&self, pull: &PullRequest, subject: &Subject, applies: bool) -> Result<Option<String>, Halt> {
+    async fn base_change(&self, pull: &PullRequest, subject: &Subject, matters: bool) -> Result<Option<String>, Halt> {
         let merged = matches!(pull.state, PullState::Merged { .. });
         let ignores_base = self.settings.pulls.checkout_strategy == CheckoutStrategy::Branch && !merged;
-        if !applies || ignores_base || !pull.id.exists_on_forge() || (merged && subject.is_deleted) {
+        if !matters || ignores_base || !pull.id.exists_on_forge() || (merged && subject.is_deleted) {
             return Ok(None);
         }
         let (planned_on, tip) = (&subject.revision.base, self.base_tip(pull).await?);

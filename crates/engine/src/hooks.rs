@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 use crate::{
     Engine,
     documents::{Command, Order},
-    prepare::Halt,
+    halt::Halt,
     statuses::PENDING_AFTER,
     worker::Held,
 };

@@ -53,7 +53,7 @@ impl Decision<'_> {
     pub async fn try_lock(&mut self, subject: &Subject, user: &str) -> Result<Option<Refusal>> {
         self.tx.locks().await?;
         if let Some(line) = self.line(subject).await? {
-            return Ok(Some(Refusal::Locked { holder: line.holder }));
+            return Ok(Some(Refusal::Locked(line)));
         }
         self.lock_or_wait(subject, user).await?;
         Ok(None)
@@ -69,6 +69,7 @@ impl Decision<'_> {
                 let ahead = waiters.iter().take_while(|waiter| waiter.by.pull != me).count();
                 return Ok(Some(Line {
                     holder: self.engine.mention(&holder.by.pull.repo, holder.by.pull.number)?,
+                    may_be_applied: holder.hold > Some(Hold::Planned),
                     place: ahead + 1,
                 }));
             }

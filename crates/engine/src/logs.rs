@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::run::insist;
+use crate::worker::insist;
 
 const FLUSH_EVERY: Duration = Duration::from_millis(700);
 const CHUNK: usize = 256 << 10;

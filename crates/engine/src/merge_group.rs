@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use landfall_core::{ApplyMode, Sha, StatusState, comment::CommandName};
+use landfall_report::status::Queued;
 
 use crate::{
     Engine,
     documents::{Known, Record},
-    prepare::Halt,
+    halt::Halt,
     tasks::Message,
     worker::Held,
 };
@@ -16,7 +17,7 @@ impl Engine {
     pub(crate) async fn judge_merge_group(&self, head: &Sha, held: &Held) -> Result<()> {
         let verdict = match self.compare_queued(head, held).await {
             Ok(verdict) => verdict,
-            Err(halt) => halt.unless_worth_retrying(held).map(|_| Err(None))?,
+            Err(halt) => halt.unless_worth_retrying(held).map(|_| Queued::Unapplied)?,
         };
         let mut tx = self.store.begin(&held.pull).await?;
         if tx.complete(&held.lease).await? {
@@ -28,7 +29,7 @@ impl Engine {
         Ok(tx.commit().await?)
     }
 
-    async fn compare_queued(&self, head: &Sha, held: &Held) -> Result<Result<(), Option<String>>, Halt> {
+    async fn compare_queued(&self, head: &Sha, held: &Held) -> Result<Queued, Halt> {
         let mut view = self.store.view(&held.pull).await?;
         let (known, records): (Option<Known>, Vec<Record>) = (view.pull().await?, view.projects().await?);
         drop(view);
@@ -36,7 +37,7 @@ impl Engine {
         let green = (live.head.clone(), StatusState::Success);
         let is_green = |name| known.as_ref().is_some_and(|known| known.combined.get(&name) == Some(&green));
         if !is_green(CommandName::Plan) || !is_green(CommandName::Apply) {
-            return Ok(Err(None));
+            return Ok(Queued::Unapplied);
         }
         self.fetch(&held.pull.repo, std::slice::from_ref(head)).await?;
         // A project that is applied after the merge is planned again then, and a deleted one has no inputs left.
@@ -49,9 +50,9 @@ impl Engine {
             self.ensure(&live, &subject.revision).await?;
             let changed = self.runner.mirror(&held.pull.repo).changed_files(&subject.revision.commit, head).await?;
             if let Some(file) = subject.facts.inputs.first_touched(&changed) {
-                return Ok(Err(Some(file.to_owned())));
+                return Ok(Queued::Changed(file.to_owned()));
             }
         }
-        Ok(Ok(()))
+        Ok(Queued::AsApplied)
     }
 }

@@ -24,9 +24,8 @@ use uuid::Uuid;
 use crate::{
     Engine, digest,
     documents::{Command, Run},
-    prepare::Halt,
-    run::insist,
-    worker::{Held, Later},
+    halt::Halt,
+    worker::{Held, Later, insist},
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -97,8 +96,7 @@ impl Engine {
     async fn refuse_files_of_hooks(&self, context: &Context, config_file: &str) -> Result<(), Halt> {
         self.ensure(&context.pull, &context.revision).await?;
         let changed = async { self.runner.checkout(context).await?.changed_paths().await };
-        match changed.await.map_err(|error| Halt::Errored(error.to_string()))?.iter().find(|path| *path != config_file)
-        {
+        match changed.await?.iter().find(|path| *path != config_file) {
             None => Ok(()),
             Some(path) => Err(Halt::Errored(format!(
                 "a pre workflow hook changed {path}, which a run in its own pod would not see: make that a `run` step \

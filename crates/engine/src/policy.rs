@@ -83,7 +83,7 @@ impl Decision<'_> {
         clear: bool,
         teams: &[String],
     ) -> Result<Vec<Draft>> {
-        let mut drafts = draft_each(found.picks, &Act::Version, true);
+        let mut drafts = draft_each(found.picks, &Act::ApprovePolicies, true);
         for Draft { job: Job { subject, .. }, conclusion, .. } in &mut drafts {
             let Some(mut record) = self.record(subject.id()).await?.filter(|record| record.subject.is_for(&order.pull))
             else {

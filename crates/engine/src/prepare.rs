@@ -4,101 +4,23 @@ use std::{sync::Arc, time::Instant};
 
 use anyhow::Result;
 use landfall_core::{
-    ProjectId, PullRequest, PullState, Revision, Sha,
+    ProjectId, Revision,
     comment::{Action, CommandName},
     config::RepoOptions,
     outcome::PhaseTime,
-    settings::CheckoutStrategy,
 };
-use landfall_forge::{Access, ForgeError};
 use landfall_report::{DeletedProject, Notice, Refusal};
-use landfall_runner::{Context, GitError};
+use landfall_runner::Context;
 use landfall_store::CommandId;
 
 use crate::{
     Engine,
     documents::{Command, Order, Origin, Record, Setup, Subject},
+    halt::Halt,
     requirements::Evidence,
     select::Selection,
     worker::{Held, Later},
 };
-
-/// About two minutes of a forge that does not answer.
-pub const TRIES: u32 = 8;
-
-/// Why a command or a run gets no further.
-pub enum Halt {
-    /// It is cancelled, or this replica is letting go of it.
-    Stopped,
-    Refused(Refusal),
-    Errored(String),
-    /// A pre hook failed, under `--fail-on-pre-workflow-hook-error`. Nothing else runs, not even the post hooks.
-    HookFailed(String),
-    /// May pass by itself.
-    Unavailable(anyhow::Error),
-}
-
-impl Halt {
-    /// `Err` when the work should go back to the queue.
-    pub fn unless_worth_retrying(self, held: &Held) -> Result<Self> {
-        match self {
-            Self::Stopped if !held.cancelled.is_cancelled() => Err(Later(Default::default()).into()),
-            Self::Unavailable(error) => {
-                let ends_by_itself = error.is::<landfall_store::Error>()
-                    || matches!(error.downcast_ref(), Some(ForgeError::RateLimited { .. }));
-                if ends_by_itself || held.lease.attempt() < TRIES {
-                    Err(error)
-                } else {
-                    Ok(Self::Errored(format!("{error:#}")))
-                }
-            }
-            other => Ok(other),
-        }
-    }
-}
-
-impl From<Refusal> for Halt {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
-    }
-}
-
-impl From<anyhow::Error> for Halt {
-    fn from(error: anyhow::Error) -> Self {
-        Self::Unavailable(error)
-    }
-}
-
-impl From<landfall_store::Error> for Halt {
-    fn from(error: landfall_store::Error) -> Self {
-        match error {
-            landfall_store::Error::Database(_) => Self::Unavailable(error.into()),
-            // A bucket or a key may stay broken, so its tries are counted.
-            _ => Self::Unavailable(anyhow::anyhow!("{error}")),
-        }
-    }
-}
-
-impl From<ForgeError> for Halt {
-    fn from(error: ForgeError) -> Self {
-        match error {
-            ForgeError::NotFound(text) | ForgeError::Refused(text) => Self::Errored(text),
-            _ => Self::Unavailable(error.into()),
-        }
-    }
-}
-
-impl From<GitError> for Halt {
-    fn from(error: GitError) -> Self {
-        if error.is_transient() { Self::Unavailable(error.into()) } else { Self::Errored(error.to_string()) }
-    }
-}
-
-impl From<landfall_inspect::Error> for Halt {
-    fn from(error: landfall_inspect::Error) -> Self {
-        Self::Errored(error.to_string())
-    }
-}
 
 /// What a command will work on.
 #[derive(Default)]
@@ -179,7 +101,7 @@ impl Engine {
         if !matches!(name, CommandName::Unlock | CommandName::Cancel) {
             let needs_files = hooked || self.settings.pulls.include_git_untracked_files;
             let checkout = match needs_files {
-                true => Some(self.runner.checkout(&context).await.map_err(|error| Halt::Errored(error.to_string()))?),
+                true => Some(self.runner.checkout(&context).await?),
                 false => None,
             };
             found = Selection::new(self, order, &revision, records, checkout).await?.run().await?;
@@ -208,72 +130,6 @@ impl Engine {
             phases: vec![PhaseTime::new("fetch", fetching), PhaseTime::new("select", began.elapsed() - fetching)],
         };
         Ok(Prepared { setup, found, teams })
-    }
-
-    /// A command that works on stored plans sees the files that the newest of them saw.
-    pub(crate) async fn revision(&self, order: &Order, records: &[Record]) -> Result<Revision, Halt> {
-        let pull = &order.pull;
-        if matches!(order.name(), CommandName::Apply | CommandName::ApprovePolicies | CommandName::Version)
-            && order.origin != Origin::Merge
-        {
-            let current = records.iter().filter(|record| record.subject.is_for(pull));
-            let newest =
-                current.max_by_key(|it| (!it.subject.is_deleted, it.standing.plan().map(|plan| plan.shown_by)));
-            if let Some(Record { subject, .. }) = newest.filter(|record| !record.subject.is_deleted) {
-                self.ensure(pull, &subject.revision).await?;
-                return Ok(subject.revision.clone());
-            }
-        }
-        let (head, base) = (pull.head.clone(), self.fetch_pull(pull).await?);
-        let commit = match &pull.state {
-            PullState::Merged { .. } => base.clone(),
-            _ if head == base || self.settings.pulls.checkout_strategy == CheckoutStrategy::Branch => head.clone(),
-            _ => match self.runner.mirror(&pull.id.repo).merge(&head, &base).await {
-                Err(GitError::Conflict { files }) => Err(Refusal::Conflict { base: pull.base_branch.clone(), files })?,
-                other => other?,
-            },
-        };
-        Ok(Revision { head, base, commit })
-    }
-
-    /// Brings the head and the tip of the base into the mirror, and returns that tip.
-    pub(crate) async fn fetch_pull(&self, pull: &PullRequest) -> Result<Sha, Halt> {
-        let repo = &pull.id.repo;
-        let tip = async {
-            match pull.id.exists_on_forge() {
-                true => self.base_tip(pull).await,
-                false => Ok(pull.head.clone()),
-            }
-        };
-        let (tip, ()) = tokio::try_join!(tip, self.fetch(repo, std::slice::from_ref(&pull.head)))?;
-        self.fetch(repo, std::slice::from_ref(&tip)).await?;
-        Ok(tip)
-    }
-
-    pub(crate) async fn base_tip(&self, pull: &PullRequest) -> Result<Sha, Halt> {
-        match self.forge(&pull.id.repo)?.branch_head(&pull.id.repo, &pull.base_branch).await {
-            Err(ForgeError::NotFound(_)) => {
-                Err(Halt::Errored(format!("the base branch {:?} does not exist", pull.base_branch)))
-            }
-            other => Ok(other?),
-        }
-    }
-
-    pub(crate) async fn fetch(&self, repo: &landfall_core::RepoId, commits: &[Sha]) -> Result<(), Halt> {
-        let remote = self.forge(repo)?.git_remote(repo, Access::Read).await?;
-        Ok(self.runner.mirror(repo).fetch(&remote, commits).await?)
-    }
-
-    /// Makes sure that this replica's mirror has a revision which another may have prepared.
-    pub(crate) async fn ensure(&self, pull: &PullRequest, revision: &Revision) -> Result<(), Halt> {
-        let Revision { head, base, commit } = revision;
-        self.fetch(&pull.id.repo, &[head.clone(), base.clone()]).await?;
-        if commit != head && commit != base && self.runner.mirror(&pull.id.repo).merge(head, base).await? != *commit {
-            return Err(Halt::Errored(
-                "this server's git merges the branch differently from the one that planned it; plan again".into(),
-            ));
-        }
-        Ok(())
     }
 
     async fn drop_forbidden_projects(&self, order: &Order, context: &Context, found: &mut Found) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::{
     Engine,
     approval::{self, Approval},
     documents::{Plan, Subject},
-    prepare::Halt,
+    halt::Halt,
 };
 
 /// What the forge and git say about a pull request, each asked at most once and only if needed.
@@ -63,7 +63,7 @@ impl<'a> Evidence<'a> {
                     Mergeability::Mergeable => None,
                     Mergeability::Blocked { reason } => Some(Refusal::NotMergeable { command, reason: reason.clone() }),
                 },
-                // An apply's plan has the base merged in, and the gate looks at what has come since.
+                // An apply or import has the base merged in, and the gate looks at what has come since.
                 (Requirement::Undiverged, _) if command != CommandName::Plan => None,
                 (Requirement::Undiverged, _) => {
                     let file = subject.facts.inputs.first_touched(self.behind(subject).await?);

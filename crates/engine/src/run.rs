@@ -1,14 +1,12 @@
 //! The middle unit of a command: one project's run.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use landfall_core::{
-    PolicyMode, ProjectId, PullId, RepoId, comment::CommandName, outcome::PhaseTime, settings::GitCredsScope,
-};
+use landfall_core::{PolicyMode, RepoId, comment::CommandName, outcome::PhaseTime, settings::GitCredsScope};
 use landfall_forge::Access;
-use landfall_report::{Conclusion, Note, Refusal};
-use landfall_runner::{End, Files, Io, PolicyRun, RunOutcome, RunSpec, Stage, TerragruntUnit};
+use landfall_report::{Conclusion, Refusal};
+use landfall_runner::{End, Io, PolicyRun, RunSpec, Stage, TerragruntUnit};
 use landfall_store::{Hold, RunId, RunState};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -17,37 +15,16 @@ use crate::{
     Engine,
     decision::Decision,
     documents::{Act, Command, Job, Plan, Run, Standing},
+    halt::{Halt, TRIES},
     logs::Log,
     outcome::Ran,
-    prepare::{Halt, TRIES},
-    worker::Held,
+    worker::{Held, insist},
 };
-
-const LOCAL_STATE: &str = "terraform.tfstate";
 
 enum Executed {
     Here(Box<Ran>),
     /// The pod has its errand, and will bring its outcome to any replica.
     InPod(uuid::Uuid),
-}
-
-/// Keeps at it while the database is away, for what must not be lost.
-pub async fn insist<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut() -> F) -> Result<T> {
-    loop {
-        match attempt().await {
-            Err(error) if matches!(error.downcast_ref(), Some(landfall_store::Error::Database(_))) => {
-                tracing::warn!("waiting for the database: {error:#}");
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-            other => return other,
-        }
-    }
-}
-
-/// The name under which a project's local state is kept.
-fn state_name(project: &ProjectId, file: &str) -> String {
-    let name = project.name.as_ref().map(|name| format!("{name}/")).unwrap_or_default();
-    format!("{}/{}/{name}{file}", project.dir, project.workspace)
 }
 
 impl Engine {
@@ -94,8 +71,7 @@ impl Engine {
         let (order, Job { subject, act }) = (&command.document, &run.job);
         let setup = order.setup.as_ref().context("a run's command has been prepared")?;
         let (pull, began) = (&order.pull, Instant::now());
-        let queued =
-            PhaseTime { phase: "queue".into(), millis: (landfall_store::now() - run.created_at).max(0) as u64 };
+        let queued = PhaseTime::new("queue", landfall_store::since(run.created_at));
         if held.unwanted.is_cancelled() {
             return Err(Halt::Stopped);
         }
@@ -114,13 +90,7 @@ impl Engine {
         if !act.changes_state() && *act != Act::Version {
             context.comment_args.clone_from(&subject.extra_args);
         }
-        let mut files = Files::default();
-        if !subject.facts.has_backend {
-            files.state = self.store.state(&pull.id, &state_name(subject.id(), LOCAL_STATE)).await?;
-        }
-        if let Some(plan) = &plan {
-            files.bundle = Some(self.load_bundle(plan).await?);
-        }
+        let mut files = self.files_for(&pull.id, subject, plan.as_ref()).await?;
         let spec = RunSpec {
             context,
             project: subject.id().clone(),
@@ -132,7 +102,7 @@ impl Engine {
             has_backend: subject.facts.has_backend,
             approved: setup.approved,
             mergeable: setup.mergeable,
-            stage: self.stage(&run.job, plan.as_ref()),
+            stage: self.stage(&run.job, plan.as_ref()).context("there is nothing to run")?,
         };
         let stop = if act.changes_state() { &held.cancelled } else { &held.unwanted };
         let (io, log) = self.io(&pull.id.repo, run.id, stop).await?;
@@ -164,50 +134,7 @@ impl Engine {
         Ok(Executed::Here(Box::new(self.keep(command, run, outcome, !held.unwanted.is_cancelled()).await?)))
     }
 
-    /// Stores the files that a run has made.
-    pub(crate) async fn keep(
-        self: &Arc<Self>,
-        command: &Command,
-        run: &Run,
-        outcome: RunOutcome,
-        is_wanted: bool,
-    ) -> Result<Ran, Halt> {
-        let (pull, Job { subject, act }) = (&command.document.pull, &run.job);
-        let RunOutcome { report, bundle, state, errored_state } = outcome;
-        let mut ran = Ran { report, bundle: None, notes: vec![], findings: vec![] };
-        if matches!(ran.report.end, End::Failed { .. }) && act.status_name() == Some(CommandName::Plan) {
-            ran.findings = [subject.facts.findings.clone(), self.findings_against_base(pull, subject).await].concat();
-        }
-        // A plan's worker may have lost its lease, and its copy would then overwrite what an apply has written since.
-        if let Some(state) = state.as_ref().filter(|_| act.changes_state() || is_wanted) {
-            self.keep_state(&pull.id, &state_name(subject.id(), LOCAL_STATE), state).await?;
-        }
-        if let Some(state) = &errored_state {
-            let name = state_name(subject.id(), &format!("{}/errored.tfstate", run.id));
-            self.keep_state(&pull.id, &name, state).await?;
-            ran.notes.push(Note::ErroredState { url: self.state_url(&pull.id, &name) });
-        }
-        if let Some(bundle) = bundle {
-            ran.bundle = Some(self.store.put_bundle(&pull.id, run.id, bundle).await?);
-        }
-        Ok(ran)
-    }
-
-    async fn keep_state(&self, pull: &PullId, name: &str, state: &[u8]) -> Result<()> {
-        insist(|| async { Ok(self.store.put_state(pull, name, state.to_vec()).await?) }).await
-    }
-
-    async fn load_bundle(&self, plan: &Plan) -> Result<Vec<u8>, Halt> {
-        let unusable = |why: String| Halt::Refused(Refusal::PlanUnusable { why });
-        match self.store.bundle(&plan.bundle).await {
-            Ok(Some(bundle)) => Ok(bundle),
-            Ok(None) => Err(unusable("it is older than `--retention`, or gone from the plan store".into())),
-            Err(error @ landfall_store::Error::WrongKey) => Err(unusable(error.to_string())),
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    fn stage(&self, job: &Job, plan: Option<&Plan>) -> Stage {
+    fn stage(&self, job: &Job, plan: Option<&Plan>) -> Option<Stage> {
         let (version, mode) = (job.subject.facts.version.clone(), job.subject.project.policy_check);
         let policies = || {
             let policies = &self.repo_config.current().policies;
@@ -215,24 +142,21 @@ impl Engine {
                 PolicyRun { mode, sets: policies.sets.clone(), conftest_version: policies.conftest_version.clone() };
             (mode != PolicyMode::Off).then_some(run)
         };
-        match (job.act.clone(), plan) {
-            (Act::Apply, Some(plan)) => Stage::Apply { choice: plan.choice.clone() },
-            (Act::Apply, None) => unreachable!("the gate lets no apply through without a plan"),
-            (Act::Plan { want_changes }, _) => {
-                Stage::Plan { version, preview: false, want_changes, policies: policies() }
-            }
-            (Act::Refresh, _) => Stage::Plan { version, preview: false, want_changes: true, policies: policies() },
-            (Act::Preview { want_changes, .. }, _) => {
-                Stage::Plan { version, preview: true, want_changes, policies: None }
-            }
-            (Act::Import { address, id }, _) => Stage::Import { version, address, id },
-            (Act::StateRm { addresses }, _) => Stage::StateRm { version, addresses },
-            (Act::Version, _) => Stage::Version { version },
-        }
+        Some(match job.act.clone() {
+            Act::Apply => Stage::Apply { choice: plan?.choice.clone() },
+            Act::Plan { want_changes } => Stage::Plan { version, preview: false, want_changes, policies: policies() },
+            Act::Refresh => Stage::Plan { version, preview: false, want_changes: true, policies: policies() },
+            Act::Preview { want_changes, .. } => Stage::Plan { version, preview: true, want_changes, policies: None },
+            Act::Import { address, id } => Stage::Import { version, address, id },
+            Act::StateRm { addresses } => Stage::StateRm { version, addresses },
+            Act::Version => Stage::Version { version },
+            Act::ApprovePolicies => return None,
+        })
     }
 
     /// What a run or a hook is given, and the other end of its log.
     pub(crate) async fn io(&self, repo: &RepoId, log: RunId, stop: &CancellationToken) -> Result<(Io, Log<'_>), Halt> {
+        self.runner.keep_read_only(self.repo_config.current().policies.sets.iter().map(|set| set.path.clone().into()));
         let settings = &self.settings.runs;
         let access = if settings.git_creds_scope == GitCredsScope::Write { Access::Write } else { Access::Read };
         let git_credentials =
@@ -245,17 +169,6 @@ impl Engine {
         let mut decision = self.begin(&held.pull).await?;
         let has_lease = decision.tx.complete(&held.lease).await?;
         decision.record_run(id, has_lease, ran).await
-    }
-}
-
-impl Halt {
-    /// `Err` when the run should go back to the queue.
-    pub fn conclusion(self, held: &Held) -> Result<Conclusion> {
-        Ok(match self.unless_worth_retrying(held)? {
-            Self::Refused(refusal) => refusal.into(),
-            Self::Errored(error) | Self::HookFailed(error) => Conclusion::Errored { error, output: String::new() },
-            _ => Conclusion::Cancelled { output: String::new() },
-        })
     }
 }
 

@@ -17,8 +17,9 @@ use landfall_runner::Checkout;
 use crate::{
     Engine, digest,
     documents::{Order, Origin, Record, Standing, Subject},
+    halt::Halt,
     locks::is_due,
-    prepare::{Found, Halt, Pick},
+    prepare::{Found, Pick},
     source::Source,
 };
 
@@ -56,11 +57,11 @@ impl Selection {
             }
             changed = mirror.changed_files(&before, &revision.commit).await?;
             if let Some(checkout) = checkout.as_ref().filter(|_| engine.settings.pulls.include_git_untracked_files) {
-                changed.extend(checkout.untracked_files().await.map_err(|error| Halt::Errored(error.to_string()))?);
+                changed.extend(checkout.untracked_files().await?);
             }
         }
         let leftovers = match &checkout {
-            Some(checkout) => checkout.left_by_runs().await.map_err(|error| Halt::Errored(error.to_string()))?,
+            Some(checkout) => checkout.left_by_runs().await?,
             None => HashSet::new(),
         };
         let (engine, order, revision) = (engine.clone(), order.clone(), revision.clone());

@@ -2,12 +2,11 @@
 
 use anyhow::Result;
 use landfall_core::{ProjectId, PullId, comment::CommandName};
-use landfall_report::Notice;
 use landfall_store::Claim;
 
 use crate::{
     Discard, Engine, Viewer,
-    documents::{Known, Stop},
+    documents::Known,
     history::{Deed, Verb},
 };
 
@@ -52,15 +51,9 @@ impl Engine {
     pub async fn cancel_for(&self, by: &Viewer, pull: &PullId) -> Result<(), SteeringError> {
         self.admit_steering(by, pull, CommandName::Cancel).await?;
         let mut decision = self.begin(pull).await?;
-        let mut commands = decision.commands().await?;
-        commands.retain(|command| command.document.name() != CommandName::Unlock);
-        if commands.is_empty() {
-            return Err(SteeringError::TooLate("nothing is queued or running any more"));
-        }
         decision.audit(Deed::on(&decision.known.pull, by.name(), Verb::Cancel)).await?;
-        decision.notice(Notice::Cancelled { commands: commands.len() }).await?;
-        for command in commands {
-            decision.stop(command, Stop::Cancelled).await?;
+        if decision.cancel_all().await? == 0 {
+            return Err(SteeringError::TooLate("nothing is queued or running any more"));
         }
         Ok(decision.commit().await?)
     }

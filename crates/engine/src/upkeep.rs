@@ -71,6 +71,10 @@ impl Engine {
             };
             differing.extend(differs.then_some(live.id));
         }
+        // The old name of a renamed repository still answers, but the webhooks under its new one were not missed.
+        if !differing.is_empty() && self.forge(repo)?.repository(repo).await?.name != repo.name {
+            differing.clear();
+        }
         for pull in differing.into_iter().chain(known.into_keys().filter(PullId::exists_on_forge)) {
             tracing::info!(%repo, pull = pull.number, "catching up on a missed webhook");
             self.store.accept(&uuid::Uuid::new_v4().to_string(), Event::Reconcile.on(&pull)).await?;

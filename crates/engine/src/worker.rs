@@ -43,6 +43,19 @@ pub struct Held {
 #[error("put off")]
 pub struct Later(pub Duration);
 
+/// Keeps at it while the database is away, for what must not be lost.
+pub async fn insist<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut() -> F) -> Result<T> {
+    loop {
+        match attempt().await {
+            Err(error) if matches!(error.downcast_ref(), Some(landfall_store::Error::Database(_))) => {
+                tracing::warn!("waiting for the database: {error:#}");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            other => return other,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct InHand(Mutex<HashMap<Lease, Held>>);
 
@@ -114,8 +127,10 @@ impl Engine {
                 match self.store.claim(queue, &self.replica).await {
                     Ok(Some(owned)) => owned,
                     other => {
-                        if let Err(error) = other {
-                            tracing::debug!(%error, ?queue, "cannot claim work");
+                        // `keep_beating` reports a database that is away.
+                        if let Some(error) = other.err().filter(|it| !matches!(it, landfall_store::Error::Database(_)))
+                        {
+                            tracing::warn!(%error, ?queue, "leaving work to a replica of a newer release");
                         }
                         stop.run_until_cancelled(timeout(POLL, ready.changed())).await;
                         continue;

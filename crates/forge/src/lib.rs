@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use landfall_core::{
-    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, RepoId, Review, Sha, Status, StatusState,
-    access::TeamAllowlist,
+    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, RepoId, RepoName, Review, Sha, Status,
+    StatusState, access::TeamAllowlist,
 };
 use reqwest::header::HeaderMap;
 
@@ -58,7 +58,7 @@ pub trait Forge: Send + Sync {
         Ok(false)
     }
 
-    async fn default_branch(&self, repo: &RepoId) -> Result<String>;
+    async fn repository(&self, repo: &RepoId) -> Result<Repository>;
 
     /// The user's own teams, and those of `named` that they belong to through a child team.
     async fn teams(&self, repo: &RepoId, login: &str, named: &[String]) -> Result<Vec<String>>;
@@ -106,6 +106,15 @@ pub struct Traits {
     /// Who may give which command, and the flag that says so.
     pub teams: TeamAllowlist,
     pub teams_flag: &'static str,
+}
+
+#[derive(Debug, serde::Deserialize)]
+pub struct Repository {
+    /// As its webhooks spell it. A host also answers to another case, and to an earlier name.
+    #[serde(rename = "full_name", alias = "path_with_namespace")]
+    pub name: RepoName,
+    /// `None` while it is empty.
+    pub default_branch: Option<String>,
 }
 
 /// What a git credential must be good for. A personal token cannot be narrowed, and serves for both.

@@ -133,15 +133,6 @@ impl Account {
         GitRemote { url: self.clone_url(repo), user: self.user.clone(), token: self.token.clone() }
     }
 
-    pub async fn default_branch(&self, repository: Call) -> Result<String> {
-        #[derive(serde::Deserialize)]
-        struct Repository {
-            default_branch: Option<String>,
-        }
-        let branch = self.fetch::<Repository>(repository).await?.default_branch;
-        branch.ok_or_else(|| ForgeError::NotFound("the repository has no default branch".to_owned()))
-    }
-
     pub fn call(&self, segments: &[&str]) -> Call {
         Call::get(below(&self.api, segments.iter().copied()))
     }

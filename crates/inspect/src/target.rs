@@ -78,7 +78,15 @@ impl Estate {
             let configured = listed(there.iter().map(|project| &project.id.workspace).collect::<BTreeSet<_>>());
             return Err(Error::WorkspaceNotConfigured { dir, workspace, configured });
         }
-        Ok(vec![catalog.unlisted(dir, workspace)])
+        let literal = catalog.unlisted(dir, workspace);
+        if let Some(glob) = glob.filter(|_| self.check_dir(&literal).is_err()) {
+            let mut found: Vec<_> = self.all(catalog).into_iter().map(|selected| selected.project).collect();
+            found.retain(|it| glob.matches(&it.id.dir) && it.id.workspace == literal.id.workspace);
+            if !found.is_empty() {
+                return Ok(found);
+            }
+        }
+        Ok(vec![literal])
     }
 
     fn restrict(

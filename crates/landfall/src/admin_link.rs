@@ -1,6 +1,6 @@
 //! `landfall admin-link`: the way in for whoever can reach the server's database.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use landfall_core::{Secret, settings::Settings};
@@ -8,30 +8,36 @@ use landfall_store::{Options, Store};
 
 #[derive(clap::Args)]
 pub struct LinkArgs {
+    /// The server's config file.
+    #[arg(long, value_name = "FILE")]
+    config: Option<String>,
     /// The address that the link starts with.
-    #[arg(long, value_name = "URL", env = "ATLANTIS_ATLANTIS_URL", default_value = "http://localhost:4141")]
-    atlantis_url: url::Url,
-    /// The server's data directory. Default: `~/.atlantis`.
-    #[arg(long, value_name = "DIR", env = "ATLANTIS_DATA_DIR")]
-    data_dir: Option<PathBuf>,
+    #[arg(long, value_name = "URL")]
+    atlantis_url: Option<String>,
+    /// The server's data directory.
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
     /// The server's database, if it is Postgres.
-    #[arg(long, value_name = "SECRET", env = "ATLANTIS_DATABASE_URL", hide_env_values = true)]
-    database_url: Option<Secret>,
+    #[arg(long, value_name = "SECRET")]
+    database_url: Option<String>,
 }
 
-pub fn run(args: LinkArgs) -> Result<ExitCode> {
-    let data_dir = args.data_dir.or_else(|| Some(std::env::home_dir()?.join(".atlantis"))).unwrap_or_default();
+pub fn run(LinkArgs { config, atlantis_url, data_dir, database_url }: LinkArgs) -> Result<ExitCode> {
+    let flags =
+        [("config", config), ("atlantis-url", atlantis_url), ("data-dir", data_dir), ("database-url", database_url)];
+    let Settings { server, store, .. } = crate::settings::load_some(flags)?;
+    let (data_dir, database_url) = (server.data_dir, store.database_url);
     ensure!(
-        args.database_url.is_some() || data_dir.join("landfall.db").exists(),
-        "{} holds no database: give the server's --data-dir or --database-url",
+        database_url.is_some() || data_dir.join("landfall.db").exists(),
+        "{} holds no database: give the server's --config, --data-dir or --database-url",
         data_dir.display()
     );
     // Nothing is encrypted here, so any key will do.
     let encryption_keys = vec![Secret::new(landfall_store::new_token())];
-    let options = Options { data_dir, database_url: args.database_url, encryption_keys, bucket: None };
+    let options = Options { data_dir, database_url, encryption_keys, bucket: None };
     tokio::runtime::Runtime::new()?.block_on(async {
         let store = Store::open(options).await.context("cannot open the database")?;
-        println!("{}", landfall_web::admin_link(&store, args.atlantis_url.as_str()).await?);
+        println!("{}", landfall_web::admin_link(&store, &server.atlantis_url).await?);
         store.close().await;
         Ok(ExitCode::SUCCESS)
     })

@@ -74,7 +74,11 @@ impl Verdicts {
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn run(args: CheckArgs) -> anyhow::Result<ExitCode> {
+pub async fn run(mut args: CheckArgs) -> anyhow::Result<ExitCode> {
+    // `--automerge false` leaves its word in this place, and the server would have something to say about it.
+    if let Some(word) = args.dir.take_if(|dir| matches!(dir.to_str(), Some("true" | "false"))) {
+        args.server.stray.push(word.display().to_string());
+    }
     let mut verdicts = Verdicts::default();
     check(&args, &mut verdicts).await;
     match verdicts.errors {
@@ -108,7 +112,7 @@ async fn check(args: &CheckArgs, verdicts: &mut Verdicts) -> Option<()> {
         }
     }
     verdicts.test("Comments", Reporter::new(settings).map(|_| "the templates and the language file can be used"));
-    verdicts.test("Data directory", writable(&settings.server.data_dir));
+    verdicts.test("Data directory", data_dir(settings));
     let forges = verdicts.need("Code hosts", connect::forges(settings)).unwrap_or_default();
     if let Some((chain, key)) = settings.server.ssl_cert_file.clone().zip(settings.server.ssl_key_file.clone()) {
         verdicts.test("TLS", landfall_web::tls_acceptor(chain, key).map(|_| "the certificate and its key can be used"));
@@ -127,8 +131,7 @@ async fn check(args: &CheckArgs, verdicts: &mut Verdicts) -> Option<()> {
     }
 
     let config = config?;
-    // Atlantis takes `--automerge true`, which leaves the word in this place.
-    let checkout = match args.dir.as_deref().filter(|dir| *dir != Path::new("true")) {
+    let checkout = match &args.dir {
         Some(dir) => Some(repository::check(dir, args, settings, &config, toolchains.as_ref(), verdicts).await?),
         None => None,
     };
@@ -164,8 +167,12 @@ fn policies(config: &ServerConfig) -> anyhow::Result<String> {
 }
 
 /// Tries the nearest directory that exists, so that the check creates nothing.
-fn writable(dir: &Path) -> anyhow::Result<impl Display> {
+fn data_dir(settings: &Settings) -> anyhow::Result<impl Display> {
+    let dir = &settings.server.data_dir;
     let existing = dir.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(dir);
     tempfile::tempfile_in(existing).with_context(|| format!("cannot write in {}", existing.display()))?;
+    if settings.store.database_url.is_none() {
+        landfall_store::refuse_network_filesystem(existing)?;
+    }
     Ok(dir.display())
 }

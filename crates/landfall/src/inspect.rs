@@ -44,7 +44,7 @@ pub struct InspectArgs {
 struct Report {
     projects: Vec<Row>,
     findings: Vec<Finding>,
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     deleted: Vec<Deleted>,
 }
 

@@ -75,11 +75,10 @@ async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loade
     let prefetching = toolchains.clone();
     // If this fails, the first run that needs it tries again and says why.
     tokio::spawn(async move { prefetching.install(&default).await.ok() });
-    let policies = config.policies.sets.iter().map(|set| set.path.clone().into());
-    let read_only = policies.chain(settings.server.repo_config.clone()).collect();
     let first_host = forges.first().map(|forge| forge.host().to_owned());
-    let options = Options { secret_env_names, secret_files, read_only, first_host, ..Options::new(&settings) };
+    let options = Options { secret_env_names, secret_files, first_host, ..Options::new(&settings) };
     let runner = Runner::new(options, toolchains)?;
+    runner.keep_read_only(settings.server.repo_config.clone());
     let listener = Listener::bind(&settings.server)?;
     for note in notes.iter().chain(&config.notes).chain(&runner.notes()) {
         tracing::warn!("{note}");

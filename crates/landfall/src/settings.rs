@@ -11,6 +11,7 @@ mod validate;
 
 use std::{
     collections::BTreeMap,
+    ffi::OsString,
     fs,
     path::{self, Path, PathBuf},
     sync::Arc,
@@ -42,21 +43,29 @@ pub struct Loaded {
 }
 
 pub fn load(args: ServerArgs) -> anyhow::Result<Loaded> {
-    let text =
-        |(name, value): (std::ffi::OsString, std::ffi::OsString)| name.into_string().ok().zip(value.into_string().ok());
-    load_in(args, &std::env::vars_os().filter_map(text).collect())
+    load_in(args, &environment())
 }
 
-fn load_in(args: ServerArgs, environment: &Environment) -> anyhow::Result<Loaded> {
-    let mut notes = Vec::new();
+/// For a command that needs a few of the server's settings, and so does not ask that they are enough to start it.
+pub fn load_some(flags: impl IntoIterator<Item = (&'static str, Option<String>)>) -> anyhow::Result<Settings> {
+    let values = flags.into_iter().filter_map(|(name, value)| Some((name.to_owned(), vec![value?]))).collect();
+    Ok(gather(ServerArgs { values, stray: vec![] }, &environment(), &mut Vec::new())?.0)
+}
+
+fn environment() -> Environment {
+    let text = |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
+    std::env::vars_os().filter_map(text).collect()
+}
+
+fn gather(args: ServerArgs, environment: &Environment, notes: &mut Vec<String>) -> anyhow::Result<(Settings, Given)> {
     let mut given = Given::default();
     given.add_flags(args)?;
-    given.add_variables(environment, &mut notes);
+    given.add_variables(environment, notes);
     let config = given.text("config").map(|path| absolute(Path::new(path), environment)).transpose()?;
     let file = config.as_deref().map(file::read).transpose()?.unwrap_or_default();
-    given.add_file(file.values, &mut notes);
+    given.add_file(file.values, notes);
 
-    let mut settings = given.parse(&mut notes)?;
+    let mut settings = given.parse(notes)?;
     settings.notifications.webhooks = file.webhooks;
     if given.text("atlantis-url").is_none() {
         let hostname = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "localhost".to_owned());
@@ -67,6 +76,12 @@ fn load_in(args: ServerArgs, environment: &Environment) -> anyhow::Result<Loaded
     for path in paths(&mut settings) {
         *path = absolute(path, environment)?;
     }
+    Ok((settings, given))
+}
+
+fn load_in(args: ServerArgs, environment: &Environment) -> anyhow::Result<Loaded> {
+    let mut notes = Vec::new();
+    let (settings, given) = gather(args, environment, &mut notes)?;
     validate::check(&settings, &given, &mut notes)?;
 
     let Settings { server, github, executor, .. } = &settings;

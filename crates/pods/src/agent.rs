@@ -81,11 +81,11 @@ async fn run(line: &Line, errand: Errand, io: Io) -> Result<RunOutcome> {
     let runs = RunSettings { tfe_token: tfe_token.map(Secret::new), provider_broker: false, ..runs };
     let mut options = Options { data_dir, ..Options::new(&Settings { runs, ..Default::default() }) };
     options.secrets.extend(line.secrets());
-    if let Stage::Plan { policies: Some(policies), .. } = &spec.stage {
-        options.read_only.extend(policies.sets.iter().map(|set| set.path.clone().into()));
-    }
     let toolchains = Arc::new(Toolchains::new(&options.data_dir, &terraform));
     let runner = Runner::new(options, toolchains)?;
+    if let Stage::Plan { policies: Some(policies), .. } = &spec.stage {
+        runner.keep_read_only(policies.sets.iter().map(|set| set.path.clone().into()));
+    }
 
     let mirror = runner.mirror(&spec.context.pull.id.repo);
     let download = || async {

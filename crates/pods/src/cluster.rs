@@ -77,16 +77,20 @@ impl Cluster {
     /// Reads the service account's files, and makes no call. The client follows their renewal.
     pub fn new(settings: &ExecutorSettings) -> anyhow::Result<Self> {
         let dir = &settings.kubernetes_account_dir;
-        let needs = || format!("--executor=kubernetes needs a service account, and cannot read {}", dir.display());
+        let file = |name: &str| {
+            let path = dir.join(name);
+            let needs = || format!("--executor=kubernetes needs a service account, and cannot read {}", path.display());
+            fs::File::open(&path).with_context(needs).map(|_| path)
+        };
         let mut config = Config::new(settings.kubernetes_url.parse()?);
-        config.default_namespace = fs::read_to_string(dir.join("namespace")).with_context(needs)?.trim().to_owned();
-        config.auth_info.token_file = Some(dir.join("token").display().to_string());
-        (config.root_cert, config.root_cert_file) = (Some(Vec::new()), Some(dir.join("ca.crt")));
+        config.auth_info.token_file = Some(file("token")?.display().to_string());
+        config.default_namespace = fs::read_to_string(file("namespace")?)?.trim().to_owned();
+        (config.root_cert, config.root_cert_file) = (Some(Vec::new()), Some(file("ca.crt")?));
         config.read_timeout = Some(Duration::from_secs(30));
         // The queue tries again, and can be cancelled meanwhile.
         config.default_retry = false;
         landfall_https::crypto();
-        Ok(Self(Client::try_from(config).with_context(needs)?))
+        Ok(Self(Client::try_from(config).with_context(|| format!("cannot use the account in {}", dir.display()))?))
     }
 
     pub async fn start(&self, job: &NewJob<'_>) -> Result<()> {

@@ -117,6 +117,8 @@ impl From<crate::Refusal> for Conclusion {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Line {
     pub holder: Mention,
+    /// The holder has begun an apply under the lock, or the lock was imported.
+    pub may_be_applied: bool,
     /// The next to get the lock is 1.
     pub place: usize,
 }

@@ -6,21 +6,23 @@ use crate::{
     Entry, Line, Note, Reporter,
     language::say,
     markdown::{code, names},
-    refusal::holder_name,
+    refusal::{holder_name, locked_by},
 };
 
 impl Reporter {
     pub(crate) fn in_line(&self, line: &Line, has_preview: bool) -> String {
         let (holder, place) = (holder_name(line.holder), line.place);
         let failed = if has_preview { String::new() } else { say!(self, ", and it failed", ", y falló") };
+        let locked = match self.language.is_spanish {
+            true => format!("Este proyecto está bloqueado por {holder}."),
+            false => locked_by(line),
+        };
         say!(
             self,
-            ":hourglass: This project is locked by an unapplied plan from {holder}. This pull request is number {place} \
-             in line, and will be planned when its turn comes.\n\n**Preview only{failed}:** this plan took no lock and \
-             cannot be applied.\n",
-            ":hourglass: Un plan sin aplicar de {holder} bloquea este proyecto. Esta solicitud es la número {place} de la \
-             cola y se planificará en su turno.\n\n**Es solo una vista previa{failed}:** este plan no tomó el bloqueo y \
-             no se puede aplicar.\n"
+            ":hourglass: {locked} This pull request is number {place} in line, and will be planned when its turn \
+             comes.\n\n**Preview only{failed}:** this plan took no lock and cannot be applied.\n",
+            ":hourglass: {locked} Esta solicitud es la número {place} de la cola y se planificará en su turno.\n\n\
+             **Es solo una vista previa{failed}:** este plan no tomó el bloqueo y no se puede aplicar.\n"
         )
     }
 
@@ -74,10 +76,10 @@ impl Reporter {
             ),
             Note::PlanChanged => say!(
                 self,
-                ":warning: **Not applied.** What this project builds on has changed, so it was planned again, and this \
-                 plan is not the one that was reviewed. Read it, then apply again.",
-                ":warning: **No se aplicó.** Aquello de lo que depende este proyecto cambió, así que se planificó otra \
-                 vez, y este plan no es el que se revisó. Léelo y vuelve a aplicar."
+                ":warning: **Not applied.** What this project builds on has changed, so it has a new plan, which \
+                 nobody has reviewed. Read it, then apply again.",
+                ":warning: **No se aplicó.** Aquello de lo que depende este proyecto cambió, así que tiene un plan \
+                 nuevo, que nadie ha revisado. Léelo y vuelve a aplicar."
             ),
             Note::AppliesAfterMerge => say!(
                 self,

@@ -104,8 +104,8 @@ impl Reporter {
                 label(project)
             ),
             Notice::Expired(projects) => format!(
-                ":hourglass: This pull request was idle for longer than `--lock-expiry`, so {} are unlocked and plans \
-                 discarded. Comment {} to go on.",
+                ":hourglass: This pull request was idle for longer than `--lock-expiry`, so it is unlocked and plans \
+                 discarded for {}. Comment {} to go on.",
                 names(projects),
                 ask("plan")
             ),

@@ -126,7 +126,10 @@ fn table(reporter: &Reporter, report: &Report) -> String {
             false => choice.release.to_string(),
         });
         let mut cells = vec![project, result(reporter, &entry.conclusion), version.unwrap_or_default()];
-        cells.extend(explains.then(|| capped(entry.reasons.clone(), 2)));
+        cells.extend(explains.then(|| match entry.reasons.is_empty() {
+            true => say!(reporter, "Asked for", "Solicitado"),
+            false => capped(entry.reasons.clone(), 2),
+        }));
         table += &format!("| {} |\n", cells.iter().map(|text| cell(text)).collect::<Vec<_>>().join(" | "));
     }
     table

@@ -4,7 +4,10 @@ use std::fmt;
 
 use landfall_core::{ProjectId, comment::CommandName};
 
-use crate::markdown::{capped, code, names, sentence};
+use crate::{
+    Line, Mention,
+    markdown::{capped, code, names, sentence},
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Refusal {
@@ -54,11 +57,11 @@ pub enum Refusal {
     NoSuchPolicySet {
         set: String,
     },
-    Locked {
-        holder: crate::Mention,
-    },
+    Locked(Line),
+    InLine,
     LockLost,
     AppliesOff,
+    NotAllowed(CommandName),
     ApplyAllDisabled,
     SeveralProjects(Vec<ProjectId>),
     TooManyProjects {
@@ -133,12 +136,11 @@ impl fmt::Display for Refusal {
             }
             Self::SelfApproval { set } => format!("Policy set {} cannot be approved by the author.", code(set)),
             Self::NoSuchPolicySet { set } => format!("This plan has no result for policy set {}.", code(set)),
-            Self::Locked { holder } => format!(
-                "This project is locked by an unapplied plan from {}. Merge, close or unlock that one first.",
-                holder_name(*holder)
-            ),
+            Self::Locked(line) => format!("{} Merge, close or unlock that one first.", locked_by(line)),
+            Self::InLine => "This project is in line for its lock, and will be planned when its turn comes.".into(),
             Self::LockLost => "This pull request no longer holds the project's lock. Plan again.".into(),
             Self::AppliesOff => "Applying is disabled for the whole server, by the global apply lock.".into(),
+            Self::NotAllowed(command) => format!("`{command}` is disabled on this server, by `--allow-commands`."),
             Self::ApplyAllDisabled => "Applying everything at once is disabled. Choose with `-d`, `-w` or `-p`.".into(),
             Self::SeveralProjects(projects) => {
                 format!("This would run in several projects: {}. Choose one with `-d`, `-w` or `-p`.", names(projects))
@@ -158,6 +160,16 @@ impl fmt::Display for Refusal {
     }
 }
 
-pub(crate) fn holder_name(holder: crate::Mention) -> String {
+pub(crate) fn holder_name(holder: Mention) -> String {
     if holder.number > 0 { format!("pull {holder}") } else { "an API call".to_owned() }
+}
+
+/// Scripts know any lock by Atlantis's phrase, so it stays, hidden, where it would be untrue.
+pub(crate) fn locked_by(line: &Line) -> String {
+    let holder = holder_name(line.holder);
+    let marker = format!("locked by an unapplied plan from {holder}");
+    match line.may_be_applied {
+        false => format!("This project is {marker}."),
+        true => format!("This project is locked by {holder}, whose unmerged changes may be live.<!-- {marker} -->"),
+    }
 }

@@ -232,14 +232,17 @@ impl Reporter {
         let count =
             |test: fn(&Conclusion) -> bool| report.entries.iter().filter(|entry| test(&entry.conclusion)).count();
         let (total, failed) = (report.entries.len(), count(Conclusion::is_failure));
+        let is_replanned = |it: &Conclusion| report.command == CommandName::Apply && it.summary().is_some();
+        let waits = |it: &Conclusion| matches!(it, Conclusion::InLine { .. } | Conclusion::AwaitsUpstream { .. });
+        let waiting =
+            match report.entries.iter().filter(|it| waits(&it.conclusion) || is_replanned(&it.conclusion)).count() {
+                0 => String::new(),
+                waiting => say!(self, ", {waiting} waiting", ", {waiting} en espera"),
+            };
         match report.command {
             CommandName::Plan if total > 1 => {
                 let changed = count(|it| matches!(it, Conclusion::Planned { summary, .. } if summary.has_changes));
                 let unchanged = count(|it| matches!(it, Conclusion::Planned { .. })) - changed;
-                let waiting = match total - changed - unchanged - failed {
-                    0 => String::new(),
-                    waiting => say!(self, ", {waiting} waiting", ", {waiting} en espera"),
-                };
                 say!(
                     self,
                     "\n### Plan Summary\n\n{total} projects, {changed} with changes, {unchanged} with no changes, {failed} failed{waiting}\n",
@@ -249,11 +252,11 @@ impl Reporter {
             CommandName::Apply if total > 1 => {
                 let succeeded = count(|it| matches!(it, Conclusion::Succeeded { .. }));
                 let errored = count(|it| matches!(it, Conclusion::Errored { .. } | Conclusion::Interrupted));
-                let failed = total - succeeded - errored;
+                let failed = failed - errored;
                 say!(
                     self,
-                    "\n### Apply Summary\n\n{total} projects, {succeeded} successful, {failed} failed, {errored} errored\n",
-                    "\n### Resumen de apply\n\n{total} proyectos, {succeeded} exitosos, {failed} fallidos, {errored} con errores\n"
+                    "\n### Apply Summary\n\n{total} projects, {succeeded} successful, {failed} failed, {errored} errored{waiting}\n",
+                    "\n### Resumen de apply\n\n{total} proyectos, {succeeded} exitosos, {failed} fallidos, {errored} con errores{waiting}\n"
                 )
             }
             _ => String::new(),

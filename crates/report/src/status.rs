@@ -133,12 +133,23 @@ impl Statuses<'_> {
         self.make(format_args!("{stage}_workflow_hook: {description}"), state, text.unwrap_or(standard.to_owned()))
     }
 
-    /// The verdict on a commit in a merge queue. `Err` holds the file that differs, or `None` if work is left.
-    pub fn merge_group(self, command: CommandName, verdict: &Result<(), Option<String>>) -> Status {
+    pub fn merge_group(self, command: CommandName, verdict: &Queued) -> Status {
         match verdict {
-            Ok(()) => self.make(command, StatusState::Success, "The queued commit matches what was applied."),
-            Err(Some(file)) => self.make(command, StatusState::Failure, format!("Changed since the plan: {file}")),
-            Err(None) => self.make(command, StatusState::Failure, "Not every project is planned and applied."),
+            Queued::AsApplied => {
+                self.make(command, StatusState::Success, "The queued commit matches what was applied.")
+            }
+            Queued::Changed(file) => {
+                self.make(command, StatusState::Failure, format!("Changed since the plan: {file}"))
+            }
+            Queued::Unapplied => self.make(command, StatusState::Failure, "Not every project is planned and applied."),
         }
     }
+}
+
+/// The verdict on a commit in a merge queue.
+pub enum Queued {
+    AsApplied,
+    /// This input of a project differs.
+    Changed(String),
+    Unapplied,
 }

@@ -1,6 +1,12 @@
 //! What all runs on this machine start from: the folders, the environment, the mask and the sandbox.
 
-use std::{collections::BTreeMap, env, fs, os::unix::fs::PermissionsExt, path::PathBuf, sync::OnceLock};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env, fs,
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
+};
 
 use landfall_core::settings::{RunSettings, Sandbox};
 
@@ -27,6 +33,7 @@ pub struct Host {
     support: Support,
     options: Options,
     run_policy: OnceLock<Policy>,
+    read_only: Mutex<BTreeSet<PathBuf>>,
 }
 
 impl Host {
@@ -66,7 +73,12 @@ impl Host {
             env.insert(format!("TF_TOKEN_{host}"), token.expose().to_owned());
         }
         sandbox::shield_this_process(&options.secrets);
-        Ok(Self { layout, settings, env, mask, support: sandbox::support(), options, run_policy: OnceLock::new() })
+        let (run_policy, read_only) = Default::default();
+        Ok(Self { layout, settings, env, mask, support: sandbox::support(), options, run_policy, read_only })
+    }
+
+    pub fn read_only(&self) -> MutexGuard<'_, BTreeSet<PathBuf>> {
+        self.read_only.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn notes(&self) -> Vec<String> {
@@ -107,7 +119,7 @@ impl Host {
     pub fn run_policy(&self) -> Policy {
         let mut policy = self.run_policy.get_or_init(|| self.lasting_policy()).clone();
         // Resolved for each run, because a mounted secret moves when it is rotated.
-        self.options.read_only.iter().for_each(|path| policy.limit(path, Access::Read));
+        self.read_only().iter().for_each(|path| policy.limit(path, Access::Read));
         self.options.secret_files.iter().for_each(|path| policy.limit(path, Access::None));
         policy
     }

@@ -18,6 +18,7 @@ mod tidy;
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
+    time::Instant,
 };
 
 pub use checkout::Checkout;
@@ -45,8 +46,6 @@ pub struct Options {
     pub secret_env_names: Vec<String>,
     /// Files that runs cannot read.
     pub secret_files: Vec<PathBuf>,
-    /// What runs can read but not change, such as policies and `repos.yaml`.
-    pub read_only: Vec<PathBuf>,
     /// The server signs in with a personal token, which `--write-git-creds` hands to runs.
     pub personal_token: bool,
     /// The checkouts of any other code host get a folder of their own.
@@ -54,7 +53,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// All that the settings tell. The caller adds the config file to `secret_files`, and policies to `read_only`.
+    /// All that the settings tell. The caller adds the config file to `secret_files`.
     pub fn new(settings: &Settings) -> Self {
         let github = &settings.github;
         let env = std::env::vars_os();
@@ -65,7 +64,6 @@ impl Options {
             secrets: settings.secrets(),
             secret_env_names: Vec::new(),
             secret_files: github.gh_token_file.iter().chain(&github.gh_app_key_file).cloned().collect(),
-            read_only: Vec::new(),
             personal_token: [&github.gh_user, &settings.gitlab.gitlab_user, &settings.gitea.gitea_user]
                 .iter()
                 .any(|user| user.is_some()),
@@ -83,6 +81,7 @@ pub struct Runner {
     toolchains: Arc<Toolchains>,
     providers: Arc<ProviderStore>,
     broker: landfall_broker::Broker,
+    next_measure: Arc<tokio::sync::Mutex<Instant>>,
 }
 
 impl Runner {
@@ -92,12 +91,18 @@ impl Runner {
         let checkouts = Arc::new(Checkouts::new(host.clone()));
         session::clear_leftovers(&host.layout.tmp());
         let providers = Arc::new(ProviderStore::new(host.layout.root(), host.env.clone()));
-        Ok(Self { host, mirrors, checkouts, toolchains, providers, broker: Default::default() })
+        let next_measure = Arc::new(Instant::now().into());
+        Ok(Self { host, mirrors, checkouts, toolchains, providers, broker: Default::default(), next_measure })
     }
 
     /// What the operator should hear at start-up, a line each.
     pub fn notes(&self) -> Vec<String> {
         self.host.notes()
+    }
+
+    /// From now on runs can read these but not change them, as for policies and `repos.yaml`.
+    pub fn keep_read_only(&self, paths: impl IntoIterator<Item = PathBuf>) {
+        self.host.read_only().extend(paths);
     }
 
     pub fn data_dir(&self) -> &Path {

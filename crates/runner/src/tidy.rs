@@ -1,6 +1,11 @@
 //! Keeps the caches within `--disk-budget`.
 
-use std::{cmp::Reverse, os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
+use std::{
+    cmp::Reverse,
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use crate::{Runner, disk};
 
@@ -10,10 +15,11 @@ const MIRROR_IDLE: Duration = Duration::from_secs(3600);
 const PROVIDER_OUTDATED: Duration = Duration::from_secs(7 * 24 * 3600);
 /// With less free space than this, caches go whatever the budget says.
 const RESERVE: u64 = 512 << 20;
+/// Many checkouts are millions of files, so measuring them gets at most one part in this many of the time.
+const MEASURE_REST: u32 = 50;
 
 impl Runner {
     /// Removes idle checkouts, oldest first, then spares, then mirrors, until the data directory fits its budget.
-    /// Call it every few minutes.
     pub async fn tidy(&self) {
         let layout = &self.host.layout;
         let trash = layout.trash();
@@ -21,7 +27,7 @@ impl Runner {
             tokio::task::spawn_blocking(move || disk::entries(&trash).for_each(|path| drop(disk::remove(&path)))).await;
 
         let free = disk::free_space(layout.root());
-        let over_budget = size(layout.root().to_owned()).await.saturating_sub(self.host.settings.disk_budget);
+        let over_budget = self.measure().await.map_or(0, |size| size.saturating_sub(self.host.settings.disk_budget));
         let mut excess = over_budget.max(RESERVE.saturating_sub(free));
 
         excess = self.evict_providers(excess, PROVIDER_OUTDATED).await;
@@ -63,6 +69,17 @@ impl Runner {
         if excess > 0 {
             tracing::warn!(bytes = excess, "the data directory is too large, and what is left in it is in use");
         }
+    }
+
+    /// The data directory's size, unless it is too soon to walk through it again.
+    async fn measure(&self) -> Option<u64> {
+        let (mut due, start) = (self.next_measure.lock().await, Instant::now());
+        if start < *due {
+            return None;
+        }
+        let size = size(self.data_dir().to_owned()).await;
+        *due = start + start.elapsed() * MEASURE_REST;
+        Some(size)
     }
 
     /// Returns what is left of `excess`.

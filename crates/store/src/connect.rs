@@ -102,7 +102,7 @@ fn migrator(dialect: Dialect) -> Migrator {
 }
 
 /// SQLite's locks and shared memory do not hold across machines.
-fn refuse_network_filesystem(data_dir: &Path) -> Result<()> {
+pub fn refuse_network_filesystem(data_dir: &Path) -> Result<()> {
     match network_filesystem(rustix::fs::statfs(data_dir).map_err(std::io::Error::from)?.f_type as u32) {
         None => Ok(()),
         Some(kind) => Err(Error::Setup(format!(

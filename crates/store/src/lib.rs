@@ -33,7 +33,7 @@ pub use activity::{FoundRun, HeldLock, Underway, WhichLocks};
 pub use audit::AuditKeys;
 pub use blobs::StateFile;
 pub use commands::{Command, CommandId, CommandState, Publication};
-pub use connect::Options;
+pub use connect::{Options, refuse_network_filesystem};
 pub use drift::Concern;
 pub use gauges::{Load, since};
 pub use listing::{Page, Scope, Window};

@@ -110,11 +110,18 @@ impl World {
 
     /// A link that signs in to the front server's pages, once.
     pub fn admin_link(&self) -> Result<String> {
-        let mut command = std::process::Command::new(&self.binary);
-        command.args(["admin-link", "--atlantis-url", &self.front()?.url]).arg("--data-dir").arg(self.data_dir());
+        let mut settings = serde_json::json!({"data-dir": self.data_dir()});
+        if let Some(url) = &self.database_url {
+            settings["database-url"] = url.as_str().into();
+        }
+        let (file, mut command) = (self.scratch("admin-link.json"), std::process::Command::new(&self.binary));
+        std::fs::write(&file, settings.to_string())?;
         command
-            .env_remove("ATLANTIS_DATABASE_URL")
-            .args(self.database_url.iter().flat_map(|url| ["--database-url", url]));
+            .env_clear()
+            .envs(self.env())
+            .args(["admin-link", "--atlantis-url", &self.front()?.url])
+            .arg("--config")
+            .arg(file);
         Ok(crate::output(&mut command)?.trim().to_owned())
     }
 

@@ -27,7 +27,8 @@ impl Action for Unlock {
         let pull = PullId { repo: self.repo.parse()?, number: self.number };
         visit.admit(&pull.repo).await?;
         let claims = visit.engine.store.view(&pull).await?.own_claims().await?;
-        let lock = claims.iter().find(|claim| claim.is_project_lock() && claim.resource == self.id);
+        let id_of = |project| visit.engine.lock_id(&pull.repo, project);
+        let lock = claims.iter().find(|claim| claim.is_project_lock() && id_of(&claim.by.project) == self.id);
         let lock = lock.ok_or(SteeringError::TooLate("that pull request does not hold this lock any more"))?;
         locks::unlock(visit, lock).await.map(|()| "locks".to_owned())
     }

@@ -103,7 +103,7 @@ pub async fn unlock(visit: &Visit, lock: &Claim) -> Result<(), Problem> {
 pub async fn discard(visit: Visit, Query(query): Query<LockQuery>) -> Result<String, Problem> {
     let lock = find(&visit, &query.id()?).await?.claim;
     unlock(&visit, &lock).await?;
-    Ok(format!("Deleted lock id '{}'\n", lock.resource))
+    Ok(format!("Deleted lock id '{}'\n", visit.engine.lock_id(&lock.by.pull.repo, &lock.by.project)))
 }
 
 async fn switch_applies(visit: &Visit, on: bool) -> Result<(), Problem> {

@@ -129,21 +129,25 @@ pub struct TeamAuthz {
 struct RawTeamAuthz {
     /// Gets the command's name, the repository and the user's teams, and allows by printing `pass` last.
     command: Option<String>,
-    /// Arguments that come before those.
+    /// Arguments that the command gets first.
     args: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Metrics {
+    /// Sends each sample to a statsd agent.
     pub statsd: Option<Statsd>,
+    /// Serves them for Prometheus to scrape.
     pub prometheus: Option<Prometheus>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Statsd {
+    /// The agent's name or address.
     pub host: String,
+    /// Its UDP port.
     #[schemars(extend("type" = ["string", "integer"]))]
     pub port: String,
 }

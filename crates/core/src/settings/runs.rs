@@ -63,7 +63,7 @@ pub struct RunSettings {
     /// The directories that an absolute `-var-file` in a comment may point into. Default: the data directory.
     #[arg(long, value_name = "PATHS", value_delimiter = ',')]
     pub var_file_allowlist: Vec<PathBuf>,
-    /// Give runs git credentials for GitHub, for private modules.
+    /// Give runs git credentials for their code host, for private modules.
     #[arg(long)]
     pub write_git_creds: bool,
     /// What those credentials may do, when they come from an App.

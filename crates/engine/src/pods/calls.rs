@@ -12,8 +12,8 @@ use uuid::Uuid;
 use crate::{
     Engine, digest,
     documents::{Command, Run},
+    halt::Halt,
     logs::MOST_STORED,
-    prepare::Halt,
 };
 
 /// Whatever stopped it, the pod will ask again.

@@ -144,8 +144,8 @@ impl Forge for Gitea {
         Ok(self.branch(repo, branch).await?.commit.id)
     }
 
-    async fn default_branch(&self, repo: &RepoId) -> Result<String> {
-        self.account.default_branch(self.repo_call(repo, &[])).await
+    async fn repository(&self, repo: &RepoId) -> Result<crate::Repository> {
+        self.account.fetch(self.repo_call(repo, &[])).await
     }
 
     async fn can_write(&self, repo: &RepoId, login: &str) -> Result<bool> {

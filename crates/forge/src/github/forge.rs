@@ -108,12 +108,8 @@ impl Forge for GitHub {
         Ok(matches!(permission.as_deref(), Some("admin" | "maintain" | "write" | "triage" | "read")))
     }
 
-    async fn default_branch(&self, repo: &RepoId) -> Result<String> {
-        #[derive(Deserialize)]
-        struct Repository {
-            default_branch: String,
-        }
-        Ok(self.fetch::<Repository>(repo, self.repo_call(repo, &[])).await?.default_branch)
+    async fn repository(&self, repo: &RepoId) -> Result<crate::Repository> {
+        self.fetch(repo, self.repo_call(repo, &[])).await
     }
 
     async fn teams(&self, repo: &RepoId, login: &str, named: &[String]) -> Result<Vec<String>> {

@@ -177,8 +177,8 @@ impl Forge for GitLab {
         Ok(self.account.fetch::<wire::Branch>(call).await?.commit.id)
     }
 
-    async fn default_branch(&self, repo: &RepoId) -> Result<String> {
-        self.account.default_branch(self.repo_call(repo, &[])).await
+    async fn repository(&self, repo: &RepoId) -> Result<crate::Repository> {
+        self.account.fetch(self.repo_call(repo, &[])).await
     }
 
     async fn can_write(&self, repo: &RepoId, login: &str) -> Result<bool> {

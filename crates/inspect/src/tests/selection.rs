@@ -144,6 +144,7 @@ fn targets_select_projects() {
     assert_eq!(target(&[], ["", "", "net"], &[]), "net");
     assert_eq!(target(&[], ["free", "x", ""], &[]), "free/x");
     assert_eq!(target(&[], ["envs/*", "prod", ""], &[]), "net envs/db/prod");
+    assert_eq!(target(&[], ["fr*", "", ""], &[]), "free/default");
     assert_eq!(target(&[], ["old", "", ""], &[]), "");
     assert_eq!(target(&regexp, ["", "", "app-.*"], &[]), "app-a app-b");
     assert_eq!(target(&silent, ["free", "", ""], &[]), "");

@@ -210,6 +210,12 @@ pub const DIFFERENCES: &[Difference] = &[
         matters: |it| it.settings.pulls.repo_allowlist.rules_with_inner_star().next().is_some(),
     },
     Difference {
+        topic: "A data directory on NFS or SMB",
+        here: "It is refused without `--database-url`, since SQLite can be corrupted there.",
+        way_back: None,
+        matters: |_| false,
+    },
+    Difference {
         topic: "Redis flags",
         here: "They are refused without `--database-url`, since each replica would have locks of its own.",
         way_back: None,

@@ -29,7 +29,8 @@ pub(super) async fn check(
     toolchains: Option<&Toolchains>,
     verdicts: &mut Verdicts,
 ) -> Option<Checkout> {
-    let tree = Tree::from_dir(dir).with_context(|| format!("cannot read {}", dir.display()));
+    let found = dir.canonicalize().with_context(|| format!("cannot read {}", dir.display()));
+    let tree = found.and_then(|dir| Ok(Tree::from_dir(&dir)?));
     let estate = tree.and_then(|tree| Ok(Estate::new(tree, &ParseCache::default(), settings.into())?));
     let estate = verdicts.need("Repository", estate)?;
     let repo = verdicts.need("Repository", identify(dir, args.repo.as_deref()))?;

@@ -80,7 +80,8 @@ fn base_shows_what_uncommitted_work_reaches() {
     let expected = "DIR  WORKSPACE  VERSION          MODULES  REASON\n\
                     app  default    terraform 1.9.8  1        lib/new.tf → app\n\n\
                     old is deleted, and leaves behind terraform_data.x.\n";
-    assert_eq!(repo.inspect(".", &["--base", "main"]).table(), expected);
+    let report = repo.inspect(".", &["--base", "main"]);
+    assert_eq!((&*report.table(), &json!(report)["deleted"][0]["resources"]), (expected, &json!(["terraform_data.x"])));
 }
 
 #[test]

@@ -58,7 +58,8 @@ impl Flag {
 pub struct ServerArgs {
     /// Each flag's name and its values, in the order given.
     pub(super) values: Vec<(String, Vec<String>)>,
-    pub(super) stray: Vec<String>,
+    /// Words that belong to no flag.
+    pub stray: Vec<String>,
 }
 
 /// Takes any text, and still offers a flag's choices to help and completion.

@@ -224,7 +224,7 @@ fn start_up_refuses_what_cannot_work() {
 fn what_has_no_effect_gets_one_line_each() {
     let line = format!(
         "--database-url=postgres://db --encryption-key={KEY} --redis-host=r --skip-clone-no-changes \
-         --enable-profiling-api=0 --gitlab-hostname=gitlab.com --language=ES-mx"
+         --enable-profiling-api=0 --gitlab-hostname=gitlab.com --language=ES-mx --repo-allowlist=git.test:3000/acme/*"
     );
     let variables = [("ATLANTIS_AUTOMERG", "true"), ("ATLANTIS_SERVICE_HOST", "10.0.0.1")];
     let notes = with_file("c.yaml", "gh_org: x", &line, &variables).unwrap().notes;
@@ -233,6 +233,7 @@ fn what_has_no_effect_gets_one_line_each() {
         "c.yaml:1: the unknown key `gh_org` is ignored; did you mean `gh-org`?",
         "--redis-host has no effect",
         "--skip-clone-no-changes has no effect",
+        "leave out the port",
     ];
     assert!(
         notes.len() == expected.len() && notes.iter().zip(expected).all(|(note, part)| note.contains(part)),

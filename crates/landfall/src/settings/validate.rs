@@ -180,6 +180,8 @@ fn doubts(settings: &Settings) -> Vec<String> {
     if github.gh_user.is_some() && github.gh_app_id.is_some() {
         notes.push("--gh-app-id has no effect: --gh-user outranks it".to_owned());
     }
+    let unmatchable = pulls.repo_allowlist.rules_with_port();
+    notes.extend(unmatchable.map(|rule| format!("{rule} in --repo-allowlist matches nothing: leave out the port")));
     notes.extend(team_doubts(settings));
     if settings.serves_github()
         && pulls.emoji_reaction.as_deref().is_some_and(|reaction| !REACTIONS.contains(&reaction))

@@ -40,6 +40,7 @@ fn a_branch_is_planned_and_applied_and_left_unlocked() -> Result<()> {
 
     for (changes, expected) in [
         (json!({"Repository": "elsewhere/infra"}), 403),
+        (json!({"Repository": "acme/Infra"}), 400),
         (json!({"Type": "Subversion"}), 400),
         (json!({"Ref": "--upload-pack=x"}), 400),
         (json!({"Ref": "refs/pull/1/head"}), 400),

@@ -5,7 +5,10 @@ use std::{
     collections::{HashMap, HashSet},
     env, fs,
     io::Write,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -13,7 +16,7 @@ use std::{
 use anyhow::ensure;
 use fastrand::Rng;
 use landfall_testbed::{
-    Files, Pull, REPO,
+    Files, Pull, REPO, Server, eventually,
     hub::{Answer, Fault, Hook},
 };
 use serde_json::json;
@@ -42,8 +45,10 @@ fn storm(pulls: usize, projects: usize) -> Result<()> {
     world.database_url = Some(postgres.url());
     world.commit((0..projects).map(|index| world.main_tf(&format!("p{index}"), "x")).collect::<Vec<_>>())?;
     // Each plan leaves a token, which its apply writes to the journal before Terraform could refuse a stale plan.
-    let start =
-        format!("echo start $REPO_REL_DIR $PULL_NUM $(cat token) >> {}; sleep 0.5", world.scratch("journal").display());
+    let start = format!(
+        "echo start $REPO_REL_DIR $PULL_NUM $(cat token) $PPID >> {}; sleep 0.5",
+        world.scratch("journal").display()
+    );
     let steps = json!({"plan": ["init", "plan", {"run": "od -An -N8 -tx8 /dev/urandom > token"}], "apply": [{"run": start}, "apply"]});
     for pins in [true, false, false] {
         let launch = world.server().own_disk().flag("lease", "3s").flag("parallel-pool-size", 2);
@@ -92,7 +97,8 @@ fn wreak_havoc(world: &Scene, postgres: &Postgres, mut random: Rng, calm: &Atomi
             restarts += 1;
             continue;
         }
-        let server = &world.servers()[random.usize(..3)];
+        let applying = (kills % 3 == 0).then(|| next_to_apply(world)).flatten();
+        let server = applying.unwrap_or_else(|| world.servers()[random.usize(..3)].clone());
         server.kill();
         if random.u8(..3) == 0 {
             // Its machine is gone: it comes back late, as a stranger with an empty disk.
@@ -103,6 +109,20 @@ fn wreak_havoc(world: &Scene, postgres: &Postgres, mut random: Rng, calm: &Atomi
         kills += 1;
     }
     Ok((kills, restarts))
+}
+
+/// The replica on which an apply has just begun, if one begins soon. Chance alone seldom hits one.
+fn next_to_apply(world: &Scene) -> Option<Arc<Server>> {
+    let journal = || fs::read_to_string(world.scratch("journal")).unwrap_or_default();
+    let known = journal().len();
+    let begun = || {
+        let journal = journal();
+        let runs_it = |server: &Arc<Server>| {
+            server.pid().is_some_and(|pid| journal[known..].contains(&format!(" {}\n", pid.as_raw_nonzero())))
+        };
+        Ok(world.servers().into_iter().find(runs_it))
+    };
+    eventually("an apply", Duration::from_secs(8), begun).ok()
 }
 
 /// Delivers each webhook to any replica until one acknowledges it, and some again after that.
@@ -230,7 +250,7 @@ impl Author<'_> {
 
     fn finish(&mut self, world: &Scene, merge: bool) -> Result<Hook> {
         let mut journal = fs::File::options().create(true).append(true).open(world.scratch("journal"))?;
-        journal.write_all(format!("release - {} -\n", self.pull.number).as_bytes())?;
+        journal.write_all(format!("release - {} - -\n", self.pull.number).as_bytes())?;
         (self.awaits, self.merged) = (Awaits::Nothing, merge);
         if merge {
             world.hub.state().repo(REPO).merge(self.pull.number)?;
@@ -245,7 +265,7 @@ fn check_history(world: &Scene, authors: &[Author]) -> Result<(usize, usize)> {
     let journal = fs::read_to_string(world.scratch("journal"))?;
     let (mut tokens, mut holders) = (HashSet::new(), HashMap::new());
     for line in journal.lines() {
-        let [event, dir, number, token] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+        let [event, dir, number, token, _] = line.split_whitespace().collect::<Vec<_>>()[..] else {
             panic!("odd line: {line}")
         };
         if event == "release" {

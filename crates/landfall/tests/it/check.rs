@@ -61,6 +61,7 @@ fn all_mistakes_are_shown_in_one_go() -> Result<()> {
     assert_eq!(code, Some(1));
     assert_says(&text, ["error  GitHub", "error  TLS", "mine.tmpl:1:", "4 |   workspce: prod", "4 checks failed"]);
     assert_says(&landfall(&world, "check --enable-external-stores")?.1, ["needs `external_stores.plan_store`"]);
+    assert_says(&landfall(&world, "check --automerge false")?.1, ["--name=false"]);
     Ok(())
 }
 

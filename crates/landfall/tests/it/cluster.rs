@@ -79,6 +79,27 @@ fn service(control: &Control, replicas: Arc<Mutex<Vec<String>>>) -> Result<Strin
 
 #[test]
 fn the_chart_installs_upgrades_and_runs_jobs() -> Result<()> {
+    install_and_upgrade(|jobs| {
+        jobs.each_stage_has_its_own_account_and_no_secret_of_the_server()?;
+        jobs.an_apply_outlives_every_replica_and_is_taken_once()?;
+        jobs.an_evicted_apply_is_reported_and_not_repeated()?;
+        jobs.an_outcome_is_taken_after_the_cluster_has_given_its_pod_up()?;
+        jobs.a_plan_moves_to_another_pod_and_can_be_cancelled()?;
+        jobs.a_plan_that_runs_out_of_memory_says_so_and_is_not_repeated()?;
+        jobs.files_of_hooks_are_never_silently_left_behind()?;
+        jobs.a_pod_that_never_comes_costs_no_plan()?;
+        jobs.flags_choose_the_pod_and_how_long_it_may_take(replica(jobs.world, jobs.control, "second")?)
+    })
+}
+
+#[test]
+#[ignore = "takes six minutes"]
+fn a_pod_that_falls_silent() -> Result<()> {
+    install_and_upgrade(|jobs| jobs.a_silent_apply_is_given_up_and_still_heard_later())
+}
+
+/// From one replica on SQLite to two that run Jobs.
+fn install_and_upgrade(scenarios: impl FnOnce(&Jobs) -> Result<()>) -> Result<()> {
     let world = Scene::on(true)?;
     let control = Control::start(world.root().join("control"))?;
     let github = json!({"github_token": TOKEN, "github_secret": *WEBHOOK_SECRET});
@@ -138,14 +159,7 @@ fn the_chart_installs_upgrades_and_runs_jobs() -> Result<()> {
                 kubelet.tend().unwrap();
             }
         });
-        jobs.each_stage_has_its_own_account_and_no_secret_of_the_server()?;
-        jobs.an_apply_outlives_every_replica_and_is_taken_once()?;
-        jobs.an_evicted_apply_is_reported_and_not_repeated()?;
-        jobs.an_outcome_is_taken_after_the_cluster_has_given_its_pod_up()?;
-        jobs.a_plan_moves_to_another_pod_and_can_be_cancelled()?;
-        jobs.files_of_hooks_are_never_silently_left_behind()?;
-        jobs.a_pod_that_never_comes_costs_no_plan()?;
-        jobs.flags_choose_the_pod_and_how_long_it_may_take(replica(&world, &control, "second")?)
+        scenarios(&jobs)
     })
 }
 

@@ -200,6 +200,23 @@ fn discovery_can_be_switched_off_and_an_approval_made_to_last() -> Result<()> {
 }
 
 #[test]
+fn an_undiverged_import_is_refused_once_the_base_has_moved_under_it() -> Result<()> {
+    let world = Scene::new()?;
+    let gate = world.gate("hook");
+    let hooks = json!([{"run": gate.command(), "commands": "import"}]);
+    let config = rules(json!({"import_requirements": ["undiverged"], "pre_workflow_hooks": hooks}));
+    with_flags(&world, "allow-commands=all").repos(config).start()?;
+    let pull = world.open(projects(&world, "a"))?;
+    pull.news()?;
+    pull.comment("author", "atlantis import -d a terraform_data.main some-id")?;
+    gate.await_arrivals(1)?;
+    world.commit([("a/other.tf", resource("other"))])?;
+    gate.open()?;
+    assert_says(&pull.news()?, ["must be rebased", "a/other.tf"]);
+    Ok(())
+}
+
+#[test]
 fn import_and_state_rm_change_the_state() -> Result<()> {
     let world = Scene::new()?;
     with_flags(&world, "allow-commands=all").repos(rules(json!({"import_requirements": ["approved"]}))).start()?;

@@ -190,7 +190,8 @@ fn two_hosts_with_one_repository_name_share_nothing() -> Result<()> {
     assert_eq!(names()?, ["@127.0.0.1/acme/infra/dns/default/", "acme/infra/dns/default/"]);
     there.ask("author", "atlantis apply", "Apply complete!")?;
     let discard = server.request(Method::DELETE, "/locks?id=@127.0.0.1/acme/infra/dns/default/");
-    assert_eq!(server.send(discard.header("x-atlantis-token", *landfall_testbed::API_SECRET))?.0, 200);
+    let (_, answer) = server.send(discard.header("x-atlantis-token", *landfall_testbed::API_SECRET))?;
+    assert_says(&answer, ["Deleted lock id '@127.0.0.1/acme/infra/dns/default/'"]);
     assert_eq!(names()?, ["acme/infra/dns/default/"]);
 
     gitea.set_closed(there.number, true)?;

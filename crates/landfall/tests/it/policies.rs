@@ -103,3 +103,17 @@ fn a_custom_check_is_judged_by_its_output_and_a_missing_result_is_no_pass() -> R
     }
     Ok(())
 }
+
+#[test]
+fn a_run_cannot_rewrite_a_policy_that_was_added_while_the_server_ran() -> Result<()> {
+    let world = Scene::new()?;
+    let added = set(&world, "added", "main", json!({}))?;
+    let mut config =
+        workflow(json!({"plan": [{"run": format!("echo package main > {} || true", added["path"])}, "init", "plan"]}));
+    with_flags(&world, "enable-policy-checks").repos(&config).start()?;
+    config["policies"] = json!({"owners": {"users": ["admin"]}, "policy_sets": [added]});
+    fs::write(world.repo_config(), config.to_string())?;
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    assert_says(&world.open(projects(&world, "a"))?.news()?, ["Permission denied", "banned main"]);
+    Ok(())
+}

@@ -30,8 +30,12 @@ fn a_new_chain_is_planned_link_by_link() -> Result<()> {
     let plan = world.steady(&pull.news()?);
     assert_snapshot!("chain", plan.split("\n1. ").next().unwrap_or_default());
     assert_eq!([pull.status("plan"), pull.status("plan: db/default")], ["pending", "pending"]);
+    assert_says(&pull.say("atlantis apply -d db")?, ["apply its dependencies: `net`"]);
     for (shown, applied) in [("n-d", "net"), ("n-d-a", "db")] {
-        assert_says(&pull.say("atlantis apply")?, ["Not applied", shown]);
+        assert_says(
+            &pull.say("atlantis apply")?,
+            ["Not applied", shown, "1 successful, 0 failed, 0 errored, 1 waiting"],
+        );
         assert!(world.applied(applied).is_some() && world.applied("app").is_none());
     }
     pull.say("atlantis apply")?;

@@ -30,13 +30,14 @@ fn the_line_is_first_come_first_served_and_previews_take_no_state_lock() -> Resu
     }
     assert_snapshot!("in_line", world.steady(&pulls[2].news()?));
     assert_eq!([pulls[2].status("plan"), pulls[2].status("plan: db/default")], ["pending", "pending"]);
-    assert_says(&pulls[2].say("atlantis apply -d db")?, ["Apply Failed"]);
+    assert_says(&pulls[2].say("atlantis apply -d db")?, ["Apply Failed", "in line for its lock"]);
     assert_eq!(fs::read_to_string(world.scratch("plans"))?.replace(' ', ""), "1\n2-lock=false\n3-lock=false\n");
 
     // Leaving the line ends its pending statuses, and the others move up.
     pulls[1].say("atlantis unlock")?;
     assert_eq!(pulls[1].status("plan"), "failure");
     pulls[0].say("atlantis apply")?;
+    assert_says(&pulls[2].say("atlantis plan")?, ["locked by pull #1, whose unmerged changes may be live"]);
     pulls[0].merge()?;
     assert_says(&pulls[2].news()?, ["1 to add", "atlantis apply -d db"]);
     assert_eq!(world.locks()?, ["db#3"]);
@@ -178,6 +179,32 @@ fn missed_webhooks_are_made_up_for() -> Result<()> {
     world.prepare(REPO, [world.main_tf("c", "x")], |_| {})?;
     let caught_up = || Ok((world.locks()? == ["b#2", "c#3"] && pushed.status("plan") == "success").then_some(()));
     eventually("the server to catch up", world.patience, caught_up)
+}
+
+#[test]
+fn a_renamed_repository_is_not_planned_under_its_old_name_too() -> Result<()> {
+    let world = Scene::new()?;
+    let server = world.server().flag("reconcile-interval", "1s").start()?;
+    let pull = world.open([world.main_tf("a", "x")])?;
+    pull.news()?;
+    server.kill();
+    pull.commit([world.main_tf("a", "y")])?;
+    let rename = |from: &str, to: &str| {
+        let mut state = world.hub.state();
+        let mut repo = state.repos.remove(from).unwrap();
+        repo.name = to.to_owned();
+        state.repos.insert(to.to_owned(), repo);
+        state.calls.clear();
+    };
+    rename(REPO, "acme/Infra");
+    server.start()?;
+    let looks = || world.hub.state().calls.iter().filter(|call| call.path.ends_with("/pulls")).count();
+    eventually("two looks at the open pull requests", world.patience, || Ok((looks() > 1).then_some(())))?;
+    world.settle()?;
+    server.kill();
+    rename("acme/Infra", REPO);
+    assert_eq!(pull.replies().len(), 1);
+    Ok(())
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::{borrow::Cow, sync::LazyLock};
 
 pub use capture::Capture;
 pub use mask::Mask;
-pub use plan::{PlanReader, add_summary};
+pub use plan::{PlanReader, Plans};
 use regex::Regex;
 
 /// Compiles one of this crate's own patterns.
@@ -61,9 +61,10 @@ impl Transcript {
         if std::mem::replace(&mut self.url_is_next, line.starts_with("To view this run in a browser")) {
             self.remote_url = Some(line.trim().to_owned()).filter(|url| url.starts_with("https://"));
         }
+        // Terragrunt's own `init` comes before the refresh.
         let ends_refresh = line.contains(": Refreshing state...")
- // Terragrunt's own `init` comes before the refresh.
- || line.ends_with(" has been successfully initialized!") || (line.len() == 72 && line.bytes().all(|byte| byte == b'-'));
+            || line.ends_with(" has been successfully initialized!")
+            || (line.len() == 72 && line.bytes().all(|byte| byte == b'-'));
         if self.strip_refreshing && ends_refresh && !self.plan.has_begun() {
             self.text = Capture::default();
         }

@@ -2,6 +2,8 @@
 //!
 //! Terraform indents every value by more than two spaces, so no value can pass for one of the lines read here.
 
+use std::collections::HashSet;
+
 use landfall_core::outcome::{Counts, PlanSummary};
 use ring::digest::{Context, SHA256};
 
@@ -106,8 +108,28 @@ fn parse_counts(text: &str) -> Option<Counts> {
     Some(counts)
 }
 
+/// The plans that a stage's steps have printed.
+#[derive(Default)]
+pub struct Plans {
+    pub total: Option<PlanSummary>,
+    digests: HashSet<String>,
+    /// The total is that of the built-in `plan` step.
+    pub is_saved_plan: bool,
+}
+
+impl Plans {
+    /// A plan that is shown again, as by `terraform show`, counts once. A filter may have changed its text.
+    pub fn add(&mut self, summary: PlanSummary, digest: String) {
+        let repeats_saved = self.is_saved_plan && self.total.as_ref().is_some_and(|it| it.counts == summary.counts);
+        let is_repeat = !self.digests.insert(digest) || repeats_saved;
+        if !(is_repeat && summary.counts.is_some()) {
+            add_summary(&mut self.total, summary);
+        }
+    }
+}
+
 /// One script may plan several configurations.
-pub fn add_summary(total: &mut Option<PlanSummary>, more: PlanSummary) {
+fn add_summary(total: &mut Option<PlanSummary>, more: PlanSummary) {
     let total = total.get_or_insert_default();
     total.has_changes |= more.has_changes;
     total.changes_outputs |= more.changes_outputs;

@@ -61,9 +61,9 @@ impl Run<'_> {
             return Ok(Some(changes));
         }
         let path = self.session.tmp().join("plan.json");
-        let aside = self.set_aside();
+        let comment = std::mem::take(&mut self.output);
         let written = self.write_plan_json(path.clone()).await;
-        self.take_back(aside);
+        self.output = comment;
         match written {
             Ok(()) => self.read_changes(path).await,
             Err(End::Failed { .. }) => Ok(None),

@@ -26,7 +26,7 @@ use crate::{
     Checkout, End, Files, Io, RunOutcome, RunReport, RunSpec, Runner, Stage,
     error::Result,
     host::Env,
-    output::Capture,
+    output::{Capture, Plans},
     session::{Launch, Listen, Patience, Session},
 };
 
@@ -59,8 +59,9 @@ struct Run<'a> {
     /// What `env` and `multienv` steps have set in this stage.
     vars: Env,
     output: Capture,
-    /// From steps whose output is hidden. It counts only if no other step shows a plan.
-    hidden_summary: Option<PlanSummary>,
+    plans: Plans,
+    /// From steps whose output is hidden. They count only if no other step shows a plan.
+    hidden_plans: Plans,
     /// An `init` that was left out, by its arguments, in case Terraform asks for it after all.
     skipped_init: Option<Vec<String>>,
     /// The restored plan needs providers that are not on this disk.
@@ -160,7 +161,8 @@ impl<'a> Run<'a> {
             terragrunt,
             vars: Env::new(),
             output: Capture::default(),
-            hidden_summary: None,
+            plans: Plans::default(),
+            hidden_plans: Plans::default(),
             skipped_init: None,
             lacks_providers: false,
             providers: Default::default(),
@@ -204,7 +206,7 @@ impl<'a> Run<'a> {
                 self.steps(&workflow.plan).await?;
                 // Output that cannot be read is never taken for "no changes".
                 let unknown = PlanSummary { has_changes: true, ..Default::default() };
-                self.report.summary.get_or_insert(self.hidden_summary.take().unwrap_or(unknown));
+                self.report.summary = self.plans.total.take().or(self.hidden_plans.total.take()).or(Some(unknown));
                 let plan_vars = self.vars.clone();
                 if let Some(policies) = policies {
                     self.check_policies(policies, &workflow.policy_check).await?;

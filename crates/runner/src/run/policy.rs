@@ -27,9 +27,9 @@ impl Run<'_> {
         self.vars.clear();
         let mut trouble = None;
         for (index, step) in steps.iter().enumerate() {
-            let aside = self.set_aside();
+            let comment = std::mem::take(&mut self.output);
             let result = self.step(step, &steps[..index], None).await;
-            let output = self.take_back(aside);
+            let output = std::mem::replace(&mut self.output, comment).to_string().trim_end().to_owned();
             let error = match result {
                 Ok(()) => None,
                 Err(End::Failed { error }) => Some(error),

@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use landfall_core::outcome::PlanSummary;
 use landfall_core::workflow::{BuiltIn, OutputFilter, Script, Step};
 use regex::Regex;
 
@@ -10,7 +9,6 @@ use super::{Run, words};
 use crate::{
     End, Stage,
     host::{Env, vars},
-    output::{Capture, add_summary},
     scripts::{command_vars, project_name},
     session::{Launch, Listen, Ran},
 };
@@ -84,11 +82,9 @@ impl Run<'_> {
         let listen = if filters.contains(&OutputFilter::StripRefreshing) { Listen::Plan } else { Listen::Log };
         let ran = self.exec("run", Launch::script(script, &self.place.dir, self.script_env()), listen).await;
         if ran.result.is_ok() && filters.contains(&OutputFilter::Hide) {
-            ran.transcript
-                .plan
-                .summary()
-                .into_iter()
-                .for_each(|summary| add_summary(&mut self.hidden_summary, summary));
+            if let Some(summary) = ran.transcript.plan.summary() {
+                self.hidden_plans.add(summary, ran.transcript.plan.digest());
+            }
             return Ok(());
         }
         self.show_edited(ran, |text| {
@@ -126,21 +122,10 @@ impl Run<'_> {
             ran.transcript.plan.summary().filter(|_| matches!(self.spec.stage, Stage::Plan { .. }))
         {
             summary.destroyed.iter_mut().chain(&mut summary.replaced).for_each(|name| *name = edit(name));
-            add_summary(&mut self.report.summary, summary);
+            self.plans.add(summary, ran.transcript.plan.digest());
         }
         self.output.append(&ran.transcript.text, edit);
         ran.result
-    }
-
-    /// Gives what follows a comment of its own, until [`Self::take_back`].
-    pub(super) fn set_aside(&mut self) -> (Capture, Option<PlanSummary>) {
-        (std::mem::take(&mut self.output), self.report.summary.clone())
-    }
-
-    /// Returns the comment that was written meanwhile.
-    pub(super) fn take_back(&mut self, (output, summary): (Capture, Option<PlanSummary>)) -> String {
-        self.report.summary = summary;
-        std::mem::replace(&mut self.output, output).to_string().trim_end().to_owned()
     }
 
     pub(super) fn expand(&self, args: &[String]) -> Vec<String> {

@@ -156,7 +156,9 @@ impl Run<'_> {
                 self.with_files(move |place| disk::write_atomically(&place.plan_file, record)).await?;
             }
         }
-        self.show_edited(ran, as_diff)
+        self.show_edited(ran, as_diff)?;
+        self.plans.is_saved_plan = true;
+        Ok(())
     }
 
     async fn try_plan(&mut self, args: &[String]) -> Result<Ran, End> {

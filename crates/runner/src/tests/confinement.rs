@@ -11,8 +11,8 @@ async fn allowed(world: &World, commands: &[&str]) -> Vec<String> {
 async fn furnished(flags: Tree<'_>) -> World {
     let world = World::with(flags, |root, options| {
         options.secret_files = vec![root.join("config.yaml"), root.join("home/.config/landfall/key")];
-        options.read_only = vec![root.join("policies")];
     });
+    world.runner.keep_read_only([world.root.join("policies")]);
     let files = [
         "config.yaml",
         "home/.config/landfall/key",

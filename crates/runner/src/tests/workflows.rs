@@ -53,6 +53,20 @@ async fn a_plan_names_what_it_destroys_and_equal_plans_have_equal_changes() {
 }
 
 #[tokio::test]
+async fn a_plan_that_is_shown_again_counts_once_and_another_adds_to_it() {
+    let world = World::new();
+    let (built_in, scripted) = (step(BuiltIn::Plan, &[]), world.sh("terraform plan -out $PLANFILE"));
+    for (plan, then, adds) in [
+        (&built_in, "terraform show -no-color $PLANFILE | sed 's/known after/set at/'", 1),
+        (&scripted, "terraform show $PLANFILE", 1),
+        (&built_in, "echo 'Plan: 2 to add, 0 to change, 0 to destroy.'", 3),
+    ] {
+        let spec = world.scripted(vec![step(BuiltIn::Init, &[]), plan.clone(), world.sh(then)]).await;
+        assert_eq!(succeeded(world.run(&spec).await).report.summary.unwrap().counts.unwrap().add, adds, "{then}");
+    }
+}
+
+#[tokio::test]
 async fn a_missing_variable_fails_and_never_prompts() {
     let world = World::new();
     let mut spec = world.spec(&[("a/main.tf", "variable \"size\" {}\n")]).await;

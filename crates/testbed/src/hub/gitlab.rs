@@ -165,6 +165,9 @@ impl State {
                 json!({"state": "active", "access_level": 10})
             }
             ("GET", ["projects", "0"]) => json!({"path_with_namespace": "author/infra"}),
+            ("GET", ["projects", name]) => {
+                json!({"path_with_namespace": self.repos.get_key_value(*name)?.0, "default_branch": "main"})
+            }
             ("GET", ["projects", _, "members", "all", id]) => match self.permissions.get(&lab.login(id)?) {
                 Some(&"none") => return None,
                 level => json!({"state": "active", "access_level": if level == Some(&"read") { 20 } else { 30 }}),

@@ -35,7 +35,8 @@ impl State {
     }
 
     fn in_repo(&mut self, call: &Call, name: &str, path: &[&str]) -> Option<Answer> {
-        let repo = self.repos.get(name)?;
+        let (name, repo) = self.repos.iter().find(|(own, _)| own.eq_ignore_ascii_case(name))?;
+        let name = &name.clone();
         let commit =
             |reference: &[&str]| repo.branches.get(&reference.join("/")).cloned().unwrap_or(reference.join("/"));
         Some(match (call.method.as_str(), path) {

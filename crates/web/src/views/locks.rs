@@ -1,5 +1,5 @@
 use askama::{Template, filters::HtmlSafe};
-use landfall_store::{Claim, HeldLock, Hold, WhichLocks};
+use landfall_store::{Claim, HeldLock, Hold, Page, WhichLocks};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -52,23 +52,25 @@ impl From<Claim> for Claimant {
     }
 }
 
-impl From<HeldLock> for Lock {
-    fn from(HeldLock { claim, line }: HeldLock) -> Self {
+impl Lock {
+    fn new(visit: &Visit, HeldLock { claim, line }: HeldLock) -> Self {
         let status = match claim.hold {
             Some(Hold::Interrupted) => Status::Interrupted,
             Some(Hold::Applied) => Status::Applied,
             _ => Status::Planned,
         };
         Self {
-            id: claim.resource.clone(),
+            id: visit.engine.lock_id(&claim.by.pull.repo, &claim.by.project),
             status,
             holder: claim.into(),
             line: line.into_iter().map(Into::into).collect(),
         }
     }
-}
 
-impl Lock {
+    pub fn all(visit: &Visit, held: Vec<HeldLock>) -> Vec<Self> {
+        held.into_iter().map(|lock| Self::new(visit, lock)).collect()
+    }
+
     fn warning(&self) -> &'static str {
         match self.status {
             Status::Applied => "It was applied and is not merged, so the next plan will undo its changes.",
@@ -82,8 +84,9 @@ impl View for Locks {
     type Parameters = Start;
 
     async fn load(visit: &Visit, Start { from }: Start) -> Result<Self, Problem> {
-        let page = visit.engine.store.held_locks(&visit.scope().await?, WhichLocks::All, window(from)).await?;
-        Ok(Self { locks: Paged::new(visit, page) })
+        let Page { items, next } =
+            visit.engine.store.held_locks(&visit.scope().await?, WhichLocks::All, window(from)).await?;
+        Ok(Self { locks: Paged::new(visit, Page { items: Lock::all(visit, items), next }) })
     }
 
     fn title(&self) -> String {
@@ -95,7 +98,7 @@ impl View for OneLock {
     type Parameters = LockQuery;
 
     async fn load(visit: &Visit, query: LockQuery) -> Result<Self, Problem> {
-        Ok(Self { lock: find(visit, &query.id()?).await?.into() })
+        Ok(Self { lock: Lock::new(visit, find(visit, &query.id()?).await?) })
     }
 
     fn title(&self) -> String {

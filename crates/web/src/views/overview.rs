@@ -102,7 +102,7 @@ impl View for Overview {
             applies_off_since: store.applies_off_since().await?.map(Into::into),
             may_switch_applies: visit.is_admin() && !visit.engine.settings.web.disable_global_apply_lock,
             work: Paged::new(visit, asked_for(store.underway(scope, None, window(from)).await?)),
-            locks: all(locks),
+            locks: Lock::all(visit, locks.items),
             drifted: all(store.drift::<landfall_engine::drift::Check>(scope, Concern::Drifted, first(SHOWN)).await?),
             recent: all(store.audit_log::<Deed>(scope, AuditKeys::default(), first(SHOWN)).await?),
         })

@@ -47,7 +47,7 @@ impl View for Project {
         Ok(Self {
             project: ProjectLink::new(&repo, &id),
             versions: store.versions_of::<Versions>(&repo, &id).await?.map(Into::into),
-            lock: all(store.held_locks(&scope, WhichLocks::Named(&lock_id), first(1)).await?).pop(),
+            lock: Lock::all(visit, store.held_locks(&scope, WhichLocks::Named(&lock_id), first(1)).await?.items).pop(),
             drift: store.drift_in::<Check>(&repo, Some(&id)).await?.into_iter().map(Into::into).collect(),
             history: Paged::new(visit, store.audit_log::<Deed>(&scope, keys, window(which.from)).await?),
         })

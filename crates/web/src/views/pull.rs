@@ -135,7 +135,7 @@ impl View for Pull {
             graph: Graph::of(&projects),
             projects,
             work: all(asked_for(store.underway(&Scope::All, Some(&id), window(None)).await?)),
-            locks: all(store.held_locks(&Scope::All, WhichLocks::Of(&id), window(None)).await?),
+            locks: Lock::all(visit, store.held_locks(&Scope::All, WhichLocks::Of(&id), window(None)).await?.items),
             history: Paged::new(visit, store.audit_log::<Deed>(&Scope::All, keys, window(which.from)).await?),
         })
     }

@@ -152,6 +152,10 @@ impl<'a> Jobs<'a> {
     pub fn an_outcome_is_taken_after_the_cluster_has_given_its_pod_up(&self) -> Result<()> {
         let (pull, gate) = self.gated("late", "apply")?;
         self.kubelet.disown_newest()?;
+        self.comes_back(&pull, &gate)
+    }
+
+    fn comes_back(&self, pull: &Pull, gate: &Gate) -> Result<()> {
         assert_says(&pull.news()?, ["interrupted"]);
         self.kubelet.signal_newest("CONT")?;
         gate.open()?;
@@ -169,6 +173,23 @@ impl<'a> Jobs<'a> {
         assert_says(&pull.news()?.to_lowercase(), ["cancelled"]);
         assert_eq!((gate.arrivals(), &*pull.status("plan")), (2, "failure"));
         Ok(())
+    }
+
+    pub fn a_plan_that_runs_out_of_memory_says_so_and_is_not_repeated(&self) -> Result<()> {
+        let (pull, gate) = self.gated("hungry", "plan")?;
+        self.kubelet.starve_newest()?;
+        assert_says(&pull.news()?, ["OOMKilled"]);
+        assert_eq!((gate.arrivals(), &*pull.status("plan")), (1, "failure"));
+        Ok(())
+    }
+
+    /// Its node is cut off, and the cluster still counts it as running.
+    pub fn a_silent_apply_is_given_up_and_still_heard_later(&self) -> Result<()> {
+        let (pull, gate) = self.gated("silent", "apply")?;
+        self.kubelet.signal_newest("STOP")?;
+        std::thread::sleep(std::time::Duration::from_secs(290));
+        assert_eq!(pull.status("apply"), "pending");
+        self.comes_back(&pull, &gate)
     }
 
     pub fn files_of_hooks_are_never_silently_left_behind(&self) -> Result<()> {

@@ -126,15 +126,20 @@ impl<'a> Kubelet<'a> {
 
     /// Kills the newest pod, as a node that is short of memory does.
     pub fn evict_newest(&self) -> Result<()> {
+        self.kill_newest(json!({"phase": "Failed", "reason": "Evicted"}), json!({"exitCode": 137}))
+    }
+
+    /// Kills the newest pod, as the kernel does at the pod's own memory limit.
+    pub fn starve_newest(&self) -> Result<()> {
+        self.kill_newest(json!({"phase": "Failed"}), json!({"exitCode": 137, "reason": "OOMKilled"}))
+    }
+
+    fn kill_newest(&self, status: Value, end: Value) -> Result<()> {
         let mut containers = self.containers();
         let container = containers.last_mut().context("no pod")?;
         container.process.child.kill()?;
         container.has_ended = true;
-        self.report(
-            &container.pod,
-            json!({"phase": "Failed", "reason": "Evicted"}),
-            json!({"terminated": {"exitCode": 137}}),
-        )
+        self.report(&container.pod, status, json!({"terminated": end}))
     }
 
     /// Silences the newest pod until `CONT`, and deletes it, as for a node that is cut off.
