@@ -43,6 +43,8 @@ mod select;
 mod source;
 mod statuses;
 mod steering;
+#[cfg(test)]
+mod stored;
 mod tasks;
 mod upkeep;
 mod viewer;

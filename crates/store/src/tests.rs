@@ -217,3 +217,13 @@ async fn a_ticket_admits_one_process_and_a_repeated_pulse_is_logged_once() {
         assert!(!store.take_pulse(&pod, 7, b"late").await.unwrap());
     }
 }
+
+/// A database refuses a migration that differs from the one it ran, even in a comment.
+#[test]
+fn the_first_storage_format_stands() {
+    let schema = ring::digest::digest(&ring::digest::SHA256, include_bytes!("../../../migrations/0001_initial.sql"));
+    assert_eq!(hex::encode(schema), "23eaba1aff4cc8a0b4e8c63cd234c946506368b1a8e787a2cf5a07e40b6aecf7");
+    let sealed = "01000102030405060708090a0ba7bf3d11623643026e82ccb925757b7423af7328ed5f7bdfe98c87eec1353bb4";
+    let opened = seal::Keys::new(&[key("a")]).unwrap().open("plan", &hex::decode(sealed).unwrap());
+    assert_eq!(opened.unwrap(), b"hunter2");
+}
