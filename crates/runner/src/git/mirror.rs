@@ -20,9 +20,10 @@ use crate::{
     host::Host,
 };
 
+/// A parallel checkout takes some 40% more processor time, which pays only in a very large tree.
 const CONFIG: &str = "[core]\nrepositoryformatversion = 0\nbare = true\nhooksPath = /dev/null\n\
     [gc]\npackRefs = false\nautoDetach = false\n[maintenance]\nauto = false\n\
-    [fetch]\nunpackLimit = 1\n[checkout]\nworkers = 0\nthresholdForParallelism = 1000\n\
+    [fetch]\nunpackLimit = 1\n[checkout]\nworkers = 0\nthresholdForParallelism = 10000\n\
     [http]\nlowSpeedLimit = 1\nlowSpeedTime = 120\n";
 const UNUSED_AFTER: Duration = Duration::from_secs(30 * 24 * 3600);
 const DAMAGE: [&str; 4] = ["is corrupt", "bad object refs/", "inflate: data stream error", "does not match index"];
