@@ -30,17 +30,19 @@ impl RepoAllowlist {
         any_matches(&self.allowed) && !any_matches(&self.denied)
     }
 
+    fn rules(&self) -> impl Iterator<Item = &str> {
+        self.allowed.iter().chain(&self.denied).map(String::as_str)
+    }
+
     /// The rules whose host has a port. A repository's id has none.
     pub fn rules_with_port(&self) -> impl Iterator<Item = &str> {
         let has_port = |host: &str| host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-        let rules = self.allowed.iter().chain(&self.denied).map(String::as_str);
-        rules.filter(move |rule| rule.split('/').next().is_some_and(has_port))
+        self.rules().filter(move |rule| rule.split('/').next().is_some_and(has_port))
     }
 
     /// The rules with text on both sides of a `*`. Atlantis ignores what stands before it.
     pub fn rules_with_inner_star(&self) -> impl Iterator<Item = &str> {
-        let rules = self.allowed.iter().chain(&self.denied).map(String::as_str);
-        rules.filter(|rule| rule.trim_matches('*').contains('*'))
+        self.rules().filter(|rule| rule.trim_matches('*').contains('*'))
     }
 }
 

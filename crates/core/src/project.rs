@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ProjectId,
+    comment::CommandName,
     version::{Distribution, Version},
     workflow::Workflow,
 };
@@ -65,4 +66,15 @@ pub enum ApplyMode {
     #[default]
     BeforeMerge,
     AfterMerge,
+}
+
+impl Project {
+    pub fn requirements(&self, command: CommandName) -> &[Requirement] {
+        match command {
+            CommandName::Plan => &self.plan_requirements,
+            CommandName::Apply => &self.apply_requirements,
+            CommandName::Import => &self.import_requirements,
+            _ => &[],
+        }
+    }
 }

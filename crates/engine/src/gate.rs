@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use landfall_core::{
-    ApplyMode, PullRequest, PullState, Requirement, Revision, comment::CommandName, settings::CheckoutStrategy,
-};
+use landfall_core::{ApplyMode, PullRequest, PullState, Requirement, Revision, settings::CheckoutStrategy};
 use landfall_report::Refusal;
 use landfall_store::Publication;
 
@@ -33,12 +31,7 @@ impl Engine {
             Act::Apply => self.stored_plan(command, &job.subject).await.map(|(subject, plan)| (subject, Some(plan)))?,
             _ => (job.subject.clone(), None),
         };
-        let requirements = match order.name() {
-            CommandName::Apply => subject.project.apply_requirements.as_slice(),
-            CommandName::Import => &subject.project.import_requirements,
-            _ => &[],
-        };
-        let must_be_undiverged = requirements.contains(&Requirement::Undiverged);
+        let must_be_undiverged = subject.project.requirements(order.name()).contains(&Requirement::Undiverged);
         let evidence = Evidence::new(self, pull);
         let (unmoved, base_change, unmet) = tokio::join!(
             self.check_head(pull),

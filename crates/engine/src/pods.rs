@@ -95,8 +95,8 @@ impl Engine {
     /// A plan made without them could differ, and nothing would say so.
     async fn refuse_files_of_hooks(&self, context: &Context, config_file: &str) -> Result<(), Halt> {
         self.ensure(&context.pull, &context.revision).await?;
-        let changed = async { self.runner.checkout(context).await?.changed_paths().await };
-        match changed.await?.iter().find(|path| *path != config_file) {
+        let changed = self.runner.checkout(context).await?.changed_paths().await?;
+        match changed.iter().find(|path| *path != config_file) {
             None => Ok(()),
             Some(path) => Err(Halt::Errored(format!(
                 "a pre workflow hook changed {path}, which a run in its own pod would not see: make that a `run` step \

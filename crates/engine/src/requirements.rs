@@ -40,13 +40,7 @@ impl<'a> Evidence<'a> {
         subject: &Subject,
         plan: Option<&Plan>,
     ) -> Result<Option<Refusal>, Halt> {
-        let requirements = match command {
-            CommandName::Plan => &subject.project.plan_requirements,
-            CommandName::Apply => &subject.project.apply_requirements,
-            CommandName::Import => &subject.project.import_requirements,
-            _ => return Ok(None),
-        };
-        for requirement in requirements {
+        for requirement in subject.project.requirements(command) {
             let refusal = match (requirement, self.pull.id.exists_on_forge()) {
                 (Requirement::Approved, false) => Some(Refusal::NeedsPullRequest { requirement: "approved" }),
                 (Requirement::Mergeable, false) => Some(Refusal::NeedsPullRequest { requirement: "mergeable" }),

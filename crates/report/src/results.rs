@@ -232,17 +232,17 @@ impl Reporter {
         let count =
             |test: fn(&Conclusion) -> bool| report.entries.iter().filter(|entry| test(&entry.conclusion)).count();
         let (total, failed) = (report.entries.len(), count(Conclusion::is_failure));
-        let is_replanned = |it: &Conclusion| report.command == CommandName::Apply && it.summary().is_some();
-        let waits = |it: &Conclusion| matches!(it, Conclusion::InLine { .. } | Conclusion::AwaitsUpstream { .. });
-        let waiting =
-            match report.entries.iter().filter(|it| waits(&it.conclusion) || is_replanned(&it.conclusion)).count() {
-                0 => String::new(),
-                waiting => say!(self, ", {waiting} waiting", ", {waiting} en espera"),
-            };
+        let planned = count(|it| matches!(it, Conclusion::Planned { .. }));
+        let held_up = count(|it| matches!(it, Conclusion::InLine { .. } | Conclusion::AwaitsUpstream { .. }));
+        // A plan that was made during an apply waits for the next one.
+        let waiting = match held_up + if report.command == CommandName::Apply { planned } else { 0 } {
+            0 => String::new(),
+            waiting => say!(self, ", {waiting} waiting", ", {waiting} en espera"),
+        };
         match report.command {
             CommandName::Plan if total > 1 => {
                 let changed = count(|it| matches!(it, Conclusion::Planned { summary, .. } if summary.has_changes));
-                let unchanged = count(|it| matches!(it, Conclusion::Planned { .. })) - changed;
+                let unchanged = planned - changed;
                 say!(
                     self,
                     "\n### Plan Summary\n\n{total} projects, {changed} with changes, {unchanged} with no changes, {failed} failed{waiting}\n",

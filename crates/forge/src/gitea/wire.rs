@@ -1,7 +1,7 @@
 //! The few fields of Gitea's JSON that are read. Webhooks and API replies share them.
 
 use jiff::Timestamp;
-use landfall_core::{self as core, PullId, PullState, RepoId, RepoName, Sha, StatusState, Verdict};
+use landfall_core::{self as core, PullId, PullState, RepoId, Sha, StatusState, Verdict};
 use serde::Deserialize;
 
 /// The account that workflows act as.
@@ -49,12 +49,7 @@ pub struct Side {
     pub label: String,
     /// Empty if the commit is gone.
     pub sha: String,
-    repo: Option<Named>,
-}
-
-#[derive(Deserialize)]
-struct Named {
-    full_name: RepoName,
+    repo: Option<crate::Repository>,
 }
 
 impl Pull {
@@ -80,7 +75,7 @@ impl Pull {
             draft: self.draft,
             labels: self.labels.into_iter().flatten().map(|label| label.name).collect(),
             head: self.head.sha.parse().ok()?,
-            head_repo: self.head.repo.filter(|_| has_branch).map(|repo| repo.full_name),
+            head_repo: self.head.repo.filter(|_| has_branch).map(|repo| repo.name),
             head_branch: if has_branch { self.head.label } else { format!("pull/{}", self.number) },
             base_branch: self.base.label,
         })

@@ -1,7 +1,7 @@
 //! The few fields of GitHub's JSON that are read. Webhooks and REST replies share them.
 
 use jiff::Timestamp;
-use landfall_core::{self as core, PullId, PullState, RepoId, RepoName, Sha, StatusState, Verdict};
+use landfall_core::{self as core, PullId, PullState, RepoId, Sha, StatusState, Verdict};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -49,12 +49,7 @@ pub struct Side {
     #[serde(rename = "ref")]
     pub branch: String,
     pub sha: Sha,
-    repo: Option<Named>,
-}
-
-#[derive(Deserialize)]
-struct Named {
-    full_name: RepoName,
+    repo: Option<crate::Repository>,
 }
 
 impl Pull {
@@ -80,7 +75,7 @@ impl Pull {
             labels: self.labels.into_iter().map(|label| label.name).collect(),
             head: self.head.sha,
             head_branch: self.head.branch,
-            head_repo: self.head.repo.map(|repo| repo.full_name),
+            head_repo: self.head.repo.map(|repo| repo.name),
             base_branch: self.base.branch,
         }
     }

@@ -95,8 +95,8 @@ impl GitLab {
             None => None,
             Some(_) if !request.is_from_fork() => Some(repo.name.clone()),
             Some(id) => {
-                let fork = self.account.fetch::<wire::Project>(self.account.call(&["projects", &id.to_string()]));
-                found(fork.await)?.map(|fork| fork.path_with_namespace)
+                let fork = self.account.fetch::<crate::Repository>(self.account.call(&["projects", &id.to_string()]));
+                found(fork.await)?.map(|fork| fork.name)
             }
         })
     }

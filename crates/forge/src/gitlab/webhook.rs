@@ -57,7 +57,7 @@ fn merge_request(hook: &Incoming) -> Result<Webhook> {
         work_in_progress: Option<bool>,
         last_commit: Option<wire::Commit>,
         merge_commit_sha: Option<Sha>,
-        source: Option<wire::Project>,
+        source: Option<crate::Repository>,
         source_branch: String,
         target_branch: String,
     }
@@ -109,7 +109,7 @@ fn merge_request(hook: &Incoming) -> Result<Webhook> {
         labels: labels.into_iter().map(|label| label.title).collect(),
         head,
         head_branch: request.source_branch,
-        head_repo: request.source.map(|source| source.path_with_namespace),
+        head_repo: request.source.map(|source| source.name),
         base_branch: request.target_branch,
     };
     // Only newer releases send a header that stays the same for a redelivery.

@@ -11,11 +11,6 @@ pub struct User {
 }
 
 #[derive(Deserialize)]
-pub struct Project {
-    pub path_with_namespace: RepoName,
-}
-
-#[derive(Deserialize)]
 pub struct MergeRequest {
     pub iid: u32,
     web_url: String,
