@@ -120,7 +120,10 @@ pub struct Plans {
 impl Plans {
     /// A plan that is shown again, as by `terraform show`, counts once. A filter may have changed its text.
     pub fn add(&mut self, summary: PlanSummary, digest: String) {
-        let repeats_saved = self.is_saved_plan && self.total.as_ref().is_some_and(|it| it.counts == summary.counts);
+        let does_the_same = |it: &PlanSummary| {
+            (&it.counts, &it.destroyed, &it.replaced) == (&summary.counts, &summary.destroyed, &summary.replaced)
+        };
+        let repeats_saved = self.is_saved_plan && self.total.as_ref().is_some_and(does_the_same);
         let is_repeat = !self.digests.insert(digest) || repeats_saved;
         if !(is_repeat && summary.counts.is_some()) {
             add_summary(&mut self.total, summary);

@@ -73,3 +73,19 @@ fn plans_are_read_behind_terragrunts_prefix_and_added_up() {
     assert_eq!((summary.has_changes, counts.import, counts.add, counts.destroy, counts.forget), (true, 1, 3, 1, 3));
     assert_eq!(summary.replaced, ["a.b[\"c d\"]"]);
 }
+
+#[test]
+fn a_plan_with_the_saved_ones_counts_still_names_what_it_destroys() {
+    let mut plans = Plans::default();
+    for name in ["a.saved", "a.other"] {
+        let mut reader = PlanReader::default();
+        reader.push("Terraform will perform the following actions:");
+        reader.push(&format!("  # {name} will be destroyed"));
+        reader.push("Plan: 0 to add, 0 to change, 1 to destroy.");
+        plans.add(reader.summary().unwrap(), reader.digest());
+        plans.is_saved_plan = true;
+    }
+    let total = plans.total.unwrap();
+    assert_eq!(total.destroyed, ["a.saved", "a.other"]);
+    assert_eq!(total.counts.unwrap().destroy, 2);
+}
