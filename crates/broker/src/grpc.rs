@@ -30,16 +30,26 @@ impl Reply {
     pub fn failure(status: &'static str) -> Self {
         let mut headers = headers();
         headers.insert(STATUS, HeaderValue::from_static(status));
-        Self { headers, body: Bytes::new(), trailers: None }
+        Self {
+            headers,
+            body: Bytes::new(),
+            trailers: None,
+        }
     }
 
     pub fn has_status(&self, status: &str) -> bool {
-        self.trailers.as_ref().unwrap_or(&self.headers).get(STATUS).is_some_and(|found| found == status)
+        self.trailers
+            .as_ref()
+            .unwrap_or(&self.headers)
+            .get(STATUS)
+            .is_some_and(|found| found == status)
     }
 
     /// The protobuf of a call that succeeded.
     pub fn message(&self) -> Option<&[u8]> {
-        self.body.get(PREFIX..).filter(|_| self.has_status(OK) && self.body[0] == 0)
+        self.body
+            .get(PREFIX..)
+            .filter(|_| self.has_status(OK) && self.body[0] == 0)
     }
 
     pub fn send(self, mut to: SendResponse<Bytes>) -> Result<(), h2::Error> {
@@ -60,13 +70,21 @@ fn headers() -> HeaderMap {
 
 /// A call of our own to `method`, such as `plugin.GRPCController/Shutdown`.
 pub fn request(method: &str) -> Request<()> {
-    let mut request = Request::post(format!("http://localhost/{method}")).body(()).expect("method names are plain");
+    let mut request = Request::post(format!("http://localhost/{method}"))
+        .body(())
+        .expect("method names are plain");
     *request.headers_mut() = headers();
-    request.headers_mut().insert("te", HeaderValue::from_static("trailers"));
+    request
+        .headers_mut()
+        .insert("te", HeaderValue::from_static("trailers"));
     request
 }
 
-pub async fn begin(to: &SendRequest<Bytes>, head: Request<()>, body: Bytes) -> Result<Response<RecvStream>, h2::Error> {
+pub async fn begin(
+    to: &SendRequest<Bytes>,
+    head: Request<()>,
+    body: Bytes,
+) -> Result<Response<RecvStream>, h2::Error> {
     let (response, mut stream) = to.clone().ready().await?.send_request(head, false)?;
     // A refusal may come before the body is sent. The response says so, as it does any other failure.
     let _ = stream.send_data(body, true);
@@ -74,13 +92,28 @@ pub async fn begin(to: &SendRequest<Bytes>, head: Request<()>, body: Bytes) -> R
 }
 
 pub async fn call(to: &SendRequest<Bytes>, head: Request<()>, body: Bytes) -> io::Result<Reply> {
-    let (head, mut stream) = begin(to, head, body).await.map_err(io::Error::other)?.into_parts();
+    let (head, mut stream) = begin(to, head, body)
+        .await
+        .map_err(io::Error::other)?
+        .into_parts();
     if head.headers.contains_key(STATUS) {
-        return Ok(Reply { headers: head.headers, body: Bytes::new(), trailers: None });
+        return Ok(Reply {
+            headers: head.headers,
+            body: Bytes::new(),
+            trailers: None,
+        });
     }
     let body = read_body(&mut stream).await?;
-    let trailers = stream.trailers().await.map_err(io::Error::other)?.ok_or(io::ErrorKind::UnexpectedEof)?;
-    Ok(Reply { headers: head.headers, body, trailers: Some(trailers) })
+    let trailers = stream
+        .trailers()
+        .await
+        .map_err(io::Error::other)?
+        .ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok(Reply {
+        headers: head.headers,
+        body,
+        trailers: Some(trailers),
+    })
 }
 
 pub async fn read_body(stream: &mut RecvStream) -> io::Result<Bytes> {
@@ -96,6 +129,8 @@ pub async fn read_body(stream: &mut RecvStream) -> io::Result<Bytes> {
 
 pub async fn next_chunk(stream: &mut RecvStream) -> Result<Option<Bytes>, h2::Error> {
     let chunk = stream.data().await.transpose()?;
-    stream.flow_control().release_capacity(chunk.as_ref().map_or(0, Bytes::len))?;
+    stream
+        .flow_control()
+        .release_capacity(chunk.as_ref().map_or(0, Bytes::len))?;
     Ok(chunk)
 }

@@ -73,10 +73,18 @@ impl Broker {
         }
         let until = Instant::now() + KEEP_UNUSED;
         let key = (provider.checksum.clone(), scope.to_owned());
-        let kept = all.entry(key).or_insert_with(|| Kept { profile: Arc::default(), until });
+        let kept = all.entry(key).or_insert_with(|| Kept {
+            profile: Arc::default(),
+            until,
+        });
         kept.until = until;
         let profile = kept.profile.clone();
-        if let Some(first) = all.values().map(|kept| kept.until).min().filter(|_| all.len() > MAX_PROFILES) {
+        if let Some(first) = all
+            .values()
+            .map(|kept| kept.until)
+            .min()
+            .filter(|_| all.len() > MAX_PROFILES)
+        {
             all.retain(|_, kept| kept.until > first);
         }
         profile

@@ -60,14 +60,30 @@ impl Process {
 
     async fn launch(executable: &Path, run: &Arc<Run>) -> io::Result<Self> {
         let mut command = Command::new(executable);
-        command.current_dir(&run.place.dir).env_clear().envs(&run.place.env);
-        command.envs([("TF_PLUGIN_MAGIC_COOKIE", COOKIE), ("PLUGIN_PROTOCOL_VERSIONS", "5,6")]);
+        command
+            .current_dir(&run.place.dir)
+            .env_clear()
+            .envs(&run.place.env);
+        command.envs([
+            ("TF_PLUGIN_MAGIC_COOKIE", COOKIE),
+            ("PLUGIN_PROTOCOL_VERSIONS", "5,6"),
+        ]);
         command.env("PLUGIN_CLIENT_CERT", &run.identity.certificate);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .kill_on_drop(true);
         let spawner = run.clone();
         let leader = spawn_blocking(move || (spawner.place.spawn)(command)).await??;
-        let id = leader.id().and_then(|id| Pid::from_raw(id as i32)).expect("it has not been waited for");
-        let mut group = Group { leader, id: Some(id) };
+        let id = leader
+            .id()
+            .and_then(|id| Pid::from_raw(id as i32))
+            .expect("it has not been waited for");
+        let mut group = Group {
+            leader,
+            id: Some(id),
+        };
 
         let mut greeting = String::new();
         let mut stdout = BufReader::new(group.leader.stdout.take().expect("it is piped"));
@@ -75,11 +91,17 @@ impl Process {
         let (protocol, socket) = match greeting.split('|').collect::<Vec<_>>()[..] {
             ["1", "5", "unix", socket, "grpc", ..] => (5, socket),
             ["1", "6", "unix", socket, "grpc", ..] => (6, socket),
-            _ => return Err(io::Error::other("the provider did not announce a known protocol")),
+            _ => {
+                return Err(io::Error::other(
+                    "the provider did not announce a known protocol",
+                ));
+            }
         };
         let stream = run.identity.connect(socket, id.as_raw_pid()).await?;
         let mut settings = h2::client::Builder::new();
-        settings.initial_window_size(grpc::WINDOW).initial_connection_window_size(grpc::WINDOW);
+        settings
+            .initial_window_size(grpc::WINDOW)
+            .initial_connection_window_size(grpc::WINDOW);
         let (sender, connection) = settings.handshake(stream).await.map_err(io::Error::other)?;
 
         let end = run.over.child_token();
@@ -87,7 +109,12 @@ impl Process {
         run.tasks.spawn(async move {
             // A provider that prints blocks unless someone reads. Terraform only logs it.
             let mut nowhere = tokio::io::sink();
-            let printing = async { tokio::join!(discard_output(&caller), tokio::io::copy(&mut stdout, &mut nowhere)) };
+            let printing = async {
+                tokio::join!(
+                    discard_output(&caller),
+                    tokio::io::copy(&mut stdout, &mut nowhere)
+                )
+            };
             tokio::select! {
                 _ = async { tokio::join!(connection, printing) } => {}
                 () = dismiss(&caller, &ended, &mut group.leader) => {}
@@ -96,12 +123,20 @@ impl Process {
             // Only reaps it.
             let _ = group.leader.wait().await;
         });
-        Ok(Self { protocol, sender, _end: end.drop_guard() })
+        Ok(Self {
+            protocol,
+            sender,
+            _end: end.drop_guard(),
+        })
     }
 
     /// Calls a method of the provider that takes no arguments.
     pub async fn ask(&self, method: &str) -> io::Result<Reply> {
-        self.call(grpc::request(&format!("tfplugin{}.Provider/{method}", self.protocol)), EMPTY_MESSAGE).await
+        self.call(
+            grpc::request(&format!("tfplugin{}.Provider/{method}", self.protocol)),
+            EMPTY_MESSAGE,
+        )
+        .await
     }
 
     pub async fn call(&self, head: Request<()>, body: Bytes) -> io::Result<Reply> {
@@ -110,8 +145,13 @@ impl Process {
 }
 
 async fn discard_output(provider: &SendRequest<Bytes>) -> Result<(), h2::Error> {
-    let mut stream =
-        grpc::begin(provider, grpc::request("plugin.GRPCStdio/StreamStdio"), EMPTY_MESSAGE).await?.into_body();
+    let mut stream = grpc::begin(
+        provider,
+        grpc::request("plugin.GRPCStdio/StreamStdio"),
+        EMPTY_MESSAGE,
+    )
+    .await?
+    .into_body();
     while grpc::next_chunk(&mut stream).await?.is_some() {}
     Ok(())
 }
@@ -121,7 +161,12 @@ async fn dismiss(provider: &SendRequest<Bytes>, ended: &CancellationToken, child
     ended.cancelled().await;
     let farewell = async {
         // The provider hangs up instead of answering.
-        let _ = grpc::call(provider, grpc::request("plugin.GRPCController/Shutdown"), EMPTY_MESSAGE).await;
+        let _ = grpc::call(
+            provider,
+            grpc::request("plugin.GRPCController/Shutdown"),
+            EMPTY_MESSAGE,
+        )
+        .await;
         child.wait().await
     };
     let _ = timeout(EXIT_LIMIT, farewell).await;

@@ -33,20 +33,36 @@ impl Profile {
                 .and_then(fields)
                 .filter(|fields| fields.iter().all(|(number, _)| *number != diagnostics))
         };
-        let identities_are_clean =
-            identities.has_status(grpc::UNIMPLEMENTED) || clean(&identities, IDENTITY_DIAGNOSTICS).is_some();
-        let Some(parts) = clean(&schema, SCHEMA_DIAGNOSTICS).filter(|_| identities_are_clean) else {
-            return Err(io::Error::other("the provider reported a problem with its schema"));
+        let identities_are_clean = identities.has_status(grpc::UNIMPLEMENTED)
+            || clean(&identities, IDENTITY_DIAGNOSTICS).is_some();
+        let Some(parts) = clean(&schema, SCHEMA_DIAGNOSTICS).filter(|_| identities_are_clean)
+        else {
+            return Err(io::Error::other(
+                "the provider reported a problem with its schema",
+            ));
         };
-        let capabilities = parts.into_iter().find(|(number, _)| *number == SCHEMA_CAPABILITIES);
-        let capabilities = capabilities.and_then(|(_, message)| fields(message)).unwrap_or_default();
+        let capabilities = parts
+            .into_iter()
+            .find(|(number, _)| *number == SCHEMA_CAPABILITIES);
+        let capabilities = capabilities
+            .and_then(|(_, message)| fields(message))
+            .unwrap_or_default();
         let must_be_asked = !capabilities.contains(&(CAPABILITY_SCHEMA_OPTIONAL, &[1]));
-        Ok(Self { protocol: process.protocol, schema, identities, must_be_asked })
+        Ok(Self {
+            protocol: process.protocol,
+            schema,
+            identities,
+            must_be_asked,
+        })
     }
 }
 
 pub fn schema_method(protocol: u8) -> &'static str {
-    if protocol == 5 { "GetSchema" } else { "GetProviderSchema" }
+    if protocol == 5 {
+        "GetSchema"
+    } else {
+        "GetProviderSchema"
+    }
 }
 
 /// The number and the raw value of each field of a protobuf message that holds only integers and nested data.
@@ -71,7 +87,10 @@ fn take_varint<'a>(message: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 fn decode(varint: &[u8]) -> u64 {
-    varint.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f))
+    varint
+        .iter()
+        .rev()
+        .fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f))
 }
 
 #[cfg(test)]
@@ -81,7 +100,10 @@ mod tests {
     #[test]
     fn fields_are_split_and_a_cut_message_is_refused() {
         let message = [[0x10, 0x01, 0x32, 0x80, 0x01].as_slice(), &[7; 128]].concat();
-        assert_eq!(fields(&message), Some(vec![(2, [1].as_slice()), (6, &[7; 128])]));
+        assert_eq!(
+            fields(&message),
+            Some(vec![(2, [1].as_slice()), (6, &[7; 128])])
+        );
         assert!((3..message.len()).all(|length| fields(&message[..length]).is_none()));
     }
 
@@ -89,9 +111,14 @@ mod tests {
     fn no_field_reaches_past_its_message() {
         let mut rng = fastrand::Rng::with_seed(7);
         for _ in 0..20_000 {
-            let message: Vec<u8> =
-                (0..rng.usize(..24)).map(|_| rng.choice([0, 1, 2, 8, 10, 0x80, 0xff]).unwrap()).collect();
-            let used: usize = fields(&message).into_iter().flatten().map(|(_, value)| value.len() + 1).sum();
+            let message: Vec<u8> = (0..rng.usize(..24))
+                .map(|_| rng.choice([0, 1, 2, 8, 10, 0x80, 0xff]).unwrap())
+                .collect();
+            let used: usize = fields(&message)
+                .into_iter()
+                .flatten()
+                .map(|(_, value)| value.len() + 1)
+                .sum();
             assert!(used <= message.len());
         }
     }

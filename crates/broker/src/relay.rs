@@ -49,12 +49,18 @@ impl Relay {
 
     async fn converse(self: Arc<Self>, stream: UnixStream) {
         if !self.run.admits(&stream).await {
-            return self.run.note(&io::Error::other("a process other than the run's Terraform connected"));
+            return self.run.note(&io::Error::other(
+                "a process other than the run's Terraform connected",
+            ));
         }
         let mut settings = h2::server::Builder::new();
-        settings.initial_window_size(grpc::WINDOW).initial_connection_window_size(grpc::WINDOW);
+        settings
+            .initial_window_size(grpc::WINDOW)
+            .initial_connection_window_size(grpc::WINDOW);
         // Terraform first connects and hangs up, to see that the provider is there.
-        let Ok(mut connection) = settings.handshake::<_, Bytes>(stream).await else { return };
+        let Ok(mut connection) = settings.handshake::<_, Bytes>(stream).await else {
+            return;
+        };
         let own = OnceCell::new();
         let mut calls = FuturesUnordered::new();
         loop {
@@ -68,7 +74,12 @@ impl Relay {
         }
     }
 
-    async fn answer(&self, request: Request<RecvStream>, respond: SendResponse<Bytes>, own: &OnceCell<Arc<Process>>) {
+    async fn answer(
+        &self,
+        request: Request<RecvStream>,
+        respond: SendResponse<Bytes>,
+        own: &OnceCell<Arc<Process>>,
+    ) {
         let reply = self.route(request, own).await.unwrap_or_else(|error| {
             self.run.note(&error);
             Reply::failure(grpc::UNAVAILABLE)
@@ -77,7 +88,11 @@ impl Relay {
         let _ = reply.send(respond);
     }
 
-    async fn route(&self, request: Request<RecvStream>, own: &OnceCell<Arc<Process>>) -> io::Result<Reply> {
+    async fn route(
+        &self,
+        request: Request<RecvStream>,
+        own: &OnceCell<Arc<Process>>,
+    ) -> io::Result<Reply> {
         let (head, mut stream) = request.into_parts();
         // The rest is the plugin library's own traffic, all of it optional.
         let Some((_, method)) = head.uri.path().split_once(".Provider/") else {
@@ -86,7 +101,9 @@ impl Relay {
         let body = grpc::read_body(&mut stream).await?;
         let process = match own.get() {
             Some(process) => process.clone(),
-            None if method == profile::schema_method(self.profile.protocol) => return Ok(self.profile.schema.clone()),
+            None if method == profile::schema_method(self.profile.protocol) => {
+                return Ok(self.profile.schema.clone());
+            }
             None if method == profile::IDENTITIES => return Ok(self.profile.identities.clone()),
             None if needs_no_configuration(method) => self.shared().await?,
             None => own.get_or_try_init(|| self.exclusive()).await?.clone(),
@@ -103,7 +120,11 @@ impl Relay {
     }
 
     async fn exclusive(&self) -> io::Result<Arc<Process>> {
-        let idle = self.spare.lock().await.take_if(|process| Arc::strong_count(process) == 1);
+        let idle = self
+            .spare
+            .lock()
+            .await
+            .take_if(|process| Arc::strong_count(process) == 1);
         match idle {
             Some(process) => Ok(process),
             None => self.start().await,
@@ -113,7 +134,9 @@ impl Relay {
     async fn start(&self) -> io::Result<Arc<Process>> {
         let process = Process::start(&self.executable, &self.run).await?;
         if self.profile.must_be_asked {
-            process.ask(profile::schema_method(process.protocol)).await?;
+            process
+                .ask(profile::schema_method(process.protocol))
+                .await?;
         }
         Ok(Arc::new(process))
     }
@@ -123,6 +146,11 @@ fn needs_no_configuration(method: &str) -> bool {
     method.starts_with("Validate")
         || matches!(
             method,
-            "PrepareProviderConfig" | "CallFunction" | "GetFunctions" | "GetMetadata" | "Stop" | "StopProvider"
+            "PrepareProviderConfig"
+                | "CallFunction"
+                | "GetFunctions"
+                | "GetMetadata"
+                | "Stop"
+                | "StopProvider"
         )
 }

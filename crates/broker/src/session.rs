@@ -19,7 +19,9 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-use crate::{Broker, Place, Provider, process::Process, profile::Profile, relay::Relay, tls::Identity};
+use crate::{
+    Broker, Place, Provider, process::Process, profile::Profile, relay::Relay, tls::Identity,
+};
 
 /// Dropping it ends its providers, without waiting for them.
 pub struct Session {
@@ -43,7 +45,9 @@ pub(crate) struct Run {
 impl Broker {
     /// An error means that the command should run without the broker.
     pub async fn open(&self, providers: Vec<Provider>, place: Place) -> io::Result<Session> {
-        let sockets = tempfile::Builder::new().prefix("b").tempdir_in(&place.temp_dir)?;
+        let sockets = tempfile::Builder::new()
+            .prefix("b")
+            .tempdir_in(&place.temp_dir)?;
         let run = Arc::new(Run {
             place,
             identity: Identity::generate()?,
@@ -53,24 +57,38 @@ impl Broker {
             troubled: AtomicBool::new(false),
         });
         let end = run.over.clone().drop_guard();
-        let relays = try_join_all(providers.iter().map(|provider| self.relay(provider, &run))).await?;
+        let relays =
+            try_join_all(providers.iter().map(|provider| self.relay(provider, &run))).await?;
 
         let mut entries = Vec::new();
         for (index, (provider, relay)) in providers.iter().zip(&relays).enumerate() {
             let socket = sockets.path().join(index.to_string());
             run.spawn(relay.clone().serve(UnixListener::bind(&socket)?));
             // `Test` keeps Terraform from killing the process named by `Pid`, and makes it heed `ProtocolVersion`.
-            let fields = format!(r#""Protocol":"grpc","ProtocolVersion":{},"Test":true"#, relay.profile.protocol);
+            let fields = format!(
+                r#""Protocol":"grpc","ProtocolVersion":{},"Test":true"#,
+                relay.profile.protocol
+            );
             let socket = format!(r#"{{"Network":"unix","String":{socket:?}}}"#);
-            entries.push(format!(r#"{:?}:{{{fields},"Addr":{socket},"Pid":{PID}}}"#, provider.address));
+            entries.push(format!(
+                r#"{:?}:{{{fields},"Addr":{socket},"Pid":{PID}}}"#,
+                provider.address
+            ));
         }
         let json = format!("{{{}}}", entries.join(","));
         let pieces: Result<Vec<_>, _> = json.split(PID).map(shlex::try_quote).collect();
         let json = pieces.map_err(io::Error::other)?.join("$$");
         // Most of what is left of Terraform's time goes into decoding schemas, and a quarter of that into collecting
         // garbage. Half as many collections cost half as much heap again.
-        let script = format!(r#"export TF_REATTACH_PROVIDERS={json} GOGC="${{GOGC:-200}}"; exec "$@""#);
-        Ok(Session { run, relays, script, _sockets: sockets, _end: end })
+        let script =
+            format!(r#"export TF_REATTACH_PROVIDERS={json} GOGC="${{GOGC:-200}}"; exec "$@""#);
+        Ok(Session {
+            run,
+            relays,
+            script,
+            _sockets: sockets,
+            _end: end,
+        })
     }
 
     /// A schema is learnt before the run's Terraform starts, so that none of the pull request's code has a say in it.
@@ -80,7 +98,11 @@ impl Broker {
             let process = spare.insert(Arc::new(Process::start(&provider.executable, run).await?));
             Profile::ask(process).await.map(Arc::new)
         };
-        let profile = self.profile(provider, &run.place.scope).get_or_try_init(|| learn).await?.clone();
+        let profile = self
+            .profile(provider, &run.place.scope)
+            .get_or_try_init(|| learn)
+            .await?
+            .clone();
         Ok(Arc::new(Relay {
             run: run.clone(),
             executable: provider.executable.clone(),
@@ -128,11 +150,15 @@ impl Session {
 
 impl Run {
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.over.clone().run_until_cancelled_owned(task));
+        self.tasks
+            .spawn(self.over.clone().run_until_cancelled_owned(task));
     }
 
     pub async fn admits(&self, stream: &UnixStream) -> bool {
-        let peer = stream.peer_cred().ok().and_then(|peer| u32::try_from(peer.pid()?).ok());
+        let peer = stream
+            .peer_cred()
+            .ok()
+            .and_then(|peer| u32::try_from(peer.pid()?).ok());
         peer == Some(*self.terraform.wait().await)
     }
 

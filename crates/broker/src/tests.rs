@@ -51,7 +51,10 @@ struct Project {
 }
 
 fn files_in(dir: &Path) -> Vec<PathBuf> {
-    fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).collect()
+    fs::read_dir(dir)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect()
 }
 
 fn text(output: &Output) -> String {
@@ -61,11 +64,21 @@ fn text(output: &Output) -> String {
 impl Project {
     async fn new(program: &str, config: &str) -> Self {
         let (root, path) = (TempDir::new().unwrap(), env::var("PATH").unwrap());
-        let terraform = env::split_paths(&path).map(|dir| dir.join(program)).find(|file| file.exists());
-        let packed = env::var("LANDFALL_TEST_PROVIDERS").expect("scripts/test sets LANDFALL_TEST_PROVIDERS");
+        let terraform = env::split_paths(&path)
+            .map(|dir| dir.join(program))
+            .find(|file| file.exists());
+        let packed =
+            env::var("LANDFALL_TEST_PROVIDERS").expect("scripts/test sets LANDFALL_TEST_PROVIDERS");
         for host in ["registry.terraform.io", "registry.opentofu.org"] {
-            for archive in files_in(&Path::new(&packed).join("hashicorp")).iter().flat_map(|dir| files_in(dir)) {
-                let link = root.path().join("mirror").join(host).join(archive.strip_prefix(&packed).unwrap());
+            for archive in files_in(&Path::new(&packed).join("hashicorp"))
+                .iter()
+                .flat_map(|dir| files_in(dir))
+            {
+                let link = root
+                    .path()
+                    .join("mirror")
+                    .join(host)
+                    .join(archive.strip_prefix(&packed).unwrap());
                 fs::create_dir_all(link.parent().unwrap()).unwrap();
                 if archive.extension().is_some_and(|ending| ending == "zip") {
                     symlink(archive, link).unwrap();
@@ -74,16 +87,31 @@ impl Project {
         }
         fs::write(root.path().join("main.tf"), config).unwrap();
         let home = root.path().display().to_string();
-        let env =
-            [("PATH", &*path), ("HOME", &home), ("TMPDIR", &home), ("NAME", "this run"), ("TF_CLI_ARGS", "-no-color")];
+        let env = [
+            ("PATH", &*path),
+            ("HOME", &home),
+            ("TMPDIR", &home),
+            ("NAME", "this run"),
+            ("TF_CLI_ARGS", "-no-color"),
+        ];
         let offline = [
             ("CHECKPOINT_DISABLE", "1"),
             ("AWS_EC2_METADATA_DISABLED", "true"),
             ("AWS_ENDPOINT_URL", "http://127.0.0.1:9"),
         ];
-        let env = env.into_iter().chain(offline).map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let env = env
+            .into_iter()
+            .chain(offline)
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect();
         let terraform = terraform.unwrap_or_else(|| panic!("{program} is not on PATH"));
-        let project = Self { root, terraform, env, broker: Broker::default(), started: Arc::default() };
+        let project = Self {
+            root,
+            terraform,
+            env,
+            broker: Broker::default(),
+            started: Arc::default(),
+        };
         let output = project.run(None, &["init", "-plugin-dir=mirror"]).await;
         assert!(output.status.success(), "{}", text(&output));
         project
@@ -91,28 +119,64 @@ impl Project {
 
     async fn open(&self, scope: &str) -> Session {
         let installed = self.root.path().join(".terraform/providers");
-        let down =
-            |dirs: Vec<PathBuf>, _| dirs.iter().filter(|dir| dir.is_dir()).flat_map(|dir| files_in(dir)).collect();
+        let down = |dirs: Vec<PathBuf>, _| {
+            dirs.iter()
+                .filter(|dir| dir.is_dir())
+                .flat_map(|dir| files_in(dir))
+                .collect()
+        };
         let executables: Vec<PathBuf> = (0..6).fold(vec![installed.clone()], down);
         let providers = executables.into_iter().map(|executable| {
-            let address =
-                executable.ancestors().nth(3).unwrap().strip_prefix(&installed).unwrap().display().to_string();
-            Provider { checksum: address.clone(), address, executable }
+            let address = executable
+                .ancestors()
+                .nth(3)
+                .unwrap()
+                .strip_prefix(&installed)
+                .unwrap()
+                .display()
+                .to_string();
+            Provider {
+                checksum: address.clone(),
+                address,
+                executable,
+            }
         });
         let started = self.started.clone();
         let spawn = Box::new(move |mut command: Command| {
-            command.process_group(0).spawn().inspect(|child| started.lock().unwrap().push(child.id().unwrap()))
+            command
+                .process_group(0)
+                .spawn()
+                .inspect(|child| started.lock().unwrap().push(child.id().unwrap()))
         });
         let dir = self.root.path().to_owned();
-        let place = Place { temp_dir: dir.clone(), dir, env: self.env.clone(), spawn, scope: scope.to_owned() };
+        let place = Place {
+            temp_dir: dir.clone(),
+            dir,
+            env: self.env.clone(),
+            spawn,
+            scope: scope.to_owned(),
+        };
         self.broker.open(providers.collect(), place).await.unwrap()
     }
 
     async fn run(&self, session: Option<&Session>, args: &[&str]) -> Output {
-        let mut words = session.iter().flat_map(|session| session.launcher()).chain(self.terraform.to_str());
+        let mut words = session
+            .iter()
+            .flat_map(|session| session.launcher())
+            .chain(self.terraform.to_str());
         let mut command = Command::new(words.next().unwrap());
-        command.args(words).args(args).current_dir(&self.root).env_clear().envs(&self.env);
-        let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        command
+            .args(words)
+            .args(args)
+            .current_dir(&self.root)
+            .env_clear()
+            .envs(&self.env);
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         session.inspect(|session| session.admission()(child.id().unwrap()));
         child.wait_with_output().await.unwrap()
     }
@@ -124,7 +188,9 @@ impl Project {
         assert!(session.close().await, "{}", text(&output));
         let started = std::mem::take(&mut *self.started.lock().unwrap());
         assert!(
-            started.iter().all(|&id| test_kill_process(Pid::from_raw(id as i32).unwrap()).is_err()),
+            started
+                .iter()
+                .all(|&id| test_kill_process(Pid::from_raw(id as i32).unwrap()).is_err()),
             "one lives on"
         );
         (output, started.len())
@@ -135,9 +201,16 @@ impl Project {
         // Progress lines come in any order and name durations.
         let report = |output: &Output| {
             assert!(output.status.success(), "{}", text(output));
-            let is_progress =
-                |line: &&str| [": Read", ": Refreshing", ": Still "].iter().any(|word| line.contains(word));
-            text(output).lines().filter(|line| !is_progress(line)).collect::<Vec<_>>().join("\n")
+            let is_progress = |line: &&str| {
+                [": Read", ": Refreshing", ": Still "]
+                    .iter()
+                    .any(|word| line.contains(word))
+            };
+            text(output)
+                .lines()
+                .filter(|line| !is_progress(line))
+                .collect::<Vec<_>>()
+                .join("\n")
         };
         let json = |output: Output| {
             let mut plan: Value = serde_json::from_slice(&output.stdout).unwrap();
@@ -148,8 +221,10 @@ impl Project {
             plan
         };
         let (plan, show) = (["plan", "-out=plan"], ["show", "-json", "plan"]);
-        let (expected_report, expected_json) =
-            (report(&self.run(None, &plan).await), json(self.run(None, &show).await));
+        let (expected_report, expected_json) = (
+            report(&self.run(None, &plan).await),
+            json(self.run(None, &show).await),
+        );
         for _ in 0..2 {
             assert_eq!(report(&self.run_brokered(&plan).await.0), expected_report);
             assert_eq!(json(self.run(None, &show).await), expected_json);
@@ -162,11 +237,18 @@ impl Project {
 
 #[tokio::test]
 async fn plans_are_equal_and_can_be_applied_without_the_broker() {
-    for (program, random) in [("terraform", "3.7.2"), ("terraform1.5.7", "3.5.1"), ("tofu", "3.7.2")] {
+    for (program, random) in [
+        ("terraform", "3.7.2"),
+        ("terraform1.5.7", "3.5.1"),
+        ("tofu", "3.7.2"),
+    ] {
         let pin = format!("terraform {{\n required_providers {{\n random = {random:?}\n }}\n}}\n");
         let project = Project::new(program, &(pin + SMALL)).await;
         let plan = project.assert_equal_plans().await;
-        assert!(plan.to_string().contains(&format!("this run in {} \"", project.root.path().display())));
+        assert!(
+            plan.to_string()
+                .contains(&format!("this run in {} \"", project.root.path().display()))
+        );
 
         let applied = project.run(None, &["apply", "plan"]).await;
 
@@ -188,9 +270,21 @@ async fn plans_are_equal_with_protocol_6() {
         let project = Project::new(program, config).await;
         let chart = project.root.path().join("chart");
         fs::create_dir_all(chart.join("templates")).unwrap();
-        fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: page, version: 1.0.0}").unwrap();
-        fs::write(chart.join("templates/a.yaml"), "kind: ConfigMap\nsum: {{ add 20 22 }}\n").unwrap();
-        assert!(project.assert_equal_plans().await["output_changes"].to_string().contains("sum: 42"));
+        fs::write(
+            chart.join("Chart.yaml"),
+            "{apiVersion: v2, name: page, version: 1.0.0}",
+        )
+        .unwrap();
+        fs::write(
+            chart.join("templates/a.yaml"),
+            "kind: ConfigMap\nsum: {{ add 20 22 }}\n",
+        )
+        .unwrap();
+        assert!(
+            project.assert_equal_plans().await["output_changes"]
+                .to_string()
+                .contains("sum: 42")
+        );
         assert!(project.open("").await.launcher()[2].contains(r#""ProtocolVersion":6"#));
     }
 }
@@ -216,16 +310,29 @@ async fn each_alias_keeps_its_own_configuration() {
 
     // Each read fails, and its error names the proxy that it tried.
     let read = |alias| {
-        format!("data \"tls_certificate\" {alias:?} {{\n provider = tls.{alias}\n url = \"https://127.0.0.1:3\"\n}}\n")
+        format!(
+            "data \"tls_certificate\" {alias:?} {{\n provider = tls.{alias}\n url = \"https://127.0.0.1:3\"\n}}\n"
+        )
     };
-    fs::write(project.root.path().join("reads.tf"), read("one") + &read("two")).unwrap();
+    fs::write(
+        project.root.path().join("reads.tf"),
+        read("one") + &read("two"),
+    )
+    .unwrap();
     let errors = |output: &Output| {
-        let mut errors: Vec<_> = text(output).split("Error: ").skip(1).map(|error| error.trim().to_owned()).collect();
+        let mut errors: Vec<_> = text(output)
+            .split("Error: ")
+            .skip(1)
+            .map(|error| error.trim().to_owned())
+            .collect();
         errors.sort();
         errors
     };
     let plain = errors(&project.run(None, &["plan"]).await);
-    assert!(plain[0].contains("127.0.0.1:1") && plain[1].contains("127.0.0.1:2"), "{plain:?}");
+    assert!(
+        plain[0].contains("127.0.0.1:1") && plain[1].contains("127.0.0.1:2"),
+        "{plain:?}"
+    );
     assert_eq!(errors(&project.run_brokered(&["plan"]).await.0), plain);
 }
 
@@ -242,7 +349,11 @@ async fn functions_validation_errors_and_slow_reads_pass_through() {
     let project = Project::new("terraform", config).await;
     assert!(text(&project.run_brokered(&["plan"]).await.0).contains("exists = true"));
 
-    fs::write(project.root.path().join("main.tf"), config.replace("length = 1", "length = 0")).unwrap();
+    fs::write(
+        project.root.path().join("main.tf"),
+        config.replace("length = 1", "length = 0"),
+    )
+    .unwrap();
     let plain = project.run(None, &["plan"]).await;
     assert!(!plain.status.success());
     assert_eq!(text(&project.run_brokered(&["plan"]).await.0), text(&plain));
@@ -261,11 +372,19 @@ async fn one_process_serves_a_plan_and_a_schema_stays_in_its_scope() {
 
 #[tokio::test]
 async fn a_crash_is_reported_so_that_the_plain_path_can_explain_it() {
-    let project =
-        Project::new("terraform", "data \"external\" \"x\" {\n program = [\"sh\", \"-c\", \"kill -9 $PPID\"]\n}\n")
-            .await;
+    let project = Project::new(
+        "terraform",
+        "data \"external\" \"x\" {\n program = [\"sh\", \"-c\", \"kill -9 $PPID\"]\n}\n",
+    )
+    .await;
     let session = project.open("").await;
-    assert!(!project.run(Some(&session), &["plan"]).await.status.success());
+    assert!(
+        !project
+            .run(Some(&session), &["plan"])
+            .await
+            .status
+            .success()
+    );
     assert!(!session.close().await);
 }
 
@@ -273,20 +392,35 @@ async fn a_crash_is_reported_so_that_the_plain_path_can_explain_it() {
 async fn only_the_runs_terraform_is_answered() {
     let project = Project::new("terraform", "resource \"null_resource\" \"x\" {}\n").await;
     let session = project.open("").await;
-    assert!(project.run(Some(&session), &["validate"]).await.status.success());
+    assert!(
+        project
+            .run(Some(&session), &["validate"])
+            .await
+            .status
+            .success()
+    );
     let named = |start: &str| {
-        files_in(project.root.path())
-            .into_iter()
-            .find(|path| path.file_name().unwrap().to_str().unwrap().starts_with(start))
+        files_in(project.root.path()).into_iter().find(|path| {
+            path.file_name()
+                .unwrap()
+                .to_str()
+                .unwrap()
+                .starts_with(start)
+        })
     };
 
     // An HTTP/2 server speaks first.
-    let mut broker = UnixStream::connect(named("b").unwrap().join("0")).await.unwrap();
+    let mut broker = UnixStream::connect(named("b").unwrap().join("0"))
+        .await
+        .unwrap();
     assert_eq!(broker.read(&mut [0]).await.unwrap(), 0);
 
     let provider = project.started.lock().unwrap()[0] as i32;
     let stranger = crate::tls::Identity::generate().unwrap();
-    let mut stream = stranger.connect(named("plugin").unwrap().to_str().unwrap(), provider).await.unwrap();
+    let mut stream = stranger
+        .connect(named("plugin").unwrap().to_str().unwrap(), provider)
+        .await
+        .unwrap();
     assert!(stream.read(&mut [0]).await.is_err());
     assert!(!session.close().await);
 }
@@ -315,5 +449,10 @@ async fn aws_plans_with_aliases_are_equal() {
     let project = Project::new("terraform", &(region("eu-west-1") + &region("us-east-1"))).await;
     let plan = project.assert_equal_plans().await;
     let changes = plan["resource_changes"].as_array().unwrap();
-    assert!(changes.len() == 2 && changes.iter().all(|change| change["change"]["after"]["region"] == change["name"]));
+    assert!(
+        changes.len() == 2
+            && changes
+                .iter()
+                .all(|change| change["change"]["after"]["region"] == change["name"])
+    );
 }

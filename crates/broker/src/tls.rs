@@ -17,7 +17,8 @@ pub struct Identity {
 
 impl Identity {
     pub fn generate() -> io::Result<Self> {
-        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).map_err(io::Error::other)?;
+        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])
+            .map_err(io::Error::other)?;
         let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
         let mut config = ClientConfig::builder_with_provider(landfall_https::crypto())
             .with_safe_default_protocol_versions()
@@ -27,16 +28,26 @@ impl Identity {
             .with_client_auth_cert(vec![made.cert.der().clone()], key.into())
             .map_err(io::Error::other)?;
         config.alpn_protocols = vec![b"h2".to_vec()];
-        Ok(Self { certificate: made.cert.pem(), connector: Arc::new(config).into() })
+        Ok(Self {
+            certificate: made.cert.pem(),
+            connector: Arc::new(config).into(),
+        })
     }
 
     /// Connects to `socket`, provided that the process `pid` listens there.
     pub async fn connect(&self, socket: &str, pid: i32) -> io::Result<TlsStream<UnixStream>> {
         let stream = UnixStream::connect(socket).await?;
         if stream.peer_cred()?.pid() != Some(pid) {
-            return Err(io::Error::other("another process listens on the provider's socket"));
+            return Err(io::Error::other(
+                "another process listens on the provider's socket",
+            ));
         }
-        self.connector.connect(ServerName::try_from("localhost").expect("it is a host name"), stream).await
+        self.connector
+            .connect(
+                ServerName::try_from("localhost").expect("it is a host name"),
+                stream,
+            )
+            .await
     }
 }
 
@@ -75,6 +86,9 @@ impl ServerCertVerifier for KnownByPid {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        vec![SignatureScheme::ECDSA_NISTP521_SHA512, SignatureScheme::ECDSA_NISTP256_SHA256]
+        vec![
+            SignatureScheme::ECDSA_NISTP521_SHA512,
+            SignatureScheme::ECDSA_NISTP256_SHA256,
+        ]
     }
 }

@@ -9,7 +9,9 @@ use crate::{RepoId, comment::CommandName};
 
 /// The items of a comma-separated list.
 pub(crate) fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+    list.split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
 }
 
 /// `--repo-allowlist`. The default allows nothing.
@@ -36,13 +38,18 @@ impl RepoAllowlist {
 
     /// The rules whose host has a port. A repository's id has none.
     pub fn rules_with_port(&self) -> impl Iterator<Item = &str> {
-        let has_port = |host: &str| host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-        self.rules().filter(move |rule| rule.split('/').next().is_some_and(has_port))
+        let has_port = |host: &str| {
+            host.rsplit_once(':')
+                .is_some_and(|(_, port)| port.parse::<u16>().is_ok())
+        };
+        self.rules()
+            .filter(move |rule| rule.split('/').next().is_some_and(has_port))
     }
 
     /// The rules with text on both sides of a `*`. Atlantis ignores what stands before it.
     pub fn rules_with_inner_star(&self) -> impl Iterator<Item = &str> {
-        self.rules().filter(|rule| rule.trim_matches('*').contains('*'))
+        self.rules()
+            .filter(|rule| rule.trim_matches('*').contains('*'))
     }
 }
 
@@ -66,10 +73,20 @@ impl FromStr for RepoAllowlist {
 
 /// Each `*` stands for any text, slashes included.
 fn wildcard_matches(rule: &str, text: &str) -> bool {
-    let Some((start, rest)) = rule.split_once('*') else { return rule == text };
+    let Some((start, rest)) = rule.split_once('*') else {
+        return rule == text;
+    };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text.strip_prefix(start).and_then(|text| text.strip_suffix(end));
-    between.and_then(|text| middle.split('*').try_fold(text, |text, piece| Some(text.split_once(piece)?.1))).is_some()
+    let between = text
+        .strip_prefix(start)
+        .and_then(|text| text.strip_suffix(end));
+    between
+        .and_then(|text| {
+            middle
+                .split('*')
+                .try_fold(text, |text, piece| Some(text.split_once(piece)?.1))
+        })
+        .is_some()
 }
 
 /// `--gh-team-allowlist`: `team:command` pairs, with `*` for any.
@@ -99,7 +116,12 @@ impl TeamAllowlist {
 
     /// The teams that are named, each once, in lower case.
     pub fn teams(&self) -> Vec<String> {
-        let mut teams: Vec<_> = self.grants.iter().map(|grant| grant.team.clone()).filter(|team| team != "*").collect();
+        let mut teams: Vec<_> = self
+            .grants
+            .iter()
+            .map(|grant| grant.team.clone())
+            .filter(|team| team != "*")
+            .collect();
         teams.sort();
         teams.dedup();
         teams
@@ -116,12 +138,18 @@ impl FromStr for TeamAllowlist {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
-        let grant = |item: &str| match item.rsplit_once(':').map(|(team, command)| (team.trim(), command.trim())) {
-            Some((team, command)) if !team.is_empty() && !command.is_empty() => {
-                Ok(Grant { team: team.to_lowercase(), command: command.to_lowercase() })
-            }
+        let grant = |item: &str| match item
+            .rsplit_once(':')
+            .map(|(team, command)| (team.trim(), command.trim()))
+        {
+            Some((team, command)) if !team.is_empty() && !command.is_empty() => Ok(Grant {
+                team: team.to_lowercase(),
+                command: command.to_lowercase(),
+            }),
             _ => Err(format!("{item:?} must look like team:command")),
         };
-        Ok(Self { grants: items(list).map(grant).collect::<Result<_, _>>()? })
+        Ok(Self {
+            grants: items(list).map(grant).collect::<Result<_, _>>()?,
+        })
     }
 }

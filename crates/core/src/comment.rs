@@ -72,7 +72,9 @@ impl FromStr for CommandName {
     type Err = UnknownCommand;
 
     fn from_str(word: &str) -> Result<Self, UnknownCommand> {
-        let known = Self::ALL.into_iter().find(|name| name.as_str().eq_ignore_ascii_case(word));
+        let known = Self::ALL
+            .into_iter()
+            .find(|name| name.as_str().eq_ignore_ascii_case(word));
         known.ok_or_else(|| UnknownCommand(word.to_owned()))
     }
 }
@@ -106,19 +108,35 @@ pub struct Request {
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Plan,
-    Apply { automerge_disabled: bool, merge_method: Option<MergeMethod> },
+    Apply {
+        automerge_disabled: bool,
+        merge_method: Option<MergeMethod>,
+    },
     Unlock,
     Cancel,
     Version,
-    ApprovePolicies { set: Option<String>, clear: bool },
-    Import { address: String, id: String },
-    StateRm { addresses: Vec<String> },
+    ApprovePolicies {
+        set: Option<String>,
+        clear: bool,
+    },
+    Import {
+        address: String,
+        id: String,
+    },
+    StateRm {
+        addresses: Vec<String>,
+    },
 }
 
 impl Request {
     /// The action with no flags or arguments.
     pub fn new(action: Action) -> Self {
-        Self { action, target: Target::default(), verbose: false, extra_args: vec![] }
+        Self {
+            action,
+            target: Target::default(),
+            verbose: false,
+            extra_args: vec![],
+        }
     }
 
     pub fn name(&self) -> CommandName {
@@ -140,10 +158,19 @@ impl Request {
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
     Help,
-    DidYouMean { typed: String },
-    Unparsable { problem: String },
-    UnknownCommand { typed: String },
-    Usage { command: CommandName, problem: Option<String> },
+    DidYouMean {
+        typed: String,
+    },
+    Unparsable {
+        problem: String,
+    },
+    UnknownCommand {
+        typed: String,
+    },
+    Usage {
+        command: CommandName,
+        problem: Option<String>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -158,7 +185,11 @@ pub struct Grammar {
 impl Grammar {
     /// `None` when the comment is not meant for us.
     pub fn parse(&self, text: &str) -> Option<Result<Request, Reply>> {
-        let mut lines = text.trim_start_matches('\u{feff}').trim().trim_matches('`').lines();
+        let mut lines = text
+            .trim_start_matches('\u{feff}')
+            .trim()
+            .trim_matches('`')
+            .lines();
         let line = lines.next()?.trim();
         if lines.any(|later| !later.trim().is_empty()) {
             return None;
@@ -167,17 +198,27 @@ impl Grammar {
         if self.is_addressed_by(first) {
             Some(self.parse_words(rest))
         } else {
-            self.is_near_miss(first).then(|| Err(Reply::DidYouMean { typed: first.to_owned() }))
+            self.is_near_miss(first).then(|| {
+                Err(Reply::DidYouMean {
+                    typed: first.to_owned(),
+                })
+            })
         }
     }
 
     /// The commands that a comment may give.
     pub fn commands(&self) -> impl Iterator<Item = CommandName> {
-        CommandName::ALL.into_iter().filter(|name| *name != CommandName::PolicyCheck && self.allowed.contains(name))
+        CommandName::ALL
+            .into_iter()
+            .filter(|name| *name != CommandName::PolicyCheck && self.allowed.contains(name))
     }
 
     fn is_addressed_by(&self, word: &str) -> bool {
-        let mentions_bot = |login: &str| self.bot_users.iter().any(|bot| bot.eq_ignore_ascii_case(login));
+        let mentions_bot = |login: &str| {
+            self.bot_users
+                .iter()
+                .any(|bot| bot.eq_ignore_ascii_case(login))
+        };
         word.eq_ignore_ascii_case("run")
             || word.to_lowercase() == self.executable_name.to_lowercase()
             || word.strip_prefix('@').is_some_and(mentions_bot)
@@ -192,21 +233,33 @@ impl Grammar {
     }
 
     fn parse_words(&self, text: &str) -> Result<Request, Reply> {
-        let unparsable = |problem: &str| Reply::Unparsable { problem: problem.to_owned() };
+        let unparsable = |problem: &str| Reply::Unparsable {
+            problem: problem.to_owned(),
+        };
         if text.contains('\0') {
             return Err(unparsable("it holds a NUL character"));
         }
-        let words = shlex::split(text).ok_or_else(|| unparsable("a quote is left open, or it ends in a backslash"))?;
+        let words = shlex::split(text)
+            .ok_or_else(|| unparsable("a quote is left open, or it ends in a backslash"))?;
         let (typed, words) = words.split_first().ok_or(Reply::Help)?;
         let typed = typed.to_lowercase();
         if matches!(typed.as_str(), "help" | "-h" | "--help") {
             return Err(Reply::Help);
         }
-        let command = self.commands().find(|name| name.as_str() == typed).ok_or(Reply::UnknownCommand { typed })?;
+        let command = self
+            .commands()
+            .find(|name| name.as_str() == typed)
+            .ok_or(Reply::UnknownCommand { typed })?;
         let usage = |problem| Reply::Usage { command, problem };
         let request = arguments::parse(command, words).map_err(usage)?;
-        match request.extra_args.iter().find(|argument| self.blocks(argument)) {
-            Some(blocked) => Err(usage(Some(format!("flag {blocked:?} is not allowed in extra args")))),
+        match request
+            .extra_args
+            .iter()
+            .find(|argument| self.blocks(argument))
+        {
+            Some(blocked) => Err(usage(Some(format!(
+                "flag {blocked:?} is not allowed in extra args"
+            )))),
             None => Ok(request),
         }
     }
@@ -214,12 +267,18 @@ impl Grammar {
     fn blocks(&self, argument: &str) -> bool {
         let argument = with_one_dash(argument);
         self.blocked_extra_args.iter().any(|blocked| {
-            argument.strip_prefix(with_one_dash(blocked)).is_some_and(|rest| rest.is_empty() || rest.starts_with('='))
+            argument
+                .strip_prefix(with_one_dash(blocked))
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('='))
         })
     }
 }
 
 /// Terraform reads `--flag` as `-flag`.
 fn with_one_dash(argument: &str) -> &str {
-    if argument.starts_with("--") { &argument[1..] } else { argument }
+    if argument.starts_with("--") {
+        &argument[1..]
+    } else {
+        argument
+    }
 }

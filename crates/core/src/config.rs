@@ -37,5 +37,8 @@ pub enum SchemaParts {
 fn schema_of<T: schemars::JsonSchema>(parts: SchemaParts) -> serde_json::Value {
     let mut settings = schemars::generate::SchemaSettings::draft07();
     settings.inline_subschemas = parts == SchemaParts::Inline;
-    settings.into_generator().into_root_schema_for::<T>().to_value()
+    settings
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value()
 }

@@ -70,19 +70,35 @@ checked_name!(ProjectName, "project name", check_project_name);
 type Checked = Result<String, &'static str>;
 
 fn require(holds: bool, value: &str, rule: &'static str) -> Checked {
-    if holds { Ok(value.to_owned()) } else { Err(rule) }
+    if holds {
+        Ok(value.to_owned())
+    } else {
+        Err(rule)
+    }
 }
 
 fn check_sha(value: &str) -> Checked {
-    let holds = matches!(value.len(), 40 | 64) && value.bytes().all(|byte| byte.is_ascii_hexdigit());
-    require(holds, &value.to_ascii_lowercase(), "it must be 40 or 64 hexadecimal digits")
+    let holds =
+        matches!(value.len(), 40 | 64) && value.bytes().all(|byte| byte.is_ascii_hexdigit());
+    require(
+        holds,
+        &value.to_ascii_lowercase(),
+        "it must be 40 or 64 hexadecimal digits",
+    )
 }
 
 fn check_repo_name(value: &str) -> Checked {
     let plain = |segment: &str| {
-        !matches!(segment, "" | "." | "..") && segment.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        !matches!(segment, "" | "." | "..")
+            && segment
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
-    require(value.contains('/') && value.split('/').all(plain), value, "it must look like owner/name")
+    require(
+        value.contains('/') && value.split('/').all(plain),
+        value,
+        "it must look like owner/name",
+    )
 }
 
 fn clean_dir(value: &str) -> Checked {
@@ -100,7 +116,11 @@ fn clean_dir(value: &str) -> Checked {
             _ => segments.push(segment),
         }
     }
-    Ok(if segments.is_empty() { ".".to_owned() } else { segments.join("/") })
+    Ok(if segments.is_empty() {
+        ".".to_owned()
+    } else {
+        segments.join("/")
+    })
 }
 
 fn check_workspace(value: &str) -> Checked {
@@ -108,11 +128,18 @@ fn check_workspace(value: &str) -> Checked {
         && !value.starts_with(['-', '~'])
         && !value.contains("..")
         && !value.contains(|c: char| "/\\$".contains(c) || c.is_whitespace() || c.is_control());
-    require(holds, value, "it must not be empty or `.`, start with `-` or `~`, or hold `/`, `\\`, `..`, `$` or spaces")
+    require(
+        holds,
+        value,
+        "it must not be empty or `.`, start with `-` or `~`, or hold `/`, `\\`, `..`, `$` or spaces",
+    )
 }
 
 fn check_project_name(value: &str) -> Checked {
-    let holds = !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.~/".contains(c));
+    let holds = !value.is_empty()
+        && value
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.~/".contains(c));
     require(holds, value, "it may hold only letters, digits and `-_.~/`")
 }
 
@@ -167,7 +194,11 @@ impl RepoId {
     /// What goes before the name in a path or a lock id. Atlantis leaves the host out of both, and so does a server's
     /// first host; the others must not collide with it.
     pub fn qualifier(&self, first_host: &str) -> String {
-        if self.host == first_host { String::new() } else { format!("@{}/", self.host) }
+        if self.host == first_host {
+            String::new()
+        } else {
+            format!("@{}/", self.host)
+        }
     }
 }
 
@@ -181,10 +212,21 @@ impl FromStr for RepoId {
     type Err = InvalidName;
 
     fn from_str(value: &str) -> Result<Self, InvalidName> {
-        let parts = value.split_once('/').filter(|(host, _)| !host.contains(char::is_control));
-        let repo = parts.and_then(|(host, name)| Some(Self { host: host.to_owned(), name: name.parse().ok()? }));
+        let parts = value
+            .split_once('/')
+            .filter(|(host, _)| !host.contains(char::is_control));
+        let repo = parts.and_then(|(host, name)| {
+            Some(Self {
+                host: host.to_owned(),
+                name: name.parse().ok()?,
+            })
+        });
         let rule = "it must look like github.com/owner/name";
-        repo.ok_or_else(|| InvalidName { what: "repository", value: value.to_owned(), rule })
+        repo.ok_or_else(|| InvalidName {
+            what: "repository",
+            value: value.to_owned(),
+            rule,
+        })
     }
 }
 
@@ -218,7 +260,12 @@ pub struct ProjectId {
 impl ProjectId {
     /// The id by which Atlantis's routes know this project's lock.
     pub fn lock_id(&self, repo: &RepoName) -> String {
-        format!("{repo}/{}/{}/{}", self.dir, self.workspace, self.name.as_ref().map_or("", ProjectName::as_str))
+        format!(
+            "{repo}/{}/{}/{}",
+            self.dir,
+            self.workspace,
+            self.name.as_ref().map_or("", ProjectName::as_str)
+        )
     }
 }
 

@@ -17,7 +17,9 @@ pub struct PlanSummary {
     pub changes_outputs: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 pub struct Counts {
     pub import: u64,
     pub add: u64,
@@ -74,6 +76,9 @@ pub struct PhaseTime {
 
 impl PhaseTime {
     pub fn new(phase: &str, time: std::time::Duration) -> Self {
-        Self { phase: phase.to_owned(), millis: time.as_millis() as u64 }
+        Self {
+            phase: phase.to_owned(),
+            millis: time.as_millis() as u64,
+        }
     }
 }

@@ -20,12 +20,18 @@ pub struct PatternError {
 
 impl PatternError {
     fn new(pattern: &str, problem: impl ToString) -> Self {
-        Self { pattern: pattern.chars().take(100).collect(), problem: problem.to_string() }
+        Self {
+            pattern: pattern.chars().take(100).collect(),
+            problem: problem.to_string(),
+        }
     }
 
     fn check_length(pattern: &str) -> Result<(), Self> {
         if pattern.len() > MAX_PATTERN_BYTES {
-            return Err(Self::new(pattern, format!("it is longer than {MAX_PATTERN_BYTES} bytes")));
+            return Err(Self::new(
+                pattern,
+                format!("it is longer than {MAX_PATTERN_BYTES} bytes"),
+            ));
         }
         Ok(())
     }
@@ -60,13 +66,20 @@ impl FilePatterns {
 
     /// Patterns relative to `dir`.
     pub fn under(dir: &RepoDir, patterns: &[impl AsRef<str>]) -> Result<Self, PatternError> {
-        let rules = patterns.iter().filter_map(|pattern| Rule::new(dir, pattern.as_ref().trim()).transpose());
-        Ok(Self { rules: rules.collect::<Result<_, _>>()? })
+        let rules = patterns
+            .iter()
+            .filter_map(|pattern| Rule::new(dir, pattern.as_ref().trim()).transpose());
+        Ok(Self {
+            rules: rules.collect::<Result<_, _>>()?,
+        })
     }
 
     /// `path` is relative to the repository's root.
     pub fn matches(&self, path: &str) -> bool {
-        self.rules.iter().rfind(|rule| rule.matches(path)).is_some_and(|rule| !rule.excludes)
+        self.rules
+            .iter()
+            .rfind(|rule| rule.matches(path))
+            .is_some_and(|rule| !rule.excludes)
     }
 }
 
@@ -74,14 +87,18 @@ impl Rule {
     /// `None` for a pattern that can match nothing in the repository.
     fn new(dir: &RepoDir, pattern: &str) -> Result<Option<Self>, PatternError> {
         PatternError::check_length(pattern)?;
-        let (excludes, path) = pattern.strip_prefix('!').map_or((false, pattern), |path| (true, path));
+        let (excludes, path) = pattern
+            .strip_prefix('!')
+            .map_or((false, pattern), |path| (true, path));
         match path {
             "" if excludes => return Err(PatternError::new(pattern, "nothing follows the `!`")),
             "" => return Ok(None),
             _ => {}
         }
         let dirs = dir.as_str().split('/').filter(|name| *name != ".");
-        let mut parts: Vec<_> = dirs.map(|name| Part::Name(Segment::Literal(name.to_owned()))).collect();
+        let mut parts: Vec<_> = dirs
+            .map(|name| Part::Name(Segment::Literal(name.to_owned())))
+            .collect();
         let mut leaves_repository = false;
         for name in path.split('/') {
             match name {
@@ -92,7 +109,10 @@ impl Rule {
                     if name.starts_with("**") {
                         parts.push(Part::AnyDirs);
                     }
-                    parts.push(Part::Name(Segment::new(name).map_err(|problem| PatternError::new(pattern, problem))?));
+                    parts.push(Part::Name(
+                        Segment::new(name)
+                            .map_err(|problem| PatternError::new(pattern, problem))?,
+                    ));
                 }
             }
         }
@@ -135,8 +155,17 @@ impl DirGlob {
         let invalid = |error: globset::Error| PatternError::new(pattern, error.kind());
         let clean = pattern.trim_start_matches("./").trim_end_matches('/');
         let mut set = GlobSet::builder();
-        for form in [Some(clean), clean.strip_suffix("/**")].into_iter().flatten() {
-            set.add(GlobBuilder::new(form).literal_separator(true).empty_alternates(true).build().map_err(invalid)?);
+        for form in [Some(clean), clean.strip_suffix("/**")]
+            .into_iter()
+            .flatten()
+        {
+            set.add(
+                GlobBuilder::new(form)
+                    .literal_separator(true)
+                    .empty_alternates(true)
+                    .build()
+                    .map_err(invalid)?,
+            );
         }
         set.build().map(Self).map_err(invalid)
     }

@@ -39,7 +39,9 @@ impl PullRequest {
     }
 
     pub fn is_fork(&self) -> bool {
-        self.head_repo.as_ref().is_none_or(|head| head.owner() != self.id.repo.name.owner())
+        self.head_repo
+            .as_ref()
+            .is_none_or(|head| head.owner() != self.id.repo.name.owner())
     }
 
     pub fn has_label(&self, label: Option<&str>) -> bool {
@@ -106,7 +108,9 @@ impl std::str::FromStr for MergeMethod {
             "merge" => Ok(Self::Merge),
             "rebase" => Ok(Self::Rebase),
             "squash" => Ok(Self::Squash),
-            _ => Err(format!("the merge method must be merge, rebase or squash, not {word:?}")),
+            _ => Err(format!(
+                "the merge method must be merge, rebase or squash, not {word:?}"
+            )),
         }
     }
 }

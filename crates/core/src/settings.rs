@@ -88,14 +88,22 @@ default_from_flags!(
 
 impl Settings {
     /// Reads `(flag, value)` pairs, and nothing from the environment.
-    pub fn from_values<'a>(values: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, clap::Error> {
+    pub fn from_values<'a>(
+        values: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self, clap::Error> {
         syntax::parse(values)
     }
 
     pub fn grammar(&self) -> Grammar {
         Grammar {
             executable_name: self.comments.executable_name.clone(),
-            bot_users: self.github.gh_user.iter().chain(&self.github.gh_app_slug).cloned().collect(),
+            bot_users: self
+                .github
+                .gh_user
+                .iter()
+                .chain(&self.github.gh_app_slug)
+                .cloned()
+                .collect(),
             allowed: self.pulls.allow_commands.clone(),
             blocked_extra_args: self.pulls.blocked_extra_args.clone(),
         }
@@ -111,7 +119,14 @@ impl Settings {
 
     /// The values to mask in comments and logs.
     pub fn secrets(&self) -> Vec<Secret> {
-        let Self { github, gitlab, gitea, web, store, .. } = self;
+        let Self {
+            github,
+            gitlab,
+            gitea,
+            web,
+            store,
+            ..
+        } = self;
         let single = [
             &github.gh_token,
             &github.gh_app_key,
@@ -127,7 +142,11 @@ impl Settings {
             &store.database_url,
             &self.runs.tfe_token,
         ];
-        let given = single.into_iter().flatten().chain(&store.encryption_key).chain(self.notifications.secrets());
+        let given = single
+            .into_iter()
+            .flatten()
+            .chain(&store.encryption_key)
+            .chain(self.notifications.secrets());
         let given = given.chain(self.telemetry.otlp_headers.secrets());
         given.cloned().chain(store.database_password()).collect()
     }

@@ -23,7 +23,9 @@ pub enum VersionError {
 
 /// Reads a version as Terraform does: a leading `v` is optional, `1.9` is 1.9.0 and build metadata means nothing.
 pub fn parse_version(text: &str) -> Result<Version, VersionError> {
-    parse_partial(text).map(|(version, _)| version).ok_or_else(|| VersionError::Version(text.to_owned()))
+    parse_partial(text)
+        .map(|(version, _)| version)
+        .ok_or_else(|| VersionError::Version(text.to_owned()))
 }
 
 /// The version, and how many of its three numbers were written.
@@ -31,18 +33,34 @@ fn parse_partial(text: &str) -> Option<(Version, usize)> {
     let text = text.trim();
     let text = text.strip_prefix('v').unwrap_or(text);
     let (text, build) = text.split_once('+').unwrap_or((text, "0"));
-    semver::BuildMetadata::new(build).ok().filter(|build| !build.is_empty())?;
-    let (numbers, pre) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let numbers: Vec<u64> = numbers.split('.').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+    semver::BuildMetadata::new(build)
+        .ok()
+        .filter(|build| !build.is_empty())?;
+    let (numbers, pre) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
+    let numbers: Vec<u64> = numbers
+        .split('.')
+        .map(|number| number.parse().ok())
+        .collect::<Option<_>>()?;
     if numbers.len() > 3 || pre == "-" {
         return None;
     }
     let number = |index: usize| numbers.get(index).copied().unwrap_or(0);
     let pre = Prerelease::new(pre.strip_prefix('-').unwrap_or(pre)).ok()?;
-    Some((Version { pre, ..Version::new(number(0), number(1), number(2)) }, numbers.len()))
+    Some((
+        Version {
+            pre,
+            ..Version::new(number(0), number(1), number(2))
+        },
+        numbers.len(),
+    ))
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Distribution {
     #[default]

@@ -14,7 +14,15 @@ pub struct Workflow {
 impl Default for Workflow {
     fn default() -> Self {
         use BuiltIn::*;
-        let steps = |kinds: &[BuiltIn]| kinds.iter().map(|&kind| Step::BuiltIn { kind, extra_args: vec![] }).collect();
+        let steps = |kinds: &[BuiltIn]| {
+            kinds
+                .iter()
+                .map(|&kind| Step::BuiltIn {
+                    kind,
+                    extra_args: vec![],
+                })
+                .collect()
+        };
         Self {
             plan: steps(&[Init, Plan]),
             apply: steps(&[Apply]),
@@ -28,7 +36,13 @@ impl Default for Workflow {
 impl Workflow {
     /// Scripts may share files between projects, so their runs cannot be spread freely.
     pub fn has_scripts(&self) -> bool {
-        let stages = [&self.plan, &self.apply, &self.policy_check, &self.import, &self.state_rm];
+        let stages = [
+            &self.plan,
+            &self.apply,
+            &self.policy_check,
+            &self.import,
+            &self.state_rm,
+        ];
         stages.into_iter().flatten().any(Step::is_script)
     }
 }
@@ -36,11 +50,26 @@ impl Workflow {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Step {
-    BuiltIn { kind: BuiltIn, extra_args: Vec<String> },
-    Run { script: Script, output: Vec<OutputFilter> },
-    SetEnv { name: String, value: String },
-    EnvFrom { name: String, script: Script },
-    MultiEnv { script: Script, show_names: bool },
+    BuiltIn {
+        kind: BuiltIn,
+        extra_args: Vec<String>,
+    },
+    Run {
+        script: Script,
+        output: Vec<OutputFilter>,
+    },
+    SetEnv {
+        name: String,
+        value: String,
+    },
+    EnvFrom {
+        name: String,
+        script: Script,
+    },
+    MultiEnv {
+        script: Script,
+        show_names: bool,
+    },
 }
 
 impl Step {
@@ -71,7 +100,11 @@ pub struct Script {
 
 impl Script {
     pub fn sh(command: impl Into<String>) -> Self {
-        Self { command: command.into(), shell: "sh".to_owned(), shell_args: vec!["-c".to_owned()] }
+        Self {
+            command: command.into(),
+            shell: "sh".to_owned(),
+            shell_args: vec!["-c".to_owned()],
+        }
     }
 }
 

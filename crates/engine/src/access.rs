@@ -20,13 +20,19 @@ pub enum Verdict {
 }
 
 impl Engine {
-    pub(crate) async fn may_command(&self, repo: &RepoId, user: &User, command: CommandName) -> Result<Verdict> {
+    pub(crate) async fn may_command(
+        &self,
+        repo: &RepoId,
+        user: &User,
+        command: CommandName,
+    ) -> Result<Verdict> {
         let verdict = self.judge(repo, user, command).await;
         // A token that may not ask is the operator's to mend, and the commenter should hear of it.
         match verdict.as_ref().map_err(anyhow::Error::downcast_ref) {
-            Err(Some(ForgeError::Refused(why))) => {
-                Ok(Verdict::Denied(Notice::Errored(command, format!("cannot tell who may run {command}: {why}"))))
-            }
+            Err(Some(ForgeError::Refused(why))) => Ok(Verdict::Denied(Notice::Errored(
+                command,
+                format!("cannot tell who may run {command}: {why}"),
+            ))),
             _ => verdict,
         }
     }
@@ -37,10 +43,18 @@ impl Engine {
             None
         } else if self.teams_decide(repo)? {
             teams = self.teams_of(repo, &login).await?;
-            let allowed = self.teams_allow(repo, &login, &teams, command, None).await?;
-            (!allowed).then_some(Notice::TeamForbids { user: login, command })
+            let allowed = self
+                .teams_allow(repo, &login, &teams, command, None)
+                .await?;
+            (!allowed).then_some(Notice::TeamForbids {
+                user: login,
+                command,
+            })
         } else if user.is_bot {
-            (command != CommandName::Plan).then_some(Notice::BotMayOnlyPlan { user: login, command })
+            (command != CommandName::Plan).then_some(Notice::BotMayOnlyPlan {
+                user: login,
+                command,
+            })
         } else {
             (!self.forge(repo)?.can_write(repo, &login).await?).then_some(Notice::NoWriteAccess {
                 flag: self.traits(repo)?.teams_flag,
@@ -56,12 +70,20 @@ impl Engine {
         if !self.teams_decide(repo)? || self.trusts_bot(login) {
             return Ok(true);
         }
-        self.teams_allow(repo, login, &self.teams_of(repo, login).await?, CommandName::Plan, None).await
+        self.teams_allow(
+            repo,
+            login,
+            &self.teams_of(repo, login).await?,
+            CommandName::Plan,
+            None,
+        )
+        .await
     }
 
     pub(crate) fn trusts_bot(&self, login: &str) -> bool {
-        let names =
-            |name: &String| login.eq_ignore_ascii_case(name) || login.eq_ignore_ascii_case(&format!("{name}[bot]"));
+        let names = |name: &String| {
+            login.eq_ignore_ascii_case(name) || login.eq_ignore_ascii_case(&format!("{name}[bot]"))
+        };
         self.settings.pulls.allow_bots.iter().any(names)
     }
 
@@ -91,10 +113,25 @@ impl Engine {
         };
         let mut args = authz.args;
         args.extend([command.to_string(), repo.name.to_string()]);
-        args.extend(teams.iter().map(|team| format!("{}/{team}", repo.name.owner())));
+        args.extend(
+            teams
+                .iter()
+                .map(|team| format!("{}/{team}", repo.name.owner())),
+        );
         let (repo, user, command_name) = (repo.clone(), user.to_owned(), command.to_string());
-        let allowed =
-            self.runner.authorize(&AuthzSpec { command: authz.command, args, repo, user, command_name, project }).await;
-        Ok(allowed.inspect_err(|error| tracing::error!(%error, "team_authz did not run")).unwrap_or(false))
+        let allowed = self
+            .runner
+            .authorize(&AuthzSpec {
+                command: authz.command,
+                args,
+                repo,
+                user,
+                command_name,
+                project,
+            })
+            .await;
+        Ok(allowed
+            .inspect_err(|error| tracing::error!(%error, "team_authz did not run"))
+            .unwrap_or(false))
     }
 }

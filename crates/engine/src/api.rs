@@ -46,7 +46,10 @@ pub enum ApiError {
 }
 
 pub(crate) fn made_up_id(repo: RepoId) -> PullId {
-    PullId { repo, number: -1 - i64::from(uuid::Uuid::new_v4().as_fields().0 >> 1) }
+    PullId {
+        repo,
+        number: -1 - i64::from(uuid::Uuid::new_v4().as_fields().0 >> 1),
+    }
 }
 
 impl Engine {
@@ -61,9 +64,17 @@ impl Engine {
     }
 
     pub fn repo_of_call(&self, kind: &str, name: &RepoName) -> Result<RepoId, ApiError> {
-        let forge = self.forges.iter().find(|forge| forge.traits().api_type == kind);
-        let forge = forge.ok_or_else(|| ApiError::Invalid(format!("this server has no host of Type {kind:?}")))?;
-        Ok(RepoId { host: forge.host().to_owned(), name: name.clone() })
+        let forge = self
+            .forges
+            .iter()
+            .find(|forge| forge.traits().api_type == kind);
+        let forge = forge.ok_or_else(|| {
+            ApiError::Invalid(format!("this server has no host of Type {kind:?}"))
+        })?;
+        Ok(RepoId {
+            host: forge.host().to_owned(),
+            name: name.clone(),
+        })
     }
 
     pub(crate) async fn admit_call(&self, repo: &RepoId, applies: bool) -> Result<(), ApiError> {
@@ -73,15 +84,27 @@ impl Engine {
         }
         if applies
             && (self.settings.pulls.shadow
-                || self.store.applies_off_since().await.map_err(anyhow::Error::from)?.is_some())
+                || self
+                    .store
+                    .applies_off_since()
+                    .await
+                    .map_err(anyhow::Error::from)?
+                    .is_some())
         {
             return forbid("apply is disabled globally".into());
         }
-        for name in [CommandName::Plan].into_iter().chain(applies.then_some(CommandName::Apply)) {
+        for name in [CommandName::Plan]
+            .into_iter()
+            .chain(applies.then_some(CommandName::Apply))
+        {
             if !self.settings.grammar().allowed.contains(&name) {
                 return forbid(format!("{name} is disabled by --allow-commands"));
             }
-            if self.teams_decide(repo)? && !self.teams_allow(repo, "", &[API_TEAM.to_owned()], name, None).await? {
+            if self.teams_decide(repo)?
+                && !self
+                    .teams_allow(repo, "", &[API_TEAM.to_owned()], name, None)
+                    .await?
+            {
                 return forbid(format!(
                     "teams decide who may {name}, and the API is in the team {API_TEAM}: allow {API_TEAM}:{name}"
                 ));
@@ -90,33 +113,58 @@ impl Engine {
         Ok(())
     }
 
-    pub(crate) async fn allowed_pull_of_call(&self, repo: RepoId, call: &ApiCall) -> Result<PullRequest, ApiError> {
+    pub(crate) async fn allowed_pull_of_call(
+        &self,
+        repo: RepoId,
+        call: &ApiCall,
+    ) -> Result<PullRequest, ApiError> {
         let pull = self.pull_of_call(repo, call).await?;
         match self.rules(&pull.id.repo).allows_branch(&pull.base_branch) {
             true => Ok(pull),
-            false => Err(ApiError::Forbidden(format!("repos.yaml does not allow the branch {:?}", pull.base_branch))),
+            false => Err(ApiError::Forbidden(format!(
+                "repos.yaml does not allow the branch {:?}",
+                pull.base_branch
+            ))),
         }
     }
 
     /// The named pull request, or one that is made up for the call and closed at its end.
-    pub(crate) async fn pull_of_call(&self, repo: RepoId, call: &ApiCall) -> Result<PullRequest, ApiError> {
-        let (found, pull) = tokio::join!(self.forge(&repo)?.repository(&repo), self.find_pull(repo.clone(), call));
+    pub(crate) async fn pull_of_call(
+        &self,
+        repo: RepoId,
+        call: &ApiCall,
+    ) -> Result<PullRequest, ApiError> {
+        let (found, pull) = tokio::join!(
+            self.forge(&repo)?.repository(&repo),
+            self.find_pull(repo.clone(), call)
+        );
         // Under another spelling, the call would meet neither the repository's locks nor its rules.
         let name = found.map_err(anyhow::Error::from)?.name;
         if name != repo.name {
-            return Err(ApiError::Invalid(format!("the repository {} is called {name}: use that name", repo.name)));
+            return Err(ApiError::Invalid(format!(
+                "the repository {} is called {name}: use that name",
+                repo.name
+            )));
         }
         pull
     }
 
     async fn find_pull(&self, repo: RepoId, call: &ApiCall) -> Result<PullRequest, ApiError> {
         let (forge, mirror) = (self.forge(&repo)?, self.runner.mirror(&repo));
-        let remote = forge.git_remote(&repo, Access::Read).await.map_err(anyhow::Error::from)?;
+        let remote = forge
+            .git_remote(&repo, Access::Read)
+            .await
+            .map_err(anyhow::Error::from)?;
         let resolve = async |name: &str| anyhow::Ok(mirror.fetch_ref(&remote, name).await?);
         if let Some(number) = call.pull {
-            let pull = forge.pull(&PullId { repo, number }).await.map_err(anyhow::Error::from)?;
+            let pull = forge
+                .pull(&PullId { repo, number })
+                .await
+                .map_err(anyhow::Error::from)?;
             if !pull.is_open() || (pull.is_fork() && !self.settings.pulls.allow_fork_prs) {
-                return Err(ApiError::Forbidden(format!("pull request {number} is closed, or comes from a fork")));
+                return Err(ApiError::Forbidden(format!(
+                    "pull request {number} is closed, or comes from a fork"
+                )));
             }
             // Otherwise one pull request's approval would serve for any commit.
             if call.git_ref != pull.head_branch && resolve(&call.git_ref).await? != pull.head {
@@ -130,7 +178,14 @@ impl Engine {
         let name = &call.git_ref;
         if name.contains(':')
             || name.starts_with(['-', '+'])
-            || ["pull/", "merge-requests/", "refs/pull/", "refs/merge-requests/"].iter().any(|it| name.starts_with(it))
+            || [
+                "pull/",
+                "merge-requests/",
+                "refs/pull/",
+                "refs/merge-requests/",
+            ]
+            .iter()
+            .any(|it| name.starts_with(it))
         {
             return Err(ApiError::Invalid(format!(
                 "Ref {name:?} is no branch, tag or commit; a pull request is named in PR"
@@ -138,9 +193,14 @@ impl Engine {
         }
         let head = resolve(name).await?;
         if let Some(base) = &call.base_branch
-            && !mirror.is_ancestor(&head, &resolve(base).await?).await.map_err(anyhow::Error::from)?
+            && !mirror
+                .is_ancestor(&head, &resolve(base).await?)
+                .await
+                .map_err(anyhow::Error::from)?
         {
-            return Err(ApiError::Invalid(format!("Ref {name:?} is not reachable from base_branch {base:?}")));
+            return Err(ApiError::Invalid(format!(
+                "Ref {name:?} is not reachable from base_branch {base:?}"
+            )));
         }
         let head_branch = name.strip_prefix("refs/heads/").unwrap_or(name).to_owned();
         Ok(PullRequest {
@@ -151,7 +211,10 @@ impl Engine {
             draft: false,
             labels: vec![],
             head,
-            base_branch: call.base_branch.clone().unwrap_or_else(|| head_branch.clone()),
+            base_branch: call
+                .base_branch
+                .clone()
+                .unwrap_or_else(|| head_branch.clone()),
             head_branch,
             head_repo: Some(repo.name.clone()),
             id: made_up_id(repo),
@@ -159,8 +222,22 @@ impl Engine {
     }
 
     /// All its commands are stored at once, so its locks are freed even if the caller or this replica goes away.
-    pub(crate) async fn run_call(&self, pull: &PullRequest, call: &ApiCall) -> Result<Vec<ApiResult>> {
-        let order = |action, after| Order::new(action, Origin::Api { targets: call.targets.clone(), after }, "", pull);
+    pub(crate) async fn run_call(
+        &self,
+        pull: &PullRequest,
+        call: &ApiCall,
+    ) -> Result<Vec<ApiResult>> {
+        let order = |action, after| {
+            Order::new(
+                action,
+                Origin::Api {
+                    targets: call.targets.clone(),
+                    after,
+                },
+                "",
+                pull,
+            )
+        };
         let mut decision = self.meet(pull).await?;
         decision.observe(pull).await?;
         let plan = decision.add_command(order(Action::Plan, None)).await?;
@@ -168,7 +245,13 @@ impl Engine {
         if call.applies {
             apply = Some(
                 decision
-                    .add_command(order(Action::Apply { automerge_disabled: true, merge_method: None }, Some(plan)))
+                    .add_command(order(
+                        Action::Apply {
+                            automerge_disabled: true,
+                            merge_method: None,
+                        },
+                        Some(plan),
+                    ))
                     .await?,
             );
         }
@@ -176,17 +259,34 @@ impl Engine {
         decision.commit().await?;
         self.await_command(&pull.id, last).await?;
         let planned = self.results(&pull.id, plan).await?;
-        let Some(apply) = apply else { return Ok(planned) };
+        let Some(apply) = apply else {
+            return Ok(planned);
+        };
         // A project whose plan failed is answered with that failure, which says more than the apply's refusal.
-        let failed: Vec<_> = planned.into_iter().filter(|result| result.conclusion.is_failure()).collect();
+        let failed: Vec<_> = planned
+            .into_iter()
+            .filter(|result| result.conclusion.is_failure())
+            .collect();
         let mut applied = self.results(&pull.id, apply).await?;
-        applied.retain(|result| !failed.iter().any(|failure| failure.project == result.project));
+        applied.retain(|result| {
+            !failed
+                .iter()
+                .any(|failure| failure.project == result.project)
+        });
         Ok(failed.into_iter().chain(applied).collect())
     }
 
     pub(crate) async fn await_command(&self, pull: &PullId, id: CommandId) -> Result<()> {
         let mut finished = self.store.subscribe(Topic::Finished);
-        while self.store.view(pull).await?.command::<Order>(id).await?.state != CommandState::Done {
+        while self
+            .store
+            .view(pull)
+            .await?
+            .command::<Order>(id)
+            .await?
+            .state
+            != CommandState::Done
+        {
             let _ = tokio::time::timeout(Duration::from_secs(1), finished.changed()).await;
         }
         Ok(())
@@ -203,7 +303,10 @@ impl Engine {
             "the command was stopped from the pull request"
         );
         let mut results = Vec::new();
-        for (job, result) in runs.into_iter().filter_map(|run| Some((run.job, run.result?))) {
+        for (job, result) in runs
+            .into_iter()
+            .filter_map(|run| Some((run.job, run.result?)))
+        {
             let (project, policies) = (job.subject.id(), result.policies);
             let make = |command, conclusion| ApiResult {
                 command,
@@ -212,11 +315,17 @@ impl Engine {
                 lock_url: self.lock_url(&pull.repo, project),
             };
             results.push(make(
-                if job.act == Act::Apply { CommandName::Apply } else { CommandName::Plan },
+                if job.act == Act::Apply {
+                    CommandName::Apply
+                } else {
+                    CommandName::Plan
+                },
                 result.conclusion,
             ));
-            results
-                .extend((!policies.is_empty()).then(|| make(CommandName::PolicyCheck, Conclusion::Policies(policies))));
+            results.extend(
+                (!policies.is_empty())
+                    .then(|| make(CommandName::PolicyCheck, Conclusion::Policies(policies))),
+            );
         }
         Ok(results)
     }

@@ -31,15 +31,30 @@ pub struct Decision<'a> {
 impl Engine {
     pub(crate) async fn begin(&self, pull: &PullId) -> Result<Decision<'_>> {
         let mut tx = self.store.begin(pull).await?;
-        let known = tx.pull().await?.context("the pull request is not in the database")?;
-        Ok(Decision { engine: self, tx, known, unsettled: false, lines_moved: false })
+        let known = tx
+            .pull()
+            .await?
+            .context("the pull request is not in the database")?;
+        Ok(Decision {
+            engine: self,
+            tx,
+            known,
+            unsettled: false,
+            lines_moved: false,
+        })
     }
 
     /// For a pull request that may be new to us.
     pub(crate) async fn meet(&self, pull: &PullRequest) -> Result<Decision<'_>> {
         let mut tx = self.store.begin(&pull.id).await?;
         let known = tx.pull().await?.unwrap_or_else(|| Known::new(pull.clone()));
-        Ok(Decision { engine: self, tx, known, unsettled: false, lines_moved: false })
+        Ok(Decision {
+            engine: self,
+            tx,
+            known,
+            unsettled: false,
+            lines_moved: false,
+        })
     }
 
     /// Begins the decision that ends this work. `None` when the work has passed to another worker.
@@ -52,7 +67,13 @@ impl Engine {
 impl Known {
     pub fn new(pull: PullRequest) -> Self {
         let (autoplanned, combined, pending) = Default::default();
-        Self { pull, autoplanned, combined, pending, without_statuses: false }
+        Self {
+            pull,
+            autoplanned,
+            combined,
+            pending,
+            without_statuses: false,
+        }
     }
 }
 
@@ -68,7 +89,9 @@ impl Decision<'_> {
         if self.lines_moved {
             self.break_cycle().await?;
         }
-        self.tx.save_pull(self.known.pull.is_open(), &self.known).await?;
+        self.tx
+            .save_pull(self.known.pull.is_open(), &self.known)
+            .await?;
         Ok(self.tx.commit().await?)
     }
 
@@ -85,13 +108,18 @@ impl Decision<'_> {
     async fn advance(&mut self) -> Result<()> {
         let commands = self.commands().await?;
         // A plan that is still to come will want the locks that the pull request has now.
-        let keeps_locks =
-            |command: &Command| command.document.name() == CommandName::Plan || command.state == CommandState::Active;
+        let keeps_locks = |command: &Command| {
+            command.document.name() == CommandName::Plan || command.state == CommandState::Active
+        };
         if !commands.iter().any(keeps_locks) {
             self.settle_locks().await?;
         }
         let Some(mut next) = commands.into_iter().next() else {
-            return if self.unsettled { Ok(()) } else { self.settle_statuses().await };
+            return if self.unsettled {
+                Ok(())
+            } else {
+                self.settle_statuses().await
+            };
         };
         if next.state != CommandState::Queued {
             return Ok(());
@@ -102,7 +130,10 @@ impl Decision<'_> {
             _ => {
                 next.state = CommandState::Active;
                 self.tx.save_command(&next).await?;
-                return Ok(self.tx.enqueue(Task::Prepare(next.id).on(&self.id())).await?);
+                return Ok(self
+                    .tx
+                    .enqueue(Task::Prepare(next.id).on(&self.id()))
+                    .await?);
             }
         }
         self.end(next).await
@@ -143,7 +174,15 @@ impl Decision<'_> {
         for task in self.tx.withdraw_runs(command.id).await? {
             if let Task::Run(id) = task {
                 let run: Run = self.tx.run(id).await?;
-                self.end_run(&mut command, &run, Conclusion::Cancelled { output: String::new() }.into()).await?;
+                self.end_run(
+                    &mut command,
+                    &run,
+                    Conclusion::Cancelled {
+                        output: String::new(),
+                    }
+                    .into(),
+                )
+                .await?;
             }
         }
         self.tx.cancel_work(command.id).await?;
@@ -159,7 +198,12 @@ impl Decision<'_> {
 
     /// The records that belong to this head and base branch.
     pub async fn records_for(&mut self, pull: &PullRequest) -> Result<Vec<Record>> {
-        Ok(self.records().await?.into_iter().filter(|record| record.subject.is_for(pull)).collect())
+        Ok(self
+            .records()
+            .await?
+            .into_iter()
+            .filter(|record| record.subject.is_for(pull))
+            .collect())
     }
 
     pub async fn record(&mut self, project: &ProjectId) -> Result<Option<Record>> {
@@ -168,7 +212,10 @@ impl Decision<'_> {
 
     pub async fn save(&mut self, record: &Record) -> Result<()> {
         let bundle = record.standing.plan().map(|plan| plan.bundle.as_str());
-        Ok(self.tx.save_project(record.subject.id(), bundle, record).await?)
+        Ok(self
+            .tx
+            .save_project(record.subject.id(), bundle, record)
+            .await?)
     }
 
     pub async fn send(&mut self, message: Message) -> Result<()> {
@@ -177,7 +224,11 @@ impl Decision<'_> {
 
     pub async fn notice(&mut self, notice: Notice) -> Result<()> {
         let reporter = &self.engine.reporter;
-        self.comment(None, |limits| reporter.fit(reporter.notice(&notice), limits)).await.map(drop)
+        self.comment(None, |limits| {
+            reporter.fit(reporter.notice(&notice), limits)
+        })
+        .await
+        .map(drop)
     }
 
     /// Posts a text in as many comments as it needs and may have. Returns the id that marks them.
@@ -201,7 +252,12 @@ impl Decision<'_> {
         let last = comments.len() - 1;
         for (piece, body) in comments.into_iter().enumerate() {
             let publishes = publishes.filter(|_| piece == last);
-            self.send(Message::Comment { body, mark: Mark { text, piece }, publishes }).await?;
+            self.send(Message::Comment {
+                body,
+                mark: Mark { text, piece },
+                publishes,
+            })
+            .await?;
         }
         Ok(text)
     }

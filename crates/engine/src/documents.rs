@@ -105,7 +105,16 @@ impl Order {
     pub fn new(action: Action, origin: Origin, user: &str, pull: &PullRequest) -> Self {
         let (stop, setup, failure, failed_group) = Default::default();
         let (request, user, pull) = (Request::new(action), user.to_owned(), pull.clone());
-        Self { request, origin, user, pull, stop, setup, failure, failed_group }
+        Self {
+            request,
+            origin,
+            user,
+            pull,
+            stop,
+            setup,
+            failure,
+            failed_group,
+        }
     }
 
     pub fn name(&self) -> CommandName {
@@ -201,7 +210,14 @@ impl Standing {
 
     /// Nothing is left to apply.
     pub fn is_settled(&self) -> bool {
-        matches!(self, Self::Applied | Self::Planned(Plan { has_changes: false, .. }))
+        matches!(
+            self,
+            Self::Applied
+                | Self::Planned(Plan {
+                    has_changes: false,
+                    ..
+                })
+        )
     }
 }
 
@@ -281,7 +297,10 @@ pub enum Act {
 impl Act {
     /// These start at most once, and only `cancel` interrupts them.
     pub fn changes_state(&self) -> bool {
-        matches!(self, Self::Apply | Self::Import { .. } | Self::StateRm { .. })
+        matches!(
+            self,
+            Self::Apply | Self::Import { .. } | Self::StateRm { .. }
+        )
     }
 }
 
@@ -303,7 +322,18 @@ pub struct RunResult {
 
 impl From<Conclusion> for RunResult {
     fn from(conclusion: Conclusion) -> Self {
-        let (choice, notes, findings, policies, phases, has_log, remote_url, providers) = Default::default();
-        Self { conclusion, choice, notes, findings, policies, phases, has_log, remote_url, providers }
+        let (choice, notes, findings, policies, phases, has_log, remote_url, providers) =
+            Default::default();
+        Self {
+            conclusion,
+            choice,
+            notes,
+            findings,
+            policies,
+            phases,
+            has_log,
+            remote_url,
+            providers,
+        }
     }
 }

@@ -31,17 +31,42 @@ impl Order {
 
     /// It plans a branch that the operator chose, so there is nothing for a plan requirement to guard.
     pub(crate) fn is_scheduled(&self) -> bool {
-        matches!(self.origin, Origin::Drift { scheduled: true, .. })
+        matches!(
+            self.origin,
+            Origin::Drift {
+                scheduled: true,
+                ..
+            }
+        )
     }
 }
 
 impl Decision<'_> {
     /// Returns the check, and the command that tidies up after it.
-    async fn order_check(&mut self, targets: Vec<Target>, scheduled: bool) -> Result<(CommandId, CommandId)> {
+    async fn order_check(
+        &mut self,
+        targets: Vec<Target>,
+        scheduled: bool,
+    ) -> Result<(CommandId, CommandId)> {
         self.known.without_statuses = true;
         let pull = self.known.pull.clone();
-        let check = self.add_command(Order::new(Action::Plan, Origin::Drift { targets, scheduled }, "", &pull)).await?;
-        let end = Order::new(Action::Unlock, Origin::Api { targets: vec![], after: None }, "", &pull);
+        let check = self
+            .add_command(Order::new(
+                Action::Plan,
+                Origin::Drift { targets, scheduled },
+                "",
+                &pull,
+            ))
+            .await?;
+        let end = Order::new(
+            Action::Unlock,
+            Origin::Api {
+                targets: vec![],
+                after: None,
+            },
+            "",
+            &pull,
+        );
         Ok((check, self.add_command(end).await?))
     }
 }
@@ -66,20 +91,29 @@ impl Engine {
         self.await_command(&pull.id, last).await?;
 
         let mut view = self.store.view(&pull.id).await?;
-        let (command, runs): (Command, Vec<Run>) = (view.command(check).await?, view.runs(check).await?);
+        let (command, runs): (Command, Vec<Run>) =
+            (view.command(check).await?, view.runs(check).await?);
         drop(view);
         if let Some(failure) = &command.document.failure {
             anyhow::bail!("{failure}");
         }
         anyhow::ensure!(command.document.stop.is_none(), "the check was cancelled");
-        Ok(Detection::new(&command, runs, self.store.drift_in(&pull.id.repo, None).await?))
+        Ok(Detection::new(
+            &command,
+            runs,
+            self.store.drift_in(&pull.id.repo, None).await?,
+        ))
     }
 
     /// A slot that was missed is made up for, once.
     pub(crate) async fn start_due_checks(&self) -> Result<()> {
         let known = self.store.repos().await?.into_iter().map(|(repo, _)| repo);
-        let mut repos: BTreeSet<_> = known.chain(self.repo_config.current().named_repos()).collect();
-        repos.retain(|repo| self.settings.pulls.repo_allowlist.allows(repo) && !self.settings.pulls.shadow);
+        let mut repos: BTreeSet<_> = known
+            .chain(self.repo_config.current().named_repos())
+            .collect();
+        repos.retain(|repo| {
+            self.settings.pulls.repo_allowlist.allows(repo) && !self.settings.pulls.shadow
+        });
         for repo in repos {
             if let Err(error) = self.start_check_if_due(&repo).await {
                 tracing::warn!(%repo, "cannot start the drift check: {error:#}");
@@ -89,17 +123,29 @@ impl Engine {
     }
 
     async fn start_check_if_due(&self, repo: &RepoId) -> Result<()> {
-        let Some(drift) = self.rules(repo).drift().cloned() else { return Ok(()) };
-        let Some(slot) = drift.schedule.last_due(jiff::Timestamp::now()).map(|due| due.as_millisecond()) else {
+        let Some(drift) = self.rules(repo).drift().cloned() else {
             return Ok(());
         };
-        if !self.store.is_drift_slot_free(repo, slot).await? || self.store.host_pause(&repo.host).await?.is_some() {
+        let Some(slot) = drift
+            .schedule
+            .last_due(jiff::Timestamp::now())
+            .map(|due| due.as_millisecond())
+        else {
+            return Ok(());
+        };
+        if !self.store.is_drift_slot_free(repo, slot).await?
+            || self.store.host_pause(&repo.host).await?.is_some()
+        {
             return Ok(());
         }
         let forge = self.forge(repo)?;
         let branch = match drift.branch {
             Some(branch) => branch,
-            None => forge.repository(repo).await?.default_branch.context("the repository is empty")?,
+            None => forge
+                .repository(repo)
+                .await?
+                .default_branch
+                .context("the repository is empty")?,
         };
         let call = ApiCall {
             forge: forge.traits().api_type.to_owned(),
@@ -110,7 +156,9 @@ impl Engine {
             targets: vec![],
             applies: false,
         };
-        let mut decision = self.meet(&self.pull_of_call(repo.clone(), &call).await?).await?;
+        let mut decision = self
+            .meet(&self.pull_of_call(repo.clone(), &call).await?)
+            .await?;
         if decision.tx.take_drift_slot(slot).await? {
             tracing::info!(%repo, branch, "checking for drift");
             decision.order_check(vec![], true).await?;

@@ -25,7 +25,9 @@ impl Halt {
     /// `Err` when the work should go back to the queue.
     pub fn unless_worth_retrying(self, held: &Held) -> Result<Self> {
         match self {
-            Self::Stopped if !held.cancelled.is_cancelled() => Err(Later(Default::default()).into()),
+            Self::Stopped if !held.cancelled.is_cancelled() => {
+                Err(Later(Default::default()).into())
+            }
             Self::Unavailable(error) => {
                 let ends_by_itself = error.is::<landfall_store::Error>()
                     || matches!(error.downcast_ref(), Some(ForgeError::RateLimited { .. }));
@@ -43,8 +45,13 @@ impl Halt {
     pub fn conclusion(self, held: &Held) -> Result<Conclusion> {
         Ok(match self.unless_worth_retrying(held)? {
             Self::Refused(refusal) => refusal.into(),
-            Self::Errored(error) | Self::HookFailed(error) => Conclusion::Errored { error, output: String::new() },
-            _ => Conclusion::Cancelled { output: String::new() },
+            Self::Errored(error) | Self::HookFailed(error) => Conclusion::Errored {
+                error,
+                output: String::new(),
+            },
+            _ => Conclusion::Cancelled {
+                output: String::new(),
+            },
         })
     }
 }
@@ -82,7 +89,11 @@ impl From<ForgeError> for Halt {
 
 impl From<GitError> for Halt {
     fn from(error: GitError) -> Self {
-        if error.is_transient() { Self::Unavailable(error.into()) } else { Self::Errored(error.to_string()) }
+        if error.is_transient() {
+            Self::Unavailable(error.into())
+        } else {
+            Self::Errored(error.to_string())
+        }
     }
 }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use landfall_core::{
-    ProjectId, PullId, PullRequest, Review, Sha, Verdict, comment::CommandName, outcome::Counts, version::Choice,
+    ProjectId, PullId, PullRequest, Review, Sha, Verdict, comment::CommandName, outcome::Counts,
+    version::Choice,
 };
 use landfall_report::Conclusion;
 use landfall_store::{AuditKeys, RunId, now};
@@ -108,11 +109,25 @@ pub struct Versions {
 impl Deed {
     pub fn new(actor: &str, verb: Verb) -> Self {
         let (pull, project, commit, run, outcome, counts) = Default::default();
-        Self { at: now(), actor: actor.to_owned(), verb, pull, project, commit, run, outcome, counts }
+        Self {
+            at: now(),
+            actor: actor.to_owned(),
+            verb,
+            pull,
+            project,
+            commit,
+            run,
+            outcome,
+            counts,
+        }
     }
 
     pub(crate) fn on(pull: &PullRequest, actor: &str, verb: Verb) -> Self {
-        Self { pull: Some(pull.id.clone()), commit: Some(pull.head.clone()), ..Self::new(actor, verb) }
+        Self {
+            pull: Some(pull.id.clone()),
+            commit: Some(pull.head.clone()),
+            ..Self::new(actor, verb)
+        }
     }
 
     pub(crate) fn of_run(order: &Order, run: &Run, result: &RunResult) -> Self {
@@ -120,14 +135,22 @@ impl Deed {
             project: Some(run.job.subject.id().clone()),
             run: Some(run.id),
             outcome: Some((&result.conclusion).into()),
-            counts: result.conclusion.summary().and_then(|summary| summary.counts),
+            counts: result
+                .conclusion
+                .summary()
+                .and_then(|summary| summary.counts),
             ..Self::on(&order.pull, order.actor(), order.verb_of(&run.job.act))
         }
     }
 
     pub fn keys(&self) -> AuditKeys<'_> {
         let (pull, project) = (self.pull.as_ref(), self.project.as_ref());
-        AuditKeys { pull, project, actor: Some(&self.actor), action: Some(self.verb.as_str()) }
+        AuditKeys {
+            pull,
+            project,
+            actor: Some(&self.actor),
+            action: Some(self.verb.as_str()),
+        }
     }
 }
 
@@ -135,7 +158,9 @@ impl Order {
     /// The parentheses keep these apart from any login.
     pub fn actor(&self) -> &str {
         match &self.origin {
-            Origin::Drift { scheduled: true, .. } => "(schedule)",
+            Origin::Drift {
+                scheduled: true, ..
+            } => "(schedule)",
             Origin::Api { .. } | Origin::Drift { .. } => "(API token)",
             _ => &self.user,
         }
@@ -156,7 +181,11 @@ impl Order {
     }
 
     pub fn verb_of(&self, act: &Act) -> Verb {
-        if *act == Act::Refresh { Verb::Plan } else { self.verb() }
+        if *act == Act::Refresh {
+            Verb::Plan
+        } else {
+            self.verb()
+        }
     }
 }
 
@@ -168,31 +197,69 @@ impl Decision<'_> {
     /// Other commands are recorded run by run.
     pub async fn audit_command(&mut self, order: &Order) -> Result<()> {
         match order.verb() {
-            verb @ (Verb::Unlock | Verb::Cancel) => self.audit(Deed::on(&order.pull, order.actor(), verb)).await,
+            verb @ (Verb::Unlock | Verb::Cancel) => {
+                self.audit(Deed::on(&order.pull, order.actor(), verb)).await
+            }
             _ => Ok(()),
         }
     }
 
     pub async fn audit_run(&mut self, order: &Order, run: &Run, result: &RunResult) -> Result<()> {
         let project = run.job.subject.id();
-        if let Some(choice) = result.choice.clone().filter(|_| result.conclusion.summary().is_some()) {
-            let providers = result.providers.iter().map(|(name, version)| format!("{name} {version}"));
-            let names: Vec<_> = [choice.release.to_string()].into_iter().chain(providers).collect();
+        if let Some(choice) = result
+            .choice
+            .clone()
+            .filter(|_| result.conclusion.summary().is_some())
+        {
+            let providers = result
+                .providers
+                .iter()
+                .map(|(name, version)| format!("{name} {version}"));
+            let names: Vec<_> = [choice.release.to_string()]
+                .into_iter()
+                .chain(providers)
+                .collect();
             let providers = result.providers.clone();
-            let versions = Versions { project: project.clone(), pull: self.id(), at: now(), choice, providers };
+            let versions = Versions {
+                project: project.clone(),
+                pull: self.id(),
+                at: now(),
+                choice,
+                providers,
+            };
             self.tx.note_versions(project, &names, &versions).await?;
         }
         // Of the many drift checks, only one that finds something new is recorded.
-        if order.checks_drift() { Ok(()) } else { self.audit(Deed::of_run(order, run, result)).await }
+        if order.checks_drift() {
+            Ok(())
+        } else {
+            self.audit(Deed::of_run(order, run, result)).await
+        }
     }
 }
 
 impl Engine {
     /// Records the reviews that let an apply through.
-    pub(crate) async fn audit_approvals(&self, pull: &PullRequest, reviews: &[Review]) -> Result<()> {
-        for review in reviews.iter().filter(|review| review.verdict == Verdict::Approved) {
-            let deed = Deed { commit: review.commit.clone(), ..Deed::on(pull, &review.author, Verb::Approve) };
-            self.store.audit(deed.keys(), Some(&format!("review {} of {}", review.id, pull.id)), &deed).await?;
+    pub(crate) async fn audit_approvals(
+        &self,
+        pull: &PullRequest,
+        reviews: &[Review],
+    ) -> Result<()> {
+        for review in reviews
+            .iter()
+            .filter(|review| review.verdict == Verdict::Approved)
+        {
+            let deed = Deed {
+                commit: review.commit.clone(),
+                ..Deed::on(pull, &review.author, Verb::Approve)
+            };
+            self.store
+                .audit(
+                    deed.keys(),
+                    Some(&format!("review {} of {}", review.id, pull.id)),
+                    &deed,
+                )
+                .await?;
         }
         Ok(())
     }

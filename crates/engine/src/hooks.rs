@@ -7,7 +7,9 @@ use std::{
 };
 
 use anyhow::Result;
-use landfall_core::{PullId, PullRequest, Status, StatusState, comment::CommandName, workflow::Hook};
+use landfall_core::{
+    PullId, PullRequest, Status, StatusState, comment::CommandName, workflow::Hook,
+};
 use landfall_runner::{Context, HookSpec};
 use landfall_store::{CommandId, RunId};
 use tokio::sync::OnceCell;
@@ -43,7 +45,8 @@ impl Hooked {
 
 impl Engine {
     pub(crate) fn has_hooks(&self, pull: &PullRequest, command: CommandName) -> bool {
-        !self.rules(&pull.id.repo).pre_hooks(command).is_empty() || !self.post_hooks(pull, command).is_empty()
+        !self.rules(&pull.id.repo).pre_hooks(command).is_empty()
+            || !self.post_hooks(pull, command).is_empty()
     }
 
     /// Post hooks report and announce things, which a shadow must not do.
@@ -51,12 +54,18 @@ impl Engine {
         if self.settings.pulls.shadow {
             vec![]
         } else {
-            self.rules(&pull.id.repo).post_hooks(command, &pull.base_branch)
+            self.rules(&pull.id.repo)
+                .post_hooks(command, &pull.base_branch)
         }
     }
 
     /// Runs the command's pre hooks unless they have run here. False when there are none.
-    pub(crate) async fn pre_hooks(&self, command: &Command, context: &Context, held: &Held) -> Result<bool, Halt> {
+    pub(crate) async fn pre_hooks(
+        &self,
+        command: &Command,
+        context: &Context,
+        held: &Held,
+    ) -> Result<bool, Halt> {
         let order = &command.document;
         let hooks = self.rules(&order.pull.id.repo).pre_hooks(order.name());
         if hooks.is_empty() {
@@ -64,13 +73,16 @@ impl Engine {
         }
         let run = async {
             match self.run_hooks("pre", hooks, order, context, held).await? {
-                Some(error) if self.settings.pulls.fail_on_pre_workflow_hook_error => {
-                    Err(Halt::HookFailed(format!("Pre-workflow hook failed: {error}")))
-                }
+                Some(error) if self.settings.pulls.fail_on_pre_workflow_hook_error => Err(
+                    Halt::HookFailed(format!("Pre-workflow hook failed: {error}")),
+                ),
                 _ => Ok(()),
             }
         };
-        self.hooked.of(&held.pull, command.id).get_or_try_init(|| run).await?;
+        self.hooked
+            .of(&held.pull, command.id)
+            .get_or_try_init(|| run)
+            .await?;
         Ok(true)
     }
 
@@ -82,13 +94,21 @@ impl Engine {
                 Some(setup) => setup.revision.clone(),
                 None => self.revision(order, &[]).await?,
             };
-            self.run_hooks("post", self.post_hooks(&order.pull, order.name()), order, &order.context(&revision), held)
-                .await
+            self.run_hooks(
+                "post",
+                self.post_hooks(&order.pull, order.name()),
+                order,
+                &order.context(&revision),
+                held,
+            )
+            .await
         };
         if let Err(halt) = run.await {
             halt.unless_worth_retrying(held)?;
         }
-        let Some(mut decision) = self.conclude_work(held).await? else { return Ok(()) };
+        let Some(mut decision) = self.conclude_work(held).await? else {
+            return Ok(());
+        };
         decision.end(command).await?;
         decision.commit().await
     }
@@ -120,19 +140,37 @@ impl Engine {
                 hook,
                 command: order.name().to_string(),
                 project_name: order.request.target.project.clone(),
-                has_errors: (stage == "post").then_some(order.failure.is_some() || order.failed_group.is_some()),
+                has_errors: (stage == "post")
+                    .then_some(order.failure.is_some() || order.failed_group.is_some()),
             };
             let (io, log) = self.io(&held.pull.repo, id, &held.unwanted).await?;
-            self.hook_status(&order.pull, status(StatusState::Pending, None), PENDING_AFTER).await?;
+            self.hook_status(
+                &order.pull,
+                status(StatusState::Pending, None),
+                PENDING_AFTER,
+            )
+            .await?;
             let (outcome, ()) = tokio::join!(self.runner.hook(&spec, io), log.store());
             if held.unwanted.is_cancelled() {
                 return Err(Halt::Stopped);
             }
-            let state = if outcome.succeeded { StatusState::Success } else { StatusState::Failure };
-            self.hook_status(&order.pull, status(state, outcome.status_text), Duration::ZERO).await?;
+            let state = if outcome.succeeded {
+                StatusState::Success
+            } else {
+                StatusState::Failure
+            };
+            self.hook_status(
+                &order.pull,
+                status(state, outcome.status_text),
+                Duration::ZERO,
+            )
+            .await?;
             if !outcome.succeeded {
-                let error =
-                    format!("{description}: {}\nIts log: {}", outcome.error.unwrap_or_default(), self.log_url(id));
+                let error = format!(
+                    "{description}: {}\nIts log: {}",
+                    outcome.error.unwrap_or_default(),
+                    self.log_url(id)
+                );
                 tracing::warn!("a {stage} workflow hook failed: {error}");
                 return Ok(Some(error));
             }

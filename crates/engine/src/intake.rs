@@ -24,21 +24,54 @@ impl Engine {
         let pull = delivery.event.pull_id().clone();
         let mut asks_for_something = true;
         let (work, answer) = match delivery.event {
-            Heard::Pull { change, pull: request, sender } => {
+            Heard::Pull {
+                change,
+                pull: request,
+                sender,
+            } => {
                 asks_for_something = change == PullChange::Opened;
                 let answer = match change {
-                    PullChange::Closed => "Pull request cleaned up once its running applies have ended",
-                    _ if request.draft && !self.settings.pulls.allow_draft_prs => "Ignoring non-actionable draft",
+                    PullChange::Closed => {
+                        "Pull request cleaned up once its running applies have ended"
+                    }
+                    _ if request.draft && !self.settings.pulls.allow_draft_prs => {
+                        "Ignoring non-actionable draft"
+                    }
                     _ => "Processing...",
                 };
-                (Event::Pull { change, pull: Box::new(request), sender }.on(&pull), answer)
+                (
+                    Event::Pull {
+                        change,
+                        pull: Box::new(request),
+                        sender,
+                    }
+                    .on(&pull),
+                    answer,
+                )
             }
-            Heard::Comment { id, author, body, .. } => {
+            Heard::Comment {
+                id, author, body, ..
+            } => {
                 let grammar = self.grammar(forge);
                 match grammar.parse(&body) {
-                    None => return Ok(Receipt::NotACommand(body[..body.floor_char_boundary(40)].to_owned())),
-                    Some(Ok(request)) => (Event::Comment { id, author, request }.on(&pull), "Processing..."),
-                    Some(Err(reply)) => (Message::comment(help::reply(&grammar, &reply)).on(&pull), "Commenting back"),
+                    None => {
+                        return Ok(Receipt::NotACommand(
+                            body[..body.floor_char_boundary(40)].to_owned(),
+                        ));
+                    }
+                    Some(Ok(request)) => (
+                        Event::Comment {
+                            id,
+                            author,
+                            request,
+                        }
+                        .on(&pull),
+                        "Processing...",
+                    ),
+                    Some(Err(reply)) => (
+                        Message::comment(help::reply(&grammar, &reply)).on(&pull),
+                        "Commenting back",
+                    ),
                 }
             }
             Heard::MergeGroup { head, .. } => {
@@ -53,6 +86,10 @@ impl Engine {
             }
             return Ok(Receipt::NotAllowlisted);
         }
-        Ok(if self.store.accept(&delivery.id, work).await? { Receipt::Stored(answer) } else { Receipt::Repeated })
+        Ok(if self.store.accept(&delivery.id, work).await? {
+            Receipt::Stored(answer)
+        } else {
+            Receipt::Repeated
+        })
     }
 }

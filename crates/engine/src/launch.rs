@@ -32,14 +32,26 @@ pub struct Draft {
 
 impl Decision<'_> {
     pub async fn launch(&mut self, mut command: Command, prepared: Prepared) -> Result<()> {
-        let Prepared { mut setup, found, teams } = prepared;
+        let Prepared {
+            mut setup,
+            found,
+            teams,
+        } = prepared;
         let (order, settings) = (&command.document, &self.engine.settings.pulls);
         let has_scripts = found.picks.iter().any(|pick| pick.subject.has_scripts());
         // Terragrunt writes into the directories of a unit's dependencies.
-        let shares_files =
-            |pick: &Pick| pick.subject.facts.terragrunt.as_ref().is_some_and(|unit| !unit.dependencies.is_empty());
+        let shares_files = |pick: &Pick| {
+            pick.subject
+                .facts
+                .terragrunt
+                .as_ref()
+                .is_some_and(|unit| !unit.dependencies.is_empty())
+        };
         let parallel = match order.name() {
-            CommandName::Apply => found.options.parallel_apply.unwrap_or(settings.parallel_apply),
+            CommandName::Apply => found
+                .options
+                .parallel_apply
+                .unwrap_or(settings.parallel_apply),
             _ => found
                 .options
                 .parallel_plan
@@ -47,11 +59,17 @@ impl Decision<'_> {
                 .unwrap_or(!has_scripts && !found.picks.iter().any(shares_files)),
         };
         setup.abort_on_failure = parallel && found.options.abort_on_execution_order_fail;
-        if (has_scripts || self.engine.has_hooks(&order.pull, order.name())) && !settings.spread_script_runs {
-            self.tx.pin_command(command.id, &self.engine.replica).await?;
+        if (has_scripts || self.engine.has_hooks(&order.pull, order.name()))
+            && !settings.spread_script_runs
+        {
+            self.tx
+                .pin_command(command.id, &self.engine.replica)
+                .await?;
         }
         if let Some(refusal) = self.refuses_whole_apply(&command).await? {
-            return self.fail(command, Notice::Refused(CommandName::Apply, refusal)).await;
+            return self
+                .fail(command, Notice::Refused(CommandName::Apply, refusal))
+                .await;
         }
         command.document.setup = Some(setup);
         self.tx.save_command(&command).await?;
@@ -61,18 +79,36 @@ impl Decision<'_> {
             Action::Plan => self.draft_plans(&command, found, parallel).await?,
             Action::Apply { .. } => self.draft_applies(&command, found, parallel).await?,
             Action::ApprovePolicies { set, clear } => {
-                self.approve_policies(order, found, set.as_deref(), clear, &teams).await?
+                self.approve_policies(order, found, set.as_deref(), clear, &teams)
+                    .await?
             }
-            Action::Import { address, id } => draft_each(found.picks, &Act::Import { address, id }, parallel),
-            Action::StateRm { addresses } => draft_each(found.picks, &Act::StateRm { addresses }, parallel),
-            Action::Version | Action::Unlock | Action::Cancel => draft_each(found.picks, &Act::Version, parallel),
+            Action::Import { address, id } => {
+                draft_each(found.picks, &Act::Import { address, id }, parallel)
+            }
+            Action::StateRm { addresses } => {
+                draft_each(found.picks, &Act::StateRm { addresses }, parallel)
+            }
+            Action::Version | Action::Unlock | Action::Cancel => {
+                draft_each(found.picks, &Act::Version, parallel)
+            }
         };
         if drafts.iter().any(|draft| draft.conclusion.is_none()) {
             self.announce(&command).await?;
         }
-        for Draft { job, position, wave, conclusion } in drafts {
-            let new =
-                NewRun { command: command.id, project: job.subject.id(), position: position as i64, wave, job: &job };
+        for Draft {
+            job,
+            position,
+            wave,
+            conclusion,
+        } in drafts
+        {
+            let new = NewRun {
+                command: command.id,
+                project: job.subject.id(),
+                position: position as i64,
+                wave,
+                job: &job,
+            };
             let id = self.tx.add_run(new).await?;
             if let Some(conclusion) = conclusion {
                 let run = self.tx.run(id).await?;
@@ -88,13 +124,22 @@ impl Decision<'_> {
         if order.name() != CommandName::Apply || !order.targets().is_empty() {
             return Ok(None);
         }
-        let (current, stale): (Vec<_>, Vec<_>) =
-            self.records().await?.into_iter().partition(|it| it.subject.is_for(&order.pull));
-        let found_nothing = self.combined(CommandName::Plan, &order.pull.head) == Some(StatusState::Success);
-        let unplanned = current
-            .iter()
-            .filter(|it| matches!(it.standing, Standing::InLine | Standing::PlanFailed | Standing::Interrupted));
-        let unplanned: Vec<_> = unplanned.map(|record| record.subject.id().clone()).collect();
+        let (current, stale): (Vec<_>, Vec<_>) = self
+            .records()
+            .await?
+            .into_iter()
+            .partition(|it| it.subject.is_for(&order.pull));
+        let found_nothing =
+            self.combined(CommandName::Plan, &order.pull.head) == Some(StatusState::Success);
+        let unplanned = current.iter().filter(|it| {
+            matches!(
+                it.standing,
+                Standing::InLine | Standing::PlanFailed | Standing::Interrupted
+            )
+        });
+        let unplanned: Vec<_> = unplanned
+            .map(|record| record.subject.id().clone())
+            .collect();
         Ok(match current.is_empty() {
             true if found_nothing => None,
             true if stale.is_empty() => Some(Refusal::NoPlan),
@@ -103,35 +148,74 @@ impl Decision<'_> {
         })
     }
 
-    async fn draft_plans(&mut self, command: &Command, found: Found, parallel: bool) -> Result<Vec<Draft>> {
+    async fn draft_plans(
+        &mut self,
+        command: &Command,
+        found: Found,
+        parallel: bool,
+    ) -> Result<Vec<Draft>> {
         let (order, settings) = (&command.document, &self.engine.settings.pulls);
-        let mut records: HashMap<_, _> =
-            self.records().await?.into_iter().map(|it| (it.subject.id().clone(), it)).collect();
+        let mut records: HashMap<_, _> = self
+            .records()
+            .await?
+            .into_iter()
+            .map(|it| (it.subject.id().clone(), it))
+            .collect();
         if let Some(reached) = &found.reached {
             let reached: HashSet<_> = reached.iter().collect();
-            for (id, _) in records.extract_if(|id, _| !reached.contains(id)).collect::<Vec<_>>() {
+            for (id, _) in records
+                .extract_if(|id, _| !reached.contains(id))
+                .collect::<Vec<_>>()
+            {
                 self.tx.delete_project(&id).await?;
             }
         }
-        let linked = found.upstream.iter().filter(|(_, upstream)| !upstream.is_empty());
-        let linked: HashSet<_> = linked.flat_map(|(id, upstream)| upstream.iter().chain([id])).cloned().collect();
+        let linked = found
+            .upstream
+            .iter()
+            .filter(|(_, upstream)| !upstream.is_empty());
+        let linked: HashSet<_> = linked
+            .flat_map(|(id, upstream)| upstream.iter().chain([id]))
+            .cloned()
+            .collect();
         let mut upstream: HashMap<_, _> = found.upstream.into_iter().collect();
-        let mut drafts = draft_each(found.picks, &Act::Plan { want_changes: false }, parallel);
-        for Draft { job: Job { subject, act }, conclusion, .. } in &mut drafts {
+        let mut drafts = draft_each(
+            found.picks,
+            &Act::Plan {
+                want_changes: false,
+            },
+            parallel,
+        );
+        for Draft {
+            job: Job { subject, act },
+            conclusion,
+            ..
+        } in &mut drafts
+        {
             let project = &subject.project;
             let is_reviewed = project.apply_requirements.contains(&Requirement::Approved)
                 && settings.approval_scope == ApprovalScope::Plan;
-            let want_changes =
-                is_reviewed || project.apply_mode == ApplyMode::AfterMerge || linked.contains(&project.id);
+            let want_changes = is_reviewed
+                || project.apply_mode == ApplyMode::AfterMerge
+                || linked.contains(&project.id);
             *act = Act::Plan { want_changes };
             if settings.shadow || order.checks_drift() {
-                *act = Act::Preview { line: None, want_changes: false };
+                *act = Act::Preview {
+                    line: None,
+                    want_changes: false,
+                };
             } else if conclusion.is_none() && project.locking == Locking::OnPlan {
                 // An API call is waiting for its answer, so it does not stand in line.
                 if !order.comments() {
-                    *conclusion = self.try_lock(subject, &order.user).await?.map(Conclusion::from);
+                    *conclusion = self
+                        .try_lock(subject, &order.user)
+                        .await?
+                        .map(Conclusion::from);
                 } else if let Some(line) = self.lock_or_wait(subject, &order.user).await? {
-                    *act = Act::Preview { line: Some(line), want_changes };
+                    *act = Act::Preview {
+                        line: Some(line),
+                        want_changes,
+                    };
                 }
             }
             self.save(&Record {
@@ -139,12 +223,18 @@ impl Decision<'_> {
                 standing: Standing::Planning,
                 upstream: upstream.remove(subject.id()).unwrap_or_default(),
                 outdated: false,
-                policy_approvals: records.remove(subject.id()).map(|old| old.policy_approvals).unwrap_or_default(),
+                policy_approvals: records
+                    .remove(subject.id())
+                    .map(|old| old.policy_approvals)
+                    .unwrap_or_default(),
             })
             .await?;
         }
         for (id, mut record) in records {
-            if let Some(upstream) = upstream.remove(&id).filter(|upstream| *upstream != record.upstream) {
+            if let Some(upstream) = upstream
+                .remove(&id)
+                .filter(|upstream| *upstream != record.upstream)
+            {
                 record.upstream = upstream;
                 self.save(&record).await?;
             }
@@ -153,22 +243,44 @@ impl Decision<'_> {
     }
 
     /// Each project that depends on another gets a run before its apply, to plan it again should the need arise.
-    async fn draft_applies(&mut self, command: &Command, found: Found, parallel: bool) -> Result<Vec<Draft>> {
+    async fn draft_applies(
+        &mut self,
+        command: &Command,
+        found: Found,
+        parallel: bool,
+    ) -> Result<Vec<Draft>> {
         let order = &command.document;
         let records = self.records_for(&order.pull).await?;
-        let mut records: HashMap<_, _> = records.into_iter().map(|it| (it.subject.id().clone(), it)).collect();
-        let index: HashMap<ProjectId, usize> =
-            found.picks.iter().map(|pick| pick.subject.id().clone()).zip(0..).collect();
+        let mut records: HashMap<_, _> = records
+            .into_iter()
+            .map(|it| (it.subject.id().clone(), it))
+            .collect();
+        let index: HashMap<ProjectId, usize> = found
+            .picks
+            .iter()
+            .map(|pick| pick.subject.id().clone())
+            .zip(0..)
+            .collect();
         let among_picks = |record: &Record| -> Vec<usize> {
-            record.upstream.iter().filter_map(|id| index.get(id).copied()).collect()
+            record
+                .upstream
+                .iter()
+                .filter_map(|id| index.get(id).copied())
+                .collect()
         };
         let slot = |pick: &Pick| Slot {
             group: pick.subject.project.execution_order_group,
-            after: records.get(pick.subject.id()).map(among_picks).unwrap_or_default(),
+            after: records
+                .get(pick.subject.id())
+                .map(among_picks)
+                .unwrap_or_default(),
         };
         let waves = waves(&found.picks.iter().map(slot).collect::<Vec<_>>(), parallel);
         let draft = |subject: &Subject, act, position, wave| Draft {
-            job: Job { subject: subject.clone(), act },
+            job: Job {
+                subject: subject.clone(),
+                act,
+            },
             position,
             wave,
             conclusion: None,
@@ -187,10 +299,18 @@ impl Decision<'_> {
             }
             drafts.push(draft(subject, Act::Apply, position, 2 * wave + 1));
         }
-        let mut bystanders: Vec<_> = records.values().filter(|record| !among_picks(record).is_empty()).collect();
+        let mut bystanders: Vec<_> = records
+            .values()
+            .filter(|record| !among_picks(record).is_empty())
+            .collect();
         bystanders.sort_by_key(|record| record.subject.id());
         for (position, record) in (waves.len()..).zip(bystanders) {
-            drafts.push(draft(&record.subject, Act::Refresh, position, 2 * position as i64));
+            drafts.push(draft(
+                &record.subject,
+                Act::Refresh,
+                position,
+                2 * position as i64,
+            ));
         }
         Ok(drafts)
     }
@@ -210,31 +330,56 @@ impl Decision<'_> {
 
     async fn release(&mut self, command: &mut Command, run: Run) -> Result<()> {
         let (order, Job { subject, act }) = (&command.document, &run.job);
-        let aborts = order.setup.as_ref().is_some_and(|setup| setup.abort_on_failure);
-        let is_aborted =
-            aborts && order.failed_group.is_some_and(|group| group < subject.project.execution_order_group);
-        let is_needless =
-            match (act, if matches!(act, Act::Refresh | Act::Apply) { self.record(subject.id()).await? } else { None })
-            {
-                (Act::Refresh, record) => {
-                    order.stop.is_some() || is_aborted || !record.is_some_and(|record| record.outdated)
-                }
-                // The run before it has replaced the plan, or failed to, and says so.
-                (Act::Apply, Some(record)) => match &record.standing {
-                    Standing::Planned(plan) => plan.shown_by == command.id,
-                    Standing::PlanFailed => order.targets().is_empty(),
-                    _ => false,
-                },
+        let aborts = order
+            .setup
+            .as_ref()
+            .is_some_and(|setup| setup.abort_on_failure);
+        let is_aborted = aborts
+            && order
+                .failed_group
+                .is_some_and(|group| group < subject.project.execution_order_group);
+        let is_needless = match (
+            act,
+            if matches!(act, Act::Refresh | Act::Apply) {
+                self.record(subject.id()).await?
+            } else {
+                None
+            },
+        ) {
+            (Act::Refresh, record) => {
+                order.stop.is_some() || is_aborted || !record.is_some_and(|record| record.outdated)
+            }
+            // The run before it has replaced the plan, or failed to, and says so.
+            (Act::Apply, Some(record)) => match &record.standing {
+                Standing::Planned(plan) => plan.shown_by == command.id,
+                Standing::PlanFailed => order.targets().is_empty(),
                 _ => false,
-            };
+            },
+            _ => false,
+        };
         if is_needless {
             return Ok(self.tx.finish_run(run.id, &()).await?);
         }
         if order.stop.is_some() {
-            return self.end_run(command, &run, Conclusion::Cancelled { output: String::new() }.into()).await;
+            return self
+                .end_run(
+                    command,
+                    &run,
+                    Conclusion::Cancelled {
+                        output: String::new(),
+                    }
+                    .into(),
+                )
+                .await;
         }
         if is_aborted {
-            return self.end_run(command, &run, Conclusion::from(Refusal::EarlierGroupFailed).into()).await;
+            return self
+                .end_run(
+                    command,
+                    &run,
+                    Conclusion::from(Refusal::EarlierGroupFailed).into(),
+                )
+                .await;
         }
         let (pull, ProjectId { dir, workspace, .. }) = (self.id(), subject.id());
         self.tx.advance_run(run.id, RunState::Queued).await?;
@@ -258,13 +403,26 @@ impl Decision<'_> {
 }
 
 pub fn draft_each(picks: Vec<Pick>, act: &Act, parallel: bool) -> Vec<Draft> {
-    let slots: Vec<_> =
-        picks.iter().map(|pick| Slot { group: pick.subject.project.execution_order_group, after: vec![] }).collect();
+    let slots: Vec<_> = picks
+        .iter()
+        .map(|pick| Slot {
+            group: pick.subject.project.execution_order_group,
+            after: vec![],
+        })
+        .collect();
     let draft = |(position, (Pick { subject, refusal }, wave))| Draft {
-        job: Job { subject, act: act.clone() },
+        job: Job {
+            subject,
+            act: act.clone(),
+        },
         position,
         wave,
         conclusion: Option::map(refusal, Conclusion::from),
     };
-    picks.into_iter().zip(waves(&slots, parallel)).enumerate().map(draft).collect()
+    picks
+        .into_iter()
+        .zip(waves(&slots, parallel))
+        .enumerate()
+        .map(draft)
+        .collect()
 }

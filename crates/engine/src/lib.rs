@@ -102,7 +102,16 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(parts: Parts) -> Arc<Self> {
-        let Parts { settings, repo_config, forges, store, replica, runner, cluster, reporter } = parts;
+        let Parts {
+            settings,
+            repo_config,
+            forges,
+            store,
+            replica,
+            runner,
+            cluster,
+            reporter,
+        } = parts;
         let (parse_cache, hooked, in_hand, draining) = Default::default();
         Arc::new(Self {
             settings,
@@ -136,7 +145,9 @@ impl Engine {
 
     fn forge(&self, repo: &RepoId) -> Result<&dyn Forge> {
         let forge = self.forges.iter().find(|forge| forge.host() == repo.host);
-        forge.map(Arc::as_ref).with_context(|| format!("this server has no credentials for {}", repo.host))
+        forge
+            .map(Arc::as_ref)
+            .with_context(|| format!("this server has no credentials for {}", repo.host))
     }
 
     fn traits(&self, repo: &RepoId) -> Result<&Traits> {
@@ -144,11 +155,17 @@ impl Engine {
     }
 
     fn mention(&self, repo: &RepoId, number: i64) -> Result<Mention> {
-        Ok(Mention { sigil: self.traits(repo)?.pull_sigil, number })
+        Ok(Mention {
+            sigil: self.traits(repo)?.pull_sigil,
+            number,
+        })
     }
 
     fn grammar(&self, forge: &dyn Forge) -> Grammar {
-        Grammar { bot_users: forge.bot_names(), ..self.settings.grammar() }
+        Grammar {
+            bot_users: forge.bot_names(),
+            ..self.settings.grammar()
+        }
     }
 
     fn statuses(&self) -> Statuses<'_> {
@@ -170,11 +187,19 @@ impl Engine {
     }
 
     pub fn lock_url(&self, repo: &RepoId, project: &ProjectId) -> String {
-        self.url(format_args!("lock?id={}", encode(&encode(&self.lock_id(repo, project)))))
+        self.url(format_args!(
+            "lock?id={}",
+            encode(&encode(&self.lock_id(repo, project)))
+        ))
     }
 
     fn state_url(&self, pull: &PullId, name: &str) -> String {
-        self.url(format_args!("api/states?repository={}&pull={}&name={}", pull.repo, pull.number, encode(name)))
+        self.url(format_args!(
+            "api/states?repository={}&pull={}&name={}",
+            pull.repo,
+            pull.number,
+            encode(name)
+        ))
     }
 }
 
@@ -184,6 +209,7 @@ fn digest(text: &str) -> String {
 
 /// For a query string.
 pub fn encode(text: &str) -> String {
-    const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    const RESERVED: &percent_encoding::AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
     utf8_percent_encode(text, RESERVED).to_string()
 }

@@ -37,7 +37,9 @@ impl<'a> Log<'a> {
         loop {
             match timeout_at(due, self.output.recv()).await {
                 Ok(None) => break,
-                Ok(Some(bytes)) if held.len() >= MOST_HELD || stored >= MOST_STORED => dropped += bytes.len(),
+                Ok(Some(bytes)) if held.len() >= MOST_HELD || stored >= MOST_STORED => {
+                    dropped += bytes.len()
+                }
                 Ok(Some(bytes)) => held.extend_from_slice(&bytes),
                 Err(_) => {}
             }
@@ -46,13 +48,22 @@ impl<'a> Log<'a> {
                 if healthy {
                     stored += std::mem::take(&mut held).len();
                 }
-                due = Instant::now() + if healthy { FLUSH_EVERY } else { 10 * FLUSH_EVERY };
+                due = Instant::now()
+                    + if healthy {
+                        FLUSH_EVERY
+                    } else {
+                        10 * FLUSH_EVERY
+                    };
             }
         }
         if dropped > 0 {
-            held.extend_from_slice(format!("\n[{dropped} bytes of this log could not be kept]\n").as_bytes());
+            held.extend_from_slice(
+                format!("\n[{dropped} bytes of this log could not be kept]\n").as_bytes(),
+            );
         }
-        if let Err(error) = insist(|| async { Ok(self.store.append_log(self.id, &held, true).await?) }).await {
+        if let Err(error) =
+            insist(|| async { Ok(self.store.append_log(self.id, &held, true).await?) }).await
+        {
             tracing::error!("the end of a log is lost: {error:#}");
         }
     }

@@ -18,8 +18,12 @@ use crate::{
     worker::Later,
 };
 
-const QUEUES: [(Queue, &str); 4] =
-    [(Queue::Events, "events"), (Queue::Steps, "steps"), (Queue::Runs, "runs"), (Queue::Outbox, "outbox")];
+const QUEUES: [(Queue, &str); 4] = [
+    (Queue::Events, "events"),
+    (Queue::Steps, "steps"),
+    (Queue::Runs, "runs"),
+    (Queue::Outbox, "outbox"),
+];
 
 /// statsd cannot ask, so it is told this often.
 const GAUGE_EVERY: Duration = Duration::from_secs(10);
@@ -31,11 +35,17 @@ impl Engine {
     }
 
     pub fn start_metrics(self: &std::sync::Arc<Self>) -> Result<()> {
-        let Some(config) = self.metrics_config() else { return Ok(()) };
-        let statsd = config.statsd.map(|statsd| format!("{}:{}", statsd.host, statsd.port));
+        let Some(config) = self.metrics_config() else {
+            return Ok(());
+        };
+        let statsd = config
+            .statsd
+            .map(|statsd| format!("{}:{}", statsd.host, statsd.port));
         metrics::start(&self.settings.telemetry.stats_namespace, statsd.clone())?;
         metrics::gauge("build_info", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
-        ["project_plan", "project_apply"].into_iter().for_each(metrics::declare);
+        ["project_plan", "project_apply"]
+            .into_iter()
+            .for_each(metrics::declare);
         if statsd.is_some() {
             let engine = self.clone();
             tokio::spawn(async move {
@@ -55,13 +65,25 @@ impl Engine {
                 let (load, labels) = (self.store.queue_load(queue).await?, &[("queue", name)]);
                 metrics::gauge("queue_depth", labels, load.waiting as f64);
                 metrics::gauge("queue_in_progress", labels, load.held as f64);
-                metrics::gauge("queue_oldest_seconds", labels, load.longest_wait.as_secs_f64());
+                metrics::gauge(
+                    "queue_oldest_seconds",
+                    labels,
+                    load.longest_wait.as_secs_f64(),
+                );
             }
             let locks = self.store.lock_load().await?;
             metrics::gauge("locks_held", &[], locks.held as f64);
             metrics::gauge("locks_waiting", &[], locks.waiting as f64);
-            metrics::gauge("locks_oldest_wait_seconds", &[], locks.longest_wait.as_secs_f64());
-            metrics::gauge("locks_interrupted", &[], self.store.interrupted_locks().await? as f64);
+            metrics::gauge(
+                "locks_oldest_wait_seconds",
+                &[],
+                locks.longest_wait.as_secs_f64(),
+            );
+            metrics::gauge(
+                "locks_interrupted",
+                &[],
+                self.store.interrupted_locks().await? as f64,
+            );
             anyhow::Ok(())
         };
         metrics::gauge("database_up", &[], read.await.is_ok().into());
@@ -75,14 +97,28 @@ impl Engine {
             Task::Send(message) if !self.settings.pulls.shadow => message.call()?,
             _ => return None,
         };
-        Some(format!("{}_{call}", self.forge(&pull.repo).ok()?.traits().api_type.to_lowercase()))
+        Some(format!(
+            "{}_{call}",
+            self.forge(&pull.repo)
+                .ok()?
+                .traits()
+                .api_type
+                .to_lowercase()
+        ))
     }
 
     pub(crate) fn meter(&self, task: &Task, pull: &PullId, parent: Option<Parent>) -> Meter {
         let span = Span::new(task.name(), parent).with("vcs.repository.name", &pull.repo);
         let span = span.with("vcs.change.id", pull.number);
-        let span = if let Task::Run(run) = task { span.with("landfall.run.id", run) } else { span };
-        Meter { span, stem: self.stem(task, pull) }
+        let span = if let Task::Run(run) = task {
+            span.with("landfall.run.id", run)
+        } else {
+            span
+        };
+        Meter {
+            span,
+            stem: self.stem(task, pull),
+        }
     }
 }
 
@@ -95,8 +131,16 @@ pub struct Meter {
 impl Meter {
     pub async fn cover(self, work: impl Future<Output = Result<()>>) -> Result<()> {
         let start = std::time::Instant::now();
-        let result = self.span.cover(work, |result| result.as_ref().is_err_and(|error| !error.is::<Later>())).await;
-        if let Some(stem) = self.stem.filter(|_| !result.as_ref().is_err_and(anyhow::Error::is::<Later>)) {
+        let result = self
+            .span
+            .cover(work, |result| {
+                result.as_ref().is_err_and(|error| !error.is::<Later>())
+            })
+            .await;
+        if let Some(stem) = self
+            .stem
+            .filter(|_| !result.as_ref().is_err_and(anyhow::Error::is::<Later>))
+        {
             metrics::execution(&stem, Ending::of(&result), start.elapsed());
         }
         result
@@ -151,7 +195,11 @@ pub fn run_ended(command: CommandName, act: &Act, result: &RunResult) {
         metrics::time("run_phase_seconds", &[("phase", &phase.phase)], time);
         taken += time;
     }
-    metrics::execution(&format!("project_{}", act.status_name().unwrap_or(command)), ending, taken);
+    metrics::execution(
+        &format!("project_{}", act.status_name().unwrap_or(command)),
+        ending,
+        taken,
+    );
     if !result.policies.is_empty() {
         let is_cleared = result.policies.iter().all(|verdict| verdict.is_cleared());
         let ending = if is_cleared { "success" } else { "failure" };
@@ -165,5 +213,9 @@ pub fn command_ended(command: &Command) {
         Origin::Comment { .. } => format!("cmd_comment_{}", command.document.name()),
         _ => return,
     };
-    metrics::time(&format!("{stem}_execution_time"), &[], since(command.created_at));
+    metrics::time(
+        &format!("{stem}_execution_time"),
+        &[],
+        since(command.created_at),
+    );
 }

@@ -32,7 +32,10 @@ impl Engine {
         for Known { pull, .. } in self.store.all_pulls().await? {
             let records: Vec<Record> = self.store.view(&pull.id).await?.projects().await?;
             let mut ours = BTreeMap::new();
-            for Record { subject, standing, .. } in records.iter().filter(|record| record.subject.is_for(&pull)) {
+            for Record {
+                subject, standing, ..
+            } in records.iter().filter(|record| record.subject.is_for(&pull))
+            {
                 let summary = if let Standing::Shadowed(Some(summary)) = standing {
                     summary_line(summary)
                 } else {
@@ -41,12 +44,26 @@ impl Engine {
                 ours.insert(subject.id().to_string(), summary);
             }
             let mut theirs = BTreeMap::new();
-            for status in self.forge(&pull.id.repo)?.statuses(&pull.id.repo, &pull.head).await? {
-                let summary = if status.state == StatusState::Failure { FAILED.into() } else { status.description };
-                theirs.extend(status.context.strip_prefix(&prefix).map(|project| (project.to_owned(), summary)));
+            for status in self
+                .forge(&pull.id.repo)?
+                .statuses(&pull.id.repo, &pull.head)
+                .await?
+            {
+                let summary = if status.state == StatusState::Failure {
+                    FAILED.into()
+                } else {
+                    status.description
+                };
+                theirs.extend(
+                    status
+                        .context
+                        .strip_prefix(&prefix)
+                        .map(|project| (project.to_owned(), summary)),
+                );
             }
             for project in ours.keys().chain(theirs.keys()).collect::<BTreeSet<_>>() {
-                let (landfall, atlantis) = (ours.get(project).cloned(), theirs.get(project).cloned());
+                let (landfall, atlantis) =
+                    (ours.get(project).cloned(), theirs.get(project).cloned());
                 if landfall.as_deref().map(gist) != atlantis.as_deref().map(gist) {
                     differences.push(ShadowDifference {
                         pull: pull.url.clone(),
@@ -63,14 +80,26 @@ impl Engine {
 
 /// The wording differs between Terraform versions and servers, and the counts do not.
 fn gist(summary: &str) -> (bool, Vec<&str>) {
-    let counts = summary.trim_start_matches("Plan:").split([',', '.']).map(str::trim);
-    (summary == FAILED, counts.filter(|count| count.starts_with(|c: char| ('1'..='9').contains(&c))).collect())
+    let counts = summary
+        .trim_start_matches("Plan:")
+        .split([',', '.'])
+        .map(str::trim);
+    (
+        summary == FAILED,
+        counts
+            .filter(|count| count.starts_with(|c: char| ('1'..='9').contains(&c)))
+            .collect(),
+    )
 }
 
 /// Gives a pull request a lock that it had in Atlantis. Returns the holder, if that is another pull request.
 ///
 /// Whether anything was applied under it is not known, so it is kept until the pull request is closed or unlocked.
-pub async fn import_lock(store: &Store, pull: &PullRequest, claimant: &Claimant) -> Result<Option<i64>> {
+pub async fn import_lock(
+    store: &Store,
+    pull: &PullRequest,
+    claimant: &Claimant,
+) -> Result<Option<i64>> {
     let resource = claimant.project.lock_id(&pull.id.repo.name);
     let mut tx = store.begin(&pull.id).await?;
     if tx.pull::<Known>().await?.is_none() {

@@ -28,16 +28,31 @@ pub fn receiver(webhook: &Webhook) -> String {
 }
 
 impl Decision<'_> {
-    pub async fn notify_apply(&mut self, order: &Order, subject: &Subject, succeeded: bool) -> Result<()> {
+    pub async fn notify_apply(
+        &mut self,
+        order: &Order,
+        subject: &Subject,
+        succeeded: bool,
+    ) -> Result<()> {
         let webhooks = &self.engine.settings.notifications.webhooks;
-        for webhook in webhooks.iter().filter(|it| it.matches(&subject.id().workspace, &order.pull.base_branch)) {
+        for webhook in webhooks
+            .iter()
+            .filter(|it| it.matches(&subject.id().workspace, &order.pull.base_branch))
+        {
             let body = match &webhook.destination {
                 Destination::Slack { channel } => slack_body(channel, order, subject, succeeded),
-                Destination::Http { .. } => {
-                    http_body(self.engine.forge(&order.pull.id.repo)?, order, subject, succeeded)
-                }
+                Destination::Http { .. } => http_body(
+                    self.engine.forge(&order.pull.id.repo)?,
+                    order,
+                    subject,
+                    succeeded,
+                ),
             };
-            self.send(Message::Notify { receiver: receiver(webhook), body }).await?;
+            self.send(Message::Notify {
+                receiver: receiver(webhook),
+                body,
+            })
+            .await?;
         }
         Ok(())
     }
@@ -46,23 +61,46 @@ impl Decision<'_> {
 impl Engine {
     pub(crate) async fn deliver_notification(&self, to: &str, body: &Value) -> Result<()> {
         let settings = &self.settings.notifications;
-        let Some(webhook) = settings.webhooks.iter().find(|webhook| receiver(webhook) == to) else { return Ok(()) };
+        let Some(webhook) = settings
+            .webhooks
+            .iter()
+            .find(|webhook| receiver(webhook) == to)
+        else {
+            return Ok(());
+        };
         let client = landfall_https::client(reqwest::Client::builder())?;
         let request = match &webhook.destination {
             Destination::Slack { .. } => {
-                let token = settings.slack_token.as_ref().context("--slack-token is not set")?;
-                client.post(format!("{}/chat.postMessage", settings.slack_api_url)).bearer_auth(token.expose())
+                let token = settings
+                    .slack_token
+                    .as_ref()
+                    .context("--slack-token is not set")?;
+                client
+                    .post(format!("{}/chat.postMessage", settings.slack_api_url))
+                    .bearer_auth(token.expose())
             }
             Destination::Http { url } => {
                 let headers = settings.webhook_http_headers.0.iter();
-                headers.fold(client.post(url.expose()), |request, (name, value)| request.header(name, value.expose()))
+                headers.fold(client.post(url.expose()), |request, (name, value)| {
+                    request.header(name, value.expose())
+                })
             }
         };
-        let sent = request.json(body).send().await.and_then(reqwest::Response::error_for_status);
-        let reply = sent.map_err(reqwest::Error::without_url).context("sending a notification")?;
+        let sent = request
+            .json(body)
+            .send()
+            .await
+            .and_then(reqwest::Response::error_for_status);
+        let reply = sent
+            .map_err(reqwest::Error::without_url)
+            .context("sending a notification")?;
         if let Destination::Slack { channel } = &webhook.destination {
             let reply: Value = reply.json().await?;
-            ensure!(reply["ok"] == true, "Slack refused a message for {channel}: {}", reply["error"]);
+            ensure!(
+                reply["ok"] == true,
+                "Slack refused a message for {channel}: {}",
+                reply["error"]
+            );
         }
         Ok(())
     }
@@ -76,8 +114,11 @@ fn http_body(forge: &dyn Forge, order: &Order, subject: &Subject, succeeded: boo
         "CloneURL": clone_url, "SanitizedCloneURL": clone_url,
         "VCSHost": {"Hostname": id.repo.host, "Type": forge.traits().notification_type},
     });
-    let teams =
-        if let crate::documents::Origin::Comment { teams, .. } = &order.origin { teams.as_slice() } else { &[] };
+    let teams = if let crate::documents::Origin::Comment { teams, .. } = &order.origin {
+        teams.as_slice()
+    } else {
+        &[]
+    };
     json!({
         "Workspace": subject.id().workspace,
         "Directory": subject.id().dir,
@@ -95,7 +136,10 @@ fn http_body(forge: &dyn Forge, order: &Order, subject: &Subject, succeeded: boo
 }
 
 pub fn slack_field(title: &str, value: &str) -> Value {
-    let text = value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let text = value
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;");
     json!({"title": title, "value": text, "short": title != "Description"})
 }
 
@@ -105,12 +149,26 @@ fn slack_body(channel: &str, order: &Order, subject: &Subject, succeeded: bool) 
         slack_field("Workspace", project.workspace.as_str()),
         slack_field("Branch", &pull.head_branch),
         slack_field("User", &order.user),
-        slack_field("Directory", if project.dir.is_root() { "/" } else { project.dir.as_str() }),
+        slack_field(
+            "Directory",
+            if project.dir.is_root() {
+                "/"
+            } else {
+                project.dir.as_str()
+            },
+        ),
     ];
-    fields.extend(
-        (!pull.body.is_empty()).then(|| slack_field("Description", &pull.body.chars().take(1000).collect::<String>())),
-    );
-    let (color, verb) = if succeeded { ("good", "succeeded") } else { ("danger", "failed") };
+    fields.extend((!pull.body.is_empty()).then(|| {
+        slack_field(
+            "Description",
+            &pull.body.chars().take(1000).collect::<String>(),
+        )
+    }));
+    let (color, verb) = if succeeded {
+        ("good", "succeeded")
+    } else {
+        ("danger", "failed")
+    };
     let text = format!("Apply {verb} for <{}|{}>", pull.url, pull.id.repo.name);
     json!({"channel": channel, "attachments": [{"color": color, "text": text, "fields": fields}]})
 }

@@ -37,8 +37,16 @@ impl Engine {
             false => self.deliver(&message, held).await,
         };
         let error = match (delivered, &message) {
-            (Ok(comment), &Message::Comment { publishes: Some(command), .. }) => {
-                let Some(mut decision) = self.conclude_work(held).await? else { return Ok(()) };
+            (
+                Ok(comment),
+                &Message::Comment {
+                    publishes: Some(command),
+                    ..
+                },
+            ) => {
+                let Some(mut decision) = self.conclude_work(held).await? else {
+                    return Ok(());
+                };
                 decision.tx.publish_command(command, comment).await?;
                 return decision.commit().await;
             }
@@ -55,8 +63,12 @@ impl Engine {
             return Err(error);
         }
         if let Message::Merge { .. } = message {
-            let Some(mut decision) = self.conclude_work(held).await? else { return Ok(()) };
-            decision.notice(Notice::AutomergeFailed(error.to_string())).await?;
+            let Some(mut decision) = self.conclude_work(held).await? else {
+                return Ok(());
+            };
+            decision
+                .notice(Notice::AutomergeFailed(error.to_string()))
+                .await?;
             return decision.commit().await;
         }
         tracing::error!("giving up on a message: {error:#}");
@@ -66,22 +78,42 @@ impl Engine {
     async fn deliver(&self, message: &Message, held: &Held) -> Result<Option<CommentId>> {
         let (pull, forge) = (&held.pull, self.forge(&held.pull.repo)?);
         match message {
-            Message::Comment { body, mark, .. } => return Ok(Some(comment_once(forge, body, *mark, held).await?)),
+            Message::Comment { body, mark, .. } => {
+                return Ok(Some(comment_once(forge, body, *mark, held).await?));
+            }
             Message::Hide { words, except } => {
                 let mut comments = forge.own_comments(pull).await?;
                 comments.retain(|comment| {
-                    let first_line = comment.body.lines().next().unwrap_or_default().to_lowercase();
+                    let first_line = comment
+                        .body
+                        .lines()
+                        .next()
+                        .unwrap_or_default()
+                        .to_lowercase();
                     !comment.body.contains(&Mark::prefix(*except))
-                        && words.iter().all(|word| first_line.contains(&word.to_lowercase()))
+                        && words
+                            .iter()
+                            .all(|word| first_line.contains(&word.to_lowercase()))
                 });
                 forge.hide(pull, &comments).await?;
             }
             Message::Status { commit, status } => forge.set_status(pull, commit, status).await?,
             Message::React { comment, emoji } => forge.react(pull, *comment, emoji).await?,
             Message::DismissApprovals => forge.dismiss_approvals(pull).await?,
-            Message::Merge { head, method, delete_branch } => {
+            Message::Merge {
+                head,
+                method,
+                delete_branch,
+            } => {
                 // Branch protection may require the statuses that are still on their way.
-                if self.store.view(pull).await?.count_work(Queue::Outbox, STATUS_LANES).await? > 0 {
+                if self
+                    .store
+                    .view(pull)
+                    .await?
+                    .count_work(Queue::Outbox, STATUS_LANES)
+                    .await?
+                    > 0
+                {
                     return Err(Later(Duration::from_millis(100)).into());
                 }
                 forge.merge(pull, head, *method, *delete_branch).await?;
@@ -93,12 +125,23 @@ impl Engine {
 }
 
 /// An earlier try may have arrived although it seemed to fail, or its replica may have died before noting it.
-async fn comment_once(forge: &dyn Forge, body: &str, mark: Mark, held: &Held) -> Result<CommentId, ForgeError> {
+async fn comment_once(
+    forge: &dyn Forge,
+    body: &str,
+    mark: Mark,
+    held: &Held,
+) -> Result<CommentId, ForgeError> {
     let mark = mark.text();
     if held.lease.attempt() > 1
-        && let Some(earlier) = forge.own_comments(&held.pull).await?.iter().find(|comment| comment.body.contains(&mark))
+        && let Some(earlier) = forge
+            .own_comments(&held.pull)
+            .await?
+            .iter()
+            .find(|comment| comment.body.contains(&mark))
     {
         return Ok(earlier.id);
     }
-    forge.comment(&held.pull, &format!("{}\n\n{mark}", body.trim_end())).await
+    forge
+        .comment(&held.pull, &format!("{}\n\n{mark}", body.trim_end()))
+        .await
 }

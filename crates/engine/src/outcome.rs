@@ -35,11 +35,22 @@ const MISSING_UPSTREAM: [&str; 5] = [
 
 impl Ran {
     fn result(&self) -> RunResult {
-        let RunReport { end, output, choice, phases, remote_url, providers, .. } = self.report.clone();
+        let RunReport {
+            end,
+            output,
+            choice,
+            phases,
+            remote_url,
+            providers,
+            ..
+        } = self.report.clone();
         let conclusion = match end {
             End::Succeeded => Conclusion::Succeeded { output },
             End::Failed { error } => Conclusion::Errored { error, output },
-            End::TimedOut => Conclusion::Errored { error: "a step took longer than --step-timeout".into(), output },
+            End::TimedOut => Conclusion::Errored {
+                error: "a step took longer than --step-timeout".into(),
+                output,
+            },
             End::Cancelled => Conclusion::Cancelled { output },
             End::PlanAgain { why } => Refusal::PlanUnusable { why }.into(),
         };
@@ -58,28 +69,56 @@ impl Ran {
 
     /// Without the plan's JSON its text tells, if it was printed by a version that lists outputs.
     fn may_change_outputs(&self, choice: &Choice) -> bool {
-        let (summary, lists_outputs) = (self.summary(), choice.release.version >= Version::new(0, 14, 0));
+        let (summary, lists_outputs) = (
+            self.summary(),
+            choice.release.version >= Version::new(0, 14, 0),
+        );
         match &self.report.changes {
-            Some(changes) => changes.by_address.keys().any(|address| address.starts_with("output.")),
-            None => summary.has_changes && (summary.changes_outputs || summary.counts.is_none() || !lists_outputs),
+            Some(changes) => changes
+                .by_address
+                .keys()
+                .any(|address| address.starts_with("output.")),
+            None => {
+                summary.has_changes
+                    && (summary.changes_outputs || summary.counts.is_none() || !lists_outputs)
+            }
         }
     }
 
     /// A workflow that prints no plan may have planned anything.
     fn summary(&self) -> PlanSummary {
-        self.report.summary.clone().unwrap_or(PlanSummary { has_changes: true, ..PlanSummary::default() })
+        self.report.summary.clone().unwrap_or(PlanSummary {
+            has_changes: true,
+            ..PlanSummary::default()
+        })
     }
 }
 
 impl Decision<'_> {
-    pub async fn take_outcome(&mut self, command: &mut Command, run: &Run, ran: &Ran) -> Result<()> {
+    pub async fn take_outcome(
+        &mut self,
+        command: &mut Command,
+        run: &Run,
+        ran: &Ran,
+    ) -> Result<()> {
         let mut result = ran.result();
-        if matches!(run.job.act, Act::Plan { .. } | Act::Preview { .. } | Act::Refresh) {
+        if matches!(
+            run.job.act,
+            Act::Plan { .. } | Act::Preview { .. } | Act::Refresh
+        ) {
             let Some(record) = self.awaiting_plan(run).await? else {
-                return self.file(command, run, Some(Conclusion::from(Refusal::LockLost).into())).await;
+                return self
+                    .file(
+                        command,
+                        run,
+                        Some(Conclusion::from(Refusal::LockLost).into()),
+                    )
+                    .await;
             };
             if !matches!(result.conclusion, Conclusion::Cancelled { .. }) {
-                let shown = self.take_plan(command, run, ran, record, &mut result).await?;
+                let shown = self
+                    .take_plan(command, run, ran, record, &mut result)
+                    .await?;
                 return self.file(command, run, shown.then_some(result)).await;
             }
         }
@@ -124,7 +163,10 @@ impl Decision<'_> {
             _ => None,
         };
         let lacks_upstream = ran.report.used_mock_outputs
-            || (!succeeded && MISSING_UPSTREAM.iter().any(|phrase| output.contains(phrase)));
+            || (!succeeded
+                && MISSING_UPSTREAM
+                    .iter()
+                    .any(|phrase| output.contains(phrase)));
         let mut shown = true;
         if succeeded && !lacks_upstream {
             self.tx.note_shown_plan(run.id, &identity).await?;
@@ -132,18 +174,28 @@ impl Decision<'_> {
         record.standing = match (line, &ran.bundle, &ran.report.choice) {
             _ if matches!(act, Act::Preview { line: None, .. }) => {
                 result.conclusion = if succeeded {
-                    Conclusion::Planned { summary: summary.clone(), output }
+                    Conclusion::Planned {
+                        summary: summary.clone(),
+                        output,
+                    }
                 } else {
                     result.conclusion.clone()
                 };
                 Standing::Shadowed(succeeded.then_some(summary))
             }
             (Some(line), ..) => {
-                result.conclusion = Conclusion::InLine { line, preview: succeeded.then_some(summary), output };
+                result.conclusion = Conclusion::InLine {
+                    line,
+                    preview: succeeded.then_some(summary),
+                    output,
+                };
                 Standing::InLine
             }
             _ if lacks_upstream && !record.upstream.is_empty() => {
-                result.conclusion = Conclusion::AwaitsUpstream { upstream: record.upstream.clone(), output };
+                result.conclusion = Conclusion::AwaitsUpstream {
+                    upstream: record.upstream.clone(),
+                    output,
+                };
                 Standing::AwaitsUpstream
             }
             _ if succeeded && lacks_upstream => {
@@ -151,17 +203,29 @@ impl Decision<'_> {
                 Standing::PlanFailed
             }
             (None, Some(bundle), Some(choice)) if succeeded => {
-                let reviewed = record.standing.plan().filter(|reviewed| reviewed.identity.is_same_plan(&identity));
-                let (shown_by, same) = (reviewed.map_or(command.id, |reviewed| reviewed.shown_by), reviewed.is_some());
-                let stays_applied = matches!(record.standing, Standing::Applied) && !summary.has_changes;
-                let (policies, verdicts) =
-                    self.engine.check_policies(&ran.report.policies, &mut record.policy_approvals, same);
+                let reviewed = record
+                    .standing
+                    .plan()
+                    .filter(|reviewed| reviewed.identity.is_same_plan(&identity));
+                let (shown_by, same) = (
+                    reviewed.map_or(command.id, |reviewed| reviewed.shown_by),
+                    reviewed.is_some(),
+                );
+                let stays_applied =
+                    matches!(record.standing, Standing::Applied) && !summary.has_changes;
+                let (policies, verdicts) = self.engine.check_policies(
+                    &ran.report.policies,
+                    &mut record.policy_approvals,
+                    same,
+                );
                 shown = !same && !stays_applied;
                 let notes = [
                     (*act == Act::Refresh).then_some(Note::PlanChanged),
-                    (!subject.facts.has_backend && subject.project.workflow.is_none()).then_some(Note::LocalState),
-                    (subject.project.apply_mode == ApplyMode::AfterMerge && command.document.pull.is_open())
-                        .then_some(Note::AppliesAfterMerge),
+                    (!subject.facts.has_backend && subject.project.workflow.is_none())
+                        .then_some(Note::LocalState),
+                    (subject.project.apply_mode == ApplyMode::AfterMerge
+                        && command.document.pull.is_open())
+                    .then_some(Note::AppliesAfterMerge),
                 ];
                 result.notes.extend(notes.into_iter().flatten());
                 let plan = Plan {
@@ -173,32 +237,61 @@ impl Decision<'_> {
                     identity,
                     policies,
                 };
-                (result.conclusion, result.policies) = (Conclusion::Planned { summary, output }, verdicts);
+                (result.conclusion, result.policies) =
+                    (Conclusion::Planned { summary, output }, verdicts);
                 if matches!(command.document.origin, Origin::Comment { .. }) {
                     // Somebody has looked at the project since its apply was cut off.
-                    self.mark_locks(subject, Hold::Interrupted, Hold::Applied).await?;
+                    self.mark_locks(subject, Hold::Interrupted, Hold::Applied)
+                        .await?;
                 }
-                if stays_applied { Standing::Applied } else { Standing::Planned(plan) }
+                if stays_applied {
+                    Standing::Applied
+                } else {
+                    Standing::Planned(plan)
+                }
             }
             _ => Standing::PlanFailed,
         };
-        self.save(&Record { subject: subject.clone(), outdated: false, ..record }).await?;
-        self.project_status(CommandName::Plan, subject, Some(&result.conclusion), self.link(run, result)).await?;
+        self.save(&Record {
+            subject: subject.clone(),
+            outdated: false,
+            ..record
+        })
+        .await?;
+        self.project_status(
+            CommandName::Plan,
+            subject,
+            Some(&result.conclusion),
+            self.link(run, result),
+        )
+        .await?;
         Ok(shown)
     }
 
     /// Ends a run that made no plan.
-    pub async fn end_run(&mut self, command: &mut Command, run: &Run, mut result: RunResult) -> Result<()> {
+    pub async fn end_run(
+        &mut self,
+        command: &mut Command,
+        run: &Run,
+        mut result: RunResult,
+    ) -> Result<()> {
         let Job { subject, act } = &run.job;
         let started = matches!(run.state, RunState::Started | RunState::Done);
         result.has_log |= started;
-        let record = self.record(subject.id()).await?.filter(|record| record.subject.is_for(&command.document.pull));
+        let record = self
+            .record(subject.id())
+            .await?
+            .filter(|record| record.subject.is_for(&command.document.pull));
         let before = record.as_ref().map(|record| &record.standing);
         let after = match (act, &result.conclusion, before) {
-            (Act::Plan { .. } | Act::Preview { .. }, _, Some(Standing::Planning)) => Some(Standing::PlanFailed),
+            (Act::Plan { .. } | Act::Preview { .. }, _, Some(Standing::Planning)) => {
+                Some(Standing::PlanFailed)
+            }
             (Act::Apply, Conclusion::Interrupted, Some(_)) => Some(Standing::Interrupted),
             // A late outcome does not speak for a plan that was made since.
-            (Act::Apply, _, Some(Standing::Planned(_) | Standing::ApplyFailed(_))) if run.state == RunState::Done => {
+            (Act::Apply, _, Some(Standing::Planned(_) | Standing::ApplyFailed(_)))
+                if run.state == RunState::Done =>
+            {
                 None
             }
             (
@@ -216,21 +309,36 @@ impl Decision<'_> {
             (Act::Apply, _, Some(Standing::Planned(plan) | Standing::ApplyFailed(plan))) => {
                 Some(Standing::ApplyFailed(plan.clone()))
             }
-            (Act::Import { .. } | Act::StateRm { .. }, _, Some(_)) if started => Some(Standing::Discarded),
+            (Act::Import { .. } | Act::StateRm { .. }, _, Some(_)) if started => {
+                Some(Standing::Discarded)
+            }
             _ => None,
         };
         if act.changes_state() && started {
             match result.conclusion {
-                Conclusion::Interrupted => self.mark_locks(subject, Hold::Applied, Hold::Interrupted).await?,
+                Conclusion::Interrupted => {
+                    self.mark_locks(subject, Hold::Applied, Hold::Interrupted)
+                        .await?
+                }
                 Conclusion::Refused(_) => {}
-                _ => self.mark_locks(subject, Hold::Interrupted, Hold::Applied).await?,
+                _ => {
+                    self.mark_locks(subject, Hold::Interrupted, Hold::Applied)
+                        .await?
+                }
             }
             if *act == Act::Apply && !matches!(result.conclusion, Conclusion::Refused(_)) {
-                self.notify_apply(&command.document, subject, !result.conclusion.is_failure()).await?;
+                self.notify_apply(&command.document, subject, !result.conclusion.is_failure())
+                    .await?;
             }
         }
         if let Some(name) = act.status_name().filter(|_| after.is_some() || started) {
-            self.project_status(name, subject, Some(&result.conclusion), self.link(run, &result)).await?;
+            self.project_status(
+                name,
+                subject,
+                Some(&result.conclusion),
+                self.link(run, &result),
+            )
+            .await?;
         }
         if let (Some(record), Some(standing)) = (record, after) {
             self.save(&Record { standing, ..record }).await?;
@@ -239,14 +347,26 @@ impl Decision<'_> {
     }
 
     fn link(&self, run: &Run, result: &RunResult) -> Option<String> {
-        result.remote_url.clone().or_else(|| result.has_log.then(|| self.engine.log_url(run.id)))
+        result
+            .remote_url
+            .clone()
+            .or_else(|| result.has_log.then(|| self.engine.log_url(run.id)))
     }
 
-    async fn file(&mut self, command: &mut Command, run: &Run, result: Option<RunResult>) -> Result<()> {
-        let (order, group) = (&mut command.document, run.job.subject.project.execution_order_group);
+    async fn file(
+        &mut self,
+        command: &mut Command,
+        run: &Run,
+        result: Option<RunResult>,
+    ) -> Result<()> {
+        let (order, group) = (
+            &mut command.document,
+            run.job.subject.project.execution_order_group,
+        );
         // A project that is held back for review was not applied either, and later groups may count on it.
-        let failed =
-            result.as_ref().is_some_and(|it| it.conclusion.is_failure() || it.notes.contains(&Note::PlanChanged));
+        let failed = result
+            .as_ref()
+            .is_some_and(|it| it.conclusion.is_failure() || it.notes.contains(&Note::PlanChanged));
         tracing::info!(project = %run.job.subject.id(), command = %order.name(), failed, "ended");
         if let Some(result) = &result {
             crate::measure::run_ended(order.name(), &run.job.act, result);
@@ -262,13 +382,24 @@ impl Decision<'_> {
     }
 
     /// The apply had been reported as interrupted, and its replica has come back with the truth.
-    pub async fn take_late_outcome(&mut self, mut command: Command, run: &Run, ran: &Ran) -> Result<()> {
+    pub async fn take_late_outcome(
+        &mut self,
+        mut command: Command,
+        run: &Run,
+        ran: &Ran,
+    ) -> Result<()> {
         let mut result = ran.result();
         let is_reported = command.state != CommandState::Active;
         result.notes.extend(is_reported.then_some(Note::Late));
         self.end_run(&mut command, run, result.clone()).await?;
         if is_reported {
-            self.report(&command, command.document.name(), vec![self.entry(&command, run, result)], None).await?;
+            self.report(
+                &command,
+                command.document.name(),
+                vec![self.entry(&command, run, result)],
+                None,
+            )
+            .await?;
             if self.tally(&command.document.pull).await?.total > 0 {
                 self.apply_status(&command.document.pull, true).await?;
             }

@@ -36,25 +36,43 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(5 * 60);
 
 impl From<ClusterError> for Halt {
     fn from(error: ClusterError) -> Self {
-        if error.is_transient() { Self::Unavailable(error.into()) } else { Self::Errored(error.to_string()) }
+        if error.is_transient() {
+            Self::Unavailable(error.into())
+        } else {
+            Self::Errored(error.to_string())
+        }
     }
 }
 
 /// Another pod may fare better, though not with the same memory limit.
 fn lost(why: &str) -> Halt {
     let error = anyhow!("the run's pod ended early ({why})");
-    if why.contains("OOMKilled") { Halt::Errored(error.to_string()) } else { Halt::Unavailable(error) }
+    if why.contains("OOMKilled") {
+        Halt::Errored(error.to_string())
+    } else {
+        Halt::Unavailable(error)
+    }
 }
 
 impl Engine {
     /// Starts the run's pod and waits until it has arrived. `None` for a run that stays on this replica.
-    pub(crate) async fn book_pod(&self, command: &Command, run: &Run, held: &Held) -> Result<Option<Uuid>, Halt> {
-        let Some(cluster) = &self.cluster else { return Ok(None) };
+    pub(crate) async fn book_pod(
+        &self,
+        command: &Command,
+        run: &Run,
+        held: &Held,
+    ) -> Result<Option<Uuid>, Halt> {
+        let Some(cluster) = &self.cluster else {
+            return Ok(None);
+        };
         let (rules, settings) = (self.rules(&held.pull.repo), &self.settings.executor);
-        let Some(named) = rules.pod_templates() else { return Ok(None) };
+        let Some(named) = rules.pod_templates() else {
+            return Ok(None);
+        };
         if !rules.pre_hooks(command.document.name()).is_empty() {
             let context = command.document.context(&run.job.subject.revision);
-            self.refuse_files_of_hooks(&context, rules.config_file()).await?;
+            self.refuse_files_of_hooks(&context, rules.config_file())
+                .await?;
         }
         let template = if run.job.act.changes_state() {
             // An apply that would be refused gets no pod.
@@ -67,7 +85,10 @@ impl Engine {
             id: Uuid::new_v4(),
             template: template.as_str(),
             ticket: &landfall_pods::new_token(),
-            server_url: settings.pod_server_url.as_ref().unwrap_or(&self.settings.server.atlantis_url),
+            server_url: settings
+                .pod_server_url
+                .as_ref()
+                .unwrap_or(&self.settings.server.atlantis_url),
             data_dir: self.runner.data_dir(),
             pull: &held.pull,
             project: run.job.subject.id(),
@@ -76,14 +97,19 @@ impl Engine {
         if !tx.may_go_on(&held.lease).await? {
             return Err(Halt::Stopped);
         }
-        let earlier = tx.book_pod(job.id, run.id, &digest(job.ticket.expose())).await?;
+        let earlier = tx
+            .book_pod(job.id, run.id, &digest(job.ticket.expose()))
+            .await?;
         tx.commit().await?;
         if let Some(earlier) = earlier {
             cluster.remove(earlier).await;
         }
         let arrival = async {
             cluster.start(&job).await?;
-            held.unwanted.run_until_cancelled(self.await_arrival(cluster, job.id)).await.ok_or(Halt::Stopped)?
+            held.unwanted
+                .run_until_cancelled(self.await_arrival(cluster, job.id))
+                .await
+                .ok_or(Halt::Stopped)?
         };
         let arrived = arrival.await;
         if arrived.is_err() {
@@ -93,7 +119,11 @@ impl Engine {
     }
 
     /// A plan made without them could differ, and nothing would say so.
-    async fn refuse_files_of_hooks(&self, context: &Context, config_file: &str) -> Result<(), Halt> {
+    async fn refuse_files_of_hooks(
+        &self,
+        context: &Context,
+        config_file: &str,
+    ) -> Result<(), Halt> {
         self.ensure(&context.pull, &context.revision).await?;
         let changed = self.runner.checkout(context).await?.changed_paths().await?;
         match changed.iter().find(|path| *path != config_file) {
@@ -107,7 +137,14 @@ impl Engine {
 
     async fn await_arrival(&self, cluster: &Cluster, id: Uuid) -> Result<(), Halt> {
         let (start, mut asked) = (Instant::now(), Instant::now());
-        while self.store.pod(id).await?.ok_or(Halt::Stopped)?.key.is_none() {
+        while self
+            .store
+            .pod(id)
+            .await?
+            .ok_or(Halt::Stopped)?
+            .key
+            .is_none()
+        {
             if asked.elapsed() >= ASK_EVERY {
                 asked = Instant::now();
                 let why = match cluster.fate(id).await {
@@ -143,9 +180,17 @@ impl Engine {
             data_dir: self.runner.data_dir().to_owned(),
             runs: self.settings.runs.clone(),
             terraform: self.settings.terraform.clone(),
-            tfe_token: self.settings.runs.tfe_token.as_ref().map(|token| token.expose().to_owned()),
+            tfe_token: self
+                .settings
+                .runs
+                .tfe_token
+                .as_ref()
+                .map(|token| token.expose().to_owned()),
             origin: self.forge(repo)?.git_remote(repo, Access::Read).await?.url,
-            git_login: io.git_credentials.as_ref().map(|it| (it.user.clone(), it.token.expose().to_owned())),
+            git_login: io
+                .git_credentials
+                .as_ref()
+                .map(|it| (it.user.clone(), it.token.expose().to_owned())),
             phases,
         };
         Ok(serde_json::to_vec(&errand)?)
@@ -160,7 +205,12 @@ impl Engine {
         if self.cluster.is_none() || run.state != RunState::Started {
             return Ok(None);
         }
-        Ok(self.store.pod_of(run.id).await?.filter(|pod| pod.has_errand).map(|pod| pod.id))
+        Ok(self
+            .store
+            .pod_of(run.id)
+            .await?
+            .filter(|pod| pod.has_errand)
+            .map(|pod| pod.id))
     }
 
     /// Ends the work once the pod's outcome has been recorded, or the pod is lost.
@@ -169,14 +219,27 @@ impl Engine {
         while let Some(pod) = self.store.pod(id).await? {
             if held.cancelled.is_cancelled() && !pod.stop {
                 self.store.stop_pod(id).await?;
-            } else if self.is_draining() || (held.unwanted.is_cancelled() && !held.cancelled.is_cancelled()) {
+            } else if self.is_draining()
+                || (held.unwanted.is_cancelled() && !held.cancelled.is_cancelled())
+            {
                 return Err(Later(Duration::ZERO).into());
             }
             if std::mem::replace(&mut beat, pod.beat) != pod.beat {
                 (heard, asked) = (Instant::now(), Instant::now());
             } else if heard.elapsed() >= LONGEST_SILENCE {
-                return self.give_pod_up(id, run, held, "nothing has been heard from it for five minutes").await;
-            } else if let Some(cluster) = self.cluster.as_ref().filter(|_| asked.elapsed() >= ASK_EVERY) {
+                return self
+                    .give_pod_up(
+                        id,
+                        run,
+                        held,
+                        "nothing has been heard from it for five minutes",
+                    )
+                    .await;
+            } else if let Some(cluster) = self
+                .cluster
+                .as_ref()
+                .filter(|_| asked.elapsed() >= ASK_EVERY)
+            {
                 if let Ok(Fate::Ended(why)) = cluster.fate(id).await {
                     return self.give_pod_up(id, run, held, &why).await;
                 }
@@ -200,14 +263,19 @@ impl Engine {
         let is_forgotten = tx.forget_pod(id, changes_state).await?;
         if now.state == RunState::Started && (is_forgotten || changes_state) {
             tracing::warn!("a run's pod is lost: {why}");
-            tx.put_log(run.id, format!("\n[the pod is lost: {why}]\n").as_bytes()).await?;
+            tx.put_log(run.id, format!("\n[the pod is lost: {why}]\n").as_bytes())
+                .await?;
         }
         tx.commit().await?;
         let conclusion = match (changes_state, is_forgotten) {
             (true, false) => Conclusion::Interrupted,
             (true, true) => {
-                let error = format!("the run's pod ended before it began, so nothing has changed ({why})");
-                Conclusion::Errored { error, output: String::new() }
+                let error =
+                    format!("the run's pod ended before it began, so nothing has changed ({why})");
+                Conclusion::Errored {
+                    error,
+                    output: String::new(),
+                }
             }
             (false, false) => return Err(Later(Duration::ZERO).into()),
             (false, true) if held.cancelled.is_cancelled() => Halt::Stopped.conclusion(held)?,

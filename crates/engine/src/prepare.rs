@@ -63,14 +63,18 @@ impl Engine {
             other => other,
         };
 
-        let Some(mut decision) = self.conclude_work(held).await? else { return Ok(()) };
+        let Some(mut decision) = self.conclude_work(held).await? else {
+            return Ok(());
+        };
         let mut command: Command = decision.tx.command(id).await?;
         let name = command.document.name();
         match prepared {
             _ if command.document.stop.is_some() => decision.end(command).await?,
             Ok(Some(prepared)) if !only_hooks => decision.launch(command, prepared).await?,
             Err(Halt::HookFailed(error)) => {
-                decision.report_failure(&mut command, Notice::Errored(name, error)).await?;
+                decision
+                    .report_failure(&mut command, Notice::Errored(name, error))
+                    .await?;
                 decision.end(command).await?;
             }
             // Locks must be freed even where the branch cannot be checked out.
@@ -82,18 +86,32 @@ impl Engine {
                 command.document.setup = other.ok().flatten().map(|prepared| prepared.setup);
                 decision.wind_up(command).await?;
             }
-            Err(Halt::Refused(refusal)) => decision.fail(command, Notice::Refused(name, refusal)).await?,
-            Err(Halt::Errored(error)) => decision.fail(command, Notice::Errored(name, error)).await?,
+            Err(Halt::Refused(refusal)) => {
+                decision
+                    .fail(command, Notice::Refused(name, refusal))
+                    .await?
+            }
+            Err(Halt::Errored(error)) => {
+                decision.fail(command, Notice::Errored(name, error)).await?
+            }
             _ => return Err(Later(Default::default()).into()),
         }
         decision.commit().await
     }
 
-    async fn gather(self: &Arc<Self>, command: &Command, records: Vec<Record>, held: &Held) -> Result<Prepared, Halt> {
+    async fn gather(
+        self: &Arc<Self>,
+        command: &Command,
+        records: Vec<Record>,
+        held: &Held,
+    ) -> Result<Prepared, Halt> {
         let order = &command.document;
         let (pull, name, began) = (&order.pull, order.name(), Instant::now());
-        let revision =
-            held.unwanted.run_until_cancelled(self.revision(order, &records)).await.ok_or(Halt::Stopped)??;
+        let revision = held
+            .unwanted
+            .run_until_cancelled(self.revision(order, &records))
+            .await
+            .ok_or(Halt::Stopped)??;
         let (context, fetching) = (order.context(&revision), began.elapsed());
         let hooked = self.pre_hooks(command, &context, held).await?;
 
@@ -104,16 +122,28 @@ impl Engine {
                 true => Some(self.runner.checkout(&context).await?),
                 false => None,
             };
-            found = Selection::new(self, order, &revision, records, checkout).await?.run().await?;
-            self.drop_forbidden_projects(order, &context, &mut found).await?;
+            found = Selection::new(self, order, &revision, records, checkout)
+                .await?
+                .run()
+                .await?;
+            self.drop_forbidden_projects(order, &context, &mut found)
+                .await?;
         }
 
         let evidence = Evidence::new(self, pull);
-        for pick in found.picks.iter_mut().filter(|_| name == CommandName::Plan && !order.is_scheduled()) {
+        for pick in found
+            .picks
+            .iter_mut()
+            .filter(|_| name == CommandName::Plan && !order.is_scheduled())
+        {
             pick.refusal = evidence.unmet(name, &pick.subject, None).await?;
         }
         let has_scripts = found.picks.iter().any(|pick| pick.subject.has_scripts());
-        let (approved, mergeable) = if has_scripts { evidence.for_scripts().await } else { Default::default() };
+        let (approved, mergeable) = if has_scripts {
+            evidence.for_scripts().await
+        } else {
+            Default::default()
+        };
         let teams = match name {
             CommandName::ApprovePolicies => self.policy_teams(&pull.id.repo, &order.user).await?,
             _ => vec![],
@@ -121,27 +151,61 @@ impl Engine {
         let setup = Setup {
             revision,
             complete: found.reached.is_some(),
-            has_dependants: found.upstream.iter().any(|(_, upstream)| !upstream.is_empty()),
-            automerge: found.options.automerge.unwrap_or(self.settings.pulls.automerge),
+            has_dependants: found
+                .upstream
+                .iter()
+                .any(|(_, upstream)| !upstream.is_empty()),
+            automerge: found
+                .options
+                .automerge
+                .unwrap_or(self.settings.pulls.automerge),
             abort_on_failure: false,
             approved,
             mergeable,
             deleted: std::mem::take(&mut found.deleted),
-            phases: vec![PhaseTime::new("fetch", fetching), PhaseTime::new("select", began.elapsed() - fetching)],
+            phases: vec![
+                PhaseTime::new("fetch", fetching),
+                PhaseTime::new("select", began.elapsed() - fetching),
+            ],
         };
-        Ok(Prepared { setup, found, teams })
+        Ok(Prepared {
+            setup,
+            found,
+            teams,
+        })
     }
 
-    async fn drop_forbidden_projects(&self, order: &Order, context: &Context, found: &mut Found) -> Result<()> {
+    async fn drop_forbidden_projects(
+        &self,
+        order: &Order,
+        context: &Context,
+        found: &mut Found,
+    ) -> Result<()> {
         let teams = match &order.origin {
-            _ if self.repo_config.current().team_authz.is_none() || self.trusts_bot(&order.user) => return Ok(()),
+            _ if self.repo_config.current().team_authz.is_none()
+                || self.trusts_bot(&order.user) =>
+            {
+                return Ok(());
+            }
             Origin::Comment { teams, .. } => teams.clone(),
-            Origin::Api { .. } | Origin::Drift { scheduled: false, .. } => vec![crate::access::API_TEAM.to_owned()],
+            Origin::Api { .. }
+            | Origin::Drift {
+                scheduled: false, ..
+            } => vec![crate::access::API_TEAM.to_owned()],
             _ => return Ok(()),
         };
         for pick in std::mem::take(&mut found.picks) {
             let project = Some((context.clone(), pick.subject.id().clone()));
-            if self.teams_allow(&order.pull.id.repo, &order.user, &teams, order.name(), project).await? {
+            if self
+                .teams_allow(
+                    &order.pull.id.repo,
+                    &order.user,
+                    &teams,
+                    order.name(),
+                    project,
+                )
+                .await?
+            {
                 found.picks.push(pick);
             } else {
                 found.reached = None;
@@ -159,12 +223,20 @@ impl Order {
             Action::StateRm { addresses } => comment_args.extend(addresses.iter().cloned()),
             _ => {}
         }
-        Context { pull: self.pull.clone(), revision: revision.clone(), user: self.user.clone(), comment_args }
+        Context {
+            pull: self.pull.clone(),
+            revision: revision.clone(),
+            user: self.user.clone(),
+            comment_args,
+        }
     }
 }
 
 impl Subject {
     pub fn has_scripts(&self) -> bool {
-        self.project.workflow.as_ref().is_some_and(landfall_core::workflow::Workflow::has_scripts)
+        self.project
+            .workflow
+            .as_ref()
+            .is_some_and(landfall_core::workflow::Workflow::has_scripts)
     }
 }

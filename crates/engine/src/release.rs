@@ -26,7 +26,12 @@ impl Engine {
     /// Frees one project's lock and deletes its plan.
     pub(crate) async fn discard(&self, lock: &Claim, actor: &str) -> Result<Discard> {
         let mut decision = self.begin(&lock.by.pull).await?;
-        let changes_state = |name| matches!(name, CommandName::Apply | CommandName::Import | CommandName::State);
+        let changes_state = |name| {
+            matches!(
+                name,
+                CommandName::Apply | CommandName::Import | CommandName::State
+            )
+        };
         if decision
             .commands()
             .await?
@@ -42,8 +47,15 @@ impl Engine {
         }
         decision.give_up(&claims).await?;
         let deed = Deed::on(&decision.known.pull, actor, Verb::Unlock);
-        decision.audit(Deed { project: Some(lock.by.project.clone()), ..deed }).await?;
-        decision.notice(Notice::Discarded(lock.by.project.clone())).await?;
+        decision
+            .audit(Deed {
+                project: Some(lock.by.project.clone()),
+                ..deed
+            })
+            .await?;
+        decision
+            .notice(Notice::Discarded(lock.by.project.clone()))
+            .await?;
         decision.commit().await?;
         Ok(Discard::Done)
     }
@@ -57,15 +69,27 @@ impl Engine {
             return Ok(());
         }
         decision.give_up(&claims).await?;
-        decision.audit(Deed::on(&decision.known.pull, "(lock expiry)", Verb::Unlock)).await?;
-        decision.notice(Notice::Expired(projects_of(&claims))).await?;
+        decision
+            .audit(Deed::on(
+                &decision.known.pull,
+                "(lock expiry)",
+                Verb::Unlock,
+            ))
+            .await?;
+        decision
+            .notice(Notice::Expired(projects_of(&claims)))
+            .await?;
         decision.commit().await
     }
 }
 
 /// Each project whose own lock is held, once.
 fn projects_of(claims: &[Claim]) -> Vec<ProjectId> {
-    claims.iter().filter(|claim| claim.is_project_lock()).map(|claim| claim.by.project.clone()).collect()
+    claims
+        .iter()
+        .filter(|claim| claim.is_project_lock())
+        .map(|claim| claim.by.project.clone())
+        .collect()
 }
 
 impl Decision<'_> {
@@ -75,14 +99,25 @@ impl Decision<'_> {
             self.let_go(&claim.resource).await?;
         }
         let gone: HashSet<_> = claims.iter().map(|claim| &claim.resource).collect();
-        self.discard_plans(|record| record.subject.locks().iter().any(|resource| gone.contains(resource))).await
+        self.discard_plans(|record| {
+            record
+                .subject
+                .locks()
+                .iter()
+                .any(|resource| gone.contains(resource))
+        })
+        .await
     }
 
     pub async fn discard_plans(&mut self, which: impl Fn(&Record) -> bool) -> Result<()> {
         self.unsettled = true;
         for record in self.records().await?.into_iter().filter(which) {
             if !matches!(record.standing, Standing::Applied | Standing::PlanFailed) {
-                self.save(&Record { standing: Standing::Discarded, ..record }).await?;
+                self.save(&Record {
+                    standing: Standing::Discarded,
+                    ..record
+                })
+                .await?;
             }
         }
         Ok(())
@@ -97,7 +132,11 @@ impl Decision<'_> {
         if !self.id().exists_on_forge() {
             self.known.pull.state = PullState::Closed;
         }
-        if self.known.pull.is_open() { Ok(()) } else { self.forget(&[]).await }
+        if self.known.pull.is_open() {
+            Ok(())
+        } else {
+            self.forget(&[]).await
+        }
     }
 
     /// Frees everything but what a person has to look at first.
@@ -110,25 +149,40 @@ impl Decision<'_> {
         unfinished.retain(|record| record.is_merged_unapplied(&self.known.pull));
         let stays = |claim: &Claim| {
             claim.hold == Some(Hold::Interrupted)
-                || unfinished.iter().any(|it| it.subject.locks().contains(&claim.resource))
+                || unfinished
+                    .iter()
+                    .any(|it| it.subject.locks().contains(&claim.resource))
         };
-        let (kept, freed): (Vec<_>, Vec<_>) = self.tx.own_claims().await?.into_iter().partition(stays);
+        let (kept, freed): (Vec<_>, Vec<_>) =
+            self.tx.own_claims().await?.into_iter().partition(stays);
         for claim in &freed {
             self.let_go(&claim.resource).await?;
         }
         let (freed, kept) = (projects_of(&freed), projects_of(&kept));
         if !(freed.is_empty() && kept.is_empty()) {
             let pull = self.id();
-            let states =
-                self.tx.state_files().await?.iter().map(|file| self.engine.state_url(&pull, &file.name)).collect();
-            self.notice(Notice::Closed { freed, kept, states }).await?;
+            let states = self
+                .tx
+                .state_files()
+                .await?
+                .iter()
+                .map(|file| self.engine.state_url(&pull, &file.name))
+                .collect();
+            self.notice(Notice::Closed {
+                freed,
+                kept,
+                states,
+            })
+            .await?;
         }
         self.forget(&unfinished).await
     }
 
     async fn forget(&mut self, except: &[Record]) -> Result<()> {
         for record in self.records().await? {
-            let is_kept = except.iter().any(|kept| kept.subject.id() == record.subject.id());
+            let is_kept = except
+                .iter()
+                .any(|kept| kept.subject.id() == record.subject.id());
             // The comparison with Atlantis is read at the end of the trial, long after most pull requests have closed.
             if !is_kept && !self.engine.settings.pulls.shadow {
                 self.tx.delete_project(record.subject.id()).await?;

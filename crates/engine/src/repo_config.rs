@@ -41,14 +41,25 @@ impl RepoConfigSource {
             (_, Some(json)) => ServerConfig::parse_json(json, "--repo-config-json")?,
             _ => ServerConfig::default(),
         };
-        let state = State { config: Arc::new(config), text, read_at: Instant::now() };
-        Ok(Self { path: settings.repo_config.clone(), state: Mutex::new(state) })
+        let state = State {
+            config: Arc::new(config),
+            text,
+            read_at: Instant::now(),
+        };
+        Ok(Self {
+            path: settings.repo_config.clone(),
+            state: Mutex::new(state),
+        })
     }
 
     /// A broken edit leaves the last good version in force.
     pub fn current(&self) -> Arc<ServerConfig> {
         let mut state = self.state.lock().expect("no holder panics");
-        if let Some(path) = self.path.as_ref().filter(|_| state.read_at.elapsed() > FRESH_FOR) {
+        if let Some(path) = self
+            .path
+            .as_ref()
+            .filter(|_| state.read_at.elapsed() > FRESH_FOR)
+        {
             state.read_at = Instant::now();
             // A file that is missing for a moment, as while it is replaced, reads as empty, which does not parse.
             let text = std::fs::read_to_string(path).unwrap_or_default();
@@ -69,6 +80,8 @@ impl RepoConfigSource {
 
 impl Engine {
     pub(crate) fn rules(&self, repo: &RepoId) -> RepoRules {
-        self.repo_config.current().rules(repo, self.settings.pulls.enable_policy_checks)
+        self.repo_config
+            .current()
+            .rules(repo, self.settings.pulls.enable_policy_checks)
     }
 }

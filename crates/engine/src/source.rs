@@ -20,19 +20,35 @@ impl Source {
     }
 
     pub fn at(engine: &Engine, pull: &PullRequest, commit: &Sha) -> Result<Self, Error> {
-        Self::new(engine, pull, Tree::from_git(engine.runner.mirror(&pull.id.repo).git_dir(), commit)?)
+        Self::new(
+            engine,
+            pull,
+            Tree::from_git(engine.runner.mirror(&pull.id.repo).git_dir(), commit)?,
+        )
     }
 }
 
 impl Engine {
     /// The findings that need the base commit too, which is read only once a plan has failed.
-    pub(crate) async fn findings_against_base(self: &Arc<Self>, pull: &PullRequest, subject: &Subject) -> Vec<Finding> {
+    pub(crate) async fn findings_against_base(
+        self: &Arc<Self>,
+        pull: &PullRequest,
+        subject: &Subject,
+    ) -> Vec<Finding> {
         let (engine, pull, subject) = (self.clone(), pull.clone(), subject.clone());
         let compare = move || {
-            let [now, base] =
-                [&subject.revision.commit, &subject.revision.base].map(|it| Source::at(&engine, &pull, it));
-            Some(now.ok()?.estate.stranded(&base.ok()?.estate, &subject.project))
+            let [now, base] = [&subject.revision.commit, &subject.revision.base]
+                .map(|it| Source::at(&engine, &pull, it));
+            Some(
+                now.ok()?
+                    .estate
+                    .stranded(&base.ok()?.estate, &subject.project),
+            )
         };
-        tokio::task::spawn_blocking(compare).await.ok().flatten().unwrap_or_default()
+        tokio::task::spawn_blocking(compare)
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_default()
     }
 }

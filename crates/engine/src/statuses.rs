@@ -16,11 +16,21 @@ use crate::{
 /// A run that ends sooner needs no pending status.
 pub const PENDING_AFTER: Duration = Duration::from_secs(5);
 
-const COMBINED: [CommandName; 3] = [CommandName::Plan, CommandName::Apply, CommandName::PolicyCheck];
+const COMBINED: [CommandName; 3] = [
+    CommandName::Plan,
+    CommandName::Apply,
+    CommandName::PolicyCheck,
+];
 
 impl Decision<'_> {
     /// Replaces what has not been sent yet for the same context. Combined statuses and comments go before `minor` ones.
-    pub async fn set_status(&mut self, commit: &Sha, status: Status, minor: bool, delay: Duration) -> Result<()> {
+    pub async fn set_status(
+        &mut self,
+        commit: &Sha,
+        status: Status,
+        minor: bool,
+        delay: Duration,
+    ) -> Result<()> {
         if self.known.without_statuses {
             return Ok(());
         }
@@ -30,22 +40,45 @@ impl Decision<'_> {
         } else {
             self.known.pending.remove(&key);
         }
-        let work = Message::Status { commit: commit.clone(), status }.on(&self.id());
-        Ok(self.tx.supersede(Work { priority: minor.into(), delay, ..work }).await?)
+        let work = Message::Status {
+            commit: commit.clone(),
+            status,
+        }
+        .on(&self.id());
+        Ok(self
+            .tx
+            .supersede(Work {
+                priority: minor.into(),
+                delay,
+                ..work
+            })
+            .await?)
     }
 
-    pub async fn set_combined(&mut self, name: CommandName, pull: &PullRequest, status: Status) -> Result<()> {
+    pub async fn set_combined(
+        &mut self,
+        name: CommandName,
+        pull: &PullRequest,
+        status: Status,
+    ) -> Result<()> {
         if !pull.id.exists_on_forge() {
             return Ok(());
         }
         if pull.head == self.known.pull.head {
-            self.known.combined.insert(name, (pull.head.clone(), status.state));
+            self.known
+                .combined
+                .insert(name, (pull.head.clone(), status.state));
         }
-        self.set_status(&pull.head, status, false, Duration::ZERO).await
+        self.set_status(&pull.head, status, false, Duration::ZERO)
+            .await
     }
 
     pub fn combined(&self, name: CommandName, head: &Sha) -> Option<StatusState> {
-        self.known.combined.get(&name).filter(|(commit, _)| commit == head).map(|&(_, state)| state)
+        self.known
+            .combined
+            .get(&name)
+            .filter(|(commit, _)| commit == head)
+            .map(|&(_, state)| state)
     }
 
     /// `conclusion` is `None` when the run starts.
@@ -56,12 +89,22 @@ impl Decision<'_> {
         conclusion: Option<&Conclusion>,
         url: Option<String>,
     ) -> Result<()> {
-        let status = Status { url, ..self.engine.statuses().project(name, subject.id(), conclusion) };
+        let status = Status {
+            url,
+            ..self
+                .engine
+                .statuses()
+                .project(name, subject.id(), conclusion)
+        };
         self.set_status(
             &subject.revision.head,
             status,
             true,
-            if conclusion.is_none() { PENDING_AFTER } else { Duration::ZERO },
+            if conclusion.is_none() {
+                PENDING_AFTER
+            } else {
+                Duration::ZERO
+            },
         )
         .await
     }
@@ -72,20 +115,31 @@ impl Decision<'_> {
         let is_green = self.combined(name, &pull.head) == Some(StatusState::Success);
         let is_silenced = self.engine.settings.pulls.silence_vcs_status_no_projects && !is_green;
         if matches!(name, CommandName::Plan | CommandName::Apply) && !is_silenced {
-            self.set_combined(name, pull, self.engine.statuses().in_progress(name)).await?;
+            self.set_combined(name, pull, self.engine.statuses().in_progress(name))
+                .await?;
         }
-        if name == CommandName::Plan { self.apply_status(pull, false).await } else { Ok(()) }
+        if name == CommandName::Plan {
+            self.apply_status(pull, false).await
+        } else {
+            Ok(())
+        }
     }
 
     pub async fn tally(&mut self, pull: &PullRequest) -> Result<Tally> {
         let mut tally = Tally::default();
         for record in self.records_for(pull).await? {
             let project = &record.subject.project;
-            let is_cleared = |plan| self.engine.policies_allow(project, plan, &record.policy_approvals);
+            let is_cleared = |plan| {
+                self.engine
+                    .policies_allow(project, plan, &record.policy_approvals)
+            };
             tally.total += 1;
-            tally.policy_failed += usize::from(record.standing.plan().is_some_and(|plan| !is_cleared(plan)));
+            tally.policy_failed +=
+                usize::from(record.standing.plan().is_some_and(|plan| !is_cleared(plan)));
             match &record.standing {
-                Standing::Planning | Standing::InLine | Standing::AwaitsUpstream => tally.waiting += 1,
+                Standing::Planning | Standing::InLine | Standing::AwaitsUpstream => {
+                    tally.waiting += 1
+                }
                 Standing::PlanFailed => tally.plan_failed += 1,
                 Standing::Discarded | Standing::Shadowed(_) => tally.discarded += 1,
                 Standing::ApplyFailed(_) | Standing::Interrupted => tally.apply_failed += 1,
@@ -93,7 +147,8 @@ impl Decision<'_> {
                 Standing::Applied => tally.applied += 1,
                 Standing::Planned(plan) if !plan.has_changes => tally.unchanged += 1,
                 Standing::Planned(_) => {
-                    tally.after_merge += usize::from(project.apply_mode == ApplyMode::AfterMerge && pull.is_open())
+                    tally.after_merge +=
+                        usize::from(project.apply_mode == ApplyMode::AfterMerge && pull.is_open())
                 }
             }
         }
@@ -105,14 +160,20 @@ impl Decision<'_> {
         let status = self.engine.statuses().plan(self.tally(pull).await?);
         self.set_combined(CommandName::Plan, pull, status).await?;
         self.apply_status(pull, false).await?;
-        if self.engine.settings.pulls.enable_policy_checks { self.policy_status(pull).await } else { Ok(()) }
+        if self.engine.settings.pulls.enable_policy_checks {
+            self.policy_status(pull).await
+        } else {
+            Ok(())
+        }
     }
 
     /// Until somebody applies, the status is absent and not pending, unless it had been set on this commit before.
     pub async fn apply_status(&mut self, pull: &PullRequest, even_if_pending: bool) -> Result<()> {
         let status = self.engine.statuses().apply(self.tally(pull).await?);
         let is_wanted = even_if_pending || self.engine.traits(&pull.id.repo)?.holds_apply_pending;
-        if status.state != StatusState::Pending || is_wanted || self.combined(CommandName::Apply, &pull.head).is_some()
+        if status.state != StatusState::Pending
+            || is_wanted
+            || self.combined(CommandName::Apply, &pull.head).is_some()
         {
             self.set_combined(CommandName::Apply, pull, status).await?;
         }
@@ -121,7 +182,8 @@ impl Decision<'_> {
 
     pub async fn policy_status(&mut self, pull: &PullRequest) -> Result<()> {
         let status = self.engine.statuses().policy_check(self.tally(pull).await?);
-        self.set_combined(CommandName::PolicyCheck, pull, status).await
+        self.set_combined(CommandName::PolicyCheck, pull, status)
+            .await
     }
 
     /// What was green on this commit is no longer known to be true.
@@ -129,7 +191,8 @@ impl Decision<'_> {
         let pull = self.known.pull.clone();
         for &name in names {
             if self.combined(name, &pull.head) == Some(StatusState::Success) {
-                self.set_combined(name, &pull, self.engine.statuses().superseded(name)).await?;
+                self.set_combined(name, &pull, self.engine.statuses().superseded(name))
+                    .await?;
             }
         }
         Ok(())
@@ -149,19 +212,28 @@ impl Decision<'_> {
         for record in self.records_for(&pull).await? {
             awaited.insert(statuses.in_progress(CommandName::Apply).context);
             if matches!(record.standing, Standing::InLine | Standing::AwaitsUpstream) {
-                awaited.insert(statuses.project(CommandName::Plan, record.subject.id(), None).context);
+                awaited.insert(
+                    statuses
+                        .project(CommandName::Plan, record.subject.id(), None)
+                        .context,
+                );
                 awaited.extend(COMBINED.map(|name| statuses.in_progress(name).context));
             }
         }
         for (commit, context) in self.known.pending.clone() {
             if commit != pull.head || !awaited.contains(&context) {
-                let status = Status { context, ..statuses.superseded(CommandName::Plan) };
-                match COMBINED
-                    .into_iter()
-                    .find(|&name| statuses.in_progress(name).context == status.context && commit == pull.head)
-                {
+                let status = Status {
+                    context,
+                    ..statuses.superseded(CommandName::Plan)
+                };
+                match COMBINED.into_iter().find(|&name| {
+                    statuses.in_progress(name).context == status.context && commit == pull.head
+                }) {
                     Some(name) => self.set_combined(name, &pull, status).await?,
-                    None => self.set_status(&commit, status, true, Duration::ZERO).await?,
+                    None => {
+                        self.set_status(&commit, status, true, Duration::ZERO)
+                            .await?
+                    }
                 }
             }
         }

@@ -20,11 +20,15 @@ fn rewritten<T: Serialize + DeserializeOwned>(stored: &Value) -> serde_json::Res
 /// New fields may have come, and nothing else may differ.
 fn keeps(now: &Value, stored: &Value) -> bool {
     match (now, stored) {
-        (Value::Object(now), Value::Object(stored)) => {
-            stored.iter().all(|(key, stored)| now.get(key).is_some_and(|now| keeps(now, stored)))
-        }
+        (Value::Object(now), Value::Object(stored)) => stored
+            .iter()
+            .all(|(key, stored)| now.get(key).is_some_and(|now| keeps(now, stored))),
         (Value::Array(now), Value::Array(stored)) => {
-            now.len() == stored.len() && now.iter().zip(stored).all(|(now, stored)| keeps(now, stored))
+            now.len() == stored.len()
+                && now
+                    .iter()
+                    .zip(stored)
+                    .all(|(now, stored)| keeps(now, stored))
         }
         _ => now == stored,
     }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use landfall_core::{CommentId, MergeMethod, PullId, PullRequest, Sha, Status, User, comment::Request};
+use landfall_core::{
+    CommentId, MergeMethod, PullId, PullRequest, Sha, Status, User, comment::Request,
+};
 use landfall_forge::PullChange;
 use landfall_store::{CommandId, Queue, RunId, Work};
 use serde::{Deserialize, Serialize};
@@ -93,7 +95,9 @@ impl Task {
     pub fn on(self, pull: &PullId) -> Work<Self> {
         let (queue, lane) = match &self {
             Self::Event(_) => (Queue::Events, format!("events {pull}")),
-            Self::Prepare(_) | Self::Finish(_) | Self::Tidy => (Queue::Steps, format!("steps {pull}")),
+            Self::Prepare(_) | Self::Finish(_) | Self::Tidy => {
+                (Queue::Steps, format!("steps {pull}"))
+            }
             Self::MergeGroup { head } => (Queue::Steps, format!("merge group {pull} {head}")),
             Self::Run(run) => (Queue::Runs, format!("run {run}")),
             Self::Send(message) => (Queue::Outbox, message.lane(pull)),
@@ -108,7 +112,16 @@ impl Task {
             Self::Prepare(command) | Self::Finish(command) => Some(command),
             _ => None,
         };
-        Work { queue, pull: pull.clone(), lane, priority: 0, command, calls_forge, delay: Duration::ZERO, task: self }
+        Work {
+            queue,
+            pull: pull.clone(),
+            lane,
+            priority: 0,
+            command,
+            calls_forge,
+            delay: Duration::ZERO,
+            task: self,
+        }
     }
 }
 
@@ -120,7 +133,14 @@ impl Event {
 
 impl Message {
     pub fn comment(body: String) -> Self {
-        Self::Comment { body, mark: Mark { text: Uuid::new_v4(), piece: 0 }, publishes: None }
+        Self::Comment {
+            body,
+            mark: Mark {
+                text: Uuid::new_v4(),
+                piece: 0,
+            },
+            publishes: None,
+        }
     }
 
     pub fn on(self, pull: &PullId) -> Work<Task> {
@@ -136,7 +156,9 @@ impl Message {
             Self::React { comment, .. } => format!("reaction {pull} {}", comment.0),
             Self::DismissApprovals => format!("reviews {pull}"),
             Self::Notify { receiver, .. } => format!("notify {pull} {receiver}"),
-            Self::Comment { .. } | Self::Hide { .. } | Self::Merge { .. } => format!("comments {pull}"),
+            Self::Comment { .. } | Self::Hide { .. } | Self::Merge { .. } => {
+                format!("comments {pull}")
+            }
         }
     }
 }

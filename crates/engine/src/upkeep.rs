@@ -43,7 +43,14 @@ impl Engine {
 
     async fn reconcile(&self) -> Result<()> {
         // A little short of the interval, so that a round which comes just early is not skipped.
-        if self.store.take_turn("reconcile", millis(self.settings.pulls.reconcile_interval) * 9 / 10).await? {
+        if self
+            .store
+            .take_turn(
+                "reconcile",
+                millis(self.settings.pulls.reconcile_interval) * 9 / 10,
+            )
+            .await?
+        {
             for (repo, first_opened) in self.store.repos().await? {
                 if !self.settings.pulls.repo_allowlist.allows(&repo)
                     || self.store.host_pause(&repo.host).await?.is_some()
@@ -61,11 +68,17 @@ impl Engine {
     /// Pull requests from before this server's time are left alone until somebody touches them.
     async fn reconcile_repo(&self, repo: &RepoId, first_opened: Option<i64>) -> Result<()> {
         let known: Vec<Known> = self.store.open_pulls(repo).await?;
-        let mut known: HashMap<_, _> = known.into_iter().map(|known| (known.pull.id.clone(), known)).collect();
+        let mut known: HashMap<_, _> = known
+            .into_iter()
+            .map(|known| (known.pull.id.clone(), known))
+            .collect();
         let mut differing = Vec::new();
         for live in self.forge(repo)?.open_pulls(repo).await? {
             let differs = match known.remove(&live.id) {
-                Some(Known { autoplanned: Some(seen), .. }) => seen != (live.head, live.base_branch),
+                Some(Known {
+                    autoplanned: Some(seen),
+                    ..
+                }) => seen != (live.head, live.base_branch),
                 Some(Known { pull, .. }) if pull.head != live.head => true,
                 _ => first_opened.is_some_and(|first| live.id.number > first),
             };
@@ -75,18 +88,31 @@ impl Engine {
         if !differing.is_empty() && self.forge(repo)?.repository(repo).await?.name != repo.name {
             differing.clear();
         }
-        for pull in differing.into_iter().chain(known.into_keys().filter(PullId::exists_on_forge)) {
+        for pull in differing
+            .into_iter()
+            .chain(known.into_keys().filter(PullId::exists_on_forge))
+        {
             tracing::info!(%repo, pull = pull.number, "catching up on a missed webhook");
-            self.store.accept(&uuid::Uuid::new_v4().to_string(), Event::Reconcile.on(&pull)).await?;
+            self.store
+                .accept(
+                    &uuid::Uuid::new_v4().to_string(),
+                    Event::Reconcile.on(&pull),
+                )
+                .await?;
         }
         Ok(())
     }
 
     async fn expire_locks(&self) -> Result<()> {
-        let Some(expiry) = self.settings.pulls.lock_expiry else { return Ok(()) };
+        let Some(expiry) = self.settings.pulls.lock_expiry else {
+            return Ok(());
+        };
         let mut by_pull = BTreeMap::<PullId, Vec<Claim>>::new();
         for claim in self.store.idle_locks(now() - millis(expiry)).await? {
-            by_pull.entry(claim.by.pull.clone()).or_default().push(claim);
+            by_pull
+                .entry(claim.by.pull.clone())
+                .or_default()
+                .push(claim);
         }
         for (pull, claims) in by_pull {
             self.expire(&pull, &claims).await?;
@@ -115,7 +141,10 @@ impl Engine {
     async fn forget_if_closed(&self, pull: &PullId) -> Result<()> {
         let mut view = self.store.view(pull).await?;
         let known: Option<Known> = view.pull().await?;
-        let is_busy = !view.unfinished_commands::<serde::de::IgnoredAny>().await?.is_empty();
+        let is_busy = !view
+            .unfinished_commands::<serde::de::IgnoredAny>()
+            .await?
+            .is_empty();
         drop(view);
         if !is_busy && known.is_some_and(|known| !known.pull.is_open()) {
             self.hooked.forget(pull);

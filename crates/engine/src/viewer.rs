@@ -40,7 +40,9 @@ pub enum Viewer {
 
 impl Viewer {
     pub fn name(&self) -> &str {
-        let (Self::Operator { name } | Self::Account { login: name, .. } | Self::Member { name, .. }) = self;
+        let (Self::Operator { name }
+        | Self::Account { login: name, .. }
+        | Self::Member { name, .. }) = self;
         name
     }
 }
@@ -55,7 +57,11 @@ pub struct ReadAccess {
 
 impl ReadAccess {
     fn may_ask(&mut self, now: Instant) -> bool {
-        self.asked.drain(..self.asked.partition_point(|&at| now - at >= Duration::from_secs(3600)));
+        self.asked.drain(
+            ..self
+                .asked
+                .partition_point(|&at| now - at >= Duration::from_secs(3600)),
+        );
         let is_allowed = self.asked.len() < MOST_QUESTIONS_AN_HOUR;
         self.asked.extend(is_allowed.then_some(now));
         is_allowed
@@ -63,7 +69,8 @@ impl ReadAccess {
 
     fn note(&mut self, key: (String, RepoId), answer: bool) {
         if self.answers.len() == self.answers.capacity() {
-            self.answers.retain(|_, (_, at)| at.elapsed() < LISTED_DENIAL_HOLDS_FOR);
+            self.answers
+                .retain(|_, (_, at)| at.elapsed() < LISTED_DENIAL_HOLDS_FOR);
         }
         self.answers.insert(key, (answer, Instant::now()));
     }
@@ -71,20 +78,32 @@ impl ReadAccess {
 
 impl Engine {
     fn rules_of<'a>(&'a self, groups: &'a [String]) -> impl Iterator<Item = &'a GroupRule> {
-        self.settings.sign_in.oidc_groups.iter().filter(|rule| groups.contains(&rule.group))
+        self.settings
+            .sign_in
+            .oidc_groups
+            .iter()
+            .filter(|rule| groups.contains(&rule.group))
     }
 
     fn role_in(&self, groups: &[String], repo: &RepoId) -> Option<Role> {
-        self.rules_of(groups).filter(|rule| rule.repos.allows(repo)).map(|rule| rule.role).max()
+        self.rules_of(groups)
+            .filter(|rule| rule.repos.allows(repo))
+            .map(|rule| rule.role)
+            .max()
     }
 
     pub fn is_admin(&self, viewer: &Viewer) -> bool {
         match viewer {
             Viewer::Operator { .. } => true,
-            Viewer::Account { login, .. } => {
-                self.settings.sign_in.web_admins.iter().any(|admin| admin.trim().eq_ignore_ascii_case(login))
+            Viewer::Account { login, .. } => self
+                .settings
+                .sign_in
+                .web_admins
+                .iter()
+                .any(|admin| admin.trim().eq_ignore_ascii_case(login)),
+            Viewer::Member { groups, .. } => {
+                self.rules_of(groups).any(|rule| rule.role == Role::Admin)
             }
-            Viewer::Member { groups, .. } => self.rules_of(groups).any(|rule| rule.role == Role::Admin),
         }
     }
 
@@ -93,22 +112,40 @@ impl Engine {
             _ if self.is_admin(viewer) => Ok(true),
             Viewer::Member { groups, .. } => Ok(self.role_in(groups, repo).is_some()),
             // The forge is not asked about a name that is made up.
-            Viewer::Account { host, login } if *host == repo.host && self.store.knows_repo(repo).await? => {
+            Viewer::Account { host, login }
+                if *host == repo.host && self.store.knows_repo(repo).await? =>
+            {
                 self.can_read(repo, login, ANSWER_HOLDS_FOR).await
             }
             _ => Ok(false),
         }
     }
 
-    async fn can_read(&self, repo: &RepoId, login: &str, denial_holds_for: Duration) -> Result<bool> {
-        let (key, known) = ((login.to_owned(), repo.clone()), || self.read_access.lock().expect("no holder panics"));
+    async fn can_read(
+        &self,
+        repo: &RepoId,
+        login: &str,
+        denial_holds_for: Duration,
+    ) -> Result<bool> {
+        let (key, known) = ((login.to_owned(), repo.clone()), || {
+            self.read_access.lock().expect("no holder panics")
+        });
         let last = known().answers.get(&key).copied();
         if let Some((answer, at)) = last
-            && at.elapsed() < if answer { ANSWER_HOLDS_FOR } else { denial_holds_for }
+            && at.elapsed()
+                < if answer {
+                    ANSWER_HOLDS_FOR
+                } else {
+                    denial_holds_for
+                }
         {
             return Ok(answer);
         }
-        ensure!(self.store.host_pause(&repo.host).await?.is_none(), "{} is rate limiting this server", repo.host);
+        ensure!(
+            self.store.host_pause(&repo.host).await?.is_none(),
+            "{} is rate limiting this server",
+            repo.host
+        );
         ensure!(
             known().may_ask(Instant::now()),
             "the pages have asked about read access {MOST_QUESTIONS_AN_HOUR} times within an hour, which is their share"
@@ -129,14 +166,18 @@ impl Engine {
         let ask = |(repo, _): (RepoId, Option<i64>)| async move {
             let is_seen = match viewer {
                 Viewer::Account { host, login } => {
-                    *host == repo.host && self.can_read(&repo, login, LISTED_DENIAL_HOLDS_FOR).await?
+                    *host == repo.host
+                        && self.can_read(&repo, login, LISTED_DENIAL_HOLDS_FOR).await?
                 }
                 _ => self.may_see(viewer, &repo).await?,
             };
             anyhow::Ok(is_seen.then_some(repo))
         };
         let questions: Vec<_> = self.store.repos().await?.into_iter().map(ask).collect();
-        let answers: Vec<_> = stream::iter(questions).buffer_unordered(8).try_collect().await?;
+        let answers: Vec<_> = stream::iter(questions)
+            .buffer_unordered(8)
+            .try_collect()
+            .await?;
         Ok(Scope::Only(answers.into_iter().flatten().collect()))
     }
 
@@ -153,15 +194,27 @@ impl Engine {
                 return Ok(Some(format!("{command} is disabled by --allow-commands")));
             }
             Viewer::Account { login, .. } if self.may_see(viewer, repo).await? => {
-                let user = User { login: login.clone(), is_bot: false };
-                matches!(self.may_command(repo, &user, command).await?, Verdict::Allowed { .. })
+                let user = User {
+                    login: login.clone(),
+                    is_bot: false,
+                };
+                matches!(
+                    self.may_command(repo, &user, command).await?,
+                    Verdict::Allowed { .. }
+                )
             }
             Viewer::Member { name, groups } if self.role_in(groups, repo) >= Some(Role::Write) => {
-                !self.teams_decide(repo)? || self.teams_allow(repo, name, groups, command, None).await?
+                !self.teams_decide(repo)?
+                    || self.teams_allow(repo, name, groups, command, None).await?
             }
             _ => false,
         };
-        Ok((!allowed).then(|| format!("{} does not have permission to {command} in {repo}", viewer.name())))
+        Ok((!allowed).then(|| {
+            format!(
+                "{} does not have permission to {command} in {repo}",
+                viewer.name()
+            )
+        }))
     }
 }
 
@@ -172,7 +225,10 @@ mod tests {
     #[test]
     fn the_pages_ask_only_so_often_within_an_hour() {
         let (mut access, start) = (ReadAccess::default(), Instant::now());
-        assert_eq!((0..3000).filter(|_| access.may_ask(start)).count(), MOST_QUESTIONS_AN_HOUR);
+        assert_eq!(
+            (0..3000).filter(|_| access.may_ask(start)).count(),
+            MOST_QUESTIONS_AN_HOUR
+        );
         assert!(!access.may_ask(start + Duration::from_secs(3599)));
         assert!(access.may_ask(start + Duration::from_secs(3600)));
     }

@@ -16,7 +16,10 @@ pub fn waves(slots: &[Slot], parallel: bool) -> Vec<i64> {
     for _ in 0..slots.len() {
         let mut deepened = false;
         for (index, slot) in slots.iter().enumerate() {
-            let peers = slot.after.iter().filter(|&&other| slots[other].group == slot.group);
+            let peers = slot
+                .after
+                .iter()
+                .filter(|&&other| slots[other].group == slot.group);
             let least = peers.map(|&other| depth[other] + 1).max().unwrap_or(0);
             deepened |= std::mem::replace(&mut depth[index], least) != least;
         }
@@ -29,7 +32,12 @@ pub fn waves(slots: &[Slot], parallel: bool) -> Vec<i64> {
         .enumerate()
         .map(|(index, slot)| (slot.group, depth[index], if parallel { 0 } else { index }))
         .collect();
-    let ranks: HashMap<_, _> = keys.iter().collect::<BTreeSet<_>>().into_iter().zip(0..).collect();
+    let ranks: HashMap<_, _> = keys
+        .iter()
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .zip(0..)
+        .collect();
     keys.iter().map(|key| ranks[key]).collect()
 }
 
@@ -45,7 +53,9 @@ mod tests {
             random.shuffle(&mut order);
             let slot = |index: &usize| Slot {
                 group: random.i64(-1..2),
-                after: (0..order.len()).filter(|&other| order[other] < *index && random.bool()).collect(),
+                after: (0..order.len())
+                    .filter(|&other| order[other] < *index && random.bool())
+                    .collect(),
             };
             let slots: Vec<_> = order.iter().map(slot).collect();
             for parallel in [true, false] {

@@ -47,7 +47,12 @@ pub struct Later(pub Duration);
 pub async fn insist<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut() -> F) -> Result<T> {
     loop {
         match attempt().await {
-            Err(error) if matches!(error.downcast_ref(), Some(landfall_store::Error::Database(_))) => {
+            Err(error)
+                if matches!(
+                    error.downcast_ref(),
+                    Some(landfall_store::Error::Database(_))
+                ) =>
+            {
                 tracing::warn!("waiting for the database: {error:#}");
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
@@ -87,7 +92,10 @@ impl Engine {
                 serve(Queue::Steps, runs.max(8), &heavy, &self.draining),
                 serve(Queue::Runs, runs, &heavy, &self.draining)
             );
-            self.in_hand.all().values().for_each(|held| held.unwanted.cancel());
+            self.in_hand
+                .all()
+                .values()
+                .for_each(|held| held.unwanted.cancel());
             heavy.close();
             heavy.wait().await;
             // Two quiet moments in a row, since a message's successor is claimed just after it ends.
@@ -118,24 +126,42 @@ impl Engine {
         }
     }
 
-    async fn serve(self: Arc<Self>, queue: Queue, slots: usize, tasks: &TaskTracker, stop: &CancellationToken) {
+    async fn serve(
+        self: Arc<Self>,
+        queue: Queue,
+        slots: usize,
+        tasks: &TaskTracker,
+        stop: &CancellationToken,
+    ) {
         let slots = Arc::new(Semaphore::new(slots));
         let mut ready = self.store.subscribe(Topic::Ready(queue));
-        while let Some(Ok(slot)) = stop.run_until_cancelled(slots.clone().acquire_owned()).await {
+        while let Some(Ok(slot)) = stop
+            .run_until_cancelled(slots.clone().acquire_owned())
+            .await
+        {
             ready.mark_unchanged();
-            let Owned { lease, pull, cancelled, due_at, trace, task } =
-                match self.store.claim(queue, &self.replica).await {
-                    Ok(Some(owned)) => owned,
-                    other => {
-                        // `keep_beating` reports a database that is away.
-                        if let Some(error) = other.err().filter(|it| !matches!(it, landfall_store::Error::Database(_)))
-                        {
-                            tracing::warn!(%error, ?queue, "leaving work to a replica of a newer release");
-                        }
-                        stop.run_until_cancelled(timeout(POLL, ready.changed())).await;
-                        continue;
+            let Owned {
+                lease,
+                pull,
+                cancelled,
+                due_at,
+                trace,
+                task,
+            } = match self.store.claim(queue, &self.replica).await {
+                Ok(Some(owned)) => owned,
+                other => {
+                    // `keep_beating` reports a database that is away.
+                    if let Some(error) = other
+                        .err()
+                        .filter(|it| !matches!(it, landfall_store::Error::Database(_)))
+                    {
+                        tracing::warn!(%error, ?queue, "leaving work to a replica of a newer release");
                     }
-                };
+                    stop.run_until_cancelled(timeout(POLL, ready.changed()))
+                        .await;
+                    continue;
+                }
+            };
             if lease.attempt() == 1 {
                 measure::first_claim(queue, due_at);
             }
@@ -144,13 +170,21 @@ impl Engine {
             if cancelled {
                 token.cancel();
             }
-            let held = Held { pull, lease, unwanted: token.child_token(), cancelled: token };
+            let held = Held {
+                pull,
+                lease,
+                unwanted: token.child_token(),
+                cancelled: token,
+            };
             self.in_hand.all().insert(held.lease.clone(), held.clone());
             let span = tracing::error_span!("work", repo = %held.pull.repo, pull = held.pull.number, project = tracing::field::Empty);
             let engine = self.clone();
             let work = async move {
-                let outcome = AssertUnwindSafe(meter.cover(engine.perform(task, &held))).catch_unwind().await;
-                if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("the worker panicked"))) {
+                let outcome = AssertUnwindSafe(meter.cover(engine.perform(task, &held)))
+                    .catch_unwind()
+                    .await;
+                if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("the worker panicked")))
+                {
                     engine.retry_later(&held, error).await;
                 }
                 engine.in_hand.all().remove(&held.lease);
@@ -197,7 +231,9 @@ impl Engine {
         loop {
             let polled = timeout(POLL * 2, cancellations.changed()).await.is_err();
             let working = self.in_hand.all().clone();
-            let Ok(owned) = self.store.leases(&self.replica).await else { continue };
+            let Ok(owned) = self.store.leases(&self.replica).await else {
+                continue;
+            };
             let owned: HashMap<_, _> = owned.into_iter().collect();
             for (lease, held) in &working {
                 match owned.get(lease) {
@@ -208,7 +244,10 @@ impl Engine {
             }
             if polled {
                 // Seen twice, a poll apart, it is no claim that was just being handed to its worker.
-                let now: HashSet<_> = owned.into_keys().filter(|lease| !working.contains_key(lease)).collect();
+                let now: HashSet<_> = owned
+                    .into_keys()
+                    .filter(|lease| !working.contains_key(lease))
+                    .collect();
                 for lease in now.intersection(&unattended) {
                     let _ = self.store.hand_back(lease, Duration::ZERO).await;
                 }
@@ -227,8 +266,11 @@ impl Engine {
             let beat = async {
                 let mut now = HashMap::new();
                 for (replica, beat) in self.store.beat(&self.replica).await? {
-                    let (_, since) =
-                        seen.get(&replica).filter(|last| last.0 == beat).copied().unwrap_or((beat, Instant::now()));
+                    let (_, since) = seen
+                        .get(&replica)
+                        .filter(|last| last.0 == beat)
+                        .copied()
+                        .unwrap_or((beat, Instant::now()));
                     if since.elapsed() >= lease {
                         tracing::warn!(%replica, "a replica has stopped answering; taking over its work");
                         self.store.declare_lost(&replica, beat).await?;
@@ -242,7 +284,9 @@ impl Engine {
                 anyhow::Ok(now)
             };
             // Nobody could beat during an outage, so everybody gets a whole lease afterwards.
-            let outcome = timeout(lease / 2, beat).await.unwrap_or_else(|_| Err(anyhow!("no answer")));
+            let outcome = timeout(lease / 2, beat)
+                .await
+                .unwrap_or_else(|_| Err(anyhow!("no answer")));
             match (&outcome, std::mem::replace(&mut reachable, outcome.is_ok())) {
                 (Err(error), true) => tracing::warn!("the database cannot be reached: {error:#}"),
                 (Ok(_), false) => tracing::info!("the database is back"),

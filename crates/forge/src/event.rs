@@ -4,7 +4,10 @@ use landfall_core::{CommentId, PullId, PullRequest, Sha, User};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "made once per request and taken apart at once")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "made once per request and taken apart at once"
+)]
 pub enum Webhook {
     Delivery(Delivery),
     /// Holds the reply for the sender.
@@ -33,11 +36,7 @@ pub enum Event {
         body: String,
     },
     /// A merge queue wants statuses for `head`, which is the pull request on top of `base`.
-    MergeGroup {
-        pull: PullId,
-        head: Sha,
-        base: Sha,
-    },
+    MergeGroup { pull: PullId, head: Sha, base: Sha },
 }
 
 impl Event {

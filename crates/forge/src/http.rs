@@ -38,13 +38,21 @@ pub async fn send(request: RequestBuilder, what: String) -> Result<Reply> {
     let start = Instant::now();
     let response = request.send().await;
     let status = response.as_ref().map(|response| response.status());
-    metrics::count("forge_requests_total", &[("status", status.as_ref().map_or("none", StatusCode::as_str))]);
+    metrics::count(
+        "forge_requests_total",
+        &[("status", status.as_ref().map_or("none", StatusCode::as_str))],
+    );
     metrics::time("forge_request_seconds", &[], start.elapsed());
     let mut response = response.map_err(failed)?;
     let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
     let body = response.bytes().await.map_err(failed)?;
     tracing::debug!(status = status.as_u16(), "{what}");
-    let reply = Reply { what, status, headers, body };
+    let reply = Reply {
+        what,
+        status,
+        headers,
+        body,
+    };
     reply.note_quota();
     Ok(reply)
 }
@@ -56,7 +64,9 @@ impl Reply {
         }
         let message = self.message();
         let text = format!("{} got {}: {message}", self.what, self.status.as_u16());
-        let limited = self.number("retry-after").is_some() || self.quota_is_spent() || message.contains("rate limit");
+        let limited = self.number("retry-after").is_some()
+            || self.quota_is_spent()
+            || message.contains("rate limit");
         Err(match self.status.as_u16() {
             429 => self.rate_limited(),
             403 if limited => self.rate_limited(),
@@ -78,19 +88,31 @@ impl Reply {
     }
 
     pub fn has_next_page(&self) -> bool {
-        self.headers.get(LINK).and_then(|link| link.to_str().ok()).is_some_and(|link| link.contains("rel=\"next\""))
+        self.headers
+            .get(LINK)
+            .and_then(|link| link.to_str().ok())
+            .is_some_and(|link| link.contains("rel=\"next\""))
     }
 
     pub fn rate_limited(&self) -> ForgeError {
         let now = jiff::Timestamp::now().as_second().unsigned_abs();
-        let reset = self.number("x-ratelimit-reset").filter(|_| self.quota_is_spent());
-        let seconds = self.number("retry-after").or(reset.map(|reset| reset.saturating_add(1).saturating_sub(now)));
-        ForgeError::RateLimited { wait: Duration::from_secs(seconds.unwrap_or(DEFAULT_WAIT).clamp(1, LONGEST_WAIT)) }
+        let reset = self
+            .number("x-ratelimit-reset")
+            .filter(|_| self.quota_is_spent());
+        let seconds = self
+            .number("retry-after")
+            .or(reset.map(|reset| reset.saturating_add(1).saturating_sub(now)));
+        ForgeError::RateLimited {
+            wait: Duration::from_secs(seconds.unwrap_or(DEFAULT_WAIT).clamp(1, LONGEST_WAIT)),
+        }
     }
 
     fn note_quota(&self) {
         if let Some(remaining) = self.number("x-ratelimit-remaining") {
-            let is_graphql = self.headers.get("x-ratelimit-resource").is_some_and(|resource| resource == "graphql");
+            let is_graphql = self
+                .headers
+                .get("x-ratelimit-resource")
+                .is_some_and(|resource| resource == "graphql");
             let labels = [("resource", if is_graphql { "graphql" } else { "core" })];
             metrics::gauge("forge_rate_limit_remaining", &labels, remaining as f64);
         }
@@ -108,11 +130,20 @@ impl Reply {
     fn message(&self) -> String {
         let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
         // GitLab may give the faults of each field in an object, or speak under another key.
-        let by_field = body["message"].is_object().then(|| body["message"].to_string());
-        let summary = body["message"].as_str().or(by_field.as_deref()).or(body["error"].as_str());
+        let by_field = body["message"]
+            .is_object()
+            .then(|| body["message"].to_string());
+        let summary = body["message"]
+            .as_str()
+            .or(by_field.as_deref())
+            .or(body["error"].as_str());
         let summary = summary.or(self.status.canonical_reason());
         let errors = body["errors"].as_array().into_iter().flatten();
         let details = errors.filter_map(|error| error["message"].as_str().or(error.as_str()));
-        summary.into_iter().chain(details).collect::<Vec<_>>().join("; ")
+        summary
+            .into_iter()
+            .chain(details)
+            .collect::<Vec<_>>()
+            .join("; ")
     }
 }

@@ -24,22 +24,40 @@ impl Incoming<'_> {
 
     /// Gitea and Forgejo send GitHub's headers as well as their own, so this tells them from GitHub.
     pub fn gitea_header(&self, name: &str) -> Option<&str> {
-        self.header(&format!("x-gitea-{name}")).or(self.header(&format!("x-forgejo-{name}")))
+        self.header(&format!("x-gitea-{name}"))
+            .or(self.header(&format!("x-forgejo-{name}")))
     }
 
     /// `tag` is the body's HMAC in hexadecimal.
-    pub fn check_signature(&self, algorithm: hmac::Algorithm, secret: &Secret, tag: &str) -> Result<()> {
+    pub fn check_signature(
+        &self,
+        algorithm: hmac::Algorithm,
+        secret: &Secret,
+        tag: &str,
+    ) -> Result<()> {
         let key = hmac::Key::new(algorithm, secret.expose().as_bytes());
-        hmac::verify(&key, self.body, &hex::decode(tag).unwrap_or_default()).map_err(|_| BadWebhook::WrongSignature)
+        hmac::verify(&key, self.body, &hex::decode(tag).unwrap_or_default())
+            .map_err(|_| BadWebhook::WrongSignature)
     }
 
     pub fn payload<T: DeserializeOwned>(&self) -> Result<T> {
         let content_type = self.header("content-type").unwrap_or_default();
-        let parsed = match content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase().as_str() {
+        let parsed = match content_type
+            .split(';')
+            .next()
+            .unwrap_or_default()
+            .trim()
+            .to_ascii_lowercase()
+            .as_str()
+        {
             "application/json" => serde_json::from_slice(self.body),
             "application/x-www-form-urlencoded" => {
                 let field = form_urlencoded::parse(self.body).find(|(name, _)| name == "payload");
-                serde_json::from_str(&field.ok_or_else(|| BadWebhook::Malformed("the form has no payload".into()))?.1)
+                serde_json::from_str(
+                    &field
+                        .ok_or_else(|| BadWebhook::Malformed("the form has no payload".into()))?
+                        .1,
+                )
             }
             _ => return Err(BadWebhook::ContentType(content_type.to_owned())),
         };
@@ -48,8 +66,14 @@ impl Incoming<'_> {
 
     pub fn repo(&self, name: RepoName, clone_url: &Url) -> Result<RepoId> {
         match clone_url.host_str().unwrap_or_default() {
-            host if host == self.host => Ok(RepoId { host: host.to_owned(), name }),
-            host => Err(BadWebhook::OtherHost { found: host.to_owned(), expected: self.host.to_owned() }),
+            host if host == self.host => Ok(RepoId {
+                host: host.to_owned(),
+                name,
+            }),
+            host => Err(BadWebhook::OtherHost {
+                found: host.to_owned(),
+                expected: self.host.to_owned(),
+            }),
         }
     }
 
@@ -59,11 +83,28 @@ impl Incoming<'_> {
     }
 
     pub fn deliver(&self, id: &str, event: Event) -> Webhook {
-        Webhook::Delivery(Delivery { id: format!("{}/{id}", self.host), event })
+        Webhook::Delivery(Delivery {
+            id: format!("{}/{id}", self.host),
+            event,
+        })
     }
 
     /// Goes by the comment's id. The delivery's is unsigned, and differs when two webhooks report the same comment.
-    pub fn deliver_comment(&self, pull: PullId, id: CommentId, author: User, body: String) -> Webhook {
-        self.deliver(&format!("{}/comment/{}", pull.repo.name, id.0), Event::Comment { pull, id, author, body })
+    pub fn deliver_comment(
+        &self,
+        pull: PullId,
+        id: CommentId,
+        author: User,
+        body: String,
+    ) -> Webhook {
+        self.deliver(
+            &format!("{}/comment/{}", pull.repo.name, id.0),
+            Event::Comment {
+                pull,
+                id,
+                author,
+                body,
+            },
+        )
     }
 }

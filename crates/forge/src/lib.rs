@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use landfall_core::{
-    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, RepoId, RepoName, Review, Sha, Status,
-    StatusState, access::TeamAllowlist,
+    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, RepoId, RepoName, Review,
+    Sha, Status, StatusState, access::TeamAllowlist,
 };
 use reqwest::header::HeaderMap;
 
@@ -86,7 +86,13 @@ pub trait Forge: Send + Sync {
     async fn react(&self, pull: &PullId, comment: CommentId, emoji: &str) -> Result<()>;
 
     /// Merges `head` and no other commit. Succeeds if that has been done already.
-    async fn merge(&self, pull: &PullId, head: &Sha, method: Option<MergeMethod>, delete_branch: bool) -> Result<()>;
+    async fn merge(
+        &self,
+        pull: &PullId,
+        head: &Sha,
+        method: Option<MergeMethod>,
+        delete_branch: bool,
+    ) -> Result<()>;
 }
 
 /// How a host differs from the others, beyond its calls.

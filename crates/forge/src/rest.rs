@@ -23,11 +23,19 @@ pub struct Call {
 
 impl Call {
     pub fn get(url: Url) -> Self {
-        Self { method: Method::GET, url, body: None }
+        Self {
+            method: Method::GET,
+            url,
+            body: None,
+        }
     }
 
     pub fn with(self, method: Method, body: Value) -> Self {
-        Self { method, body: Some(body), ..self }
+        Self {
+            method,
+            body: Some(body),
+            ..self
+        }
     }
 
     pub fn post(self, body: Value) -> Self {
@@ -70,7 +78,12 @@ pub async fn linked_pages<P: DeserializeOwned, T, Sent: Future<Output = Result<R
 ) -> Result<Vec<T>> {
     let mut items = Vec::new();
     for page in 1u32.. {
-        let reply = send(call.clone().query("per_page", "100").query("page", &page.to_string())).await?;
+        let reply = send(
+            call.clone()
+                .query("per_page", "100")
+                .query("page", &page.to_string()),
+        )
+        .await?;
         items.extend(items_of(reply.json()?));
         if !reply.has_next_page() {
             break;
@@ -92,7 +105,8 @@ pub struct Account {
 impl Account {
     /// The API lies at `<address>/api/<version>`.
     pub fn new(address: &str, version: &str, user: &str, token: &Secret) -> Result<Self> {
-        let mut web = Url::parse(address).map_err(|error| ForgeError::Refused(format!("bad address: {error}")))?;
+        let mut web = Url::parse(address)
+            .map_err(|error| ForgeError::Refused(format!("bad address: {error}")))?;
         // The address shows in notifications. Both calls fail only for a URL that can hold no credential.
         let _ = (web.set_username(""), web.set_password(None));
         Ok(Self {
@@ -110,7 +124,11 @@ impl Account {
     }
 
     pub fn names(&self) -> Vec<String> {
-        let mut names: Vec<_> = [&self.user].into_iter().chain(self.login.get()).cloned().collect();
+        let mut names: Vec<_> = [&self.user]
+            .into_iter()
+            .chain(self.login.get())
+            .cloned()
+            .collect();
         names.dedup();
         names
     }
@@ -130,7 +148,11 @@ impl Account {
     }
 
     pub fn git_remote(&self, repo: &RepoId) -> GitRemote {
-        GitRemote { url: self.clone_url(repo), user: self.user.clone(), token: self.token.clone() }
+        GitRemote {
+            url: self.clone_url(repo),
+            user: self.user.clone(),
+            token: self.token.clone(),
+        }
     }
 
     pub fn call(&self, segments: &[&str]) -> Call {
@@ -139,7 +161,11 @@ impl Account {
 
     /// The reply, whatever its status.
     pub async fn attempt(&self, call: Call) -> Result<Reply> {
-        http::send(call.request(&self.client).bearer_auth(self.token.expose()), call.describe(self.host())).await
+        http::send(
+            call.request(&self.client).bearer_auth(self.token.expose()),
+            call.describe(self.host()),
+        )
+        .await
     }
 
     pub async fn send(&self, call: Call) -> Result<Reply> {

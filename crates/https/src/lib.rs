@@ -7,7 +7,10 @@ use rustls::{RootCertStore, crypto::CryptoProvider};
 
 /// The process's one TLS provider. A library that makes its own connections finds it installed after this call.
 pub fn crypto() -> Arc<CryptoProvider> {
-    #[expect(deprecated, reason = "ring is so marked only for lacking post-quantum key exchange")]
+    #[expect(
+        deprecated,
+        reason = "ring is so marked only for lacking post-quantum key exchange"
+    )]
     let provider = rustls::crypto::ring::default_provider();
     // Fails only if it is installed already.
     let _ = provider.clone().install_default();
@@ -29,15 +32,24 @@ pub fn client(builder: ClientBuilder) -> reqwest::Result<Client> {
 
 /// Left to itself, the TLS library would ignore `SSL_CERT_FILE` on macOS.
 fn extra_roots() -> Vec<Certificate> {
-    let Some(file) = env::var_os("SSL_CERT_FILE") else { return Vec::new() };
+    let Some(file) = env::var_os("SSL_CERT_FILE") else {
+        return Vec::new();
+    };
     let roots = rustls_native_certs::load_certs_from_paths(Some(file.as_ref()), None).certs;
-    let usable = roots.iter().filter(|&root| RootCertStore::empty().add(root.clone()).is_ok());
-    usable.filter_map(|root| Certificate::from_der(root).ok()).collect()
+    let usable = roots
+        .iter()
+        .filter(|&root| RootCertStore::empty().add(root.clone()).is_ok());
+    usable
+        .filter_map(|root| Certificate::from_der(root).ok())
+        .collect()
 }
 
 /// The error and all that led to it, less the URL, which may hold a credential.
 pub fn causes(error: reqwest::Error) -> String {
     let error = error.without_url();
     let chain = iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    chain
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
 }

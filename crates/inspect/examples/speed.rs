@@ -13,15 +13,27 @@ const MODULES: usize = 20;
 const FILLER: usize = 17;
 
 fn main() {
-    let projects = std::env::args().nth(1).map_or(1_000, |count| count.parse().expect("a number of projects"));
+    let projects = std::env::args()
+        .nth(1)
+        .map_or(1_000, |count| count.parse().expect("a number of projects"));
     let temp = tempfile::tempdir().unwrap();
     let root = temp.path();
     let bytes = generate(root, projects);
-    println!("{projects} projects, {} Terraform files, {:.1} MB", projects * 5 + MODULES, bytes as f64 / 1e6);
-    time("every project from a directory, cold", |_| inspect_all(root, projects));
+    println!(
+        "{projects} projects, {} Terraform files, {:.1} MB",
+        projects * 5 + MODULES,
+        bytes as f64 / 1e6
+    );
+    time("every project from a directory, cold", |_| {
+        inspect_all(root, projects)
+    });
 
     for file in 0..projects * FILLER {
-        write(root, &format!("apps/d{}/f{file}.yaml", file / 40), &file.to_string());
+        write(
+            root,
+            &format!("apps/d{}/f{file}.yaml", file / 40),
+            &file.to_string(),
+        );
     }
     git(root, &["init", "-q"]);
     let first = commit(root);
@@ -31,31 +43,60 @@ fn main() {
         let tree = Tree::from_git(&root.join(".git"), commit).unwrap();
         let estate = Estate::new(tree, &cache, Options::default()).unwrap();
         let catalog = estate.catalog(&RepoRules::permissive(), "main").unwrap();
-        let reached: Vec<_> = estate.reached(&catalog, changed).unwrap().into_iter().map(|it| it.project).collect();
-        black_box((estate.facts(&reached[0]), estate.upstream(&catalog, &reached).unwrap()));
+        let reached: Vec<_> = estate
+            .reached(&catalog, changed)
+            .unwrap()
+            .into_iter()
+            .map(|it| it.project)
+            .collect();
+        black_box((
+            estate.facts(&reached[0]),
+            estate.upstream(&catalog, &reached).unwrap(),
+        ));
         reached.len()
     };
     let changed = ["stacks/p7/outputs.tf".to_owned()];
     select(&first, &changed);
     let edit = |round| {
-        write(root, &changed[0], &format!("output \"round\" {{\n  value = {round}\n}}\n"));
+        write(
+            root,
+            &changed[0],
+            &format!("output \"round\" {{\n  value = {round}\n}}\n"),
+        );
         commit(root)
     };
     let commits: Vec<_> = (0..ROUNDS).map(edit).collect();
-    time("one changed project from git, warm", |round| assert_eq!(select(&commits[round], &changed), 1));
+    time("one changed project from git, warm", |round| {
+        assert_eq!(select(&commits[round], &changed), 1)
+    });
     let files = |at| ["main", "outputs", "variables"].map(|name| format!("stacks/p{at}/{name}.tf"));
     let everything: Vec<_> = (0..projects).flat_map(files).collect();
-    time("three changed files in every project, warm", |_| assert_eq!(select(&first, &everything), projects));
+    time("three changed files in every project, warm", |_| {
+        assert_eq!(select(&first, &everything), projects)
+    });
 }
 
 /// What `landfall inspect` asks.
 fn inspect_all(root: &Path, count: usize) {
-    let estate = Estate::new(Tree::from_dir(root).unwrap(), &ParseCache::default(), Options::default()).unwrap();
+    let estate = Estate::new(
+        Tree::from_dir(root).unwrap(),
+        &ParseCache::default(),
+        Options::default(),
+    )
+    .unwrap();
     let catalog = estate.catalog(&RepoRules::permissive(), "main").unwrap();
-    let projects: Vec<_> = estate.all(&catalog).into_iter().map(|selected| selected.project).collect();
+    let projects: Vec<_> = estate
+        .all(&catalog)
+        .into_iter()
+        .map(|selected| selected.project)
+        .collect();
     assert_eq!(projects.len(), count);
     for project in &projects {
-        black_box((estate.version(project), estate.modules(project), estate.findings(project)));
+        black_box((
+            estate.version(project),
+            estate.modules(project),
+            estate.findings(project),
+        ));
     }
     black_box(estate.upstream(&catalog, &projects).unwrap());
 }
@@ -73,19 +114,33 @@ fn time(what: &str, work: impl Fn(usize)) {
 /// User and system time, with that of the git processes.
 fn cpu_ms() -> usize {
     let stat = fs::read_to_string("/proc/self/stat").unwrap();
-    let ticks = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(4);
-    ticks.map(|ticks| ticks.parse::<usize>().unwrap() * 10).sum()
+    let ticks = stat
+        .rsplit_once(')')
+        .unwrap()
+        .1
+        .split_whitespace()
+        .skip(11)
+        .take(4);
+    ticks
+        .map(|ticks| ticks.parse::<usize>().unwrap() * 10)
+        .sum()
 }
 
 /// Every file differs, so that the cache saves nothing.
 fn generate(root: &Path, projects: usize) -> usize {
     let mut bytes = 0;
     for at in 0..MODULES {
-        let read = format!("output \"policy{at}\" {{\n  value = file(\"${{path.module}}/policy.json\")\n}}\n");
+        let read = format!(
+            "output \"policy{at}\" {{\n  value = file(\"${{path.module}}/policy.json\")\n}}\n"
+        );
         bytes += write(root, &format!("modules/m{at}/main.tf"), &read);
     }
     for at in 0..projects {
-        let repeat = |block: &str| (0..4).map(|n| block.replace('#', &format!("p{at}_{n}"))).collect::<String>();
+        let repeat = |block: &str| {
+            (0..4)
+                .map(|n| block.replace('#', &format!("p{at}_{n}")))
+                .collect::<String>()
+        };
         let resources = repeat(
             "resource \"aws_subnet\" \"#\" {\n  count      = 3\n  vpc_id     = module.net.id\n  \
              cidr_block = cidrsubnet(var.#, 8, count.index)\n  tags       = { Name = \"#-${count.index}\" }\n}\n",
@@ -104,9 +159,21 @@ fn generate(root: &Path, projects: usize) -> usize {
         for (name, text) in [
             ("main", main),
             ("versions", versions),
-            ("backend", format!("terraform {{\n  backend \"s3\" {{\n    {}\n  }}\n}}\n", state(at))),
-            ("variables", repeat("variable \"#\" {\n  type    = string\n  default = \"10.0.0.0/16\"\n}\n")),
-            ("outputs", repeat("output \"#\" {\n  value = [for subnet in aws_subnet.# : subnet.id]\n}\n")),
+            (
+                "backend",
+                format!(
+                    "terraform {{\n  backend \"s3\" {{\n    {}\n  }}\n}}\n",
+                    state(at)
+                ),
+            ),
+            (
+                "variables",
+                repeat("variable \"#\" {\n  type    = string\n  default = \"10.0.0.0/16\"\n}\n"),
+            ),
+            (
+                "outputs",
+                repeat("output \"#\" {\n  value = [for subnet in aws_subnet.# : subnet.id]\n}\n"),
+            ),
         ] {
             bytes += write(root, &format!("stacks/p{at}/{name}.tf"), &text);
         }
@@ -129,8 +196,19 @@ fn commit(root: &Path) -> Sha {
 
 fn git(root: &Path, args: &[&str]) -> String {
     let mut git = Command::new("git");
-    git.args(["-c", "user.name=speed", "-c", "user.email=speed@example.com", "-c", "gc.auto=0"]);
+    git.args([
+        "-c",
+        "user.name=speed",
+        "-c",
+        "user.email=speed@example.com",
+        "-c",
+        "gc.auto=0",
+    ]);
     let output = git.args(args).current_dir(root).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }

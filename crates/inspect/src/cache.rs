@@ -53,8 +53,13 @@ pub(crate) enum Syntax {
 
 impl Syntax {
     fn of(file: &str) -> Self {
-        let (stem, is_json) = file.strip_suffix(".json").map_or((file, false), |stem| (stem, true));
-        match [".tf", ".tofu", ".tfvars", ".hcl"].iter().any(|ending| stem.ends_with(ending)) {
+        let (stem, is_json) = file
+            .strip_suffix(".json")
+            .map_or((file, false), |stem| (stem, true));
+        match [".tf", ".tofu", ".tfvars", ".hcl"]
+            .iter()
+            .any(|ending| stem.ends_with(ending))
+        {
             false => Self::Other,
             true if is_json => Self::Json,
             true => Self::Hcl,
@@ -72,12 +77,19 @@ impl Content for Document {
     fn parse(bytes: Option<&[u8]>, syntax: Syntax) -> Self {
         let Some(bytes) = bytes else {
             return Self {
-                flaw: Some(Flaw { line: 1, message: "it is larger than 16 MiB".into() }),
+                flaw: Some(Flaw {
+                    line: 1,
+                    message: "it is larger than 16 MiB".into(),
+                }),
                 ..Self::default()
             };
         };
         let text = decode(bytes);
-        Self::parse(&text, syntax == Syntax::Json || (syntax == Syntax::Other && text.trim_start().starts_with('{')))
+        Self::parse(
+            &text,
+            syntax == Syntax::Json
+                || (syntax == Syntax::Other && text.trim_start().starts_with('{')),
+        )
     }
 }
 
@@ -109,13 +121,23 @@ impl ParseCache {
         cached?.value.downcast().ok()
     }
 
-    fn parse<T: Content>(&self, id: Option<ContentId>, bytes: Option<&[u8]>, syntax: Syntax) -> Arc<T> {
+    fn parse<T: Content>(
+        &self,
+        id: Option<ContentId>,
+        bytes: Option<&[u8]>,
+        syntax: Syntax,
+    ) -> Arc<T> {
         // A failed read looks like a large file, and must not be remembered.
-        let Some(bytes) = bytes else { return Arc::new(T::parse(None, syntax)) };
+        let Some(bytes) = bytes else {
+            return Arc::new(T::parse(None, syntax));
+        };
         let id = id.unwrap_or_else(|| sha256(bytes));
         self.get(id, syntax).unwrap_or_else(|| {
             let value = Arc::new(T::parse(Some(bytes), syntax));
-            let cached = Cached { value: value.clone(), bytes: 512 + 4 * bytes.len() };
+            let cached = Cached {
+                value: value.clone(),
+                bytes: 512 + 4 * bytes.len(),
+            };
             self.with(|generations| {
                 generations.parsed += 1;
                 generations.insert((id, TypeId::of::<T>(), syntax), cached);
@@ -137,7 +159,10 @@ impl Generations {
 }
 
 pub(crate) fn sha256(bytes: &[u8]) -> ContentId {
-    digest(&SHA256, bytes).as_ref().try_into().expect("SHA-256 is 32 bytes")
+    digest(&SHA256, bytes)
+        .as_ref()
+        .try_into()
+        .expect("SHA-256 is 32 bytes")
 }
 
 /// A tree, read through the cache.
@@ -162,18 +187,29 @@ impl Files {
             if loaded[index].is_none()
                 && let Some(file) = self.tree.file(path)
             {
-                loaded[index] = (file != path).then(|| self.cache.get(self.tree.id(&file)?, syntax)).flatten();
+                loaded[index] = (file != path)
+                    .then(|| self.cache.get(self.tree.id(&file)?, syntax))
+                    .flatten();
                 missing.extend(loaded[index].is_none().then_some((index, file, syntax)));
             }
         }
         let batches = Mutex::new(missing.chunks(FILES_PER_READ));
-        let next = || batches.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let next = || {
+            batches
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .next()
+        };
         let work = || {
             let mut parsed = Vec::new();
             while let Some(batch) = next() {
                 let files: Vec<_> = batch.iter().map(|(_, file, _)| file.as_str()).collect();
                 for ((index, file, syntax), bytes) in batch.iter().zip(self.tree.read(&files)) {
-                    parsed.push((*index, self.cache.parse(self.tree.id(file), bytes.as_deref(), *syntax)));
+                    parsed.push((
+                        *index,
+                        self.cache
+                            .parse(self.tree.id(file), bytes.as_deref(), *syntax),
+                    ));
                 }
             }
             parsed
@@ -191,9 +227,19 @@ impl Files {
 
 fn on_deep_stacks<T: Send>(count: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
     thread::scope(|scope| {
-        let spawn = |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, &work);
-        let threads: Vec<_> = (0..count).map(spawn).map(|thread| thread.expect("a thread can be started")).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+        let spawn = |_| {
+            thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn_scoped(scope, &work)
+        };
+        let threads: Vec<_> = (0..count)
+            .map(spawn)
+            .map(|thread| thread.expect("a thread can be started"))
+            .collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            .collect()
     })
 }
 

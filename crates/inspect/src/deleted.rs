@@ -26,37 +26,78 @@ pub struct Deleted {
 impl Estate {
     /// Whether it is worth reading the base commit to call [`Estate::deleted`].
     pub fn may_have_deleted(&self, changed: &[String]) -> bool {
-        changed.iter().map(|file| path::split(file)).any(|(dir, name)| {
-            name == STACK_FILE || ((is_config_file(name) || name == UNIT_FILE) && !self.holds_terraform(dir))
-        })
+        changed
+            .iter()
+            .map(|file| path::split(file))
+            .any(|(dir, name)| {
+                name == STACK_FILE
+                    || ((is_config_file(name) || name == UNIT_FILE) && !self.holds_terraform(dir))
+            })
     }
 
     /// The projects of `base` whose Terraform the change removes.
-    pub fn deleted(&self, base: &Estate, base_catalog: &Catalog, changed: &[String]) -> Vec<Deleted> {
+    pub fn deleted(
+        &self,
+        base: &Estate,
+        base_catalog: &Catalog,
+        changed: &[String],
+    ) -> Vec<Deleted> {
         let changed_dirs: HashSet<_> = changed.iter().map(|file| path::parent(file)).collect();
         let changes = Changes::new(changed);
-        let is_new = |dir: &&String| changed_dirs.contains(dir.as_str()) && !base.holds_terraform(dir);
-        let new_dirs: Vec<_> =
-            self.discovery.roots.iter().filter(is_new).filter_map(|dir| path::repo_dir(dir)).collect();
+        let is_new =
+            |dir: &&String| changed_dirs.contains(dir.as_str()) && !base.holds_terraform(dir);
+        let new_dirs: Vec<_> = self
+            .discovery
+            .roots
+            .iter()
+            .filter(is_new)
+            .filter_map(|dir| path::repo_dir(dir))
+            .collect();
         let mut successors = HashMap::new();
         let mut deleted = Vec::new();
-        for project in base.all(base_catalog).into_iter().map(|selected| selected.project) {
+        for project in base
+            .all(base_catalog)
+            .into_iter()
+            .map(|selected| selected.project)
+        {
             let root = base.root(&project);
             let is_gone = base.holds_terraform(&root.dir)
                 && !self.holds_terraform(&self.root(&project).dir)
-                && base.inputs(&root).0.iter().any(|watch| changes.first(watch, |_| true).is_some());
+                && base
+                    .inputs(&root)
+                    .0
+                    .iter()
+                    .any(|watch| changes.first(watch, |_| true).is_some());
             if !is_gone {
                 continue;
             }
-            let successors = successors.entry(project.id.workspace.clone()).or_insert_with(|| {
-                let identify = |dir: &RepoDir| {
-                    let moved = Project { id: ProjectId { dir: dir.clone(), ..project.id.clone() }, ..project.clone() };
-                    Some((self.identity(&self.root(&moved))?, dir.clone()))
-                };
-                new_dirs.iter().filter_map(identify).collect::<HashMap<_, _>>()
+            let successors = successors
+                .entry(project.id.workspace.clone())
+                .or_insert_with(|| {
+                    let identify = |dir: &RepoDir| {
+                        let moved = Project {
+                            id: ProjectId {
+                                dir: dir.clone(),
+                                ..project.id.clone()
+                            },
+                            ..project.clone()
+                        };
+                        Some((self.identity(&self.root(&moved))?, dir.clone()))
+                    };
+                    new_dirs
+                        .iter()
+                        .filter_map(identify)
+                        .collect::<HashMap<_, _>>()
+                });
+            let moved_to = base
+                .identity(&root)
+                .and_then(|identity| successors.get(&identity))
+                .cloned();
+            deleted.push(Deleted {
+                id: project.id.clone(),
+                resources: base.declared(&root),
+                moved_to,
             });
-            let moved_to = base.identity(&root).and_then(|identity| successors.get(&identity)).cloned();
-            deleted.push(Deleted { id: project.id.clone(), resources: base.declared(&root), moved_to });
         }
         deleted
     }
@@ -65,7 +106,9 @@ impl Estate {
     /// what it declares.
     fn identity(&self, root: &Root) -> Option<String> {
         self.state_address(root).or_else(|| {
-            let backend = self.backend(root).filter(|_| !self.units.contains_key(&root.dir))?;
+            let backend = self
+                .backend(root)
+                .filter(|_| !self.units.contains_key(&root.dir))?;
             serde_json::to_string(&(&backend.kind, &backend.settings, self.declared(root))).ok()
         })
     }
@@ -73,8 +116,18 @@ impl Estate {
     fn declared(&self, root: &Root) -> Vec<String> {
         let mut addresses = Vec::new();
         for module in self.top_modules(root) {
-            addresses.extend(module.resources().filter(|it| it.is_managed).map(|resource| resource.address.clone()));
-            addresses.extend(module.calls.iter().map(|call| format!("module.{}", call.name)));
+            addresses.extend(
+                module
+                    .resources()
+                    .filter(|it| it.is_managed)
+                    .map(|resource| resource.address.clone()),
+            );
+            addresses.extend(
+                module
+                    .calls
+                    .iter()
+                    .map(|call| format!("module.{}", call.name)),
+            );
         }
         addresses
     }

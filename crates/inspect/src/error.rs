@@ -21,13 +21,27 @@ pub enum Error {
     NoSuchProject { name: String, hint: String },
     #[error("`{pattern}` is not a valid pattern: {problem}")]
     BadPattern { pattern: String, problem: String },
-    #[error("must specify project name with `-p`: {names} all have dir `{dir}` and workspace `{workspace}`")]
-    Ambiguous { dir: RepoDir, workspace: Workspace, names: String },
-    #[error("cannot run in workspace `{workspace}`: dir `{dir}` is only configured for {configured}")]
-    WorkspaceNotConfigured { dir: RepoDir, workspace: Workspace, configured: String },
+    #[error(
+        "must specify project name with `-p`: {names} all have dir `{dir}` and workspace `{workspace}`"
+    )]
+    Ambiguous {
+        dir: RepoDir,
+        workspace: Workspace,
+        names: String,
+    },
+    #[error(
+        "cannot run in workspace `{workspace}`: dir `{dir}` is only configured for {configured}"
+    )]
+    WorkspaceNotConfigured {
+        dir: RepoDir,
+        workspace: Workspace,
+        configured: String,
+    },
     #[error("this pull request does not change dir `{0}`, which `--restrict-file-list` requires")]
     DirectoryNotChanged(RepoDir),
-    #[error("`--restrict-file-list` wants all changes inside the project, and these lie outside: {0}")]
+    #[error(
+        "`--restrict-file-list` wants all changes inside the project, and these lie outside: {0}"
+    )]
     ChangesOutsideProject(String),
     #[error("these projects depend on each other in a cycle: {0}")]
     Cycle(String),
@@ -37,7 +51,12 @@ pub enum Error {
 pub(crate) fn listed(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
     const SHOWN: usize = 10;
     let mut names = names.into_iter();
-    let shown = names.by_ref().take(SHOWN).map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+    let shown = names
+        .by_ref()
+        .take(SHOWN)
+        .map(|name| format!("`{name}`"))
+        .collect::<Vec<_>>()
+        .join(", ");
     match names.count() {
         0 => shown,
         more => format!("{shown} and {more} more"),

@@ -42,12 +42,15 @@ pub struct Options {
 
 impl From<&Settings> for Options {
     fn from(settings: &Settings) -> Self {
-        let patterns = |list: &[String]| FilePatterns::new(list).expect("the flags are checked as they are read");
+        let patterns = |list: &[String]| {
+            FilePatterns::new(list).expect("the flags are checked as they are read")
+        };
         let from_projects = &settings.pulls.autoplan_modules_from_projects;
         Self {
             autoplan_file_list: patterns(&settings.pulls.autoplan_file_list),
             autoplan_modules: settings.pulls.autoplan_modules,
-            autoplan_modules_from_projects: (!from_projects.is_empty()).then(|| patterns(from_projects)),
+            autoplan_modules_from_projects: (!from_projects.is_empty())
+                .then(|| patterns(from_projects)),
             default_distribution: settings.terraform.default_tf_distribution,
             default_discovery: settings.pulls.autodiscover_mode,
             enable_regexp_cmd: settings.pulls.enable_regexp_cmd,
@@ -94,7 +97,10 @@ pub(crate) struct Unit {
 
 impl Estate {
     pub fn new(tree: Tree, cache: &ParseCache, options: Options) -> Result<Self, Error> {
-        let files = Files { tree, cache: cache.clone() };
+        let files = Files {
+            tree,
+            cache: cache.clone(),
+        };
         let (modules, units) = on_deep_stack(|| {
             let machine = Machine::new();
             let mut units = terragrunt::units(&files, &machine);
@@ -105,7 +111,14 @@ impl Estate {
         let pins = Pins::read(&files);
         files.tree.check()?;
         let discovery = Discovery::new(&files.tree, &modules, &units);
-        Ok(Self { files, options, modules, units, pins, discovery })
+        Ok(Self {
+            files,
+            options,
+            modules,
+            units,
+            pins,
+            discovery,
+        })
     }
 
     /// Reads the repository's `atlantis.yaml`, if it has one, and merges it with the server's rules.
@@ -115,20 +128,36 @@ impl Estate {
             return Err(Error::MisnamedConfig);
         }
         let is_absent = |path: &str| self.tree().kind(path).is_none();
-        let config = if is_absent(name) && self.tree().resolve(name).is_some_and(|found| is_absent(&found.path)) {
+        let config = if is_absent(name)
+            && self
+                .tree()
+                .resolve(name)
+                .is_some_and(|found| is_absent(&found.path))
+        {
             None
         } else {
             let text = self.files.load::<Option<String>>(name);
             self.tree().check()?;
-            let text =
-                text.as_deref().and_then(Option::as_deref).ok_or_else(|| Error::UnreadableConfig(name.into()))?;
+            let text = text
+                .as_deref()
+                .and_then(Option::as_deref)
+                .ok_or_else(|| Error::UnreadableConfig(name.into()))?;
             Some(RepoConfig::parse(text, name)?)
         };
-        let holders =
-            self.tree().dirs().map(|(dir, _)| dir).filter(|dir| config.is_some() && self.holds_terraform(dir));
+        let holders = self
+            .tree()
+            .dirs()
+            .map(|(dir, _)| dir)
+            .filter(|dir| config.is_some() && self.holds_terraform(dir));
         let mut dirs: Vec<_> = holders.filter_map(path::repo_dir).collect();
         dirs.sort_unstable();
-        Ok(Catalog::new(rules, config, base_branch, self.options.default_discovery, &dirs)?)
+        Ok(Catalog::new(
+            rules,
+            config,
+            base_branch,
+            self.options.default_discovery,
+            &dirs,
+        )?)
     }
 
     pub(crate) fn tree(&self) -> &Tree {
@@ -143,13 +172,28 @@ impl Estate {
 
     pub(crate) fn module(&self, dir: &str, distribution: Distribution) -> Option<&Module> {
         let variants = self.modules.get(dir)?;
-        Some(variants.tofu.as_ref().filter(|_| distribution == Distribution::OpenTofu).unwrap_or(&variants.terraform))
+        Some(
+            variants
+                .tofu
+                .as_ref()
+                .filter(|_| distribution == Distribution::OpenTofu)
+                .unwrap_or(&variants.terraform),
+        )
     }
 
     /// The root module, which Terragrunt and Terraspace put together from several directories.
     pub(crate) fn top_modules(&self, root: &Root) -> Vec<&Module> {
-        let copied = self.units.get(&root.dir).into_iter().flat_map(|unit| &unit.modules).map(|dir| &**dir);
-        [&*root.dir].into_iter().chain(copied).filter_map(|dir| self.module(dir, root.distribution)).collect()
+        let copied = self
+            .units
+            .get(&root.dir)
+            .into_iter()
+            .flat_map(|unit| &unit.modules)
+            .map(|dir| &**dir);
+        [&*root.dir]
+            .into_iter()
+            .chain(copied)
+            .filter_map(|dir| self.module(dir, root.distribution))
+            .collect()
     }
 
     pub(crate) fn terragrunt(&self, dir: &str) -> Option<&terragrunt::Settings> {
@@ -159,15 +203,26 @@ impl Estate {
     /// Where a project really is, and what runs it.
     pub(crate) fn root<'a>(&'a self, project: &'a Project) -> Root<'a> {
         let named = path::of(&project.id.dir);
-        let dir = self.tree().resolve(named).map_or_else(|| named.to_owned(), |found| found.path);
-        let is_tofu_only = self.modules.get(&dir).is_some_and(|it| it.tofu.is_some() && it.terraform.files.is_empty());
+        let dir = self
+            .tree()
+            .resolve(named)
+            .map_or_else(|| named.to_owned(), |found| found.path);
+        let is_tofu_only = self
+            .modules
+            .get(&dir)
+            .is_some_and(|it| it.tofu.is_some() && it.terraform.files.is_empty());
         let settled = project
             .distribution
             .or_else(|| self.terragrunt(&dir)?.distribution)
             .or(is_tofu_only.then_some(Distribution::OpenTofu));
         let wanted = settled.unwrap_or(self.options.default_distribution);
         let pin = self.pins.nearest(&dir, wanted, settled.is_some());
-        Root { project, dir, distribution: pin.map_or(wanted, |pin| pin.distribution), pin }
+        Root {
+            project,
+            dir,
+            distribution: pin.map_or(wanted, |pin| pin.distribution),
+            pin,
+        }
     }
 }
 
@@ -182,13 +237,23 @@ pub(crate) struct Root<'a> {
 fn read_modules(files: &Files, machine: &Machine) -> HashMap<String, Variants> {
     let tree = &files.tree;
     let names = |dir| tree.names(dir).filter(|name| is_config_file(name));
-    let mut dirs: Vec<_> = tree.dirs().map(|(dir, _)| dir).filter(|dir| names(dir).next().is_some()).collect();
+    let mut dirs: Vec<_> = tree
+        .dirs()
+        .map(|(dir, _)| dir)
+        .filter(|dir| names(dir).next().is_some())
+        .collect();
     // The budget for evaluating is shared, so the order must be the same every time.
     dirs.sort_unstable();
-    let paths: Vec<_> = dirs.iter().flat_map(|dir| names(dir).map(|name| path::child(dir, name))).collect();
+    let paths: Vec<_> = dirs
+        .iter()
+        .flat_map(|dir| names(dir).map(|name| path::child(dir, name)))
+        .collect();
     let mut configs = files.load_all::<ConfigFile>(&paths).into_iter();
     let module = |dir| {
-        let own: Vec<_> = names(dir).zip(configs.by_ref()).filter_map(|(name, config)| Some((name, config?))).collect();
+        let own: Vec<_> = names(dir)
+            .zip(configs.by_ref())
+            .filter_map(|(name, config)| Some((name, config?)))
+            .collect();
         let build = |distribution| {
             let mut module = Module::new(dir, &own, distribution, tree, machine);
             for link in tree.link_names(dir).filter(|name| is_config_file(name)) {
@@ -196,8 +261,16 @@ fn read_modules(files: &Files, machine: &Machine) -> HashMap<String, Variants> {
             }
             module
         };
-        let tofu = names(dir).any(is_tofu_file).then(|| build(Distribution::OpenTofu));
-        (dir.to_owned(), Variants { terraform: build(Distribution::Terraform), tofu })
+        let tofu = names(dir)
+            .any(is_tofu_file)
+            .then(|| build(Distribution::OpenTofu));
+        (
+            dir.to_owned(),
+            Variants {
+                terraform: build(Distribution::Terraform),
+                tofu,
+            },
+        )
     };
     dirs.iter().copied().map(module).collect()
 }

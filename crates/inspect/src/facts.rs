@@ -58,13 +58,20 @@ impl Estate {
     /// [`Facts::version`] alone.
     pub fn version(&self, project: &Project) -> VersionRequest {
         let root = self.root(project);
-        let mut required = self.terragrunt(&root.dir).map(|settings| settings.required.clone()).unwrap_or_default();
+        let mut required = self
+            .terragrunt(&root.dir)
+            .map(|settings| settings.required.clone())
+            .unwrap_or_default();
         for module in self.route(&root, Reach::Modules).modules() {
-            required.extend(module.required_versions().map(|constraint| LocatedConstraint {
-                constraint: constraint.text.clone(),
-                file: constraint.file.to_owned(),
-                line: constraint.line,
-            }));
+            required.extend(
+                module
+                    .required_versions()
+                    .map(|constraint| LocatedConstraint {
+                        constraint: constraint.text.clone(),
+                        file: constraint.file.to_owned(),
+                        line: constraint.line,
+                    }),
+            );
         }
         // Several modules may link to one file.
         let mut seen = BTreeSet::new();
@@ -82,14 +89,22 @@ impl Estate {
         let root = self.root(project);
         let route = self.route(&root, Reach::Modules);
         let used = route.modules().filter(|module| *module.dir != root.dir);
-        used.filter_map(|module| path::repo_dir(&module.dir)).collect::<BTreeSet<_>>().into_iter().collect()
+        used.filter_map(|module| path::repo_dir(&module.dir))
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     pub(crate) fn inputs(&self, root: &Root) -> Inputs {
         let mut watches = Vec::new();
-        self.for_each_watch(root, &self.route(root, Reach::Dependencies), |watch, _| watches.push(watch.clone()));
+        self.for_each_watch(root, &self.route(root, Reach::Dependencies), |watch, _| {
+            watches.push(watch.clone())
+        });
         if let Some(patterns) = &root.project.when_modified {
-            watches.push(Watch::Patterns(root.project.id.dir.clone(), patterns.as_slice().into()));
+            watches.push(Watch::Patterns(
+                root.project.id.dir.clone(),
+                patterns.as_slice().into(),
+            ));
         }
         if root.project.terraform_version.is_none() {
             version_file::watch(&root.dir, root.pin, self.tree(), &mut watches);
@@ -100,18 +115,30 @@ impl Estate {
     }
 
     fn fingerprint(&self, root: &Root, inputs: &Inputs) -> String {
-        let files: BTreeSet<_> = inputs.0.iter().flat_map(|watch| watch.files(self.tree())).collect();
+        let files: BTreeSet<_> = inputs
+            .0
+            .iter()
+            .flat_map(|watch| watch.files(self.tree()))
+            .collect();
         // Version and lock files count for what they choose. `init` adds hashes to the latter.
-        let kept =
-            files.iter().filter(|it| !self.tree().is_leftover(it) && !version_file::NAMES.contains(&path::name(it)));
+        let kept = files.iter().filter(|it| {
+            !self.tree().is_leftover(it) && !version_file::NAMES.contains(&path::name(it))
+        });
         let (locks, files): (Vec<_>, Vec<_>) = kept.partition(|file| path::name(file) == LOCK_FILE);
-        let mut summary = format!("{:?}\0", root.pin.map(|pin| &pin.constraint.constraint)).into_bytes();
-        for locked in locks.into_iter().flat_map(|file| Locked::read(&self.files, file)) {
+        let mut summary =
+            format!("{:?}\0", root.pin.map(|pin| &pin.constraint.constraint)).into_bytes();
+        for locked in locks
+            .into_iter()
+            .flat_map(|file| Locked::read(&self.files, file))
+        {
             summary.extend(format!("{} {}\0", locked.address, locked.version).bytes());
         }
         for (file, digest) in files.iter().zip(self.files.load_all::<Digest>(&files)) {
             summary.extend(file.bytes().chain([0]));
-            match digest.and_then(|digest| digest.0).or_else(|| self.tree().id(file)) {
+            match digest
+                .and_then(|digest| digest.0)
+                .or_else(|| self.tree().id(file))
+            {
                 Some(digest) => summary.extend(digest),
                 // A link to a directory, whose files are listed too.
                 None if self.tree().file(file).is_none() => {}
@@ -133,8 +160,15 @@ struct Digest(Option<ContentId>);
 
 impl Content for Digest {
     fn parse(bytes: Option<&[u8]>, syntax: Syntax) -> Self {
-        let document = (syntax != Syntax::Other).then(|| <Document as Content>::parse(bytes, syntax));
+        let document =
+            (syntax != Syntax::Other).then(|| <Document as Content>::parse(bytes, syntax));
         let whole = document.filter(|document| document.flaw.is_none() && !document.templated);
-        Self(whole.and_then(|document| serde_json::to_vec(&document.body).ok()).as_deref().or(bytes).map(sha256))
+        Self(
+            whole
+                .and_then(|document| serde_json::to_vec(&document.body).ok())
+                .as_deref()
+                .or(bytes)
+                .map(sha256),
+        )
     }
 }

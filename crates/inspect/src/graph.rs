@@ -15,22 +15,43 @@ type Edges = Vec<Vec<usize>>;
 impl Estate {
     /// For each of `projects`, the indices of those among them that it depends on, directly or through projects that
     /// are not in the list. The result has no cycle.
-    pub fn upstream(&self, catalog: &Catalog, projects: &[Project]) -> Result<Vec<Vec<usize>>, Error> {
+    pub fn upstream(
+        &self,
+        catalog: &Catalog,
+        projects: &[Project],
+    ) -> Result<Vec<Vec<usize>>, Error> {
         if projects.is_empty() {
             return Ok(Vec::new());
         }
         let listed: HashSet<_> = projects.iter().map(|project| &project.id).collect();
         let others = self.all(catalog);
-        let others = others.iter().map(|other| &other.project).filter(|other| !listed.contains(&other.id));
+        let others = others
+            .iter()
+            .map(|other| &other.project)
+            .filter(|other| !listed.contains(&other.id));
         let nodes: Vec<_> = projects.iter().chain(others).collect();
         let (mut edges, inferred) = on_deep_stack(|| self.edges(&nodes, projects.len()));
         self.tree().check()?;
         if let Some(cycle) = find_cycle(&edges) {
-            let name = |node: usize| nodes[node].id.name.as_ref().map_or(nodes[node].id.dir.as_str(), |it| it.as_str());
-            return Err(Error::Cycle(cycle.into_iter().map(name).collect::<Vec<_>>().join(" → ")));
+            let name = |node: usize| {
+                nodes[node]
+                    .id
+                    .name
+                    .as_ref()
+                    .map_or(nodes[node].id.dir.as_str(), |it| it.as_str())
+            };
+            return Err(Error::Cycle(
+                cycle.into_iter().map(name).collect::<Vec<_>>().join(" → "),
+            ));
         }
         // Two projects may well read each other's state. The edge that would close a cycle is left out.
-        let tangled = tangled(&edges.iter().zip(&inferred).map(|(a, b)| [&a[..], b].concat()).collect());
+        let tangled = tangled(
+            &edges
+                .iter()
+                .zip(&inferred)
+                .map(|(a, b)| [&a[..], b].concat())
+                .collect(),
+        );
         for (from, targets) in inferred.iter().enumerate() {
             for &to in targets {
                 if !tangled[to] || !reachable(&edges, to, |_| true).contains(&from) {
@@ -39,7 +60,12 @@ impl Estate {
             }
         }
         let count = projects.len();
-        let nearest = |node| reachable(&edges, node, |other| other >= count).range(..count).copied().collect();
+        let nearest = |node| {
+            reachable(&edges, node, |other| other >= count)
+                .range(..count)
+                .copied()
+                .collect()
+        };
         Ok((0..count).map(nearest).collect())
     }
 
@@ -47,42 +73,72 @@ impl Estate {
     fn edges(&self, nodes: &[&Project], count: usize) -> (Edges, Edges) {
         let machine = Machine::new();
         let indexed = || nodes.iter().enumerate();
-        let by_name: HashMap<_, _> =
-            indexed().filter_map(|(at, it)| Some((it.id.name.as_ref()?.as_str(), at))).collect();
+        let by_name: HashMap<_, _> = indexed()
+            .filter_map(|(at, it)| Some((it.id.name.as_ref()?.as_str(), at)))
+            .collect();
         let mut by_dir = HashMap::<_, Vec<_>>::new();
         indexed().for_each(|(at, node)| by_dir.entry(path::of(&node.id.dir)).or_default().push(at));
         let by_state = LazyCell::new(|| {
             let mut by_state = HashMap::<_, Vec<_>>::new();
-            for (at, address) in indexed().filter_map(|(at, it)| Some((at, self.own_state(&self.root(it), &machine)?)))
+            for (at, address) in indexed()
+                .filter_map(|(at, it)| Some((at, self.own_state(&self.root(it), &machine)?)))
             {
-                by_state.entry(address.name.clone()).or_default().push((at, address));
+                by_state
+                    .entry(address.name.clone())
+                    .or_default()
+                    .push((at, address));
             }
             by_state
         });
-        let (mut declared, mut inferred) = (vec![Vec::new(); nodes.len()], vec![Vec::new(); nodes.len()]);
-        let (mut pending, mut seen): (Vec<_>, HashSet<_>) = ((0..count).collect(), (0..count).collect());
+        let (mut declared, mut inferred) =
+            (vec![Vec::new(); nodes.len()], vec![Vec::new(); nodes.len()]);
+        let (mut pending, mut seen): (Vec<_>, HashSet<_>) =
+            ((0..count).collect(), (0..count).collect());
         while let Some(node) = pending.pop() {
             let root = self.root(nodes[node]);
-            declared[node].extend(root.project.depends_on.iter().filter_map(|name| by_name.get(name.as_str())));
+            declared[node].extend(
+                root.project
+                    .depends_on
+                    .iter()
+                    .filter_map(|name| by_name.get(name.as_str())),
+            );
             for there in self.needed_projects(&root.dir, &by_dir) {
-                let is_alike = |other: &usize| nodes[*other].id.workspace == root.project.id.workspace;
+                let is_alike =
+                    |other: &usize| nodes[*other].id.workspace == root.project.id.workspace;
                 let has_alike = there.iter().any(is_alike);
                 declared[node].extend(there.iter().filter(|other| !has_alike || is_alike(other)));
             }
             for address in self.read_states(&root, &machine) {
-                let owners = owners(&address, by_state.get(&address.name).map_or(&[], Vec::as_slice));
+                let owners = owners(
+                    &address,
+                    by_state.get(&address.name).map_or(&[], Vec::as_slice),
+                );
                 inferred[node].extend(owners.into_iter().filter(|owner| *owner != node));
             }
-            pending.extend(declared[node].iter().chain(&inferred[node]).filter(|other| seen.insert(**other)));
+            pending.extend(
+                declared[node]
+                    .iter()
+                    .chain(&inferred[node])
+                    .filter(|other| seen.insert(**other)),
+            );
         }
         (declared, inferred)
     }
 
     /// The projects in each directory that a unit depends on, looking through units that are no projects.
-    fn needed_projects<'a>(&self, dir: &str, by_dir: &'a HashMap<&str, Vec<usize>>) -> Vec<&'a [usize]> {
+    fn needed_projects<'a>(
+        &self,
+        dir: &str,
+        by_dir: &'a HashMap<&str, Vec<usize>>,
+    ) -> Vec<&'a [usize]> {
         let (mut found, mut pending, mut seen) = (Vec::new(), vec![dir], HashSet::new());
         while let Some(dir) = pending.pop() {
-            for needed in self.units.get(dir).into_iter().flat_map(|unit| &unit.dependencies) {
+            for needed in self
+                .units
+                .get(dir)
+                .into_iter()
+                .flat_map(|unit| &unit.dependencies)
+            {
                 match by_dir.get(needed.as_str()) {
                     _ if !seen.insert(needed) => {}
                     Some(projects) => found.push(projects.as_slice()),
@@ -97,15 +153,24 @@ impl Estate {
 /// Where a bucket or the like is unknown, the name must leave no doubt.
 fn owners(read: &Address, named: &[(usize, Address)]) -> Vec<usize> {
     let possible: Vec<_> = named.iter().filter(|(_, own)| own.may_be(read)).collect();
-    let is_certain = |own: &Address| possible.len() == 1 || (own.is_complete() && read.is_complete());
-    possible.iter().filter(|(_, own)| is_certain(own)).map(|(node, _)| *node).collect()
+    let is_certain =
+        |own: &Address| possible.len() == 1 || (own.is_complete() && read.is_complete());
+    possible
+        .iter()
+        .filter(|(_, own)| is_certain(own))
+        .map(|(node, _)| *node)
+        .collect()
 }
 
 /// The nodes that `start` leads to, going on only from those that `passes` lets through.
 fn reachable(edges: &Edges, start: usize, passes: impl Fn(usize) -> bool) -> BTreeSet<usize> {
     let (mut seen, mut pending) = (BTreeSet::new(), vec![start]);
     while let Some(node) = pending.pop() {
-        pending.extend(edges[node].iter().filter(|&&next| seen.insert(next) && passes(next)));
+        pending.extend(
+            edges[node]
+                .iter()
+                .filter(|&&next| seen.insert(next) && passes(next)),
+        );
     }
     seen
 }
@@ -117,7 +182,9 @@ fn tangled(edges: &Edges) -> Vec<bool> {
     for (from, targets) in edges.iter().enumerate() {
         targets.iter().for_each(|&to| dependants[to].push(from));
     }
-    let mut free: Vec<_> = (0..edges.len()).filter(|&node| waiting[node] == 0).collect();
+    let mut free: Vec<_> = (0..edges.len())
+        .filter(|&node| waiting[node] == 0)
+        .collect();
     while let Some(node) = free.pop() {
         for &dependant in &dependants[node] {
             waiting[dependant] -= 1;
@@ -138,5 +205,9 @@ fn find_cycle(edges: &Edges) -> Option<Vec<usize>> {
         node = *edges[node].iter().find(|&&next| tangled[next])?;
         walk.push(node);
     }
-    Some(walk.into_iter().skip_while(|&earlier| earlier != node).collect())
+    Some(
+        walk.into_iter()
+            .skip_while(|&earlier| earlier != node)
+            .collect(),
+    )
 }

@@ -38,25 +38,38 @@ impl Inputs {
     /// One of the changed files that is an input, if there is any.
     pub fn first_touched<'a>(&self, changed: &'a [String]) -> Option<&'a str> {
         let changes = Changes::new(changed);
-        self.0.iter().find_map(|watch| changes.first(watch, |_| true))
+        self.0
+            .iter()
+            .find_map(|watch| changes.first(watch, |_| true))
     }
 }
 
 pub(crate) fn is_settings_file(name: &str) -> bool {
-    is_var_file(name) || [LOCK_FILE, "terragrunt.hcl", "terragrunt.hcl.json", "terragrunt.values.hcl"].contains(&name)
+    is_var_file(name)
+        || [
+            LOCK_FILE,
+            "terragrunt.hcl",
+            "terragrunt.hcl.json",
+            "terragrunt.values.hcl",
+        ]
+        .contains(&name)
 }
 
 impl Watch {
     /// The files of a tree that this covers.
     pub fn files(&self, tree: &Tree) -> Vec<String> {
         match self {
-            Self::Module(dir) | Self::Settings(dir) => {
-                tree.names(dir).filter(|name| self.covers_name(name)).map(|name| path::child(dir, name)).collect()
-            }
+            Self::Module(dir) | Self::Settings(dir) => tree
+                .names(dir)
+                .filter(|name| self.covers_name(name))
+                .map(|name| path::child(dir, name))
+                .collect(),
             Self::Path(top) => tree.files_within(top),
             Self::Entry(_) => Vec::new(),
             Self::Patterns(dir, patterns) => {
-                let files = fixed_parts(dir, patterns).into_iter().flat_map(|top| tree.files_within(&top));
+                let files = fixed_parts(dir, patterns)
+                    .into_iter()
+                    .flat_map(|top| tree.files_within(&top));
                 let matches = matcher(dir, patterns);
                 files.filter(|file| matches(file)).collect()
             }
@@ -64,19 +77,30 @@ impl Watch {
     }
 
     fn covers_name(&self, name: &str) -> bool {
-        if matches!(self, Self::Module(_)) { is_config_file(name) } else { is_settings_file(name) }
+        if matches!(self, Self::Module(_)) {
+            is_config_file(name)
+        } else {
+            is_settings_file(name)
+        }
     }
 }
 
 /// Patterns that cannot be read match everything, since nothing may be missed.
 fn matcher(dir: &RepoDir, patterns: &[String]) -> impl Fn(&str) -> bool + use<> {
     let patterns = FilePatterns::under(dir, patterns).ok();
-    move |file| patterns.as_ref().is_none_or(|patterns| patterns.matches(file))
+    move |file| {
+        patterns
+            .as_ref()
+            .is_none_or(|patterns| patterns.matches(file))
+    }
 }
 
 /// The paths that every match lies within.
 fn fixed_parts(dir: &RepoDir, patterns: &[String]) -> Vec<String> {
-    let includes = patterns.iter().map(|pattern| pattern.trim()).filter(|pattern| !pattern.starts_with('!'));
+    let includes = patterns
+        .iter()
+        .map(|pattern| pattern.trim())
+        .filter(|pattern| !pattern.starts_with('!'));
     let mut parts: Vec<_> = includes
         .filter_map(|pattern| match pattern.find(['*', '?', '[', '\\']) {
             Some(wild) if pattern[wild..].contains("..") => Some(String::new()),
@@ -107,8 +131,14 @@ impl<'a> Changes<'a> {
     }
 
     fn within(&self, top: &str) -> impl Iterator<Item = &'a str> {
-        let itself = self.sorted.binary_search(&top).ok().map(|index| self.sorted[index]);
-        itself.into_iter().chain(path::below(&self.sorted, top).iter().copied())
+        let itself = self
+            .sorted
+            .binary_search(&top)
+            .ok()
+            .map(|index| self.sorted[index]);
+        itself
+            .into_iter()
+            .chain(path::below(&self.sorted, top).iter().copied())
     }
 
     pub fn first(&self, watch: &Watch, counts: impl Fn(&str) -> bool) -> Option<&'a str> {
@@ -120,7 +150,10 @@ impl<'a> Changes<'a> {
                 .copied()
                 .find(|file| watch.covers_name(path::name(file)) && counts(file)),
             Watch::Path(top) => self.within(top).find(|file| counts(file)),
-            Watch::Entry(name) => self.within(name).next().filter(|file| *file == &**name && counts(file)),
+            Watch::Entry(name) => self
+                .within(name)
+                .next()
+                .filter(|file| *file == &**name && counts(file)),
             Watch::Patterns(dir, patterns) => {
                 let tops = fixed_parts(dir, patterns);
                 let mut candidates = tops.iter().flat_map(|top| self.within(top)).peekable();
@@ -149,9 +182,18 @@ impl Named {
 
     fn new(value: &Value) -> Option<Self> {
         let start = value.prefix();
-        let is_whole = value.as_str().is_some() || start.ends_with(eval::CHECKOUT) || start == eval::WORKING_DIR;
-        let path = if is_whole { start } else { &start[..=start.rfind('/')?] };
-        (!path.is_empty()).then(|| Self { path: path.to_owned(), pattern: None })
+        let is_whole = value.as_str().is_some()
+            || start.ends_with(eval::CHECKOUT)
+            || start == eval::WORKING_DIR;
+        let path = if is_whole {
+            start
+        } else {
+            &start[..=start.rfind('/')?]
+        };
+        (!path.is_empty()).then(|| Self {
+            path: path.to_owned(),
+            pattern: None,
+        })
     }
 
     /// What `fileset(dir, pattern)` may list.
@@ -160,7 +202,9 @@ impl Named {
         let listed = |dir: &Value| {
             let mut named = Self::new(dir)?;
             match (dir, pattern) {
-                (Value::Text(_), Value::Text(_)) if !start.contains('{') => named.pattern = Some(start.to_owned()),
+                (Value::Text(_), Value::Text(_)) if !start.contains('{') => {
+                    named.pattern = Some(start.to_owned())
+                }
                 (Value::Text(_), _) => {
                     let fixed = &start[..start.find(['*', '?', '[', '{']).unwrap_or(start.len())];
                     named.path = format!("{}/{}", named.path, path::parent(fixed));
@@ -173,9 +217,18 @@ impl Named {
     }
 
     pub fn watch(&self, tree: &Tree, working_dir: &str, watches: &mut Vec<Watch>) {
-        let Some(located) = eval::locate(working_dir, &self.path) else { return };
-        let Some(pattern) = &self.pattern else { return watch_path(tree, &located, watches) };
-        let Some(dir) = follow(tree, &located, watches).as_deref().and_then(path::repo_dir) else { return };
+        let Some(located) = eval::locate(working_dir, &self.path) else {
+            return;
+        };
+        let Some(pattern) = &self.pattern else {
+            return watch_path(tree, &located, watches);
+        };
+        let Some(dir) = follow(tree, &located, watches)
+            .as_deref()
+            .and_then(path::repo_dir)
+        else {
+            return;
+        };
         // A leading `./` keeps a `!` from excluding.
         let patterns: Arc<[String]> = Arc::new([format!("./{pattern}")]);
         let matches = matcher(&dir, &patterns);
@@ -198,7 +251,12 @@ pub(crate) fn follow(tree: &Tree, path: &str, watches: &mut Vec<Watch>) -> Optio
         watches.push(Watch::Path(path.into()));
         return None;
     };
-    watches.extend(found.through.into_iter().map(|step| Watch::Entry(step.into())));
+    watches.extend(
+        found
+            .through
+            .into_iter()
+            .map(|step| Watch::Entry(step.into())),
+    );
     Some(found.path)
 }
 
@@ -206,8 +264,15 @@ pub(crate) fn follow(tree: &Tree, path: &str, watches: &mut Vec<Watch>) -> Optio
 pub(crate) fn watch_path(tree: &Tree, path: &str, watches: &mut Vec<Watch>) {
     let (mut pending, mut seen) = (vec![path], HashSet::new());
     while let Some(path) = pending.pop() {
-        let Some(real) = follow(tree, path, watches) else { continue };
-        pending.extend(tree.links_below(&real).iter().map(String::as_str).filter(|link| seen.insert(*link)));
+        let Some(real) = follow(tree, path, watches) else {
+            continue;
+        };
+        pending.extend(
+            tree.links_below(&real)
+                .iter()
+                .map(String::as_str)
+                .filter(|link| seen.insert(*link)),
+        );
         watches.push(Watch::Path(real.into()));
     }
 }
@@ -222,5 +287,10 @@ pub(crate) fn option_values<'a>(words: &[&'a str], option: &str) -> Vec<&'a str>
         "" => words.get(index + 1).copied(),
         rest => rest.strip_prefix('='),
     };
-    words.iter().enumerate().filter_map(value).map(|value| value.trim_matches(['"', '\'', ';'])).collect()
+    words
+        .iter()
+        .enumerate()
+        .filter_map(value)
+        .map(|value| value.trim_matches(['"', '\'', ';']))
+        .collect()
 }

@@ -22,7 +22,11 @@ pub fn join(dir: &str, relative: &str) -> Option<String> {
 }
 
 pub fn child(dir: &str, name: &str) -> String {
-    if dir.is_empty() { name.to_owned() } else { [dir, name].join("/") }
+    if dir.is_empty() {
+        name.to_owned()
+    } else {
+        [dir, name].join("/")
+    }
 }
 
 /// The directory and the name.
@@ -45,15 +49,24 @@ pub fn ancestors(dir: &str) -> impl Iterator<Item = &str> {
 
 /// Whether `path` is `dir` or lies below it.
 pub fn is_within(path: &str, dir: &str) -> bool {
-    dir.is_empty() || path.strip_prefix(dir).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    dir.is_empty()
+        || path
+            .strip_prefix(dir)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// The way from the directory `from` to `to`.
 pub fn relative(from: &str, to: &str) -> String {
-    let ups = ancestors(from).take_while(|dir| !is_within(to, dir)).count();
+    let ups = ancestors(from)
+        .take_while(|dir| !is_within(to, dir))
+        .count();
     let shared = ancestors(from).nth(ups).unwrap_or_default();
     let mut segments = vec![".."; ups];
-    segments.extend(to[shared.len()..].split('/').filter(|segment| !segment.is_empty()));
+    segments.extend(
+        to[shared.len()..]
+            .split('/')
+            .filter(|segment| !segment.is_empty()),
+    );
     shown(&segments.join("/")).to_owned()
 }
 

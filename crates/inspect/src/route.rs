@@ -55,11 +55,18 @@ impl Route<'_> {
 
     /// `lib/inner/main.tf → lib/outer → prod`.
     pub fn explain(&self, file: &str, origin: Origin) -> String {
-        let stop = if let Origin::Followed(stop) = origin { stop } else { 0 };
-        let dirs = std::iter::successors(Some(stop), |&stop| self.0[stop].from).map(|stop| self.0[stop].dir);
+        let stop = if let Origin::Followed(stop) = origin {
+            stop
+        } else {
+            0
+        };
+        let dirs = std::iter::successors(Some(stop), |&stop| self.0[stop].from)
+            .map(|stop| self.0[stop].dir);
         let mut steps = vec![file];
         steps.extend(
-            dirs.enumerate().filter(|(at, dir)| *at > 0 || *dir != path::parent(file)).map(|it| path::shown(it.1)),
+            dirs.enumerate()
+                .filter(|(at, dir)| *at > 0 || *dir != path::parent(file))
+                .map(|it| path::shown(it.1)),
         );
         steps.join(" → ")
     }
@@ -67,47 +74,99 @@ impl Route<'_> {
 
 impl Estate {
     pub(crate) fn route<'a>(&'a self, root: &'a Root, reach: Reach) -> Route<'a> {
-        let stop = |dir: &'a str, from, at| Stop { dir, module: self.module(dir, root.distribution), from, root: at };
+        let stop = |dir: &'a str, from, at| Stop {
+            dir,
+            module: self.module(dir, root.distribution),
+            from,
+            root: at,
+        };
         let mut stops = vec![stop(&root.dir, None, 0)];
         let (mut modules, mut units) = (HashSet::from([&*root.dir]), HashSet::from([&*root.dir]));
         let mut dependencies = VecDeque::new();
         let mut index = 0;
-        while let Some(&Stop { dir, module, root: at, .. }) = stops.get(index) {
+        while let Some(&Stop {
+            dir,
+            module,
+            root: at,
+            ..
+        }) = stops.get(index)
+        {
             let unit = self.units.get(dir).filter(|_| at == index);
-            let called = module.into_iter().flat_map(|module| &module.calls).filter_map(|call| call.dir.as_ref());
-            let used = unit.into_iter().flat_map(|unit| &unit.modules).chain(called);
-            stops.extend(used.filter(|dir| modules.insert(dir)).map(|dir| stop(dir, Some(index), at)));
-            if let Some(unit) = unit.filter(|unit| reach == Reach::Dependencies && unit.terragrunt.is_some()) {
-                dependencies.extend(unit.dependencies.iter().filter(|dir| units.insert(dir)).map(|dir| (dir, index)));
+            let called = module
+                .into_iter()
+                .flat_map(|module| &module.calls)
+                .filter_map(|call| call.dir.as_ref());
+            let used = unit
+                .into_iter()
+                .flat_map(|unit| &unit.modules)
+                .chain(called);
+            stops.extend(
+                used.filter(|dir| modules.insert(dir))
+                    .map(|dir| stop(dir, Some(index), at)),
+            );
+            if let Some(unit) =
+                unit.filter(|unit| reach == Reach::Dependencies && unit.terragrunt.is_some())
+            {
+                dependencies.extend(
+                    unit.dependencies
+                        .iter()
+                        .filter(|dir| units.insert(dir))
+                        .map(|dir| (dir, index)),
+                );
             }
             index += 1;
             if index == stops.len() {
-                stops.extend(dependencies.pop_front().map(|(dir, from)| stop(dir, Some(from), index)));
+                stops.extend(
+                    dependencies
+                        .pop_front()
+                        .map(|(dir, from)| stop(dir, Some(from), index)),
+                );
             }
         }
         Route(stops)
     }
 
     /// All of a project's inputs but `when_modified` and version files.
-    pub(crate) fn for_each_watch(&self, root: &Root, route: &Route, mut visit: impl FnMut(&Watch, Origin)) {
+    pub(crate) fn for_each_watch(
+        &self,
+        root: &Root,
+        route: &Route,
+        mut visit: impl FnMut(&Watch, Origin),
+    ) {
         let (tree, project) = (self.tree(), root.project);
         let mut found = Vec::new();
         for (index, stop) in route.0.iter().enumerate() {
             let followed = Origin::Followed(index);
             let own = if index == 0 { Origin::Own } else { followed };
-            let dir = stop.module.map_or_else(|| Arc::from(stop.dir), |module| module.dir.clone());
+            let dir = stop
+                .module
+                .map_or_else(|| Arc::from(stop.dir), |module| module.dir.clone());
             visit(&Watch::Module(dir.clone()), own);
             if stop.root == index {
                 visit(&Watch::Settings(dir), own);
-                for link in tree.link_names(stop.dir).filter(|name| is_settings_file(name)) {
+                for link in tree
+                    .link_names(stop.dir)
+                    .filter(|name| is_settings_file(name))
+                {
                     watch_path(tree, &path::child(stop.dir, link), &mut found);
                 }
-                self.units.get(stop.dir).into_iter().flat_map(|unit| &unit.watches).for_each(|it| visit(it, followed));
+                self.units
+                    .get(stop.dir)
+                    .into_iter()
+                    .flat_map(|unit| &unit.watches)
+                    .for_each(|it| visit(it, followed));
             }
             if let Some(module) = stop.module {
-                module.watches.iter().for_each(|watch| visit(watch, followed));
+                module
+                    .watches
+                    .iter()
+                    .for_each(|watch| visit(watch, followed));
                 let working_dir = route.0[stop.root].dir;
-                let copied = self.units.get(working_dir).into_iter().flat_map(|unit| &unit.modules);
+                let copied = self
+                    .units
+                    .get(working_dir)
+                    .into_iter()
+                    .flat_map(|unit| &unit.modules);
                 for dir in copied.map(|dir| &**dir).chain([working_dir]) {
                     module.watch_from(dir, tree, &mut found);
                 }
@@ -117,12 +176,28 @@ impl Estate {
         if path::of(&project.id.dir) != root.dir {
             follow(tree, path::of(&project.id.dir), &mut found);
         }
-        for file in root.var_files().iter().chain(&root.backend_configs()).filter(|it| !it.prefix().contains('=')) {
-            Named::all(file).iter().for_each(|named| named.watch(tree, &root.dir, &mut found));
+        for file in root
+            .var_files()
+            .iter()
+            .chain(&root.backend_configs())
+            .filter(|it| !it.prefix().contains('='))
+        {
+            Named::all(file)
+                .iter()
+                .for_each(|named| named.watch(tree, &root.dir, &mut found));
         }
-        found.iter().for_each(|watch| visit(watch, Origin::Followed(0)));
+        found
+            .iter()
+            .for_each(|watch| visit(watch, Origin::Followed(0)));
         // With scripts, such a directory is a project of its own, as it is in Atlantis.
-        for dir in self.discovery.var_dirs.get(&root.dir).into_iter().flatten().filter(|_| !has_scripts(project)) {
+        for dir in self
+            .discovery
+            .var_dirs
+            .get(&root.dir)
+            .into_iter()
+            .flatten()
+            .filter(|_| !has_scripts(project))
+        {
             visit(&Watch::Settings(dir.as_str().into()), Origin::Own);
         }
     }
@@ -136,7 +211,10 @@ impl Root<'_> {
     /// The var files that the plan is given, in order.
     pub fn var_files(&self) -> Vec<Value> {
         let mut files = self.option("var-file");
-        files.push(Value::text(format!("env/{}.tfvars", self.project.id.workspace)));
+        files.push(Value::text(format!(
+            "env/{}.tfvars",
+            self.project.id.workspace
+        )));
         files
     }
 
@@ -148,15 +226,24 @@ impl Root<'_> {
     /// What the workflow passes for an option, in `extra_args`, in `TF_CLI_ARGS` or in a script.
     fn option(&self, name: &str) -> Vec<Value> {
         let mut values = Vec::new();
-        for step in self.project.workflow.iter().flat_map(|workflow| &workflow.plan) {
+        for step in self
+            .project
+            .workflow
+            .iter()
+            .flat_map(|workflow| &workflow.plan)
+        {
             let words: Vec<_> = match step {
                 Step::BuiltIn { extra_args, .. } => extra_args.iter().map(String::as_str).collect(),
                 Step::SetEnv { value: line, .. } => line.split_whitespace().collect(),
-                Step::Run { script, .. } | Step::EnvFrom { script, .. } | Step::MultiEnv { script, .. } => {
-                    script.command.split_whitespace().collect()
-                }
+                Step::Run { script, .. }
+                | Step::EnvFrom { script, .. }
+                | Step::MultiEnv { script, .. } => script.command.split_whitespace().collect(),
             };
-            values.extend(option_values(&words, name).into_iter().map(|value| self.expand(value)));
+            values.extend(
+                option_values(&words, name)
+                    .into_iter()
+                    .map(|value| self.expand(value)),
+            );
         }
         values
     }
@@ -167,9 +254,15 @@ impl Root<'_> {
         let mut parts = word.split('$');
         let mut text = parts.next().unwrap_or_default().to_owned();
         for part in parts {
-            let (name, rest) = part.strip_prefix('{').and_then(|braced| braced.split_once('}')).unwrap_or_else(|| {
-                part.split_at(part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len()))
-            });
+            let (name, rest) = part
+                .strip_prefix('{')
+                .and_then(|braced| braced.split_once('}'))
+                .unwrap_or_else(|| {
+                    part.split_at(
+                        part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                            .unwrap_or(part.len()),
+                    )
+                });
             text += match (name, &id.name) {
                 ("WORKSPACE", _) => id.workspace.as_str(),
                 ("DIR", _) => ".",

@@ -23,7 +23,13 @@ use crate::{
 const MAX_REASONS: usize = 3;
 
 static DEFAULT_WHEN_MODIFIED: LazyLock<Arc<[String]>> = LazyLock::new(|| {
-    let patterns = ["**/*.tf*", "**/*.tofu", "**/*.tofu.json", "**/terragrunt.hcl", "**/.terraform.lock.hcl"];
+    let patterns = [
+        "**/*.tf*",
+        "**/*.tofu",
+        "**/*.tofu.json",
+        "**/terragrunt.hcl",
+        "**/.terraform.lock.hcl",
+    ];
     patterns.map(str::to_owned).into()
 });
 
@@ -36,7 +42,10 @@ pub struct Selected {
 
 impl From<Project> for Selected {
     fn from(project: Project) -> Self {
-        Self { project, reasons: Vec::new() }
+        Self {
+            project,
+            reasons: Vec::new(),
+        }
     }
 }
 
@@ -59,14 +68,26 @@ impl Estate {
     /// The configured projects, then the discovered ones.
     pub fn all(&self, catalog: &Catalog) -> Vec<Selected> {
         let roots = self.discovery.roots.iter().map(String::as_str);
-        catalog.configured().iter().cloned().chain(self.discovered(catalog, roots)).map(Selected::from).collect()
+        catalog
+            .configured()
+            .iter()
+            .cloned()
+            .chain(self.discovered(catalog, roots))
+            .map(Selected::from)
+            .collect()
     }
 
     /// Today's configuration of a project that was chosen earlier.
     pub fn project(&self, catalog: &Catalog, id: &ProjectId) -> Project {
-        let configured = catalog.configured().iter().find(|project| project.id == *id).cloned();
-        configured
-            .unwrap_or_else(|| Project { id: id.clone(), ..catalog.unlisted(id.dir.clone(), id.workspace.clone()) })
+        let configured = catalog
+            .configured()
+            .iter()
+            .find(|project| project.id == *id)
+            .cloned();
+        configured.unwrap_or_else(|| Project {
+            id: id.clone(),
+            ..catalog.unlisted(id.dir.clone(), id.workspace.clone())
+        })
     }
 
     /// The configured projects that a change reaches, whether or not they autoplan, then the discovered ones.
@@ -74,7 +95,9 @@ impl Estate {
         let mut search = Search {
             estate: self,
             changes: Changes::new(changed),
-            has_version_file: changed.iter().any(|file| version_file::NAMES.contains(&path::name(file))),
+            has_version_file: changed
+                .iter()
+                .any(|file| version_file::NAMES.contains(&path::name(file))),
             used: HashSet::new(),
         };
         let mut selected = Vec::new();
@@ -84,7 +107,10 @@ impl Estate {
                 continue;
             }
             match self.check_dir(project) {
-                Ok(()) => selected.push(Selected { project: project.clone(), reasons }),
+                Ok(()) => selected.push(Selected {
+                    project: project.clone(),
+                    reasons,
+                }),
                 Err(Error::NoSuchDirectory(_)) => {}
                 Err(error) => return Err(error),
             }
@@ -98,9 +124,18 @@ impl Estate {
     /// Whether there is something to run in the project's directory.
     pub(crate) fn check_dir(&self, project: &Project) -> Result<(), Error> {
         let dir = &project.id.dir;
-        let real = self.tree().resolve(path::of(dir)).ok_or_else(|| Error::OutsideRepository(dir.clone()))?.path;
-        let is_there = self.holds_terraform(&real) || (has_scripts(project) && self.tree().is_dir(&real));
-        if is_there { Ok(()) } else { Err(Error::NoSuchDirectory(dir.clone())) }
+        let real = self
+            .tree()
+            .resolve(path::of(dir))
+            .ok_or_else(|| Error::OutsideRepository(dir.clone()))?
+            .path;
+        let is_there =
+            self.holds_terraform(&real) || (has_scripts(project) && self.tree().is_dir(&real));
+        if is_there {
+            Ok(())
+        } else {
+            Err(Error::NoSuchDirectory(dir.clone()))
+        }
     }
 
     /// Projects for those of `dirs` that discovery may take.
@@ -109,25 +144,42 @@ impl Estate {
         catalog: &'a Catalog,
         dirs: impl Iterator<Item = &'a str>,
     ) -> impl Iterator<Item = Project> {
-        let taken: HashSet<_> = catalog.configured().iter().map(|project| &project.id.dir).collect();
+        let taken: HashSet<_> = catalog
+            .configured()
+            .iter()
+            .map(|project| &project.id.dir)
+            .collect();
         dirs.take_while(|_| catalog.discovers())
             .filter_map(path::repo_dir)
             .filter(move |dir| !taken.contains(dir) && !catalog.ignores(dir))
-            .map(|dir| catalog.unlisted(dir.clone(), self.cloud_workspace(&dir).unwrap_or_default()))
+            .map(|dir| {
+                catalog.unlisted(dir.clone(), self.cloud_workspace(&dir).unwrap_or_default())
+            })
     }
 
     fn cloud_workspace(&self, dir: &RepoDir) -> Option<Workspace> {
-        let backend = self.module(path::of(dir), self.options.default_distribution)?.backend()?;
-        let workspaces = find(&backend.settings, "workspaces").filter(|_| backend.kind == Backend::CLOUD)?;
-        let Expr::Object(workspaces) = &workspaces.value else { return None };
+        let backend = self
+            .module(path::of(dir), self.options.default_distribution)?
+            .backend()?;
+        let workspaces =
+            find(&backend.settings, "workspaces").filter(|_| backend.kind == Backend::CLOUD)?;
+        let Expr::Object(workspaces) = &workspaces.value else {
+            return None;
+        };
         find(workspaces, "name")?.value.literal()?.parse().ok()
     }
 
     /// Whether a change to the modules and files that it uses plans a project.
     fn follows(&self, root: &Root) -> bool {
         match &self.options.autoplan_modules_from_projects {
-            Some(patterns) => self.tree().names(&root.dir).any(|name| patterns.matches(&path::child(&root.dir, name))),
-            None => self.options.autoplan_modules.unwrap_or(root.project.when_modified.is_none()),
+            Some(patterns) => self
+                .tree()
+                .names(&root.dir)
+                .any(|name| patterns.matches(&path::child(&root.dir, name))),
+            None => self
+                .options
+                .autoplan_modules
+                .unwrap_or(root.project.when_modified.is_none()),
         }
     }
 }
@@ -136,12 +188,22 @@ impl Search<'_> {
     fn reasons(&mut self, project: &Project, listing: Listing) -> Vec<String> {
         let estate = self.estate;
         let root = estate.root(project);
-        let (route, follows) = (estate.route(&root, Reach::Dependencies), estate.follows(&root));
+        let (route, follows) = (
+            estate.route(&root, Reach::Dependencies),
+            estate.follows(&root),
+        );
         let mut found: Vec<(&str, Origin)> = Vec::new();
         if listing == Listing::Configured {
-            let patterns = project.when_modified.as_deref().map_or_else(|| DEFAULT_WHEN_MODIFIED.clone(), Arc::from);
+            let patterns = project
+                .when_modified
+                .as_deref()
+                .map_or_else(|| DEFAULT_WHEN_MODIFIED.clone(), Arc::from);
             let watch = Watch::Patterns(project.id.dir.clone(), patterns);
-            found.extend(self.changes.first(&watch, |_| true).map(|file| (file, Origin::Own)));
+            found.extend(
+                self.changes
+                    .first(&watch, |_| true)
+                    .map(|file| (file, Origin::Own)),
+            );
         }
         // The operator's list speaks of Terraform's files. It cannot foresee what else a module reads.
         let counts = |file: &str| {
@@ -155,7 +217,9 @@ impl Search<'_> {
                 Origin::Own => project.when_modified.is_none(),
                 Origin::Followed(_) => follows,
             };
-            let Some(file) = applies.then(|| self.changes.first(watch, counts)).flatten() else { return };
+            let Some(file) = applies.then(|| self.changes.first(watch, counts)).flatten() else {
+                return;
+            };
             if let Watch::Path(used) = watch {
                 self.used.insert(used.clone());
             }
@@ -167,15 +231,21 @@ impl Search<'_> {
         if self.has_version_file && project.terraform_version.is_none() {
             let mut watches = Vec::new();
             version_file::watch(&root.dir, root.pin, estate.tree(), &mut watches);
-            watches.iter().for_each(|watch| visit(watch, Origin::Followed(0)));
+            watches
+                .iter()
+                .for_each(|watch| visit(watch, Origin::Followed(0)));
         }
-        found.into_iter().map(|(file, origin)| route.explain(file, origin)).collect()
+        found
+            .into_iter()
+            .map(|(file, origin)| route.explain(file, origin))
+            .collect()
     }
 
     fn discover(&mut self, catalog: &Catalog) -> Vec<Selected> {
         let estate = self.estate;
         let mut selected = BTreeMap::new();
-        for project in estate.discovered(catalog, estate.discovery.roots.iter().map(String::as_str)) {
+        for project in estate.discovered(catalog, estate.discovery.roots.iter().map(String::as_str))
+        {
             let reasons = self.reasons(&project, Listing::Discovered);
             if !reasons.is_empty() {
                 selected.insert(project.id.dir.clone(), Selected { project, reasons });
@@ -183,14 +253,25 @@ impl Search<'_> {
         }
         let with_scripts = has_scripts(&catalog.unlisted(RepoDir::default(), Workspace::default()));
         let mut owners = BTreeMap::new();
-        for &file in self.changes.sorted.iter().filter(|file| is_listed(estate, file)) {
+        for &file in self
+            .changes
+            .sorted
+            .iter()
+            .filter(|file| is_listed(estate, file))
+        {
             if let Some(dir) = self.owner(file, with_scripts) {
                 owners.entry(dir).or_insert(file);
             }
         }
         for project in estate.discovered(catalog, owners.keys().copied()) {
-            let reasons = owners.get(path::of(&project.id.dir)).map(|file| (*file).to_owned()).into_iter().collect();
-            selected.entry(project.id.dir.clone()).or_insert(Selected { project, reasons });
+            let reasons = owners
+                .get(path::of(&project.id.dir))
+                .map(|file| (*file).to_owned())
+                .into_iter()
+                .collect();
+            selected
+                .entry(project.id.dir.clone())
+                .or_insert(Selected { project, reasons });
         }
         selected.into_values().collect()
     }
@@ -207,13 +288,16 @@ impl Search<'_> {
             return Some(dir);
         }
         if is_under_modules(dir) {
-            let is_followed = estate.options.autoplan_modules != Some(false) && estate.discovery.called.contains(dir);
+            let is_followed = estate.options.autoplan_modules != Some(false)
+                && estate.discovery.called.contains(dir);
             let above = path::ancestors(dir).find(|dir| !is_under_modules(dir));
             return above.filter(|above| is_root(above) && !is_followed);
         }
         // Scripts can plan a directory that holds no Terraform.
-        let is_free = !estate.holds_terraform(dir) && !path::ancestors(file).any(|path| self.used.contains(path));
-        (with_scripts && is_free && estate.tree().is_dir(dir) && !is_config_file(path::name(file))).then_some(dir)
+        let is_free = !estate.holds_terraform(dir)
+            && !path::ancestors(file).any(|path| self.used.contains(path));
+        (with_scripts && is_free && estate.tree().is_dir(dir) && !is_config_file(path::name(file)))
+            .then_some(dir)
     }
 }
 

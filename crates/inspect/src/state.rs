@@ -29,15 +29,40 @@ pub struct Address {
 /// The settings that tell states apart, with their defaults. The first names the state, and the rest its place.
 fn identity(backend: &str) -> Option<&'static [(&'static str, Option<&'static str>)]> {
     Some(match backend {
-        "s3" => &[("key", None), ("bucket", None), ("endpoint", Some("")), ("endpoints.s3", Some(""))],
+        "s3" => &[
+            ("key", None),
+            ("bucket", None),
+            ("endpoint", Some("")),
+            ("endpoints.s3", Some("")),
+        ],
         "gcs" => &[("prefix", Some("")), ("bucket", None)],
-        "azurerm" => &[("key", None), ("container_name", None), ("storage_account_name", None)],
-        "oss" | "cos" => &[("key", Some("terraform.tfstate")), ("prefix", Some("")), ("bucket", None)],
-        "oci" => &[("key", Some("terraform.tfstate")), ("bucket", None), ("namespace", None)],
+        "azurerm" => &[
+            ("key", None),
+            ("container_name", None),
+            ("storage_account_name", None),
+        ],
+        "oss" | "cos" => &[
+            ("key", Some("terraform.tfstate")),
+            ("prefix", Some("")),
+            ("bucket", None),
+        ],
+        "oci" => &[
+            ("key", Some("terraform.tfstate")),
+            ("bucket", None),
+            ("namespace", None),
+        ],
         "consul" => &[("path", None), ("address", None)],
         "http" => &[("address", None)],
-        "kubernetes" => &[("secret_suffix", None), ("namespace", Some("default")), ("config_context", None)],
-        "remote" => &[("workspaces.name", None), ("organization", None), ("hostname", Some("app.terraform.io"))],
+        "kubernetes" => &[
+            ("secret_suffix", None),
+            ("namespace", Some("default")),
+            ("config_context", None),
+        ],
+        "remote" => &[
+            ("workspaces.name", None),
+            ("organization", None),
+            ("hostname", Some("app.terraform.io")),
+        ],
         "local" => &[("path", Some("terraform.tfstate"))],
         _ => return None,
     })
@@ -46,34 +71,54 @@ fn identity(backend: &str) -> Option<&'static [(&'static str, Option<&'static st
 impl Address {
     /// `None` unless at least the name is known. A relative path is read from `dir`.
     pub fn new(backend: &str, config: &Value, workspace: &str, dir: &str) -> Option<Self> {
-        let backend = if backend == Backend::CLOUD { "remote" } else { backend };
+        let backend = if backend == Backend::CLOUD {
+            "remote"
+        } else {
+            backend
+        };
         let setting = |key: &str, default: Option<&str>| {
             let mut value = config;
             for name in key.split('.') {
                 value.entries()?;
-                let Some(inner) = value.get(name) else { return default.map(str::to_owned) };
+                let Some(inner) = value.get(name) else {
+                    return default.map(str::to_owned);
+                };
                 value = inner;
             }
             value.to_text().map(|text| text.to_string())
         };
-        let mut parts = identity(backend)?.iter().map(|(key, default)| setting(key, *default));
+        let mut parts = identity(backend)?
+            .iter()
+            .map(|(key, default)| setting(key, *default));
         let first = parts.next()?;
         let mut name = match (backend, workspace) {
-            ("remote", _) => first.or_else(|| Some(setting("workspaces.prefix", Some(""))? + workspace))?,
+            ("remote", _) => {
+                first.or_else(|| Some(setting("workspaces.prefix", Some(""))? + workspace))?
+            }
             ("gcs", _) => format!("{}/{workspace}", first?.trim_matches('/')),
             (_, "default") => first?,
             ("local", _) => {
-                format!("{}/{workspace}/terraform.tfstate", setting("workspace_dir", Some("terraform.tfstate.d"))?)
+                format!(
+                    "{}/{workspace}/terraform.tfstate",
+                    setting("workspace_dir", Some("terraform.tfstate.d"))?
+                )
             }
-            ("s3", _) => format!("{}/{workspace}/{}", setting("workspace_key_prefix", Some("env:"))?, first?),
+            ("s3", _) => format!(
+                "{}/{workspace}/{}",
+                setting("workspace_key_prefix", Some("env:"))?,
+                first?
+            ),
             _ => format!("{} in workspace {workspace}", first?),
         };
         let inside = eval::locate(dir, &name).filter(|_| backend == "local");
         if backend == "local" {
-            name = inside.clone().or_else(|| Some(format!("/{}", path::join("", &name)?)))?;
+            name = inside
+                .clone()
+                .or_else(|| Some(format!("/{}", path::join("", &name)?)))?;
         }
         // An address is stored and shown, so it may hold no password.
-        let is_usable = eval::is_portable(&name) && !(backend == "http" && name.contains(['@', '?']));
+        let is_usable =
+            eval::is_portable(&name) && !(backend == "http" && name.contains(['@', '?']));
         is_usable.then(|| Self {
             name: format!("{backend}:{name}"),
             place: parts.collect(),
@@ -92,9 +137,18 @@ impl Address {
     }
 
     fn canonical(&self) -> Option<String> {
-        let place: Vec<_> = self.place.iter().map(Option::as_deref).collect::<Option<_>>()?;
-        (!self.is_in_checkout)
-            .then(|| if place.is_empty() { self.name.clone() } else { format!("{} {place:?}", self.name) })
+        let place: Vec<_> = self
+            .place
+            .iter()
+            .map(Option::as_deref)
+            .collect::<Option<_>>()?;
+        (!self.is_in_checkout).then(|| {
+            if place.is_empty() {
+                self.name.clone()
+            } else {
+                format!("{} {place:?}", self.name)
+            }
+        })
     }
 }
 
@@ -111,14 +165,21 @@ impl Estate {
     }
 
     pub(crate) fn state_address(&self, root: &Root) -> Option<String> {
-        let mut steps = root.project.workflow.iter().flat_map(|workflow| &workflow.plan);
+        let mut steps = root
+            .project
+            .workflow
+            .iter()
+            .flat_map(|workflow| &workflow.plan);
         let sets_env = steps.any(
             |step| matches!(step, Step::SetEnv { name, .. } if name.starts_with("TF_") && !name.starts_with("TF_VAR_")),
         );
         let is_wrapped = self.units.get(&root.dir).is_some_and(|unit| {
-            unit.terragrunt.as_ref().is_none_or(|settings| settings.state.is_none() || settings.passes_backend_config)
+            unit.terragrunt
+                .as_ref()
+                .is_none_or(|settings| settings.state.is_none() || settings.passes_backend_config)
         });
-        if has_scripts(root.project) || sets_env || is_wrapped || !root.backend_configs().is_empty() {
+        if has_scripts(root.project) || sets_env || is_wrapped || !root.backend_configs().is_empty()
+        {
             return None;
         }
         on_deep_stack(|| self.own_state(root, &Machine::new()))?.canonical()
@@ -127,12 +188,25 @@ impl Estate {
     /// The best guess at a project's state.
     pub(crate) fn own_state(&self, root: &Root, machine: &Machine) -> Option<Address> {
         let workspace = root.project.id.workspace.as_str();
-        if let Some(state) = self.terragrunt(&root.dir).and_then(|settings| settings.state.as_ref()) {
-            return Address::new(&state.backend, &state.config.clone().into(), workspace, &root.dir);
+        if let Some(state) = self
+            .terragrunt(&root.dir)
+            .and_then(|settings| settings.state.as_ref())
+        {
+            return Address::new(
+                &state.backend,
+                &state.config.clone().into(),
+                workspace,
+                &root.dir,
+            );
         }
         let module = self.module(&root.dir, root.distribution)?;
         let Some(backend) = module.backend() else {
-            return Address::new("local", &Value::map([("", Value::Null)]), workspace, &root.dir);
+            return Address::new(
+                "local",
+                &Value::map([("", Value::Null)]),
+                workspace,
+                &root.dir,
+            );
         };
         machine.start();
         let scope = ModuleScope::new(machine, module);
@@ -140,12 +214,27 @@ impl Estate {
         for extra in root.backend_configs() {
             match extra.prefix().split_once('=') {
                 Some((key, value)) => {
-                    config.insert(key.into(), extra.as_str().map_or_else(Value::unknown, |_| Value::text(value)));
+                    config.insert(
+                        key.into(),
+                        extra
+                            .as_str()
+                            .map_or_else(Value::unknown, |_| Value::text(value)),
+                    );
                 }
-                None => config.extend(scope.object(&self.document(root, &extra)?.body.flattened()).entries()?.clone()),
+                None => config.extend(
+                    scope
+                        .object(&self.document(root, &extra)?.body.flattened())
+                        .entries()?
+                        .clone(),
+                ),
             }
         }
-        Address::new(&backend.kind, &Value::Map(config.into()), workspace, &root.dir)
+        Address::new(
+            &backend.kind,
+            &Value::Map(config.into()),
+            workspace,
+            &root.dir,
+        )
     }
 
     fn document(&self, root: &Root, file: &Value) -> Option<Arc<Document>> {
@@ -156,9 +245,16 @@ impl Estate {
     pub(crate) fn read_states(&self, root: &Root, machine: &Machine) -> Vec<Address> {
         let route = self.route(root, Reach::Modules);
         let mut addresses = Vec::new();
-        for module in route.modules().filter(|module| module.configs().any(|it| !it.remote_states.is_empty())) {
+        for module in route
+            .modules()
+            .filter(|module| module.configs().any(|it| !it.remote_states.is_empty()))
+        {
             let is_root = *module.dir == root.dir;
-            let var_files = if is_root { self.var_documents(root) } else { Vec::new() };
+            let var_files = if is_root {
+                self.var_documents(root)
+            } else {
+                Vec::new()
+            };
             let given = var_files.iter().flat_map(|document| &document.body.entries);
             // A child module's variables come from its caller, so their defaults prove nothing.
             let scope = if is_root {
@@ -168,21 +264,41 @@ impl Estate {
             };
             let scope = scope.in_workspace(root.project.id.workspace.as_str());
             machine.start();
-            addresses.extend(module.configs().flat_map(|config| &config.remote_states).filter_map(|arguments| {
-                let arguments = scope.object(arguments);
-                let workspace = arguments.get("workspace").map_or(Some("default"), Value::as_str)?;
-                Address::new(arguments.get("backend")?.as_str()?, arguments.get("config")?, workspace, &root.dir)
-            }));
+            addresses.extend(
+                module
+                    .configs()
+                    .flat_map(|config| &config.remote_states)
+                    .filter_map(|arguments| {
+                        let arguments = scope.object(arguments);
+                        let workspace = arguments
+                            .get("workspace")
+                            .map_or(Some("default"), Value::as_str)?;
+                        Address::new(
+                            arguments.get("backend")?.as_str()?,
+                            arguments.get("config")?,
+                            workspace,
+                            &root.dir,
+                        )
+                    }),
+            );
         }
         addresses
     }
 
     /// In the order in which they override each other.
     fn var_documents(&self, root: &Root) -> Vec<Arc<Document>> {
-        let names = || self.tree().names(&root.dir).filter(|name| is_var_file(name));
+        let names = || {
+            self.tree()
+                .names(&root.dir)
+                .filter(|name| is_var_file(name))
+        };
         let automatic = names()
             .filter(|name| name.starts_with("terraform.tfvars"))
             .chain(names().filter(|name| name.contains(".auto.tfvars")));
-        automatic.map(Value::text).chain(root.var_files()).filter_map(|file| self.document(root, &file)).collect()
+        automatic
+            .map(Value::text)
+            .chain(root.var_files())
+            .filter_map(|file| self.document(root, &file))
+            .collect()
     }
 }

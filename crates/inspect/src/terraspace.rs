@@ -14,17 +14,27 @@ use crate::{
 
 /// `output('vpc.id')` and `depends_on "vpc"`.
 static DEPENDENCY: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?-u:\b)(?:output|depends_on)[ (]+["':]([0-9A-Za-z_/-]+)"#).expect("a valid pattern")
+    Regex::new(r#"(?-u:\b)(?:output|depends_on)[ (]+["':]([0-9A-Za-z_/-]+)"#)
+        .expect("a valid pattern")
 });
-static ERB_CODE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?s)<%[^#].*?%>").expect("a valid pattern"));
+static ERB_CODE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?s)<%[^#].*?%>").expect("a valid pattern"));
 
 pub fn stacks(files: &Files) -> Vec<(String, Unit)> {
     let tree = &files.tree;
     let mut stacks = Vec::new();
     for (dir, entries) in tree.dirs() {
-        let Some(root) = root_above(dir).filter(|root| is_terraspace(tree, root)) else { continue };
-        for entry in entries.iter().filter(|entry| matches!(entry.kind, Kind::Dir)) {
-            stacks.push((path::child(dir, &entry.name), stack(files, root, dir, &entry.name)));
+        let Some(root) = root_above(dir).filter(|root| is_terraspace(tree, root)) else {
+            continue;
+        };
+        for entry in entries
+            .iter()
+            .filter(|entry| matches!(entry.kind, Kind::Dir))
+        {
+            stacks.push((
+                path::child(dir, &entry.name),
+                stack(files, root, dir, &entry.name),
+            ));
         }
     }
     stacks
@@ -36,25 +46,54 @@ fn root_above(stacks_dir: &str) -> Option<&str> {
 }
 
 fn is_terraspace(tree: &Tree, root: &str) -> bool {
-    ["config/app.rb", "config/terraform", "Terrafile"].iter().any(|mark| tree.kind(&path::child(root, mark)).is_some())
+    ["config/app.rb", "config/terraform", "Terrafile"]
+        .iter()
+        .any(|mark| tree.kind(&path::child(root, mark)).is_some())
 }
 
 fn stack(files: &Files, root: &str, stacks_dir: &str, name: &str) -> Unit {
     let (tree, dir) = (&files.tree, path::child(stacks_dir, name));
-    let mut unit = Unit { modules: vec![path::child(root, "config/terraform").into()], ..Unit::default() };
-    for input in
-        [dir.clone(), path::child(root, "config"), path::child(root, "Terrafile"), path::child(root, "Gemfile.lock")]
-    {
+    let mut unit = Unit {
+        modules: vec![path::child(root, "config/terraform").into()],
+        ..Unit::default()
+    };
+    for input in [
+        dir.clone(),
+        path::child(root, "config"),
+        path::child(root, "Terrafile"),
+        path::child(root, "Gemfile.lock"),
+    ] {
         watch_path(tree, &input, &mut unit.watches);
     }
-    let var_dirs = [path::child(&dir, "tfvars"), path::child(root, &format!("config/stacks/{name}/tfvars"))];
-    let var_files: Vec<_> = var_dirs.iter().flat_map(|dir| tree.files_within(dir)).collect();
-    for (file, text) in var_files.iter().zip(files.load_all::<Option<String>>(&var_files)) {
-        let text = text.as_deref().and_then(Option::as_deref).unwrap_or_default();
-        let code: Vec<_> =
-            if file.ends_with(".rb") { vec![text] } else { ERB_CODE.find_iter(text).map(|tag| tag.as_str()).collect() };
-        let needed = code.into_iter().flat_map(|code| DEPENDENCY.captures_iter(code));
-        unit.dependencies.extend(needed.map(|found| path::child(stacks_dir, &found[1])).filter(|other| *other != dir));
+    let var_dirs = [
+        path::child(&dir, "tfvars"),
+        path::child(root, &format!("config/stacks/{name}/tfvars")),
+    ];
+    let var_files: Vec<_> = var_dirs
+        .iter()
+        .flat_map(|dir| tree.files_within(dir))
+        .collect();
+    for (file, text) in var_files
+        .iter()
+        .zip(files.load_all::<Option<String>>(&var_files))
+    {
+        let text = text
+            .as_deref()
+            .and_then(Option::as_deref)
+            .unwrap_or_default();
+        let code: Vec<_> = if file.ends_with(".rb") {
+            vec![text]
+        } else {
+            ERB_CODE.find_iter(text).map(|tag| tag.as_str()).collect()
+        };
+        let needed = code
+            .into_iter()
+            .flat_map(|code| DEPENDENCY.captures_iter(code));
+        unit.dependencies.extend(
+            needed
+                .map(|found| path::child(stacks_dir, &found[1]))
+                .filter(|other| *other != dir),
+        );
     }
     unit.dependencies.sort_unstable();
     unit.dependencies.dedup();

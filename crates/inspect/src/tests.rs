@@ -28,13 +28,19 @@ struct Repo {
 
 impl Repo {
     fn new(files: &[(&str, &str)]) -> Self {
-        let repo = Self { dir: TempDir::new().unwrap(), options: Options::default() };
+        let repo = Self {
+            dir: TempDir::new().unwrap(),
+            options: Options::default(),
+        };
         repo.write(files);
         repo
     }
 
     fn with_flags(self, flags: &[(&str, &str)]) -> Self {
-        Self { options: Options::from(&Settings::from_values(flags.iter().copied()).unwrap()), ..self }
+        Self {
+            options: Options::from(&Settings::from_values(flags.iter().copied()).unwrap()),
+            ..self
+        }
     }
 
     fn path(&self) -> &Path {
@@ -59,9 +65,20 @@ impl Repo {
 
     fn git(&self, args: &[&str]) -> String {
         let mut git = Command::new("git");
-        git.args(["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "gc.auto=0"]);
+        git.args([
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.com",
+            "-c",
+            "gc.auto=0",
+        ]);
         let output = git.args(args).current_dir(self.path()).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 
@@ -73,21 +90,37 @@ impl Repo {
     }
 
     fn at(&self, commit: &Sha, cache: &ParseCache) -> Estate {
-        Estate::new(Tree::from_git(&self.path().join(".git"), commit).unwrap(), cache, self.options.clone()).unwrap()
+        Estate::new(
+            Tree::from_git(&self.path().join(".git"), commit).unwrap(),
+            cache,
+            self.options.clone(),
+        )
+        .unwrap()
     }
 
     fn estate(&self) -> Estate {
-        Estate::new(Tree::from_dir(self.path()).unwrap(), &ParseCache::default(), self.options.clone()).unwrap()
+        Estate::new(
+            Tree::from_dir(self.path()).unwrap(),
+            &ParseCache::default(),
+            self.options.clone(),
+        )
+        .unwrap()
     }
 
     fn all(&self) -> Vec<String> {
-        projects(&self.estate()).iter().map(|project| project.id.dir.to_string()).collect()
+        projects(&self.estate())
+            .iter()
+            .map(|project| project.id.dir.to_string())
+            .collect()
     }
 
     fn reached(&self, changed: &[&str]) -> Vec<String> {
         let estate = self.estate();
         let reached = estate.reached(&catalog(&estate), &owned(changed)).unwrap();
-        reached.iter().map(|selected| selected.project.id.dir.to_string()).collect()
+        reached
+            .iter()
+            .map(|selected| selected.project.id.dir.to_string())
+            .collect()
     }
 
     fn facts(&self, dir: &str) -> Facts {
@@ -99,11 +132,22 @@ impl Repo {
     fn edges(&self) -> Result<Vec<String>, String> {
         let estate = self.estate();
         let projects = projects(&estate);
-        let upstream = estate.upstream(&catalog(&estate), &projects).map_err(|error| error.to_string())?;
+        let upstream = estate
+            .upstream(&catalog(&estate), &projects)
+            .map_err(|error| error.to_string())?;
         let dir = |index: &usize| projects[*index].id.dir.as_str();
-        let edges = upstream.iter().enumerate().filter(|(_, needed)| !needed.is_empty());
+        let edges = upstream
+            .iter()
+            .enumerate()
+            .filter(|(_, needed)| !needed.is_empty());
         Ok(edges
-            .map(|(at, needed)| format!("{}: {}", dir(&at), needed.iter().map(dir).collect::<Vec<_>>().join(" ")))
+            .map(|(at, needed)| {
+                format!(
+                    "{}: {}",
+                    dir(&at),
+                    needed.iter().map(dir).collect::<Vec<_>>().join(" ")
+                )
+            })
             .collect())
     }
 }
@@ -113,11 +157,17 @@ fn catalog(estate: &Estate) -> Catalog {
 }
 
 fn projects(estate: &Estate) -> Vec<Project> {
-    estate.all(&catalog(estate)).into_iter().map(|selected| selected.project).collect()
+    estate
+        .all(&catalog(estate))
+        .into_iter()
+        .map(|selected| selected.project)
+        .collect()
 }
 
 fn project(estate: &Estate, dir: &str) -> Project {
-    let found = projects(estate).into_iter().find(|project| project.id.dir.as_str() == dir);
+    let found = projects(estate)
+        .into_iter()
+        .find(|project| project.id.dir.as_str() == dir);
     found.unwrap_or_else(|| catalog(estate).unlisted(dir.parse().unwrap(), Workspace::default()))
 }
 
@@ -134,7 +184,9 @@ fn requires(constraint: &str) -> String {
 }
 
 fn backend(key: &str) -> String {
-    format!("terraform {{\n  backend \"s3\" {{\n    bucket = \"states\"\n    key    = \"{key}\"\n  }}\n}}\n")
+    format!(
+        "terraform {{\n  backend \"s3\" {{\n    bucket = \"states\"\n    key    = \"{key}\"\n  }}\n}}\n"
+    )
 }
 
 fn local(expr: &str) -> String {

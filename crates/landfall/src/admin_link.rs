@@ -22,9 +22,20 @@ pub struct LinkArgs {
     database_url: Option<String>,
 }
 
-pub fn run(LinkArgs { config, atlantis_url, data_dir, database_url }: LinkArgs) -> Result<ExitCode> {
-    let flags =
-        [("config", config), ("atlantis-url", atlantis_url), ("data-dir", data_dir), ("database-url", database_url)];
+pub fn run(
+    LinkArgs {
+        config,
+        atlantis_url,
+        data_dir,
+        database_url,
+    }: LinkArgs,
+) -> Result<ExitCode> {
+    let flags = [
+        ("config", config),
+        ("atlantis-url", atlantis_url),
+        ("data-dir", data_dir),
+        ("database-url", database_url),
+    ];
     let Settings { server, store, .. } = crate::settings::load_some(flags)?;
     let (data_dir, database_url) = (server.data_dir, store.database_url);
     ensure!(
@@ -34,10 +45,20 @@ pub fn run(LinkArgs { config, atlantis_url, data_dir, database_url }: LinkArgs) 
     );
     // Nothing is encrypted here, so any key will do.
     let encryption_keys = vec![Secret::new(landfall_store::new_token())];
-    let options = Options { data_dir, database_url, encryption_keys, bucket: None };
+    let options = Options {
+        data_dir,
+        database_url,
+        encryption_keys,
+        bucket: None,
+    };
     tokio::runtime::Runtime::new()?.block_on(async {
-        let store = Store::open(options).await.context("cannot open the database")?;
-        println!("{}", landfall_web::admin_link(&store, &server.atlantis_url).await?);
+        let store = Store::open(options)
+            .await
+            .context("cannot open the database")?;
+        println!(
+            "{}",
+            landfall_web::admin_link(&store, &server.atlantis_url).await?
+        );
         store.close().await;
         Ok(ExitCode::SUCCESS)
     })
@@ -45,8 +66,18 @@ pub fn run(LinkArgs { config, atlantis_url, data_dir, database_url }: LinkArgs) 
 
 /// What start-up says when nobody could sign in otherwise. The link itself stays out of the log, which many can read.
 pub fn hint(settings: &Settings) -> Option<String> {
-    let Settings { server, sign_in, web, store, .. } = settings;
-    let place = if store.database_url.is_some() { ", with ATLANTIS_DATABASE_URL set" } else { "" };
+    let Settings {
+        server,
+        sign_in,
+        web,
+        store,
+        ..
+    } = settings;
+    let place = if store.database_url.is_some() {
+        ", with ATLANTIS_DATABASE_URL set"
+    } else {
+        ""
+    };
     (sign_in.gh_oauth_client_id.is_none() && sign_in.oidc_issuer.is_none() && !web.web_basic_auth).then(|| {
         format!(
             "no way of signing in to the pages is set up. For a link that works once, run `landfall admin-link \

@@ -53,7 +53,11 @@ struct Verdicts {
 impl Verdicts {
     /// The exit code still counts when the reader has gone, as under `| head`.
     fn line(&self, label: &str, text: impl Display) {
-        let _ = writeln!(std::io::stdout(), "{label:<7}{}", text.to_string().replace('\n', "\n       "));
+        let _ = writeln!(
+            std::io::stdout(),
+            "{label:<7}{}",
+            text.to_string().replace('\n', "\n       ")
+        );
     }
 
     fn note(&self, text: impl Display) {
@@ -63,7 +67,9 @@ impl Verdicts {
     /// Reports a failure, and is silent about a success.
     fn need<T>(&mut self, subject: &str, result: Result<T, impl Into<anyhow::Error>>) -> Option<T> {
         self.errors += usize::from(result.is_err());
-        result.map_err(|error| self.line("error", format!("{subject}: {:#}", error.into()))).ok()
+        result
+            .map_err(|error| self.line("error", format!("{subject}: {:#}", error.into())))
+            .ok()
     }
 
     fn test(&mut self, subject: &str, result: Result<impl Display, impl Into<anyhow::Error>>) {
@@ -76,7 +82,10 @@ impl Verdicts {
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(mut args: CheckArgs) -> anyhow::Result<ExitCode> {
     // `--automerge false` leaves its word in this place, and the server would have something to say about it.
-    if let Some(word) = args.dir.take_if(|dir| matches!(dir.to_str(), Some("true" | "false"))) {
+    if let Some(word) = args
+        .dir
+        .take_if(|dir| matches!(dir.to_str(), Some("true" | "false")))
+    {
         args.server.stray.push(word.display().to_string());
     }
     let mut verdicts = Verdicts::default();
@@ -93,12 +102,17 @@ async fn check(args: &CheckArgs, verdicts: &mut Verdicts) -> Option<()> {
     let settings = &loaded.settings;
     verdicts.line("ok", "Settings");
     loaded.notes.iter().for_each(|note| verdicts.note(note));
-    let variables = loaded
-        .secret_env_names
+    let variables = loaded.secret_env_names.iter().filter(|name| {
+        std::env::var_os(name).is_some() && !settings.runs.run_env_passthrough.contains(name)
+    });
+    let files = loaded
+        .secret_files
         .iter()
-        .filter(|name| std::env::var_os(name).is_some() && !settings.runs.run_env_passthrough.contains(name));
-    let files = loaded.secret_files.iter().filter(|_| settings.runs.sandbox == Sandbox::On);
-    let withheld: Vec<_> = variables.cloned().chain(files.map(|file| file.display().to_string())).collect();
+        .filter(|_| settings.runs.sandbox == Sandbox::On);
+    let withheld: Vec<_> = variables
+        .cloned()
+        .chain(files.map(|file| file.display().to_string()))
+        .collect();
     if !withheld.is_empty() {
         verdicts.note(format!("kept from runs: {}", withheld.join(", ")));
     }
@@ -111,11 +125,25 @@ async fn check(args: &CheckArgs, verdicts: &mut Verdicts) -> Option<()> {
             verdicts.test("Policies", policies(config));
         }
     }
-    verdicts.test("Comments", Reporter::new(settings).map(|_| "the templates and the language file can be used"));
+    verdicts.test(
+        "Comments",
+        Reporter::new(settings).map(|_| "the templates and the language file can be used"),
+    );
     verdicts.test("Data directory", data_dir(settings));
-    let forges = verdicts.need("Code hosts", connect::forges(settings)).unwrap_or_default();
-    if let Some((chain, key)) = settings.server.ssl_cert_file.clone().zip(settings.server.ssl_key_file.clone()) {
-        verdicts.test("TLS", landfall_web::tls_acceptor(chain, key).map(|_| "the certificate and its key can be used"));
+    let forges = verdicts
+        .need("Code hosts", connect::forges(settings))
+        .unwrap_or_default();
+    if let Some((chain, key)) = settings
+        .server
+        .ssl_cert_file
+        .clone()
+        .zip(settings.server.ssl_key_file.clone())
+    {
+        verdicts.test(
+            "TLS",
+            landfall_web::tls_acceptor(chain, key)
+                .map(|_| "the certificate and its key can be used"),
+        );
     }
 
     // Offline, a version that is not installed may still be downloaded later, so nothing can be said about it.
@@ -132,10 +160,16 @@ async fn check(args: &CheckArgs, verdicts: &mut Verdicts) -> Option<()> {
 
     let config = config?;
     let checkout = match &args.dir {
-        Some(dir) => Some(repository::check(dir, args, settings, &config, toolchains.as_ref(), verdicts).await?),
+        Some(dir) => Some(
+            repository::check(dir, args, settings, &config, toolchains.as_ref(), verdicts).await?,
+        ),
         None => None,
     };
-    let set_up = SetUp { settings, config: &config, checkout: checkout.as_ref() };
+    let set_up = SetUp {
+        settings,
+        config: &config,
+        checkout: checkout.as_ref(),
+    };
     let _ = writeln!(std::io::stdout(), "\n{}", differences::describe(&set_up));
     Some(())
 }
@@ -147,13 +181,27 @@ async fn services(
     verdicts: &mut Verdicts,
 ) {
     for forge in forges {
-        verdicts.test(forge.traits().name, forge.check().await.map(|login| format!("signed in as {login}")));
+        verdicts.test(
+            forge.traits().name,
+            forge
+                .check()
+                .await
+                .map(|login| format!("signed in as {login}")),
+        );
     }
     if let Some(config) = config.filter(|_| settings.store.enable_external_stores) {
-        verdicts.test("Plan bucket", connect::bucket(settings, config).await.map(|_| "it answers"));
+        verdicts.test(
+            "Plan bucket",
+            connect::bucket(settings, config)
+                .await
+                .map(|_| "it answers"),
+        );
     }
     if let Some(url) = &settings.store.database_url {
-        verdicts.test("Database", Store::probe(url).await.map(|()| "Postgres answers"));
+        verdicts.test(
+            "Database",
+            Store::probe(url).await.map(|()| "Postgres answers"),
+        );
     }
 }
 
@@ -161,7 +209,12 @@ fn policies(config: &ServerConfig) -> anyhow::Result<String> {
     let sets = &config.policies.sets;
     // A relative path is looked for in each project, and a custom check has none.
     for set in sets.iter().filter(|set| set.path.starts_with('/')) {
-        ensure!(Path::new(&set.path).exists(), "the set {:?} names {}, which does not exist", set.name, set.path);
+        ensure!(
+            Path::new(&set.path).exists(),
+            "the set {:?} names {}, which does not exist",
+            set.name,
+            set.path
+        );
     }
     Ok(format!("{} configured", sets.len()))
 }
@@ -169,8 +222,12 @@ fn policies(config: &ServerConfig) -> anyhow::Result<String> {
 /// Tries the nearest directory that exists, so that the check creates nothing.
 fn data_dir(settings: &Settings) -> anyhow::Result<impl Display> {
     let dir = &settings.server.data_dir;
-    let existing = dir.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(dir);
-    tempfile::tempfile_in(existing).with_context(|| format!("cannot write in {}", existing.display()))?;
+    let existing = dir
+        .ancestors()
+        .find(|ancestor| ancestor.exists())
+        .unwrap_or(dir);
+    tempfile::tempfile_in(existing)
+        .with_context(|| format!("cannot write in {}", existing.display()))?;
     if settings.store.database_url.is_none() {
         landfall_store::refuse_network_filesystem(existing)?;
     }

@@ -15,7 +15,9 @@ use object_store::{ObjectStore, RetryConfig, aws::AmazonS3Builder, prefix::Prefi
 pub fn forges(settings: &Settings) -> Result<Vec<Arc<dyn Forge>>> {
     let mut forges: Vec<Arc<dyn Forge>> = Vec::new();
     if settings.serves_github() {
-        forges.push(Arc::new(GitHub::new(&settings.github)?.governed_by(settings.team_allowlist().clone())));
+        forges.push(Arc::new(
+            GitHub::new(&settings.github)?.governed_by(settings.team_allowlist().clone()),
+        ));
     }
     if settings.gitlab.gitlab_user.is_some() {
         forges.push(Arc::new(GitLab::new(settings)?));
@@ -24,7 +26,10 @@ pub fn forges(settings: &Settings) -> Result<Vec<Arc<dyn Forge>>> {
         forges.push(Arc::new(Gitea::new(settings)?));
     }
     for (index, forge) in forges.iter().enumerate() {
-        if let Some(earlier) = forges[..index].iter().find(|earlier| earlier.host() == forge.host()) {
+        if let Some(earlier) = forges[..index]
+            .iter()
+            .find(|earlier| earlier.host() == forge.host())
+        {
             bail!(
                 "{} and {} are both at {}: each needs a host name of its own, since a repository is known by that",
                 earlier.traits().name,
@@ -43,24 +48,43 @@ pub async fn store(settings: &Settings, config: &ServerConfig) -> Result<Store> 
         encryption_keys: settings.store.encryption_key.clone(),
         bucket: bucket(settings, config).await?,
     };
-    Store::open(options).await.context("cannot open the database")
+    Store::open(options)
+        .await
+        .context("cannot open the database")
 }
 
 /// The plan bucket, if one is set, once it has answered.
-pub async fn bucket(settings: &Settings, config: &ServerConfig) -> Result<Option<Arc<dyn ObjectStore>>> {
-    let Some(s3) = config.plan_store.as_ref().filter(|_| settings.store.enable_external_stores) else {
+pub async fn bucket(
+    settings: &Settings,
+    config: &ServerConfig,
+) -> Result<Option<Arc<dyn ObjectStore>>> {
+    let Some(s3) = config
+        .plan_store
+        .as_ref()
+        .filter(|_| settings.store.enable_external_stores)
+    else {
         return Ok(None);
     };
-    let bucket = PrefixStore::new(s3_client(s3)?.build()?, s3.prefix.as_deref().unwrap_or_default());
-    let probe = bucket.list_with_delimiter(Some(&"landfall/probe".into())).await;
+    let bucket = PrefixStore::new(
+        s3_client(s3)?.build()?,
+        s3.prefix.as_deref().unwrap_or_default(),
+    );
+    let probe = bucket
+        .list_with_delimiter(Some(&"landfall/probe".into()))
+        .await;
     probe.with_context(|| format!("cannot reach the plan bucket {}", s3.bucket))?;
     Ok(Some(Arc::new(bucket)))
 }
 
 fn s3_client(s3: &S3Store) -> Result<AmazonS3Builder> {
-    let mut builder = AmazonS3Builder::from_env().with_bucket_name(&s3.bucket).with_region(&s3.region);
+    let mut builder = AmazonS3Builder::from_env()
+        .with_bucket_name(&s3.bucket)
+        .with_region(&s3.region);
     builder = builder.with_virtual_hosted_style_request(!s3.force_path_style);
-    builder = builder.with_retry(RetryConfig { max_retries: 3, ..RetryConfig::default() });
+    builder = builder.with_retry(RetryConfig {
+        max_retries: 3,
+        ..RetryConfig::default()
+    });
     if let Some(endpoint) = &s3.endpoint {
         // The library wants the bucket in the host name already, where the AWS SDKs put it there.
         let host = if s3.force_path_style {
@@ -68,19 +92,27 @@ fn s3_client(s3: &S3Store) -> Result<AmazonS3Builder> {
         } else {
             endpoint.replacen("://", &format!("://{}.", s3.bucket), 1)
         };
-        builder =
-            builder.with_allow_http(host.starts_with("http://")).with_config("aws_endpoint_url_s3".parse()?, host);
+        builder = builder
+            .with_allow_http(host.starts_with("http://"))
+            .with_config("aws_endpoint_url_s3".parse()?, host);
     }
     let mut keys = match &s3.profile {
-        Some(profile) => {
-            profile_keys(profile).with_context(|| format!("the AWS profile {profile:?} has no access keys"))?
-        }
-        None if env::var_os("AWS_ACCESS_KEY_ID").is_some() || env::var_os("AWS_WEB_IDENTITY_TOKEN_FILE").is_some() => {
+        Some(profile) => profile_keys(profile)
+            .with_context(|| format!("the AWS profile {profile:?} has no access keys"))?,
+        None if env::var_os("AWS_ACCESS_KEY_ID").is_some()
+            || env::var_os("AWS_WEB_IDENTITY_TOKEN_FILE").is_some() =>
+        {
             return Ok(builder);
         }
-        None => profile_keys(&env::var("AWS_PROFILE").unwrap_or("default".into())).unwrap_or_default(),
+        None => {
+            profile_keys(&env::var("AWS_PROFILE").unwrap_or("default".into())).unwrap_or_default()
+        }
     };
-    for name in ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"] {
+    for name in [
+        "aws_access_key_id",
+        "aws_secret_access_key",
+        "aws_session_token",
+    ] {
         if let Some(value) = keys.remove(name) {
             builder = builder.with_config(name.parse()?, value);
         }

@@ -16,7 +16,10 @@ use landfall_testbed::{Files, Pull, World};
 use tokio::signal::unix::{SignalKind, signal};
 use url::Url;
 
-const MODULE: (&str, &str) = ("modules/naming/main.tf", include_str!("demo/sample/modules/naming/main.tf"));
+const MODULE: (&str, &str) = (
+    "modules/naming/main.tf",
+    include_str!("demo/sample/modules/naming/main.tf"),
+);
 const PROJECTS: [(&str, &str); 3] = [
     ("app", include_str!("demo/sample/app/main.tf")),
     ("database", include_str!("demo/sample/database/main.tf")),
@@ -50,12 +53,20 @@ pub fn run(args: DemoArgs) -> Result<ExitCode> {
 }
 
 fn play(world: &World, path: OsString) -> Result<()> {
-    let files = PROJECTS.iter().fold(Files::from([MODULE]), |files, (name, source)| {
-        files.with(format!("{name}/main.tf"), *source).with(format!("{name}/backend.tf"), world.backend(name))
-    });
+    let files = PROJECTS
+        .iter()
+        .fold(Files::from([MODULE]), |files, (name, source)| {
+            files
+                .with(format!("{name}/main.tf"), *source)
+                .with(format!("{name}/backend.tf"), world.backend(name))
+        });
     world.commit(files)?;
     let [.., newest] = programs::VERSIONS;
-    let server = world.server().env("PATH", path).flag("default-tf-version", newest).start()?;
+    let server = world
+        .server()
+        .env("PATH", path)
+        .flag("default-tf-version", newest)
+        .start()?;
     narrate(&format!(
         "Landfall runs at {}, beside a stand-in for GitHub.\nThe repository has three projects. Each needs another \
          Terraform version, and all call modules/naming.\nThere is no atlantis.yaml.",
@@ -65,11 +76,19 @@ fn play(world: &World, path: OsString) -> Result<()> {
     narrate("You open a pull request that changes only the module.")?;
     let pull = world.open(renamed(1))?;
     show(&pull)?;
-    ensure!(pull.status("plan") == "success", "the plan failed. The server logged:\n{}", server.log());
+    ensure!(
+        pull.status("plan") == "success",
+        "the plan failed. The server logged:\n{}",
+        server.log()
+    );
 
     narrate("You comment: atlantis apply")?;
     show(pull.comment("author", "atlantis apply")?)?;
-    ensure!(pull.status("apply") == "success", "the apply failed. The server logged:\n{}", server.log());
+    ensure!(
+        pull.status("apply") == "success",
+        "the apply failed. The server logged:\n{}",
+        server.log()
+    );
 
     narrate(&format!(
         "This link signs you in to the server's pages, for as long as the demo runs:\n{}",
@@ -84,7 +103,10 @@ fn play(world: &World, path: OsString) -> Result<()> {
 
 /// The module with another prefix for every name.
 fn renamed(edition: usize) -> Files {
-    Files::from([(MODULE.0, MODULE.1.replace("acme-", &format!("acme{edition}-")))])
+    Files::from([(
+        MODULE.0,
+        MODULE.1.replace("acme-", &format!("acme{edition}-")),
+    )])
 }
 
 fn converse(pull: &Pull) -> Result<()> {
@@ -117,9 +139,18 @@ fn show(pull: &Pull) -> Result<()> {
     let news = pull.news()?;
     let mut out = io::stdout().lock();
     writeln!(out, "{}", if news.is_empty() { "(no reply)" } else { "" })?;
-    let is_markup = |line: &str| ["<!--", "<details>", "</details>"].iter().any(|tag| line.starts_with(tag));
+    let is_markup = |line: &str| {
+        ["<!--", "<details>", "</details>"]
+            .iter()
+            .any(|tag| line.starts_with(tag))
+    };
     for line in news.lines().filter(|line| !is_markup(line)) {
         writeln!(out, "│ {line}")?;
     }
-    Ok(writeln!(out, "\nStatuses: plan {}, apply {}", pull.status("plan"), pull.status("apply"))?)
+    Ok(writeln!(
+        out,
+        "\nStatuses: plan {}, apply {}",
+        pull.status("plan"),
+        pull.status("apply")
+    )?)
 }

@@ -26,13 +26,21 @@ pub struct ExecArgs {
 
 /// Returns only on failure: Terraform takes this process's place, so signals and the exit status are its own.
 pub fn run(args: &ExecArgs) -> anyhow::Result<ExitCode> {
-    let options = args.args.iter().map_while(|arg| arg.to_str().filter(|arg| arg.starts_with('-')));
-    let dir = options.filter_map(|option| option.strip_prefix("-chdir=")).last().unwrap_or(".");
+    let options = args
+        .args
+        .iter()
+        .map_while(|arg| arg.to_str().filter(|arg| arg.starts_with('-')));
+    let dir = options
+        .filter_map(|option| option.strip_prefix("-chdir="))
+        .last()
+        .unwrap_or(".");
     let workdir = Workdir::open(Path::new(dir), &args.tools.terraform, None)?;
     let request = workdir.estate.version(&project(&workdir));
 
     let toolchains = args.tools.toolchains()?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let Choice { release, why } = runtime.block_on(toolchains.choose(&request))?;
     eprintln!("Using {release}: {}", why.replace(char::is_control, " "));
     // Drawn only once there is progress, and only on a terminal.
@@ -45,13 +53,21 @@ pub fn run(args: &ExecArgs) -> anyhow::Result<ExitCode> {
     let installed = runtime.block_on(toolchains.install_with_progress(&release, &draw));
     bar.finish_and_clear();
     let binary = installed?;
-    Err(Command::new(&binary).args(&args.args).exec()).with_context(|| format!("cannot run {}", binary.display()))
+    Err(Command::new(&binary).args(&args.args).exec())
+        .with_context(|| format!("cannot run {}", binary.display()))
 }
 
 /// Several projects may share the directory. `TF_WORKSPACE` then picks one, or else the default workspace does.
 fn project(workdir: &Workdir) -> Project {
-    let workspace: Workspace = env::var("TF_WORKSPACE").ok().and_then(|name| name.parse().ok()).unwrap_or_default();
-    let here = workdir.catalog.configured().iter().filter(|project| project.id.dir == workdir.dir);
+    let workspace: Workspace = env::var("TF_WORKSPACE")
+        .ok()
+        .and_then(|name| name.parse().ok())
+        .unwrap_or_default();
+    let here = workdir
+        .catalog
+        .configured()
+        .iter()
+        .filter(|project| project.id.dir == workdir.dir);
     match here.min_by_key(|project| project.id.workspace != workspace) {
         Some(project) => project.clone(),
         None => workdir.catalog.unlisted(workdir.dir.clone(), workspace),

@@ -45,13 +45,27 @@ struct Lock {
 
 impl Lock {
     fn claimant(&self) -> Result<Claimant> {
-        let host = Url::parse(&self.pull_url).ok().and_then(|url| url.host_str().map(str::to_owned));
-        let repo = RepoId { host: host.context("it belongs to no pull request")?, name: self.project_repo.parse()? };
-        let name = (!self.project_name.is_empty()).then(|| self.project_name.parse()).transpose()?;
+        let host = Url::parse(&self.pull_url)
+            .ok()
+            .and_then(|url| url.host_str().map(str::to_owned));
+        let repo = RepoId {
+            host: host.context("it belongs to no pull request")?,
+            name: self.project_repo.parse()?,
+        };
+        let name = (!self.project_name.is_empty())
+            .then(|| self.project_name.parse())
+            .transpose()?;
         Ok(Claimant {
-            pull: PullId { repo, number: self.pull.parse()? },
+            pull: PullId {
+                repo,
+                number: self.pull.parse()?,
+            },
             pull_url: self.pull_url.clone(),
-            project: ProjectId { dir: self.project_repo_path.parse()?, workspace: self.workspace.parse()?, name },
+            project: ProjectId {
+                dir: self.project_repo_path.parse()?,
+                workspace: self.workspace.parse()?,
+                name,
+            },
             user: self.user.clone(),
         })
     }
@@ -65,27 +79,57 @@ pub async fn run(args: ImportArgs) -> Result<ExitCode> {
     let store = connect::store(&settings, &settings::server_config(&settings)?).await?;
     let url = format!("{}/api/locks", args.from.as_str().trim_end_matches('/'));
     let client = landfall_https::client(reqwest::Client::builder())?;
-    let fetch = async { client.get(&url).send().await?.error_for_status()?.json::<Listing>().await };
-    let locks = fetch.await.context("cannot read Atlantis's locks")?.locks.unwrap_or_default();
+    let fetch = async {
+        client
+            .get(&url)
+            .send()
+            .await?
+            .error_for_status()?
+            .json::<Listing>()
+            .await
+    };
+    let locks = fetch
+        .await
+        .context("cannot read Atlantis's locks")?
+        .locks
+        .unwrap_or_default();
 
     let mut failed = 0;
     for lock in &locks {
         let import = async {
             let claimant = lock.claimant()?;
-            let forge = forges.iter().find(|forge| forge.host() == claimant.pull.repo.host);
-            let pull = forge.context("this server has no credentials for its host")?.pull(&claimant.pull).await?;
+            let forge = forges
+                .iter()
+                .find(|forge| forge.host() == claimant.pull.repo.host);
+            let pull = forge
+                .context("this server has no credentials for its host")?
+                .pull(&claimant.pull)
+                .await?;
             if !pull.is_open() {
                 return Ok(format!("left out, since #{} is closed", lock.pull));
             }
             match landfall_engine::import_lock(&store, &pull, &claimant).await? {
-                Some(holder) => anyhow::bail!("#{holder} holds it here, and #{} in Atlantis", lock.pull),
+                Some(holder) => {
+                    anyhow::bail!("#{holder} holds it here, and #{} in Atlantis", lock.pull)
+                }
                 None => Ok(format!("held by #{}", lock.pull)),
             }
         };
         let outcome = import.await.inspect_err(|_| failed += 1);
-        println!("{}: {}", lock.name, outcome.unwrap_or_else(|error| format!("NOT imported: {error:#}")));
+        println!(
+            "{}: {}",
+            lock.name,
+            outcome.unwrap_or_else(|error| format!("NOT imported: {error:#}"))
+        );
     }
-    println!("Read {} locks; {failed} could not be imported.", locks.len());
+    println!(
+        "Read {} locks; {failed} could not be imported.",
+        locks.len()
+    );
     store.close().await;
-    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if failed == 0 {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }

@@ -15,7 +15,9 @@ use std::{
 use anyhow::Context;
 use landfall_core::{
     Project, ProjectId, RepoDir,
-    version::{Constraints, Distribution, LocatedConstraint, Version, VersionRequest, can_all_hold},
+    version::{
+        Constraints, Distribution, LocatedConstraint, Version, VersionRequest, can_all_hold,
+    },
 };
 use landfall_inspect::{Deleted, Finding, Selected, Severity};
 use serde::Serialize;
@@ -62,10 +64,20 @@ struct Row {
 
 pub fn run(args: &InspectArgs) -> anyhow::Result<ExitCode> {
     let report = inspect(args)?;
-    let text = if args.json { serde_json::to_string_pretty(&report)? + "\n" } else { report.table() };
+    let text = if args.json {
+        serde_json::to_string_pretty(&report)? + "\n"
+    } else {
+        report.table()
+    };
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ if report.findings.iter().any(|finding| finding.severity == Severity::Error) => Ok(ExitCode::FAILURE),
+        _ if report
+            .findings
+            .iter()
+            .any(|finding| finding.severity == Severity::Error) =>
+        {
+            Ok(ExitCode::FAILURE)
+        }
         _ => Ok(ExitCode::SUCCESS),
     }
 }
@@ -76,35 +88,89 @@ fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
         fix(&open()?)?;
     }
     let workdir = open()?;
-    let Workdir { estate, catalog, .. } = &workdir;
-    let change = args.base.as_deref().map(|base| workdir.change_since(base)).transpose()?;
+    let Workdir {
+        estate, catalog, ..
+    } = &workdir;
+    let change = args
+        .base
+        .as_deref()
+        .map(|base| workdir.change_since(base))
+        .transpose()?;
     let mut selected = match &change {
         Some(change) => estate.reached(catalog, &change.files)?,
         None => estate.all(catalog),
     };
     selected.retain(|selected| workdir.contains(&selected.project.id.dir));
 
-    let all: Vec<_> = estate.all(catalog).into_iter().map(|selected| selected.project).collect();
-    let upstream: HashMap<_, _> = all.iter().map(|project| &project.id).zip(estate.upstream(catalog, &all)?).collect();
+    let all: Vec<_> = estate
+        .all(catalog)
+        .into_iter()
+        .map(|selected| selected.project)
+        .collect();
+    let upstream: HashMap<_, _> = all
+        .iter()
+        .map(|project| &project.id)
+        .zip(estate.upstream(catalog, &all)?)
+        .collect();
     let toolchains = args.tools.toolchains()?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let mut report = Report { projects: Vec::new(), findings: Vec::new(), deleted: Vec::new() };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let mut report = Report {
+        projects: Vec::new(),
+        findings: Vec::new(),
+        deleted: Vec::new(),
+    };
     // Choosing searches `PATH`, and an estate has only a few different requests.
     let mut chosen = HashMap::new();
     for Selected { project, reasons } in selected {
         let request = estate.version(&project);
-        let texts = |all: &[LocatedConstraint]| all.iter().map(|it| it.constraint.clone()).collect::<Vec<_>>();
-        let asked = (request.pinned.clone(), texts(request.version_file.as_slice()), texts(&request.required));
-        let choose = || runtime.block_on(toolchains.choose(&request)).ok().map(|choice| choice.release.version);
-        let version = chosen.entry((request.distribution, asked)).or_insert_with(choose).clone();
-        report.findings.extend(estate.findings(&project).into_iter().chain(contradiction(&request)));
-        report.findings.extend(change.iter().flat_map(|change| estate.stranded(&change.base, &project)));
+        let texts = |all: &[LocatedConstraint]| {
+            all.iter()
+                .map(|it| it.constraint.clone())
+                .collect::<Vec<_>>()
+        };
+        let asked = (
+            request.pinned.clone(),
+            texts(request.version_file.as_slice()),
+            texts(&request.required),
+        );
+        let choose = || {
+            runtime
+                .block_on(toolchains.choose(&request))
+                .ok()
+                .map(|choice| choice.release.version)
+        };
+        let version = chosen
+            .entry((request.distribution, asked))
+            .or_insert_with(choose)
+            .clone();
+        report.findings.extend(
+            estate
+                .findings(&project)
+                .into_iter()
+                .chain(contradiction(&request)),
+        );
+        report.findings.extend(
+            change
+                .iter()
+                .flat_map(|change| estate.stranded(&change.base, &project)),
+        );
         report.projects.push(Row {
             distribution: request.distribution,
             version,
-            constraints: request.version_file.into_iter().chain(request.required).collect(),
+            constraints: request
+                .version_file
+                .into_iter()
+                .chain(request.required)
+                .collect(),
             modules: estate.modules(&project),
-            depends_on: upstream.get(&project.id).into_iter().flatten().map(|&at| all[at].id.dir.clone()).collect(),
+            depends_on: upstream
+                .get(&project.id)
+                .into_iter()
+                .flatten()
+                .map(|&at| all[at].id.dir.clone())
+                .collect(),
             reasons,
             id: project.id,
         });
@@ -113,20 +179,34 @@ fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
         && let Some(base_catalog) = &change.base_catalog
     {
         report.deleted = estate.deleted(&change.base, base_catalog, &change.files);
-        report.deleted.retain(|deleted| workdir.contains(&deleted.id.dir));
+        report
+            .deleted
+            .retain(|deleted| workdir.contains(&deleted.id.dir));
     }
     // A shared module's mistake is found through each project that uses it.
-    report.findings.sort_by(|a, b| (&a.file, a.line, &a.message).cmp(&(&b.file, b.line, &b.message)));
+    report
+        .findings
+        .sort_by(|a, b| (&a.file, a.line, &a.message).cmp(&(&b.file, b.line, &b.message)));
     report.findings.dedup();
     Ok(report)
 }
 
 fn fix(workdir: &Workdir) -> anyhow::Result<()> {
-    let all = workdir.estate.all(&workdir.catalog).into_iter().map(|selected| selected.project);
-    let projects: Vec<Project> = all.filter(|project| workdir.contains(&project.id.dir)).collect();
+    let all = workdir
+        .estate
+        .all(&workdir.catalog)
+        .into_iter()
+        .map(|selected| selected.project);
+    let projects: Vec<Project> = all
+        .filter(|project| workdir.contains(&project.id.dir))
+        .collect();
     for edit in workdir.estate.fixes(&projects) {
         let file = workdir.root.join(&edit.file);
-        let written = if edit.is_new { fs::File::create_new(file) } else { fs::File::create(file) };
+        let written = if edit.is_new {
+            fs::File::create_new(file)
+        } else {
+            fs::File::create(file)
+        };
         written
             .and_then(|mut file| file.write_all(edit.text.as_bytes()))
             .with_context(|| format!("cannot write {}", edit.file))?;
@@ -137,10 +217,20 @@ fn fix(workdir: &Workdir) -> anyhow::Result<()> {
 
 /// The server says this when it chooses a version. Here a missing version may only mean that none is installed.
 fn contradiction(request: &VersionRequest) -> Option<Finding> {
-    let parsed: Vec<Constraints> = request.required.iter().flat_map(|each| each.constraint.parse()).collect();
-    let last = request.required.last().filter(|_| !can_all_hold(&parsed.iter().collect::<Vec<_>>()))?;
-    let list: Vec<_> =
-        request.required.iter().map(|it| format!("`{}` at {}:{}", it.constraint, it.file, it.line)).collect();
+    let parsed: Vec<Constraints> = request
+        .required
+        .iter()
+        .flat_map(|each| each.constraint.parse())
+        .collect();
+    let last = request
+        .required
+        .last()
+        .filter(|_| !can_all_hold(&parsed.iter().collect::<Vec<_>>()))?;
+    let list: Vec<_> = request
+        .required
+        .iter()
+        .map(|it| format!("`{}` at {}:{}", it.constraint, it.file, it.line))
+        .collect();
     Some(Finding {
         code: "version-conflict".to_owned(),
         severity: Severity::Error,
@@ -156,28 +246,73 @@ fn contradiction(request: &VersionRequest) -> Option<Finding> {
 
 impl Report {
     fn table(&self) -> String {
-        let header = ["DIR", "WORKSPACE", "NAME", "VERSION", "MODULES", "DEPENDS ON", "REASON"].map(str::to_owned);
+        let header = [
+            "DIR",
+            "WORKSPACE",
+            "NAME",
+            "VERSION",
+            "MODULES",
+            "DEPENDS ON",
+            "REASON",
+        ]
+        .map(str::to_owned);
         let rows: Vec<_> = self.projects.iter().map(Row::cells).collect();
         let columns: Vec<_> = (0..header.len())
             .filter_map(|column| {
-                let widest = rows.iter().map(|row| row[column].chars().count()).max().filter(|width| *width > 0)?;
+                let widest = rows
+                    .iter()
+                    .map(|row| row[column].chars().count())
+                    .max()
+                    .filter(|width| *width > 0)?;
                 Some((column, widest.max(header[column].len())))
             })
             .collect();
-        let mut text = if rows.is_empty() { "No projects.\n".to_owned() } else { String::new() };
-        for row in [&header].into_iter().chain(&rows).filter(|_| !rows.is_empty()) {
-            let cells: Vec<_> = columns.iter().map(|&(column, width)| format!("{:width$}", row[column])).collect();
+        let mut text = if rows.is_empty() {
+            "No projects.\n".to_owned()
+        } else {
+            String::new()
+        };
+        for row in [&header]
+            .into_iter()
+            .chain(&rows)
+            .filter(|_| !rows.is_empty())
+        {
+            let cells: Vec<_> = columns
+                .iter()
+                .map(|&(column, width)| format!("{:width$}", row[column]))
+                .collect();
             let _ = writeln!(text, "{}", cells.join("  ").trim_end());
         }
-        for Deleted { id, resources, moved_to } in &self.deleted {
+        for Deleted {
+            id,
+            resources,
+            moved_to,
+        } in &self.deleted
+        {
             let _ = match moved_to {
                 Some(dir) => writeln!(text, "\n{} is moved to {dir}.", id.dir),
                 None if resources.is_empty() => writeln!(text, "\n{} is deleted.", id.dir),
-                None => writeln!(text, "\n{} is deleted, and leaves behind {}.", id.dir, resources.join(", ")),
+                None => writeln!(
+                    text,
+                    "\n{} is deleted, and leaves behind {}.",
+                    id.dir,
+                    resources.join(", ")
+                ),
             };
         }
-        for Finding { code, severity, file, line, message } in &self.findings {
-            let severity = if *severity == Severity::Error { "error" } else { "warning" };
+        for Finding {
+            code,
+            severity,
+            file,
+            line,
+            message,
+        } in &self.findings
+        {
+            let severity = if *severity == Severity::Error {
+                "error"
+            } else {
+                "warning"
+            };
             let _ = writeln!(text, "\n{file}:{line}: {severity}: {code}\n  {message}");
         }
         // A file's name or text must not steer the terminal.
@@ -187,14 +322,29 @@ impl Report {
 
 impl Row {
     fn cells(&self) -> [String; 7] {
-        let version = self.version.as_ref().map_or_else(|| "(none fits)".to_owned(), Version::to_string);
+        let version = self
+            .version
+            .as_ref()
+            .map_or_else(|| "(none fits)".to_owned(), Version::to_string);
         [
             self.id.dir.to_string(),
             self.id.workspace.to_string(),
-            self.id.name.as_ref().map(ToString::to_string).unwrap_or_default(),
+            self.id
+                .name
+                .as_ref()
+                .map(ToString::to_string)
+                .unwrap_or_default(),
             format!("{} {version}", self.distribution.binary_name()),
-            if self.modules.is_empty() { String::new() } else { self.modules.len().to_string() },
-            self.depends_on.iter().map(RepoDir::as_str).collect::<Vec<_>>().join(", "),
+            if self.modules.is_empty() {
+                String::new()
+            } else {
+                self.modules.len().to_string()
+            },
+            self.depends_on
+                .iter()
+                .map(RepoDir::as_str)
+                .collect::<Vec<_>>()
+                .join(", "),
             self.reasons.first().cloned().unwrap_or_default(),
         ]
     }

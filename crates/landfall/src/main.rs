@@ -52,7 +52,10 @@ enum Command {
 /// For Go programs such as Atlantis, `SSL_CERT_FILE` adds to the system's authorities. For rustls it would replace them.
 fn keep_system_authorities() {
     const SYSTEM: &str = "/etc/ssl/certs";
-    if env::var_os("SSL_CERT_FILE").is_some() && env::var_os("SSL_CERT_DIR").is_none() && Path::new(SYSTEM).is_dir() {
+    if env::var_os("SSL_CERT_FILE").is_some()
+        && env::var_os("SSL_CERT_DIR").is_none()
+        && Path::new(SYSTEM).is_dir()
+    {
         // SAFETY: no other thread has been started yet.
         #[allow(unsafe_code)]
         unsafe {
@@ -67,7 +70,11 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         // A usage error exits with 1, as Atlantis's does, where clap would use 2.
         Err(error) => {
-            return if error.print().is_err() || error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+            return if error.print().is_err() || error.use_stderr() {
+                ExitCode::FAILURE
+            } else {
+                ExitCode::SUCCESS
+            };
         }
     };
     let result: anyhow::Result<ExitCode> = match cli.command {

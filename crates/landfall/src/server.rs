@@ -44,39 +44,71 @@ pub fn start_logging(settings: &Settings) {
         LogLevel::Warn => Level::WARN,
         LogLevel::Error => Level::ERROR,
     };
-    let lines =
-        tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false).with_writer(std::io::stderr);
+    let lines = tracing_subscriber::fmt::layer()
+        .json()
+        .flatten_event(true)
+        .with_span_list(false)
+        .with_writer(std::io::stderr);
     tracing_subscriber::registry()
         .with(lines)
-        .with(Targets::new().with_target("landfall", level).with_default(Level::ERROR))
+        .with(
+            Targets::new()
+                .with_target("landfall", level)
+                .with_default(Level::ERROR),
+        )
         .init();
 }
 
 fn start_tracing(settings: &Settings, replica: &ReplicaId) -> Result<()> {
-    let Some(endpoint) = &settings.telemetry.otlp_endpoint else { return Ok(()) };
-    let headers = settings.telemetry.otlp_headers.0.iter().map(|(name, value)| (name.as_str(), value.expose()));
+    let Some(endpoint) = &settings.telemetry.otlp_endpoint else {
+        return Ok(());
+    };
+    let headers = settings
+        .telemetry
+        .otlp_headers
+        .0
+        .iter()
+        .map(|(name, value)| (name.as_str(), value.expose()));
     trace::start(endpoint, headers, replica.as_str()).context("cannot use --otlp-endpoint")
 }
 
-async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loaded) -> Result<()> {
+async fn serve(
+    Loaded {
+        settings,
+        notes,
+        secret_env_names,
+        secret_files,
+    }: Loaded,
+) -> Result<()> {
     let settings = Arc::new(settings);
     let data_dir = &settings.server.data_dir;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let forges = connect::forges(&settings)?;
-    let cluster =
-        (settings.executor.executor == Executor::Kubernetes).then(|| Cluster::new(&settings.executor)).transpose()?;
+    let cluster = (settings.executor.executor == Executor::Kubernetes)
+        .then(|| Cluster::new(&settings.executor))
+        .transpose()?;
     let repo_config = settings::repo_config(&settings)?;
     let config = repo_config.current();
     let reporter = Reporter::new(&settings)?;
-    let replica = ReplicaId::of(data_dir).with_context(|| format!("cannot use --data-dir {}", data_dir.display()))?;
+    let replica = ReplicaId::of(data_dir)
+        .with_context(|| format!("cannot use --data-dir {}", data_dir.display()))?;
     let toolchains = Arc::new(Toolchains::new(data_dir, &settings.terraform));
-    let (store, default) =
-        tokio::try_join!(connect::store(&settings, &config), async { Ok(toolchains.check_default().await?) })?;
+    let (store, default) = tokio::try_join!(connect::store(&settings, &config), async {
+        Ok(toolchains.check_default().await?)
+    })?;
     let prefetching = toolchains.clone();
     // If this fails, the first run that needs it tries again and says why.
     tokio::spawn(async move { prefetching.install(&default).await.ok() });
     let first_host = forges.first().map(|forge| forge.host().to_owned());
-    let options = Options { secret_env_names, secret_files, first_host, ..Options::new(&settings) };
+    let options = Options {
+        secret_env_names,
+        secret_files,
+        first_host,
+        ..Options::new(&settings)
+    };
     let runner = Runner::new(options, toolchains)?;
     runner.keep_read_only(settings.server.repo_config.clone());
     let listener = Listener::bind(&settings.server)?;
@@ -88,7 +120,10 @@ async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loade
         tracing::warn!("{hint}");
     }
 
-    let runs = settings.pulls.parallel_pool_size.unwrap_or_else(default_pool_size);
+    let runs = settings
+        .pulls
+        .parallel_pool_size
+        .unwrap_or_else(default_pool_size);
     start_tracing(&settings, &replica)?;
     let engine = Engine::new(Parts {
         settings: settings.clone(),
@@ -102,7 +137,12 @@ async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loade
     });
     engine.start_metrics()?;
     engine.join().await?;
-    tracing::info!(port = settings.server.port, runs, "Landfall {} is listening", env!("CARGO_PKG_VERSION"));
+    tracing::info!(
+        port = settings.server.port,
+        runs,
+        "Landfall {} is listening",
+        env!("CARGO_PKG_VERSION")
+    );
 
     let drained = CancellationToken::new();
     let web = tokio::spawn(listener.serve(landfall_web::router(engine.clone()), drained.clone()));
@@ -123,10 +163,25 @@ async fn serve(Loaded { settings, notes, secret_env_names, secret_files }: Loade
 /// Runs wait for the network much of the time, so each core gets several, as far as memory allows.
 fn default_pool_size() -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let number =
-        |path: &str, word: usize| std::fs::read_to_string(path).ok()?.split_whitespace().nth(word)?.parse::<u64>().ok();
-    let limits =
-        ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"].map(|path| number(path, 0));
-    let memory = limits.into_iter().chain([number("/proc/meminfo", 1).map(|kib| kib << 10)]).flatten().min();
-    (4 * cores).min(memory.map_or(usize::MAX, |bytes| (bytes / MEMORY_PER_RUN) as usize)).clamp(1, 64)
+    let number = |path: &str, word: usize| {
+        std::fs::read_to_string(path)
+            .ok()?
+            .split_whitespace()
+            .nth(word)?
+            .parse::<u64>()
+            .ok()
+    };
+    let limits = [
+        "/sys/fs/cgroup/memory.max",
+        "/sys/fs/cgroup/memory/memory.limit_in_bytes",
+    ]
+    .map(|path| number(path, 0));
+    let memory = limits
+        .into_iter()
+        .chain([number("/proc/meminfo", 1).map(|kib| kib << 10)])
+        .flatten()
+        .min();
+    (4 * cores)
+        .min(memory.map_or(usize::MAX, |bytes| (bytes / MEMORY_PER_RUN) as usize))
+        .clamp(1, 64)
 }

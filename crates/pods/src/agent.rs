@@ -44,9 +44,16 @@ pub async fn serve(terminated: CancellationToken) -> Result<()> {
 
 async fn attend(line: &Line, terminated: &CancellationToken) -> Result<()> {
     let waiting = terminated.run_until_cancelled(timeout(LONGEST_WAIT_FOR_WORK, line.errand()));
-    let errand = waiting.await.context("terminated before any work")?.context("the server gave this pod no work")??;
+    let errand = waiting
+        .await
+        .context("terminated before any work")?
+        .context("the server gave this pod no work")??;
     let writes_state = errand.spec.stage.writes_state();
-    let cancel = if writes_state { CancellationToken::new() } else { terminated.child_token() };
+    let cancel = if writes_state {
+        CancellationToken::new()
+    } else {
+        terminated.child_token()
+    };
     // Until it has heard this, the server may take the run for one that never began.
     if line.pulse(0, Bytes::new()).await?.stop {
         return line.report(&ended(End::Cancelled).into()).await;
@@ -54,7 +61,11 @@ async fn attend(line: &Line, terminated: &CancellationToken) -> Result<()> {
     tracing::info!(pull = %errand.spec.context.pull.id, project = %errand.spec.project, "running");
 
     let (log, output) = mpsc::channel(256);
-    let io = Io { log, cancel: cancel.clone(), git_credentials: errand.git_credentials() };
+    let io = Io {
+        log,
+        cancel: cancel.clone(),
+        git_credentials: errand.git_credentials(),
+    };
     let relay = async {
         let relayed = relay(line, output, &cancel).await;
         if relayed.is_err() && !writes_state {
@@ -63,27 +74,64 @@ async fn attend(line: &Line, terminated: &CancellationToken) -> Result<()> {
         relayed
     };
     let (outcome, relayed) = tokio::join!(run(line, errand, io), relay);
-    let outcome =
-        outcome.unwrap_or_else(|error| ended(End::Failed { error: format!("the pod cannot begin: {error:#}") }));
+    let outcome = outcome.unwrap_or_else(|error| {
+        ended(End::Failed {
+            error: format!("the pod cannot begin: {error:#}"),
+        })
+    });
     if outcome.report.end == End::Cancelled && !writes_state {
-        ensure!(relayed?, "terminated; the server will plan again in another pod");
+        ensure!(
+            relayed?,
+            "terminated; the server will plan again in another pod"
+        );
     }
     line.report(&outcome.into()).await
 }
 
 fn ended(end: End) -> RunOutcome {
-    RunOutcome { report: RunReport { end, ..Default::default() }, ..Default::default() }
+    RunOutcome {
+        report: RunReport {
+            end,
+            ..Default::default()
+        },
+        ..Default::default()
+    }
 }
 
 async fn run(line: &Line, errand: Errand, io: Io) -> Result<RunOutcome> {
-    let Errand { spec, bundle, state, data_dir, runs, terraform, tfe_token, origin, phases, .. } = errand;
+    let Errand {
+        spec,
+        bundle,
+        state,
+        data_dir,
+        runs,
+        terraform,
+        tfe_token,
+        origin,
+        phases,
+        ..
+    } = errand;
     // There is no second plan to keep providers warm for.
-    let runs = RunSettings { tfe_token: tfe_token.map(Secret::new), provider_broker: false, ..runs };
-    let mut options = Options { data_dir, ..Options::new(&Settings { runs, ..Default::default() }) };
+    let runs = RunSettings {
+        tfe_token: tfe_token.map(Secret::new),
+        provider_broker: false,
+        ..runs
+    };
+    let mut options = Options {
+        data_dir,
+        ..Options::new(&Settings {
+            runs,
+            ..Default::default()
+        })
+    };
     options.secrets.extend(line.secrets());
     let toolchains = Arc::new(Toolchains::new(&options.data_dir, &terraform));
     let runner = Runner::new(options, toolchains)?;
-    if let Stage::Plan { policies: Some(policies), .. } = &spec.stage {
+    if let Stage::Plan {
+        policies: Some(policies),
+        ..
+    } = &spec.stage
+    {
         runner.keep_read_only(policies.sets.iter().map(|set| set.path.clone().into()));
     }
 
@@ -96,37 +144,56 @@ async fn run(line: &Line, errand: Errand, io: Io) -> Result<RunOutcome> {
         }
         drop(input);
         let done = git.wait_with_output().await?;
-        ensure!(done.status.success(), "git: {}", String::from_utf8_lossy(&done.stderr).trim());
+        ensure!(
+            done.status.success(),
+            "git: {}",
+            String::from_utf8_lossy(&done.stderr).trim()
+        );
         Ok(())
     };
     for attempt in 1.. {
         match io.cancel.run_until_cancelled(download()).await {
             None => return Ok(ended(End::Cancelled)),
             Some(Ok(())) => break,
-            Some(Err(error)) if attempt == DOWNLOAD_TRIES => return Err(error.context("cannot get the commits")),
+            Some(Err(error)) if attempt == DOWNLOAD_TRIES => {
+                return Err(error.context("cannot get the commits"));
+            }
             Some(Err(error)) => tracing::warn!("will try again to get the commits: {error:#}"),
         }
         sleep(Duration::from_millis(250) * attempt).await;
     }
 
-    let files = Files { bundle: bundle.map(|blob| blob.0), state: state.map(|blob| blob.0) };
+    let files = Files {
+        bundle: bundle.map(|blob| blob.0),
+        state: state.map(|blob| blob.0),
+    };
     let mut outcome = runner.run(&spec, files, io).await;
     outcome.report.phases.splice(0..0, phases);
     Ok(outcome)
 }
 
 /// Sends the log until it ends, and never holds the run up. True if the server said to stop.
-async fn relay(line: &Line, mut output: mpsc::Receiver<Bytes>, cancel: &CancellationToken) -> Result<bool> {
+async fn relay(
+    line: &Line,
+    mut output: mpsc::Receiver<Bytes>,
+    cancel: &CancellationToken,
+) -> Result<bool> {
     let (held, has_ended) = (Mutex::new(BytesMut::new()), CancellationToken::new());
     let held = || held.lock().unwrap_or_else(PoisonError::into_inner);
     let collect = async {
         let mut dropped = 0;
         while let Some(bytes) = output.recv().await {
             let mut held = held();
-            if held.len() < MOST_HELD { held.extend_from_slice(&bytes) } else { dropped += bytes.len() }
+            if held.len() < MOST_HELD {
+                held.extend_from_slice(&bytes)
+            } else {
+                dropped += bytes.len()
+            }
         }
         if dropped > 0 {
-            held().extend_from_slice(format!("\n[{dropped} bytes of this log could not be kept]\n").as_bytes());
+            held().extend_from_slice(
+                format!("\n[{dropped} bytes of this log could not be kept]\n").as_bytes(),
+            );
         }
         has_ended.cancel();
         std::future::pending().await

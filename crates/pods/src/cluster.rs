@@ -29,7 +29,10 @@ pub enum ClusterError {
 impl From<kube::Error> for ClusterError {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::Refused { code: status.code, text: status.message },
+            kube::Error::Api(status) => Self::Refused {
+                code: status.code,
+                text: status.message,
+            },
             other => Self::Unanswered(other.into()),
         }
     }
@@ -38,7 +41,14 @@ impl From<kube::Error> for ClusterError {
 impl ClusterError {
     /// Whether the same call may work a little later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unanswered(_) | Self::Refused { code: 401 | 408 | 409 | 429 | 500.., .. })
+        matches!(
+            self,
+            Self::Unanswered(_)
+                | Self::Refused {
+                    code: 401 | 408 | 409 | 429 | 500..,
+                    ..
+                }
+        )
     }
 }
 
@@ -53,20 +63,42 @@ pub enum Fate {
 
 impl Fate {
     fn of(pod: Pod) -> Self {
-        let name = pod.spec.and_then(|spec| spec.containers.into_iter().next()).map(|container| container.name);
+        let name = pod
+            .spec
+            .and_then(|spec| spec.containers.into_iter().next())
+            .map(|container| container.name);
         let status = pod.status.unwrap_or_default();
         let mut containers = status.container_statuses.into_iter().flatten();
-        let state = containers.find(|it| Some(&it.name) == name.as_ref()).and_then(|it| it.state).unwrap_or_default();
-        let words = |parts: Vec<Option<String>>| parts.into_iter().flatten().collect::<Vec<_>>().join(": ");
-        if state.terminated.is_some() || matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")) {
+        let state = containers
+            .find(|it| Some(&it.name) == name.as_ref())
+            .and_then(|it| it.state)
+            .unwrap_or_default();
+        let words =
+            |parts: Vec<Option<String>>| parts.into_iter().flatten().collect::<Vec<_>>().join(": ");
+        if state.terminated.is_some()
+            || matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"))
+        {
             let reason = state.terminated.and_then(|it| it.reason);
-            Self::Ended(words(vec![status.phase, status.reason, status.message, reason]))
+            Self::Ended(words(vec![
+                status.phase,
+                status.reason,
+                status.message,
+                reason,
+            ]))
         } else if state.running.is_some() {
             Self::Running
         } else {
-            let unmet = status.conditions.into_iter().flatten().find(|condition| condition.status == "False");
+            let unmet = status
+                .conditions
+                .into_iter()
+                .flatten()
+                .find(|condition| condition.status == "False");
             let reason = state.waiting.and_then(|it| it.reason);
-            Self::Waiting(words(vec![status.phase, unmet.and_then(|it| it.message), reason]))
+            Self::Waiting(words(vec![
+                status.phase,
+                unmet.and_then(|it| it.message),
+                reason,
+            ]))
         }
     }
 }
@@ -79,7 +111,12 @@ impl Cluster {
         let dir = &settings.kubernetes_account_dir;
         let file = |name: &str| {
             let path = dir.join(name);
-            let needs = || format!("--executor=kubernetes needs a service account, and cannot read {}", path.display());
+            let needs = || {
+                format!(
+                    "--executor=kubernetes needs a service account, and cannot read {}",
+                    path.display()
+                )
+            };
             fs::File::open(&path).with_context(needs).map(|_| path)
         };
         let mut config = Config::new(settings.kubernetes_url.parse()?);
@@ -90,38 +127,63 @@ impl Cluster {
         // The queue tries again, and can be cancelled meanwhile.
         config.default_retry = false;
         landfall_https::crypto();
-        Ok(Self(Client::try_from(config).with_context(|| format!("cannot use the account in {}", dir.display()))?))
+        Ok(Self(Client::try_from(config).with_context(|| {
+            format!("cannot use the account in {}", dir.display())
+        })?))
     }
 
     pub async fn start(&self, job: &NewJob<'_>) -> Result<()> {
         let mut template = self.untyped::<PodTemplate>().get(job.template).await?;
         let manifest = job.manifest(template.data["template"].take());
-        let manifest = manifest.ok_or_else(|| ClusterError::NoContainer(job.template.to_owned()))?;
-        let created = self.untyped::<Job>().create(&PostParams::default(), &manifest).await?;
+        let manifest =
+            manifest.ok_or_else(|| ClusterError::NoContainer(job.template.to_owned()))?;
+        let created = self
+            .untyped::<Job>()
+            .create(&PostParams::default(), &manifest)
+            .await?;
         let secrets = Api::<Secret>::default_namespaced(self.0.clone());
-        secrets.create(&PostParams::default(), &job.secret(&created)).await?;
+        secrets
+            .create(&PostParams::default(), &job.secret(&created))
+            .await?;
         Ok(())
     }
 
     pub async fn fate(&self, id: Uuid) -> Result<Fate> {
         let name = job::name(id);
         let own = ListParams::default().labels(&format!("batch.kubernetes.io/job-name={name}"));
-        if let Some(pod) = Api::<Pod>::default_namespaced(self.0.clone()).list(&own).await?.into_iter().next() {
+        if let Some(pod) = Api::<Pod>::default_namespaced(self.0.clone())
+            .list(&own)
+            .await?
+            .into_iter()
+            .next()
+        {
             return Ok(Fate::of(pod));
         }
         Ok(match self.untyped::<Job>().get_opt(&name).await? {
             None => Fate::Ended("its Job was deleted".into()),
-            Some(job) if job.data["status"]["failed"].is_number() => Fate::Ended("it was deleted".into()),
-            Some(_) => Fate::Waiting(format!("no pod was admitted; `kubectl describe job {name}` says why")),
+            Some(job) if job.data["status"]["failed"].is_number() => {
+                Fate::Ended("it was deleted".into())
+            }
+            Some(_) => Fate::Waiting(format!(
+                "no pod was admitted; `kubectl describe job {name}` says why"
+            )),
         })
     }
 
     /// For a Job whose pod was given no work. One that has ended goes by itself.
     pub async fn remove(&self, id: Uuid) {
         let name = job::name(id);
-        match self.untyped::<Job>().delete(&name, &DeleteParams::background()).await.map_err(ClusterError::from) {
+        match self
+            .untyped::<Job>()
+            .delete(&name, &DeleteParams::background())
+            .await
+            .map_err(ClusterError::from)
+        {
             Ok(_) | Err(ClusterError::Refused { code: 404, .. }) => {}
-            Err(error) => tracing::warn!(job = name, "cannot delete a Job that is not needed: {error}"),
+            Err(error) => tracing::warn!(
+                job = name,
+                "cannot delete a Job that is not needed: {error}"
+            ),
         }
     }
 

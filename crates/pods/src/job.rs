@@ -49,25 +49,55 @@ impl NewJob<'_> {
             json!({"name": URL_VARIABLE, "value": format!("{}/pods/{}", self.server_url, self.id)}),
         );
         let ticket = json!({"secretKeyRef": {"name": name, "key": "ticket"}});
-        push(&mut container["env"], json!({"name": TICKET_VARIABLE, "valueFrom": ticket}));
+        push(
+            &mut container["env"],
+            json!({"name": TICKET_VARIABLE, "valueFrom": ticket}),
+        );
         let (mounts, data_dir) = (&mut container["volumeMounts"], self.data_dir.to_str()?);
-        if !mounts.as_array().into_iter().flatten().any(|mount| mount["mountPath"] == data_dir) {
-            push(mounts, json!({"name": "landfall-data", "mountPath": data_dir}));
-            push(&mut pod["spec"]["volumes"], json!({"name": "landfall-data", "emptyDir": {}}));
+        if !mounts
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|mount| mount["mountPath"] == data_dir)
+        {
+            push(
+                mounts,
+                json!({"name": "landfall-data", "mountPath": data_dir}),
+            );
+            push(
+                &mut pod["spec"]["volumes"],
+                json!({"name": "landfall-data", "emptyDir": {}}),
+            );
         }
         pod["spec"]["restartPolicy"] = "Never".into();
         let mut job = DynamicObject::new(&name, &ApiResource::erase::<Job>(&()));
         job.metadata.labels = serde_json::from_value(pod["metadata"]["labels"].clone()).ok();
-        let annotations = [("landfall/pull", self.pull.to_string()), ("landfall/project", self.project.to_string())];
-        job.metadata.annotations = Some(annotations.map(|(key, value)| (key.to_owned(), value)).into());
+        let annotations = [
+            ("landfall/pull", self.pull.to_string()),
+            ("landfall/project", self.project.to_string()),
+        ];
+        job.metadata.annotations = Some(
+            annotations
+                .map(|(key, value)| (key.to_owned(), value))
+                .into(),
+        );
         Some(job.data(json!({"spec": {"backoffLimit": 0, "ttlSecondsAfterFinished": KEPT_FOR, "template": pod}})))
     }
 
     /// The ticket stays out of the Job, which more people can read. `owner` is the Job as the cluster has it.
     pub(crate) fn secret(&self, owner: &DynamicObject) -> v1::Secret {
-        let owner_references = Some(owner.owner_ref(&ApiResource::erase::<Job>(&())).into_iter().collect());
+        let owner_references = Some(
+            owner
+                .owner_ref(&ApiResource::erase::<Job>(&()))
+                .into_iter()
+                .collect(),
+        );
         v1::Secret {
-            metadata: ObjectMeta { name: Some(name(self.id)), owner_references, ..ObjectMeta::default() },
+            metadata: ObjectMeta {
+                name: Some(name(self.id)),
+                owner_references,
+                ..ObjectMeta::default()
+            },
             immutable: Some(true),
             string_data: Some([("ticket".to_owned(), self.ticket.expose().to_owned())].into()),
             ..v1::Secret::default()

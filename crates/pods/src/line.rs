@@ -30,8 +30,10 @@ pub struct Line {
 
 impl Line {
     pub fn from_environment() -> Result<Self> {
-        let variable =
-            |name| env::var(name).with_context(|| format!("{name} is not set; the server starts this command"));
+        let variable = |name| {
+            env::var(name)
+                .with_context(|| format!("{name} is not set; the server starts this command"))
+        };
         Ok(Self {
             client: landfall_https::client(Client::builder().no_proxy())?,
             url: variable(URL_VARIABLE)?,
@@ -46,12 +48,16 @@ impl Line {
 
     /// Arrives, and waits for the server's go-ahead.
     pub async fn errand(&self) -> Result<Errand> {
-        let arrival = self.client.post(format!("{}/arrival", self.url)).bearer_auth(self.ticket.expose());
+        let arrival = self
+            .client
+            .post(format!("{}/arrival", self.url))
+            .bearer_auth(self.ticket.expose());
         insist(arrival.body(self.key.expose().to_owned())).await?;
         loop {
             let body = insist(self.get("errand")).await?;
             if !body.is_empty() {
-                return serde_json::from_slice(&body).context("the errand cannot be read; is this the server's image?");
+                return serde_json::from_slice(&body)
+                    .context("the errand cannot be read; is this the server's image?");
             }
             sleep(Duration::from_millis(200)).await;
         }
@@ -63,28 +69,44 @@ impl Line {
     }
 
     pub async fn pulse(&self, offset: u64, log: Bytes) -> Result<Orders> {
-        Ok(serde_json::from_slice(&insist(self.post("pulse").query(&Pulse { offset }).body(log)).await?)?)
+        Ok(serde_json::from_slice(
+            &insist(self.post("pulse").query(&Pulse { offset }).body(log)).await?,
+        )?)
     }
 
     pub async fn report(&self, outcome: &Outcome) -> Result<()> {
-        insist(self.post("outcome").timeout(LARGE_TRANSFER).json(outcome)).await.map(drop)
+        insist(self.post("outcome").timeout(LARGE_TRANSFER).json(outcome))
+            .await
+            .map(drop)
     }
 
     fn get(&self, path: &str) -> RequestBuilder {
-        self.client.get(format!("{}/{path}", self.url)).bearer_auth(self.key.expose()).timeout(LARGE_TRANSFER)
+        self.client
+            .get(format!("{}/{path}", self.url))
+            .bearer_auth(self.key.expose())
+            .timeout(LARGE_TRANSFER)
     }
 
     fn post(&self, path: &str) -> RequestBuilder {
-        self.client.post(format!("{}/{path}", self.url)).bearer_auth(self.key.expose())
+        self.client
+            .post(format!("{}/{path}", self.url))
+            .bearer_auth(self.key.expose())
     }
 }
 
 async fn insist(request: RequestBuilder) -> Result<Bytes> {
     let (start, mut pause) = (Instant::now(), Duration::from_millis(100));
     loop {
-        let error = match request.try_clone().context("the request is malformed")?.send().await {
+        let error = match request
+            .try_clone()
+            .context("the request is malformed")?
+            .send()
+            .await
+        {
             Ok(response) if response.status() == StatusCode::GONE => bail!(Dismissed),
-            Ok(response) if response.status() == StatusCode::PAYLOAD_TOO_LARGE => bail!("too large for the server"),
+            Ok(response) if response.status() == StatusCode::PAYLOAD_TOO_LARGE => {
+                bail!("too large for the server")
+            }
             Ok(response) => match async { response.error_for_status()?.bytes().await }.await {
                 Ok(body) => return Ok(body),
                 Err(error) => error,

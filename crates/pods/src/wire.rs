@@ -35,7 +35,11 @@ pub struct Errand {
 impl Errand {
     pub(crate) fn git_credentials(&self) -> Option<GitRemote> {
         let (user, token) = self.git_login.clone()?;
-        Some(GitRemote { url: self.origin.clone(), user, token: Secret::new(token) })
+        Some(GitRemote {
+            url: self.origin.clone(),
+            user,
+            token: Secret::new(token),
+        })
     }
 }
 
@@ -59,16 +63,42 @@ pub struct Outcome {
 }
 
 impl From<RunOutcome> for Outcome {
-    fn from(RunOutcome { report, bundle, state, errored_state }: RunOutcome) -> Self {
-        let [bundle, state, errored_state] = [bundle, state, errored_state].map(|file| file.map(Blob));
-        Self { report, bundle, state, errored_state }
+    fn from(
+        RunOutcome {
+            report,
+            bundle,
+            state,
+            errored_state,
+        }: RunOutcome,
+    ) -> Self {
+        let [bundle, state, errored_state] =
+            [bundle, state, errored_state].map(|file| file.map(Blob));
+        Self {
+            report,
+            bundle,
+            state,
+            errored_state,
+        }
     }
 }
 
 impl From<Outcome> for RunOutcome {
-    fn from(Outcome { report, bundle, state, errored_state }: Outcome) -> Self {
-        let [bundle, state, errored_state] = [bundle, state, errored_state].map(|file| file.map(|blob| blob.0));
-        Self { report, bundle, state, errored_state }
+    fn from(
+        Outcome {
+            report,
+            bundle,
+            state,
+            errored_state,
+        }: Outcome,
+    ) -> Self {
+        let [bundle, state, errored_state] =
+            [bundle, state, errored_state].map(|file| file.map(|blob| blob.0));
+        Self {
+            report,
+            bundle,
+            state,
+            errored_state,
+        }
     }
 }
 
@@ -83,6 +113,9 @@ impl Serialize for Blob {
 
 impl<'de> Deserialize<'de> for Blob {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        STANDARD.decode(String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+        STANDARD
+            .decode(String::deserialize(deserializer)?)
+            .map(Self)
+            .map_err(D::Error::custom)
     }
 }

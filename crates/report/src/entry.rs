@@ -37,7 +37,17 @@ pub struct Entry {
 impl Entry {
     pub fn new(project: ProjectId, conclusion: Conclusion) -> Self {
         let (reasons, choice, extra_args, notes, findings, log_url, lock_url) = Default::default();
-        Self { project, conclusion, reasons, choice, extra_args, notes, findings, log_url, lock_url }
+        Self {
+            project,
+            conclusion,
+            reasons,
+            choice,
+            extra_args,
+            notes,
+            findings,
+            log_url,
+            lock_url,
+        }
     }
 }
 
@@ -80,9 +90,15 @@ pub enum Conclusion {
 impl Conclusion {
     pub fn is_failure(&self) -> bool {
         match self {
-            Self::Planned { .. } | Self::InLine { .. } | Self::AwaitsUpstream { .. } | Self::Succeeded { .. } => false,
+            Self::Planned { .. }
+            | Self::InLine { .. }
+            | Self::AwaitsUpstream { .. }
+            | Self::Succeeded { .. } => false,
             Self::Policies(verdicts) => !verdicts.iter().all(PolicyVerdict::is_cleared),
-            Self::Errored { .. } | Self::Refused(_) | Self::Cancelled { .. } | Self::Interrupted => true,
+            Self::Errored { .. }
+            | Self::Refused(_)
+            | Self::Cancelled { .. }
+            | Self::Interrupted => true,
         }
     }
 

@@ -12,7 +12,11 @@ use crate::{
 impl Reporter {
     pub(crate) fn in_line(&self, line: &Line, has_preview: bool) -> String {
         let (holder, place) = (holder_name(line.holder), line.place);
-        let failed = if has_preview { String::new() } else { say!(self, ", and it failed", ", y falló") };
+        let failed = if has_preview {
+            String::new()
+        } else {
+            say!(self, ", and it failed", ", y falló")
+        };
         let locked = match self.language.is_spanish {
             true => format!("Este proyecto está bloqueado por {holder}."),
             false => locked_by(line),
@@ -37,8 +41,11 @@ impl Reporter {
     }
 
     pub(crate) fn interrupted(&self, command: CommandName, entry: &Entry) -> String {
-        let link =
-            entry.log_url.as_ref().map(|url| say!(self, ", [here]({url})", ", [aquí]({url})")).unwrap_or_default();
+        let link = entry
+            .log_url
+            .as_ref()
+            .map(|url| say!(self, ", [here]({url})", ", [aquí]({url})"))
+            .unwrap_or_default();
         let unlock = code(format!("{} unlock", self.executable_name));
         say!(
             self,

@@ -17,8 +17,14 @@ pub fn reply(grammar: &Grammar, reply: &Reply) -> String {
         Reply::Help => help(grammar),
         Reply::Unparsable { problem } => format!("Error parsing command: {}.", echo(problem)),
         Reply::UnknownCommand { typed } => unknown_command(grammar, typed),
-        Reply::Usage { command, problem: None } => usage(name, *command),
-        Reply::Usage { command, problem: Some(problem) } => {
+        Reply::Usage {
+            command,
+            problem: None,
+        } => usage(name, *command),
+        Reply::Usage {
+            command,
+            problem: Some(problem),
+        } => {
             format!("Error: {}\n\n{}", echo(problem), usage(name, *command))
         }
     };
@@ -27,21 +33,43 @@ pub fn reply(grammar: &Grammar, reply: &Reply) -> String {
 
 /// The user's text on one line. Only a line of its own can close a fence.
 fn echo(text: &str) -> String {
-    text.chars().take(MAX_ECHO_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    text.chars()
+        .take(MAX_ECHO_CHARS)
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect()
 }
 
 fn help(grammar: &Grammar) -> String {
     let name = &grammar.executable_name;
-    let commands = grammar.commands().map(|command| (synopsis(command).to_owned(), purpose(command)));
+    let commands = grammar
+        .commands()
+        .map(|command| (synopsis(command).to_owned(), purpose(command)));
     let commands = columns(commands.chain([("help".to_owned(), "Show this text.")]));
     let examples = [
-        (CommandName::Plan, "plan -d network -w staging", "Plan one directory in one workspace."),
-        (CommandName::Plan, "plan -p app -- -target=module.db", "Pass an argument to Terraform."),
-        (CommandName::Apply, "apply -d network", "Apply one directory's plan."),
+        (
+            CommandName::Plan,
+            "plan -d network -w staging",
+            "Plan one directory in one workspace.",
+        ),
+        (
+            CommandName::Plan,
+            "plan -p app -- -target=module.db",
+            "Pass an argument to Terraform.",
+        ),
+        (
+            CommandName::Apply,
+            "apply -d network",
+            "Apply one directory's plan.",
+        ),
     ];
-    let examples = examples.into_iter().filter(|(command, ..)| grammar.allowed.contains(command));
+    let examples = examples
+        .into_iter()
+        .filter(|(command, ..)| grammar.allowed.contains(command));
     let examples = examples.map(|(_, words, purpose)| (format!("{name} {words}"), purpose));
-    let examples = columns(examples.chain([(format!("{name} <command> --help"), "List a command's flags.")]));
+    let examples = columns(examples.chain([(
+        format!("{name} <command> --help"),
+        "List a command's flags.",
+    )]));
     format!(
         "Landfall plans and applies Terraform from this pull request.\n\n\
          Usage:\n  {name} <command> [flags] [-- <Terraform arguments>]\n\n\
@@ -67,19 +95,40 @@ fn unknown_command(grammar: &Grammar, typed: &str) -> String {
 fn usage(name: &str, command: CommandName) -> String {
     let heading = format!("Usage of {command}:\n  {name} {}", synopsis(command));
     let flags = Flag::of(command).iter().map(|&flag| {
-        let short = flag.short().map_or("   ".to_owned(), |short| format!("{short},"));
-        (format!("{short} {} {}", flag.long(), flag.value_name().unwrap_or_default()), flag_purpose(flag))
+        let short = flag
+            .short()
+            .map_or("   ".to_owned(), |short| format!("{short},"));
+        (
+            format!(
+                "{short} {} {}",
+                flag.long(),
+                flag.value_name().unwrap_or_default()
+            ),
+            flag_purpose(flag),
+        )
     });
     match columns(flags) {
-        flags if flags.is_empty() => format!("{heading}\n\n{} It takes no flags.", purpose(command)),
-        flags => format!("{heading} [flags]\n\n{}\n\nFlags:\n{flags}", purpose(command)),
+        flags if flags.is_empty() => {
+            format!("{heading}\n\n{} It takes no flags.", purpose(command))
+        }
+        flags => format!(
+            "{heading} [flags]\n\n{}\n\nFlags:\n{flags}",
+            purpose(command)
+        ),
     }
 }
 
 fn columns(rows: impl Iterator<Item = (String, &'static str)>) -> String {
     let rows: Vec<_> = rows.collect();
-    let width = rows.iter().map(|(left, _)| left.len()).max().unwrap_or_default();
-    rows.iter().map(|(left, right)| format!("  {left:width$}  {right}")).collect::<Vec<_>>().join("\n")
+    let width = rows
+        .iter()
+        .map(|(left, _)| left.len())
+        .max()
+        .unwrap_or_default();
+    rows.iter()
+        .map(|(left, right)| format!("  {left:width$}  {right}"))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn synopsis(command: CommandName) -> &'static str {
@@ -139,11 +188,20 @@ mod tests {
         let grammar = grammar(&CommandName::ALL);
         for (comment, marker) in [
             ("atlantis", "state rm ADDRESS..."),
-            ("terraform plan", "Did you mean to use `atlantis` instead of `terraform`?"),
+            (
+                "terraform plan",
+                "Did you mean to use `atlantis` instead of `terraform`?",
+            ),
             ("atlantis plan 'x", "Error parsing command"),
-            ("atlantis aply", "Error: unknown command \"aply\"; did you mean `apply`?"),
+            (
+                "atlantis aply",
+                "Error: unknown command \"aply\"; did you mean `apply`?",
+            ),
             ("atlantis apply -h", "--auto-merge-method METHOD"),
-            ("atlantis plan -d ../up", "Error: \"../up\" is not a valid directory"),
+            (
+                "atlantis plan -d ../up",
+                "Error: \"../up\" is not a valid directory",
+            ),
             ("atlantis unlock -d a", "Usage of unlock:"),
         ] {
             let text = answer(&grammar, comment);
@@ -161,8 +219,14 @@ mod tests {
 
     #[test]
     fn what_the_user_typed_stays_inside_the_fence() {
-        let text = answer(&grammar(&CommandName::ALL), "atlantis plan 'x\r```\r@everyone <img>'");
-        let fences: Vec<_> = text.split(['\n', '\r']).filter(|line| line.trim_start().starts_with("```")).collect();
+        let text = answer(
+            &grammar(&CommandName::ALL),
+            "atlantis plan 'x\r```\r@everyone <img>'",
+        );
+        let fences: Vec<_> = text
+            .split(['\n', '\r'])
+            .filter(|line| line.trim_start().starts_with("```"))
+            .collect();
         assert_eq!(fences.len(), 2, "{text}");
         assert!(text.starts_with("```\n") && text.ends_with("\n```"));
     }

@@ -38,18 +38,31 @@ struct Catalog {
 
 impl Language {
     pub fn new(code: &str, catalog: Option<Source>) -> Result<Self, ConfigError> {
-        let catalog: Catalog = catalog.map(|source| source.read()).transpose()?.flatten().unwrap_or_default();
-        let filled = |text: Option<String>| text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+        let catalog: Catalog = catalog
+            .map(|source| source.read())
+            .transpose()?
+            .flatten()
+            .unwrap_or_default();
+        let filled = |text: Option<String>| {
+            text.map(|text| text.trim().to_owned())
+                .filter(|text| !text.is_empty())
+        };
         let titles = catalog.command_titles.into_iter().flatten();
         Ok(Self {
             is_spanish: code == "es",
-            titles: titles.filter_map(|(name, title)| name.trim().parse().ok().zip(filled(title))).collect(),
+            titles: titles
+                .filter_map(|(name, title)| name.trim().parse().ok().zip(filled(title)))
+                .collect(),
             pull_request: filled(catalog.pull_request_label),
         })
     }
 
     pub fn title(&self, command: CommandName) -> &str {
-        let built_in = if self.is_spanish { spanish_title(command) } else { crate::title(command) };
+        let built_in = if self.is_spanish {
+            spanish_title(command)
+        } else {
+            crate::title(command)
+        };
         self.titles.get(&command).map_or(built_in, String::as_str)
     }
 

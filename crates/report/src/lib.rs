@@ -67,7 +67,11 @@ fn read_text(path: &Path) -> Result<String, SetupError> {
 
 impl Reporter {
     /// Reads the language file and the template overrides, and tries each template.
-    pub fn new(Settings { comments, pulls, .. }: &Settings) -> Result<Self, SetupError> {
+    pub fn new(
+        Settings {
+            comments, pulls, ..
+        }: &Settings,
+    ) -> Result<Self, SetupError> {
         let catalog = match &comments.language_config_file {
             Some(path) => Some(Source::new(&read_text(path)?, &path.to_string_lossy())?),
             None => None,

@@ -9,21 +9,30 @@ const LONGEST_RUN: &str = "````````````````";
 
 fn tame(text: &str) -> Cow<'_, str> {
     if text.contains(LONGEST_RUN) {
-        text.replace(LONGEST_RUN, &format!("{LONGEST_RUN}\u{200b}")).into()
+        text.replace(LONGEST_RUN, &format!("{LONGEST_RUN}\u{200b}"))
+            .into()
     } else {
         text.into()
     }
 }
 
 fn backticks_beyond(text: &str, at_least: usize) -> String {
-    "`".repeat(text.split(|c| c != '`').map(|run| run.len() + 1).fold(at_least, usize::max))
+    "`".repeat(
+        text.split(|c| c != '`')
+            .map(|run| run.len() + 1)
+            .fold(at_least, usize::max),
+    )
 }
 
 /// An inline code span, on one line.
 pub fn code(text: impl ToString) -> String {
     let text = tame(&text.to_string()).replace(char::is_control, " ");
     let ticks = backticks_beyond(&text, 1);
-    let pad = if text.is_empty() || text.starts_with('`') || text.ends_with('`') { " " } else { "" };
+    let pad = if text.is_empty() || text.starts_with('`') || text.ends_with('`') {
+        " "
+    } else {
+        ""
+    };
     format!("{ticks}{pad}{text}{pad}{ticks}")
 }
 
@@ -44,7 +53,9 @@ pub fn sentence(text: &str) -> String {
         let mut escaped = String::new();
         for c in plain.chars() {
             match c {
-                '\\' | '*' | '_' | '[' | ']' | '<' | '>' | '&' | '~' | '`' => escaped.extend(['\\', c]),
+                '\\' | '*' | '_' | '[' | ']' | '<' | '>' | '&' | '~' | '`' => {
+                    escaped.extend(['\\', c])
+                }
                 '@' | '#' => escaped.extend([c, '\u{200b}']),
                 _ => escaped.push(if c.is_control() { ' ' } else { c }),
             }
@@ -54,7 +65,16 @@ pub fn sentence(text: &str) -> String {
     if text.matches('`').count() % 2 == 1 || text.contains("``") {
         return escape(text);
     }
-    text.split('`').enumerate().map(|(index, part)| if index % 2 == 1 { code(part) } else { escape(part) }).collect()
+    text.split('`')
+        .enumerate()
+        .map(|(index, part)| {
+            if index % 2 == 1 {
+                code(part)
+            } else {
+                escape(part)
+            }
+        })
+        .collect()
 }
 
 /// For a table, where even code must not hold a bare `|`.
@@ -63,13 +83,25 @@ pub(crate) fn cell(markdown: &str) -> String {
 }
 
 pub(crate) fn label(project: &ProjectId) -> String {
-    let name = project.name.as_ref().map(|name| format!("project: {} ", code(name))).unwrap_or_default();
-    format!("{name}dir: {} workspace: {}", code(&project.dir), code(&project.workspace))
+    let name = project
+        .name
+        .as_ref()
+        .map(|name| format!("project: {} ", code(name)))
+        .unwrap_or_default();
+    format!(
+        "{name}dir: {} workspace: {}",
+        code(&project.dir),
+        code(&project.workspace)
+    )
 }
 
 /// The shortest name that tells a project from the others.
 pub(crate) fn short_name(project: &ProjectId) -> String {
-    if project.name.is_none() && project.workspace.is_default() { project.dir.to_string() } else { project.to_string() }
+    if project.name.is_none() && project.workspace.is_default() {
+        project.dir.to_string()
+    } else {
+        project.to_string()
+    }
 }
 
 pub(crate) fn names<'a>(projects: impl IntoIterator<Item = &'a ProjectId>) -> String {
@@ -85,7 +117,11 @@ pub(crate) fn capped(items: Vec<String>, most: usize) -> String {
 }
 
 pub(crate) fn quote(word: &str) -> String {
-    if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,@+~".contains(c)) {
+    if !word.is_empty()
+        && word
+            .chars()
+            .all(|c| c.is_alphanumeric() || "-_./=:,@+~".contains(c))
+    {
         return word.to_owned();
     }
     format!("'{}'", word.replace('\'', r"'\''"))
@@ -93,7 +129,10 @@ pub(crate) fn quote(word: &str) -> String {
 
 /// The flags that select exactly this project.
 pub fn selector(project: &ProjectId) -> String {
-    let (dir, workspace) = (format!("-d {}", quote(project.dir.as_str())), quote(project.workspace.as_str()));
+    let (dir, workspace) = (
+        format!("-d {}", quote(project.dir.as_str())),
+        quote(project.workspace.as_str()),
+    );
     match &project.name {
         Some(name) => format!("-p {name}"),
         None if project.workspace.is_default() => dir,

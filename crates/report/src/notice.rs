@@ -59,7 +59,10 @@ impl Reporter {
     pub fn notice(&self, notice: &Notice) -> String {
         let ask = |command: &str| code(format!("{} {command}", self.executable_name));
         let denied = |user: &str, command: &CommandName| {
-            format!("**Error:** User {} does not have permissions to run `{command}`", code(user))
+            format!(
+                "**Error:** User {} does not have permissions to run `{command}`",
+                code(user)
+            )
         };
         match notice {
             Notice::NotAllowlisted => "**Error:** This repository is not allowlisted (`--repo-allowlist`).".into(),

@@ -36,39 +36,64 @@ impl Reporter {
     /// The whole text. With `room`, each project's output is cut to that many bytes.
     pub(crate) fn render(&self, report: &Report, room: Option<usize>) -> String {
         let frame = self.frame(report, room);
-        let Frame { header, sections, totals, hints, .. } = &frame;
-        let text = format!("{header}{sections}{totals}{hints}{}", self.log(report.log.as_deref()));
-        let deleted: Vec<_> = report.deleted.iter().map(|deleted| self.deleted(deleted)).collect();
+        let Frame {
+            header,
+            sections,
+            totals,
+            hints,
+            ..
+        } = &frame;
+        let text = format!(
+            "{header}{sections}{totals}{hints}{}",
+            self.log(report.log.as_deref())
+        );
+        let deleted: Vec<_> = report
+            .deleted
+            .iter()
+            .map(|deleted| self.deleted(deleted))
+            .collect();
         let kept: Vec<_> = deleted.iter().map(String::as_str).collect();
         self.overridden(text, &kept, |_| Some(self.frame_call(report, &frame)))
     }
 
     pub(crate) fn frame(&self, report: &Report, room: Option<usize>) -> Frame {
-        let Report { command, entries, .. } = report;
+        let Report {
+            command, entries, ..
+        } = report;
         let title = self.title(*command);
         let heading = match command {
-            CommandName::State => say!(self, "Ran {title} `rm` for", "Se ejecutó {title} `rm` para"),
-            CommandName::ApprovePolicies if !entries.iter().any(|entry| entry.conclusion.is_failure()) => {
+            CommandName::State => {
+                say!(self, "Ran {title} `rm` for", "Se ejecutó {title} `rm` para")
+            }
+            CommandName::ApprovePolicies
+                if !entries.iter().any(|entry| entry.conclusion.is_failure()) =>
+            {
                 say!(self, "Approved Policies for", "Políticas aprobadas para")
             }
             _ => say!(self, "Ran {title} for", "Se ejecutó {title} para"),
         };
         let overview = self.overview(report, room.is_some());
-        let parts: Vec<_> =
-            entries.iter().map(|entry| self.section(*command, entry, room.unwrap_or(usize::MAX))).collect();
+        let parts: Vec<_> = entries
+            .iter()
+            .map(|entry| self.section(*command, entry, room.unwrap_or(usize::MAX)))
+            .collect();
         let (header, sections) = match entries.as_slice() {
-            [only] if *command != CommandName::ApprovePolicies => {
-                (format!("{heading} {}\n\n{overview}", self.label(&only.project)), parts.concat())
-            }
+            [only] if *command != CommandName::ApprovePolicies => (
+                format!("{heading} {}\n\n{overview}", self.label(&only.project)),
+                parts.concat(),
+            ),
             _ => {
-                let mut header =
-                    say!(self, "{heading} {} projects:\n\n", "{heading} {} proyectos:\n\n", entries.len()) + &overview;
+                let mut header = say!(
+                    self,
+                    "{heading} {} projects:\n\n",
+                    "{heading} {} proyectos:\n\n",
+                    entries.len()
+                ) + &overview;
                 let mut sections = String::new();
                 for (index, (entry, part)) in entries.iter().zip(&parts).enumerate() {
                     let label = self.label(&entry.project);
                     header += &format!("1. {label}\n");
-                    let unchanged =
-                        matches!(&entry.conclusion, Conclusion::Planned { summary, .. } if !summary.has_changes);
+                    let unchanged = matches!(&entry.conclusion, Conclusion::Planned { summary, .. } if !summary.has_changes);
                     if !(unchanged && self.hide_unchanged) {
                         sections += &format!("\n### {}. {label}\n{part}\n---\n", index + 1);
                     }
@@ -76,25 +101,49 @@ impl Reporter {
                 (header, sections)
             }
         };
-        Frame { header, overview, parts, sections, totals: self.totals(report), hints: self.closing_hints(report) }
+        Frame {
+            header,
+            overview,
+            parts,
+            sections,
+            totals: self.totals(report),
+            hints: self.closing_hints(report),
+        }
     }
 
     fn label(&self, project: &ProjectId) -> String {
         if !self.language.is_spanish {
             return label(project);
         }
-        let name = project.name.as_ref().map(|name| format!("proyecto: {} ", code(name))).unwrap_or_default();
-        format!("{name}directorio: {} espacio de trabajo: {}", code(&project.dir), code(&project.workspace))
+        let name = project
+            .name
+            .as_ref()
+            .map(|name| format!("proyecto: {} ", code(name)))
+            .unwrap_or_default();
+        format!(
+            "{name}directorio: {} espacio de trabajo: {}",
+            code(&project.dir),
+            code(&project.workspace)
+        )
     }
 
     pub(crate) fn log(&self, log: Option<&str>) -> String {
         let summary = say!(self, "Log", "Registro");
-        log.map(|log| format!("\n<details><summary>{summary}</summary>\n\n{}\n</details>\n", fenced("", log)))
-            .unwrap_or_default()
+        log.map(|log| {
+            format!(
+                "\n<details><summary>{summary}</summary>\n\n{}\n</details>\n",
+                fenced("", log)
+            )
+        })
+        .unwrap_or_default()
     }
 
     fn section(&self, command: CommandName, entry: &Entry, room: usize) -> String {
-        let titled = if entry.notes.contains(&Note::PlanChanged) { CommandName::Plan } else { command };
+        let titled = if entry.notes.contains(&Note::PlanChanged) {
+            CommandName::Plan
+        } else {
+            command
+        };
         let output = shorten(entry.conclusion.output(), room);
         let whole = match (&output, &entry.log_url) {
             (Cow::Owned(_), Some(url)) => say!(
@@ -104,14 +153,23 @@ impl Reporter {
             ),
             _ => String::new(),
         };
-        let finding =
-            |it: &Finding| format!("- :mag: {}: {}\n", code(format!("{}:{}", it.file, it.line)), sentence(&it.message));
+        let finding = |it: &Finding| {
+            format!(
+                "- :mag: {}: {}\n",
+                code(format!("{}:{}", it.file, it.line)),
+                sentence(&it.message)
+            )
+        };
         let findings: String = match entry.conclusion {
             Conclusion::Errored { .. } => entry.findings.iter().map(finding).collect(),
             _ => String::new(),
         };
         let folded = self.output(&output) + &whole;
-        let again = say!(self, "To **plan** this project again", "Para **planificar** otra vez este proyecto");
+        let again = say!(
+            self,
+            "To **plan** this project again",
+            "Para **planificar** otra vez este proyecto"
+        );
         let replan = self.hint(":repeat:", &again, &self.replan(entry));
         let body = match &entry.conclusion {
             Conclusion::Planned { summary, .. } => {
@@ -122,16 +180,25 @@ impl Reporter {
                 };
                 format!("{folded}\n{apply}{replan}{line}")
             }
-            Conclusion::InLine { line, preview, .. } => self.in_line(line, preview.is_some()) + &folded,
+            Conclusion::InLine { line, preview, .. } => {
+                self.in_line(line, preview.is_some()) + &folded
+            }
             Conclusion::AwaitsUpstream { upstream, .. } => self.awaiting(upstream) + &folded,
-            Conclusion::Succeeded { .. } if matches!(command, CommandName::Import | CommandName::State) => say!(
-                self,
-                "{folded}\n:put_litter_in_its_place: The project's plan was discarded, since its state has changed.\n\n{replan}",
-                "{folded}\n:put_litter_in_its_place: El estado ha cambiado, así que se descartó el plan del proyecto.\n\n{replan}"
-            ),
+            Conclusion::Succeeded { .. }
+                if matches!(command, CommandName::Import | CommandName::State) =>
+            {
+                say!(
+                    self,
+                    "{folded}\n:put_litter_in_its_place: The project's plan was discarded, since its state has changed.\n\n{replan}",
+                    "{folded}\n:put_litter_in_its_place: El estado ha cambiado, así que se descartó el plan del proyecto.\n\n{replan}"
+                )
+            }
             Conclusion::Succeeded { .. } => folded,
             Conclusion::Policies(verdicts) => {
-                let outputs: String = verdicts.iter().map(|verdict| self.policy_output(verdict, room)).collect();
+                let outputs: String = verdicts
+                    .iter()
+                    .map(|verdict| self.policy_output(verdict, room))
+                    .collect();
                 outputs + &self.policy_standing(entry, verdicts)
             }
             Conclusion::Errored { error, .. } => {
@@ -142,23 +209,44 @@ impl Reporter {
             Conclusion::Cancelled { .. } => {
                 self.failed(titled, &say!(self, "It was cancelled.\n", "Se canceló.\n")) + &folded
             }
-            Conclusion::Interrupted => self.failed(titled, &self.interrupted(command, entry)) + &replan,
+            Conclusion::Interrupted => {
+                self.failed(titled, &self.interrupted(command, entry)) + &replan
+            }
         };
-        let body =
-            self.overridden(body, &[&whole, &findings], |body| self.section_call(titled, entry, &output, room, body));
-        entry.notes.iter().map(|note| self.note(note)).chain([body]).collect()
+        let body = self.overridden(body, &[&whole, &findings], |body| {
+            self.section_call(titled, entry, &output, room, body)
+        });
+        entry
+            .notes
+            .iter()
+            .map(|note| self.note(note))
+            .chain([body])
+            .collect()
     }
 
     pub(crate) fn failed(&self, command: CommandName, why: &str) -> String {
-        say!(self, "**{} Failed**: {why}", "**{} falló**: {why}", self.title(command))
+        say!(
+            self,
+            "**{} Failed**: {why}",
+            "**{} falló**: {why}",
+            self.title(command)
+        )
     }
 
     pub(crate) fn errored(&self, command: CommandName, error: &str) -> String {
-        say!(self, "**{} Error**\n", "**Error en {}**\n", self.title(command)) + &fenced("", error)
+        say!(
+            self,
+            "**{} Error**\n",
+            "**Error en {}**\n",
+            self.title(command)
+        ) + &fenced("", error)
     }
 
     pub(crate) fn fold(&self) -> String {
-        format!("<details><summary>{}</summary>\n\n", say!(self, "Show Output", "Mostrar salida"))
+        format!(
+            "<details><summary>{}</summary>\n\n",
+            say!(self, "Show Output", "Mostrar salida")
+        )
     }
 
     pub(crate) fn folds(&self, output: &str) -> bool {
@@ -169,8 +257,19 @@ impl Reporter {
         if output.trim().is_empty() {
             return String::new();
         }
-        let block = fenced("diff", &if self.diff_format { markers_first(output) } else { output.to_owned() });
-        if self.folds(output) { format!("{}{block}\n</details>\n", self.fold()) } else { block }
+        let block = fenced(
+            "diff",
+            &if self.diff_format {
+                markers_first(output)
+            } else {
+                output.to_owned()
+            },
+        );
+        if self.folds(output) {
+            format!("{}{block}\n</details>\n", self.fold())
+        } else {
+            block
+        }
     }
 
     pub(crate) fn policy_output(&self, verdict: &PolicyVerdict, room: usize) -> String {
@@ -178,20 +277,39 @@ impl Reporter {
             return String::new();
         }
         let heading = say!(self, "Policy Set", "Conjunto de políticas");
-        format!("#### {heading}: {}\n{}\n", code(&verdict.set), self.output(&shorten(&verdict.output, room)))
+        format!(
+            "#### {heading}: {}\n{}\n",
+            code(&verdict.set),
+            self.output(&shorten(&verdict.output, room))
+        )
     }
 
     pub(crate) fn policy_standing(&self, entry: &Entry, verdicts: &[PolicyVerdict]) -> String {
         let mut text = String::new();
         if !verdicts.iter().all(|verdict| verdict.passed) {
-            let heading = say!(self, "Policy Approval Status", "Aprobaciones de las políticas");
-            text = format!("#### {heading}:\n{}\n", fenced("", &approval_lines(verdicts)));
+            let heading = say!(
+                self,
+                "Policy Approval Status",
+                "Aprobaciones de las políticas"
+            );
+            text = format!(
+                "#### {heading}:\n{}\n",
+                fenced("", &approval_lines(verdicts))
+            );
         }
         if !entry.conclusion.is_failure() {
             return text + &self.apply_hint(entry);
         }
-        let purpose = say!(self, "To **approve** this project", "Para **aprobar** este proyecto");
-        text + &self.hint(":heavy_check_mark:", &purpose, &aimed("approve_policies", &entry.project))
+        let purpose = say!(
+            self,
+            "To **approve** this project",
+            "Para **aprobar** este proyecto"
+        );
+        text + &self.hint(
+            ":heavy_check_mark:",
+            &purpose,
+            &aimed("approve_policies", &entry.project),
+        )
     }
 
     fn hint(&self, emoji: &str, purpose: &str, command: &str) -> String {
@@ -200,7 +318,10 @@ impl Reporter {
             self,
             "* {emoji} {purpose}, comment:\n{}",
             "* {emoji} {purpose}, comenta:\n{}",
-            block.lines().map(|line| format!("  {line}\n")).collect::<String>()
+            block
+                .lines()
+                .map(|line| format!("  {line}\n"))
+                .collect::<String>()
         )
     }
 
@@ -224,24 +345,49 @@ impl Reporter {
     }
 
     pub(crate) fn replan(&self, entry: &Entry) -> String {
-        let arguments: String = entry.extra_args.iter().map(|argument| format!(" {}", quote(argument))).collect();
-        format!("{}{}{arguments}", aimed("plan", &entry.project), if arguments.is_empty() { "" } else { " --" })
+        let arguments: String = entry
+            .extra_args
+            .iter()
+            .map(|argument| format!(" {}", quote(argument)))
+            .collect();
+        format!(
+            "{}{}{arguments}",
+            aimed("plan", &entry.project),
+            if arguments.is_empty() { "" } else { " --" }
+        )
     }
 
     fn totals(&self, report: &Report) -> String {
-        let count =
-            |test: fn(&Conclusion) -> bool| report.entries.iter().filter(|entry| test(&entry.conclusion)).count();
+        let count = |test: fn(&Conclusion) -> bool| {
+            report
+                .entries
+                .iter()
+                .filter(|entry| test(&entry.conclusion))
+                .count()
+        };
         let (total, failed) = (report.entries.len(), count(Conclusion::is_failure));
         let planned = count(|it| matches!(it, Conclusion::Planned { .. }));
-        let held_up = count(|it| matches!(it, Conclusion::InLine { .. } | Conclusion::AwaitsUpstream { .. }));
+        let held_up = count(|it| {
+            matches!(
+                it,
+                Conclusion::InLine { .. } | Conclusion::AwaitsUpstream { .. }
+            )
+        });
         // A plan that was made during an apply waits for the next one.
-        let waiting = match held_up + if report.command == CommandName::Apply { planned } else { 0 } {
+        let waiting = match held_up
+            + if report.command == CommandName::Apply {
+                planned
+            } else {
+                0
+            } {
             0 => String::new(),
             waiting => say!(self, ", {waiting} waiting", ", {waiting} en espera"),
         };
         match report.command {
             CommandName::Plan if total > 1 => {
-                let changed = count(|it| matches!(it, Conclusion::Planned { summary, .. } if summary.has_changes));
+                let changed = count(
+                    |it| matches!(it, Conclusion::Planned { summary, .. } if summary.has_changes),
+                );
                 let unchanged = planned - changed;
                 say!(
                     self,
@@ -251,7 +397,8 @@ impl Reporter {
             }
             CommandName::Apply if total > 1 => {
                 let succeeded = count(|it| matches!(it, Conclusion::Succeeded { .. }));
-                let errored = count(|it| matches!(it, Conclusion::Errored { .. } | Conclusion::Interrupted));
+                let errored =
+                    count(|it| matches!(it, Conclusion::Errored { .. } | Conclusion::Interrupted));
                 let failed = failed - errored;
                 say!(
                     self,
@@ -265,7 +412,8 @@ impl Reporter {
 
     fn closing_hints(&self, report: &Report) -> String {
         let applicable = |entry: &Entry| {
-            matches!(entry.conclusion, Conclusion::Planned { .. }) && !entry.notes.contains(&Note::AppliesAfterMerge)
+            matches!(entry.conclusion, Conclusion::Planned { .. })
+                && !entry.notes.contains(&Note::AppliesAfterMerge)
         };
         if self.disable_apply_all || !self.apply_allowed || !report.entries.iter().any(applicable) {
             return String::new();
@@ -276,11 +424,18 @@ impl Reporter {
             "To **apply** all unapplied plans of this {pull}",
             "Para **aplicar** lo que queda de esta {pull}"
         );
-        let delete =
-            say!(self, "To **delete** all its plans and locks", "Para **eliminar** todos sus planes y bloqueos");
+        let delete = say!(
+            self,
+            "To **delete** all its plans and locks",
+            "Para **eliminar** todos sus planes y bloqueos"
+        );
         format!(
             "{}\n{}{}",
-            if report.entries.len() == 1 { "\n---" } else { "" },
+            if report.entries.len() == 1 {
+                "\n---"
+            } else {
+                ""
+            },
             self.hint(":fast_forward:", &apply, "apply"),
             self.hint(":put_litter_in_its_place:", &delete, "unlock")
         )
@@ -292,16 +447,27 @@ pub(crate) fn aimed(command: &str, project: &ProjectId) -> String {
 }
 
 pub(crate) fn outside_note(summary: &PlanSummary) -> &'static str {
-    if summary.changed_outside { "**Note: Objects have changed outside of Terraform**\n" } else { "" }
+    if summary.changed_outside {
+        "**Note: Objects have changed outside of Terraform**\n"
+    } else {
+        ""
+    }
 }
 
 pub(crate) fn approval_lines(verdicts: &[PolicyVerdict]) -> String {
     let line = |verdict: &PolicyVerdict| {
-        let PolicyVerdict { set, approvals, required, .. } = verdict;
+        let PolicyVerdict {
+            set,
+            approvals,
+            required,
+            ..
+        } = verdict;
         match (verdict.passed, verdict.is_cleared()) {
             (true, _) => format!("policy set: {set}: passed.\n"),
             (_, true) => format!("policy set: {set}: approved.\n"),
-            _ => format!("policy set: {set}: requires: {required} approval(s), have: {approvals}.\n"),
+            _ => {
+                format!("policy set: {set}: requires: {required} approval(s), have: {approvals}.\n")
+            }
         }
     };
     verdicts.iter().map(line).collect()
@@ -314,13 +480,17 @@ pub(crate) fn shorten(text: &str, room: usize) -> Cow<'_, str> {
     }
     let head = &text[..text.floor_char_boundary(room * 2 / 3)];
     let tail = &text[text.ceil_char_boundary(text.len() - room / 3)..];
-    let (head, tail) = (head.rsplit_once('\n').map_or(head, |it| it.0), tail.split_once('\n').map_or(tail, |it| it.1));
+    let (head, tail) = (
+        head.rsplit_once('\n').map_or(head, |it| it.0),
+        tail.split_once('\n').map_or(tail, |it| it.1),
+    );
     format!("{head}\n[…]\n{tail}").into()
 }
 
 /// Moves Terraform's change markers to the first column, where a `diff` block colours them.
 pub(crate) fn markers_first(output: &str) -> String {
-    static MARKER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^( *)([-+~]) (.*)").expect("valid"));
+    static MARKER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^( *)([-+~]) (.*)").expect("valid"));
     let mut heredoc: Option<(&str, usize)> = None;
     let mut lines = Vec::new();
     for line in output.lines() {
@@ -333,9 +503,12 @@ pub(crate) fn markers_first(output: &str) -> String {
         });
         heredoc = match heredoc {
             Some((end, _)) if line.trim_start().starts_with(end) => None,
-            None => line
-                .rsplit_once("<<-")
-                .map(|(_, end)| (end.trim(), line.len() - line.trim_start_matches([' ', '+', '-', '~']).len() + 4)),
+            None => line.rsplit_once("<<-").map(|(_, end)| {
+                (
+                    end.trim(),
+                    line.len() - line.trim_start_matches([' ', '+', '-', '~']).len() + 4,
+                )
+            }),
             open => open,
         };
     }

@@ -21,7 +21,11 @@ pub struct Limits<'a> {
 
 impl Limits<'_> {
     fn most(self) -> usize {
-        if self.comments == 0 { usize::MAX } else { self.comments }
+        if self.comments == 0 {
+            usize::MAX
+        } else {
+            self.comments
+        }
     }
 }
 
@@ -38,22 +42,40 @@ impl Reporter {
         let whole = self.render(report, None);
         let comments = split(&whole, Some(report.command), limits.bytes);
         if comments.len() <= limits.most() {
-            return Pieces { comments, whole: None };
+            return Pieces {
+                comments,
+                whole: None,
+            };
         }
         let link = format!(
             "> [!WARNING]\n> This is too long to show in full. [See the whole result]({}).\n\n",
             limits.whole_url
         );
-        let longest = report.entries.iter().map(|entry| entry.conclusion.output().len()).max().unwrap_or(0);
-        let mut room = limits.bytes.saturating_mul(limits.most()).min(longest.max(limits.bytes));
+        let longest = report
+            .entries
+            .iter()
+            .map(|entry| entry.conclusion.output().len())
+            .max()
+            .unwrap_or(0);
+        let mut room = limits
+            .bytes
+            .saturating_mul(limits.most())
+            .min(longest.max(limits.bytes));
         loop {
             room = (room * 3 / 4).max(LEAST_ROOM);
             let text = self.render(report, Some(room));
             let (title, rest) = text.split_once("\n\n").unwrap_or((&text, ""));
-            let mut comments = split(&format!("{title}\n\n{link}{rest}"), Some(report.command), limits.bytes);
+            let mut comments = split(
+                &format!("{title}\n\n{link}{rest}"),
+                Some(report.command),
+                limits.bytes,
+            );
             if comments.len() <= limits.most() || room == LEAST_ROOM {
                 end_early(&mut comments, limits);
-                return Pieces { comments, whole: Some(whole) };
+                return Pieces {
+                    comments,
+                    whole: Some(whole),
+                };
             }
         }
     }
@@ -71,9 +93,14 @@ const CONTINUED: &str = "\n**Continued in next comment.**\n";
 fn end_early(comments: &mut Vec<String>, limits: Limits) {
     if comments.len() > limits.most() {
         comments.truncate(limits.most());
-        let last = comments.last_mut().expect("at least one comment is allowed");
+        let last = comments
+            .last_mut()
+            .expect("at least one comment is allowed");
         last.truncate(last.len() - CONTINUED.len());
-        *last += &format!("\n**The rest is left out.** [See the whole result]({}).\n", limits.whole_url);
+        *last += &format!(
+            "\n**The rest is left out.** [See the whole result]({}).\n",
+            limits.whole_url
+        );
     }
 }
 
@@ -102,14 +129,29 @@ impl<'a> Open<'a> {
     }
 
     fn closing(&self) -> String {
-        let fence = self.fence.map(|(_, ticks)| format!("{ticks}\n")).unwrap_or_default();
-        format!("{fence}{}{CONTINUED}", if self.details { "\n</details>\n" } else { "" })
+        let fence = self
+            .fence
+            .map(|(_, ticks)| format!("{ticks}\n"))
+            .unwrap_or_default();
+        format!(
+            "{fence}{}{CONTINUED}",
+            if self.details { "\n</details>\n" } else { "" }
+        )
     }
 
     fn reopening(&self, command: Option<CommandName>) -> String {
-        let command = command.map(|command| format!("{command} ")).unwrap_or_default();
-        let details = if self.details { "<details><summary>Show Output</summary>\n\n" } else { "" };
-        let fence = self.fence.map(|(line, _)| format!("{line}\n")).unwrap_or_default();
+        let command = command
+            .map(|command| format!("{command} "))
+            .unwrap_or_default();
+        let details = if self.details {
+            "<details><summary>Show Output</summary>\n\n"
+        } else {
+            ""
+        };
+        let fence = self
+            .fence
+            .map(|(line, _)| format!("{line}\n"))
+            .unwrap_or_default();
         format!("Continued {command}output from the previous comment.\n\n{details}{fence}")
     }
 }
@@ -121,11 +163,13 @@ fn split(text: &str, command: Option<CommandName>, bytes: usize) -> Vec<String> 
         let mut rest = line;
         while current.len() + rest.len() > room {
             if rest.len() > room / 2 {
-                let (fits, more) = rest.split_at(rest.floor_char_boundary(room.saturating_sub(current.len())));
+                let (fits, more) =
+                    rest.split_at(rest.floor_char_boundary(room.saturating_sub(current.len())));
                 current += &format!("{fits}\n");
                 rest = more;
             }
-            comments.push(std::mem::replace(&mut current, open.reopening(command)) + &open.closing());
+            comments
+                .push(std::mem::replace(&mut current, open.reopening(command)) + &open.closing());
         }
         current += rest;
         open.pass(line);

@@ -10,14 +10,28 @@ use crate::{
     *,
 };
 
-const LIMITS: Limits = Limits { bytes: 65_536, comments: 3, whole_url: "https://tf.example.com/jobs/whole" };
+const LIMITS: Limits = Limits {
+    bytes: 65_536,
+    comments: 3,
+    whole_url: "https://tf.example.com/jobs/whole",
+};
 
 pub(crate) fn reporter() -> Reporter {
-    Reporter { executable_name: "atlantis".into(), apply_allowed: true, ..Reporter::default() }
+    Reporter {
+        executable_name: "atlantis".into(),
+        apply_allowed: true,
+        ..Reporter::default()
+    }
 }
 
 pub(crate) fn pull() -> PullRequest {
-    let id = PullId { repo: RepoId { host: "github.com".into(), name: "acme/infra".parse().unwrap() }, number: 7 };
+    let id = PullId {
+        repo: RepoId {
+            host: "github.com".into(),
+            name: "acme/infra".parse().unwrap(),
+        },
+        number: 7,
+    };
     PullRequest {
         url: "https://github.com/acme/infra/pull/7".into(),
         author: "author".into(),
@@ -34,17 +48,42 @@ pub(crate) fn pull() -> PullRequest {
 }
 
 fn project(dir: &str) -> ProjectId {
-    ProjectId { dir: dir.parse().unwrap(), ..ProjectId::default() }
+    ProjectId {
+        dir: dir.parse().unwrap(),
+        ..ProjectId::default()
+    }
 }
 
 pub(crate) fn planned(dir: &str, output: &str, destroyed: Vec<String>) -> Entry {
-    let counts = Some(Counts { add: 1, destroy: destroyed.len() as u64, ..Counts::default() });
-    let summary = PlanSummary { has_changes: true, counts, destroyed, ..PlanSummary::default() };
-    Entry::new(project(dir), Conclusion::Planned { summary, output: output.into() })
+    let counts = Some(Counts {
+        add: 1,
+        destroy: destroyed.len() as u64,
+        ..Counts::default()
+    });
+    let summary = PlanSummary {
+        has_changes: true,
+        counts,
+        destroyed,
+        ..PlanSummary::default()
+    };
+    Entry::new(
+        project(dir),
+        Conclusion::Planned {
+            summary,
+            output: output.into(),
+        },
+    )
 }
 
 fn plan(reporter: &Reporter, entries: Vec<Entry>, limits: Limits) -> Pieces {
-    let report = Report { command: CommandName::Plan, pull: &pull(), entries, deleted: &[], edges: vec![], log: None };
+    let report = Report {
+        command: CommandName::Plan,
+        pull: &pull(),
+        entries,
+        deleted: &[],
+        edges: vec![],
+        log: None,
+    };
     reporter.results(&report, limits)
 }
 
@@ -66,19 +105,45 @@ fn outside_fences(text: &str) -> (Vec<&str>, bool) {
 #[test]
 fn any_output_fits_its_limits_and_stays_inside_its_fence() {
     let mut random = fastrand::Rng::with_seed(7);
-    let atoms =
-        ["```", "`", "\n", "\n```\n", "</details>", "<details>", "é", " EVIL ", "````````````", &"x".repeat(900)];
+    let atoms = [
+        "```",
+        "`",
+        "\n",
+        "\n```\n",
+        "</details>",
+        "<details>",
+        "é",
+        " EVIL ",
+        "````````````",
+        &"x".repeat(900),
+    ];
     for _ in 0..200 {
-        let mut output = || (0..random.usize(..300)).map(|_| atoms[random.usize(..atoms.len())]).collect::<String>();
-        let entries = ["a", "b", "c"].map(|dir| planned(dir, &output(), vec![])).into();
-        let limits = Limits { bytes: random.usize(3000..20_000), comments: random.usize(..5), ..LIMITS };
+        let mut output = || {
+            (0..random.usize(..300))
+                .map(|_| atoms[random.usize(..atoms.len())])
+                .collect::<String>()
+        };
+        let entries = ["a", "b", "c"]
+            .map(|dir| planned(dir, &output(), vec![]))
+            .into();
+        let limits = Limits {
+            bytes: random.usize(3000..20_000),
+            comments: random.usize(..5),
+            ..LIMITS
+        };
         let pieces = plan(&reporter(), entries, limits);
         assert!(limits.comments == 0 || pieces.comments.len() <= limits.comments);
-        assert_eq!(pieces.whole.is_some(), pieces.comments[0].contains(limits.whole_url));
+        assert_eq!(
+            pieces.whole.is_some(),
+            pieces.comments[0].contains(limits.whole_url)
+        );
         for comment in &pieces.comments {
             let (outside, closed) = outside_fences(comment);
             assert!(comment.len() + 100 <= limits.bytes && closed, "{comment}");
-            assert!(!outside.iter().any(|line| line.contains("EVIL")), "{comment}");
+            assert!(
+                !outside.iter().any(|line| line.contains("EVIL")),
+                "{comment}"
+            );
             let count = |tag: &str| outside.iter().filter(|line| line.contains(tag)).count();
             assert_eq!(count("<details>"), count("</details>"), "{comment}");
         }
@@ -87,11 +152,17 @@ fn any_output_fits_its_limits_and_stays_inside_its_fence() {
 
 #[test]
 fn one_projects_many_destroys_do_not_hide_anothers() {
-    let many = (0..5000).map(|index| format!("aws_instance.fleet[{index}]")).collect();
-    let entries =
-        vec![planned("big", &"- gone\n".repeat(40_000), many), planned("db", "- gone", vec!["aws_db.main".into()])];
+    let many = (0..5000)
+        .map(|index| format!("aws_instance.fleet[{index}]"))
+        .collect();
+    let entries = vec![
+        planned("big", &"- gone\n".repeat(40_000), many),
+        planned("db", "- gone", vec!["aws_db.main".into()]),
+    ];
     let pieces = plan(&reporter(), entries, LIMITS);
-    assert!(pieces.comments.len() <= 3 && pieces.comments[0].contains("`db`: destroy `aws_db.main`"));
+    assert!(
+        pieces.comments.len() <= 3 && pieces.comments[0].contains("`db`: destroy `aws_db.main`")
+    );
     assert!(pieces.comments.last().unwrap().contains("### Plan Summary"));
     assert!(pieces.whole.unwrap().contains("aws_instance.fleet[4999]"));
 }
@@ -99,11 +170,21 @@ fn one_projects_many_destroys_do_not_hide_anothers() {
 #[test]
 fn a_hint_selects_its_project_when_it_is_pasted_back() {
     let (bot_users, blocked_extra_args) = Default::default();
-    let grammar =
-        Grammar { executable_name: "atlantis".into(), bot_users, allowed: vec![CommandName::Plan], blocked_extra_args };
+    let grammar = Grammar {
+        executable_name: "atlantis".into(),
+        bot_users,
+        allowed: vec![CommandName::Plan],
+        blocked_extra_args,
+    };
     for dir in [".", "a b", "it's", "#x", "-rf", "$(x)", "é/ü", "a\\b"] {
-        let request = grammar.parse(&format!("atlantis plan {}", selector(&project(dir)))).unwrap().unwrap();
-        assert_eq!((request.action, request.target.dir), (Action::Plan, Some(project(dir).dir)));
+        let request = grammar
+            .parse(&format!("atlantis plan {}", selector(&project(dir))))
+            .unwrap()
+            .unwrap();
+        assert_eq!(
+            (request.action, request.target.dir),
+            (Action::Plan, Some(project(dir).dir))
+        );
     }
 }
 
@@ -112,14 +193,24 @@ fn other_peoples_text_stays_text() {
     assert_eq!(code("a`b\n@all"), "``a`b @all``");
     assert_eq!(code("`"), "`` ` ``");
     assert_eq!(fenced("", "```\nx"), "````\n```\nx\n````\n");
-    assert_eq!(sentence("see `a_b` [x](y) @all"), "see `a_b` \\[x\\](y) @\u{200b}all");
+    assert_eq!(
+        sentence("see `a_b` [x](y) @all"),
+        "see `a_b` \\[x\\](y) @\u{200b}all"
+    );
     assert_eq!(sentence("odd ` <b>"), "odd \\` \\<b\\>");
 }
 
 #[test]
 fn the_diff_format_moves_markers_but_not_a_heredocs_dashes() {
     let output = "~ resource \"a\" \"b\" {\n      ~ input = <<-EOT\n            - item\n          - old\n        EOT\n      + id = 1";
-    let pieces = plan(&Reporter { diff_format: true, ..reporter() }, vec![planned("a", output, vec![])], LIMITS);
+    let pieces = plan(
+        &Reporter {
+            diff_format: true,
+            ..reporter()
+        },
+        vec![planned("a", output, vec![])],
+        LIMITS,
+    );
     let moved = "! resource \"a\" \"b\" {\n!       input = <<-EOT\n            - item\n-           old\n        EOT\n+       id = 1";
     assert!(pieces.comments[0].contains(moved), "{}", pieces.comments[0]);
 }
@@ -129,12 +220,50 @@ fn the_apply_status_is_green_only_when_nothing_is_left() {
     let apply = |tally| Statuses("atlantis").apply(Tally { total: 3, ..tally });
     let none = Tally::default();
     for (tally, state, description) in [
-        (Tally { applied: 1, unchanged: 1, ..none }, StatusState::Pending, "1/3 projects applied (1 up to date)."),
-        (Tally { applied: 2, discarded: 1, ..none }, StatusState::Pending, "2/3 projects applied."),
-        (Tally { applied: 2, apply_failed: 1, ..none }, StatusState::Failure, "1/3 projects failed to apply."),
-        (Tally { unchanged: 3, ..none }, StatusState::Success, "3/3 projects up to date."),
-        (Tally { applied: 3, ..none }, StatusState::Success, "3/3 projects applied successfully."),
+        (
+            Tally {
+                applied: 1,
+                unchanged: 1,
+                ..none
+            },
+            StatusState::Pending,
+            "1/3 projects applied (1 up to date).",
+        ),
+        (
+            Tally {
+                applied: 2,
+                discarded: 1,
+                ..none
+            },
+            StatusState::Pending,
+            "2/3 projects applied.",
+        ),
+        (
+            Tally {
+                applied: 2,
+                apply_failed: 1,
+                ..none
+            },
+            StatusState::Failure,
+            "1/3 projects failed to apply.",
+        ),
+        (
+            Tally {
+                unchanged: 3,
+                ..none
+            },
+            StatusState::Success,
+            "3/3 projects up to date.",
+        ),
+        (
+            Tally { applied: 3, ..none },
+            StatusState::Success,
+            "3/3 projects applied successfully.",
+        ),
     ] {
-        assert_eq!((apply(tally).state, apply(tally).description.as_str()), (state, description));
+        assert_eq!(
+            (apply(tally).state, apply(tally).description.as_str()),
+            (state, description)
+        );
     }
 }

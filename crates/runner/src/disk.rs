@@ -36,7 +36,13 @@ impl Layout {
     pub fn create(data_dir: &Path) -> Result<Self> {
         fs::create_dir_all(data_dir).at(data_dir)?;
         let layout = Self(data_dir.canonicalize().at(data_dir)?);
-        for dir in [layout.tmp(), layout.trash(), layout.helpers(), layout.0.join("repos"), layout.0.join("mirrors")] {
+        for dir in [
+            layout.tmp(),
+            layout.trash(),
+            layout.helpers(),
+            layout.0.join("repos"),
+            layout.0.join("mirrors"),
+        ] {
             fs::create_dir_all(&dir).at(&dir)?;
         }
         Ok(layout)
@@ -75,7 +81,10 @@ impl Layout {
         if path.symlink_metadata().is_err() {
             return Ok(());
         }
-        match tempfile::Builder::new().disable_cleanup(true).make_in(self.trash(), |name| fs::rename(path, name)) {
+        match tempfile::Builder::new()
+            .disable_cleanup(true)
+            .make_in(self.trash(), |name| fs::rename(path, name))
+        {
             Ok(moved) => drop(tokio::task::spawn_blocking(move || remove(moved.path()))),
             // Another file system, or a full one.
             Err(_) => remove(path).at(path)?,
@@ -86,8 +95,12 @@ impl Layout {
 
 /// Where a pull request's folders lie under the data directory or `--share-plan-dir`. Scripts rely on this form.
 pub fn pull_path(pull: &PullId, first_host: Option<&str>) -> PathBuf {
-    let qualifier = first_host.map(|first| pull.repo.qualifier(first)).unwrap_or_default();
-    Path::new("repos").join(qualifier + pull.repo.name.as_str()).join(pull.number.to_string())
+    let qualifier = first_host
+        .map(|first| pull.repo.qualifier(first))
+        .unwrap_or_default();
+    Path::new("repos")
+        .join(qualifier + pull.repo.name.as_str())
+        .join(pull.number.to_string())
 }
 
 /// One file name that stands for a repository.
@@ -106,14 +119,20 @@ pub fn write_atomically(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
         fs::create_dir_all(dir)?;
         let mut file = tempfile::NamedTempFile::new_in(dir)?;
         file.write_all(content.as_ref())?;
-        file.persist(path).map(drop).map_err(|failure| failure.error)
+        file.persist(path)
+            .map(drop)
+            .map_err(|failure| failure.error)
     };
     write().at(path)
 }
 
 /// Opens a regular file only: a pipe that a run left in its place would block for ever.
 pub fn open(path: &Path) -> io::Result<File> {
-    if fs::metadata(path)?.is_file() { File::open(path) } else { Err(io::Error::other("not a regular file")) }
+    if fs::metadata(path)?.is_file() {
+        File::open(path)
+    } else {
+        Err(io::Error::other("not a regular file"))
+    }
 }
 
 pub fn read(path: &Path) -> Option<Vec<u8>> {
@@ -130,7 +149,9 @@ pub fn read_text(path: &Path) -> Option<String> {
 pub fn remove(path: &Path) -> io::Result<()> {
     fn make_writable(dir: &Path) {
         let _ = fs::set_permissions(dir, Permissions::from_mode(0o700));
-        entries(dir).filter(|path| is_real_dir(path)).for_each(|path| make_writable(&path));
+        entries(dir)
+            .filter(|path| is_real_dir(path))
+            .for_each(|path| make_writable(&path));
     }
     let removed = if is_real_dir(path) {
         fs::remove_dir_all(path).or_else(|_| {
@@ -140,12 +161,22 @@ pub fn remove(path: &Path) -> io::Result<()> {
     } else {
         fs::remove_file(path)
     };
-    removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    removed.or_else(|error| {
+        if error.kind() == io::ErrorKind::NotFound {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 /// Nothing, for a folder that cannot be read.
 pub fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(dir)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 /// Every file and link at or under `path`, leaving out the folders that `skip` names.
@@ -154,7 +185,9 @@ pub fn files_under(path: &Path, skip: impl Fn(&Path) -> bool) -> Vec<(PathBuf, M
     while let Some(path) = pending.pop() {
         match path.symlink_metadata() {
             Ok(metadata) if metadata.is_dir() && !skip(&path) => pending.extend(entries(&path)),
-            Ok(metadata) if metadata.is_file() || metadata.is_symlink() => found.push((path, metadata)),
+            Ok(metadata) if metadata.is_file() || metadata.is_symlink() => {
+                found.push((path, metadata))
+            }
             _ => {}
         }
     }
@@ -167,12 +200,15 @@ pub fn free_space(path: &Path) -> u64 {
 }
 
 pub fn is_real_dir(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
+    path.symlink_metadata()
+        .is_ok_and(|metadata| metadata.is_dir())
 }
 
 /// The last component, or nothing if it is not text.
 pub fn name(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default()
 }
 
 pub fn touch(path: &Path) -> io::Result<()> {
@@ -188,5 +224,8 @@ pub fn age(path: &Path) -> Duration {
 
 /// When a file last changed, in nanoseconds by the file system's clock. A program cannot set this.
 pub fn changed_at(metadata: &Metadata) -> i64 {
-    metadata.ctime().saturating_mul(1_000_000_000).saturating_add(metadata.ctime_nsec())
+    metadata
+        .ctime()
+        .saturating_mul(1_000_000_000)
+        .saturating_add(metadata.ctime_nsec())
 }

@@ -17,7 +17,11 @@ pub(crate) trait At<T> {
 impl<T> At<T> for io::Result<T> {
     fn at(self, path: impl AsRef<Path>) -> Result<T> {
         self.map_err(|cause| {
-            let lead = if cause.kind() == io::ErrorKind::StorageFull { "the server's disk is full: " } else { "" };
+            let lead = if cause.kind() == io::ErrorKind::StorageFull {
+                "the server's disk is full: "
+            } else {
+                ""
+            };
             Error(format!("{lead}{}: {cause}", path.as_ref().display()))
         })
     }

@@ -20,9 +20,13 @@ use crate::{
 
 pub type Env = BTreeMap<String, String>;
 
-const SYSTEM: [&str; 13] =
-    ["/bin", "/boot", "/etc", "/lib", "/lib32", "/lib64", "/nix", "/opt", "/proc", "/root", "/sbin", "/sys", "/usr"];
-const DEVICES: [&str; 9] = ["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm"];
+const SYSTEM: [&str; 13] = [
+    "/bin", "/boot", "/etc", "/lib", "/lib32", "/lib64", "/nix", "/opt", "/proc", "/root", "/sbin",
+    "/sys", "/usr",
+];
+const DEVICES: [&str; 9] = [
+    "null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm",
+];
 
 pub struct Host {
     pub layout: Layout,
@@ -61,11 +65,16 @@ impl Host {
         };
         let is_secret = |name: &String, value: &str| {
             options.secret_env_names.contains(name)
-                || options.secrets.iter().any(|secret| holds(name, value, secret.expose().trim()))
+                || options
+                    .secrets
+                    .iter()
+                    .any(|secret| holds(name, value, secret.expose().trim()))
         };
         let inherited = options.env.iter().cloned();
         let mut env: Env = inherited
-            .filter(|(name, value)| settings.run_env_passthrough.contains(name) || !is_secret(name, value))
+            .filter(|(name, value)| {
+                settings.run_env_passthrough.contains(name) || !is_secret(name, value)
+            })
             .collect();
         if let Some(token) = &settings.tfe_token {
             // For the provider store, and for when the operator names another configuration file.
@@ -74,11 +83,22 @@ impl Host {
         }
         sandbox::shield_this_process(&options.secrets);
         let (run_policy, read_only) = Default::default();
-        Ok(Self { layout, settings, env, mask, support: sandbox::support(), options, run_policy, read_only })
+        Ok(Self {
+            layout,
+            settings,
+            env,
+            mask,
+            support: sandbox::support(),
+            options,
+            run_policy,
+            read_only,
+        })
     }
 
     pub fn read_only(&self) -> MutexGuard<'_, BTreeSet<PathBuf>> {
-        self.read_only.lock().unwrap_or_else(PoisonError::into_inner)
+        self.read_only
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn notes(&self) -> Vec<String> {
@@ -107,58 +127,106 @@ impl Host {
     }
 
     pub fn home(&self) -> Option<PathBuf> {
-        self.env.get("HOME").map(PathBuf::from).filter(|home| home.parent().is_some())
+        self.env
+            .get("HOME")
+            .map(PathBuf::from)
+            .filter(|home| home.parent().is_some())
     }
 
     /// A policy that gives `everywhere`, and is enforced if this server confines at all.
     pub fn policy(&self, everywhere: Access) -> Policy {
-        Policy::new(everywhere, self.settings.sandbox == Sandbox::On && self.support != Support::None)
+        Policy::new(
+            everywhere,
+            self.settings.sandbox == Sandbox::On && self.support != Support::None,
+        )
     }
 
     /// What every run may reach, before its own folders are added.
     pub fn run_policy(&self) -> Policy {
-        let mut policy = self.run_policy.get_or_init(|| self.lasting_policy()).clone();
+        let mut policy = self
+            .run_policy
+            .get_or_init(|| self.lasting_policy())
+            .clone();
         // Resolved for each run, because a mounted secret moves when it is rotated.
-        self.read_only().iter().for_each(|path| policy.limit(path, Access::Read));
-        self.options.secret_files.iter().for_each(|path| policy.limit(path, Access::None));
+        self.read_only()
+            .iter()
+            .for_each(|path| policy.limit(path, Access::Read));
+        self.options
+            .secret_files
+            .iter()
+            .for_each(|path| policy.limit(path, Access::None));
         policy
     }
 
     fn lasting_policy(&self) -> Policy {
         let mut policy = self.policy(Access::Write);
         let path = self.env.get("PATH").map_or("", String::as_str);
-        let programs: Vec<_> = env::split_paths(path).filter(|dir| dir.is_absolute()).collect();
-        let linked_programs = programs.iter().flat_map(|dir| fs::read_dir(dir).into_iter().flatten().flatten());
-        let linked_programs = linked_programs.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
-        let configuration = ["TF_CLI_CONFIG_FILE", "TF_PLUGIN_CACHE_DIR", "GIT_CONFIG_GLOBAL", "SSL_CERT_FILE"];
+        let programs: Vec<_> = env::split_paths(path)
+            .filter(|dir| dir.is_absolute())
+            .collect();
+        let linked_programs = programs
+            .iter()
+            .flat_map(|dir| fs::read_dir(dir).into_iter().flatten().flatten());
+        let linked_programs =
+            linked_programs.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+        let configuration = [
+            "TF_CLI_CONFIG_FILE",
+            "TF_PLUGIN_CACHE_DIR",
+            "GIT_CONFIG_GLOBAL",
+            "SSL_CERT_FILE",
+        ];
         let read_only = (SYSTEM.map(PathBuf::from).into_iter())
             .chain([self.layout.root().to_owned()])
             .chain(self.home())
             .chain(env::current_exe())
-            .chain(configuration.into_iter().filter_map(|name| self.env.get(name)).map(PathBuf::from))
+            .chain(
+                configuration
+                    .into_iter()
+                    .filter_map(|name| self.env.get(name))
+                    .map(PathBuf::from),
+            )
             .chain(self.settings.var_file_allowlist.iter().cloned())
             .chain(programs.iter().cloned())
             .chain(linked_programs.map(|entry| entry.path()));
         read_only.for_each(|path| policy.limit(&path, Access::Read));
 
         policy.set("/dev", Access::None);
-        DEVICES.iter().for_each(|name| policy.set(format!("/dev/{name}"), Access::Write));
-        self.settings.sandbox_allow_read.iter().for_each(|path| policy.set(path, Access::Read));
-        self.settings.sandbox_allow_write.iter().for_each(|path| policy.set(path, Access::Write));
-        Layout::PRIVATE.iter().for_each(|name| policy.set(self.layout.root().join(name), Access::None));
-        self.settings.share_plan_dir.iter().for_each(|dir| policy.set(dir.join("repos"), Access::None));
+        DEVICES
+            .iter()
+            .for_each(|name| policy.set(format!("/dev/{name}"), Access::Write));
+        self.settings
+            .sandbox_allow_read
+            .iter()
+            .for_each(|path| policy.set(path, Access::Read));
+        self.settings
+            .sandbox_allow_write
+            .iter()
+            .for_each(|path| policy.set(path, Access::Write));
+        Layout::PRIVATE
+            .iter()
+            .for_each(|name| policy.set(self.layout.root().join(name), Access::None));
+        self.settings
+            .share_plan_dir
+            .iter()
+            .for_each(|dir| policy.set(dir.join("repos"), Access::None));
         policy
     }
 }
 
 /// Adds to the git configuration that `env` carries.
 pub fn add_git_config(env: &mut Env, key: impl Into<String>, value: impl Into<String>) {
-    let index: u32 = env.get("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0);
+    let index: u32 = env
+        .get("GIT_CONFIG_COUNT")
+        .and_then(|count| count.parse().ok())
+        .unwrap_or(0);
     env.insert(format!("GIT_CONFIG_KEY_{index}"), key.into());
     env.insert(format!("GIT_CONFIG_VALUE_{index}"), value.into());
     env.insert("GIT_CONFIG_COUNT".to_owned(), (index + 1).to_string());
 }
 
 pub fn vars<const N: usize>(pairs: [(&str, &dyn std::fmt::Display); N]) -> Env {
-    pairs.into_iter().map(|(name, value)| (name.to_owned(), value.to_string())).collect()
+    pairs
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value.to_string()))
+        .collect()
 }

@@ -60,13 +60,26 @@ impl Options {
         Self {
             data_dir: settings.server.data_dir.clone(),
             runs: settings.runs.clone(),
-            env: env.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect(),
+            env: env
+                .filter_map(|(name, value)| {
+                    Some((name.into_string().ok()?, value.into_string().ok()?))
+                })
+                .collect(),
             secrets: settings.secrets(),
             secret_env_names: Vec::new(),
-            secret_files: github.gh_token_file.iter().chain(&github.gh_app_key_file).cloned().collect(),
-            personal_token: [&github.gh_user, &settings.gitlab.gitlab_user, &settings.gitea.gitea_user]
+            secret_files: github
+                .gh_token_file
                 .iter()
-                .any(|user| user.is_some()),
+                .chain(&github.gh_app_key_file)
+                .cloned()
+                .collect(),
+            personal_token: [
+                &github.gh_user,
+                &settings.gitlab.gitlab_user,
+                &settings.gitea.gitea_user,
+            ]
+            .iter()
+            .any(|user| user.is_some()),
             first_host: None,
         }
     }
@@ -92,7 +105,15 @@ impl Runner {
         session::clear_leftovers(&host.layout.tmp());
         let providers = Arc::new(ProviderStore::new(host.layout.root(), host.env.clone()));
         let next_measure = Arc::new(Instant::now().into());
-        Ok(Self { host, mirrors, checkouts, toolchains, providers, broker: Default::default(), next_measure })
+        Ok(Self {
+            host,
+            mirrors,
+            checkouts,
+            toolchains,
+            providers,
+            broker: Default::default(),
+            next_measure,
+        })
     }
 
     /// What the operator should hear at start-up, a line each.
@@ -123,7 +144,11 @@ impl Runner {
         self.checkout_in(context, &Workspace::default()).await
     }
 
-    async fn checkout_in(&self, context: &Context, workspace: &Workspace) -> Result<Checkout, Error> {
+    async fn checkout_in(
+        &self,
+        context: &Context,
+        workspace: &Workspace,
+    ) -> Result<Checkout, Error> {
         let (checkouts, mirror) = (self.checkouts.clone(), self.mirror(&context.pull.id.repo));
         let (context, workspace) = (context.clone(), workspace.clone());
         // A task of its own, so that a caller who gives up leaves no half-made checkout.
@@ -136,7 +161,10 @@ impl Runner {
         workspace: &Workspace,
         cancel: &CancellationToken,
     ) -> Result<Checkout, End> {
-        Ok(cancel.run_until_cancelled(self.checkout_in(context, workspace)).await.ok_or(End::Cancelled)??)
+        Ok(cancel
+            .run_until_cancelled(self.checkout_in(context, workspace))
+            .await
+            .ok_or(End::Cancelled)??)
     }
 
     /// Deletes a pull request's checkouts in the background, once nothing runs in them.
@@ -146,7 +174,13 @@ impl Runner {
     }
 
     pub async fn pulls_on_disk(&self) -> Vec<PullId> {
-        let mut pulls: Vec<_> = self.checkouts.list().await.into_iter().map(|record| record.pull).collect();
+        let mut pulls: Vec<_> = self
+            .checkouts
+            .list()
+            .await
+            .into_iter()
+            .map(|record| record.pull)
+            .collect();
         pulls.sort();
         pulls.dedup();
         pulls

@@ -13,7 +13,11 @@ use crate::{
 const AUTHZ_TIME_LIMIT: Duration = Duration::from_secs(60);
 
 fn repo_vars(repo: &RepoId, user: &str) -> Env {
-    vars([("BASE_REPO_OWNER", &repo.name.owner()), ("BASE_REPO_NAME", &repo.name.name()), ("USER_NAME", &user)])
+    vars([
+        ("BASE_REPO_OWNER", &repo.name.owner()),
+        ("BASE_REPO_NAME", &repo.name.name()),
+        ("USER_NAME", &user),
+    ])
 }
 
 pub fn project_name(project: &ProjectId) -> &str {
@@ -27,8 +31,14 @@ pub fn command_vars(context: &Context, project_name: &str) -> Env {
     let mut env = repo_vars(&pull.id.repo, &context.user);
     env.extend(vars([
         ("BASE_BRANCH_NAME", &pull.base_branch),
-        ("HEAD_REPO_OWNER", &pull.head_repo.as_ref().map_or("", |repo| repo.owner())),
-        ("HEAD_REPO_NAME", &pull.head_repo.as_ref().map_or("", |repo| repo.name())),
+        (
+            "HEAD_REPO_OWNER",
+            &pull.head_repo.as_ref().map_or("", |repo| repo.owner()),
+        ),
+        (
+            "HEAD_REPO_NAME",
+            &pull.head_repo.as_ref().map_or("", |repo| repo.name()),
+        ),
         ("HEAD_BRANCH_NAME", &pull.head_branch),
         ("HEAD_COMMIT", &context.revision.head),
         ("PULL_NUM", &pull.id.number),
@@ -52,33 +62,56 @@ impl Runner {
     /// Runs a workflow hook at the root of the default workspace's checkout.
     pub async fn hook(&self, spec: &HookSpec, io: Io) -> HookOutcome {
         match self.try_hook(spec, io).await {
-            Ok(status_text) => HookOutcome { succeeded: true, status_text, error: None },
-            Err(end) => HookOutcome { succeeded: false, status_text: None, error: Some(describe(end)) },
+            Ok(status_text) => HookOutcome {
+                succeeded: true,
+                status_text,
+                error: None,
+            },
+            Err(end) => HookOutcome {
+                succeeded: false,
+                status_text: None,
+                error: Some(describe(end)),
+            },
         }
     }
 
     async fn try_hook(&self, spec: &HookSpec, io: Io) -> Result<Option<String>, End> {
-        let checkout = self.checkout_unless_cancelled(&spec.context, &Workspace::default(), &io.cancel).await?;
-        let session = Session::open(&self.host, Some(&checkout), io, Patience::KillAfterGrace).await?;
+        let checkout = self
+            .checkout_unless_cancelled(&spec.context, &Workspace::default(), &io.cancel)
+            .await?;
+        let session =
+            Session::open(&self.host, Some(&checkout), io, Patience::KillAfterGrace).await?;
         let status_file = session.tmp().join("OUTPUT_STATUS_FILE");
         let mut env = session.env.clone();
-        env.extend(command_vars(&spec.context, spec.project_name.as_deref().unwrap_or_default()));
+        env.extend(command_vars(
+            &spec.context,
+            spec.project_name.as_deref().unwrap_or_default(),
+        ));
         env.extend(vars([
             ("DIR", &checkout.path().display()),
             ("COMMAND_NAME", &spec.command),
             ("OUTPUT_STATUS_FILE", &status_file.display()),
         ]));
-        env.extend(spec.has_errors.map(|has_errors| ("COMMAND_HAS_ERRORS".to_owned(), has_errors.to_string())));
+        env.extend(
+            spec.has_errors
+                .map(|has_errors| ("COMMAND_HAS_ERRORS".to_owned(), has_errors.to_string())),
+        );
 
         let start = session.now()?;
-        let ran = session.exec(Launch::script(&spec.hook.script, checkout.path(), env), Listen::Log).await;
+        let ran = session
+            .exec(
+                Launch::script(&spec.hook.script, checkout.path(), env),
+                Listen::Log,
+            )
+            .await;
         session.end_processes().await;
         checkout.note_hook(start..=session.now()?).await?;
         ran.result?;
         session.keep_home(&checkout).await?;
         let read_status = move || {
             let mut text = Vec::new();
-            let _ = disk::open(&status_file).and_then(|file| file.take(64 << 10).read_to_end(&mut text));
+            let _ = disk::open(&status_file)
+                .and_then(|file| file.take(64 << 10).read_to_end(&mut text));
             Ok(String::from_utf8_lossy(&text).into_owned())
         };
         let status = session.files.within(read_status).await?;
@@ -91,30 +124,56 @@ impl Runner {
             Some((context, _)) => Some(self.checkout(context).await?),
             None => None,
         };
-        let io = Io { log: tokio::sync::mpsc::channel(1).0, cancel: Default::default(), git_credentials: None };
-        let mut session = Session::open(&self.host, checkout.as_ref(), io, Patience::KillAfterGrace).await?;
+        let io = Io {
+            log: tokio::sync::mpsc::channel(1).0,
+            cancel: Default::default(),
+            git_credentials: None,
+        };
+        let mut session =
+            Session::open(&self.host, checkout.as_ref(), io, Patience::KillAfterGrace).await?;
         session.time_limit = Some(AUTHZ_TIME_LIMIT);
         let mut env = session.env.clone();
-        env.extend(vars([("COMMAND_NAME", &spec.command_name), ("PULL_NUM", &0)]));
+        env.extend(vars([
+            ("COMMAND_NAME", &spec.command_name),
+            ("PULL_NUM", &0),
+        ]));
         if let Some(((context, project), checkout)) = spec.project.as_ref().zip(checkout.as_ref()) {
             env.extend(command_vars(context, project_name(project)));
-            env.extend(vars([("REPO_ROOT", &checkout.path().display()), ("REPO_REL_PATH", &project.dir)]));
+            env.extend(vars([
+                ("REPO_ROOT", &checkout.path().display()),
+                ("REPO_REL_PATH", &project.dir),
+            ]));
         }
         env.extend(repo_vars(&spec.repo, &spec.user));
 
         let dir = std::env::current_dir().unwrap_or_else(|_| session.home());
-        let mut launch = Launch::script(&Script::sh(format!("{} \"$@\"", spec.command.trim_end())), &dir, env);
-        launch.args.extend(["team_authz".to_owned()].into_iter().chain(spec.args.iter().cloned()));
+        let mut launch = Launch::script(
+            &Script::sh(format!("{} \"$@\"", spec.command.trim_end())),
+            &dir,
+            env,
+        );
+        launch.args.extend(
+            ["team_authz".to_owned()]
+                .into_iter()
+                .chain(spec.args.iter().cloned()),
+        );
         let ran = session.exec(launch, Listen::Log).await;
         session.end_processes().await;
         let output = ran.transcript.text.to_string();
         match ran.result {
-            Ok(()) => Ok(output.trim().lines().last().is_some_and(|line| line.trim().eq_ignore_ascii_case("pass"))),
+            Ok(()) => Ok(output
+                .trim()
+                .lines()
+                .last()
+                .is_some_and(|line| line.trim().eq_ignore_ascii_case("pass"))),
             Err(End::Failed { error }) => {
                 tracing::info!(error, output, "team_authz refused");
                 Ok(false)
             }
-            Err(end) => Err(Error(format!("the team_authz command gave no answer: {}", describe(end)))),
+            Err(end) => Err(Error(format!(
+                "the team_authz command gave no answer: {}",
+                describe(end)
+            ))),
         }
     }
 }

@@ -149,7 +149,9 @@ impl Default for End {
 
 impl End {
     pub(crate) fn failed(error: impl ToString) -> Self {
-        Self::Failed { error: error.to_string() }
+        Self::Failed {
+            error: error.to_string(),
+        }
     }
 
     pub(crate) fn is_failure(&self) -> bool {

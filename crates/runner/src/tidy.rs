@@ -23,22 +23,34 @@ impl Runner {
     pub async fn tidy(&self) {
         let layout = &self.host.layout;
         let trash = layout.trash();
-        let _ =
-            tokio::task::spawn_blocking(move || disk::entries(&trash).for_each(|path| drop(disk::remove(&path)))).await;
+        let _ = tokio::task::spawn_blocking(move || {
+            disk::entries(&trash).for_each(|path| drop(disk::remove(&path)))
+        })
+        .await;
 
         let free = disk::free_space(layout.root());
-        let over_budget = self.measure().await.map_or(0, |size| size.saturating_sub(self.host.settings.disk_budget));
+        let over_budget = self.measure().await.map_or(0, |size| {
+            size.saturating_sub(self.host.settings.disk_budget)
+        });
         let mut excess = over_budget.max(RESERVE.saturating_sub(free));
 
         excess = self.evict_providers(excess, PROVIDER_OUTDATED).await;
 
         let records = self.checkouts.list().await.into_iter();
-        let mut checkouts: Vec<_> = records.map(|record| (self.checkouts.usage(&record), record)).collect();
+        let mut checkouts: Vec<_> = records
+            .map(|record| (self.checkouts.usage(&record), record))
+            .collect();
         checkouts.sort_by_key(|((_, idle), _)| Reverse(*idle));
         let mut borrowed = Vec::new();
         for ((path, _), record) in checkouts {
-            let bytes = if excess > 0 { size(path.clone()).await } else { 0 };
-            if (excess > 0 || !path.exists()) && self.checkouts.evict(&record.pull, &record.workspace).await {
+            let bytes = if excess > 0 {
+                size(path.clone()).await
+            } else {
+                0
+            };
+            if (excess > 0 || !path.exists())
+                && self.checkouts.evict(&record.pull, &record.workspace).await
+            {
                 excess = excess.saturating_sub(bytes);
             } else {
                 borrowed.push(self.mirror(&record.pull.repo).git_dir().to_owned());
@@ -47,7 +59,13 @@ impl Runner {
         for spare in disk::entries(&layout.spares()) {
             if excess > 0 {
                 let bytes = size(spare.clone()).await;
-                excess = excess.saturating_sub(self.checkouts.spares.evict(&spare).await.map_or(0, |()| bytes));
+                excess = excess.saturating_sub(
+                    self.checkouts
+                        .spares
+                        .evict(&spare)
+                        .await
+                        .map_or(0, |()| bytes),
+                );
             }
         }
         let mut mirrors = self.mirrors.on_disk();
@@ -67,7 +85,10 @@ impl Runner {
         }
         excess = self.evict_providers(excess, Duration::ZERO).await;
         if excess > 0 {
-            tracing::warn!(bytes = excess, "the data directory is too large, and what is left in it is in use");
+            tracing::warn!(
+                bytes = excess,
+                "the data directory is too large, and what is left in it is in use"
+            );
         }
     }
 
@@ -86,7 +107,9 @@ impl Runner {
     async fn evict_providers(&self, excess: u64, idle: Duration) -> u64 {
         let store = self.providers.clone();
         let evicted = tokio::task::spawn_blocking(move || store.evict(excess, idle)).await;
-        let freed = evicted.unwrap_or(Ok(0)).inspect_err(|error| tracing::warn!(%error, "cannot evict a provider"));
+        let freed = evicted
+            .unwrap_or(Ok(0))
+            .inspect_err(|error| tracing::warn!(%error, "cannot evict a provider"));
         excess.saturating_sub(freed.unwrap_or(0))
     }
 }
@@ -95,7 +118,9 @@ async fn size(path: PathBuf) -> u64 {
     let measure = move || {
         let (mut total, mut pending) = (0, vec![path]);
         while let Some(path) = pending.pop() {
-            let Ok(metadata) = path.symlink_metadata() else { continue };
+            let Ok(metadata) = path.symlink_metadata() else {
+                continue;
+            };
             total += metadata.blocks() * 512;
             if metadata.is_dir() {
                 pending.extend(disk::entries(&path));

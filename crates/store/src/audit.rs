@@ -15,7 +15,11 @@ pub struct AuditKeys<'a> {
     pub action: Option<&'a str>,
 }
 
-fn insert(keys: AuditKeys, once: Option<&str>, entry: &impl Serialize) -> Result<Query<'static, Any, AnyArguments>> {
+fn insert(
+    keys: AuditKeys,
+    once: Option<&str>,
+    entry: &impl Serialize,
+) -> Result<Query<'static, Any, AnyArguments>> {
     let insert = sqlx::query(
         "INSERT INTO audit (repo, pull, project, actor, action, once, document) VALUES ($1, $2, $3, $4, $5, $6, $7)
          ON CONFLICT (once) DO NOTHING",
@@ -37,20 +41,37 @@ impl Tx {
     }
 
     /// The entries for a project's applies in pull requests that are open, or were still at `since`. Newest first.
-    pub async fn unmerged_applies<T: DeserializeOwned>(&mut self, project: &ProjectId, since: i64) -> Result<Vec<T>> {
+    pub async fn unmerged_applies<T: DeserializeOwned>(
+        &mut self,
+        project: &ProjectId,
+        since: i64,
+    ) -> Result<Vec<T>> {
         let query = sqlx::query(
             "SELECT a.document FROM audit a JOIN pulls p ON p.id = a.pull
              WHERE a.repo = $1 AND a.project = $2 AND a.action || '' = 'apply' AND (p.open = 1 OR p.touched_at >= $3)
              ORDER BY a.id DESC",
         );
-        let query = query.bind(self.pull.repo.to_string()).bind(project_key(project)).bind(since);
-        query.fetch_all(self.db()).await?.iter().map(|row| crate::document(row, "document")).collect()
+        let query = query
+            .bind(self.pull.repo.to_string())
+            .bind(project_key(project))
+            .bind(since);
+        query
+            .fetch_all(self.db())
+            .await?
+            .iter()
+            .map(|row| crate::document(row, "document"))
+            .collect()
     }
 }
 
 impl Store {
     /// Of entries with the same `once`, the first is kept.
-    pub async fn audit(&self, keys: AuditKeys<'_>, once: Option<&str>, entry: &impl Serialize) -> Result<()> {
+    pub async fn audit(
+        &self,
+        keys: AuditKeys<'_>,
+        once: Option<&str>,
+        entry: &impl Serialize,
+    ) -> Result<()> {
         insert(keys, once, entry)?.execute(&self.0.writer).await?;
         Ok(())
     }

@@ -18,29 +18,47 @@ pub(crate) fn object(bundle: &str) -> Path {
 impl Store {
     pub(crate) async fn seal(&self, name: String, plain: Vec<u8>) -> Result<Vec<u8>> {
         let store = self.clone();
-        tokio::task::spawn_blocking(move || store.0.keys.seal(&name, &plain)).await.map_err(std::io::Error::from)?
+        tokio::task::spawn_blocking(move || store.0.keys.seal(&name, &plain))
+            .await
+            .map_err(std::io::Error::from)?
     }
 
-    pub(crate) async fn unseal(&self, name: String, sealed: Option<Vec<u8>>) -> Result<Option<Vec<u8>>> {
+    pub(crate) async fn unseal(
+        &self,
+        name: String,
+        sealed: Option<Vec<u8>>,
+    ) -> Result<Option<Vec<u8>>> {
         let store = self.clone();
-        let open = move || sealed.map(|sealed| store.0.keys.open(&name, &sealed)).transpose();
-        tokio::task::spawn_blocking(open).await.map_err(std::io::Error::from)?
+        let open = move || {
+            sealed
+                .map(|sealed| store.0.keys.open(&name, &sealed))
+                .transpose()
+        };
+        tokio::task::spawn_blocking(open)
+            .await
+            .map_err(std::io::Error::from)?
     }
 
     /// Each call makes a new bundle, so a worker that has lost its lease cannot overwrite its successor's plan.
     pub async fn put_bundle(&self, pull: &PullId, run: RunId, bundle: Vec<u8>) -> Result<String> {
         let id = uuid::Uuid::new_v4().to_string();
         let mut sealed = Some(self.seal(id.clone(), bundle).await?);
-        let external = self.0.bucket.as_ref().and_then(|bucket| Some((bucket, sealed.take()?)));
+        let external = self
+            .0
+            .bucket
+            .as_ref()
+            .and_then(|bucket| Some((bucket, sealed.take()?)));
         // The row comes first, so that upkeep knows of every object.
-        sqlx::query("INSERT INTO bundles (id, run, pull, created_at, data) VALUES ($1, $2, $3, $4, $5)")
-            .bind(id.as_str())
-            .bind(run.to_string())
-            .bind(pull.to_string())
-            .bind(now())
-            .bind(sealed)
-            .execute(&self.0.writer)
-            .await?;
+        sqlx::query(
+            "INSERT INTO bundles (id, run, pull, created_at, data) VALUES ($1, $2, $3, $4, $5)",
+        )
+        .bind(id.as_str())
+        .bind(run.to_string())
+        .bind(pull.to_string())
+        .bind(now())
+        .bind(sealed)
+        .execute(&self.0.writer)
+        .await?;
         if let Some((bucket, sealed)) = external {
             bucket.put(&object(&id), sealed.into()).await?;
         }
@@ -78,15 +96,23 @@ impl Store {
 
     pub async fn state(&self, pull: &PullId, name: &str) -> Result<Option<Vec<u8>>> {
         let query = sqlx::query_scalar("SELECT data FROM states WHERE pull = $1 AND name = $2");
-        let sealed = query.bind(pull.to_string()).bind(name).fetch_optional(&self.0.reader).await?;
+        let sealed = query
+            .bind(pull.to_string())
+            .bind(name)
+            .fetch_optional(&self.0.reader)
+            .await?;
         self.unseal(format!("{pull} {name}"), sealed).await
     }
 }
 
 impl crate::View {
     pub async fn state_files(&mut self) -> Result<Vec<StateFile>> {
-        let query = sqlx::query_as("SELECT name, saved_at FROM states WHERE pull = $1 ORDER BY name");
+        let query =
+            sqlx::query_as("SELECT name, saved_at FROM states WHERE pull = $1 ORDER BY name");
         let rows: Vec<(String, i64)> = query.bind(self.key.clone()).fetch_all(self.db()).await?;
-        Ok(rows.into_iter().map(|(name, saved_at)| StateFile { name, saved_at }).collect())
+        Ok(rows
+            .into_iter()
+            .map(|(name, saved_at)| StateFile { name, saved_at })
+            .collect())
     }
 }

@@ -6,7 +6,9 @@ use sqlx::{Row, any::AnyRow};
 
 use crate::{ReplicaId, Result, Topic, Tx, View, document, json, now, variant, variant_name};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct CommandId(pub(crate) i64);
 
 impl std::fmt::Display for CommandId {
@@ -51,7 +53,8 @@ pub(crate) fn command<C: DeserializeOwned>(row: &AnyRow) -> Result<Command<C>> {
 
 impl View {
     pub async fn command<C: DeserializeOwned>(&mut self, id: CommandId) -> Result<Command<C>> {
-        let query = sqlx::query("SELECT id, state, created_at, document FROM commands WHERE id = $1");
+        let query =
+            sqlx::query("SELECT id, state, created_at, document FROM commands WHERE id = $1");
         command(&query.bind(id.0).fetch_one(self.db()).await?)
     }
 
@@ -61,13 +64,25 @@ impl View {
             "SELECT id, state, created_at, document FROM commands
              WHERE pull = $1 AND state IN ('queued', 'active', 'finishing') ORDER BY id",
         );
-        query.bind(self.key.clone()).fetch_all(self.db()).await?.iter().map(command).collect()
+        query
+            .bind(self.key.clone())
+            .fetch_all(self.db())
+            .await?
+            .iter()
+            .map(command)
+            .collect()
     }
 
     pub async fn publication(&mut self, id: CommandId) -> Result<Option<Publication>> {
         let query = sqlx::query_as("SELECT published_at, published_as FROM commands WHERE id = $1");
-        let row: Option<(Option<i64>, Option<i64>)> = query.bind(id.0).fetch_optional(self.db()).await?;
-        Ok(row.and_then(|(at, comment)| Some(Publication { at: at?, comment: comment.map(CommentId) })))
+        let row: Option<(Option<i64>, Option<i64>)> =
+            query.bind(id.0).fetch_optional(self.db()).await?;
+        Ok(row.and_then(|(at, comment)| {
+            Some(Publication {
+                at: at?,
+                comment: comment.map(CommentId),
+            })
+        }))
     }
 }
 
@@ -76,7 +91,14 @@ impl Tx {
         let insert = sqlx::query_scalar(
             "INSERT INTO commands (pull, state, created_at, document) VALUES ($1, 'queued', $2, $3) RETURNING id",
         );
-        Ok(CommandId(insert.bind(self.key.clone()).bind(now()).bind(json(document)?).fetch_one(self.db()).await?))
+        Ok(CommandId(
+            insert
+                .bind(self.key.clone())
+                .bind(now())
+                .bind(json(document)?)
+                .fetch_one(self.db())
+                .await?,
+        ))
     }
 
     pub async fn save_command<C: Serialize>(&mut self, command: &Command<C>) -> Result<()> {
@@ -101,13 +123,27 @@ impl Tx {
     /// Keeps the command's further work on one replica.
     pub async fn pin_command(&mut self, id: CommandId, replica: &ReplicaId) -> Result<()> {
         let update = sqlx::query("UPDATE commands SET pin = $2 WHERE id = $1");
-        update.bind(id.0).bind(replica.as_str()).execute(self.db()).await?;
+        update
+            .bind(id.0)
+            .bind(replica.as_str())
+            .execute(self.db())
+            .await?;
         Ok(())
     }
 
-    pub async fn publish_command(&mut self, id: CommandId, comment: Option<CommentId>) -> Result<()> {
-        let update = sqlx::query("UPDATE commands SET published_at = $2, published_as = $3 WHERE id = $1");
-        update.bind(id.0).bind(now()).bind(comment.map(|comment| comment.0)).execute(self.db()).await?;
+    pub async fn publish_command(
+        &mut self,
+        id: CommandId,
+        comment: Option<CommentId>,
+    ) -> Result<()> {
+        let update =
+            sqlx::query("UPDATE commands SET published_at = $2, published_as = $3 WHERE id = $1");
+        update
+            .bind(id.0)
+            .bind(now())
+            .bind(comment.map(|comment| comment.0))
+            .execute(self.db())
+            .await?;
         Ok(())
     }
 }

@@ -16,7 +16,10 @@ use sqlx::{
 
 use crate::{Dialect, Error, Result, Shared, Store, seal::Keys, wake::Wakers};
 
-const MIGRATIONS: &[(&str, &str)] = &[("initial", include_str!("../../../migrations/0001_initial.sql"))];
+const MIGRATIONS: &[(&str, &str)] = &[(
+    "initial",
+    include_str!("../../../migrations/0001_initial.sql"),
+)];
 
 #[derive(Default)]
 pub struct Options {
@@ -42,12 +45,23 @@ impl Store {
                 std::fs::create_dir_all(&options.data_dir)?;
                 refuse_network_filesystem(&options.data_dir)?;
                 keys.push(Keys::generated(&options.data_dir)?);
-                (Dialect::Sqlite, sqlite(&options.data_dir, 1)?, sqlite(&options.data_dir, 2)?)
+                (
+                    Dialect::Sqlite,
+                    sqlite(&options.data_dir, 1)?,
+                    sqlite(&options.data_dir, 2)?,
+                )
             }
         };
         migrator(dialect).run(&writer).await?;
         let wakers = Wakers::new(options.database_url);
-        Ok(Self(Arc::new(Shared { dialect, writer, reader, keys: Keys::new(&keys)?, bucket: options.bucket, wakers })))
+        Ok(Self(Arc::new(Shared {
+            dialect,
+            writer,
+            reader,
+            keys: Keys::new(&keys)?,
+            bucket: options.bucket,
+            wakers,
+        })))
     }
 
     /// Tests that a Postgres server answers, and changes nothing in it.
@@ -59,29 +73,53 @@ impl Store {
 }
 
 async fn postgres(url: &Secret) -> Result<AnyPool> {
-    if !["postgres://", "postgresql://"].iter().any(|scheme| url.expose().starts_with(scheme)) {
-        return Err(Error::Setup("--database-url must start with postgres://".to_owned()));
+    if !["postgres://", "postgresql://"]
+        .iter()
+        .any(|scheme| url.expose().starts_with(scheme))
+    {
+        return Err(Error::Setup(
+            "--database-url must start with postgres://".to_owned(),
+        ));
     }
     // A lost machine must not keep its row locks until TCP gives up on it.
-    let options = AnyPoolOptions::new().max_connections(12).after_connect(|connection, _| {
-        Box::pin(async move {
-            sqlx::raw_sql("SET idle_in_transaction_session_timeout = '15s'").execute(connection).await.map(drop)
-        })
-    });
+    let options = AnyPoolOptions::new()
+        .max_connections(12)
+        .after_connect(|connection, _| {
+            Box::pin(async move {
+                sqlx::raw_sql("SET idle_in_transaction_session_timeout = '15s'")
+                    .execute(connection)
+                    .await
+                    .map(drop)
+            })
+        });
     // GitHub waits ten seconds for a webhook's answer, and that answer should be our 503.
-    options.acquire_timeout(Duration::from_secs(4)).connect(url.expose()).await.map_err(|error| match error {
-        sqlx::Error::PoolTimedOut => Error::Setup("the server in --database-url does not answer".to_owned()),
-        error => error.into(),
-    })
+    options
+        .acquire_timeout(Duration::from_secs(4))
+        .connect(url.expose())
+        .await
+        .map_err(|error| match error {
+            sqlx::Error::PoolTimedOut => {
+                Error::Setup("the server in --database-url does not answer".to_owned())
+            }
+            error => error.into(),
+        })
 }
 
 fn sqlite(data_dir: &Path, connections: u32) -> Result<AnyPool> {
     let path = data_dir.join("landfall.db").display().to_string();
-    let url = format!("sqlite://{}?mode=rwc", path.replace('%', "%25").replace('?', "%3F").replace('#', "%23"));
-    let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216";
-    let options = AnyPoolOptions::new().max_connections(connections).test_before_acquire(false).after_connect(
-        move |connection, _| Box::pin(async move { sqlx::raw_sql(pragmas).execute(connection).await.map(drop) }),
+    let url = format!(
+        "sqlite://{}?mode=rwc",
+        path.replace('%', "%25")
+            .replace('?', "%3F")
+            .replace('#', "%23")
     );
+    let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216";
+    let options = AnyPoolOptions::new()
+        .max_connections(connections)
+        .test_before_acquire(false)
+        .after_connect(move |connection, _| {
+            Box::pin(async move { sqlx::raw_sql(pragmas).execute(connection).await.map(drop) })
+        });
     Ok(options.connect_lazy(&url)?)
 }
 
@@ -89,11 +127,17 @@ fn migrator(dialect: Dialect) -> Migrator {
     let migrations = MIGRATIONS.iter().zip(1..).map(|(&(name, sql), version)| {
         let sql = match dialect {
             Dialect::Postgres => sql.to_owned(),
-            Dialect::Sqlite => {
-                sql.replace("BIGSERIAL PRIMARY KEY", "INTEGER PRIMARY KEY AUTOINCREMENT").replace("BYTEA", "BLOB")
-            }
+            Dialect::Sqlite => sql
+                .replace("BIGSERIAL PRIMARY KEY", "INTEGER PRIMARY KEY AUTOINCREMENT")
+                .replace("BYTEA", "BLOB"),
         };
-        Migration::new(version, name.into(), MigrationType::Simple, AssertSqlSafe(sql).into_sql_str(), false)
+        Migration::new(
+            version,
+            name.into(),
+            MigrationType::Simple,
+            AssertSqlSafe(sql).into_sql_str(),
+            false,
+        )
     });
     let mut migrator = Migrator::with_migrations(migrations.collect());
     // Replicas upgrade one by one, so an older one may restart on a newer schema.
@@ -103,7 +147,11 @@ fn migrator(dialect: Dialect) -> Migrator {
 
 /// SQLite's locks and shared memory do not hold across machines.
 pub fn refuse_network_filesystem(data_dir: &Path) -> Result<()> {
-    match network_filesystem(rustix::fs::statfs(data_dir).map_err(std::io::Error::from)?.f_type as u32) {
+    match network_filesystem(
+        rustix::fs::statfs(data_dir)
+            .map_err(std::io::Error::from)?
+            .f_type as u32,
+    ) {
         None => Ok(()),
         Some(kind) => Err(Error::Setup(format!(
             "--data-dir {} is on {kind}, where SQLite can be corrupted: use a local disk, or Postgres with --database-url",

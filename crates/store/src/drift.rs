@@ -5,7 +5,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use sqlx::Row;
 use uuid::Uuid;
 
-use crate::{Page, Result, Scope, Store, Tx, Window, document, json, listing::Select, now, pulls::project_key};
+use crate::{
+    Page, Result, Scope, Store, Tx, Window, document, json, listing::Select, now,
+    pulls::project_key,
+};
 
 /// How much a result calls for attention.
 #[derive(Clone, Copy)]
@@ -20,7 +23,11 @@ impl Tx {
     pub async fn drift_on<T: DeserializeOwned>(&mut self, git_ref: &str) -> Result<Vec<T>> {
         self.locks().await?;
         let query = sqlx::query("SELECT document FROM drift WHERE repo = $1 AND ref = $2");
-        let rows = query.bind(self.pull.repo.to_string()).bind(git_ref).fetch_all(self.db()).await?;
+        let rows = query
+            .bind(self.pull.repo.to_string())
+            .bind(git_ref)
+            .fetch_all(self.db())
+            .await?;
         rows.iter().map(|row| document(row, "document")).collect()
     }
 
@@ -47,7 +54,12 @@ impl Tx {
 
     pub async fn forget_drift(&mut self, git_ref: &str, project: &ProjectId) -> Result<()> {
         let delete = sqlx::query("DELETE FROM drift WHERE repo = $1 AND ref = $2 AND project = $3");
-        delete.bind(self.pull.repo.to_string()).bind(git_ref).bind(project_key(project)).execute(self.db()).await?;
+        delete
+            .bind(self.pull.repo.to_string())
+            .bind(git_ref)
+            .bind(project_key(project))
+            .execute(self.db())
+            .await?;
         Ok(())
     }
 
@@ -56,7 +68,13 @@ impl Tx {
         let upsert = sqlx::query(
             "INSERT INTO marks (name, at) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET at = $2 WHERE marks.at < $2",
         );
-        Ok(upsert.bind(slot_mark(&self.pull.repo)).bind(slot).execute(self.db()).await?.rows_affected() == 1)
+        Ok(upsert
+            .bind(slot_mark(&self.pull.repo))
+            .bind(slot)
+            .execute(self.db())
+            .await?
+            .rows_affected()
+            == 1)
     }
 }
 
@@ -71,11 +89,21 @@ impl Store {
             return Ok(false);
         }
         let busy = Select::new("SELECT id FROM pulls WHERE open = 1 AND id LIKE '%#-%'");
-        Ok(busy.and("repo = ?", Some(repo.to_string())).then("LIMIT 1").rows(self).await?.is_empty())
+        Ok(busy
+            .and("repo = ?", Some(repo.to_string()))
+            .then("LIMIT 1")
+            .rows(self)
+            .await?
+            .is_empty())
     }
 
     /// What is of most concern comes first.
-    pub async fn drift<T: DeserializeOwned>(&self, scope: &Scope, least: Concern, window: Window) -> Result<Page<T>> {
+    pub async fn drift<T: DeserializeOwned>(
+        &self,
+        scope: &Scope,
+        least: Concern,
+        window: Window,
+    ) -> Result<Page<T>> {
         Select::new("SELECT document FROM drift WHERE 1 = 1")
             .and("concern <= ?", Some(least as i64))
             .skipping_others(scope)
@@ -89,19 +117,41 @@ impl Store {
     pub async fn drift_census(&self, scope: &Scope) -> Result<[i64; 3]> {
         let select = Select::new("SELECT concern, count(*) AS projects FROM drift WHERE 1 = 1");
         let mut census = [0; 3];
-        for row in select.skipping_others(scope).then("GROUP BY concern").rows(self).await? {
-            census[row.try_get::<i64, _>("concern")?.clamp(0, 2) as usize] += row.try_get::<i64, _>("projects")?;
+        for row in select
+            .skipping_others(scope)
+            .then("GROUP BY concern")
+            .rows(self)
+            .await?
+        {
+            census[row.try_get::<i64, _>("concern")?.clamp(0, 2) as usize] +=
+                row.try_get::<i64, _>("projects")?;
         }
         Ok(census)
     }
 
-    pub async fn drift_in<T: DeserializeOwned>(&self, repo: &RepoId, project: Option<&ProjectId>) -> Result<Vec<T>> {
-        let select = Select::new("SELECT document FROM drift WHERE 1 = 1").and("repo = ?", Some(repo.to_string()));
-        select.and("project = ?", project.map(project_key)).then("ORDER BY project, ref").documents(self).await
+    pub async fn drift_in<T: DeserializeOwned>(
+        &self,
+        repo: &RepoId,
+        project: Option<&ProjectId>,
+    ) -> Result<Vec<T>> {
+        let select = Select::new("SELECT document FROM drift WHERE 1 = 1")
+            .and("repo = ?", Some(repo.to_string()));
+        select
+            .and("project = ?", project.map(project_key))
+            .then("ORDER BY project, ref")
+            .documents(self)
+            .await
     }
 
-    pub async fn save_remediation(&self, id: Uuid, repo: &RepoId, record: &impl Serialize) -> Result<()> {
-        let insert = sqlx::query("INSERT INTO remediations (id, repo, created_at, document) VALUES ($1, $2, $3, $4)");
+    pub async fn save_remediation(
+        &self,
+        id: Uuid,
+        repo: &RepoId,
+        record: &impl Serialize,
+    ) -> Result<()> {
+        let insert = sqlx::query(
+            "INSERT INTO remediations (id, repo, created_at, document) VALUES ($1, $2, $3, $4)",
+        );
         insert
             .bind(id.to_string())
             .bind(repo.to_string())
@@ -123,6 +173,16 @@ impl Store {
             .and("repo = ?", Some(repo.to_string()))
             .and("id = ?", id.map(|id| id.to_string()))
             .then("ORDER BY created_at DESC");
-        Ok(select.counted(self, Window { from: None, size: most }).await?.documents()?.items)
+        Ok(select
+            .counted(
+                self,
+                Window {
+                    from: None,
+                    size: most,
+                },
+            )
+            .await?
+            .documents()?
+            .items)
     }
 }

@@ -17,7 +17,15 @@ pub fn since(then: i64) -> Duration {
 }
 
 fn load((held, waiting, earliest): (i64, i64, i64)) -> Load {
-    Load { held, waiting, longest_wait: if waiting == 0 { Duration::ZERO } else { since(earliest) } }
+    Load {
+        held,
+        waiting,
+        longest_wait: if waiting == 0 {
+            Duration::ZERO
+        } else {
+            since(earliest)
+        },
+    }
 }
 
 impl Store {
@@ -27,7 +35,13 @@ impl Store {
             "SELECT count(owner), count(*) - count(owner), coalesce(min(CASE WHEN owner IS NULL THEN due_at END), $2)
              FROM work WHERE queue = $1 AND (due_at <= $2 OR owner IS NOT NULL)",
         );
-        Ok(load(query.bind(variant_name(queue)?).bind(now()).fetch_one(&self.0.reader).await?))
+        Ok(load(
+            query
+                .bind(variant_name(queue)?)
+                .bind(now())
+                .fetch_one(&self.0.reader)
+                .await?,
+        ))
     }
 
     /// A project may claim several resources, and counts once.
@@ -43,7 +57,11 @@ impl Store {
 
     /// The locks whose apply was cut off, and which wait for a person.
     pub async fn interrupted_locks(&self) -> Result<i64> {
-        let query = sqlx::query_scalar("SELECT count(DISTINCT claimant) FROM claims WHERE hold = $1");
-        Ok(query.bind(variant_name(crate::Hold::Interrupted)?).fetch_one(&self.0.reader).await?)
+        let query =
+            sqlx::query_scalar("SELECT count(DISTINCT claimant) FROM claims WHERE hold = $1");
+        Ok(query
+            .bind(variant_name(crate::Hold::Interrupted)?)
+            .fetch_one(&self.0.reader)
+            .await?)
     }
 }

@@ -90,7 +90,9 @@ enum Dialect {
 
 /// Unix milliseconds, the store's one unit of time.
 pub fn now() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_millis() as i64)
 }
 
 fn json(value: &impl Serialize) -> Result<String> {
@@ -104,7 +106,9 @@ fn document<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<T> {
 
 /// Reads a column that holds the name of an enum's variant.
 fn variant<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<T> {
-    Ok(serde_json::from_value(row.try_get::<Option<String>, _>(column)?.into())?)
+    Ok(serde_json::from_value(
+        row.try_get::<Option<String>, _>(column)?.into(),
+    )?)
 }
 
 fn variant_name(value: impl Serialize) -> Result<Option<String>> {

@@ -51,7 +51,10 @@ pub(crate) struct Select {
 impl Select {
     /// `start` ends within its `WHERE` clause.
     pub fn new(start: &'static str) -> Self {
-        Self { sql: start.to_owned(), arguments: Vec::new() }
+        Self {
+            sql: start.to_owned(),
+            arguments: Vec::new(),
+        }
     }
 
     fn bind(&mut self, value: impl Into<Argument>) -> String {
@@ -69,15 +72,31 @@ impl Select {
     }
 
     pub fn containing(self, condition: &'static str, text: Option<String>) -> Self {
-        let escape = |text: String| text.replace('!', "!!").replace('%', "!%").replace('_', "!_").replace('\0', "");
+        let escape = |text: String| {
+            text.replace('!', "!!")
+                .replace('%', "!%")
+                .replace('_', "!_")
+                .replace('\0', "")
+        };
         let Some(text) = text else { return self };
-        self.and(condition, Some(format!("%{}%", escape(text)))).then("ESCAPE '!'")
+        self.and(condition, Some(format!("%{}%", escape(text))))
+            .then("ESCAPE '!'")
     }
 
-    pub fn among(mut self, column: &'static str, values: impl IntoIterator<Item = impl Into<Argument>>) -> Self {
+    pub fn among(
+        mut self,
+        column: &'static str,
+        values: impl IntoIterator<Item = impl Into<Argument>>,
+    ) -> Self {
         let places: Vec<_> = values.into_iter().map(|value| self.bind(value)).collect();
-        self.sql +=
-            &format!(" AND {column} IN ({})", if places.is_empty() { "NULL".into() } else { places.join(", ") });
+        self.sql += &format!(
+            " AND {column} IN ({})",
+            if places.is_empty() {
+                "NULL".into()
+            } else {
+                places.join(", ")
+            }
+        );
         self
     }
 
@@ -100,28 +119,50 @@ impl Select {
 
     pub async fn rows(self, store: &Store) -> Result<Vec<AnyRow>> {
         let query = sqlx::query(AssertSqlSafe(self.sql));
-        let query = self.arguments.into_iter().fold(query, |query, argument| match argument {
-            Argument::Text(text) => query.bind(text),
-            Argument::Number(number) => query.bind(number),
-        });
+        let query = self
+            .arguments
+            .into_iter()
+            .fold(query, |query, argument| match argument {
+                Argument::Text(text) => query.bind(text),
+                Argument::Number(number) => query.bind(number),
+            });
         Ok(query.fetch_all(&store.0.reader).await?)
     }
 
     pub async fn documents<T: DeserializeOwned>(self, store: &Store) -> Result<Vec<T>> {
-        self.rows(store).await?.iter().map(|row| document(row, "document")).collect()
+        self.rows(store)
+            .await?
+            .iter()
+            .map(|row| document(row, "document"))
+            .collect()
     }
 
     /// By falling `id`, so that rows added meanwhile shift nothing.
-    pub async fn newest(self, store: &Store, Window { from, size }: Window) -> Result<Page<AnyRow>> {
+    pub async fn newest(
+        self,
+        store: &Store,
+        Window { from, size }: Window,
+    ) -> Result<Page<AnyRow>> {
         let mut select = self.and("id <= ?", from);
         select.sql += &format!(" ORDER BY id DESC LIMIT {}", size + 1);
         let mut items = select.rows(store).await?;
-        let next = if items.len() > size as usize { items.pop() } else { None };
-        Ok(Page { next: next.map(|row| row.try_get("id")).transpose()?, items })
+        let next = if items.len() > size as usize {
+            items.pop()
+        } else {
+            None
+        };
+        Ok(Page {
+            next: next.map(|row| row.try_get("id")).transpose()?,
+            items,
+        })
     }
 
     /// In the order that the statement ends with.
-    pub async fn counted(mut self, store: &Store, Window { from, size }: Window) -> Result<Page<AnyRow>> {
+    pub async fn counted(
+        mut self,
+        store: &Store,
+        Window { from, size }: Window,
+    ) -> Result<Page<AnyRow>> {
         let from = from.unwrap_or(0).max(0);
         self.sql += &format!(" LIMIT {} OFFSET {from}", size + 1);
         let mut items = self.rows(store).await?;
@@ -133,7 +174,14 @@ impl Select {
 
 impl Page<AnyRow> {
     pub(crate) fn documents<T: DeserializeOwned>(self) -> Result<Page<T>> {
-        let items = self.items.iter().map(|row| document(row, "document")).collect::<Result<_>>()?;
-        Ok(Page { items, next: self.next })
+        let items = self
+            .items
+            .iter()
+            .map(|row| document(row, "document"))
+            .collect::<Result<_>>()?;
+        Ok(Page {
+            items,
+            next: self.next,
+        })
     }
 }

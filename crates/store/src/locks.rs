@@ -57,14 +57,22 @@ pub(crate) fn claims(rows: &[AnyRow]) -> Result<Vec<Claim>> {
 
 macro_rules! select_claims {
     ($filter:literal) => {
-        concat!("SELECT resource, hold, since, claimant FROM claims ", $filter, " ORDER BY id")
+        concat!(
+            "SELECT resource, hold, since, claimant FROM claims ",
+            $filter,
+            " ORDER BY id"
+        )
     };
 }
 
 impl Store {
     /// Every holder and waiter, oldest first.
     pub async fn all_claims(&self) -> Result<Vec<Claim>> {
-        claims(&sqlx::query(select_claims!("")).fetch_all(&self.0.reader).await?)
+        claims(
+            &sqlx::query(select_claims!(""))
+                .fetch_all(&self.0.reader)
+                .await?,
+        )
     }
 
     /// The locks of pull requests on which nothing has happened since `time`, and from which nothing was applied.
@@ -79,13 +87,24 @@ impl Store {
 
 impl View {
     pub async fn own_claims(&mut self) -> Result<Vec<Claim>> {
-        claims(&sqlx::query(select_claims!("WHERE pull = $1")).bind(self.key.clone()).fetch_all(self.db()).await?)
+        claims(
+            &sqlx::query(select_claims!("WHERE pull = $1"))
+                .bind(self.key.clone())
+                .fetch_all(self.db())
+                .await?,
+        )
     }
 
     /// The holder of a resource and those who wait for it.
     pub async fn claims_on(&mut self, resource: &str) -> Result<Vec<Claim>> {
         let query = sqlx::query(select_claims!("WHERE repo = $1 AND resource = $2"));
-        claims(&query.bind(self.pull.repo.to_string()).bind(resource).fetch_all(self.db()).await?)
+        claims(
+            &query
+                .bind(self.pull.repo.to_string())
+                .bind(resource)
+                .fetch_all(self.db())
+                .await?,
+        )
     }
 }
 
@@ -99,7 +118,9 @@ pub struct Locks<'a> {
 impl Tx {
     pub async fn locks(&mut self) -> Result<Locks<'_>> {
         let repo = self.pull.repo.clone();
-        let take = sqlx::query("INSERT INTO repos (id) VALUES ($1) ON CONFLICT (id) DO UPDATE SET id = $1");
+        let take = sqlx::query(
+            "INSERT INTO repos (id) VALUES ($1) ON CONFLICT (id) DO UPDATE SET id = $1",
+        );
         take.bind(repo.to_string()).execute(self.db()).await?;
         Ok(Locks { tx: self, repo })
     }
@@ -115,15 +136,28 @@ impl Locks<'_> {
              ON CONFLICT (repo, resource, pull) DO UPDATE SET claimant = $5
              RETURNING hold",
         );
-        let insert = insert.bind(self.repo.to_string()).bind(resource).bind(self.tx.key.clone());
-        let hold: Option<String> = insert.bind(now()).bind(json(by)?).fetch_one(self.tx.db()).await?;
+        let insert = insert
+            .bind(self.repo.to_string())
+            .bind(resource)
+            .bind(self.tx.key.clone());
+        let hold: Option<String> = insert
+            .bind(now())
+            .bind(json(by)?)
+            .fetch_one(self.tx.db())
+            .await?;
         Ok(hold.is_some())
     }
 
     /// Records what was done with a lock, if this pull request holds it and it is marked `from`.
     pub async fn mark(&mut self, resource: &str, from: Hold, to: Hold) -> Result<()> {
-        let update = sqlx::query("UPDATE claims SET hold = $4 WHERE pull = $1 AND resource = $2 AND hold = $3");
-        let update = update.bind(self.tx.key.clone()).bind(resource).bind(variant_name(from)?).bind(variant_name(to)?);
+        let update = sqlx::query(
+            "UPDATE claims SET hold = $4 WHERE pull = $1 AND resource = $2 AND hold = $3",
+        );
+        let update = update
+            .bind(self.tx.key.clone())
+            .bind(resource)
+            .bind(variant_name(from)?)
+            .bind(variant_name(to)?);
         update.execute(self.tx.db()).await?;
         Ok(())
     }
@@ -131,24 +165,47 @@ impl Locks<'_> {
     /// Frees the lock or leaves its line. Returns who has become the holder by that, and must be told.
     pub async fn release(&mut self, resource: &str) -> Result<Option<Claimant>> {
         let delete = sqlx::query("DELETE FROM claims WHERE pull = $1 AND resource = $2");
-        delete.bind(self.tx.key.clone()).bind(resource).execute(self.tx.db()).await?;
+        delete
+            .bind(self.tx.key.clone())
+            .bind(resource)
+            .execute(self.tx.db())
+            .await?;
         let promote = sqlx::query(
             "UPDATE claims SET hold = 'planned', since = $3
              WHERE id = (SELECT min(id) FROM claims WHERE repo = $1 AND resource = $2)
                AND NOT EXISTS (SELECT 1 FROM claims WHERE repo = $1 AND resource = $2 AND hold IS NOT NULL)
              RETURNING claimant",
         );
-        let rows = promote.bind(self.repo.to_string()).bind(resource).bind(now()).fetch_all(self.tx.db()).await?;
-        rows.first().map(|row| document(row, "claimant")).transpose()
+        let rows = promote
+            .bind(self.repo.to_string())
+            .bind(resource)
+            .bind(now())
+            .fetch_all(self.tx.db())
+            .await?;
+        rows.first()
+            .map(|row| document(row, "claimant"))
+            .transpose()
     }
 
     /// Puts this pull request's waiting claim ahead of all others. A fresh id, negated, is the lowest there is.
     pub async fn move_to_front(&mut self, claim: &Claim) -> Result<()> {
-        let delete = sqlx::query("DELETE FROM claims WHERE pull = $1 AND resource = $2 AND hold IS NULL");
-        delete.bind(self.tx.key.clone()).bind(claim.resource.as_str()).execute(self.tx.db()).await?;
+        let delete =
+            sqlx::query("DELETE FROM claims WHERE pull = $1 AND resource = $2 AND hold IS NULL");
+        delete
+            .bind(self.tx.key.clone())
+            .bind(claim.resource.as_str())
+            .execute(self.tx.db())
+            .await?;
         self.claim(&claim.resource, &claim.by).await?;
-        let update = sqlx::query("UPDATE claims SET id = -abs(id), since = $3 WHERE pull = $1 AND resource = $2");
-        update.bind(self.tx.key.clone()).bind(claim.resource.as_str()).bind(claim.since).execute(self.tx.db()).await?;
+        let update = sqlx::query(
+            "UPDATE claims SET id = -abs(id), since = $3 WHERE pull = $1 AND resource = $2",
+        );
+        update
+            .bind(self.tx.key.clone())
+            .bind(claim.resource.as_str())
+            .bind(claim.since)
+            .execute(self.tx.db())
+            .await?;
         Ok(())
     }
 
@@ -157,6 +214,11 @@ impl Locks<'_> {
         let query = sqlx::query(select_claims!(
             "WHERE repo = $1 AND resource IN (SELECT resource FROM claims WHERE repo = $1 AND hold IS NULL)"
         ));
-        claims(&query.bind(self.repo.to_string()).fetch_all(self.tx.db()).await?)
+        claims(
+            &query
+                .bind(self.repo.to_string())
+                .fetch_all(self.tx.db())
+                .await?,
+        )
     }
 }

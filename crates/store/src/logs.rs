@@ -18,7 +18,10 @@ pub(crate) fn append(log: RunId, bytes: &[u8], ends: bool) -> Query<'static, Any
     } else {
         "INSERT INTO logs (log, written_at, chunk) VALUES ($1, $2, $3)"
     };
-    sqlx::query(statement).bind(log.to_string()).bind(now()).bind(bytes.to_vec())
+    sqlx::query(statement)
+        .bind(log.to_string())
+        .bind(now())
+        .bind(bytes.to_vec())
 }
 
 impl Tx {
@@ -40,14 +43,23 @@ impl Store {
 
     /// Makes way for another attempt.
     pub async fn clear_log(&self, log: RunId) -> Result<()> {
-        sqlx::query("DELETE FROM logs WHERE log = $1").bind(log.to_string()).execute(&self.0.writer).await?;
+        sqlx::query("DELETE FROM logs WHERE log = $1")
+            .bind(log.to_string())
+            .execute(&self.0.writer)
+            .await?;
         Ok(())
     }
 
     /// Start from 0. A page with no bytes that has not ended means: nothing more yet.
     pub async fn read_log(&self, log: RunId, from: i64) -> Result<LogPage> {
-        let query = sqlx::query_as("SELECT id, chunk FROM logs WHERE log = $1 AND id >= $2 ORDER BY id LIMIT 16");
-        let rows: Vec<(i64, Vec<u8>)> = query.bind(log.to_string()).bind(from).fetch_all(&self.0.reader).await?;
+        let query = sqlx::query_as(
+            "SELECT id, chunk FROM logs WHERE log = $1 AND id >= $2 ORDER BY id LIMIT 16",
+        );
+        let rows: Vec<(i64, Vec<u8>)> = query
+            .bind(log.to_string())
+            .bind(from)
+            .fetch_all(&self.0.reader)
+            .await?;
         Ok(LogPage {
             next: rows.last().map_or(from, |(id, _)| id + 1),
             ended: rows.last().is_some_and(|(_, chunk)| chunk.is_empty()),

@@ -21,7 +21,11 @@ impl ReplicaId {
     /// Takes the data directory for as long as this value lives.
     pub fn of(data_dir: &Path) -> Result<Self> {
         std::fs::create_dir_all(data_dir)?;
-        let mut file = File::options().read(true).append(true).create(true).open(data_dir.join("replica"))?;
+        let mut file = File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(data_dir.join("replica"))?;
         file.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::Setup(format!(
                 "another server is using --data-dir {}; each replica needs a disk of its own",
@@ -35,7 +39,10 @@ impl ReplicaId {
             id = uuid::Uuid::new_v4().to_string();
             file.write_all(id.as_bytes())?;
         }
-        Ok(Self { id, _lock: Arc::new(file) })
+        Ok(Self {
+            id,
+            _lock: Arc::new(file),
+        })
     }
 
     pub fn as_str(&self) -> &str {
@@ -59,27 +66,42 @@ impl Store {
         .bind(me.as_str())
         .execute(&self.0.writer)
         .await?;
-        Ok(sqlx::query_as("SELECT id, beat FROM replicas").fetch_all(&self.0.reader).await?)
+        Ok(sqlx::query_as("SELECT id, beat FROM replicas")
+            .fetch_all(&self.0.reader)
+            .await?)
     }
 
     /// Strikes a replica off, unless it has beaten since `beat` was seen.
     pub async fn declare_lost(&self, replica: &str, beat: i64) -> Result<()> {
         let delete = sqlx::query("DELETE FROM replicas WHERE id = $1 AND beat = $2");
-        delete.bind(replica).bind(beat).execute(&self.0.writer).await?;
+        delete
+            .bind(replica)
+            .bind(beat)
+            .execute(&self.0.writer)
+            .await?;
         Ok(())
     }
 
     /// Gives up all that this replica holds: at its end, and at its start for what an earlier life left.
     pub async fn leave(&self, me: &ReplicaId) -> Result<()> {
-        for statement in ["UPDATE work SET owner = NULL WHERE owner = $1", "DELETE FROM replicas WHERE id = $1"] {
-            sqlx::query(statement).bind(me.as_str()).execute(&self.0.writer).await?;
+        for statement in [
+            "UPDATE work SET owner = NULL WHERE owner = $1",
+            "DELETE FROM replicas WHERE id = $1",
+        ] {
+            sqlx::query(statement)
+                .bind(me.as_str())
+                .execute(&self.0.writer)
+                .await?;
         }
         Ok(())
     }
 
     /// Lets others take over the commands that are pinned to this replica, while it finishes its applies.
     pub async fn mark_draining(&self, me: &ReplicaId) -> Result<()> {
-        sqlx::query("UPDATE replicas SET draining = 1 WHERE id = $1").bind(me.as_str()).execute(&self.0.writer).await?;
+        sqlx::query("UPDATE replicas SET draining = 1 WHERE id = $1")
+            .bind(me.as_str())
+            .execute(&self.0.writer)
+            .await?;
         Ok(())
     }
 
@@ -96,7 +118,10 @@ impl Store {
              WHERE owner IS NOT NULL AND owner <> $1 AND owner NOT IN (SELECT id FROM replicas)",
         ];
         for statement in statements {
-            sqlx::query(statement).bind(me.as_str()).execute(&self.0.writer).await?;
+            sqlx::query(statement)
+                .bind(me.as_str())
+                .execute(&self.0.writer)
+                .await?;
         }
         Ok(())
     }

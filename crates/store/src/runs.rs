@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sqlx::{Row, any::AnyRow};
 use uuid::Uuid;
 
-use crate::{CommandId, Result, Tx, View, document, json, now, pulls::project_key, variant, variant_name};
+use crate::{
+    CommandId, Result, Tx, View, document, json, now, pulls::project_key, variant, variant_name,
+};
 
 /// Also names the run's log, which opens to whoever has the link, so it must be unguessable.
 pub type RunId = Uuid;
@@ -57,18 +59,36 @@ pub(crate) fn run<J: DeserializeOwned, R: DeserializeOwned>(row: &AnyRow) -> Res
 
 macro_rules! select_runs {
     ($filter:literal) => {
-        concat!("SELECT id, command, position, wave, state, created_at, job, result FROM runs WHERE ", $filter)
+        concat!(
+            "SELECT id, command, position, wave, state, created_at, job, result FROM runs WHERE ",
+            $filter
+        )
     };
 }
 
 impl View {
-    pub async fn run<J: DeserializeOwned, R: DeserializeOwned>(&mut self, id: RunId) -> Result<Run<J, R>> {
-        run(&sqlx::query(select_runs!("id = $1")).bind(id.to_string()).fetch_one(self.db()).await?)
+    pub async fn run<J: DeserializeOwned, R: DeserializeOwned>(
+        &mut self,
+        id: RunId,
+    ) -> Result<Run<J, R>> {
+        run(&sqlx::query(select_runs!("id = $1"))
+            .bind(id.to_string())
+            .fetch_one(self.db())
+            .await?)
     }
 
-    pub async fn runs<J: DeserializeOwned, R: DeserializeOwned>(&mut self, of: CommandId) -> Result<Vec<Run<J, R>>> {
+    pub async fn runs<J: DeserializeOwned, R: DeserializeOwned>(
+        &mut self,
+        of: CommandId,
+    ) -> Result<Vec<Run<J, R>>> {
         let query = sqlx::query(select_runs!("command = $1 ORDER BY position, wave"));
-        query.bind(of.0).fetch_all(self.db()).await?.iter().map(run).collect()
+        query
+            .bind(of.0)
+            .fetch_all(self.db())
+            .await?
+            .iter()
+            .map(run)
+            .collect()
     }
 
     /// The first of the waves that wait. `None` while a run is queued or started; empty when all are done.
@@ -77,7 +97,9 @@ impl View {
         J: DeserializeOwned,
         R: DeserializeOwned,
     {
-        let busy = sqlx::query("SELECT id FROM runs WHERE command = $1 AND state IN ('queued', 'started') LIMIT 1");
+        let busy = sqlx::query(
+            "SELECT id FROM runs WHERE command = $1 AND state IN ('queued', 'started') LIMIT 1",
+        );
         if busy.bind(of.0).fetch_optional(self.db()).await?.is_some() {
             return Ok(None);
         }
@@ -85,17 +107,33 @@ impl View {
             "command = $1 AND state = 'waiting'
              AND wave = (SELECT min(wave) FROM runs WHERE command = $1 AND state = 'waiting') ORDER BY position"
         ));
-        query.bind(of.0).fetch_all(self.db()).await?.iter().map(run).collect::<Result<_>>().map(Some)
+        query
+            .bind(of.0)
+            .fetch_all(self.db())
+            .await?
+            .iter()
+            .map(run)
+            .collect::<Result<_>>()
+            .map(Some)
     }
 
     /// What each published plan of a project showed, with the time of its publication, oldest first.
-    pub async fn shown_plans<S: DeserializeOwned>(&mut self, project: &ProjectId) -> Result<Vec<(i64, S)>> {
+    pub async fn shown_plans<S: DeserializeOwned>(
+        &mut self,
+        project: &ProjectId,
+    ) -> Result<Vec<(i64, S)>> {
         let query = sqlx::query(
             "SELECT c.published_at, r.shown FROM runs r JOIN commands c ON c.id = r.command
              WHERE r.pull = $1 AND r.project = $2 AND r.shown IS NOT NULL AND c.published_at IS NOT NULL ORDER BY c.id",
         );
-        let rows = query.bind(self.key.clone()).bind(project_key(project)).fetch_all(self.db()).await?;
-        rows.iter().map(|row| Ok((row.try_get("published_at")?, document(row, "shown")?))).collect()
+        let rows = query
+            .bind(self.key.clone())
+            .bind(project_key(project))
+            .fetch_all(self.db())
+            .await?;
+        rows.iter()
+            .map(|row| Ok((row.try_get("published_at")?, document(row, "shown")?)))
+            .collect()
     }
 }
 
@@ -122,19 +160,35 @@ impl Tx {
     pub async fn advance_run(&mut self, id: RunId, state: RunState) -> Result<()> {
         let update = sqlx::query("UPDATE runs SET state = $2, started_at = $3 WHERE id = $1");
         let started_at = (state == RunState::Started).then(now);
-        update.bind(id.to_string()).bind(variant_name(state)?).bind(started_at).execute(self.db()).await?;
+        update
+            .bind(id.to_string())
+            .bind(variant_name(state)?)
+            .bind(started_at)
+            .execute(self.db())
+            .await?;
         Ok(())
     }
 
     pub async fn finish_run(&mut self, id: RunId, result: &impl Serialize) -> Result<()> {
-        let update = sqlx::query("UPDATE runs SET state = 'done', finished_at = $2, result = $3 WHERE id = $1");
-        update.bind(id.to_string()).bind(now()).bind(json(result)?).execute(self.db()).await?;
+        let update = sqlx::query(
+            "UPDATE runs SET state = 'done', finished_at = $2, result = $3 WHERE id = $1",
+        );
+        update
+            .bind(id.to_string())
+            .bind(now())
+            .bind(json(result)?)
+            .execute(self.db())
+            .await?;
         Ok(())
     }
 
     pub async fn note_shown_plan(&mut self, id: RunId, shown: &impl Serialize) -> Result<()> {
         let update = sqlx::query("UPDATE runs SET shown = $2 WHERE id = $1");
-        update.bind(id.to_string()).bind(json(shown)?).execute(self.db()).await?;
+        update
+            .bind(id.to_string())
+            .bind(json(shown)?)
+            .execute(self.db())
+            .await?;
         Ok(())
     }
 }

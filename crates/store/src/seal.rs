@@ -21,11 +21,16 @@ pub(crate) struct Keys(Vec<LessSafeKey>);
 impl Keys {
     pub fn new(secrets: &[Secret]) -> Result<Self> {
         if secrets.is_empty() {
-            return Err(Error::Setup("--database-url needs --encryption-key".to_owned()));
+            return Err(Error::Setup(
+                "--database-url needs --encryption-key".to_owned(),
+            ));
         }
         let derive = |secret: &Secret| {
-            let material = hkdf::Salt::new(hkdf::HKDF_SHA256, b"landfall").extract(secret.expose().as_bytes());
-            let key = material.expand(&[b"seal"], &CHACHA20_POLY1305).expect("one key is within HKDF's limit");
+            let material =
+                hkdf::Salt::new(hkdf::HKDF_SHA256, b"landfall").extract(secret.expose().as_bytes());
+            let key = material
+                .expand(&[b"seal"], &CHACHA20_POLY1305)
+                .expect("one key is within HKDF's limit");
             LessSafeKey::new(UnboundKey::from(key))
         };
         Ok(Self(secrets.iter().map(derive).collect()))
@@ -36,7 +41,10 @@ impl Keys {
         let folder = data_dir.join("keys");
         let path = folder.join("encryption.key");
         if !path.exists() {
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(&folder)?;
             let mut file = tempfile::NamedTempFile::new_in(&folder)?;
             file.write_all(hex::encode(random::<32>()).as_bytes())?;
             file.as_file().sync_all()?;
@@ -49,17 +57,27 @@ impl Keys {
         let nonce = random::<NONCE_LEN>();
         let mut body = zstd::bulk::compress(plain, 1)?;
         self.0[0]
-            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(name), &mut body)
+            .seal_in_place_append_tag(
+                Nonce::assume_unique_for_key(nonce),
+                Aad::from(name),
+                &mut body,
+            )
             .expect("a value in memory is within the cipher's limit");
         Ok([&[FORMAT][..], &nonce, &body].concat())
     }
 
     pub fn open(&self, name: &str, sealed: &[u8]) -> Result<Vec<u8>> {
-        let (nonce, body) =
-            sealed.strip_prefix(&[FORMAT]).and_then(<[u8]>::split_first_chunk).ok_or(Error::WrongKey)?;
+        let (nonce, body) = sealed
+            .strip_prefix(&[FORMAT])
+            .and_then(<[u8]>::split_first_chunk)
+            .ok_or(Error::WrongKey)?;
         for key in &self.0 {
             let mut body = body.to_vec();
-            if let Ok(packed) = key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(name), &mut body) {
+            if let Ok(packed) = key.open_in_place(
+                Nonce::assume_unique_for_key(*nonce),
+                Aad::from(name),
+                &mut body,
+            ) {
                 return Ok(zstd::decode_all(&*packed)?);
             }
         }
@@ -69,6 +87,8 @@ impl Keys {
 
 pub(crate) fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    SystemRandom::new().fill(&mut bytes).expect("the system has a source of randomness");
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .expect("the system has a source of randomness");
     bytes
 }

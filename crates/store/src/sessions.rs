@@ -17,7 +17,10 @@ pub enum Pass {
 
 impl Pass {
     fn id(self, token: &str) -> String {
-        format!("{self:?} {}", hex::encode(digest(&SHA256, token.as_bytes())))
+        format!(
+            "{self:?} {}",
+            hex::encode(digest(&SHA256, token.as_bytes()))
+        )
     }
 }
 
@@ -26,8 +29,16 @@ pub fn new_token() -> String {
 }
 
 impl Store {
-    pub async fn issue_pass(&self, kind: Pass, holder: &impl Serialize, life: Duration) -> Result<String> {
-        sqlx::query("DELETE FROM sessions WHERE expires_at < $1").bind(now()).execute(&self.0.writer).await?;
+    pub async fn issue_pass(
+        &self,
+        kind: Pass,
+        holder: &impl Serialize,
+        life: Duration,
+    ) -> Result<String> {
+        sqlx::query("DELETE FROM sessions WHERE expires_at < $1")
+            .bind(now())
+            .execute(&self.0.writer)
+            .await?;
         let token = new_token();
         sqlx::query("INSERT INTO sessions (id, expires_at, document) VALUES ($1, $2, $3)")
             .bind(kind.id(&token))
@@ -40,14 +51,30 @@ impl Store {
 
     pub async fn session<T: DeserializeOwned>(&self, token: &str) -> Result<Option<T>> {
         let query = sqlx::query("SELECT document FROM sessions WHERE id = $1 AND expires_at >= $2");
-        let row = query.bind(Pass::Session.id(token)).bind(now()).fetch_optional(&self.0.reader).await?;
+        let row = query
+            .bind(Pass::Session.id(token))
+            .bind(now())
+            .fetch_optional(&self.0.reader)
+            .await?;
         row.map(|row| document(&row, "document")).transpose()
     }
 
     /// Voids the pass, and returns its holder if it was valid until now.
-    pub async fn take_pass<T: DeserializeOwned>(&self, kind: Pass, token: &str) -> Result<Option<T>> {
-        let delete = sqlx::query("DELETE FROM sessions WHERE id = $1 AND expires_at >= $2 RETURNING document");
-        let rows = delete.bind(kind.id(token)).bind(now()).fetch_all(&self.0.writer).await?;
-        rows.first().map(|row| document(row, "document")).transpose()
+    pub async fn take_pass<T: DeserializeOwned>(
+        &self,
+        kind: Pass,
+        token: &str,
+    ) -> Result<Option<T>> {
+        let delete = sqlx::query(
+            "DELETE FROM sessions WHERE id = $1 AND expires_at >= $2 RETURNING document",
+        );
+        let rows = delete
+            .bind(kind.id(token))
+            .bind(now())
+            .fetch_all(&self.0.writer)
+            .await?;
+        rows.first()
+            .map(|row| document(row, "document"))
+            .transpose()
     }
 }

@@ -44,7 +44,11 @@ pub struct Tx {
 impl Store {
     pub async fn view(&self, pull: &PullId) -> Result<View> {
         let connection = Connection::Plain(self.0.reader.acquire().await?);
-        Ok(View { connection, pull: pull.clone(), key: pull.to_string() })
+        Ok(View {
+            connection,
+            pull: pull.clone(),
+            key: pull.to_string(),
+        })
     }
 
     pub async fn begin(&self, pull: &PullId) -> Result<Tx> {
@@ -62,9 +66,21 @@ impl Store {
 
     /// For what only adds to the queue or takes from it, and must not wait for the pull request.
     pub(crate) async fn begin_unlocked(&self, pull: &PullId) -> Result<Tx> {
-        let statement = if self.0.dialect == Dialect::Sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" };
+        let statement = if self.0.dialect == Dialect::Sqlite {
+            "BEGIN IMMEDIATE"
+        } else {
+            "BEGIN"
+        };
         let connection = Connection::Writing(self.0.writer.begin_with(statement).await?);
-        Ok(Tx { view: View { connection, pull: pull.clone(), key: pull.to_string() }, store: self.clone(), wakes: 0 })
+        Ok(Tx {
+            view: View {
+                connection,
+                pull: pull.clone(),
+                key: pull.to_string(),
+            },
+            store: self.clone(),
+            wakes: 0,
+        })
     }
 }
 
@@ -76,7 +92,8 @@ impl Tx {
     pub async fn commit(mut self) -> Result<()> {
         if self.wakes != 0 && self.store.0.dialect == Dialect::Postgres {
             // The cast hides the function's `void` result, which the driver cannot carry.
-            let notify = sqlx::query("SELECT pg_notify('landfall', $1)::text").bind(self.wakes.to_string());
+            let notify =
+                sqlx::query("SELECT pg_notify('landfall', $1)::text").bind(self.wakes.to_string());
             notify.execute(self.db()).await?;
         }
         if let Connection::Writing(transaction) = self.view.connection {

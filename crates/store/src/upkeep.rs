@@ -35,7 +35,14 @@ impl Store {
             "INSERT INTO marks (name, at) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET at = $2 WHERE marks.at <= $3",
         );
         let now = now();
-        Ok(upsert.bind(chore).bind(now).bind(now - interval).execute(&self.0.writer).await?.rows_affected() == 1)
+        Ok(upsert
+            .bind(chore)
+            .bind(now)
+            .bind(now - interval)
+            .execute(&self.0.writer)
+            .await?
+            .rows_affected()
+            == 1)
     }
 
     /// Deletes the plans that no project needs, and those made before `horizon`.
@@ -53,7 +60,10 @@ impl Store {
                     Err(error) => return Err(error.into()),
                 }
             }
-            sqlx::query("DELETE FROM bundles WHERE id = $1").bind(id).execute(&self.0.writer).await?;
+            sqlx::query("DELETE FROM bundles WHERE id = $1")
+                .bind(id)
+                .execute(&self.0.writer)
+                .await?;
         }
         Ok(())
     }
@@ -75,8 +85,17 @@ impl Store {
         ];
         // GitHub can deliver a webhook again for three days, however short the retention.
         let week_ago = now() - 7 * 24 * 3600 * 1000;
-        for (statement, horizon) in statements.into_iter().zip([horizon, horizon, week_ago, horizon, horizon]) {
-            while sqlx::query(statement).bind(horizon).execute(&self.0.writer).await?.rows_affected() > 0 {}
+        for (statement, horizon) in statements
+            .into_iter()
+            .zip([horizon, horizon, week_ago, horizon, horizon])
+        {
+            while sqlx::query(statement)
+                .bind(horizon)
+                .execute(&self.0.writer)
+                .await?
+                .rows_affected()
+                > 0
+            {}
         }
         Ok(())
     }

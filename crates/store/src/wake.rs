@@ -41,7 +41,10 @@ pub(crate) struct Wakers {
 
 impl Wakers {
     pub fn new(postgres: Option<Secret>) -> Self {
-        Self { topics: Default::default(), postgres }
+        Self {
+            topics: Default::default(),
+            postgres,
+        }
     }
 
     pub fn wake(&self, bits: u8) {
@@ -61,7 +64,9 @@ impl Store {
 
     /// Passes on the wake-ups of other replicas. Never returns.
     pub async fn relay_wake_ups(&self) {
-        let Some(url) = &self.0.wakers.postgres else { return std::future::pending().await };
+        let Some(url) = &self.0.wakers.postgres else {
+            return std::future::pending().await;
+        };
         loop {
             let Err(error) = self.listen(url).await;
             tracing::debug!(%error, "not listening to the database; polling meanwhile");
@@ -73,7 +78,9 @@ impl Store {
         let mut listener = PgListener::connect(url.expose()).await?;
         listener.listen("landfall").await?;
         loop {
-            self.0.wakers.wake(listener.recv().await?.payload().parse().unwrap_or(u8::MAX));
+            self.0
+                .wakers
+                .wake(listener.recv().await?.payload().parse().unwrap_or(u8::MAX));
         }
     }
 }

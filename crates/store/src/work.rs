@@ -7,7 +7,10 @@ use landfall_telemetry::trace;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sqlx::Row;
 
-use crate::{CommandId, Dialect, ReplicaId, Result, Store, Topic, Tx, View, document, json, now, variant_name};
+use crate::{
+    CommandId, Dialect, ReplicaId, Result, Store, Topic, Tx, View, document, json, now,
+    variant_name,
+};
 
 /// Each queue has its own workers, so a long run never holds up a decision or a comment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -90,15 +93,27 @@ fn rate_limit_mark(host: &str) -> String {
 
 fn after(delay: Duration) -> i64 {
     // Work that is due at once must not wait for a replica whose clock is behind.
-    if delay.is_zero() { 0 } else { now().saturating_add(delay.as_millis() as i64) }
+    if delay.is_zero() {
+        0
+    } else {
+        now().saturating_add(delay.as_millis() as i64)
+    }
 }
 
 impl Store {
     /// Stores a webhook's work. False when that delivery was stored before.
     pub async fn accept<T: Serialize>(&self, delivery: &str, work: Work<T>) -> Result<bool> {
         let mut tx = self.begin_unlocked(&work.pull).await?;
-        let insert = sqlx::query("INSERT INTO deliveries (id, received_at) VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        let fresh = insert.bind(delivery).bind(now()).execute(tx.db()).await?.rows_affected() == 1;
+        let insert = sqlx::query(
+            "INSERT INTO deliveries (id, received_at) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+        );
+        let fresh = insert
+            .bind(delivery)
+            .bind(now())
+            .execute(tx.db())
+            .await?
+            .rows_affected()
+            == 1;
         if fresh {
             tx.enqueue(work).await?;
         }
@@ -106,12 +121,19 @@ impl Store {
         Ok(fresh)
     }
 
-    pub async fn claim<T: DeserializeOwned>(&self, queue: Queue, me: &ReplicaId) -> Result<Option<Owned<T>>> {
+    pub async fn claim<T: DeserializeOwned>(
+        &self,
+        queue: Queue,
+        me: &ReplicaId,
+    ) -> Result<Option<Owned<T>>> {
         let statement = match self.0.dialect {
             Dialect::Sqlite => claim!(""),
             Dialect::Postgres => claim!("FOR UPDATE SKIP LOCKED"),
         };
-        let query = sqlx::query(statement).bind(me.as_str()).bind(variant_name(queue)?).bind(now());
+        let query = sqlx::query(statement)
+            .bind(me.as_str())
+            .bind(variant_name(queue)?)
+            .bind(now());
         let row = match query.fetch_all(&self.0.writer).await {
             Ok(mut rows) => rows.pop(),
             // Another replica took that lane at the same moment.
@@ -119,14 +141,30 @@ impl Store {
             Err(error) => return Err(error.into()),
         };
         let Some(row) = row else { return Ok(None) };
-        let lease = Lease { id: row.try_get("id")?, attempt: row.try_get("attempt")? };
+        let lease = Lease {
+            id: row.try_get("id")?,
+            attempt: row.try_get("attempt")?,
+        };
         match document(&row, "task") {
             Ok(Envelope { pull, trace, task }) => {
-                let (cancelled, due_at) = (row.try_get::<i64, _>("cancelled")? != 0, row.try_get("due_at")?);
-                Ok(Some(Owned { lease, pull, cancelled, due_at, trace, task }))
+                let (cancelled, due_at) = (
+                    row.try_get::<i64, _>("cancelled")? != 0,
+                    row.try_get("due_at")?,
+                );
+                Ok(Some(Owned {
+                    lease,
+                    pull,
+                    cancelled,
+                    due_at,
+                    trace,
+                    task,
+                }))
             }
             // A newer replica wrote it, and a newer one will do it.
-            Err(error) => self.hand_back(&lease, Duration::from_secs(5)).await.and(Err(error)),
+            Err(error) => self
+                .hand_back(&lease, Duration::from_secs(5))
+                .await
+                .and(Err(error)),
         }
     }
 
@@ -150,16 +188,22 @@ impl Store {
 
     /// What this replica holds, each with whether it was cancelled.
     pub async fn leases(&self, me: &ReplicaId) -> Result<Vec<(Lease, bool)>> {
-        let rows: Vec<(i64, i64, i64)> = sqlx::query_as("SELECT id, attempt, cancelled FROM work WHERE owner = $1")
-            .bind(me.as_str())
-            .fetch_all(&self.0.reader)
-            .await?;
-        Ok(rows.into_iter().map(|(id, attempt, cancelled)| (Lease { id, attempt }, cancelled != 0)).collect())
+        let rows: Vec<(i64, i64, i64)> =
+            sqlx::query_as("SELECT id, attempt, cancelled FROM work WHERE owner = $1")
+                .bind(me.as_str())
+                .fetch_all(&self.0.reader)
+                .await?;
+        Ok(rows
+            .into_iter()
+            .map(|(id, attempt, cancelled)| (Lease { id, attempt }, cancelled != 0))
+            .collect())
     }
 
     /// How much work there is, across all replicas.
     pub async fn backlog(&self) -> Result<i64> {
-        Ok(sqlx::query_scalar("SELECT count(*) FROM work").fetch_one(&self.0.reader).await?)
+        Ok(sqlx::query_scalar("SELECT count(*) FROM work")
+            .fetch_one(&self.0.reader)
+            .await?)
     }
 
     /// Holds back all calls to a host, on every replica.
@@ -177,15 +221,22 @@ impl Store {
     /// How long a host's rate limit still lasts.
     pub async fn host_pause(&self, host: &str) -> Result<Option<Duration>> {
         let until = self.mark(&rate_limit_mark(host)).await?;
-        Ok(until.and_then(|until| u64::try_from(until - now()).ok()).map(Duration::from_millis))
+        Ok(until
+            .and_then(|until| u64::try_from(until - now()).ok())
+            .map(Duration::from_millis))
     }
 }
 
 impl View {
     /// How much of this pull request's work is left in lanes that start with `prefix`.
     pub async fn count_work(&mut self, queue: Queue, prefix: &str) -> Result<i64> {
-        let query = sqlx::query_scalar("SELECT count(*) FROM work WHERE pull = $1 AND queue = $2 AND lane LIKE $3");
-        let query = query.bind(self.key.clone()).bind(variant_name(queue)?).bind(format!("{prefix}%"));
+        let query = sqlx::query_scalar(
+            "SELECT count(*) FROM work WHERE pull = $1 AND queue = $2 AND lane LIKE $3",
+        );
+        let query = query
+            .bind(self.key.clone())
+            .bind(variant_name(queue)?)
+            .bind(format!("{prefix}%"));
         Ok(query.fetch_one(self.db()).await?)
     }
 }
@@ -214,14 +265,22 @@ impl Tx {
     /// Adds work in place of what has not begun in its lane.
     pub async fn supersede<T: Serialize>(&mut self, work: Work<T>) -> Result<()> {
         let unstarted = sqlx::query("DELETE FROM work WHERE lane = $1 AND owner IS NULL");
-        unstarted.bind(work.lane.as_str()).execute(self.db()).await?;
+        unstarted
+            .bind(work.lane.as_str())
+            .execute(self.db())
+            .await?;
         self.enqueue(work).await
     }
 
     /// Ends the work. False when the lease is void: another worker has it, and this outcome must be dropped.
     pub async fn complete(&mut self, lease: &Lease) -> Result<bool> {
-        let delete = sqlx::query_scalar("DELETE FROM work WHERE id = $1 AND attempt = $2 RETURNING queue");
-        let queue: Vec<String> = delete.bind(lease.id).bind(lease.attempt).fetch_all(self.db()).await?;
+        let delete =
+            sqlx::query_scalar("DELETE FROM work WHERE id = $1 AND attempt = $2 RETURNING queue");
+        let queue: Vec<String> = delete
+            .bind(lease.id)
+            .bind(lease.attempt)
+            .fetch_all(self.db())
+            .await?;
         for known in [Queue::Events, Queue::Steps, Queue::Runs, Queue::Outbox] {
             if variant_name(known)?.as_ref() == queue.first() {
                 self.wake(Topic::Ready(known));
@@ -235,22 +294,43 @@ impl Tx {
         let touch = sqlx::query(
             "UPDATE work SET attempt = attempt WHERE id = $1 AND attempt = $2 AND owner IS NOT NULL AND cancelled = 0",
         );
-        Ok(touch.bind(lease.id).bind(lease.attempt).execute(self.db()).await?.rows_affected() == 1)
+        Ok(touch
+            .bind(lease.id)
+            .bind(lease.attempt)
+            .execute(self.db())
+            .await?
+            .rows_affected()
+            == 1)
     }
 
     /// Drops a command's runs that nobody has ever claimed, and returns them.
-    pub async fn withdraw_runs<T: DeserializeOwned>(&mut self, command: CommandId) -> Result<Vec<T>> {
+    pub async fn withdraw_runs<T: DeserializeOwned>(
+        &mut self,
+        command: CommandId,
+    ) -> Result<Vec<T>> {
         let delete = sqlx::query(
             "DELETE FROM work WHERE pull = $1 AND queue = 'runs' AND command = $2 AND attempt = 0 RETURNING task",
         );
-        let rows = delete.bind(self.key.clone()).bind(command.0).fetch_all(self.db()).await?;
-        rows.iter().map(|row| document(row, "task").map(|Envelope { task, .. }| task)).collect()
+        let rows = delete
+            .bind(self.key.clone())
+            .bind(command.0)
+            .fetch_all(self.db())
+            .await?;
+        rows.iter()
+            .map(|row| document(row, "task").map(|Envelope { task, .. }| task))
+            .collect()
     }
 
     /// Tells whoever holds a command's work, now or later, to stop.
     pub async fn cancel_work(&mut self, command: CommandId) -> Result<()> {
-        let update = sqlx::query("UPDATE work SET cancelled = 1, not_before = 0 WHERE pull = $1 AND command = $2");
-        update.bind(self.key.clone()).bind(command.0).execute(self.db()).await?;
+        let update = sqlx::query(
+            "UPDATE work SET cancelled = 1, not_before = 0 WHERE pull = $1 AND command = $2",
+        );
+        update
+            .bind(self.key.clone())
+            .bind(command.0)
+            .execute(self.db())
+            .await?;
         self.wake(Topic::Cancelled);
         Ok(())
     }

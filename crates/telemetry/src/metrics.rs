@@ -8,7 +8,9 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use crate::statsd::Statsd;
 
 /// Seconds: from an API call to a long apply.
-const BUCKETS: [f64; 12] = [0.05, 0.25, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
+const BUCKETS: [f64; 12] = [
+    0.05, 0.25, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0,
+];
 /// Times are kept one by one until they are sorted into the buckets.
 const SORT_EVERY: Duration = Duration::from_secs(10);
 
@@ -32,7 +34,11 @@ pub enum Ending {
 
 impl Ending {
     pub fn of<T, E>(result: &Result<T, E>) -> Self {
-        if result.is_ok() { Self::Success } else { Self::Error }
+        if result.is_ok() {
+            Self::Success
+        } else {
+            Self::Error
+        }
     }
 }
 
@@ -46,8 +52,14 @@ static SINKS: OnceLock<Sinks> = OnceLock::new();
 
 /// `statsd` is `host:port`.
 pub fn start(namespace: &str, statsd: Option<String>) -> anyhow::Result<()> {
-    let prometheus = PrometheusBuilder::new().set_buckets(&BUCKETS)?.install_recorder()?;
-    let sinks = Sinks { namespace: namespace.to_owned(), prometheus, statsd: statsd.map(Statsd::start) };
+    let prometheus = PrometheusBuilder::new()
+        .set_buckets(&BUCKETS)?
+        .install_recorder()?;
+    let sinks = Sinks {
+        namespace: namespace.to_owned(),
+        prometheus,
+        statsd: statsd.map(Statsd::start),
+    };
     let sinks = SINKS.get_or_init(|| sinks);
     tokio::spawn(async {
         loop {
@@ -60,7 +72,10 @@ pub fn start(namespace: &str, statsd: Option<String>) -> anyhow::Result<()> {
 
 /// All series, in Prometheus's text format.
 pub fn exposition() -> String {
-    SINKS.get().map(|sinks| sinks.prometheus.render()).unwrap_or_default()
+    SINKS
+        .get()
+        .map(|sinks| sinks.prometheus.render())
+        .unwrap_or_default()
 }
 
 pub fn count(name: &str, labels: Labels) {
@@ -102,7 +117,10 @@ fn record(name: &str, labels: Labels, sample: Sample) {
     if let Some(statsd) = &sinks.statsd {
         statsd.send(&name, labels, sample);
     }
-    let labels: Vec<_> = labels.iter().map(|&(label, value)| Label::new(label, value.to_owned())).collect();
+    let labels: Vec<_> = labels
+        .iter()
+        .map(|&(label, value)| Label::new(label, value.to_owned()))
+        .collect();
     match sample {
         Sample::Count(count) => metrics::counter!(name, labels).increment(count),
         Sample::Gauge(value) => metrics::gauge!(name, labels).set(value),

@@ -33,15 +33,23 @@ impl Statsd {
 
     /// statsd has no labels, so their values join the name. A full queue drops the sample.
     pub fn send(&self, name: &str, labels: Labels, sample: Sample) {
-        let name = labels.iter().fold(name.to_owned(), |name, (_, value)| format!("{name}_{}", word(value)));
+        let name = labels.iter().fold(name.to_owned(), |name, (_, value)| {
+            format!("{name}_{}", word(value))
+        });
         let _ = self.0.try_send((name, sample));
     }
 }
 
 fn forward(address: &str, samples: &Receiver<(String, Sample)>) -> Result<()> {
-    let to = address.to_socket_addrs()?.min_by_key(|to| to.is_ipv6()).context("it has no address")?;
+    let to = address
+        .to_socket_addrs()?
+        .min_by_key(|to| to.is_ipv6())
+        .context("it has no address")?;
     let socket = UdpSocket::bind(if to.is_ipv6() { "[::]:0" } else { "0.0.0.0:0" })?;
-    let (client, since) = (StatsdClient::from_sink("", UdpMetricSink::from(to, socket)?), Instant::now());
+    let (client, since) = (
+        StatsdClient::from_sink("", UdpMetricSink::from(to, socket)?),
+        Instant::now(),
+    );
     while since.elapsed() < ADDRESS_LASTS {
         match samples.recv()? {
             (name, Sample::Count(count)) => drop(client.count(&name, count)?),

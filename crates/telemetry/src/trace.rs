@@ -29,21 +29,31 @@ pub fn start<'a>(
     let exporter = SpanExporter::builder()
         .with_http()
         .with_protocol(Protocol::HttpBinary)
-        .with_endpoint(format!("{}/v1/traces", endpoint.trim_end_matches("/v1/traces")))
+        .with_endpoint(format!(
+            "{}/v1/traces",
+            endpoint.trim_end_matches("/v1/traces")
+        ))
         .with_headers(headers.collect())
         .build()?;
-    let resource = Resource::builder().with_service_name("landfall").with_attributes([
-        KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
-        KeyValue::new("service.instance.id", replica.to_owned()),
-    ]);
-    let provider = SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource.build());
+    let resource = Resource::builder()
+        .with_service_name("landfall")
+        .with_attributes([
+            KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
+            KeyValue::new("service.instance.id", replica.to_owned()),
+        ]);
+    let provider = SdkTracerProvider::builder()
+        .with_batch_exporter(exporter)
+        .with_resource(resource.build());
     PROVIDER.get_or_init(|| provider.build());
     Ok(())
 }
 
 /// Sends the spans that have ended. Blocks for at most `patience`.
 pub fn stop(patience: Duration) {
-    if let Some(Err(error)) = PROVIDER.get().map(|provider| provider.shutdown_with_timeout(patience)) {
+    if let Some(Err(error)) = PROVIDER
+        .get()
+        .map(|provider| provider.shutdown_with_timeout(patience))
+    {
         tracing::warn!("the last traces were dropped: {error}");
     }
 }
@@ -64,21 +74,34 @@ pub struct Span {
 impl Span {
     /// With no parent, it begins a trace.
     pub fn new(name: &'static str, parent: Option<Parent>) -> Self {
-        Self { name, parent, attributes: Vec::new() }
+        Self {
+            name,
+            parent,
+            attributes: Vec::new(),
+        }
     }
 
     pub fn with(mut self, key: &'static str, value: impl Display) -> Self {
-        self.attributes.extend(PROVIDER.get().map(|_| KeyValue::new(key, value.to_string())));
+        self.attributes.extend(
+            PROVIDER
+                .get()
+                .map(|_| KeyValue::new(key, value.to_string())),
+        );
         self
     }
 
     /// An error's text is left out: only what goes to the log is known to be free of secrets.
     pub async fn cover<T>(self, work: impl Future<Output = T>, has_failed: fn(&T) -> bool) -> T {
-        let Some(provider) = PROVIDER.get() else { return work.await };
+        let Some(provider) = PROVIDER.get() else {
+            return work.await;
+        };
         let headers = self.parent.map(|parent| parent.0).unwrap_or_default();
         let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &headers);
         let tracer = provider.tracer("landfall");
-        let span = tracer.span_builder(self.name).with_attributes(self.attributes).start_with_context(&tracer, &parent);
+        let span = tracer
+            .span_builder(self.name)
+            .with_attributes(self.attributes)
+            .start_with_context(&tracer, &parent);
         let own = parent.with_span(span);
         let outcome = work.with_context(own.clone()).await;
         if has_failed(&outcome) {

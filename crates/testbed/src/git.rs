@@ -42,7 +42,11 @@ impl Files {
 
 impl<P: Into<String>, E: Into<Entry>> FromIterator<(P, E)> for Files {
     fn from_iter<I: IntoIterator<Item = (P, E)>>(entries: I) -> Self {
-        entries.into_iter().fold(Self::default(), |files, (path, entry)| files.with(path, entry))
+        entries
+            .into_iter()
+            .fold(Self::default(), |files, (path, entry)| {
+                files.with(path, entry)
+            })
     }
 }
 
@@ -61,7 +65,9 @@ impl<P: Into<String>, E: Into<Entry>> From<Vec<(P, E)>> for Files {
 /// Git, deaf to the user's configuration.
 pub fn command() -> Command {
     let mut git = Command::new("git");
-    git.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path))).env("GIT_CONFIG_NOSYSTEM", "1");
+    git.env_clear()
+        .envs(env::var_os("PATH").map(|path| ("PATH", path)))
+        .env("GIT_CONFIG_NOSYSTEM", "1");
     for role in ["AUTHOR", "COMMITTER"] {
         for (key, value) in [("NAME", AUTHOR.0), ("EMAIL", AUTHOR.1), ("DATE", AUTHOR.2)] {
             git.env(format!("GIT_{role}_{key}"), value);
@@ -77,9 +83,19 @@ pub struct Git {
 impl Git {
     pub fn create(path: &Path) -> Result<Self> {
         fs::create_dir_all(path)?;
-        let git = Self { path: path.to_owned() };
-        git.run(&["init", "--quiet", "--bare", "--initial-branch=main", "--template="])?;
-        let mut config = fs::OpenOptions::new().append(true).open(path.join("config"))?;
+        let git = Self {
+            path: path.to_owned(),
+        };
+        git.run(&[
+            "init",
+            "--quiet",
+            "--bare",
+            "--initial-branch=main",
+            "--template=",
+        ])?;
+        let mut config = fs::OpenOptions::new()
+            .append(true)
+            .open(path.join("config"))?;
         config.write_all(b"[uploadpack]\nallowFilter = true\nallowAnySHA1InWant = true\n")?;
         Ok(git)
     }
@@ -93,7 +109,11 @@ impl Git {
         let (name, email, date) = AUTHOR;
         let first = refs.first().context("a commit needs a ref")?;
         let mut stream = Vec::new();
-        writeln!(stream, "commit {first}\nmark :1\ncommitter {name} <{email}> {date}\ndata {}\n{first}", first.len())?;
+        writeln!(
+            stream,
+            "commit {first}\nmark :1\ncommitter {name} <{email}> {date}\ndata {}\n{first}",
+            first.len()
+        )?;
         if let Some(parent) = parent {
             writeln!(stream, "from {parent}")?;
         }
@@ -117,9 +137,18 @@ impl Git {
         writeln!(stream, "\nget-mark :1")?;
 
         let mut import = command();
-        import.current_dir(&self.path).args(["fast-import", "--quiet", "--force"]);
-        let mut import = import.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        import.stdin.take().context("git has no input")?.write_all(&stream)?;
+        import
+            .current_dir(&self.path)
+            .args(["fast-import", "--quiet", "--force"]);
+        let mut import = import
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        import
+            .stdin
+            .take()
+            .context("git has no input")?
+            .write_all(&stream)?;
         let done = import.wait_with_output()?;
         ensure!(done.status.success(), "git fast-import failed");
         Ok(String::from_utf8(done.stdout)?.trim().to_owned())
@@ -127,14 +156,38 @@ impl Git {
 
     /// The merge commit, or `None` if there is a conflict.
     pub fn merge(&self, base: &str, head: &str) -> Result<Option<String>> {
-        let Ok(tree) = self.run(&["merge-tree", "--write-tree", base, head]) else { return Ok(None) };
-        Ok(Some(self.run(&["commit-tree", tree.trim(), "-p", base, "-p", head, "-m", "Merge"])?.trim().to_owned()))
+        let Ok(tree) = self.run(&["merge-tree", "--write-tree", base, head]) else {
+            return Ok(None);
+        };
+        Ok(Some(
+            self.run(&[
+                "commit-tree",
+                tree.trim(),
+                "-p",
+                base,
+                "-p",
+                head,
+                "-m",
+                "Merge",
+            ])?
+            .trim()
+            .to_owned(),
+        ))
     }
 
     /// Each path that `head` has changed since it left `base`, with git's letter for how.
     pub fn changes(&self, base: &str, head: &str) -> Result<Vec<(String, String)>> {
-        let diff = self.run(&["diff", "--name-status", "--no-renames", "-z", &format!("{base}...{head}")])?;
+        let diff = self.run(&[
+            "diff",
+            "--name-status",
+            "--no-renames",
+            "-z",
+            &format!("{base}...{head}"),
+        ])?;
         let fields: Vec<_> = diff.split_terminator('\0').collect();
-        Ok(fields.chunks_exact(2).map(|pair| (pair[1].to_owned(), pair[0].to_owned())).collect())
+        Ok(fields
+            .chunks_exact(2)
+            .map(|pair| (pair[1].to_owned(), pair[0].to_owned()))
+            .collect())
     }
 }

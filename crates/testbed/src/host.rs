@@ -52,14 +52,21 @@ impl<'w> StandIn<'w> {
         let mut state = world.hub.state();
         state.permissions.insert("reader".into(), "read");
         for slug in ["ops", "acme/ops"] {
-            state.teams.push(Team { slug: slug.into(), parent: None, members: vec!["reviewer".into()] });
+            state.teams.push(Team {
+                slug: slug.into(),
+                parent: None,
+                members: vec!["reviewer".into()],
+            });
         }
         Self { world, repo: REPO }
     }
 
     /// Turns the stand-in into GitLab, with the repository in a subgroup. The team is the group `acme/ops`.
     pub fn gitlab(world: &'w World) -> Result<Self> {
-        let host = Self { repo: "acme/platform/infra", ..Self::github(world) };
+        let host = Self {
+            repo: "acme/platform/infra",
+            ..Self::github(world)
+        };
         world.hub.state().gitlab = Some(GitLab::default());
         world.hub.state().create_repo(host.repo)?;
         Ok(host)
@@ -77,7 +84,10 @@ impl Host for StandIn<'_> {
         }
         launch
             .without_github()
-            .flag("gitlab-hostname", format!("{}/{BASE_PATH}", self.world.hub.hostname))
+            .flag(
+                "gitlab-hostname",
+                format!("{}/{BASE_PATH}", self.world.hub.hostname),
+            )
             .flag("gitlab-user", BOT)
             .env("ATLANTIS_GITLAB_TOKEN", TOKEN)
             .env("ATLANTIS_GITLAB_WEBHOOK_SECRET", *WEBHOOK_SECRET)
@@ -89,7 +99,11 @@ impl Host for StandIn<'_> {
     }
 
     fn open(&self, files: Files, draft: bool) -> Result<usize> {
-        Ok(self.world.prepare(self.repo, files, |pull| pull.draft = draft)?.announce("opened")?.number)
+        Ok(self
+            .world
+            .prepare(self.repo, files, |pull| pull.draft = draft)?
+            .announce("opened")?
+            .number)
     }
 
     fn push(&self, number: usize, files: Files) -> Result<()> {
@@ -111,20 +125,45 @@ impl Host for StandIn<'_> {
     }
 
     fn review(&self, number: usize, user: &str, approves: bool) -> Result<()> {
-        self.pull(number).review(user, if approves { "APPROVED" } else { "CHANGES_REQUESTED" });
+        self.pull(number).review(
+            user,
+            if approves {
+                "APPROVED"
+            } else {
+                "CHANGES_REQUESTED"
+            },
+        );
         Ok(())
     }
 
     fn replies(&self, number: usize) -> Result<Vec<(String, bool)>> {
         let replies = self.pull(number).replies().into_iter();
-        Ok(replies.map(|reply| (reply.body.clone(), reply.hidden || is_folded(&reply.body))).collect())
+        Ok(replies
+            .map(|reply| (reply.body.clone(), reply.hidden || is_folded(&reply.body)))
+            .collect())
     }
 
     fn view(&self, number: usize) -> Result<View> {
         let pull = self.pull(number);
         let (merged, branch) = pull.with(|pull| (pull.merge_commit.is_some(), pull.branch.clone()));
-        let reactions = pull.with(|pull| pull.comments.iter().flat_map(|it| it.reactions.clone()).collect());
-        let has_branch = self.world.hub.state().repo(self.repo).branches.contains_key(&branch);
-        Ok(View { statuses: pull.statuses(), reactions, merged, has_branch })
+        let reactions = pull.with(|pull| {
+            pull.comments
+                .iter()
+                .flat_map(|it| it.reactions.clone())
+                .collect()
+        });
+        let has_branch = self
+            .world
+            .hub
+            .state()
+            .repo(self.repo)
+            .branches
+            .contains_key(&branch);
+        Ok(View {
+            statuses: pull.statuses(),
+            reactions,
+            merged,
+            has_branch,
+        })
     }
 }

@@ -42,14 +42,20 @@ fn new_secret() -> &'static str {
 }
 
 /// Polls until `probe` gives a value.
-pub fn eventually<T>(what: &str, patience: Duration, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+pub fn eventually<T>(
+    what: &str,
+    patience: Duration,
+    mut probe: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
     let start = Instant::now();
     loop {
         if let Some(value) = probe()? {
             return Ok(value);
         }
         ensure!(start.elapsed() < patience, "waited {patience:?} for {what}");
-        thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(50)));
+        thread::sleep(
+            (start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(50)),
+        );
     }
 }
 
@@ -57,7 +63,10 @@ pub fn eventually<T>(what: &str, patience: Duration, mut probe: impl FnMut() -> 
 pub fn output(command: &mut Command) -> Result<String> {
     let done = command.stdin(Stdio::null()).output();
     let done = done.with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    let (program, errors) = (command.get_program().display(), String::from_utf8_lossy(&done.stderr));
+    let (program, errors) = (
+        command.get_program().display(),
+        String::from_utf8_lossy(&done.stderr),
+    );
     ensure!(done.status.success(), "{program} failed: {}", errors.trim());
     Ok(String::from_utf8_lossy(&done.stdout).into_owned())
 }

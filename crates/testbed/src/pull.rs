@@ -24,7 +24,12 @@ pub struct Pull<'w> {
 
 impl<'w> Pull<'w> {
     pub(crate) fn new(world: &'w World, repo: &str, number: usize) -> Self {
-        Self { repo: repo.to_owned(), number, world, read: AtomicUsize::new(0) }
+        Self {
+            repo: repo.to_owned(),
+            number,
+            world,
+            read: AtomicUsize::new(0),
+        }
     }
 
     fn in_repo<T>(&self, act: impl FnOnce(&mut Repo) -> T) -> T {
@@ -42,7 +47,10 @@ impl<'w> Pull<'w> {
 
     /// An unsent `pull_request` webhook.
     pub fn hook(&self, action: &str) -> Hook {
-        self.world.hub.state().pull_hook(&self.repo, self.number, json!({"action": action}))
+        self.world
+            .hub
+            .state()
+            .pull_hook(&self.repo, self.number, json!({"action": action}))
     }
 
     pub fn announce(&self, action: &str) -> Result<&Self> {
@@ -51,7 +59,8 @@ impl<'w> Pull<'w> {
 
     /// Adds a commit, and tells no server.
     pub fn commit(&self, files: impl Into<Files>) -> Result<&Self> {
-        self.in_repo(|repo| repo.push(self.number, files, false)).map(|()| self)
+        self.in_repo(|repo| repo.push(self.number, files, false))
+            .map(|()| self)
     }
 
     pub fn push(&self, files: impl Into<Files>) -> Result<&Self> {
@@ -68,7 +77,11 @@ impl<'w> Pull<'w> {
         let from = self.with(|pull| std::mem::replace(&mut pull.base, branch.to_owned()));
         self.in_repo(|repo| repo.compare(self.number))?;
         let payload = json!({"action": "edited", "changes": {"base": {"ref": {"from": from}}}});
-        let hook = self.world.hub.state().pull_hook(&self.repo, self.number, payload);
+        let hook = self
+            .world
+            .hub
+            .state()
+            .pull_hook(&self.repo, self.number, payload);
         self.world.deliver(&hook).map(|()| self)
     }
 
@@ -89,7 +102,10 @@ impl<'w> Pull<'w> {
 
     /// `state` is `APPROVED`, `CHANGES_REQUESTED` or `COMMENTED`.
     pub fn review(&self, user: &str, state: &'static str) {
-        self.world.hub.state().add_review(&self.repo, self.number, user, state);
+        self.world
+            .hub
+            .state()
+            .add_review(&self.repo, self.number, user, state);
     }
 
     /// Writes a comment and returns its unsent webhook.
@@ -106,7 +122,8 @@ impl<'w> Pull<'w> {
     /// Comments as the author once the servers are idle, and returns only what the bot writes from then on.
     pub fn say(&self, text: &str) -> Result<String> {
         self.news()?;
-        self.comment(&self.with(|pull| pull.author.clone()), text)?.news()
+        self.comment(&self.with(|pull| pull.author.clone()), text)?
+            .news()
     }
 
     /// What the bot has written since the last look, once the servers are idle.
@@ -114,33 +131,57 @@ impl<'w> Pull<'w> {
         self.world.settle()?;
         let replies = self.replies();
         let fresh = &replies[self.read.swap(replies.len(), Ordering::Relaxed)..];
-        Ok(fresh.iter().map(|reply| reply.body.as_str()).collect::<Vec<_>>().join("\n"))
+        Ok(fresh
+            .iter()
+            .map(|reply| reply.body.as_str())
+            .collect::<Vec<_>>()
+            .join("\n"))
     }
 
     /// All the bot's comments.
     pub fn replies(&self) -> Vec<Comment> {
         let bot = self.world.hub.state().bot.clone();
-        self.with(|pull| pull.comments.iter().filter(|comment| comment.author == bot).cloned().collect())
+        self.with(|pull| {
+            pull.comments
+                .iter()
+                .filter(|comment| comment.author == bot)
+                .cloned()
+                .collect()
+        })
     }
 
     /// The state of each context on the head commit.
     pub fn statuses(&self) -> BTreeMap<String, String> {
         let head = self.head();
         self.in_repo(|repo| {
-            repo.latest_statuses(&head).into_values().map(|it| (it.context.clone(), it.state.clone())).collect()
+            repo.latest_statuses(&head)
+                .into_values()
+                .map(|it| (it.context.clone(), it.state.clone()))
+                .collect()
         })
     }
 
     /// The state of `atlantis/<name>`, or `none`.
     pub fn status(&self, name: &str) -> String {
-        self.statuses().remove(&format!("atlantis/{name}")).unwrap_or("none".to_owned())
+        self.statuses()
+            .remove(&format!("atlantis/{name}"))
+            .unwrap_or("none".to_owned())
     }
 
     /// The projects with a green plan status, by name or else by directory, sorted.
     pub fn planned(&self) -> Vec<String> {
-        let green = self.statuses().into_iter().filter(|(_, state)| state == "success");
-        let project =
-            |context: &str| Some(context.strip_prefix("atlantis/plan: ")?.trim_end_matches("/default").to_owned());
+        let green = self
+            .statuses()
+            .into_iter()
+            .filter(|(_, state)| state == "success");
+        let project = |context: &str| {
+            Some(
+                context
+                    .strip_prefix("atlantis/plan: ")?
+                    .trim_end_matches("/default")
+                    .to_owned(),
+            )
+        };
         green.filter_map(|(context, _)| project(&context)).collect()
     }
 }

@@ -34,15 +34,27 @@ pub struct Launch<'w> {
 
 impl<'w> Launch<'w> {
     pub(crate) fn new(world: &'w World) -> Self {
-        let launch = Self { world, flags: BTreeMap::new(), env: world.env(), repos: None, own_disk: false }
-            .flag("gh-hostname", &world.hub.hostname)
-            .flag("repo-allowlist", "localhost/acme/*")
-            .flag("data-dir", world.data_dir().display())
-            .flag("tf-download", false)
-            .env("ATLANTIS_GH_WEBHOOK_SECRET", *WEBHOOK_SECRET)
-            .env("ATLANTIS_API_SECRET", *API_SECRET)
-            .env("ATLANTIS_ENCRYPTION_KEY", "testbed-encryption-key-0123456789abcdef");
-        let launch = world.database_url.iter().fold(launch, |launch, url| launch.flag("database-url", url));
+        let launch = Self {
+            world,
+            flags: BTreeMap::new(),
+            env: world.env(),
+            repos: None,
+            own_disk: false,
+        }
+        .flag("gh-hostname", &world.hub.hostname)
+        .flag("repo-allowlist", "localhost/acme/*")
+        .flag("data-dir", world.data_dir().display())
+        .flag("tf-download", false)
+        .env("ATLANTIS_GH_WEBHOOK_SECRET", *WEBHOOK_SECRET)
+        .env("ATLANTIS_API_SECRET", *API_SECRET)
+        .env(
+            "ATLANTIS_ENCRYPTION_KEY",
+            "testbed-encryption-key-0123456789abcdef",
+        );
+        let launch = world
+            .database_url
+            .iter()
+            .fold(launch, |launch, url| launch.flag("database-url", url));
         match &world.hub.state().app {
             Some(app) => launch
                 .flag("gh-app-id", APP_ID)
@@ -71,9 +83,14 @@ impl<'w> Launch<'w> {
     }
 
     pub fn without_github(self) -> Self {
-        ["gh-hostname", "gh-user", "ATLANTIS_GH_TOKEN", "ATLANTIS_GH_WEBHOOK_SECRET"]
-            .into_iter()
-            .fold(self, Self::without)
+        [
+            "gh-hostname",
+            "gh-user",
+            "ATLANTIS_GH_TOKEN",
+            "ATLANTIS_GH_WEBHOOK_SECRET",
+        ]
+        .into_iter()
+        .fold(self, Self::without)
     }
 
     /// The text of `repos.yaml`, which is kept at [`World::repo_config`].
@@ -102,7 +119,11 @@ impl<'w> Launch<'w> {
     pub fn refusal(self) -> Result<String> {
         let server = self.prepare()?;
         server.spawn()?;
-        ensure!(!server.exit()?.success(), "the server exited with success:\n{}", server.log());
+        ensure!(
+            !server.exit()?.success(),
+            "the server exited with success:\n{}",
+            server.log()
+        );
         Ok(server.log())
     }
 
@@ -111,10 +132,16 @@ impl<'w> Launch<'w> {
         if let Some(yaml) = &self.repos {
             fs::write(world.repo_config(), yaml)?;
         }
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
+            .local_addr()?
+            .port();
         let url = format!("http://127.0.0.1:{port}");
-        self.flags.entry("port".to_owned()).or_insert(port.to_string());
-        self.flags.entry("atlantis-url".to_owned()).or_insert(url.clone());
+        self.flags
+            .entry("port".to_owned())
+            .or_insert(port.to_string());
+        self.flags
+            .entry("atlantis-url".to_owned())
+            .or_insert(url.clone());
 
         let mut command = Command::new(&world.binary);
         let mut disk = world.data_dir();
@@ -126,16 +153,42 @@ impl<'w> Launch<'w> {
             command.args(["--map-root-user", "--mount", "sh", "-c", mount, "sh"]);
             command.args([&disk, &world.data_dir(), &world.binary]);
         }
-        command.arg("server").args(self.flags.iter().map(|(name, value)| format!("--{name}={value}")));
+        command.arg("server").args(
+            self.flags
+                .iter()
+                .map(|(name, value)| format!("--{name}={value}")),
+        );
         // Coverage tools find their output file by this variable.
-        command.env_clear().envs(self.env).envs(env::var_os("LLVM_PROFILE_FILE").map(|it| ("LLVM_PROFILE_FILE", it)));
+        command
+            .env_clear()
+            .envs(self.env)
+            .envs(env::var_os("LLVM_PROFILE_FILE").map(|it| ("LLVM_PROFILE_FILE", it)));
         let log = world.root().join(format!("server-{port}.log"));
         let file = fs::File::options().create(true).append(true).open(&log)?;
-        command.current_dir(world.root()).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
+        command
+            .current_dir(world.root())
+            .stdin(Stdio::null())
+            .stdout(file.try_clone()?)
+            .stderr(file);
 
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(world.patience).build()?;
-        let process = Mutex::new(Process { command, child: None });
-        Ok(Server { url, disk, log, process, client, hub: Arc::clone(&world.hub), patience: world.patience })
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(world.patience)
+            .build()?;
+        let process = Mutex::new(Process {
+            command,
+            child: None,
+        });
+        Ok(Server {
+            url,
+            disk,
+            log,
+            process,
+            client,
+            hub: Arc::clone(&world.hub),
+            patience: world.patience,
+        })
     }
 }
 
@@ -162,7 +215,11 @@ impl Server {
 
     fn spawn(&self) -> Result<()> {
         let Process { command, child } = &mut *self.process();
-        *child = Some(command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?);
+        *child = Some(
+            command
+                .spawn()
+                .with_context(|| format!("cannot run {}", command.get_program().display()))?,
+        );
         Ok(())
     }
 
@@ -191,10 +248,17 @@ impl Server {
         let mut family = Vec::from_iter(self.pid());
         let mut next = 0;
         while let Some(parent) = family.get(next) {
-            for task in fs::read_dir(format!("/proc/{}/task", parent.as_raw_nonzero())).into_iter().flatten().flatten()
+            for task in fs::read_dir(format!("/proc/{}/task", parent.as_raw_nonzero()))
+                .into_iter()
+                .flatten()
+                .flatten()
             {
                 let children = fs::read_to_string(task.path().join("children")).unwrap_or_default();
-                family.extend(children.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)));
+                family.extend(
+                    children
+                        .split_whitespace()
+                        .filter_map(|pid| Pid::from_raw(pid.parse().ok()?)),
+                );
             }
             next += 1;
         }
@@ -214,13 +278,21 @@ impl Server {
 
     /// Sends SIGTERM, and does not wait.
     pub fn terminate(&self) -> Result<()> {
-        Ok(kill_process(self.pid().context("the server is not running")?, Signal::TERM)?)
+        Ok(kill_process(
+            self.pid().context("the server is not running")?,
+            Signal::TERM,
+        )?)
     }
 
     /// Waits until it has ended by itself.
     pub fn exit(&self) -> Result<ExitStatus> {
         eventually("the server to exit", self.patience, || {
-            Ok(self.process().child.as_mut().context("the server never started")?.try_wait()?)
+            Ok(self
+                .process()
+                .child
+                .as_mut()
+                .context("the server never started")?
+                .try_wait()?)
         })
     }
 
@@ -247,14 +319,28 @@ impl Server {
 
     /// Calls the JSON API with its token. A null `body` sends none.
     pub fn api(&self, method: Method, path: &str, body: &Value) -> Result<(u16, Value)> {
-        let request = self.request(method, path).header("x-atlantis-token", *API_SECRET);
-        let (status, text) = self.send(if body.is_null() { request } else { request.json(body) })?;
-        Ok((status, serde_json::from_str(&text).with_context(|| format!("{path} answered {status}: {text}"))?))
+        let request = self
+            .request(method, path)
+            .header("x-atlantis-token", *API_SECRET);
+        let (status, text) = self.send(if body.is_null() {
+            request
+        } else {
+            request.json(body)
+        })?;
+        Ok((
+            status,
+            serde_json::from_str(&text)
+                .with_context(|| format!("{path} answered {status}: {text}"))?,
+        ))
     }
 
     pub fn deliver(&self, hook: &Hook) -> Result<(u16, String)> {
-        let request = self.request(Method::POST, "/events").body(hook.body.clone());
-        self.send(hook.headers.iter().fold(request, |request, (name, value)| request.header(*name, value)))
+        let request = self
+            .request(Method::POST, "/events")
+            .body(hook.body.clone());
+        self.send(hook.headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, value)
+        }))
     }
 
     pub fn is_busy(&self) -> Result<bool> {

@@ -46,8 +46,14 @@ impl World {
         for folder in ["home", "state", "scratch"] {
             fs::create_dir(root.path().join(folder))?;
         }
-        let mirror = format!("network_mirror {{\n    url = \"https://{}/providers/\"\n  }}", hub.hostname);
-        fs::write(root.path().join("home/.terraformrc"), format!("provider_installation {{\n  {mirror}\n}}\n"))?;
+        let mirror = format!(
+            "network_mirror {{\n    url = \"https://{}/providers/\"\n  }}",
+            hub.hostname
+        );
+        fs::write(
+            root.path().join("home/.terraformrc"),
+            format!("provider_installation {{\n  {mirror}\n}}\n"),
+        )?;
         fs::write(root.path().join("home/authority.pem"), &hub.authority)?;
         Ok(Self {
             hub: Arc::new(hub),
@@ -88,7 +94,10 @@ impl World {
             ("CHECKPOINT_DISABLE", "1".into()),
             ("AWS_EC2_METADATA_DISABLED", "true".into()),
         ];
-        variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+        variables
+            .into_iter()
+            .map(|(name, value)| (name.to_owned(), value))
+            .collect()
     }
 
     pub fn server(&self) -> Launch<'_> {
@@ -96,16 +105,25 @@ impl World {
     }
 
     pub fn servers(&self) -> Vec<Arc<Server>> {
-        self.servers.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.servers
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     pub(crate) fn adopt(&self, server: Arc<Server>) {
-        self.servers.lock().unwrap_or_else(PoisonError::into_inner).push(server);
+        self.servers
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(server);
     }
 
     /// The first server that is running.
     pub fn front(&self) -> Result<Arc<Server>> {
-        self.servers().into_iter().find(|server| server.is_running()).context("no server is running")
+        self.servers()
+            .into_iter()
+            .find(|server| server.is_running())
+            .context("no server is running")
     }
 
     /// A link that signs in to the front server's pages, once.
@@ -114,7 +132,10 @@ impl World {
         if let Some(url) = &self.database_url {
             settings["database-url"] = url.as_str().into();
         }
-        let (file, mut command) = (self.scratch("admin-link.json"), std::process::Command::new(&self.binary));
+        let (file, mut command) = (
+            self.scratch("admin-link.json"),
+            std::process::Command::new(&self.binary),
+        );
         std::fs::write(&file, settings.to_string())?;
         command
             .env_clear()
@@ -128,7 +149,10 @@ impl World {
     /// Sends a webhook to the front server, which must accept it.
     pub fn deliver(&self, hook: &Hook) -> Result<()> {
         let (status, text) = self.front()?.deliver(hook)?;
-        ensure!(status == 200, "a webhook was answered with {status}: {text}");
+        ensure!(
+            status == 200,
+            "a webhook was answered with {status}: {text}"
+        );
         Ok(())
     }
 
@@ -142,7 +166,11 @@ impl World {
         self.open_with(files, |_| {})
     }
 
-    pub fn open_with(&self, files: impl Into<Files>, adjust: impl FnOnce(&mut PullState)) -> Result<Pull<'_>> {
+    pub fn open_with(
+        &self,
+        files: impl Into<Files>,
+        adjust: impl FnOnce(&mut PullState),
+    ) -> Result<Pull<'_>> {
         let pull = self.prepare(REPO, files, adjust)?;
         pull.announce("opened")?;
         Ok(pull)
@@ -181,9 +209,17 @@ impl World {
     pub fn locks(&self) -> Result<Vec<String>> {
         let (status, listing) = self.front()?.api(Method::GET, "/api/locks", &Value::Null)?;
         ensure!(status == 200, "/api/locks answered {status}: {listing}");
-        let name = |lock: &Value| Some(format!("{}#{}", lock["ProjectRepoPath"].as_str()?, lock["PullID"].as_str()?));
+        let name = |lock: &Value| {
+            Some(format!(
+                "{}#{}",
+                lock["ProjectRepoPath"].as_str()?,
+                lock["PullID"].as_str()?
+            ))
+        };
         let locks = listing["Locks"].as_array().into_iter().flatten().map(name);
-        let mut locks: Vec<_> = locks.collect::<Option<_>>().with_context(|| format!("odd locks: {listing}"))?;
+        let mut locks: Vec<_> = locks
+            .collect::<Option<_>>()
+            .with_context(|| format!("odd locks: {listing}"))?;
         locks.sort();
         Ok(locks)
     }
@@ -191,14 +227,21 @@ impl World {
     /// A backend block that keeps the state named `name` outside every checkout.
     pub fn backend(&self, name: &str) -> String {
         let state = self.root().join("state").join(name.replace('/', "-"));
-        let settings = format!("path          = \"{0}.tfstate\"\n    workspace_dir = \"{0}\"", state.display());
+        let settings = format!(
+            "path          = \"{0}.tfstate\"\n    workspace_dir = \"{0}\"",
+            state.display()
+        );
         format!("terraform {{\n  backend \"local\" {{\n    {settings}\n  }}\n}}\n")
     }
 
     /// A root module that needs no provider. Once it is applied, [`World::applied`] gives `value`.
     pub fn project(&self, name: &str, value: &str) -> String {
-        let resource = format!("resource \"terraform_data\" \"main\" {{\n  input = \"{value}\"\n}}\n");
-        format!("{}{resource}output \"value\" {{\n  value = terraform_data.main.input\n}}\n", self.backend(name))
+        let resource =
+            format!("resource \"terraform_data\" \"main\" {{\n  input = \"{value}\"\n}}\n");
+        format!(
+            "{}{resource}output \"value\" {{\n  value = terraform_data.main.input\n}}\n",
+            self.backend(name)
+        )
     }
 
     /// The state of a project with a [`World::backend`], or null. `name@workspace` picks a workspace.
@@ -207,18 +250,23 @@ impl World {
             Some((name, workspace)) => format!("{name}/{workspace}/terraform.tfstate"),
             None => format!("{}.tfstate", name.replace('/', "-")),
         };
-        serde_json::from_slice(&fs::read(self.root().join("state").join(file)).unwrap_or_default()).unwrap_or_default()
+        serde_json::from_slice(&fs::read(self.root().join("state").join(file)).unwrap_or_default())
+            .unwrap_or_default()
     }
 
     pub fn applied(&self, name: &str) -> Option<String> {
-        self.state(name)["outputs"]["value"]["value"].as_str().map(str::to_owned)
+        self.state(name)["outputs"]["value"]["value"]
+            .as_str()
+            .map(str::to_owned)
     }
 
     /// The names of the resources in a state, sorted.
     pub fn resources(&self, name: &str) -> Vec<String> {
         let state = self.state(name);
         let resources = state["resources"].as_array().into_iter().flatten();
-        let mut names: Vec<_> = resources.filter_map(|resource| Some(resource["name"].as_str()?.to_owned())).collect();
+        let mut names: Vec<_> = resources
+            .filter_map(|resource| Some(resource["name"].as_str()?.to_owned()))
+            .collect();
         names.sort();
         names
     }
@@ -233,7 +281,10 @@ impl World {
     }
 
     pub fn gate(&self, name: &str) -> Gate {
-        Gate { path: self.scratch(name), patience: self.patience }
+        Gate {
+            path: self.scratch(name),
+            patience: self.patience,
+        }
     }
 }
 
@@ -252,7 +303,10 @@ pub struct Gate {
 impl Gate {
     /// A shell command that notes its arrival and waits until the gate is open or the world is gone.
     pub fn command(&self) -> String {
-        format!("echo >> {0}; while [ -e {0} ] && [ ! -e {0}.open ]; do sleep 0.05; done", self.path.display())
+        format!(
+            "echo >> {0}; while [ -e {0} ] && [ ! -e {0}.open ]; do sleep 0.05; done",
+            self.path.display()
+        )
     }
 
     pub fn arrivals(&self) -> usize {
@@ -260,7 +314,9 @@ impl Gate {
     }
 
     pub fn await_arrivals(&self, count: usize) -> Result<()> {
-        eventually("a run to reach the gate", self.patience, || Ok((self.arrivals() >= count).then_some(())))
+        eventually("a run to reach the gate", self.patience, || {
+            Ok((self.arrivals() >= count).then_some(()))
+        })
     }
 
     pub fn open(&self) -> Result<()> {

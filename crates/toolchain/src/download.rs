@@ -61,7 +61,10 @@ impl Downloader {
         let files = site.files(version);
         let expected = self.checksum(&files, own_key).await?;
 
-        let dir = destination.parent().expect("a binary lies in a folder").to_owned();
+        let dir = destination
+            .parent()
+            .expect("a binary lies in a folder")
+            .to_owned();
         fs::create_dir_all(&dir).at(&dir)?;
         let mut archive = tokio::fs::File::from_std(tempfile::tempfile_in(&dir).at(&dir)?);
         let mut digest = Context::new(&SHA256);
@@ -77,16 +80,30 @@ impl Downloader {
             return Err(Error::Checksum(files.archive));
         }
 
-        let (archive, name, target) = (archive.into_std().await, site.binary, destination.to_owned());
+        let (archive, name, target) = (
+            archive.into_std().await,
+            site.binary,
+            destination.to_owned(),
+        );
         let unpacking = tokio::task::spawn_blocking(move || {
             let mut binary = NamedTempFile::new_in(dir)?;
-            unpack(archive, files.archive.ends_with(".zip"), name, binary.as_file_mut())?;
-            binary.as_file().set_permissions(Permissions::from_mode(0o755))?;
+            unpack(
+                archive,
+                files.archive.ends_with(".zip"),
+                name,
+                binary.as_file_mut(),
+            )?;
+            binary
+                .as_file()
+                .set_permissions(Permissions::from_mode(0o755))?;
             binary.as_file().sync_all()?;
             // Closed before it gets its name, since a file that is open for writing cannot be executed.
             Ok(binary.into_temp_path().persist(target)?)
         });
-        unpacking.await.unwrap_or_else(|panic| Err(io::Error::other(panic))).at(destination)
+        unpacking
+            .await
+            .unwrap_or_else(|panic| Err(io::Error::other(panic)))
+            .at(destination)
     }
 
     /// The archive's SHA-256 from the checksum list, once the list's signature holds.
@@ -95,7 +112,13 @@ impl Downloader {
         let list = self.document(&url).await?;
         if let Some(signing) = &files.signing {
             let mut keys = signature::parse_keys(signing.key.as_bytes());
-            keys.extend(own_key.map(signature::read_keys).transpose()?.into_iter().flatten());
+            keys.extend(
+                own_key
+                    .map(signature::read_keys)
+                    .transpose()?
+                    .into_iter()
+                    .flatten(),
+            );
             let mut failures = Vec::new();
             for suffix in signing.suffixes {
                 match self.document(&format!("{url}{suffix}")).await {
@@ -113,17 +136,33 @@ impl Downloader {
         let entry = entries.find(|(_, name)| name.trim().trim_start_matches('*') == files.archive);
         entry
             .map(|(checksum, _)| checksum.to_owned())
-            .ok_or_else(|| Error::NotListed { list: files.checksums.clone(), archive: files.archive.clone() })
+            .ok_or_else(|| Error::NotListed {
+                list: files.checksums.clone(),
+                archive: files.archive.clone(),
+            })
     }
 
     async fn open<'a>(&self, url: &'a str, limit: u64) -> Result<Body<'a>, Error> {
         let client = self.0.get_or_init(|| {
-            landfall_https::client(Client::builder().read_timeout(Duration::from_secs(60))).map_err(causes)
+            landfall_https::client(Client::builder().read_timeout(Duration::from_secs(60)))
+                .map_err(causes)
         });
-        let request = client.as_ref().map_err(|cause| failure(url, cause.clone()))?.get(url).timeout(LONGEST_DOWNLOAD);
+        let request = client
+            .as_ref()
+            .map_err(|cause| failure(url, cause.clone()))?
+            .get(url)
+            .timeout(LONGEST_DOWNLOAD);
         let response = request.send().await.and_then(Response::error_for_status);
         let response = response.map_err(|error| failure(url, causes(error)))?;
-        Ok(Body { url, limit, progress: Progress { received: 0, total: response.content_length() }, response })
+        Ok(Body {
+            url,
+            limit,
+            progress: Progress {
+                received: 0,
+                total: response.content_length(),
+            },
+            response,
+        })
     }
 }
 
@@ -136,10 +175,17 @@ struct Body<'a> {
 
 impl Body<'_> {
     async fn next(&mut self) -> Result<Option<impl AsRef<[u8]> + use<>>, Error> {
-        let chunk = self.response.chunk().await.map_err(|error| failure(self.url, causes(error)))?;
+        let chunk = self
+            .response
+            .chunk()
+            .await
+            .map_err(|error| failure(self.url, causes(error)))?;
         self.progress.received += chunk.as_ref().map_or(0, |chunk| chunk.len() as u64);
         if self.progress.received > self.limit {
-            return Err(failure(self.url, format!("larger than {} MB", self.limit >> 20)));
+            return Err(failure(
+                self.url,
+                format!("larger than {} MB", self.limit >> 20),
+            ));
         }
         Ok(chunk)
     }
@@ -147,8 +193,12 @@ impl Body<'_> {
 
 /// Leaves out any credentials that a mirror's address holds.
 pub(crate) fn failure(url: &str, cause: String) -> Error {
-    let url = Url::parse(url).map(|url| format!("{}{}", url.origin().ascii_serialization(), url.path()));
-    Error::Download { url: url.unwrap_or_default(), cause }
+    let url =
+        Url::parse(url).map(|url| format!("{}{}", url.origin().ascii_serialization(), url.path()));
+    Error::Download {
+        url: url.unwrap_or_default(),
+        cause,
+    }
 }
 
 fn unpack(mut archive: File, is_zip: bool, name: &str, output: &mut File) -> io::Result<u64> {
@@ -158,7 +208,9 @@ fn unpack(mut archive: File, is_zip: bool, name: &str, output: &mut File) -> io:
     }
     for entry in tar::Archive::new(GzDecoder::new(archive)).entries()? {
         let mut entry = entry?;
-        if entry.path()?.file_name().is_some_and(|found| found == name) && entry.header().entry_type().is_file() {
+        if entry.path()?.file_name().is_some_and(|found| found == name)
+            && entry.header().entry_type().is_file()
+        {
             return io::copy(&mut entry, output);
         }
     }

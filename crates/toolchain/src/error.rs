@@ -9,8 +9,15 @@ use landfall_core::version::{Distribution, LocatedConstraint, Release, Version};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("no {distribution} version meets these constraints:\n{}{why}", located(constraints))]
-    NoFit { distribution: Distribution, constraints: Vec<LocatedConstraint>, why: String },
+    #[error(
+        "no {distribution} version meets these constraints:\n{}{why}",
+        located(constraints)
+    )]
+    NoFit {
+        distribution: Distribution,
+        constraints: Vec<LocatedConstraint>,
+        why: String,
+    },
     #[error("{}:{}: {:?} is not a version, a constraint, latest, latest:<regex>, latest-allowed or min-required", .0.file, .0.line, .0.constraint)]
     VersionFile(LocatedConstraint),
     #[error("{} is not on PATH: install it, or set --default-tf-version", .0.binary_name())]
@@ -20,7 +27,10 @@ pub enum Error {
     #[error("conftest is not on PATH: install it, or set policies.conftest_version")]
     NoConftest,
     #[error("no terragrunt or terragrunt<version> on PATH will do (installed: {})\n{}", listed(installed), located(wanted.as_slice()))]
-    NoTerragrunt { wanted: Option<LocatedConstraint>, installed: Vec<Version> },
+    NoTerragrunt {
+        wanted: Option<LocatedConstraint>,
+        installed: Vec<Version>,
+    },
     #[error("could not install {what}: {cause}")]
     Install { what: String, cause: Box<Error> },
     #[error("{url}: {cause}")]
@@ -38,14 +48,21 @@ pub enum Error {
 }
 
 fn located(constraints: &[LocatedConstraint]) -> String {
-    constraints.iter().map(|each| format!("  {}:{}: {}\n", each.file, each.line, each.constraint)).collect()
+    constraints
+        .iter()
+        .map(|each| format!("  {}:{}: {}\n", each.file, each.line, each.constraint))
+        .collect()
 }
 
 pub(crate) fn listed(versions: &[Version]) -> String {
     if versions.is_empty() {
         return "none".to_owned();
     }
-    versions.iter().map(Version::to_string).collect::<Vec<_>>().join(", ")
+    versions
+        .iter()
+        .map(Version::to_string)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// Names the file that an I/O error is about.
@@ -55,6 +72,9 @@ pub(crate) trait At<T> {
 
 impl<T> At<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T, Error> {
-        self.map_err(|cause| Error::Io { path: path.to_owned(), cause })
+        self.map_err(|cause| Error::Io {
+            path: path.to_owned(),
+            cause,
+        })
     }
 }

@@ -47,7 +47,12 @@ impl Index {
     pub fn new(site: Site, downloader: Downloader, cache_dir: &Path) -> Self {
         let address = hex::encode(&digest(&SHA256, site.index.as_bytes()).as_ref()[..8]);
         let file = cache_dir.join(format!("{}-{address}.json", site.binary));
-        Self(Arc::new(Inner { site, downloader, file, known: Mutex::default() }))
+        Self(Arc::new(Inner {
+            site,
+            downloader,
+            file,
+            known: Mutex::default(),
+        }))
     }
 
     pub fn site(&self) -> &Site {
@@ -81,24 +86,44 @@ impl Inner {
         let url = &self.site.index;
         let answer = timeout(PATIENCE, self.downloader.document(url)).await;
         let document = answer.unwrap_or_else(|_| Err(failure(url, "timed out".to_owned())));
-        match document.and_then(|json| self.site.read_index(&json).map_err(|error| failure(url, error.to_string()))) {
+        match document.and_then(|json| {
+            self.site
+                .read_index(&json)
+                .map_err(|error| failure(url, error.to_string()))
+        }) {
             Ok(versions) => {
                 if let Err(error) = self.write_file(&versions) {
                     tracing::debug!(%error, "could not keep the release index");
                 }
-                Known { published: Ok(versions.into()), until: Instant::now() + KEEP_LIST }
+                Known {
+                    published: Ok(versions.into()),
+                    until: Instant::now() + KEEP_LIST,
+                }
             }
             Err(error) => {
                 tracing::warn!(%error, "the release index is unreachable, so ranges choose among installed versions");
-                Known { published: Err(error.to_string()), until: Instant::now() + KEEP_FAILURE }
+                Known {
+                    published: Err(error.to_string()),
+                    until: Instant::now() + KEEP_FAILURE,
+                }
             }
         }
     }
 
     fn read_file(&self) -> Option<Known> {
-        let left = KEEP_LIST.checked_sub(fs::metadata(&self.file).ok()?.modified().ok()?.elapsed().ok()?)?;
+        let left = KEEP_LIST.checked_sub(
+            fs::metadata(&self.file)
+                .ok()?
+                .modified()
+                .ok()?
+                .elapsed()
+                .ok()?,
+        )?;
         let versions = serde_json::from_slice(&fs::read(&self.file).ok()?).ok()?;
-        Some(Known { published: Ok(versions), until: Instant::now() + left })
+        Some(Known {
+            published: Ok(versions),
+            until: Instant::now() + left,
+        })
     }
 
     fn write_file(&self, versions: &[Version]) -> io::Result<()> {

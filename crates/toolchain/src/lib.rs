@@ -24,10 +24,15 @@ pub use download::Progress;
 pub use error::Error;
 use landfall_core::{
     settings::TerraformSettings,
-    version::{Constraints, Distribution, LocatedConstraint, Release, Version, VersionRequest, parse_version},
+    version::{
+        Constraints, Distribution, LocatedConstraint, Release, Version, VersionRequest,
+        parse_version,
+    },
 };
 
-use crate::{download::Downloader, error::At, index::Index, installed::Installed, site::Site, turns::Turns};
+use crate::{
+    download::Downloader, error::At, index::Index, installed::Installed, site::Site, turns::Turns,
+};
 
 /// The programs that runs use: those on `PATH`, and those downloaded into the data directory.
 pub struct Toolchains {
@@ -72,7 +77,10 @@ impl Toolchains {
         if let Some(file) = &self.settings.tf_download_key {
             signature::read_keys(file)?;
         }
-        let request = VersionRequest { distribution: self.settings.default_tf_distribution, ..Default::default() };
+        let request = VersionRequest {
+            distribution: self.settings.default_tf_distribution,
+            ..Default::default()
+        };
         let release = self.choose(&request).await?.release;
         if !self.settings.tf_download {
             self.install(&release).await?;
@@ -91,9 +99,18 @@ impl Toolchains {
         progress: &(dyn Fn(Progress) + Sync),
     ) -> Result<PathBuf, Error> {
         if self.settings.tf_download {
-            return self.obtain(self.index(release.distribution).site(), &release.version, progress).await;
+            return self
+                .obtain(
+                    self.index(release.distribution).site(),
+                    &release.version,
+                    progress,
+                )
+                .await;
         }
-        let found = self.installed.find(release.distribution.binary_name(), &release.version).await;
+        let found = self
+            .installed
+            .find(release.distribution.binary_name(), &release.version)
+            .await;
         found.ok_or_else(|| Error::DownloadsOff(release.clone()))
     }
 
@@ -108,8 +125,14 @@ impl Toolchains {
                     continue;
                 }
                 fs::create_dir_all(&dir).at(&dir)?;
-                let fresh = tempfile::Builder::new().make_in(&dir, |path| symlink(&binary, path)).at(&dir)?;
-                fresh.into_temp_path().persist(&link).map_err(|failure| failure.error).at(&link)?;
+                let fresh = tempfile::Builder::new()
+                    .make_in(&dir, |path| symlink(&binary, path))
+                    .at(&dir)?;
+                fresh
+                    .into_temp_path()
+                    .persist(&link)
+                    .map_err(|failure| failure.error)
+                    .at(&link)?;
             }
         }
         Ok(dir)
@@ -117,7 +140,11 @@ impl Toolchains {
 
     /// The named version, else `DEFAULT_CONFTEST_VERSION`, else `conftest` on `PATH`.
     pub async fn conftest(&self, version: Option<&Version>) -> Result<PathBuf, Error> {
-        let default = || env::var("DEFAULT_CONFTEST_VERSION").ok().and_then(|text| parse_version(&text).ok());
+        let default = || {
+            env::var("DEFAULT_CONFTEST_VERSION")
+                .ok()
+                .and_then(|text| parse_version(&text).ok())
+        };
         match version.cloned().or_else(default) {
             Some(version) => self.obtain(&self.conftest, &version, &|_| {}).await,
             None => self.installed.plain("conftest").ok_or(Error::NoConftest),
@@ -129,21 +156,34 @@ impl Toolchains {
         const NAME: &str = "terragrunt";
         // Terragrunt itself reports a constraint that it cannot read.
         let constraints = wanted.and_then(|wanted| wanted.constraint.parse::<Constraints>().ok());
-        let fits = |version: &Version| constraints.as_ref().is_none_or(|constraints| constraints.allows(version));
+        let fits = |version: &Version| {
+            constraints
+                .as_ref()
+                .is_none_or(|constraints| constraints.allows(version))
+        };
         let plain = self.installed.plain(NAME);
         if let Some(plain) = plain.as_ref().filter(|_| constraints.is_none()) {
             return Ok(plain.clone());
         }
-        let plain_version = self.installed.plain_version(NAME).await.map(|(version, _)| version);
+        let plain_version = self
+            .installed
+            .plain_version(NAME)
+            .await
+            .map(|(version, _)| version);
         let installed = self.installed.all(NAME).await;
-        let newest = installed.iter().rfind(|(version, _)| fits(version)).map(|(_, binary)| binary.clone());
+        let newest = installed
+            .iter()
+            .rfind(|(version, _)| fits(version))
+            .map(|(_, binary)| binary.clone());
         let chosen = match plain_version {
             Some(version) => plain.filter(|_| fits(&version)).or(newest),
             // Some builds do not know their own version.
             None => newest.or(plain),
         };
-        chosen
-            .ok_or_else(|| Error::NoTerragrunt { wanted: wanted.cloned(), installed: installed.into_keys().collect() })
+        chosen.ok_or_else(|| Error::NoTerragrunt {
+            wanted: wanted.cloned(),
+            installed: installed.into_keys().collect(),
+        })
     }
 
     fn index(&self, distribution: Distribution) -> &Index {
@@ -167,8 +207,14 @@ impl Toolchains {
         let binary = self.bin.join(name);
         tracing::info!(program = site.binary, %version, "downloading");
         let own_key = self.settings.tf_download_key.as_deref();
-        let outcome = self.downloader.install(site, version, own_key, &binary, progress).await;
-        outcome.map_err(|cause| Error::Install { what: format!("{} {version}", site.title), cause: cause.into() })?;
+        let outcome = self
+            .downloader
+            .install(site, version, own_key, &binary, progress)
+            .await;
+        outcome.map_err(|cause| Error::Install {
+            what: format!("{} {version}", site.title),
+            cause: cause.into(),
+        })?;
         Ok(binary)
     }
 }

@@ -45,22 +45,47 @@ impl Site {
     pub fn terraform(url: &Url) -> Self {
         let base = format!("{}/terraform", url.as_str().trim_end_matches('/'));
         let index = format!("{base}/index.json");
-        Self { title: "Terraform", binary: "terraform", maker: Maker::HashiCorp, base, index }
+        Self {
+            title: "Terraform",
+            binary: "terraform",
+            maker: Maker::HashiCorp,
+            base,
+            index,
+        }
     }
 
     pub fn opentofu(mirror: Option<&Url>) -> Self {
         let mirror = mirror.map(|url| url.as_str().trim_end_matches('/'));
-        let base = mirror.unwrap_or("https://github.com/opentofu/opentofu/releases/download").to_owned();
-        let index = format!("{}/api.json", mirror.unwrap_or("https://get.opentofu.org/tofu"));
-        Self { title: "OpenTofu", binary: "tofu", maker: Maker::OpenTofu, base, index }
+        let base = mirror
+            .unwrap_or("https://github.com/opentofu/opentofu/releases/download")
+            .to_owned();
+        let index = format!(
+            "{}/api.json",
+            mirror.unwrap_or("https://get.opentofu.org/tofu")
+        );
+        Self {
+            title: "OpenTofu",
+            binary: "tofu",
+            maker: Maker::OpenTofu,
+            base,
+            index,
+        }
     }
 
     pub fn conftest() -> Self {
-        Self::conftest_at("https://github.com/open-policy-agent/conftest/releases/download".to_owned())
+        Self::conftest_at(
+            "https://github.com/open-policy-agent/conftest/releases/download".to_owned(),
+        )
     }
 
     pub fn conftest_at(base: String) -> Self {
-        Self { title: "conftest", binary: "conftest", maker: Maker::OpenPolicyAgent, base, index: String::new() }
+        Self {
+            title: "conftest",
+            binary: "conftest",
+            maker: Maker::OpenPolicyAgent,
+            base,
+            index: String::new(),
+        }
     }
 
     pub fn files(&self, version: &Version) -> Files {
@@ -71,17 +96,25 @@ impl Site {
                 archive: format!("{stem}_{platform}.zip"),
                 checksums: format!("{stem}_SHA256SUMS"),
                 // Releases from before the key was replaced in 2021 were signed again under the second name.
-                signing: Some(Signing { key: HASHICORP_KEY, suffixes: &[".sig", ".72D7468F.sig"] }),
+                signing: Some(Signing {
+                    key: HASHICORP_KEY,
+                    suffixes: &[".sig", ".72D7468F.sig"],
+                }),
             },
             Maker::OpenTofu => Files {
                 folder: format!("{base}/v{version}"),
                 archive: format!("{stem}_{platform}.tar.gz"),
                 checksums: format!("{stem}_SHA256SUMS"),
-                signing: Some(Signing { key: OPENTOFU_KEY, suffixes: &[".gpgsig"] }),
+                signing: Some(Signing {
+                    key: OPENTOFU_KEY,
+                    suffixes: &[".gpgsig"],
+                }),
             },
             Maker::OpenPolicyAgent => {
-                let platform =
-                    platform.replace("linux", "Linux").replace("darwin", "Darwin").replace("amd64", "x86_64");
+                let platform = platform
+                    .replace("linux", "Linux")
+                    .replace("darwin", "Darwin")
+                    .replace("amd64", "x86_64");
                 Files {
                     folder: format!("{base}/v{version}"),
                     archive: format!("{stem}_{platform}.tar.gz"),
@@ -115,8 +148,11 @@ impl Site {
         let names: Vec<String> = if let Maker::HashiCorp = self.maker {
             let listing: Listing<HashMap<String, HashiCorpRelease>> = serde_json::from_slice(json)?;
             let here = platform();
-            let runs_here =
-                |builds: &Vec<Build>| builds.iter().any(|build| format!("{}_{}", build.os, build.arch) == here);
+            let runs_here = |builds: &Vec<Build>| {
+                builds
+                    .iter()
+                    .any(|build| format!("{}_{}", build.os, build.arch) == here)
+            };
             let releases = listing.versions.into_iter();
             releases
                 .filter(|(_, release)| release.builds.as_ref().is_none_or(runs_here))
@@ -124,7 +160,11 @@ impl Site {
                 .collect()
         } else {
             let listing: Listing<Vec<TofuRelease>> = serde_json::from_slice(json)?;
-            listing.versions.into_iter().map(|release| release.id).collect()
+            listing
+                .versions
+                .into_iter()
+                .map(|release| release.id)
+                .collect()
         };
         // Build metadata marks an enterprise edition.
         Ok(names
@@ -137,7 +177,11 @@ impl Site {
 
 /// This machine as Go names it, such as `linux_amd64`.
 pub(crate) fn platform() -> String {
-    let os = if consts::OS == "macos" { "darwin" } else { consts::OS };
+    let os = if consts::OS == "macos" {
+        "darwin"
+    } else {
+        consts::OS
+    };
     let arch = match consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",

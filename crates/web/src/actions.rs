@@ -24,13 +24,22 @@ pub struct Unlock {
 
 impl Action for Unlock {
     async fn perform(self, visit: &Visit) -> Result<String, Problem> {
-        let pull = PullId { repo: self.repo.parse()?, number: self.number };
+        let pull = PullId {
+            repo: self.repo.parse()?,
+            number: self.number,
+        };
         visit.admit(&pull.repo).await?;
         let claims = visit.engine.store.view(&pull).await?.own_claims().await?;
         let id_of = |project| visit.engine.lock_id(&pull.repo, project);
-        let lock = claims.iter().find(|claim| claim.is_project_lock() && id_of(&claim.by.project) == self.id);
-        let lock = lock.ok_or(SteeringError::TooLate("that pull request does not hold this lock any more"))?;
-        locks::unlock(visit, lock).await.map(|()| "locks".to_owned())
+        let lock = claims
+            .iter()
+            .find(|claim| claim.is_project_lock() && id_of(&claim.by.project) == self.id);
+        let lock = lock.ok_or(SteeringError::TooLate(
+            "that pull request does not hold this lock any more",
+        ))?;
+        locks::unlock(visit, lock)
+            .await
+            .map(|()| "locks".to_owned())
     }
 }
 
@@ -44,7 +53,10 @@ pub struct Cancel {
 
 impl Action for Cancel {
     async fn perform(self, visit: &Visit) -> Result<String, Problem> {
-        let pull = PullId { repo: self.repo.parse()?, number: self.number };
+        let pull = PullId {
+            repo: self.repo.parse()?,
+            number: self.number,
+        };
         visit.engine.cancel_for(visit.viewer()?, &pull).await?;
         Ok(PullLink::from(&pull).href())
     }
@@ -63,9 +75,15 @@ pub struct MoveToFront {
 
 impl Action for MoveToFront {
     async fn perform(self, visit: &Visit) -> Result<String, Problem> {
-        let pull = PullId { repo: self.repo.parse()?, number: self.number };
+        let pull = PullId {
+            repo: self.repo.parse()?,
+            number: self.number,
+        };
         let project = project_id(&self.dir, self.workspace, self.name)?;
-        visit.engine.move_to_front(visit.viewer()?, &pull, &project).await?;
+        visit
+            .engine
+            .move_to_front(visit.viewer()?, &pull, &project)
+            .await?;
         Ok(String::new())
     }
 }
@@ -78,7 +96,10 @@ pub struct SwitchApplies {
 
 impl Action for SwitchApplies {
     async fn perform(self, visit: &Visit) -> Result<String, Problem> {
-        visit.engine.switch_applies(visit.viewer()?, self.on).await?;
+        visit
+            .engine
+            .switch_applies(visit.viewer()?, self.on)
+            .await?;
         Ok(String::new())
     }
 }

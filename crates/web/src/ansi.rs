@@ -29,7 +29,9 @@ impl Style {
                     let is_index = codes.next() == Some(5);
                     let value = codes.nth(if is_index { 0 } else { 2 });
                     if code == 38 {
-                        self.colour = value.filter(|&index| is_index && index < 16).map(|index| index % 8);
+                        self.colour = value
+                            .filter(|&index| is_index && index < 16)
+                            .map(|index| index % 8);
                     }
                 }
                 _ => {}
@@ -41,8 +43,15 @@ impl Style {
         let Ok(escaped) = escape(text, Html);
         let _ = match self {
             _ if text.is_empty() => Ok(()),
-            Self { bold, colour: Some(colour) } => {
-                write!(html, "<span class=\"c{colour}{}\">{escaped}</span>", if bold { " b" } else { "" })
+            Self {
+                bold,
+                colour: Some(colour),
+            } => {
+                write!(
+                    html,
+                    "<span class=\"c{colour}{}\">{escaped}</span>",
+                    if bold { " b" } else { "" }
+                )
             }
             Self { bold: true, .. } => write!(html, "<b>{escaped}</b>"),
             _ => write!(html, "{escaped}"),
@@ -59,7 +68,11 @@ pub fn to_html(text: &str) -> String {
         html.push_str("<div>");
         for sequence in ESCAPES.find_iter(&block) {
             style.write(&mut html, &block[done..sequence.start()]);
-            if let Some(codes) = sequence.as_str().strip_prefix("\x1b[").and_then(|rest| rest.strip_suffix('m')) {
+            if let Some(codes) = sequence
+                .as_str()
+                .strip_prefix("\x1b[")
+                .and_then(|rest| rest.strip_suffix('m'))
+            {
                 style.apply(codes);
             }
             done = sequence.end();
@@ -76,7 +89,8 @@ mod tests {
 
     #[test]
     fn colours_become_classes_and_other_sequences_go() {
-        let text = "\x1b[1m\x1b[32m+\x1b[0m a\x1b[2K\x1b[38;5;9mb\x1b[48;2;1;31;1mc\x1b[m\x1b]8;;x\x07\n";
+        let text =
+            "\x1b[1m\x1b[32m+\x1b[0m a\x1b[2K\x1b[38;5;9mb\x1b[48;2;1;31;1mc\x1b[m\x1b]8;;x\x07\n";
         let expected = r#"<div><span class="c2 b">+</span> a<span class="c1">b</span><span class="c1">c</span>"#;
         assert_eq!(to_html(text), format!("{expected}\n</div>"));
     }
@@ -84,12 +98,21 @@ mod tests {
     #[test]
     fn no_input_makes_markup_of_its_own() {
         let mut random = fastrand::Rng::with_seed(2);
-        let pieces = ["\x1b", "[", "31", ";", "38", "m", "<i ", "\">", "é", "\n", "]", "\x07", "999"];
+        let pieces = [
+            "\x1b", "[", "31", ";", "38", "m", "<i ", "\">", "é", "\n", "]", "\x07", "999",
+        ];
         for _ in 0..2000 {
-            let text: String = (0..random.usize(..20)).map(|_| random.choice(pieces).unwrap()).collect();
+            let text: String = (0..random.usize(..20))
+                .map(|_| random.choice(pieces).unwrap())
+                .collect();
             let html = to_html(&text);
             let own = ["div>", "/div>", "b>", "/b>", "span class=\"c", "/span>"];
-            assert!(html.split('<').skip(1).all(|tag| own.iter().any(|own| tag.starts_with(own))), "{html}");
+            assert!(
+                html.split('<')
+                    .skip(1)
+                    .all(|tag| own.iter().any(|own| tag.starts_with(own))),
+                "{html}"
+            );
         }
     }
 }

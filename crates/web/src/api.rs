@@ -46,8 +46,12 @@ struct PathBody {
 pub(crate) fn as_go_reads(value: Value) -> Value {
     match value {
         Value::Object(fields) => {
-            let given = fields.into_iter().filter(|(_, value)| !value.is_null() && value != "");
-            given.map(|(key, value)| (key.to_lowercase(), as_go_reads(value))).collect()
+            let given = fields
+                .into_iter()
+                .filter(|(_, value)| !value.is_null() && value != "");
+            given
+                .map(|(key, value)| (key.to_lowercase(), as_go_reads(value)))
+                .collect()
         }
         Value::Array(items) => items.into_iter().map(as_go_reads).collect(),
         other => other,
@@ -56,14 +60,36 @@ pub(crate) fn as_go_reads(value: Value) -> Value {
 
 fn parse(bytes: &[u8], applies: bool) -> anyhow::Result<ApiCall> {
     let body: Body = serde_json::from_value(as_go_reads(serde_json::from_slice(bytes)?))?;
-    let named = |name| Target { project: Some(name), ..Target::default() };
+    let named = |name| Target {
+        project: Some(name),
+        ..Target::default()
+    };
     let mut targets: Vec<_> = body.projects.into_iter().map(named).collect();
-    for PathBody { directory, workspace, project_name } in body.paths {
-        let (dir, workspace) =
-            (Some(directory.unwrap_or_default().parse()?), workspace.map(|name| name.parse()).transpose()?);
-        targets.push(project_name.map_or(Target { dir, workspace, project: None }, named));
+    for PathBody {
+        directory,
+        workspace,
+        project_name,
+    } in body.paths
+    {
+        let (dir, workspace) = (
+            Some(directory.unwrap_or_default().parse()?),
+            workspace.map(|name| name.parse()).transpose()?,
+        );
+        targets.push(project_name.map_or(
+            Target {
+                dir,
+                workspace,
+                project: None,
+            },
+            named,
+        ));
     }
-    let Body { forge, git_ref, base_branch, .. } = body;
+    let Body {
+        forge,
+        git_ref,
+        base_branch,
+        ..
+    } = body;
     Ok(ApiCall {
         forge,
         repo: body.repository.parse()?,
@@ -84,16 +110,38 @@ pub async fn apply(State(engine): App, body: Bytes) -> Result<Response, Problem>
 }
 
 async fn call(engine: &Engine, body: &[u8], applies: bool) -> Result<Response, Problem> {
-    let call = parse(body, applies)
-        .map_err(|error| Problem::new(StatusCode::BAD_REQUEST, format!("invalid request: {error}")))?;
+    let call = parse(body, applies).map_err(|error| {
+        Problem::new(StatusCode::BAD_REQUEST, format!("invalid request: {error}"))
+    })?;
     let results = engine.call(call).await?;
-    let results: Vec<_> = results.into_iter().map(|result| describe(engine, result)).collect();
-    let failed = results.iter().any(|result| !result["Error"].is_null() || result["Failure"] != "");
+    let results: Vec<_> = results
+        .into_iter()
+        .map(|result| describe(engine, result))
+        .collect();
+    let failed = results
+        .iter()
+        .any(|result| !result["Error"].is_null() || result["Failure"] != "");
     let body = json!({"Error": null, "Failure": "", "PlansDeleted": false, "ProjectResults": (!results.is_empty()).then_some(results)});
-    Ok((if failed { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK }, Json(body)).into_response())
+    Ok((
+        if failed {
+            StatusCode::INTERNAL_SERVER_ERROR
+        } else {
+            StatusCode::OK
+        },
+        Json(body),
+    )
+        .into_response())
 }
 
-fn describe(engine: &Engine, ApiResult { command, project, conclusion, lock_url }: ApiResult) -> Value {
+fn describe(
+    engine: &Engine,
+    ApiResult {
+        command,
+        project,
+        conclusion,
+        lock_url,
+    }: ApiResult,
+) -> Value {
     let mut result = json!({
         "Command": match command { CommandName::Apply => 0, CommandName::Plan => 1, _ => 3 },
         "SubCommand": "", "RepoRelDir": project.dir, "Workspace": project.workspace,
@@ -101,8 +149,13 @@ fn describe(engine: &Engine, ApiResult { command, project, conclusion, lock_url 
         "Error": null, "Failure": "", "PlanSuccess": null, "PolicyCheckResults": null, "ApplySuccess": "",
         "VersionSuccess": "", "ImportSuccess": null, "StateRmSuccess": null, "SilencePRComments": null,
     });
-    let comment =
-        |command: &str| format!("{} {command} {}", engine.settings.comments.executable_name, selector(&project));
+    let comment = |command: &str| {
+        format!(
+            "{} {command} {}",
+            engine.settings.comments.executable_name,
+            selector(&project)
+        )
+    };
     let is_failure = conclusion.is_failure();
     let (key, value) = match conclusion {
         Conclusion::Planned { output, .. } => (
@@ -111,20 +164,32 @@ fn describe(engine: &Engine, ApiResult { command, project, conclusion, lock_url 
         ),
         Conclusion::Succeeded { output } => ("ApplySuccess", output.into()),
         Conclusion::Policies(verdicts) => {
-            result["Failure"] = if is_failure { "A policy set has failed." } else { "" }.into();
+            result["Failure"] = if is_failure {
+                "A policy set has failed."
+            } else {
+                ""
+            }
+            .into();
             let set = |it: landfall_report::PolicyVerdict| json!({"PolicySetName": it.set, "PolicyOutput": it.output, "Passed": it.passed, "ReqApprovalCount": it.required});
             (
                 "PolicyCheckResults",
                 json!({"PolicySetResults": verdicts.into_iter().map(set).collect::<Value>(), "LockURL": lock_url}),
             )
         }
-        Conclusion::Errored { error, output } => ("Error", json!({"Message": format!("{error}\n{output}").trim_end()})),
+        Conclusion::Errored { error, output } => (
+            "Error",
+            json!({"Message": format!("{error}\n{output}").trim_end()}),
+        ),
         Conclusion::Refused(why) => ("Failure", why.into()),
         Conclusion::Cancelled { .. } => ("Failure", "It was cancelled.".into()),
-        Conclusion::Interrupted => ("Failure", "It was interrupted, and its outcome is unknown.".into()),
-        Conclusion::InLine { .. } | Conclusion::AwaitsUpstream { .. } => {
-            ("Failure", "It is waiting for another project or pull request.".into())
-        }
+        Conclusion::Interrupted => (
+            "Failure",
+            "It was interrupted, and its outcome is unknown.".into(),
+        ),
+        Conclusion::InLine { .. } | Conclusion::AwaitsUpstream { .. } => (
+            "Failure",
+            "It is waiting for another project or pull request.".into(),
+        ),
     };
     result[key] = value;
     result
@@ -139,23 +204,44 @@ pub struct StateQuery {
 }
 
 /// The state files that are kept for a pull request or, with `name`, one of them.
-pub async fn states(State(engine): App, Query(query): Query<StateQuery>) -> Result<Response, Problem> {
-    let pull = PullId { repo: query.repository.parse()?, number: query.pull };
+pub async fn states(
+    State(engine): App,
+    Query(query): Query<StateQuery>,
+) -> Result<Response, Problem> {
+    let pull = PullId {
+        repo: query.repository.parse()?,
+        number: query.pull,
+    };
     let Some(name) = query.name else {
-        let files = engine.store.view(&pull).await?.state_files().await?.into_iter();
-        let files: Value =
-            files.map(|file| json!({"name": file.name, "saved_at": crate::locks::time(file.saved_at)})).collect();
+        let files = engine
+            .store
+            .view(&pull)
+            .await?
+            .state_files()
+            .await?
+            .into_iter();
+        let files: Value = files
+            .map(|file| json!({"name": file.name, "saved_at": crate::locks::time(file.saved_at)}))
+            .collect();
         return Ok(Json(json!({"states": files})).into_response());
     };
     let state = engine.store.state(&pull, &name).await?;
     Ok(state
-        .ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, format!("{pull} has no state named {name:?}")))?
+        .ok_or_else(|| {
+            Problem::new(
+                StatusCode::NOT_FOUND,
+                format!("{pull} has no state named {name:?}"),
+            )
+        })?
         .into_response())
 }
 
 pub async fn shadow(State(engine): App) -> Result<Json<Vec<ShadowDifference>>, Problem> {
     if !engine.settings.pulls.shadow {
-        return Err(Problem::new(StatusCode::NOT_FOUND, "this server does not run with --shadow"));
+        return Err(Problem::new(
+            StatusCode::NOT_FOUND,
+            "this server does not run with --shadow",
+        ));
     }
     Ok(Json(engine.shadow_differences().await?))
 }

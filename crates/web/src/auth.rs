@@ -19,20 +19,34 @@ pub const SESSION_COOKIE: &str = "landfall_session";
 
 fn has_token(settings: &WebSettings, headers: &HeaderMap) -> bool {
     let offered = headers.get("x-atlantis-token");
-    settings.api_secret.as_ref().zip(offered).is_some_and(|(secret, offered)| secret.matches(offered.as_bytes()))
+    settings
+        .api_secret
+        .as_ref()
+        .zip(offered)
+        .is_some_and(|(secret, offered)| secret.matches(offered.as_bytes()))
 }
 
 pub fn by_password(settings: &WebSettings, headers: &HeaderMap) -> Option<Viewer> {
     let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let pair = STANDARD.decode(encoded).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    let password = pair.strip_prefix(settings.web_username.as_bytes())?.strip_prefix(b":")?;
+    let pair = STANDARD
+        .decode(encoded)
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let password = pair
+        .strip_prefix(settings.web_username.as_bytes())?
+        .strip_prefix(b":")?;
     let is_right = settings.web_basic_auth && settings.web_password.as_ref()?.matches(password);
-    is_right.then(|| Viewer::Operator { name: settings.web_username.clone() })
+    is_right.then(|| Viewer::Operator {
+        name: settings.web_username.clone(),
+    })
 }
 
 pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     // Another site's cookie on the same host need not be text.
-    let pairs = headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+    let pairs = headers
+        .get_all(COOKIE)
+        .iter()
+        .flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
     pairs
         .filter_map(|pair| str::from_utf8(pair).ok())
         .find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
@@ -41,7 +55,9 @@ pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 pub async fn identify(engine: &Engine, headers: &HeaderMap) -> Result<Option<Viewer>, Problem> {
     let settings = &engine.settings.web;
     if has_token(settings, headers) {
-        return Ok(Some(Viewer::Operator { name: "(API token)".to_owned() }));
+        return Ok(Some(Viewer::Operator {
+            name: "(API token)".to_owned(),
+        }));
     }
     let session = match cookie(headers, SESSION_COOKIE) {
         Some(token) => engine.store.session(token).await?,
@@ -52,38 +68,71 @@ pub async fn identify(engine: &Engine, headers: &HeaderMap) -> Result<Option<Vie
 
 /// A browser may send its cookie or saved password along with any site's request, and says where that came from.
 pub fn refuse_other_sites(engine: &Engine, headers: &HeaderMap) -> Result<(), Problem> {
-    let text = |name| headers.get(name).and_then(|value: &HeaderValue| value.to_str().ok());
+    let text = |name| {
+        headers
+            .get(name)
+            .and_then(|value: &HeaderValue| value.to_str().ok())
+    };
     let is_own = match (text("sec-fetch-site"), text(ORIGIN.as_str())) {
         (Some(site), _) => matches!(site, "same-origin" | "none"),
         (None, Some(origin)) => {
             let public = format!("{}/", engine.settings.server.atlantis_url);
             public.starts_with(&format!("{origin}/"))
-                || origin.split_once("://").is_some_and(|(_, host)| Some(host) == text(HOST.as_str()))
+                || origin
+                    .split_once("://")
+                    .is_some_and(|(_, host)| Some(host) == text(HOST.as_str()))
         }
         (None, None) => true,
     };
-    if is_own { Ok(()) } else { Err(Problem::new(StatusCode::FORBIDDEN, "this request comes from another site")) }
+    if is_own {
+        Ok(())
+    } else {
+        Err(Problem::new(
+            StatusCode::FORBIDDEN,
+            "this request comes from another site",
+        ))
+    }
 }
 
 pub fn check_token(settings: &WebSettings, headers: &HeaderMap) -> Result<(), Problem> {
     match settings.api_secret {
-        None => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the API is disabled: set --api-secret")),
+        None => Err(Problem::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the API is disabled: set --api-secret",
+        )),
         _ if has_token(settings, headers) => Ok(()),
-        _ => Err(Problem::new(StatusCode::UNAUTHORIZED, "header X-Atlantis-Token did not match --api-secret")),
+        _ => Err(Problem::new(
+            StatusCode::UNAUTHORIZED,
+            "header X-Atlantis-Token did not match --api-secret",
+        )),
     }
 }
 
-pub async fn require_token(State(engine): App, request: Request, next: Next) -> Result<Response, Problem> {
+pub async fn require_token(
+    State(engine): App,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
     check_token(&engine.settings.web, request.headers())?;
     Ok(next.run(request).await)
 }
 
 pub fn unknown() -> Problem {
-    Problem::new(StatusCode::UNAUTHORIZED, "sign in, or send --api-secret in X-Atlantis-Token")
+    Problem::new(
+        StatusCode::UNAUTHORIZED,
+        "sign in, or send --api-secret in X-Atlantis-Token",
+    )
 }
 
 pub fn ask_for_password() -> Response {
-    ([(WWW_AUTHENTICATE, r#"Basic realm="restricted", charset="UTF-8""#)], unknown()).into_response()
+    (
+        [(
+            WWW_AUTHENTICATE,
+            r#"Basic realm="restricted", charset="UTF-8""#,
+        )],
+        unknown(),
+    )
+        .into_response()
 }
 
 pub async fn require_sign_in(visit: Visit, request: Request, next: Next) -> Response {

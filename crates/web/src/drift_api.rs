@@ -59,22 +59,35 @@ impl IntoResponse for Failure {
             Self::Problem(problem) => problem.into_response(),
             Self::Mistake(Mistake { field, message }) => {
                 let details = Content(json!([{"field": field, "message": message}]));
-                (axum::Extension(details), Problem::bad_request(format!("{field}: {message}"))).into_response()
+                (
+                    axum::Extension(details),
+                    Problem::bad_request(format!("{field}: {message}")),
+                )
+                    .into_response()
             }
         }
     }
 }
 
 async fn envelop(State(engine): App, request: Request, next: Next) -> Response {
-    let id = request.headers().get("x-request-id").and_then(|id| id.to_str().ok());
+    let id = request
+        .headers()
+        .get("x-request-id")
+        .and_then(|id| id.to_str().ok());
     let id = id.map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
     let mut reply = match auth::check_token(&engine.settings.web, request.headers()) {
         Err(problem) => problem.into_response(),
-        Ok(()) if !engine.settings.web.enable_drift_detection => off("--enable-drift-detection").into_response(),
+        Ok(()) if !engine.settings.web.enable_drift_detection => {
+            off("--enable-drift-detection").into_response()
+        }
         Ok(()) => next.run(request).await,
     };
-    let (status, content) = (reply.status(), reply.extensions_mut().remove().map(|Content(value)| value));
-    let mut body = json!({"success": status.is_success(), "request_id": id, "timestamp": Timestamp::now()});
+    let (status, content) = (
+        reply.status(),
+        reply.extensions_mut().remove().map(|Content(value)| value),
+    );
+    let mut body =
+        json!({"success": status.is_success(), "request_id": id, "timestamp": Timestamp::now()});
     if status.is_success() {
         body["data"] = content.into();
         body["error"] = Value::Null;
@@ -88,19 +101,29 @@ async fn envelop(State(engine): App, request: Request, next: Next) -> Response {
             500.. => "INTERNAL_ERROR",
             _ => "VALIDATION_ERROR",
         };
-        let message = reply.extensions_mut().remove().map_or(status.to_string(), |Problem(_, message)| message);
+        let message = reply
+            .extensions_mut()
+            .remove()
+            .map_or(status.to_string(), |Problem(_, message)| message);
         body["data"] = Value::Null;
-        body["error"] = without_nulls(json!({"code": code, "message": message, "details": content}));
+        body["error"] =
+            without_nulls(json!({"code": code, "message": message, "details": content}));
     }
     (status, Json(body)).into_response()
 }
 
 fn off(flag: &str) -> Problem {
-    Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("this is off: set {flag}"))
+    Problem::new(
+        StatusCode::SERVICE_UNAVAILABLE,
+        format!("this is off: set {flag}"),
+    )
 }
 
 fn without_nulls(mut object: Value) -> Value {
-    object.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    object
+        .as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
     object
 }
 
@@ -109,8 +132,16 @@ fn name_of(project: &ProjectId) -> &str {
 }
 
 fn drift_of(check: &Check) -> Value {
-    let Counts { import, add, change, destroy, forget } = check.counts;
-    let total = [import, add, change, destroy, forget].into_iter().fold(0, u64::saturating_add);
+    let Counts {
+        import,
+        add,
+        change,
+        destroy,
+        forget,
+    } = check.counts;
+    let total = [import, add, change, destroy, forget]
+        .into_iter()
+        .fold(0, u64::saturating_add);
     json!({
         "to_add": add, "to_change": change, "to_destroy": destroy, "to_import": import, "to_forget": forget,
         "total_changes": total, "summary": check.summary(), "changes_outside": check.changed_outside,
@@ -127,8 +158,14 @@ fn describe(check: &Check, output: Option<&str>) -> Value {
 }
 
 fn summarise(projects: &[Value]) -> Value {
-    let drifted = projects.iter().filter(|project| project["has_drift"] == true).count();
-    let failed = projects.iter().filter(|project| !project["error"].is_null()).count();
+    let drifted = projects
+        .iter()
+        .filter(|project| project["has_drift"] == true)
+        .count();
+    let failed = projects
+        .iter()
+        .filter(|project| !project["error"].is_null())
+        .count();
     json!({
         "total_projects": projects.len(), "projects_with_drift": drifted, "projects_with_errors": failed,
         "projects_without_drift": projects.len() - drifted - failed,
@@ -137,12 +174,19 @@ fn summarise(projects: &[Value]) -> Value {
 
 async fn detect(State(engine): App, bytes: Bytes) -> Result<Response, Failure> {
     let body = Body::parse(&bytes).map_err(Failure::Mistake)?;
-    let found = engine.detect_drift(body.detection().map_err(Failure::Mistake)?).await?;
-    let describe =
-        |(check, output): &(Check, String)| describe(check, body.include_plan_output.then_some(output.as_str()));
+    let found = engine
+        .detect_drift(body.detection().map_err(Failure::Mistake)?)
+        .await?;
+    let describe = |(check, output): &(Check, String)| {
+        describe(check, body.include_plan_output.then_some(output.as_str()))
+    };
     let projects: Vec<_> = found.projects.iter().map(describe).collect();
     let summary = summarise(&projects);
-    let status = if summary["projects_with_errors"] == 0 { StatusCode::OK } else { StatusCode::MULTI_STATUS };
+    let status = if summary["projects_with_errors"] == 0 {
+        StatusCode::OK
+    } else {
+        StatusCode::MULTI_STATUS
+    };
     let data = json!({
         "id": found.id, "repository": body.repository, "projects": projects, "detected_at": Timestamp::now(),
         "summary": summary,
@@ -152,8 +196,16 @@ async fn detect(State(engine): App, bytes: Bytes) -> Result<Response, Failure> {
 
 async fn status(visit: Visit) -> Result<Response, Failure> {
     let lookup: Lookup = visit.parameters()?;
-    let checks: Vec<Check> = visit.engine.store.drift_in(&lookup.repo(&visit.engine)?, None).await?;
-    let projects: Vec<_> = checks.iter().filter(|check| lookup.matches(check)).map(|it| describe(it, None)).collect();
+    let checks: Vec<Check> = visit
+        .engine
+        .store
+        .drift_in(&lookup.repo(&visit.engine)?, None)
+        .await?;
+    let projects: Vec<_> = checks
+        .iter()
+        .filter(|check| lookup.matches(check))
+        .map(|it| describe(it, None))
+        .collect();
     let data = json!({
         "repository": lookup.repository, "summary": summarise(&projects), "projects": projects,
         "checked_at": Timestamp::now(),
@@ -162,15 +214,22 @@ async fn status(visit: Visit) -> Result<Response, Failure> {
 }
 
 async fn remediate(State(engine): App, bytes: Bytes) -> Result<Response, Failure> {
-    let asked = Body::parse(&bytes).and_then(|body| body.remedy()).map_err(Failure::Mistake)?;
+    let asked = Body::parse(&bytes)
+        .and_then(|body| body.remedy())
+        .map_err(Failure::Mistake)?;
     if asked.call.applies && !engine.settings.web.enable_drift_remediation {
         return Err(off("--enable-drift-remediation").into());
     }
     // On a task of its own, so that the result is stored even if the caller has gone.
-    let record = tokio::spawn(remediation(engine, asked)).await.map_err(anyhow::Error::from)??;
+    let record = tokio::spawn(remediation(engine, asked))
+        .await
+        .map_err(anyhow::Error::from)??;
     Ok(match record["status"].as_str() {
         Some("failed") => {
-            let problem = Problem::new(StatusCode::CONFLICT, "the remediation failed for every project");
+            let problem = Problem::new(
+                StatusCode::CONFLICT,
+                "the remediation failed for every project",
+            );
             (axum::Extension(Content(record)), problem).into_response()
         }
         Some("partial") => content(StatusCode::MULTI_STATUS, record),
@@ -180,10 +239,18 @@ async fn remediate(State(engine): App, bytes: Bytes) -> Result<Response, Failure
 
 async fn remediation(engine: Arc<Engine>, asked: RemedyCall) -> Result<Value, Problem> {
     let (id, started_at, call) = (Uuid::new_v4(), Timestamp::now(), &asked.call);
-    let (repo, git_ref) = (engine.repo_of_call(&call.forge, &call.repo)?, call.git_ref.clone());
+    let (repo, git_ref) = (
+        engine.repo_of_call(&call.forge, &call.repo)?,
+        call.git_ref.clone(),
+    );
     let action = if call.applies { "apply" } else { "plan" };
     let remedies = engine.remedy_drift(asked).await?;
-    let describe = |Remedy { project, before, after, output }: &Remedy| {
+    let describe = |Remedy {
+                        project,
+                        before,
+                        after,
+                        output,
+                    }: &Remedy| {
         let mut described = json!({
             "project_name": name_of(project), "directory": project.dir, "workspace": project.workspace,
             "status": if output.is_ok() { "success" } else { "failed" }, "error": output.as_ref().err(),
@@ -192,7 +259,10 @@ async fn remediation(engine: Arc<Engine>, asked: RemedyCall) -> Result<Value, Pr
         described[format!("{action}_output")] = output.clone().ok().into();
         without_nulls(described)
     };
-    let failures = remedies.iter().filter(|remedy| remedy.output.is_err()).count();
+    let failures = remedies
+        .iter()
+        .filter(|remedy| remedy.output.is_err())
+        .count();
     let status = match failures {
         0 => "success",
         _ if failures == remedies.len() => "failed",
@@ -210,10 +280,19 @@ async fn remediation(engine: Arc<Engine>, asked: RemedyCall) -> Result<Value, Pr
 
 async fn remediations(visit: Visit) -> Result<Response, Failure> {
     let lookup: Lookup = visit.parameters()?;
-    let (repo, missing) = (lookup.repo(&visit.engine)?, || Problem::not_found("there is no such remediation"));
-    let id = lookup.id.as_deref().map(|id| id.parse().map_err(|_| missing())).transpose()?;
-    let mut results: Vec<Value> =
-        visit.engine.store.remediations(&repo, id, lookup.limit.unwrap_or(10).clamp(1, 100)).await?;
+    let (repo, missing) = (lookup.repo(&visit.engine)?, || {
+        Problem::not_found("there is no such remediation")
+    });
+    let id = lookup
+        .id
+        .as_deref()
+        .map(|id| id.parse().map_err(|_| missing()))
+        .transpose()?;
+    let mut results: Vec<Value> = visit
+        .engine
+        .store
+        .remediations(&repo, id, lookup.limit.unwrap_or(10).clamp(1, 100))
+        .await?;
     let data = match id {
         Some(_) => results.pop().ok_or_else(missing)?,
         None => json!({"repository": repo.name, "count": results.len(), "results": results}),

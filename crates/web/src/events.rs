@@ -29,11 +29,21 @@ fn answer(status: StatusCode, text: impl std::fmt::Display) -> Answer {
 
 pub async fn receive(State(engine): App, headers: HeaderMap, body: Body) -> Result<Answer, Answer> {
     let reading = tokio::time::timeout(Duration::from_secs(30), read(body));
-    let (body, _turn) =
-        reading.await.map_err(|_| answer(StatusCode::REQUEST_TIMEOUT, "the webhook took too long to arrive"))??;
-    let heard = engine.forges().iter().find_map(|forge| Some((forge, forge.receive(&headers, &body)?)));
+    let (body, _turn) = reading.await.map_err(|_| {
+        answer(
+            StatusCode::REQUEST_TIMEOUT,
+            "the webhook took too long to arrive",
+        )
+    })??;
+    let heard = engine
+        .forges()
+        .iter()
+        .find_map(|forge| Some((forge, forge.receive(&headers, &body)?)));
     let (forge, webhook) = heard.ok_or_else(|| {
-        answer(StatusCode::BAD_REQUEST, "Ignoring request: it is from no host that this server serves")
+        answer(
+            StatusCode::BAD_REQUEST,
+            "Ignoring request: it is from no host that this server serves",
+        )
     })?;
     let delivery = match webhook.inspect_err(|error| tracing::warn!("refused a webhook: {error}")) {
         Ok(Webhook::Delivery(delivery)) => delivery,
@@ -43,20 +53,31 @@ pub async fn receive(State(engine): App, headers: HeaderMap, body: Body) -> Resu
     let pull = delivery.event.pull_id().clone();
     Ok(match engine.receive(forge.as_ref(), delivery).await {
         Ok(Receipt::Stored(text)) => answer(StatusCode::OK, text),
-        Ok(Receipt::Repeated) => answer(StatusCode::OK, "Ignoring a delivery that has arrived before"),
-        Ok(Receipt::NotACommand(start)) => {
-            answer(StatusCode::OK, format_args!("Ignoring non-command comment: {start:?}"))
-        }
-        Ok(Receipt::NotAllowlisted) => answer(StatusCode::FORBIDDEN, format_args!("{} is not allowlisted", pull.repo)),
+        Ok(Receipt::Repeated) => answer(
+            StatusCode::OK,
+            "Ignoring a delivery that has arrived before",
+        ),
+        Ok(Receipt::NotACommand(start)) => answer(
+            StatusCode::OK,
+            format_args!("Ignoring non-command comment: {start:?}"),
+        ),
+        Ok(Receipt::NotAllowlisted) => answer(
+            StatusCode::FORBIDDEN,
+            format_args!("{} is not allowlisted", pull.repo),
+        ),
         Err(error) => {
             tracing::warn!(repo = %pull.repo, pull = pull.number, "cannot store a webhook: {error:#}");
-            answer(StatusCode::SERVICE_UNAVAILABLE, "the database is not available; deliver this again later")
+            answer(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the database is not available; deliver this again later",
+            )
         }
     })
 }
 
 async fn read(body: Body) -> Result<(Vec<u8>, Option<SemaphorePermit<'static>>), Answer> {
-    let (mut chunks, mut bytes, mut size, mut turn) = (body.into_data_stream(), Vec::new(), 0, None);
+    let (mut chunks, mut bytes, mut size, mut turn) =
+        (body.into_data_stream(), Vec::new(), 0, None);
     // Some of an oversized body is read and dropped, since a sender that is cut off never sees the answer.
     while size <= 4 * LIMIT
         && let Some(chunk) = chunks.next().await
@@ -71,7 +92,10 @@ async fn read(body: Body) -> Result<(Vec<u8>, Option<SemaphorePermit<'static>>),
         }
     }
     if size > LIMIT {
-        return Err(answer(StatusCode::PAYLOAD_TOO_LARGE, "the webhook is larger than the limit of 25 MiB"));
+        return Err(answer(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "the webhook is larger than the limit of 25 MiB",
+        ));
     }
     Ok((bytes, turn))
 }

@@ -32,34 +32,55 @@ pub struct Callback {
 }
 
 pub async fn setup(State(engine): App) -> Result<Response, Problem> {
-    let server = engine.settings.server.atlantis_url.parse().map_err(anyhow::Error::from)?;
+    let server = engine
+        .settings
+        .server
+        .atlantis_url
+        .parse()
+        .map_err(anyhow::Error::from)?;
     render(&Page::Form(without_app(&engine)?.app_form(&server)))
 }
 
-pub async fn exchange_code(State(engine): App, Query(callback): Query<Callback>) -> Result<Response, Problem> {
-    let app = without_app(&engine)?.exchange_code(&callback.code, &callback.state).await.map_err(problem)?;
+pub async fn exchange_code(
+    State(engine): App,
+    Query(callback): Query<Callback>,
+) -> Result<Response, Problem> {
+    let app = without_app(&engine)?
+        .exchange_code(&callback.code, &callback.state)
+        .await
+        .map_err(problem)?;
     render(&Page::Created(app))
 }
 
 fn without_app(engine: &Engine) -> Result<GitHub, Problem> {
     let github = GitHub::new(&engine.settings.github).map_err(problem)?;
     if github.is_app() {
-        return Err(Problem::new(StatusCode::BAD_REQUEST, "this server already runs as a GitHub App"));
+        return Err(Problem::new(
+            StatusCode::BAD_REQUEST,
+            "this server already runs as a GitHub App",
+        ));
     }
     Ok(github)
 }
 
 fn problem(error: ForgeError) -> Problem {
     match error {
-        ForgeError::NotFound(_) | ForgeError::Refused(_) => Problem::new(StatusCode::BAD_REQUEST, error),
-        ForgeError::RateLimited { .. } | ForgeError::Unavailable(_) => Problem::new(StatusCode::BAD_GATEWAY, error),
+        ForgeError::NotFound(_) | ForgeError::Refused(_) => {
+            Problem::new(StatusCode::BAD_REQUEST, error)
+        }
+        ForgeError::RateLimited { .. } | ForgeError::Unavailable(_) => {
+            Problem::new(StatusCode::BAD_GATEWAY, error)
+        }
     }
 }
 
 fn render(page: &Page) -> Result<Response, Problem> {
     let headers = [
         (CACHE_CONTROL, "no-store"),
-        (CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),
+        (
+            CONTENT_SECURITY_POLICY,
+            "default-src 'none'; frame-ancestors 'none'",
+        ),
         (REFERRER_POLICY, "strict-origin"),
     ];
     Ok((headers, Html(page.render().map_err(anyhow::Error::from)?)).into_response())

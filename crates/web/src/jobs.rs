@@ -36,7 +36,11 @@ pub fn missing() -> Problem {
 
 async fn known(engine: &Engine, id: &str) -> Result<RunId, Problem> {
     let id = id.parse().map_err(|_| missing())?;
-    if engine.store.read_log(id, 0).await?.next == 0 { Err(missing()) } else { Ok(id) }
+    if engine.store.read_log(id, 0).await?.next == 0 {
+        Err(missing())
+    } else {
+        Ok(id)
+    }
 }
 
 /// What is stored, then what comes, until the log ends.
@@ -68,7 +72,10 @@ pub async fn page(visit: Visit, id: Path<String>, headers: HeaderMap) -> Result<
 pub async fn download(State(engine): App, Path(id): Path<String>) -> Result<Response, Problem> {
     let id = known(&engine, &id).await?;
     let plain = |bytes: Vec<u8>| without_colours(&String::from_utf8_lossy(&bytes)).into_owned();
-    let headers = [(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    let headers = [
+        (CONTENT_TYPE, "text/plain; charset=utf-8"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
     Ok((headers, Body::from_stream(follow(engine, id).map_ok(plain))).into_response())
 }
 
@@ -91,12 +98,19 @@ async fn send_lines(engine: Arc<Engine>, id: RunId, mut socket: WebSocket) -> an
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             line.extend_from_slice(piece);
             if line.ends_with(b"\n") {
-                socket.send(Message::binary(std::mem::replace(&mut line, b"\r".to_vec()))).await?;
+                socket
+                    .send(Message::binary(std::mem::replace(
+                        &mut line,
+                        b"\r".to_vec(),
+                    )))
+                    .await?;
             }
         }
     }
     if line.len() > 1 {
-        socket.send(Message::binary([&line[..], b"\n"].concat())).await?;
+        socket
+            .send(Message::binary([&line[..], b"\n"].concat()))
+            .await?;
     }
     Ok(socket.send(Message::Close(None)).await?)
 }

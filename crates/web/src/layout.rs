@@ -3,7 +3,10 @@
 use askama::Template;
 use axum::{
     extract::Path,
-    http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS},
+    http::header::{
+        CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY,
+        X_CONTENT_TYPE_OPTIONS,
+    },
     response::{Html, IntoResponse, Response},
 };
 use landfall_engine::{Engine, Viewer};
@@ -26,7 +29,13 @@ const SECTIONS: [(&str, &str, &str); 5] = [
 pub fn root(engine: &Engine) -> String {
     format!(
         "{}/",
-        engine.settings.server.atlantis_url.splitn(4, '/').nth(3).map_or(String::new(), |it| format!("/{it}"))
+        engine
+            .settings
+            .server
+            .atlantis_url
+            .splitn(4, '/')
+            .nth(3)
+            .map_or(String::new(), |it| format!("/{it}"))
     )
 }
 
@@ -56,7 +65,16 @@ impl Layout<'_> {
 impl Frame<'_> {
     pub fn around(&self, title: &str, body: &impl Template) -> Result<Response, Problem> {
         let (here, user) = (self.here, self.viewer.map(Viewer::name));
-        let page = body.render().and_then(|body| Layout { root: root(self.engine), here, title, user, body }.render());
+        let page = body.render().and_then(|body| {
+            Layout {
+                root: root(self.engine),
+                here,
+                title,
+                user,
+                body,
+            }
+            .render()
+        });
         let headers = [
             (CONTENT_SECURITY_POLICY, POLICY),
             (X_CONTENT_TYPE_OPTIONS, "nosniff"),

@@ -40,7 +40,10 @@ pub use tls::acceptor as tls_acceptor;
 type App = axum::extract::State<Arc<Engine>>;
 
 pub fn router(engine: Arc<Engine>) -> Router {
-    let (mut document, has_switch) = (openapi::Document::new(), !engine.settings.web.disable_global_apply_lock);
+    let (mut document, has_switch) = (
+        openapi::Document::new(),
+        !engine.settings.web.disable_global_apply_lock,
+    );
     let site = Site::new(&mut document)
         .view::<views::Overview>("/", "overview")
         .view::<views::Locks>("/locks", "locks")
@@ -53,11 +56,15 @@ pub fn router(engine: Arc<Engine>) -> Router {
         .action::<actions::Unlock>("unlock")
         .action::<actions::Cancel>("cancel")
         .action::<actions::MoveToFront>("move-to-front");
-    let signed_in = if has_switch { site.action::<actions::SwitchApplies>("applies") } else { site }
-        .routes
-        .route("/lock", get(locks::page))
-        .route("/locks", delete(locks::discard))
-        .route("/api/locks", get(locks::list));
+    let signed_in = if has_switch {
+        site.action::<actions::SwitchApplies>("applies")
+    } else {
+        site
+    }
+    .routes
+    .route("/lock", get(locks::page))
+    .route("/locks", delete(locks::discard))
+    .route("/api/locks", get(locks::list));
     let mut for_admins = Router::new()
         .route("/github-app/setup", get(github_app::setup))
         .route("/github-app/exchange-code", get(github_app::exchange_code));
@@ -80,18 +87,27 @@ pub fn router(engine: Arc<Engine>) -> Router {
         .route("/jobs/{id}/ws", get(jobs::socket));
     let document = Arc::new(document.finish(&engine.settings.server.atlantis_url));
     let router = Router::new()
-        .route("/events", post(events::receive).layer(from_fn(metrics::observe_webhook)))
+        .route(
+            "/events",
+            post(events::receive).layer(from_fn(metrics::observe_webhook)),
+        )
         .route("/healthz", get(health::alive))
         .route("/readyz", get(health::ready))
         .route("/status", get(health::status))
         .route("/static/{name}", get(layout::asset))
-        .route("/api/v1/openapi.json", get(|| std::future::ready(Json(document))))
+        .route(
+            "/api/v1/openapi.json",
+            get(|| std::future::ready(Json(document))),
+        )
         .merge(sign_in::routes())
         .merge(drift_api::routes(&engine))
         .merge(signed_in.route_layer(from_fn_with_state(engine.clone(), auth::require_sign_in)))
         .merge(for_admins.route_layer(from_fn_with_state(engine.clone(), auth::require_admin)))
         .merge(with_token.route_layer(from_fn_with_state(engine.clone(), auth::require_token)))
-        .merge(by_link.route_layer(from_fn_with_state(engine.clone(), auth::require_basic_auth_if_on)))
+        .merge(by_link.route_layer(from_fn_with_state(
+            engine.clone(),
+            auth::require_basic_auth_if_on,
+        )))
         .merge(pods::routes(&engine))
         .fallback(|| std::future::ready(Problem::not_found("there is nothing at this address")))
         .layer(from_fn_with_state(engine.clone(), problem::present))
@@ -101,10 +117,14 @@ pub fn router(engine: Arc<Engine>) -> Router {
 
 /// Whether a browser is asking.
 fn wants_page(headers: &HeaderMap) -> bool {
-    headers.get(ACCEPT).and_then(|accept| accept.to_str().ok()).is_some_and(|accept| accept.contains("text/html"))
+    headers
+        .get(ACCEPT)
+        .and_then(|accept| accept.to_str().ok())
+        .is_some_and(|accept| accept.contains("text/html"))
 }
 
 /// The path and query, as the pages' links have them.
 fn relative(uri: &Uri) -> &str {
-    uri.path_and_query().map_or("", |it| it.as_str().trim_start_matches('/'))
+    uri.path_and_query()
+        .map_or("", |it| it.as_str().trim_start_matches('/'))
 }

@@ -41,15 +41,24 @@ impl Listener {
         let socket = listen(TcpSocket::new_v6(), Ipv6Addr::UNSPECIFIED.into())
             .or_else(|_| listen(TcpSocket::new_v4(), Ipv4Addr::UNSPECIFIED.into()))
             .with_context(|| format!("cannot listen on port {}", settings.port))?;
-        let files = settings.ssl_cert_file.clone().zip(settings.ssl_key_file.clone());
-        Ok(Self { socket, tls: files.map(|(chain, key)| tls::acceptor(chain, key)).transpose()? })
+        let files = settings
+            .ssl_cert_file
+            .clone()
+            .zip(settings.ssl_key_file.clone());
+        Ok(Self {
+            socket,
+            tls: files
+                .map(|(chain, key)| tls::acceptor(chain, key))
+                .transpose()?,
+        })
     }
 
     /// After `stop`, requests that are under way get five seconds.
     pub async fn serve(self, router: Router, stop: CancellationToken) {
         let connections = TaskTracker::new();
         while let Some(accepted) = stop.run_until_cancelled(self.socket.accept()).await {
-            let Ok((stream, _)) = accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a connection"))
+            let Ok((stream, _)) =
+                accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a connection"))
             else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
@@ -57,8 +66,12 @@ impl Listener {
             let (router, tls, stop) = (router.clone(), self.tls.clone(), stop.clone());
             connections.spawn(async move {
                 let _ = stream.set_nodelay(true);
-                let Some(tls) = tls else { return converse(stream, router, stop).await };
-                if let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+                let Some(tls) = tls else {
+                    return converse(stream, router, stop).await;
+                };
+                if let Ok(Ok(stream)) =
+                    tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await
+                {
                     converse(stream, router, stop).await;
                 }
             });
@@ -76,11 +89,19 @@ async fn converse(
 ) {
     let mut builder = http1::Builder::new();
     // This also ends an idle connection, so it outlasts the minute for which load balancers keep theirs.
-    builder.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(75));
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(Duration::from_secs(75));
     let mut connection = std::pin::pin!(
-        builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).with_upgrades()
+        builder
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+            .with_upgrades()
     );
-    if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+    if stop
+        .run_until_cancelled(connection.as_mut())
+        .await
+        .is_none()
+    {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }

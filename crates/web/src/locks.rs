@@ -48,10 +48,20 @@ fn missing(id: &str) -> Problem {
 pub async fn find(visit: &Visit, id: &str) -> Result<HeldLock, Problem> {
     let (engine, decoded) = (&visit.engine, percent_decode_str(id).decode_utf8_lossy());
     for id in [id, &decoded].into_iter().filter(|id| !id.contains('\0')) {
-        let on_its_host = id.strip_prefix('@').and_then(|id| id.split_once('/')).map_or(id, |(_, rest)| rest);
+        let on_its_host = id
+            .strip_prefix('@')
+            .and_then(|id| id.split_once('/'))
+            .map_or(id, |(_, rest)| rest);
         let named = engine
             .store
-            .held_locks(&Scope::All, WhichLocks::Named(on_its_host), Window { from: None, size: 10 })
+            .held_locks(
+                &Scope::All,
+                WhichLocks::Named(on_its_host),
+                Window {
+                    from: None,
+                    size: 10,
+                },
+            )
             .await?;
         for lock in named.items {
             let (repo, project) = (&lock.claim.by.pull.repo, &lock.claim.by.project);
@@ -63,7 +73,10 @@ pub async fn find(visit: &Visit, id: &str) -> Result<HeldLock, Problem> {
     Err(missing(&decoded))
 }
 
-pub async fn page(visit: Visit, Query(query): Query<LockQuery>) -> Result<axum::response::Response, Problem> {
+pub async fn page(
+    visit: Visit,
+    Query(query): Query<LockQuery>,
+) -> Result<axum::response::Response, Problem> {
     query.id()?;
     site::page::<views::OneLock>(visit).await
 }
@@ -86,7 +99,11 @@ pub async fn list(State(engine): App, visit: Visit) -> Result<Json<Value>, Probl
     if let Scope::Only(repos) = visit.scope().await? {
         claims.retain(|claim| repos.contains(&claim.by.pull.repo));
     }
-    let locks: Vec<_> = claims.into_iter().filter(Claim::is_project_lock).map(describe).collect();
+    let locks: Vec<_> = claims
+        .into_iter()
+        .filter(Claim::is_project_lock)
+        .map(describe)
+        .collect();
     Ok(Json(json!({"Locks": (!locks.is_empty()).then_some(locks)})))
 }
 
@@ -94,32 +111,49 @@ pub async fn unlock(visit: &Visit, lock: &Claim) -> Result<(), Problem> {
     match visit.engine.unlock_for(visit.viewer()?, lock).await? {
         Discard::Done => Ok(()),
         Discard::NoSuchLock => Err(missing(&lock.resource)),
-        Discard::ApplyIsRunning => {
-            Err(Problem::new(StatusCode::CONFLICT, "its pull request is applying; wait, or cancel that first"))
-        }
+        Discard::ApplyIsRunning => Err(Problem::new(
+            StatusCode::CONFLICT,
+            "its pull request is applying; wait, or cancel that first",
+        )),
     }
 }
 
 pub async fn discard(visit: Visit, Query(query): Query<LockQuery>) -> Result<String, Problem> {
     let lock = find(&visit, &query.id()?).await?.claim;
     unlock(&visit, &lock).await?;
-    Ok(format!("Deleted lock id '{}'\n", visit.engine.lock_id(&lock.by.pull.repo, &lock.by.project)))
+    Ok(format!(
+        "Deleted lock id '{}'\n",
+        visit.engine.lock_id(&lock.by.pull.repo, &lock.by.project)
+    ))
 }
 
 async fn switch_applies(visit: &Visit, on: bool) -> Result<(), Problem> {
     let refuse = |why| Err(Problem::new(StatusCode::INTERNAL_SERVER_ERROR, why));
-    if !visit.engine.settings.pulls.allow_commands.contains(&CommandName::Apply) {
+    if !visit
+        .engine
+        .settings
+        .pulls
+        .allow_commands
+        .contains(&CommandName::Apply)
+    {
         return refuse("apply is left out of --allow-commands, so it is always off");
     }
     match visit.engine.switch_applies(visit.viewer()?, on).await? {
         true => Ok(()),
-        false => refuse(if on { "applies are not locked" } else { "applies are locked already" }),
+        false => refuse(if on {
+            "applies are not locked"
+        } else {
+            "applies are locked already"
+        }),
     }
 }
 
 pub async fn stop_applies(visit: Visit) -> Result<String, Problem> {
     switch_applies(&visit, false).await?;
-    Ok(format!("Apply Lock is acquired on {}\n", Timestamp::now().strftime("%Y-%m-%d %H:%M:%S")))
+    Ok(format!(
+        "Apply Lock is acquired on {}\n",
+        Timestamp::now().strftime("%Y-%m-%d %H:%M:%S")
+    ))
 }
 
 pub async fn allow_applies(visit: Visit) -> Result<&'static str, Problem> {

@@ -11,8 +11,12 @@ pub struct Document {
 }
 
 fn inline<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<T>().to_value()
+    let settings =
+        SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    settings
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value()
 }
 
 fn reply(description: &str, schema: Value) -> Value {
@@ -22,11 +26,22 @@ fn reply(description: &str, schema: Value) -> Value {
 fn operation<P: JsonSchema>(path: &str, summary: &Value, mut responses: Value) -> Value {
     let schema = inline::<P>();
     let describe = |(name, property): (&String, &Value)| {
-        let is_required = schema["required"].as_array().is_some_and(|names| names.contains(&name.as_str().into()));
-        let place = if path.contains(&format!("{{{name}}}")) { "path" } else { "query" };
+        let is_required = schema["required"]
+            .as_array()
+            .is_some_and(|names| names.contains(&name.as_str().into()));
+        let place = if path.contains(&format!("{{{name}}}")) {
+            "path"
+        } else {
+            "query"
+        };
         json!({"name": name, "in": place, "required": is_required, "schema": property})
     };
-    let parameters: Vec<_> = schema["properties"].as_object().into_iter().flatten().map(describe).collect();
+    let parameters: Vec<_> = schema["properties"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(describe)
+        .collect();
     let problem = json!({"type": "object", "required": ["error"], "properties": {"error": {"type": "string"}}});
     responses["default"] = reply("Why the request was not served.", problem);
     json!({"summary": summary, "parameters": parameters, "responses": responses})
@@ -34,8 +49,12 @@ fn operation<P: JsonSchema>(path: &str, summary: &Value, mut responses: Value) -
 
 impl Document {
     pub fn new() -> Self {
-        let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
-        Self { schemas: settings.for_serialize().into_generator(), paths: Map::new() }
+        let settings = SchemaSettings::draft2020_12()
+            .with(|it| it.definitions_path = "/components/schemas".into());
+        Self {
+            schemas: settings.for_serialize().into_generator(),
+            paths: Map::new(),
+        }
     }
 
     pub fn add_view<V: View>(&mut self, path: &str) {
@@ -45,7 +64,11 @@ impl Document {
     }
 
     pub fn add_action<A: Action>(&mut self, path: &str) {
-        let post = operation::<A>(path, &inline::<A>()["description"], json!({"204": {"description": "It is done."}}));
+        let post = operation::<A>(
+            path,
+            &inline::<A>()["description"],
+            json!({"204": {"description": "It is done."}}),
+        );
         self.paths.insert(path.to_owned(), json!({"post": post}));
     }
 

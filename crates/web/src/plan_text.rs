@@ -94,17 +94,38 @@ impl Line {
             let (before, after) = values.split_at(find_unquoted(values, " -> ")?);
             Some((text, Some(before.to_owned()), Some(after[4..].to_owned())))
         };
-        let (text, before, after) = (mark == Mark::Changed).then(halves).flatten().unwrap_or((text, None, None));
-        Self { mark, text: text.to_owned(), before, after, forces_replacement: forcing.is_some() }
+        let (text, before, after) = (mark == Mark::Changed)
+            .then(halves)
+            .flatten()
+            .unwrap_or((text, None, None));
+        Self {
+            mark,
+            text: text.to_owned(),
+            before,
+            after,
+            forces_replacement: forcing.is_some(),
+        }
     }
 }
 
 fn heading(remark: &str) -> Option<Change> {
-    let found = PHRASES.iter().filter_map(|&(phrase, effect)| Some((find_unquoted(remark, phrase)?, phrase, effect)));
+    let found = PHRASES
+        .iter()
+        .filter_map(|&(phrase, effect)| Some((find_unquoted(remark, phrase)?, phrase, effect)));
     let (at, phrase, effect) = found.min().filter(|_| !remark.starts_with('('))?;
-    let is_plain = remark[at..] == *phrase && !phrase.contains("tainted") && effect != Effect::ChangedOutside;
-    let notes = if is_plain { vec![] } else { vec![remark[at + 1..].to_owned()] };
-    Some(Change { address: remark[..at].to_owned(), effect, notes, lines: vec![] })
+    let is_plain =
+        remark[at..] == *phrase && !phrase.contains("tainted") && effect != Effect::ChangedOutside;
+    let notes = if is_plain {
+        vec![]
+    } else {
+        vec![remark[at + 1..].to_owned()]
+    };
+    Some(Change {
+        address: remark[..at].to_owned(),
+        effect,
+        notes,
+        lines: vec![],
+    })
 }
 
 #[derive(PartialEq)]
@@ -119,25 +140,49 @@ enum Place {
 pub fn changes<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<Change> {
     let (mut changes, mut place) = (Vec::<Change>::new(), Place::Outside);
     for line in lines {
-        let remark = line.strip_prefix("  # ").or_else(|| line.strip_prefix(" # "));
-        let output = ["  + ", "  - ", "  ~ "].iter().find_map(|mark| line.strip_prefix(mark));
+        let remark = line
+            .strip_prefix("  # ")
+            .or_else(|| line.strip_prefix(" # "));
+        let output = ["  + ", "  - ", "  ~ "]
+            .iter()
+            .find_map(|mark| line.strip_prefix(mark));
         if let Some(change) = remark.and_then(heading) {
             changes.push(change);
             place = Place::Heading;
         } else if line == "Changes to Outputs:" {
             place = Place::Outputs;
-        } else if let Some((name, _)) = output.filter(|_| place == Place::Outputs).and_then(|it| it.split_once(' ')) {
+        } else if let Some((name, _)) = output
+            .filter(|_| place == Place::Outputs)
+            .and_then(|it| it.split_once(' '))
+        {
             let lines = vec![Line::new(&line[2..])];
-            changes.push(Change { address: format!("output.{name}"), effect: Effect::Output, notes: vec![], lines });
+            changes.push(Change {
+                address: format!("output.{name}"),
+                effect: Effect::Output,
+                notes: vec![],
+                lines,
+            });
         } else if let Some(change) = changes.last_mut() {
             let is_within = line.is_empty() || line.starts_with("    ");
             match (&place, remark) {
-                (Place::Heading, Some(note)) => change.notes.push(note.trim_matches(['(', ')']).to_owned()),
-                (Place::Heading, None) => place = if line.ends_with('{') { Place::Body } else { Place::Outside },
-                (Place::Body, _) if is_within && line != "    }" => {
-                    change.lines.push(Line::new(line.strip_prefix("      ").unwrap_or(line.trim_start())));
+                (Place::Heading, Some(note)) => {
+                    change.notes.push(note.trim_matches(['(', ')']).to_owned())
                 }
-                (Place::Outputs, _) if is_within => change.lines.extend(line.get(2..).map(Line::new)),
+                (Place::Heading, None) => {
+                    place = if line.ends_with('{') {
+                        Place::Body
+                    } else {
+                        Place::Outside
+                    }
+                }
+                (Place::Body, _) if is_within && line != "    }" => {
+                    change.lines.push(Line::new(
+                        line.strip_prefix("      ").unwrap_or(line.trim_start()),
+                    ));
+                }
+                (Place::Outputs, _) if is_within => {
+                    change.lines.extend(line.get(2..).map(Line::new))
+                }
                 _ => place = Place::Outside,
             }
         }
@@ -191,7 +236,10 @@ You can apply this plan.
     #[test]
     fn a_plan_is_read_with_destroys_first_and_no_value_passes_for_a_resource() {
         let changes = changes(PLAN.lines().chain(PLAN.lines()));
-        let outline: Vec<_> = changes.iter().map(|it| (it.address.as_str(), it.effect, it.lines.len())).collect();
+        let outline: Vec<_> = changes
+            .iter()
+            .map(|it| (it.address.as_str(), it.effect, it.lines.len()))
+            .collect();
         let expected = [
             ("a.old", Effect::Destroy, 1),
             ("a.swap", Effect::Replace, 2),
@@ -201,20 +249,35 @@ You can apply this plan.
         ];
         assert_eq!(outline, expected);
         assert_eq!(changes[0].notes, ["because a.old is not in configuration"]);
-        let Line { text, before, after, forces_replacement, .. } = &changes[1].lines[0];
+        let Line {
+            text,
+            before,
+            after,
+            forces_replacement,
+            ..
+        } = &changes[1].lines[0];
         assert_eq!((text.as_str(), *forces_replacement), ("~ name   = ", true));
-        assert_eq!((before.as_deref(), after.as_deref()), (Some(r#""x -> \"y""#), Some(r#""z""#)));
+        assert_eq!(
+            (before.as_deref(), after.as_deref()),
+            (Some(r#""x -> \"y""#), Some(r#""z""#))
+        );
     }
 
     #[test]
     fn shuffled_and_cut_lines_name_only_what_they_hold() {
-        let (mut random, text) = (fastrand::Rng::with_seed(4), PLAN.replace('a', "ä").replace("creäted", "created"));
+        let (mut random, text) = (
+            fastrand::Rng::with_seed(4),
+            PLAN.replace('a', "ä").replace("creäted", "created"),
+        );
         for _ in 0..500 {
             let cut = |line: &str| line.chars().take(random.usize(..90)).collect::<String>();
             let mut lines: Vec<_> = text.lines().map(cut).collect();
             random.shuffle(&mut lines);
             for change in changes(lines.iter().map(String::as_str)) {
-                assert!(text.contains(change.address.trim_start_matches("output.")) && change.address != "ä.fäke");
+                assert!(
+                    text.contains(change.address.trim_start_matches("output."))
+                        && change.address != "ä.fäke"
+                );
             }
         }
     }

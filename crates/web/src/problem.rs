@@ -49,7 +49,10 @@ impl IntoResponse for Problem {
 impl From<anyhow::Error> for Problem {
     fn from(error: anyhow::Error) -> Self {
         tracing::warn!("a request failed: {error:#}");
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot do that now; its log says why")
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the server cannot do that now; its log says why",
+        )
     }
 }
 
@@ -91,13 +94,25 @@ pub async fn present(State(engine): App, request: Request, next: Next) -> Respon
         return next.run(request).await;
     }
     let (headers, uri) = (request.headers().clone(), request.uri().clone());
-    let back_to = if request.method().is_safe() { crate::relative(&uri) } else { "" };
+    let back_to = if request.method().is_safe() {
+        crate::relative(&uri)
+    } else {
+        ""
+    };
     let (mut parts, body) = next.run(request).await.into_parts();
-    let Some(problem) = parts.extensions.remove::<Problem>() else { return Response::from_parts(parts, body) };
+    let Some(problem) = parts.extensions.remove::<Problem>() else {
+        return Response::from_parts(parts, body);
+    };
     let viewer = auth::identify(&engine, &headers).await.ok().flatten();
-    let frame = Frame { engine: &engine, viewer: viewer.as_ref(), here: back_to };
+    let frame = Frame {
+        engine: &engine,
+        viewer: viewer.as_ref(),
+        here: back_to,
+    };
     let page = match problem.0 {
-        StatusCode::UNAUTHORIZED => frame.around("Sign in", &sign_in::Choices::new(&engine, back_to)),
+        StatusCode::UNAUTHORIZED => {
+            frame.around("Sign in", &sign_in::Choices::new(&engine, back_to))
+        }
         _ => frame.around(problem.heading(), &problem),
     };
     for header in [CONTENT_TYPE, CONTENT_LENGTH] {

@@ -41,14 +41,20 @@ pub fn routes() -> Router<Arc<Engine>> {
 }
 
 pub fn has_provider(engine: &Engine) -> bool {
-    engine.settings.sign_in.gh_oauth_client_id.is_some() || engine.settings.sign_in.oidc_issuer.is_some()
+    engine.settings.sign_in.gh_oauth_client_id.is_some()
+        || engine.settings.sign_in.oidc_issuer.is_some()
 }
 
 /// An address that signs one browser in as an admin, once, within a quarter of an hour.
 pub async fn admin_link(store: &Store, server: &str) -> landfall_store::Result<String> {
-    let holder = Viewer::Operator { name: "(admin link)".to_owned() };
+    let holder = Viewer::Operator {
+        name: "(admin link)".to_owned(),
+    };
     let token = store.issue_pass(Pass::Link, &holder, ATTEMPT_LIFE).await?;
-    Ok(format!("{}/sign-in/link?token={token}", server.trim_end_matches('/')))
+    Ok(format!(
+        "{}/sign-in/link?token={token}",
+        server.trim_end_matches('/')
+    ))
 }
 
 #[derive(Template)]
@@ -64,13 +70,30 @@ impl Choices {
     pub fn new(engine: &Engine, next: &str) -> Self {
         let (settings, next) = (&engine.settings, encode(next));
         let ways = [
-            ("Sign in with GitHub", "github", settings.sign_in.gh_oauth_client_id.is_some()),
-            ("Sign in with single sign-on", "oidc", settings.sign_in.oidc_issuer.is_some()),
-            ("Sign in with the password", "password", settings.web.web_basic_auth),
+            (
+                "Sign in with GitHub",
+                "github",
+                settings.sign_in.gh_oauth_client_id.is_some(),
+            ),
+            (
+                "Sign in with single sign-on",
+                "oidc",
+                settings.sign_in.oidc_issuer.is_some(),
+            ),
+            (
+                "Sign in with the password",
+                "password",
+                settings.web.web_basic_auth,
+            ),
         ];
-        let ways =
-            ways.into_iter().filter(|way| way.2).map(|(label, way, _)| (label, format!("sign-in/{way}?next={next}")));
-        Self { ways: ways.collect(), link: None }
+        let ways = ways
+            .into_iter()
+            .filter(|way| way.2)
+            .map(|(label, way, _)| (label, format!("sign-in/{way}?next={next}")));
+        Self {
+            ways: ways.collect(),
+            link: None,
+        }
     }
 }
 
@@ -85,15 +108,30 @@ struct Link {
     token: String,
 }
 
-fn set_cookie(engine: &Engine, name: &str, value: &str, life: Duration) -> (axum::http::HeaderName, String) {
-    let secure = if engine.settings.server.atlantis_url.starts_with("https:") { "; Secure" } else { "" };
+fn set_cookie(
+    engine: &Engine,
+    name: &str,
+    value: &str,
+    life: Duration,
+) -> (axum::http::HeaderName, String) {
+    let secure = if engine.settings.server.atlantis_url.starts_with("https:") {
+        "; Secure"
+    } else {
+        ""
+    };
     let (path, seconds) = (layout::root(engine), life.as_secs());
-    (SET_COOKIE, format!("{name}={value}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"))
+    (
+        SET_COOKIE,
+        format!("{name}={value}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"),
+    )
 }
 
 async fn begin_session(visit: &Visit, viewer: Viewer, next: &str) -> Result<Response, Problem> {
     let engine = &visit.engine;
-    let token = engine.store.issue_pass(Pass::Session, &viewer, SESSION_LIFE).await?;
+    let token = engine
+        .store
+        .issue_pass(Pass::Session, &viewer, SESSION_LIFE)
+        .await?;
     tracing::info!(user = viewer.name(), "signed in to the pages");
     let cookies = [
         set_cookie(engine, SESSION_COOKIE, &token, SESSION_LIFE),
@@ -103,17 +141,31 @@ async fn begin_session(visit: &Visit, viewer: Viewer, next: &str) -> Result<Resp
 }
 
 async fn choose(visit: Visit) -> Result<Response, Problem> {
-    visit.show("Sign in", &Choices::new(&visit.engine, &visit.parameters::<Onward>()?.next))
+    visit.show(
+        "Sign in",
+        &Choices::new(&visit.engine, &visit.parameters::<Onward>()?.next),
+    )
 }
 
 /// Asks for a click, since a chat program that previews the link must not use it up.
 async fn offer_link(visit: Visit) -> Result<Response, Problem> {
-    visit.show("Sign in", &Choices { ways: vec![], link: Some(visit.parameters::<Link>()?.token) })
+    visit.show(
+        "Sign in",
+        &Choices {
+            ways: vec![],
+            link: Some(visit.parameters::<Link>()?.token),
+        },
+    )
 }
 
 async fn use_link(visit: Visit) -> Result<Response, Problem> {
-    let holder = visit.engine.store.take_pass(Pass::Link, &visit.parameters::<Link>()?.token).await?;
-    let spent = || refusal("this link has been used or has expired; `landfall admin-link` prints another");
+    let holder = visit
+        .engine
+        .store
+        .take_pass(Pass::Link, &visit.parameters::<Link>()?.token)
+        .await?;
+    let spent =
+        || refusal("this link has been used or has expired; `landfall admin-link` prints another");
     begin_session(&visit, holder.ok_or_else(spent)?, "").await
 }
 
@@ -126,9 +178,22 @@ async fn use_password(visit: Visit, headers: HeaderMap) -> Result<Response, Prob
 
 async fn sign_out(visit: Visit, headers: HeaderMap) -> Result<Response, Problem> {
     if let Some(token) = auth::cookie(&headers, SESSION_COOKIE) {
-        visit.engine.store.take_pass::<Viewer>(Pass::Session, token).await?;
+        visit
+            .engine
+            .store
+            .take_pass::<Viewer>(Pass::Session, token)
+            .await?;
     }
-    Ok(([set_cookie(&visit.engine, SESSION_COOKIE, "", Duration::ZERO)], visit.redirect("sign-in")).into_response())
+    Ok((
+        [set_cookie(
+            &visit.engine,
+            SESSION_COOKIE,
+            "",
+            Duration::ZERO,
+        )],
+        visit.redirect("sign-in"),
+    )
+        .into_response())
 }
 
 fn refusal(why: impl ToString) -> Problem {
@@ -148,11 +213,16 @@ impl Provider {
             Self::Github => &engine.settings.sign_in.gh_oauth_client_id,
             Self::Oidc => &engine.settings.sign_in.oidc_client_id,
         };
-        id.as_deref().ok_or_else(|| Problem::not_found("this way of signing in is not set up"))
+        id.as_deref()
+            .ok_or_else(|| Problem::not_found("this way of signing in is not set up"))
     }
 
     fn callback(self, engine: &Engine) -> String {
-        format!("{}/sign-in/{}/callback", engine.settings.server.atlantis_url, format!("{self:?}").to_lowercase())
+        format!(
+            "{}/sign-in/{}/callback",
+            engine.settings.server.atlantis_url,
+            format!("{self:?}").to_lowercase()
+        )
     }
 }
 
@@ -185,11 +255,20 @@ fn github(engine: &Engine) -> Result<GitHub, Problem> {
 }
 
 async fn depart(visit: Visit) -> Result<Response, Problem> {
-    let (engine, Departure { provider, next }, secret) = (&visit.engine, visit.parameters()?, new_token());
-    let (client_id, attempt) = (provider.client_id(engine)?, Attempt { provider, secret: &secret });
+    let (engine, Departure { provider, next }, secret) =
+        (&visit.engine, visit.parameters()?, new_token());
+    let (client_id, attempt) = (
+        provider.client_id(engine)?,
+        Attempt {
+            provider,
+            secret: &secret,
+        },
+    );
     let mut page = match provider {
         Provider::Github => github(engine)?.authorization_page(),
-        Provider::Oidc => oidc::Issuer::discover(&engine.settings.sign_in).await?.page(&attempt.derive("nonce")),
+        Provider::Oidc => oidc::Issuer::discover(&engine.settings.sign_in)
+            .await?
+            .page(&attempt.derive("nonce")),
     };
     page.query_pairs_mut().extend_pairs([
         ("client_id", client_id),
@@ -198,7 +277,12 @@ async fn depart(visit: Visit) -> Result<Response, Problem> {
         ("code_challenge", &hashed(&attempt.derive("verifier"))),
         ("code_challenge_method", "S256"),
     ]);
-    let cookie = set_cookie(engine, ATTEMPT_COOKIE, &format!("{secret}.{}", encode(&next)), ATTEMPT_LIFE);
+    let cookie = set_cookie(
+        engine,
+        ATTEMPT_COOKIE,
+        &format!("{secret}.{}", encode(&next)),
+        ATTEMPT_LIFE,
+    );
     Ok(([cookie], Redirect::to(page.as_str())).into_response())
 }
 
@@ -211,33 +295,78 @@ struct Arrival {
 }
 
 async fn arrive(visit: Visit, headers: HeaderMap) -> Result<Response, Problem> {
-    let (engine, Arrival { provider, state, code, error }) = (&visit.engine, visit.parameters()?);
-    let (secret, next) = auth::cookie(&headers, ATTEMPT_COOKIE).and_then(|it| it.split_once('.')).unwrap_or_default();
+    let (
+        engine,
+        Arrival {
+            provider,
+            state,
+            code,
+            error,
+        },
+    ) = (&visit.engine, visit.parameters()?);
+    let (secret, next) = auth::cookie(&headers, ATTEMPT_COOKIE)
+        .and_then(|it| it.split_once('.'))
+        .unwrap_or_default();
     let attempt = Attempt { provider, secret };
     if secret.is_empty() || !Secret::new(attempt.derive("state")).matches(state.as_bytes()) {
         return Err(refusal(
             "this sign-in has expired, or began in another browser or at an address other than --atlantis-url",
         ));
     }
-    let code = code.ok_or_else(|| refusal(format!("the provider refused: {}", error.unwrap_or_default())))?;
-    let (settings, verifier, callback) =
-        (&engine.settings.sign_in, attempt.derive("verifier"), provider.callback(engine));
+    let code = code.ok_or_else(|| {
+        refusal(format!(
+            "the provider refused: {}",
+            error.unwrap_or_default()
+        ))
+    })?;
+    let (settings, verifier, callback) = (
+        &engine.settings.sign_in,
+        attempt.derive("verifier"),
+        provider.callback(engine),
+    );
     let (client_id, no_secret) = (provider.client_id(engine)?, Secret::new(""));
     let viewer = match provider {
         Provider::Github => {
-            let (github, client_secret) =
-                (github(engine)?, settings.gh_oauth_client_secret.as_ref().unwrap_or(&no_secret));
-            let grant = Grant { client_id, client_secret, code: &code, verifier: &verifier, redirect_uri: &callback };
+            let (github, client_secret) = (
+                github(engine)?,
+                settings
+                    .gh_oauth_client_secret
+                    .as_ref()
+                    .unwrap_or(&no_secret),
+            );
+            let grant = Grant {
+                client_id,
+                client_secret,
+                code: &code,
+                verifier: &verifier,
+                redirect_uri: &callback,
+            };
             let login = github.visitor(grant).await.map_err(|error| match error {
                 ForgeError::Refused(why) => refusal(why),
                 other => anyhow::Error::from(other).into(),
             })?;
-            Viewer::Account { host: github.host().to_owned(), login }
+            Viewer::Account {
+                host: github.host().to_owned(),
+                login,
+            }
         }
         Provider::Oidc => {
             let issuer = oidc::Issuer::discover(settings).await?;
-            issuer.member(client_id, &code, &verifier, &callback, &attempt.derive("nonce")).await?
+            issuer
+                .member(
+                    client_id,
+                    &code,
+                    &verifier,
+                    &callback,
+                    &attempt.derive("nonce"),
+                )
+                .await?
         }
     };
-    begin_session(&visit, viewer, &percent_encoding::percent_decode_str(next).decode_utf8_lossy()).await
+    begin_session(
+        &visit,
+        viewer,
+        &percent_encoding::percent_decode_str(next).decode_utf8_lossy(),
+    )
+    .await
 }

@@ -44,12 +44,17 @@ impl FromRequestParts<Arc<Engine>> for Visit {
         if !parts.method.is_safe() {
             auth::refuse_other_sites(engine, &parts.headers)?;
         }
-        let in_path = RawPathParams::from_request_parts(parts, engine).await.map_err(Problem::bad_request)?;
+        let in_path = RawPathParams::from_request_parts(parts, engine)
+            .await
+            .map_err(Problem::bad_request)?;
         let visit = Self {
             engine: engine.clone(),
             viewer: auth::identify(engine, &parts.headers).await?,
             uri: parts.uri.clone(),
-            path_parameters: in_path.iter().map(|(name, value)| format!("{name}={}", encode(value))).collect(),
+            path_parameters: in_path
+                .iter()
+                .map(|(name, value)| format!("{name}={}", encode(value)))
+                .collect(),
         };
         parts.extensions.insert(visit.clone());
         Ok(visit)
@@ -62,7 +67,9 @@ impl Visit {
     }
 
     pub fn is_admin(&self) -> bool {
-        self.viewer.as_ref().is_some_and(|viewer| self.engine.is_admin(viewer))
+        self.viewer
+            .as_ref()
+            .is_some_and(|viewer| self.engine.is_admin(viewer))
     }
 
     pub async fn scope(&self) -> Result<Scope, Problem> {
@@ -74,7 +81,10 @@ impl Visit {
         let viewer = self.viewer()?;
         match self.engine.may_see(viewer, repo).await? {
             true => Ok(()),
-            false => Err(Problem::new(StatusCode::FORBIDDEN, format!("{} has no access to {repo}", viewer.name()))),
+            false => Err(Problem::new(
+                StatusCode::FORBIDDEN,
+                format!("{} has no access to {repo}", viewer.name()),
+            )),
         }
     }
 
@@ -84,36 +94,64 @@ impl Visit {
             .query()
             .unwrap_or_default()
             .split('&')
-            .filter(|pair| pair.split_once('=').is_some_and(|(_, value)| !value.is_empty()))
+            .filter(|pair| {
+                pair.split_once('=')
+                    .is_some_and(|(_, value)| !value.is_empty())
+            })
     }
 
     pub fn parameters<Q: DeserializeOwned>(&self) -> Result<Q, Problem> {
-        let pairs: Vec<_> = self.pairs().chain(self.path_parameters.iter().map(String::as_str)).collect();
+        let pairs: Vec<_> = self
+            .pairs()
+            .chain(self.path_parameters.iter().map(String::as_str))
+            .collect();
         if pairs.iter().any(|pair| pair.contains("%00")) {
             return Err(Problem::bad_request("a parameter holds a NUL character"));
         }
-        let uri: Uri = format!("/?{}", pairs.join("&")).parse().map_err(Problem::bad_request)?;
-        Ok(Query::try_from_uri(&uri).map_err(|error| Problem::bad_request(error.body_text()))?.0)
+        let uri: Uri = format!("/?{}", pairs.join("&"))
+            .parse()
+            .map_err(Problem::bad_request)?;
+        Ok(Query::try_from_uri(&uri)
+            .map_err(|error| Problem::bad_request(error.body_text()))?
+            .0)
     }
 
     /// This page again, starting elsewhere.
     pub fn continued(&self, from: i64) -> String {
-        let kept: String =
-            self.pairs().filter(|pair| !pair.starts_with("from=")).flat_map(|pair| [pair, "&"]).collect();
-        format!("./{}?{kept}from={from}", self.uri.path().trim_start_matches('/'))
+        let kept: String = self
+            .pairs()
+            .filter(|pair| !pair.starts_with("from="))
+            .flat_map(|pair| [pair, "&"])
+            .collect();
+        format!(
+            "./{}?{kept}from={from}",
+            self.uri.path().trim_start_matches('/')
+        )
     }
 
     pub fn show(&self, title: &str, body: &impl Template) -> Result<Response, Problem> {
-        Frame { engine: &self.engine, viewer: self.viewer.as_ref(), here: crate::relative(&self.uri) }
-            .around(title, body)
+        Frame {
+            engine: &self.engine,
+            viewer: self.viewer.as_ref(),
+            here: crate::relative(&self.uri),
+        }
+        .around(title, body)
     }
 
     /// `address` may come from anybody, and leads to none but this server.
     pub fn redirect(&self, address: &str) -> Redirect {
         let is_plain = address.starts_with(|c: char| c.is_ascii_alphabetic())
             && address.bytes().all(|byte| byte.is_ascii_graphic())
-            && !address.split('?').next().unwrap_or_default().contains(['.', '%', '\\']);
-        Redirect::to(&format!("{}{}", layout::root(&self.engine), if is_plain { address } else { "" }))
+            && !address
+                .split('?')
+                .next()
+                .unwrap_or_default()
+                .contains(['.', '%', '\\']);
+        Redirect::to(&format!(
+            "{}{}",
+            layout::root(&self.engine),
+            if is_plain { address } else { "" }
+        ))
     }
 }
 
@@ -121,7 +159,10 @@ impl Visit {
 pub trait View: Template + Serialize + JsonSchema + Send + Sized + 'static {
     type Parameters: DeserializeOwned + JsonSchema + Send;
 
-    fn load(visit: &Visit, parameters: Self::Parameters) -> impl Future<Output = Result<Self, Problem>> + Send;
+    fn load(
+        visit: &Visit,
+        parameters: Self::Parameters,
+    ) -> impl Future<Output = Result<Self, Problem>> + Send;
 
     fn title(&self) -> String;
 }
@@ -147,7 +188,11 @@ async fn submit<A: Action>(visit: Visit) -> Result<Redirect, Problem> {
 }
 
 async fn call<A: Action>(visit: Visit) -> Result<StatusCode, Problem> {
-    visit.parameters::<A>()?.perform(&visit).await.map(|_| StatusCode::NO_CONTENT)
+    visit
+        .parameters::<A>()?
+        .perform(&visit)
+        .await
+        .map(|_| StatusCode::NO_CONTENT)
 }
 
 pub struct Site<'a> {
@@ -157,7 +202,10 @@ pub struct Site<'a> {
 
 impl<'a> Site<'a> {
     pub fn new(document: &'a mut Document) -> Self {
-        Self { routes: Router::new(), document }
+        Self {
+            routes: Router::new(),
+            document,
+        }
     }
 
     pub fn view<V: View>(mut self, at: &str, name: &str) -> Self {
@@ -176,7 +224,10 @@ impl<'a> Site<'a> {
     pub fn action<A: Action>(mut self, name: &str) -> Self {
         let path = format!("/api/v1/{name}");
         self.document.add_action::<A>(&path);
-        self.routes = self.routes.route(&path, post(call::<A>)).route(&format!("/do/{name}"), post(submit::<A>));
+        self.routes = self
+            .routes
+            .route(&path, post(call::<A>))
+            .route(&format!("/do/{name}"), post(submit::<A>));
         self
     }
 }

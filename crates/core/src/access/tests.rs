@@ -15,8 +15,15 @@ fn a_repository_needs_one_rule_for_it_and_none_against() {
         ("*/acme/*-tf-*", "acme/a-tf-b", true),
         ("github.com/acme/a*a", "acme/a", false),
     ] {
-        let repo = RepoId { host: "github.com".to_owned(), name: name.parse().unwrap() };
-        assert_eq!(list.parse::<RepoAllowlist>().unwrap().allows(&repo), expected, "{list} on {name}");
+        let repo = RepoId {
+            host: "github.com".to_owned(),
+            name: name.parse().unwrap(),
+        };
+        assert_eq!(
+            list.parse::<RepoAllowlist>().unwrap().allows(&repo),
+            expected,
+            "{list} on {name}"
+        );
     }
     assert!("https://github.com/*".parse::<RepoAllowlist>().is_err());
 }
@@ -30,5 +37,7 @@ fn teams_are_granted_commands() {
     assert!(!allows("ops", CommandName::Unlock) && !allows("*", CommandName::Apply));
     assert_eq!(list.teams(), ["admins", "ops"]);
     assert_eq!(list.unknown_commands().collect::<Vec<_>>(), ["aply"]);
-    assert!("ops".parse::<TeamAllowlist>().is_err() && "".parse::<TeamAllowlist>().unwrap().is_empty());
+    assert!(
+        "ops".parse::<TeamAllowlist>().is_err() && "".parse::<TeamAllowlist>().unwrap().is_empty()
+    );
 }

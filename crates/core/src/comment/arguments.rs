@@ -22,8 +22,22 @@ impl Flag {
         use Flag::*;
         match command {
             CommandName::Unlock | CommandName::Cancel | CommandName::PolicyCheck => &[],
-            CommandName::Apply => &[Dir, Workspace, Project, AutoMergeDisabled, AutoMergeMethod, Verbose],
-            CommandName::ApprovePolicies => &[Dir, Workspace, Project, PolicySet, ClearPolicyApproval, Verbose],
+            CommandName::Apply => &[
+                Dir,
+                Workspace,
+                Project,
+                AutoMergeDisabled,
+                AutoMergeMethod,
+                Verbose,
+            ],
+            CommandName::ApprovePolicies => &[
+                Dir,
+                Workspace,
+                Project,
+                PolicySet,
+                ClearPolicyApproval,
+                Verbose,
+            ],
             CommandName::Plan | CommandName::Version | CommandName::Import | CommandName::State => {
                 &[Dir, Workspace, Project, Verbose]
             }
@@ -84,10 +98,14 @@ pub(super) fn parse(command: CommandName, words: &[String]) -> Result<Request, O
 /// Splits `--name=value`, `-nvalue` and `-n=value`.
 fn name_and_value(word: &str) -> (&str, Option<&str>) {
     if word.starts_with("--") {
-        return word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value)));
+        return word
+            .split_once('=')
+            .map_or((word, None), |(name, value)| (name, Some(value)));
     }
     match word.split_at_checked(2) {
-        Some((name, value)) if !value.is_empty() => (name, Some(value.strip_prefix('=').unwrap_or(value))),
+        Some((name, value)) if !value.is_empty() => {
+            (name, Some(value.strip_prefix('=').unwrap_or(value)))
+        }
         _ => (word, None),
     }
 }
@@ -109,13 +127,24 @@ impl<'a> Arguments<'a> {
             if matches!(name, "-h" | "--help") {
                 return Err(None);
             }
-            let flag =
-                *known.iter().find(|flag| flag.long() == name || flag.short() == Some(name)).ok_or_else(|| {
-                    format!("unknown flag: {word}{}", suggest::hint(name, known.iter().map(|flag| flag.long())))
+            let flag = *known
+                .iter()
+                .find(|flag| flag.long() == name || flag.short() == Some(name))
+                .ok_or_else(|| {
+                    format!(
+                        "unknown flag: {word}{}",
+                        suggest::hint(name, known.iter().map(|flag| flag.long()))
+                    )
                 })?;
             // An empty `-d ""` must not widen a command to every project.
             let value = attached
-                .or_else(|| if flag.value_name().is_some() { words.next().map(String::as_str) } else { Some("true") })
+                .or_else(|| {
+                    if flag.value_name().is_some() {
+                        words.next().map(String::as_str)
+                    } else {
+                        Some("true")
+                    }
+                })
                 .filter(|value| !value.is_empty())
                 .ok_or_else(|| format!("flag needs an argument: {name}"))?;
             sorted.flags.insert(flag, value);
@@ -128,21 +157,37 @@ impl<'a> Arguments<'a> {
     }
 
     fn switch(&self, flag: Flag) -> Result<bool, String> {
-        let Some(value) = self.value(flag) else { return Ok(false) };
+        let Some(value) = self.value(flag) else {
+            return Ok(false);
+        };
         crate::parse_switch(value).map_err(|problem| format!("{}: {problem}", flag.long()))
     }
 
     fn target(&self) -> Result<Target, String> {
-        let dir = self.value(Flag::Dir).map(str::parse::<RepoDir>).transpose().map_err(|error| error.to_string())?;
+        let dir = self
+            .value(Flag::Dir)
+            .map(str::parse::<RepoDir>)
+            .transpose()
+            .map_err(|error| error.to_string())?;
         if let Some(glob) = dir.as_ref().filter(|dir| DirGlob::is_glob(dir.as_str())) {
             DirGlob::new(glob.as_str()).map_err(|error| error.to_string())?;
         }
-        let workspace = self.value(Flag::Workspace).map(str::parse).transpose().map_err(|error| format!("{error}"))?;
+        let workspace = self
+            .value(Flag::Workspace)
+            .map(str::parse)
+            .transpose()
+            .map_err(|error| format!("{error}"))?;
         let project = self.value(Flag::Project).map(str::to_owned);
         if project.is_some() && (dir.is_some() || workspace.is_some()) {
-            return Err("cannot use -p/--project together with -d/--dir or -w/--workspace".to_owned());
+            return Err(
+                "cannot use -p/--project together with -d/--dir or -w/--workspace".to_owned(),
+            );
         }
-        Ok(Target { dir, workspace, project })
+        Ok(Target {
+            dir,
+            workspace,
+            project,
+        })
     }
 
     fn action(&self, command: CommandName) -> Result<Action, String> {
@@ -156,24 +201,41 @@ impl<'a> Arguments<'a> {
                 set: self.value(Flag::PolicySet).map(str::to_owned),
                 clear: self.switch(Flag::ClearPolicyApproval)?,
             },
-            (CommandName::Import, [address, id]) => Action::Import { address: address.to_string(), id: id.to_string() },
-            (CommandName::Import, _) => return Err("import takes one address and one id".to_owned()),
-            (CommandName::State, []) => return Err("subcommand required: rm".to_owned()),
-            (CommandName::State, ["rm"]) => return Err("state rm takes at least one address".to_owned()),
-            (CommandName::State, ["rm", addresses @ ..]) => {
-                Action::StateRm { addresses: addresses.iter().map(ToString::to_string).collect() }
+            (CommandName::Import, [address, id]) => Action::Import {
+                address: address.to_string(),
+                id: id.to_string(),
+            },
+            (CommandName::Import, _) => {
+                return Err("import takes one address and one id".to_owned());
             }
-            (CommandName::State, [other, ..]) => return Err(format!("invalid subcommand {other}: there is only rm")),
+            (CommandName::State, []) => return Err("subcommand required: rm".to_owned()),
+            (CommandName::State, ["rm"]) => {
+                return Err("state rm takes at least one address".to_owned());
+            }
+            (CommandName::State, ["rm", addresses @ ..]) => Action::StateRm {
+                addresses: addresses.iter().map(ToString::to_string).collect(),
+            },
+            (CommandName::State, [other, ..]) => {
+                return Err(format!("invalid subcommand {other}: there is only rm"));
+            }
             (_, stray) => return Err(format!("unknown argument(s): {}", stray.join(" "))),
         })
     }
 
     fn apply(&self) -> Result<Action, String> {
         let automerge_disabled = self.switch(Flag::AutoMergeDisabled)?;
-        let merge_method = self.value(Flag::AutoMergeMethod).map(str::parse::<MergeMethod>).transpose()?;
+        let merge_method = self
+            .value(Flag::AutoMergeMethod)
+            .map(str::parse::<MergeMethod>)
+            .transpose()?;
         if automerge_disabled && merge_method.is_some() {
-            return Err("cannot use --auto-merge-method together with --auto-merge-disabled".to_owned());
+            return Err(
+                "cannot use --auto-merge-method together with --auto-merge-disabled".to_owned(),
+            );
         }
-        Ok(Action::Apply { automerge_disabled, merge_method })
+        Ok(Action::Apply {
+            automerge_disabled,
+            merge_method,
+        })
     }
 }

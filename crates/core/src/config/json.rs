@@ -8,10 +8,14 @@ use crate::suggest;
 pub(super) fn keep_known_keys(value: &mut Value, schema: &Value, notes: &mut Vec<String>) {
     let plain = |key: &str| key.replace('_', "").to_lowercase();
     match (value, schema["properties"].as_object()) {
-        (Value::Array(items), _) => items.iter_mut().for_each(|item| keep_known_keys(item, &schema["items"], notes)),
+        (Value::Array(items), _) => items
+            .iter_mut()
+            .for_each(|item| keep_known_keys(item, &schema["items"], notes)),
         (Value::Object(map), Some(known)) => {
             for (key, mut value) in std::mem::take(map) {
-                if let Some((name, schema)) = known.iter().find(|(name, _)| plain(name) == plain(&key)) {
+                if let Some((name, schema)) =
+                    known.iter().find(|(name, _)| plain(name) == plain(&key))
+                {
                     keep_known_keys(&mut value, schema, notes);
                     map.insert(name.clone(), value);
                 } else {
@@ -21,7 +25,8 @@ pub(super) fn keep_known_keys(value: &mut Value, schema: &Value, notes: &mut Vec
             }
         }
         (Value::Object(map), None) => {
-            map.values_mut().for_each(|value| keep_known_keys(value, &schema["additionalProperties"], notes));
+            map.values_mut()
+                .for_each(|value| keep_known_keys(value, &schema["additionalProperties"], notes));
         }
         _ => {}
     }

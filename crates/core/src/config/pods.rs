@@ -29,10 +29,16 @@ impl FromStr for ObjectName {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let is_label =
-            |part: &str| !part.is_empty() && part.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        let is_label = |part: &str| {
+            !part.is_empty()
+                && part
+                    .bytes()
+                    .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        };
         let is_valid = name.split('.').all(is_label);
-        is_valid.then(|| Self(name.to_owned())).ok_or("expected a name of lower-case letters, digits, - and .")
+        is_valid
+            .then(|| Self(name.to_owned()))
+            .ok_or("expected a name of lower-case letters, digits, - and .")
     }
 }
 

@@ -30,14 +30,21 @@ impl Default for Policies {
             sticky_approvals: false,
             item_regex: "(?s).+".to_owned(),
         };
-        Self { conftest_version: None, sets: vec![], custom }
+        Self {
+            conftest_version: None,
+            sets: vec![],
+            custom,
+        }
     }
 }
 
 impl Policies {
     /// The set of that name, else the global settings.
     pub fn set(&self, name: &str) -> &PolicySet {
-        self.sets.iter().find(|set| set.name == name).unwrap_or(&self.custom)
+        self.sets
+            .iter()
+            .find(|set| set.name == name)
+            .unwrap_or(&self.custom)
     }
 }
 
@@ -105,32 +112,71 @@ fn inherit(
     let owners = owners.unwrap_or_default();
     set.owner_users.extend(owners.users.into_iter().flatten());
     set.owner_teams.extend(owners.teams.into_iter().flatten());
-    set.approve_count = approve_count.filter(|count| *count > 0).map_or(set.approve_count, |count| count as usize);
+    set.approve_count = approve_count
+        .filter(|count| *count > 0)
+        .map_or(set.approve_count, |count| count as usize);
     set.sticky_approvals = sticky.unwrap_or(set.sticky_approvals);
-    set.item_regex = item_regex.map(|regex| regex.0).filter(|regex| !regex.is_empty()).unwrap_or(set.item_regex);
+    set.item_regex = item_regex
+        .map(|regex| regex.0)
+        .filter(|regex| !regex.is_empty())
+        .unwrap_or(set.item_regex);
     set
 }
 
 impl RawPolicies {
-    pub fn validate(self, source: &Source, notes: &mut Vec<String>) -> Result<Policies, ConfigError> {
-        let Self { conftest_version, owners, approve_count, sticky_policy_approvals, policy_item_regex, policy_sets } =
-            self;
-        let custom =
-            inherit(Policies::default().custom, owners, approve_count, sticky_policy_approvals, policy_item_regex);
+    pub fn validate(
+        self,
+        source: &Source,
+        notes: &mut Vec<String>,
+    ) -> Result<Policies, ConfigError> {
+        let Self {
+            conftest_version,
+            owners,
+            approve_count,
+            sticky_policy_approvals,
+            policy_item_regex,
+            policy_sets,
+        } = self;
+        let custom = inherit(
+            Policies::default().custom,
+            owners,
+            approve_count,
+            sticky_policy_approvals,
+            policy_item_regex,
+        );
         let mut sets: Vec<PolicySet> = Vec::new();
         for raw in policy_sets.into_iter().flatten() {
             let name = raw.name.0.clone();
             if sets.iter().any(|set| set.name == name) {
-                return Err(source.error_at(&raw.name, format!("two policy sets are named {name:?}")));
+                return Err(
+                    source.error_at(&raw.name, format!("two policy sets are named {name:?}"))
+                );
             }
             if raw.source == Some(SetSource::Github) {
-                notes.push(format!("the policy set {name:?} is skipped: only `source: local` is run"));
+                notes.push(format!(
+                    "the policy set {name:?} is skipped: only `source: local` is run"
+                ));
                 continue;
             }
             let prevent_self_approve = raw.prevent_self_approve.unwrap_or_default();
-            let set = PolicySet { name, path: raw.path.unwrap_or_default(), prevent_self_approve, ..custom.clone() };
-            sets.push(inherit(set, raw.owners, raw.approve_count, raw.sticky_policy_approvals, raw.policy_item_regex));
+            let set = PolicySet {
+                name,
+                path: raw.path.unwrap_or_default(),
+                prevent_self_approve,
+                ..custom.clone()
+            };
+            sets.push(inherit(
+                set,
+                raw.owners,
+                raw.approve_count,
+                raw.sticky_policy_approvals,
+                raw.policy_item_regex,
+            ));
         }
-        Ok(Policies { conftest_version: conftest_version.map(|version| version.0), sets, custom })
+        Ok(Policies {
+            conftest_version: conftest_version.map(|version| version.0),
+            sets,
+            custom,
+        })
     }
 }

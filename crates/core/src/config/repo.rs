@@ -152,9 +152,13 @@ impl TryFrom<String> for ProjectDir {
         if text.split('/').any(|name| name == "..") {
             return Err(format!("{text:?} cannot contain `..`"));
         }
-        let dir: RepoDir = text.parse().map_err(|error: InvalidName| error.to_string())?;
+        let dir: RepoDir = text
+            .parse()
+            .map_err(|error: InvalidName| error.to_string())?;
         if DirGlob::is_glob(&text) {
-            return DirGlob::new(dir.as_str()).map(Self::Glob).map_err(|error| error.to_string());
+            return DirGlob::new(dir.as_str())
+                .map(Self::Glob)
+                .map_err(|error| error.to_string());
         }
         Ok(Self::One(dir))
     }
@@ -168,29 +172,61 @@ impl TryFrom<String> for WorkspaceOrDefault {
     type Error = InvalidName;
 
     fn try_from(text: String) -> Result<Self, InvalidName> {
-        if text.is_empty() { Ok(Self(Workspace::default())) } else { text.parse().map(Self) }
+        if text.is_empty() {
+            Ok(Self(Workspace::default()))
+        } else {
+            text.parse().map(Self)
+        }
     }
 }
 
 impl RepoConfig {
     pub fn parse(text: &str, file_name: &str) -> Result<Self, ConfigError> {
         let source = Source::new(text, file_name)?;
-        let top: RawRepoConfig =
-            source.read()?.ok_or_else(|| source.error("the file is empty; it needs at least `version: 3`"))?;
-        let mut workflows = steps::workflows(top.workflows.clone().map(|raw| raw.value).unwrap_or_default());
+        let top: RawRepoConfig = source
+            .read()?
+            .ok_or_else(|| source.error("the file is empty; it needs at least `version: 3`"))?;
+        let mut workflows = steps::workflows(
+            top.workflows
+                .clone()
+                .map(|raw| raw.value)
+                .unwrap_or_default(),
+        );
         match top.version.value {
             3 => {}
-            2 => workflows.values_mut().try_for_each(unquote_commands).map_err(|problem| source.error(problem))?,
-            other => return Err(source.error_at(&top.version, format!("`version` must be 3 or 2, not {other}"))),
+            2 => workflows
+                .values_mut()
+                .try_for_each(unquote_commands)
+                .map_err(|problem| source.error(problem))?,
+            other => {
+                return Err(source.error_at(
+                    &top.version,
+                    format!("`version` must be 3 or 2, not {other}"),
+                ));
+            }
         }
         let mut branches = HashMap::new();
-        for branch in top.projects.iter().flatten().filter_map(|project| project.branch.as_ref()) {
+        for branch in top
+            .projects
+            .iter()
+            .flatten()
+            .filter_map(|project| project.branch.as_ref())
+        {
             if !branches.contains_key(&branch.value) {
-                let regex = branch.value.clone().try_into().map_err(|error| source.error_at(branch, error))?;
+                let regex = branch
+                    .value
+                    .clone()
+                    .try_into()
+                    .map_err(|error| source.error_at(branch, error))?;
                 branches.insert(branch.value.clone(), regex);
             }
         }
-        Ok(Self { source, top, workflows, branches })
+        Ok(Self {
+            source,
+            top,
+            workflows,
+            branches,
+        })
     }
 
     pub fn schema(parts: SchemaParts) -> serde_json::Value {
@@ -199,7 +235,13 @@ impl RepoConfig {
 
     pub(super) fn projects_on(&self, base_branch: &str) -> impl Iterator<Item = &RawProject> {
         self.top.projects.iter().flatten().filter(move |project| {
-            SlashRegex::admits(project.branch.as_ref().map(|branch| &self.branches[&branch.value]), base_branch)
+            SlashRegex::admits(
+                project
+                    .branch
+                    .as_ref()
+                    .map(|branch| &self.branches[&branch.value]),
+                base_branch,
+            )
         })
     }
 }
@@ -209,7 +251,9 @@ fn unquote_commands(workflow: &mut Workflow) -> Result<(), String> {
     for step in workflow.plan.iter_mut().chain(&mut workflow.apply) {
         if let Step::Run { script, .. } = step {
             let words = shlex::split(&script.command);
-            script.command = words.ok_or_else(|| format!("a quote is left open in {:?}", script.command))?.join(" ");
+            script.command = words
+                .ok_or_else(|| format!("a quote is left open in {:?}", script.command))?
+                .join(" ");
         }
     }
     Ok(())

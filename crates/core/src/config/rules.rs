@@ -28,32 +28,61 @@ impl RepoRules {
         workflows: Arc<BTreeMap<String, Workflow>>,
         policy_checks_enabled: bool,
     ) -> Self {
-        Self { entries, workflows, policy_checks_enabled, permissive: false }
+        Self {
+            entries,
+            workflows,
+            policy_checks_enabled,
+            permissive: false,
+        }
     }
 
     /// For use without a server: every override is allowed, and an unknown workflow is taken to be the server's.
     pub fn permissive() -> Self {
-        Self { permissive: true, ..Self::new(vec![], Arc::default(), false) }
+        Self {
+            permissive: true,
+            ..Self::new(vec![], Arc::default(), false)
+        }
     }
 
     pub fn allows_branch(&self, base_branch: &str) -> bool {
-        SlashRegex::admits(self.entries.last().and_then(|entry| entry.branch.as_ref()), base_branch)
+        SlashRegex::admits(
+            self.entries.last().and_then(|entry| entry.branch.as_ref()),
+            base_branch,
+        )
     }
 
     pub fn config_file(&self) -> &str {
-        let named = self.entries.last().and_then(|entry| entry.repo_config_file.as_ref());
-        named.map(|file| file.trim_start_matches("./")).filter(|file| !file.is_empty()).unwrap_or("atlantis.yaml")
+        let named = self
+            .entries
+            .last()
+            .and_then(|entry| entry.repo_config_file.as_ref());
+        named
+            .map(|file| file.trim_start_matches("./"))
+            .filter(|file| !file.is_empty())
+            .unwrap_or("atlantis.yaml")
     }
 
     pub fn pre_hooks(&self, command: CommandName) -> Vec<Hook> {
-        let hooks = self.entries.iter().flat_map(|entry| entry.pre_workflow_hooks.iter().flatten());
-        hooks.enumerate().filter_map(|(index, hook)| hook.for_command(command, "Pre", index)).collect()
+        let hooks = self
+            .entries
+            .iter()
+            .flat_map(|entry| entry.pre_workflow_hooks.iter().flatten());
+        hooks
+            .enumerate()
+            .filter_map(|(index, hook)| hook.for_command(command, "Pre", index))
+            .collect()
     }
 
     pub fn post_hooks(&self, command: CommandName, base_branch: &str) -> Vec<Hook> {
-        let entries = self.entries.iter().filter(|entry| SlashRegex::admits(entry.branch.as_ref(), base_branch));
+        let entries = self
+            .entries
+            .iter()
+            .filter(|entry| SlashRegex::admits(entry.branch.as_ref(), base_branch));
         let hooks = entries.flat_map(|entry| entry.post_workflow_hooks.iter().flatten());
-        hooks.enumerate().filter_map(|(index, hook)| hook.for_command(command, "Post", index)).collect()
+        hooks
+            .enumerate()
+            .filter_map(|(index, hook)| hook.for_command(command, "Post", index))
+            .collect()
     }
 
     pub fn drift(&self) -> Option<&super::Drift> {
@@ -62,10 +91,12 @@ impl RepoRules {
 
     /// `None` when its runs stay on the replica.
     pub fn pod_templates(&self) -> Option<PodTemplates> {
-        self.last(|entry| entry.run_in_pods).unwrap_or(true).then(|| PodTemplates {
-            plan: self.last(|entry| entry.pod_templates.as_ref()?.plan.clone()),
-            apply: self.last(|entry| entry.pod_templates.as_ref()?.apply.clone()),
-        })
+        self.last(|entry| entry.run_in_pods)
+            .unwrap_or(true)
+            .then(|| PodTemplates {
+                plan: self.last(|entry| entry.pod_templates.as_ref()?.plan.clone()),
+                apply: self.last(|entry| entry.pod_templates.as_ref()?.apply.clone()),
+            })
     }
 
     /// The value from the last entry that sets a key.
@@ -77,15 +108,21 @@ impl RepoRules {
         if self.permissive {
             return &Override::ALL;
         }
-        self.last(|entry| entry.allowed_overrides.as_deref()).unwrap_or_default()
+        self.last(|entry| entry.allowed_overrides.as_deref())
+            .unwrap_or_default()
     }
 
     pub(super) fn allows_custom_workflows(&self) -> bool {
-        self.permissive || self.last(|entry| entry.allow_custom_workflows).unwrap_or_default()
+        self.permissive
+            || self
+                .last(|entry| entry.allow_custom_workflows)
+                .unwrap_or_default()
     }
 
     pub(super) fn allows_workflow(&self, name: &str) -> bool {
-        let allowed = self.last(|entry| entry.allowed_workflows.as_deref()).unwrap_or_default();
+        let allowed = self
+            .last(|entry| entry.allowed_workflows.as_deref())
+            .unwrap_or_default();
         allowed.is_empty() || allowed.iter().any(|allowed| allowed.value == name)
     }
 
@@ -95,8 +132,14 @@ impl RepoRules {
 
     /// The arguments are the repository's own `policy_check` and `custom_policy_check`.
     pub(super) fn policy_mode(&self, check: Option<bool>, custom: Option<bool>) -> PolicyMode {
-        let checks = self.policy_checks_enabled && check.or(self.last(|entry| entry.policy_check)).unwrap_or(true);
-        match (checks, custom.or(self.last(|entry| entry.custom_policy_check))) {
+        let checks = self.policy_checks_enabled
+            && check
+                .or(self.last(|entry| entry.policy_check))
+                .unwrap_or(true);
+        match (
+            checks,
+            custom.or(self.last(|entry| entry.custom_policy_check)),
+        ) {
             (false, _) => PolicyMode::Off,
             (true, Some(true)) => PolicyMode::Custom,
             (true, _) => PolicyMode::Conftest,
@@ -106,10 +149,15 @@ impl RepoRules {
     /// The root project, with the server's values alone.
     pub(super) fn defaults(&self) -> Project {
         let requirements = |key: fn(&Entry) -> &Option<Vec<Requirement>>| {
-            self.last(|entry| key(entry).clone().filter(|list| !list.is_empty())).unwrap_or_default()
+            self.last(|entry| key(entry).clone().filter(|list| !list.is_empty()))
+                .unwrap_or_default()
         };
-        let workflow = self.last(|entry| entry.workflow.as_ref()).map_or(DEFAULT_WORKFLOW, |name| name.as_str());
-        let silenced = self.last(|entry| entry.silence_pr_comments.as_deref()).unwrap_or_default();
+        let workflow = self
+            .last(|entry| entry.workflow.as_ref())
+            .map_or(DEFAULT_WORKFLOW, |name| name.as_str());
+        let silenced = self
+            .last(|entry| entry.silence_pr_comments.as_deref())
+            .unwrap_or_default();
         Project {
             id: ProjectId::default(),
             workflow: self.workflows.get(workflow).cloned(),
@@ -124,11 +172,16 @@ impl RepoRules {
             depends_on: vec![],
             locking: match self.last(|entry| entry.repo_locking) {
                 Some(false) => Locking::Disabled,
-                _ => self.last(|entry| entry.repo_locks).and_then(|locks| locks.mode).unwrap_or_default(),
+                _ => self
+                    .last(|entry| entry.repo_locks)
+                    .and_then(|locks| locks.mode)
+                    .unwrap_or_default(),
             },
             policy_check: self.policy_mode(None, None),
             apply_mode: self.last(|entry| entry.apply_mode).unwrap_or_default(),
-            delete_source_branch_on_merge: self.last(|entry| entry.delete_source_branch_on_merge).unwrap_or_default(),
+            delete_source_branch_on_merge: self
+                .last(|entry| entry.delete_source_branch_on_merge)
+                .unwrap_or_default(),
             silence_plan_comments: silenced.contains(&Silenced::Plan),
             silence_apply_comments: silenced.contains(&Silenced::Apply),
         }

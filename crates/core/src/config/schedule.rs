@@ -27,32 +27,58 @@ pub struct Schedule {
     either_day: bool,
 }
 
-const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const MONTHS: [&str; 12] = [
+    "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
+];
 const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
 
 /// 29 February can be eight years away.
 const LONGEST_GAP_IN_DAYS: usize = 8 * 366;
 
-fn field(text: &str, what: &str, (least, most): (usize, usize), names: &[&str]) -> Result<u64, String> {
+fn field(
+    text: &str,
+    what: &str,
+    (least, most): (usize, usize),
+    names: &[&str],
+) -> Result<u64, String> {
     let value = |word: &str| {
-        let named = names.iter().position(|name| *name == word).map(|index| index + least);
-        named.or(word.parse().ok()).filter(|value| (least..=most).contains(value))
+        let named = names
+            .iter()
+            .position(|name| *name == word)
+            .map(|index| index + least);
+        named
+            .or(word.parse().ok())
+            .filter(|value| (least..=most).contains(value))
     };
     let item = |item: &str| {
         let (range, step) = match item.split_once('/') {
-            Some((range, step)) => (range, Some(step.parse().ok().filter(|step| (1..=most).contains(step))?)),
+            Some((range, step)) => (
+                range,
+                Some(step.parse().ok().filter(|step| (1..=most).contains(step))?),
+            ),
             None => (item, None),
         };
         let (first, last) = match range.split_once('-') {
             Some((first, last)) => (value(first)?, value(last)?),
             None if range == "*" => (least, most),
-            None => (value(range)?, if step.is_some() { most } else { value(range)? }),
+            None => (
+                value(range)?,
+                if step.is_some() { most } else { value(range)? },
+            ),
         };
-        (first <= last).then(|| (first..=last).step_by(step.unwrap_or(1)).fold(0, |bits, value| bits | 1 << value))
+        (first <= last).then(|| {
+            (first..=last)
+                .step_by(step.unwrap_or(1))
+                .fold(0, |bits, value| bits | 1 << value)
+        })
     };
-    let bits = text.split(',').try_fold(0u64, |bits, text| item(text).map(|more: u64| bits | more));
+    let bits = text
+        .split(',')
+        .try_fold(0u64, |bits, text| item(text).map(|more: u64| bits | more));
     bits.ok_or_else(|| {
-        format!("{text:?} is no {what} of a schedule: use {least} to {most}, `*`, `a-b`, `a,b` or `*/n`")
+        format!(
+            "{text:?} is no {what} of a schedule: use {least} to {most}, `*`, `a-b`, `a,b` or `*/n`"
+        )
     })
 }
 
@@ -69,7 +95,8 @@ impl TryFrom<String> for Schedule {
             "@monthly" => "0 0 1 * *",
             other => other,
         };
-        let [minute, hour, day, month, weekday] = fields.split_whitespace().collect::<Vec<_>>()[..] else {
+        let [minute, hour, day, month, weekday] = fields.split_whitespace().collect::<Vec<_>>()[..]
+        else {
             return Err(
                 "a schedule has five fields, such as \"0 6 * * mon-fri\": minute, hour, day, month, weekday".into()
             );
@@ -85,7 +112,9 @@ impl TryFrom<String> for Schedule {
         };
         match schedule.last_due(Timestamp::UNIX_EPOCH) {
             Some(_) => Ok(schedule),
-            None => Err(format!("the schedule {text:?} names a day that does not exist")),
+            None => Err(format!(
+                "the schedule {text:?} names a day that does not exist"
+            )),
         }
     }
 }
@@ -95,16 +124,29 @@ impl Schedule {
     pub fn last_due(&self, now: Timestamp) -> Option<Timestamp> {
         let has = |bits: u64, value: i8| bits & (1 << value) != 0;
         let now = TimeZone::UTC.to_datetime(now);
-        let dates = std::iter::successors(Some(now.date()), |date| date.yesterday().ok()).take(LONGEST_GAP_IN_DAYS);
+        let dates = std::iter::successors(Some(now.date()), |date| date.yesterday().ok())
+            .take(LONGEST_GAP_IN_DAYS);
         let mut dates = dates.filter(|date| {
-            let (day, weekday) =
-                (has(self.days, date.day()), has(self.weekdays, date.weekday().to_sunday_zero_offset()));
-            has(self.months, date.month()) && if self.either_day { day || weekday } else { day && weekday }
+            let (day, weekday) = (
+                has(self.days, date.day()),
+                has(self.weekdays, date.weekday().to_sunday_zero_offset()),
+            );
+            has(self.months, date.month())
+                && if self.either_day {
+                    day || weekday
+                } else {
+                    day && weekday
+                }
         });
         let due = dates.find_map(|date| {
-            let times = (0..24).rev().flat_map(|hour| (0..60).rev().map(move |minute| (hour, minute)));
-            let times = times.filter(|&(hour, minute)| has(self.hours, hour) && has(self.minutes, minute));
-            times.map(|(hour, minute)| date.at(hour, minute, 0, 0)).find(|time| *time <= now)
+            let times = (0..24)
+                .rev()
+                .flat_map(|hour| (0..60).rev().map(move |minute| (hour, minute)));
+            let times =
+                times.filter(|&(hour, minute)| has(self.hours, hour) && has(self.minutes, minute));
+            times
+                .map(|(hour, minute)| date.at(hour, minute, 0, 0))
+                .find(|time| *time <= now)
         })?;
         TimeZone::UTC.to_timestamp(due).ok()
     }
@@ -131,7 +173,14 @@ mod tests {
             ("0 0 29 feb *", "2024-02-29T00:00"),
             ("@monthly", "2027-01-01T00:00"),
         ] {
-            assert_eq!(parse(schedule).unwrap().last_due(saturday).unwrap().to_string(), format!("{due}:00Z"));
+            assert_eq!(
+                parse(schedule)
+                    .unwrap()
+                    .last_due(saturday)
+                    .unwrap()
+                    .to_string(),
+                format!("{due}:00Z")
+            );
         }
         assert_eq!(parse("never").unwrap().last_due(saturday), None);
     }
@@ -153,12 +202,31 @@ mod tests {
     fn a_due_time_is_never_ahead_and_is_its_own_last() {
         let mut random = fastrand::Rng::with_seed(5);
         for _ in 0..300 {
-            let words = ["*", "*", "1", "*/7", "2-5", "3,6", "4/2", "0", "31", "-", "99999999999999999999"];
+            let words = [
+                "*",
+                "*",
+                "1",
+                "*/7",
+                "2-5",
+                "3,6",
+                "4/2",
+                "0",
+                "31",
+                "-",
+                "99999999999999999999",
+            ];
             let text: Vec<_> = (0..5).map(|_| random.choice(words).unwrap()).collect();
-            let Ok(schedule) = parse(&text.join(" ")) else { continue };
+            let Ok(schedule) = parse(&text.join(" ")) else {
+                continue;
+            };
             let now = Timestamp::from_second(random.i64(0..4_000_000_000)).unwrap();
-            let Some(due) = schedule.last_due(now) else { continue };
-            assert!(due <= now && schedule.last_due(due) == Some(due), "{text:?} at {now}");
+            let Some(due) = schedule.last_due(now) else {
+                continue;
+            };
+            assert!(
+                due <= now && schedule.last_due(due) == Some(due),
+                "{text:?} at {now}"
+            );
         }
     }
 }

@@ -173,8 +173,14 @@ impl TryFrom<String> for Endpoint {
     type Error = &'static str;
 
     fn try_from(path: String) -> Result<Self, Self::Error> {
-        let is_plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c));
-        if is_plain && path.starts_with('/') { Ok(Self(path)) } else { Err("expected a path such as /metrics") }
+        let is_plain = path
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c));
+        if is_plain && path.starts_with('/') {
+            Ok(Self(path))
+        } else {
+            Err("expected a path such as /metrics")
+        }
     }
 }
 
@@ -229,19 +235,30 @@ impl ServerConfig {
         let raw: RawServerConfig = source.read()?.unwrap_or_default();
         let workflows = steps::workflows(raw.workflows.unwrap_or_default());
         let entries = raw.repos.unwrap_or_default();
-        entries.iter().try_for_each(|entry| entry.validate(&workflows, &source))?;
+        entries
+            .iter()
+            .try_for_each(|entry| entry.validate(&workflows, &source))?;
 
         let mut notes = Vec::new();
-        let policies = raw.policies.map(|policies| policies.validate(&source, &mut notes)).transpose()?;
+        let policies = raw
+            .policies
+            .map(|policies| policies.validate(&source, &mut notes))
+            .transpose()?;
         Ok(Self {
             entries: entries.into_iter().map(Arc::new).collect(),
             workflows: Arc::new(workflows),
             policies: policies.unwrap_or_default(),
             team_authz: raw.team_authz.and_then(|RawTeamAuthz { command, args }| {
-                Some(TeamAuthz { command: command.filter(|text| !text.is_empty())?, args: args.unwrap_or_default() })
+                Some(TeamAuthz {
+                    command: command.filter(|text| !text.is_empty())?,
+                    args: args.unwrap_or_default(),
+                })
             }),
             metrics: raw.metrics,
-            plan_store: raw.external_stores.and_then(|stores| stores.plan_store).map(|store| store.s3),
+            plan_store: raw
+                .external_stores
+                .and_then(|stores| stores.plan_store)
+                .map(|store| store.s3),
             notes,
         })
     }
@@ -249,12 +266,16 @@ impl ServerConfig {
     /// Reads `--repo-config-json`, in which an unknown key earns a note and is no error.
     pub fn parse_json(text: &str, source_name: &str) -> Result<Self, ConfigError> {
         let source = Source::new(text, source_name)?;
-        let mut value =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| source.error(error))?;
+        let mut value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|error| source.error(error))?;
         let mut notes = Vec::new();
         json::keep_known_keys(&mut value, &Self::schema(SchemaParts::Inline), &mut notes);
         let mut config = Self::parse(&value.to_string(), source_name)?;
-        config.notes.extend(notes.into_iter().map(|note| format!("{source_name}: {note}")));
+        config.notes.extend(
+            notes
+                .into_iter()
+                .map(|note| format!("{source_name}: {note}")),
+        );
         Ok(config)
     }
 
@@ -277,38 +298,69 @@ impl ServerConfig {
             RepoMatcher::Exact(exact) => *exact == id,
             RepoMatcher::Regex(regex) => regex.is_match(&id),
         });
-        RepoRules::new(matching.cloned().collect(), self.workflows.clone(), policy_checks_enabled)
+        RepoRules::new(
+            matching.cloned().collect(),
+            self.workflows.clone(),
+            policy_checks_enabled,
+        )
     }
 
     /// Whether any entry asks for the requirement, for any command.
     pub fn uses(&self, requirement: Requirement) -> bool {
-        let lists =
-            self.entries.iter().flat_map(|e| [&e.plan_requirements, &e.apply_requirements, &e.import_requirements]);
+        let lists = self.entries.iter().flat_map(|e| {
+            [
+                &e.plan_requirements,
+                &e.apply_requirements,
+                &e.import_requirements,
+            ]
+        });
         lists.flatten().any(|list| list.contains(&requirement))
     }
 
     /// Whether any hook or workflow runs a script.
     pub fn has_scripts(&self) -> bool {
-        let hooks = self.entries.iter().flat_map(|entry| [&entry.pre_workflow_hooks, &entry.post_workflow_hooks]);
-        hooks.flatten().any(|hooks| !hooks.is_empty()) || self.workflows.values().any(Workflow::has_scripts)
+        let hooks = self
+            .entries
+            .iter()
+            .flat_map(|entry| [&entry.pre_workflow_hooks, &entry.post_workflow_hooks]);
+        hooks.flatten().any(|hooks| !hooks.is_empty())
+            || self.workflows.values().any(Workflow::has_scripts)
     }
 }
 
 impl Entry {
-    fn validate(&self, workflows: &BTreeMap<String, Workflow>, source: &Source) -> Result<(), ConfigError> {
+    fn validate(
+        &self,
+        workflows: &BTreeMap<String, Workflow>,
+        source: &Source,
+    ) -> Result<(), ConfigError> {
         if let Some(file) = &self.repo_config_file
             && (file.starts_with('/') || file.split(['/', '\\']).any(|name| name == ".."))
         {
-            return Err(source.error_at(file, "`repo_config_file` must be a path inside the repository"));
+            return Err(source.error_at(
+                file,
+                "`repo_config_file` must be a path inside the repository",
+            ));
         }
-        let mut named = self.workflow.iter().chain(self.allowed_workflows.iter().flatten());
-        match named.find(|name| name.value != DEFAULT_WORKFLOW && !workflows.contains_key(&name.value)) {
+        let mut named = self
+            .workflow
+            .iter()
+            .chain(self.allowed_workflows.iter().flatten());
+        match named
+            .find(|name| name.value != DEFAULT_WORKFLOW && !workflows.contains_key(&name.value))
+        {
             Some(name) => Err(source.error_at(name, undefined_workflow(name, workflows.keys()))),
             None => Ok(()),
         }
     }
 }
 
-pub(super) fn undefined_workflow<'a>(name: &str, defined: impl Iterator<Item = &'a String>) -> String {
-    format!("workflow {name:?} is not defined{}", suggest::hint(name, defined.map(String::as_str)))
+pub(super) fn undefined_workflow<'a>(
+    name: &str,
+    defined: impl Iterator<Item = &'a String>,
+) -> String {
+    format!(
+        "workflow {name:?} is not defined{}",
+        suggest::hint(name, defined.map(String::as_str))
+    )
 }

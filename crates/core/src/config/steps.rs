@@ -17,7 +17,9 @@ use crate::{
 pub(super) type RawWorkflows = BTreeMap<String, Option<RawWorkflow>>;
 
 pub(super) fn workflows(raw: RawWorkflows) -> BTreeMap<String, Workflow> {
-    raw.into_iter().map(|(name, workflow)| (name, workflow.map(Workflow::from).unwrap_or_default())).collect()
+    raw.into_iter()
+        .map(|(name, workflow)| (name, workflow.map(Workflow::from).unwrap_or_default()))
+        .collect()
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -185,12 +187,18 @@ impl Form<NonEmpty, RawScript> {
             Form::Short(Output::StripRefreshing) => Some(OutputFilter::StripRefreshing),
             Form::Long(filter) => Some(OutputFilter::Redact(filter.filter_regex.0)),
         });
-        Step::Run { script, output: filters.collect() }
+        Step::Run {
+            script,
+            output: filters.collect(),
+        }
     }
 
     fn into_multienv(self) -> Step {
         let (script, output) = self.into_parts();
-        Step::MultiEnv { script, show_names: matches!(output[..], [Form::Short(Output::Show)]) }
+        Step::MultiEnv {
+            script,
+            show_names: matches!(output[..], [Form::Short(Output::Show)]),
+        }
     }
 }
 
@@ -202,9 +210,17 @@ impl RawEnv {
         }
         match (self.value, self.command) {
             (Some(_), Some(_)) => Err("an `env` step takes `value` or `command`, not both"),
-            (None, Some(command)) => Ok(Step::EnvFrom { name, script: script(command, self.shell, self.shell_args) }),
-            (_, None) if self.shell.is_some() || self.shell_args.is_some() => Err("`shell` needs a `command`"),
-            (value, None) => Ok(Step::SetEnv { name, value: value.unwrap_or_default() }),
+            (None, Some(command)) => Ok(Step::EnvFrom {
+                name,
+                script: script(command, self.shell, self.shell_args),
+            }),
+            (_, None) if self.shell.is_some() || self.shell_args.is_some() => {
+                Err("`shell` needs a `command`")
+            }
+            (value, None) => Ok(Step::SetEnv {
+                name,
+                value: value.unwrap_or_default(),
+            }),
         }
     }
 }
@@ -214,7 +230,12 @@ impl TryFrom<Form<BuiltIn, StepMap>> for CheckedStep {
 
     fn try_from(form: Form<BuiltIn, StepMap>) -> Result<Self, &'static str> {
         let map = match form {
-            Form::Short(kind) => return Ok(Self(Step::BuiltIn { kind, extra_args: vec![] })),
+            Form::Short(kind) => {
+                return Ok(Self(Step::BuiltIn {
+                    kind,
+                    extra_args: vec![],
+                }));
+            }
             Form::Long(map) => map,
         };
         let built_in = [
@@ -228,7 +249,12 @@ impl TryFrom<Form<BuiltIn, StepMap>> for CheckedStep {
         ];
         let mut steps = built_in
             .into_iter()
-            .filter_map(|(kind, args)| Some(Step::BuiltIn { kind, extra_args: args?.extra_args.unwrap_or_default() }))
+            .filter_map(|(kind, args)| {
+                Some(Step::BuiltIn {
+                    kind,
+                    extra_args: args?.extra_args.unwrap_or_default(),
+                })
+            })
             .chain(map.run.map(Form::into_run))
             .chain(map.multienv.map(Form::into_multienv))
             .chain(map.env.map(RawEnv::into_step).transpose()?);
@@ -259,12 +285,20 @@ pub(super) struct RawHook {
 impl RawHook {
     /// `stage` and `index` name a hook that has no description.
     pub fn for_command(&self, command: CommandName, stage: &str, index: usize) -> Option<Hook> {
-        let Self { run, description, shell, shell_args, commands } = self.clone();
-        commands.is_none_or(|commands| commands.is_empty() || commands.contains(command.as_str())).then(|| Hook {
-            script: script(run, shell, shell_args),
-            description: description
-                .filter(|text| !text.is_empty())
-                .unwrap_or_else(|| format!("{stage} workflow hook #{index}")),
-        })
+        let Self {
+            run,
+            description,
+            shell,
+            shell_args,
+            commands,
+        } = self.clone();
+        commands
+            .is_none_or(|commands| commands.is_empty() || commands.contains(command.as_str()))
+            .then(|| Hook {
+                script: script(run, shell, shell_args),
+                description: description
+                    .filter(|text| !text.is_empty())
+                    .unwrap_or_else(|| format!("{stage} workflow hook #{index}")),
+            })
     }
 }

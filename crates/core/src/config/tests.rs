@@ -9,7 +9,10 @@ fn dir(text: &str) -> RepoDir {
 }
 
 fn repo() -> RepoId {
-    RepoId { host: "github.com".to_owned(), name: "acme/infra".parse().unwrap() }
+    RepoId {
+        host: "github.com".to_owned(),
+        name: "acme/infra".parse().unwrap(),
+    }
 }
 
 fn server(text: &str) -> ServerConfig {
@@ -24,7 +27,13 @@ fn rules(keys: &str) -> RepoRules {
 
 fn try_catalog(rules: &RepoRules, text: &str) -> Result<Catalog, ConfigError> {
     let config = RepoConfig::parse(text, "atlantis.yaml")?;
-    Catalog::new(rules, Some(config), "main", DiscoveryMode::Auto, &["env/dev", "env/prod", "other"].map(dir))
+    Catalog::new(
+        rules,
+        Some(config),
+        "main",
+        DiscoveryMode::Auto,
+        &["env/dev", "env/prod", "other"].map(dir),
+    )
 }
 
 /// `text` is what follows the `version` line.
@@ -33,7 +42,9 @@ fn catalog(rules: &RepoRules, text: &str) -> Catalog {
 }
 
 fn refusal(rules: &RepoRules, text: &str) -> String {
-    try_catalog(rules, &format!("version: 3\n{text}")).unwrap_err().to_string()
+    try_catalog(rules, &format!("version: 3\n{text}"))
+        .unwrap_err()
+        .to_string()
 }
 
 fn project(rules: &RepoRules, keys: &str) -> Project {

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Locking, patterns::DirGlob, version::Version};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum DiscoveryMode {
     #[default]
@@ -35,9 +37,13 @@ impl TryFrom<String> for IgnoredPath {
 
     fn try_from(pattern: String) -> Result<Self, String> {
         if pattern.starts_with('/') {
-            return Err(format!("{pattern:?} must be relative to the repository's root, with no leading `/`"));
+            return Err(format!(
+                "{pattern:?} must be relative to the repository's root, with no leading `/`"
+            ));
         }
-        DirGlob::new(pattern.trim()).map(Self).map_err(|error| error.to_string())
+        DirGlob::new(pattern.trim())
+            .map(Self)
+            .map_err(|error| error.to_string())
     }
 }
 
@@ -103,17 +109,26 @@ impl TryFrom<String> for ExactVersion {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        crate::version::parse_version(&text).map(Self).map_err(|error| error.to_string())
+        crate::version::parse_version(&text)
+            .map(Self)
+            .map_err(|error| error.to_string())
     }
 }
 
 pub(crate) fn compile_regex(pattern: &str) -> Result<Regex, String> {
-    RegexBuilder::new(pattern).size_limit(1 << 20).build().map_err(|error| {
-        // The library draws the pattern over several lines and ends with the cause.
-        let drawn = error.to_string();
-        let cause = drawn.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("{pattern:?} is not a valid regular expression: {cause}")
-    })
+    RegexBuilder::new(pattern)
+        .size_limit(1 << 20)
+        .build()
+        .map_err(|error| {
+            // The library draws the pattern over several lines and ends with the cause.
+            let drawn = error.to_string();
+            let cause = drawn
+                .lines()
+                .last()
+                .unwrap_or_default()
+                .trim_start_matches("error: ");
+            format!("{pattern:?} is not a valid regular expression: {cause}")
+        })
 }
 
 /// A regular expression written as `/…/`.
@@ -139,8 +154,9 @@ impl TryFrom<String> for SlashRegex {
         if text.is_empty() {
             return compile_regex("").map(Self);
         }
-        let pattern = Self::inside(&text)
-            .ok_or_else(|| format!("{text:?} must be a regular expression between slashes, such as /^main$/"))?;
+        let pattern = Self::inside(&text).ok_or_else(|| {
+            format!("{text:?} must be a regular expression between slashes, such as /^main$/")
+        })?;
         compile_regex(pattern).map(Self)
     }
 }
@@ -165,6 +181,10 @@ impl TryFrom<String> for NonEmpty {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, &'static str> {
-        if text.trim().is_empty() { Err("this must not be empty") } else { Ok(Self(text)) }
+        if text.trim().is_empty() {
+            Err("this must not be empty")
+        } else {
+            Ok(Self(text))
+        }
     }
 }

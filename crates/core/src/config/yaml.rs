@@ -38,18 +38,28 @@ pub struct Place {
 impl ConfigError {
     /// For a file that may hold secrets.
     pub fn without_excerpt(mut self) -> Self {
-        self.place = self.place.map(|place| Place { excerpt: None, ..place });
+        self.place = self.place.map(|place| Place {
+            excerpt: None,
+            ..place
+        });
         self
     }
 }
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(Place { line, column, excerpt }) = &self.place else {
+        let Some(Place {
+            line,
+            column,
+            excerpt,
+        }) = &self.place
+        else {
             return write!(f, "{}: {}", self.file, self.message);
         };
         write!(f, "{}:{line}:{column}: {}", self.file, self.message)?;
-        excerpt.iter().try_for_each(|excerpt| write!(f, "\n{excerpt}"))
+        excerpt
+            .iter()
+            .try_for_each(|excerpt| write!(f, "\n{excerpt}"))
     }
 }
 
@@ -64,9 +74,16 @@ impl Source {
     pub fn new(text: &str, name: &str) -> Result<Self, ConfigError> {
         if text.len() > MAX_FILE_BYTES {
             let message = format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20);
-            return Err(ConfigError { file: name.to_owned(), message, place: None });
+            return Err(ConfigError {
+                file: name.to_owned(),
+                message,
+                place: None,
+            });
         }
-        Ok(Self { name: name.to_owned(), text: text.trim_start_matches('\u{feff}').into() })
+        Ok(Self {
+            name: name.to_owned(),
+            text: text.trim_start_matches('\u{feff}').into(),
+        })
     }
 
     /// `None` when the file holds nothing but comments.
@@ -77,12 +94,17 @@ impl Source {
             // Monorepos merge one anchor into thousands of projects.
             budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false, max_merge_keys: 50_000 },
         };
-        let mut documents = serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
-            let location = error.locations().map(|locations| locations.defined_location);
-            self.error_in(location, describe(error.original_error()))
-        })?;
+        let mut documents =
+            serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
+                let location = error
+                    .locations()
+                    .map(|locations| locations.defined_location);
+                self.error_in(location, describe(error.original_error()))
+            })?;
         if documents.len() > 1 {
-            return Err(self.error("the file holds several YAML documents, parted by `---`, and must hold one"));
+            return Err(self.error(
+                "the file holds several YAML documents, parted by `---`, and must hold one",
+            ));
         }
         Ok(documents.pop())
     }
@@ -96,44 +118,92 @@ impl Source {
     }
 
     fn error_in(&self, location: Option<Location>, message: String) -> ConfigError {
-        let place = location.filter(|location| location.line() > 0).map(|location| {
-            let (line, column) = (location.line() as usize, location.column() as usize);
-            Place { line, column, excerpt: self.excerpt(line, column) }
-        });
+        let place = location
+            .filter(|location| location.line() > 0)
+            .map(|location| {
+                let (line, column) = (location.line() as usize, location.column() as usize);
+                Place {
+                    line,
+                    column,
+                    excerpt: self.excerpt(line, column),
+                }
+            });
         let mut message: String = message.chars().take(MAX_MESSAGE_CHARS).collect();
         // It comes along when text is copied from a web page, and nobody can see it.
-        if place.iter().flat_map(|place| &place.excerpt).any(|line| line.contains('\u{a0}')) {
+        if place
+            .iter()
+            .flat_map(|place| &place.excerpt)
+            .any(|line| line.contains('\u{a0}'))
+        {
             message += " (the line holds a no-break space, which YAML does not count as a space)";
         }
-        ConfigError { file: self.name.clone(), message, place }
+        ConfigError {
+            file: self.name.clone(),
+            message,
+            place,
+        }
     }
 
     fn excerpt(&self, line: usize, column: usize) -> Option<String> {
         let skipped = column.saturating_sub(EXCERPT_RADIUS);
-        let chars = self.text.lines().nth(line - 1)?.chars().skip(skipped).take(2 * EXCERPT_RADIUS);
-        let shown: String = chars.map(|c| if c.is_control() { ' ' } else { c }).collect();
+        let chars = self
+            .text
+            .lines()
+            .nth(line - 1)?
+            .chars()
+            .skip(skipped)
+            .take(2 * EXCERPT_RADIUS);
+        let shown: String = chars
+            .map(|c| if c.is_control() { ' ' } else { c })
+            .collect();
         let margin = " ".repeat(line.to_string().len());
-        Some(format!("  {line} | {shown}\n  {margin} | {:>width$}", "^", width = column - skipped))
+        Some(format!(
+            "  {line} | {shown}\n  {margin} | {:>width$}",
+            "^",
+            width = column - skipped
+        ))
     }
 }
 
 fn describe(error: &Error) -> String {
-    let unknown = |what: &str, typed: &str, known: &[&str]| match suggest::closest(typed, known.iter().copied()) {
+    let unknown = |what: &str, typed: &str, known: &[&str]| match suggest::closest(
+        typed,
+        known.iter().copied(),
+    ) {
         Some(word) => format!("unknown {what} `{typed}`; did you mean `{word}`?"),
-        None => format!("unknown {what} `{typed}`; expected one of: {}", known.join(", ")),
+        None => format!(
+            "unknown {what} `{typed}`; expected one of: {}",
+            known.join(", ")
+        ),
     };
     match error {
-        Error::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected),
-        Error::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected),
+        Error::SerdeUnknownField {
+            field, expected, ..
+        } => unknown("key", field, expected),
+        Error::SerdeUnknownVariant {
+            variant, expected, ..
+        } => unknown("value", variant, expected),
         Error::SerdeMissingField { field, .. } => format!("the key `{field}` is missing"),
-        Error::InvalidScalar { ty: "boolean" | "bool", .. } => "expected true or false".to_owned(),
+        Error::InvalidScalar {
+            ty: "boolean" | "bool",
+            ..
+        } => "expected true or false".to_owned(),
         Error::InvalidScalar { ty, .. } if ty.starts_with(['i', 'u']) => {
             "expected a whole number, without quotes".to_owned()
         }
         Error::NullIntoString { .. } => "a value is missing here".to_owned(),
-        Error::Unexpected { expected: "sequence start", .. } => "expected a list".to_owned(),
-        Error::Unexpected { expected: "mapping start", .. } => "expected keys and values".to_owned(),
-        Error::Unexpected { expected: "string scalar", .. } => "expected a single value".to_owned(),
+        Error::Unexpected {
+            expected: "sequence start",
+            ..
+        } => "expected a list".to_owned(),
+        Error::Unexpected {
+            expected: "mapping start",
+            ..
+        } => "expected keys and values".to_owned(),
+        Error::Unexpected {
+            expected: "string scalar",
+            ..
+        } => "expected a single value".to_owned(),
         other => UserMessageFormatter.format_message(other).into_owned(),
     }
 }
@@ -161,7 +231,10 @@ impl<T> Deref for At<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Spanned::deserialize(deserializer).map(|spanned| Self { value: spanned.value, location: spanned.defined })
+        Spanned::deserialize(deserializer).map(|spanned| Self {
+            value: spanned.value,
+            location: spanned.defined,
+        })
     }
 }
 

@@ -13,7 +13,10 @@ pub(super) enum Token {
     Char(char),
     AnyChar,
     AnyRun,
-    Class { negated: bool, ranges: Vec<RangeInclusive<char>> },
+    Class {
+        negated: bool,
+        ranges: Vec<RangeInclusive<char>>,
+    },
 }
 
 impl Segment {
@@ -66,7 +69,9 @@ impl Token {
         match self {
             Self::Char(own) => *own == next,
             Self::AnyChar | Self::AnyRun => true,
-            Self::Class { negated, ranges } => ranges.iter().any(|range| range.contains(&next)) != *negated,
+            Self::Class { negated, ranges } => {
+                ranges.iter().any(|range| range.contains(&next)) != *negated
+            }
         }
     }
 }
@@ -77,13 +82,23 @@ fn class(chars: &mut Chars) -> Option<Token> {
         chars.as_str().starts_with(expected) && chars.next().is_some()
     }
     fn member(chars: &mut Chars) -> Option<char> {
-        if skip(chars, '\\') { chars.next() } else { chars.next().filter(|next| *next != ']') }
+        if skip(chars, '\\') {
+            chars.next()
+        } else {
+            chars.next().filter(|next| *next != ']')
+        }
     }
     let negated = skip(chars, '^');
     let mut ranges = Vec::new();
     while ranges.is_empty() || !skip(chars, ']') {
         let low = member(chars)?;
-        ranges.push(low..=if skip(chars, '-') { member(chars)? } else { low });
+        ranges.push(
+            low..=if skip(chars, '-') {
+                member(chars)?
+            } else {
+                low
+            },
+        );
     }
     Some(Token::Class { negated, ranges })
 }

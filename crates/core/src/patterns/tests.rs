@@ -27,7 +27,13 @@ fn file_patterns_follow_dockerignore_rules() {
         (".", "*.{tf,hcl}", "x.tf", false),
     ] {
         let list: Vec<_> = patterns.split(';').collect();
-        assert_eq!(FilePatterns::under(&dir(under), &list).unwrap().matches(path), expected, "{patterns} on {path}");
+        assert_eq!(
+            FilePatterns::under(&dir(under), &list)
+                .unwrap()
+                .matches(path),
+            expected,
+            "{patterns} on {path}"
+        );
     }
 }
 
@@ -46,18 +52,31 @@ fn many_stars_do_not_backtrack_without_end() {
 
 #[test]
 fn matching_agrees_with_a_regular_expression() {
-    let names =
-        [("a", "a/"), ("ab", "ab/"), ("*", "[^/]*/"), ("*b", "[^/]*b/"), ("a*?", "a[^/]+/"), ("**", "([^/]+/)*")];
+    let names = [
+        ("a", "a/"),
+        ("ab", "ab/"),
+        ("*", "[^/]*/"),
+        ("*b", "[^/]*b/"),
+        ("a*?", "a[^/]+/"),
+        ("**", "([^/]+/)*"),
+    ];
     let mut random = fastrand::Rng::with_seed(2);
     for _ in 0..200 {
-        let (globs, regexes): (Vec<_>, String) = (0..random.usize(1..5)).map(|_| random.choice(names).unwrap()).unzip();
+        let (globs, regexes): (Vec<_>, String) = (0..random.usize(1..5))
+            .map(|_| random.choice(names).unwrap())
+            .unzip();
         let patterns = FilePatterns::new(&[globs.join("/")]).unwrap();
         let regex = regex::Regex::new(&format!("^{regexes}")).unwrap();
         for _ in 0..30 {
-            let path: Vec<_> =
-                (0..random.usize(1..6)).map(|_| random.choice(["a", "b", "ab", "abb"]).unwrap()).collect();
+            let path: Vec<_> = (0..random.usize(1..6))
+                .map(|_| random.choice(["a", "b", "ab", "abb"]).unwrap())
+                .collect();
             let path = path.join("/");
-            assert_eq!(patterns.matches(&path), regex.is_match(&format!("{path}/")), "{globs:?} on {path}");
+            assert_eq!(
+                patterns.matches(&path),
+                regex.is_match(&format!("{path}/")),
+                "{globs:?} on {path}"
+            );
         }
     }
 }
@@ -74,6 +93,10 @@ fn a_directory_glob_covers_the_whole_path() {
         ("**/test", "test", true),
         ("**", ".", true),
     ] {
-        assert_eq!(DirGlob::new(glob).unwrap().matches(&dir(path)), expected, "{glob} on {path}");
+        assert_eq!(
+            DirGlob::new(glob).unwrap().matches(&dir(path)),
+            expected,
+            "{glob} on {path}"
+        );
     }
 }

@@ -28,7 +28,11 @@ pub struct ExecutorSettings {
     #[arg(long, value_name = "URL", value_parser = syntax::base_url, default_value = "https://kubernetes.default.svc")]
     pub kubernetes_url: String,
     /// Holds the `token`, `ca.crt` and `namespace` with which Jobs are made.
-    #[arg(long, value_name = "DIR", default_value = "/var/run/secrets/kubernetes.io/serviceaccount")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "/var/run/secrets/kubernetes.io/serviceaccount"
+    )]
     pub kubernetes_account_dir: PathBuf,
 }
 

@@ -20,7 +20,12 @@ pub struct GitlabSettings {
     #[arg(long, value_name = "SECRET")]
     pub gitlab_webhook_secret: Option<Secret>,
     /// Who may give which command, as `group/path:command`, with `*` for any. Default: developers and above.
-    #[arg(long, value_name = "LIST", default_value = "", hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "LIST",
+        default_value = "",
+        hide_default_value = true
+    )]
     pub gitlab_group_allowlist: TeamAllowlist,
     /// Wait 16 seconds and not 2 for a commit's pipeline, before statuses get one of their own.
     #[arg(long)]
@@ -58,7 +63,9 @@ impl Settings {
     /// missing one, and no host loses its guard.
     pub fn team_allowlist(&self) -> &TeamAllowlist {
         match &self.pulls.gh_team_allowlist {
-            own if own.is_empty() && self.gitlab.gitlab_user.is_some() => &self.gitlab.gitlab_group_allowlist,
+            own if own.is_empty() && self.gitlab.gitlab_user.is_some() => {
+                &self.gitlab.gitlab_group_allowlist
+            }
             own => own,
         }
     }

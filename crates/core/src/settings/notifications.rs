@@ -18,7 +18,12 @@ pub struct NotificationSettings {
     #[arg(long, value_name = "URL", default_value = "https://slack.com/api")]
     pub slack_api_url: String,
     /// Headers for `webhooks` of kind `http`, as a JSON object of strings or lists of strings.
-    #[arg(long, value_name = "JSON", default_value = "{}", hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "JSON",
+        default_value = "{}",
+        hide_default_value = true
+    )]
     pub webhook_http_headers: Headers,
     /// The config file's `webhooks`.
     #[arg(skip)]
@@ -27,11 +32,17 @@ pub struct NotificationSettings {
 
 impl NotificationSettings {
     pub(super) fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        let urls = self.webhooks.iter().filter_map(|webhook| match &webhook.destination {
-            Destination::Http { url } => Some(url),
-            Destination::Slack { .. } => None,
-        });
-        self.slack_token.iter().chain(self.webhook_http_headers.secrets()).chain(urls)
+        let urls = self
+            .webhooks
+            .iter()
+            .filter_map(|webhook| match &webhook.destination {
+                Destination::Http { url } => Some(url),
+                Destination::Slack { .. } => None,
+            });
+        self.slack_token
+            .iter()
+            .chain(self.webhook_http_headers.secrets())
+            .chain(urls)
     }
 }
 
@@ -41,9 +52,15 @@ pub struct Headers(pub Vec<(String, Secret)>);
 
 impl Headers {
     pub(super) fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        let is_credential =
-            |name: &str| ["auth", "token", "key", "secret", "cookie"].iter().any(|word| name.contains(word));
-        self.0.iter().filter(move |(name, _)| is_credential(&name.to_lowercase())).map(|(_, value)| value)
+        let is_credential = |name: &str| {
+            ["auth", "token", "key", "secret", "cookie"]
+                .iter()
+                .any(|word| name.contains(word))
+        };
+        self.0
+            .iter()
+            .filter(move |(name, _)| is_credential(&name.to_lowercase()))
+            .map(|(_, value)| value)
     }
 }
 
@@ -57,8 +74,8 @@ impl FromStr for Headers {
             One(String),
             Several(Vec<String>),
         }
-        let map: BTreeMap<String, Values> =
-            serde_json::from_str(json).or(Err("expected a JSON object of strings or lists of strings"))?;
+        let map: BTreeMap<String, Values> = serde_json::from_str(json)
+            .or(Err("expected a JSON object of strings or lists of strings"))?;
         let mut headers = Vec::new();
         for (name, values) in map {
             let values = match values {
@@ -66,10 +83,17 @@ impl FromStr for Headers {
                 Values::Several(values) => values,
             };
             let is_token = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
-            if name.is_empty() || !name.chars().all(is_token) || values.concat().contains(char::is_control) {
+            if name.is_empty()
+                || !name.chars().all(is_token)
+                || values.concat().contains(char::is_control)
+            {
                 return Err("a header's name or value holds a character that HTTP forbids");
             }
-            headers.extend(values.into_iter().map(|value| (name.clone(), Secret::new(value))));
+            headers.extend(
+                values
+                    .into_iter()
+                    .map(|value| (name.clone(), Secret::new(value))),
+            );
         }
         Ok(Self(headers))
     }
@@ -98,7 +122,9 @@ pub enum Destination {
 impl Webhook {
     /// Whether an apply in this workspace, for a pull request into this branch, is announced.
     pub fn matches(&self, workspace: &Workspace, base_branch: &str) -> bool {
-        self.is_for_applies() && self.workspace.is_match(workspace.as_str()) && self.branch.is_match(base_branch)
+        self.is_for_applies()
+            && self.workspace.is_match(workspace.as_str())
+            && self.branch.is_match(base_branch)
     }
 
     pub fn is_for_applies(&self) -> bool {
@@ -138,11 +164,19 @@ impl TryFrom<RawWebhook> for Webhook {
         let destination = match raw.kind {
             Kind::Slack => {
                 let channel = raw.channel.filter(|channel| !channel.is_empty());
-                Destination::Slack { channel: channel.ok_or("a webhook of kind `slack` needs a `channel`")? }
+                Destination::Slack {
+                    channel: channel.ok_or("a webhook of kind `slack` needs a `channel`")?,
+                }
             }
             Kind::Http => {
-                let url = raw.url.filter(|url| syntax::http_url(url).is_ok()).map(Secret::new);
-                Destination::Http { url: url.ok_or("a webhook of kind `http` needs an http:// or https:// `url`")? }
+                let url = raw
+                    .url
+                    .filter(|url| syntax::http_url(url).is_ok())
+                    .map(Secret::new);
+                Destination::Http {
+                    url: url
+                        .ok_or("a webhook of kind `http` needs an http:// or https:// `url`")?,
+                }
             }
         };
         Ok(Self {

@@ -22,10 +22,20 @@ type Commands = Vec<CommandName>;
 #[derive(Debug, Clone, Args)]
 pub struct PullSettings {
     /// The repositories to serve, as `host/owner/name`. `*` stands for any text and `!` excludes. Required.
-    #[arg(long, value_name = "LIST", default_value = "", hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "LIST",
+        default_value = "",
+        hide_default_value = true
+    )]
     pub repo_allowlist: RepoAllowlist,
     /// Who may give which command on GitHub and Gitea, as `team:command`, with `*` for any. Default: all who can write.
-    #[arg(long, value_name = "LIST", default_value = "", hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "LIST",
+        default_value = "",
+        hide_default_value = true
+    )]
     pub gh_team_allowlist: TeamAllowlist,
     /// The bot accounts that may do more than plan.
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = syntax::login)]
@@ -34,7 +44,12 @@ pub struct PullSettings {
     #[arg(long, value_name = "LIST", value_parser = syntax::commands, default_value = "version,plan,apply,unlock,approve_policies,cancel")]
     pub allow_commands: Commands,
     /// Terraform flags that a comment may not pass.
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "-chdir,--chdir,-plugin-dir,--plugin-dir")]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        default_value = "-chdir,--chdir,-plugin-dir,--plugin-dir"
+    )]
     pub blocked_extra_args: Vec<String>,
     /// Autoplan drafts too.
     #[arg(long)]
@@ -199,6 +214,11 @@ pub struct CommentSettings {
 impl CommentSettings {
     /// `--language` in lower case, without its region.
     pub fn language_code(&self) -> String {
-        self.language.trim().split(['-', '_']).next().unwrap_or_default().to_lowercase()
+        self.language
+            .trim()
+            .split(['-', '_'])
+            .next()
+            .unwrap_or_default()
+            .to_lowercase()
     }
 }

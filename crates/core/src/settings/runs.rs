@@ -110,7 +110,9 @@ pub enum Sandbox {
 
 /// YAML tools turn `on` and `off` into `true` and `false`.
 fn sandbox(text: &str) -> Result<Sandbox, &'static str> {
-    crate::parse_switch(text).map(|on| if on { Sandbox::On } else { Sandbox::Off }).or(Err("expected on or off"))
+    crate::parse_switch(text)
+        .map(|on| if on { Sandbox::On } else { Sandbox::Off })
+        .or(Err("expected on or off"))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]

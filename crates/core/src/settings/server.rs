@@ -112,7 +112,11 @@ impl StoreSettings {
     /// The password inside `--database-url`, as it is written there.
     pub fn database_password(&self) -> Option<Secret> {
         let url = url::Url::parse(self.database_url.as_ref()?.expose()).ok()?;
-        let in_query = || url.query_pairs().find(|(key, _)| key == "password").map(|(_, value)| Secret::new(value));
+        let in_query = || {
+            url.query_pairs()
+                .find(|(key, _)| key == "password")
+                .map(|(_, value)| Secret::new(value))
+        };
         url.password().map(Secret::new).or_else(in_query)
     }
 }

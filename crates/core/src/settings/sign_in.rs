@@ -27,7 +27,12 @@ pub struct SignInSettings {
     #[arg(long, value_name = "SECRET")]
     pub oidc_client_secret: Option<Secret>,
     /// The scopes to ask for besides `openid`. Some providers send groups only for the scope `groups`.
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "profile,email")]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        default_value = "profile,email"
+    )]
     pub oidc_scopes: Vec<String>,
     /// The claim that lists a person's groups.
     #[arg(long, value_name = "NAME", default_value = "groups")]
@@ -55,9 +60,17 @@ impl FromStr for GroupRule {
     type Err = String;
 
     fn from_str(rule: &str) -> Result<Self, String> {
-        let mistake = || "expected a rule such as platform=admin or payments=write:github.com/acme/pay-*".to_owned();
-        let (group, grant) = rule.rsplit_once('=').filter(|(group, _)| !group.trim().is_empty()).ok_or_else(mistake)?;
-        let (role, repos) = grant.split_once(':').map_or((grant, None), |(role, repos)| (role, Some(repos)));
+        let mistake = || {
+            "expected a rule such as platform=admin or payments=write:github.com/acme/pay-*"
+                .to_owned()
+        };
+        let (group, grant) = rule
+            .rsplit_once('=')
+            .filter(|(group, _)| !group.trim().is_empty())
+            .ok_or_else(mistake)?;
+        let (role, repos) = grant
+            .split_once(':')
+            .map_or((grant, None), |(role, repos)| (role, Some(repos)));
         let role = match (role.trim().to_lowercase().as_str(), repos) {
             ("read", _) => Role::Read,
             ("write", _) => Role::Write,
@@ -65,6 +78,14 @@ impl FromStr for GroupRule {
             _ => return Err(mistake()),
         };
         let repos: RepoAllowlist = repos.unwrap_or("*").parse()?;
-        if repos.is_empty() { Err(mistake()) } else { Ok(Self { group: group.trim().to_owned(), role, repos }) }
+        if repos.is_empty() {
+            Err(mistake())
+        } else {
+            Ok(Self {
+                group: group.trim().to_owned(),
+                role,
+                repos,
+            })
+        }
     }
 }

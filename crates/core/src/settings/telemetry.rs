@@ -13,6 +13,11 @@ pub struct TelemetrySettings {
     #[arg(long, value_name = "URL", value_parser = syntax::base_url)]
     pub otlp_endpoint: Option<String>,
     /// Headers for `--otlp-endpoint`, as a JSON object of strings.
-    #[arg(long, value_name = "JSON", default_value = "{}", hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "JSON",
+        default_value = "{}",
+        hide_default_value = true
+    )]
     pub otlp_headers: Headers,
 }

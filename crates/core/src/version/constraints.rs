@@ -38,10 +38,20 @@ impl Constraints {
 
     /// Allows what every one of `parts` allows, and a prerelease that one of them names.
     pub fn all<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
-        let parts: Vec<_> = parts.into_iter().filter(|part| !part.bounds.is_empty()).collect();
+        let parts: Vec<_> = parts
+            .into_iter()
+            .filter(|part| !part.bounds.is_empty())
+            .collect();
         let mut seen = HashSet::new();
-        let texts: Vec<_> = parts.iter().map(|part| part.text.as_str()).filter(|text| seen.insert(*text)).collect();
-        Self { text: texts.join(", "), bounds: parts.iter().flat_map(|part| part.bounds.clone()).collect() }
+        let texts: Vec<_> = parts
+            .iter()
+            .map(|part| part.text.as_str())
+            .filter(|text| seen.insert(*text))
+            .collect();
+        Self {
+            text: texts.join(", "),
+            bounds: parts.iter().flat_map(|part| part.bounds.clone()).collect(),
+        }
     }
 
     /// A prerelease is allowed only when it is named exactly.
@@ -70,10 +80,17 @@ impl Constraints {
         if let Some(exact) = self.exact() {
             return self.allows(exact).then(|| exact.clone());
         }
-        let floor = self.versions(Op::AtLeast).chain(self.versions(Op::Above)).max();
-        let mut lowest =
-            floor.map_or(Version::new(0, 0, 0), |floor| Version::new(floor.major, floor.minor, floor.patch));
-        let excluded: HashSet<_> = self.versions(Op::NotEqual).chain(self.versions(Op::Above)).collect();
+        let floor = self
+            .versions(Op::AtLeast)
+            .chain(self.versions(Op::Above))
+            .max();
+        let mut lowest = floor.map_or(Version::new(0, 0, 0), |floor| {
+            Version::new(floor.major, floor.minor, floor.patch)
+        });
+        let excluded: HashSet<_> = self
+            .versions(Op::NotEqual)
+            .chain(self.versions(Op::Above))
+            .collect();
         while excluded.contains(&lowest) {
             lowest.patch = lowest.patch.checked_add(1)?;
         }
@@ -81,7 +98,10 @@ impl Constraints {
     }
 
     fn versions(&self, wanted: Op) -> impl Iterator<Item = &Version> {
-        self.bounds.iter().filter(move |(op, _)| *op == wanted).map(|(_, version)| version)
+        self.bounds
+            .iter()
+            .filter(move |(op, _)| *op == wanted)
+            .map(|(_, version)| version)
     }
 
     fn parse(text: &str, subject: Subject) -> Result<Self, VersionError> {
@@ -90,11 +110,18 @@ impl Constraints {
             push_condition(condition.trim(), subject, &mut bounds)
                 .ok_or_else(|| VersionError::Constraint(text.to_owned()))?;
         }
-        Ok(Self { text: text.trim().to_owned(), bounds })
+        Ok(Self {
+            text: text.trim().to_owned(),
+            bounds,
+        })
     }
 }
 
-fn push_condition(condition: &str, subject: Subject, bounds: &mut Vec<(Op, Version)>) -> Option<()> {
+fn push_condition(
+    condition: &str,
+    subject: Subject,
+    bounds: &mut Vec<(Op, Version)>,
+) -> Option<()> {
     let operand = condition.trim_start_matches(['<', '>', '=', '!', '~']);
     let operator = &condition[..condition.len() - operand.len()];
     if subject == Subject::Provider && operand.trim_start().starts_with('v') {
@@ -111,8 +138,13 @@ fn push_condition(condition: &str, subject: Subject, bounds: &mut Vec<(Op, Versi
         "~>" => {
             match (written, subject) {
                 (1, Subject::Core) => {}
-                (1 | 2, _) => bounds.push((Op::Below, Version::new(version.major.checked_add(1)?, 0, 0))),
-                _ => bounds.push((Op::Below, Version::new(version.major, version.minor.checked_add(1)?, 0))),
+                (1 | 2, _) => {
+                    bounds.push((Op::Below, Version::new(version.major.checked_add(1)?, 0, 0)))
+                }
+                _ => bounds.push((
+                    Op::Below,
+                    Version::new(version.major, version.minor.checked_add(1)?, 0),
+                )),
             }
             Op::AtLeast
         }
@@ -124,7 +156,9 @@ fn push_condition(condition: &str, subject: Subject, bounds: &mut Vec<(Op, Versi
 
 /// Whether any version could meet all of them.
 pub fn can_all_hold(constraints: &[&Constraints]) -> bool {
-    Constraints::all(constraints.iter().copied()).lowest().is_some()
+    Constraints::all(constraints.iter().copied())
+        .lowest()
+        .is_some()
 }
 
 impl FromStr for Constraints {

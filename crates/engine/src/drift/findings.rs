@@ -52,15 +52,28 @@ impl Check {
     }
 
     pub fn error(&self) -> Option<&str> {
-        if let State::Failed { error } = &self.state { Some(error) } else { None }
+        if let State::Failed { error } = &self.state {
+            Some(error)
+        } else {
+            None
+        }
     }
 
     pub fn summary(&self) -> String {
-        let Counts { add, change, destroy, .. } = self.counts;
+        let Counts {
+            add,
+            change,
+            destroy,
+            ..
+        } = self.counts;
         match &self.state {
             State::InSync => "No changes.".to_owned(),
-            State::Drifted => format!("Plan: {add} to add, {change} to change, {destroy} to destroy."),
-            State::Ahead { pull } => format!("Applied from #{}, which is not merged yet.", pull.number),
+            State::Drifted => {
+                format!("Plan: {add} to add, {change} to change, {destroy} to destroy.")
+            }
+            State::Ahead { pull } => {
+                format!("Applied from #{}, which is not merged yet.", pull.number)
+            }
             State::Failed { .. } => String::new(),
         }
     }
@@ -75,10 +88,18 @@ impl Check {
                     // A plan that cannot be read is never taken for "no drift".
                     None => summary.has_changes && !output.contains("Changes to Outputs:"),
                 };
-                if resources_change || summary.changed_outside { State::Drifted } else { State::InSync }
+                if resources_change || summary.changed_outside {
+                    State::Drifted
+                } else {
+                    State::InSync
+                }
             }
-            Conclusion::Errored { error, .. } | Conclusion::Refused(error) => State::Failed { error: error.clone() },
-            _ => State::Failed { error: "the plan did not finish".to_owned() },
+            Conclusion::Errored { error, .. } | Conclusion::Refused(error) => State::Failed {
+                error: error.clone(),
+            },
+            _ => State::Failed {
+                error: "the plan did not finish".to_owned(),
+            },
         };
         Some(Self {
             repo: pull.id.repo.clone(),
@@ -110,10 +131,15 @@ impl Detection {
         let mut own: BTreeMap<_, _> = own.map(|check| (check.project.clone(), check)).collect();
         let describe = |run: Run| {
             // A later check may have replaced the stored result already.
-            let check = own.remove(run.job.subject.id()).or_else(|| Check::new(command, &run))?;
+            let check = own
+                .remove(run.job.subject.id())
+                .or_else(|| Check::new(command, &run))?;
             Some((check, run.result?.conclusion.output().to_owned()))
         };
-        Self { projects: runs.into_iter().filter_map(describe).collect(), id }
+        Self {
+            projects: runs.into_iter().filter_map(describe).collect(),
+            id,
+        }
     }
 }
 
@@ -125,26 +151,44 @@ impl Decision<'_> {
             return Ok(());
         }
         let earlier: Vec<Check> = self.tx.drift_on(git_ref).await?;
-        let mut earlier: BTreeMap<_, _> = earlier.into_iter().map(|check| (check.project.clone(), check)).collect();
+        let mut earlier: BTreeMap<_, _> = earlier
+            .into_iter()
+            .map(|check| (check.project.clone(), check))
+            .collect();
         let is_whole = order.targets().is_empty();
         if let Some(error) = &order.failure {
             tracing::warn!("the drift check of {git_ref} failed: {error}");
             for check in earlier.into_values().filter(|_| is_whole) {
-                let check = Check { state: State::Failed { error: error.clone() }, at: now(), run: None, ..check };
-                self.tx.save_drift(git_ref, &check.project, Concern::Unknown, &check).await?;
+                let check = Check {
+                    state: State::Failed {
+                        error: error.clone(),
+                    },
+                    at: now(),
+                    run: None,
+                    ..check
+                };
+                self.tx
+                    .save_drift(git_ref, &check.project, Concern::Unknown, &check)
+                    .await?;
             }
             return Ok(());
         }
         let (mut checks, mut is_news) = (Vec::new(), false);
         let runs: Vec<Run> = self.tx.runs(command.id).await?;
         for run in &runs {
-            let (Some(mut check), Some(result)) = (Check::new(command, run), &run.result) else { continue };
+            let (Some(mut check), Some(result)) = (Check::new(command, run), &run.result) else {
+                continue;
+            };
             if check.has_drift()
-                && let Some(pull) = self.applied_ahead(&run.job.subject, command.created_at).await?
+                && let Some(pull) = self
+                    .applied_ahead(&run.job.subject, command.created_at)
+                    .await?
             {
                 check.state = State::Ahead { pull };
             }
-            let before = earlier.remove(&check.project).and_then(|check| check.last_verdict);
+            let before = earlier
+                .remove(&check.project)
+                .and_then(|check| check.last_verdict);
             let (concern, verdict) = match check.state {
                 State::Drifted => (Concern::Drifted, Some(true)),
                 State::InSync => (Concern::None, Some(false)),
@@ -156,7 +200,9 @@ impl Decision<'_> {
                 is_news = true;
                 self.audit(Deed::of_run(order, run, result)).await?;
             }
-            self.tx.save_drift(git_ref, &check.project, concern, &check).await?;
+            self.tx
+                .save_drift(git_ref, &check.project, concern, &check)
+                .await?;
             checks.push(check);
         }
         for gone in earlier.keys().filter(|_| is_whole) {
@@ -165,21 +211,31 @@ impl Decision<'_> {
                 self.tx.forget_versions(gone).await?;
             }
         }
-        if is_news { self.announce_drift(command, &checks).await } else { Ok(()) }
+        if is_news {
+            self.announce_drift(command, &checks).await
+        } else {
+            Ok(())
+        }
     }
 
     /// The pull request that has applied, or is applying, this project ahead of a branch that was read at `since`.
     async fn applied_ahead(&mut self, subject: &Subject, since: i64) -> Result<Option<PullId>> {
         for resource in &subject.resources {
             let claims = self.tx.claims_on(resource).await?;
-            let holder = claims.into_iter().find(|it| it.hold == Some(Hold::Applied) && it.by.pull.exists_on_forge());
+            let holder = claims
+                .into_iter()
+                .find(|it| it.hold == Some(Hold::Applied) && it.by.pull.exists_on_forge());
             if let Some(holder) = holder {
                 return Ok(Some(holder.by.pull));
             }
         }
         // The lock may have been freed, or never taken.
         let applies: Vec<Deed> = self.tx.unmerged_applies(subject.id(), since).await?;
-        let ran = applies.into_iter().filter(|deed| deed.outcome != Some(Outcome::Refused));
-        Ok(ran.filter_map(|deed| deed.pull).find(PullId::exists_on_forge))
+        let ran = applies
+            .into_iter()
+            .filter(|deed| deed.outcome != Some(Outcome::Refused));
+        Ok(ran
+            .filter_map(|deed| deed.pull)
+            .find(PullId::exists_on_forge))
     }
 }

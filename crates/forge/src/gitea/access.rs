@@ -20,8 +20,12 @@ struct Team {
 
 impl Team {
     fn writes_code(&self) -> bool {
-        let code = self.units_map.as_ref().and_then(|units| units.get("repo.code"));
-        matches!(self.permission.as_str(), "admin" | "owner") || code.is_some_and(|level| writes(level))
+        let code = self
+            .units_map
+            .as_ref()
+            .and_then(|units| units.get("repo.code"));
+        matches!(self.permission.as_str(), "admin" | "owner")
+            || code.is_some_and(|level| writes(level))
     }
 }
 
@@ -44,19 +48,34 @@ impl Gitea {
             permission: String,
         }
         let call = self.repo_call(repo, &["collaborators", login, "permission"]);
-        let reported = permitted(self.account.fetch::<Collaborator>(call).await)?.map(|it| writes(&it.permission));
+        let reported = permitted(self.account.fetch::<Collaborator>(call).await)?
+            .map(|it| writes(&it.permission));
         if reported == Some(true) {
             return Ok(true);
         }
         // All who can write may be assigned, and so may the members of most teams.
-        let assignees: Vec<wire::User> = self.account.fetch(self.repo_call(repo, &["assignees"])).await?;
-        if !assignees.iter().any(|user| user.login.eq_ignore_ascii_case(login)) {
+        let assignees: Vec<wire::User> = self
+            .account
+            .fetch(self.repo_call(repo, &["assignees"]))
+            .await?;
+        if !assignees
+            .iter()
+            .any(|user| user.login.eq_ignore_ascii_case(login))
+        {
             return Ok(false);
         }
-        let reply = self.account.attempt(self.repo_call(repo, &["teams"])).await?;
+        let reply = self
+            .account
+            .attempt(self.repo_call(repo, &["teams"]))
+            .await?;
         // That is the answer for a personal repository.
-        let teams: Vec<Team> = if reply.status == 405 { Vec::new() } else { reply.success()?.json()? };
-        let (writing, reading): (Vec<_>, Vec<_>) = teams.iter().partition(|team| team.writes_code());
+        let teams: Vec<Team> = if reply.status == 405 {
+            Vec::new()
+        } else {
+            reply.success()?.json()?
+        };
+        let (writing, reading): (Vec<_>, Vec<_>) =
+            teams.iter().partition(|team| team.writes_code());
         if self.is_in_any(&reading, login).await? == Some(false) {
             return Ok(true);
         }
@@ -76,17 +95,36 @@ impl Gitea {
             if permitted(self.account.send(self.team_call(id, &[])).await)?.is_none() {
                 return Ok(None);
             }
-            Ok(Some(found(self.account.send(self.team_call(id, &["members", login])).await)?.is_some()))
+            Ok(Some(
+                found(
+                    self.account
+                        .send(self.team_call(id, &["members", login]))
+                        .await,
+                )?
+                .is_some(),
+            ))
         };
-        let answers: Vec<Option<bool>> = try_join_all(teams.iter().map(|team| ask(team.id))).await?;
-        Ok(if answers.contains(&Some(true)) { Some(true) } else { (!answers.contains(&None)).then_some(false) })
+        let answers: Vec<Option<bool>> =
+            try_join_all(teams.iter().map(|team| ask(team.id))).await?;
+        Ok(if answers.contains(&Some(true)) {
+            Some(true)
+        } else {
+            (!answers.contains(&None)).then_some(false)
+        })
     }
 
     /// Of the teams that the bot may look into.
     pub(super) async fn teams_of(&self, repo: &RepoId, login: &str) -> Result<Vec<String>> {
-        let all = found(self.list::<Team>(self.account.call(&["orgs", repo.name.owner(), "teams"])).await)?;
+        let all = found(
+            self.list::<Team>(self.account.call(&["orgs", repo.name.owner(), "teams"]))
+                .await,
+        )?;
         let ask = |team: Team| async move {
-            let member = permitted(self.account.send(self.team_call(team.id, &["members", login])).await)?;
+            let member = permitted(
+                self.account
+                    .send(self.team_call(team.id, &["members", login]))
+                    .await,
+            )?;
             Ok(member.map(|_| team.name))
         };
         let names: Vec<Option<String>> = try_join_all(all.into_iter().flatten().map(ask)).await?;
@@ -94,6 +132,7 @@ impl Gitea {
     }
 
     fn team_call(&self, id: i64, segments: &[&str]) -> Call {
-        self.account.call(&[&["teams", &id.to_string()], segments].concat())
+        self.account
+            .call(&[&["teams", &id.to_string()], segments].concat())
     }
 }

@@ -11,40 +11,77 @@ use crate::{Forge, ForgeError, Result, settled, shortfall, text::is_status_of};
 impl Gitea {
     /// A conflict looks the same as a check for one that is still going on.
     async fn settled_pull(&self, id: &PullId) -> Result<wire::Pull> {
-        settled(|| self.raw_pull(id), |pull| pull.mergeable || pull.draft || !pull.is_open()).await
+        settled(
+            || self.raw_pull(id),
+            |pull| pull.mergeable || pull.draft || !pull.is_open(),
+        )
+        .await
     }
 
     /// This server's own statuses never block, or a required apply status could not be earned.
-    pub(super) async fn blocker(&self, id: &PullId, own_status_name: &str) -> Result<Option<String>> {
+    pub(super) async fn blocker(
+        &self,
+        id: &PullId,
+        own_status_name: &str,
+    ) -> Result<Option<String>> {
         let pull = self.settled_pull(id).await?;
         let head = match pull.head.sha.parse() {
             _ if pull.draft => return Ok(Some("the pull request is a draft".into())),
             Ok(head) if pull.is_open() && pull.mergeable => head,
-            Ok(_) if pull.is_open() => return Ok(Some(format!("the branch conflicts with `{}`", pull.base.label))),
+            Ok(_) if pull.is_open() => {
+                return Ok(Some(format!(
+                    "the branch conflicts with `{}`",
+                    pull.base.label
+                )));
+            }
             _ => return Ok(Some("the pull request is closed".into())),
         };
         let base = self.branch(&id.repo, &pull.base.label).await?;
         if base.required_approvals > 0 {
-            let given = self.raw_reviews(id).await?.iter().filter(|review| review.is_official_approval()).count();
+            let given = self
+                .raw_reviews(id)
+                .await?
+                .iter()
+                .filter(|review| review.is_official_approval())
+                .count();
             if given < base.required_approvals {
-                return Ok(Some(format!("it has {given} of {} required approvals", base.required_approvals)));
+                return Ok(Some(format!(
+                    "it has {given} of {} required approvals",
+                    base.required_approvals
+                )));
             }
         }
         if !base.enable_status_check {
             return Ok(None);
         }
-        let names = || self.ignored_status_names.iter().map(String::as_str).chain([own_status_name]);
+        let names = || {
+            self.ignored_status_names
+                .iter()
+                .map(String::as_str)
+                .chain([own_status_name])
+        };
         let statuses = self.statuses(&id.repo, &head).await?;
         let mut patterns = base.status_check_contexts.unwrap_or_default();
         // With none named, Gitea requires them all.
         patterns.extend((patterns.is_empty() && !statuses.is_empty()).then(|| "*".to_owned()));
-        for pattern in patterns.iter().filter(|pattern| !is_status_of(pattern, names())) {
-            let Ok(glob) = Glob::new(pattern).map(|glob| glob.compile_matcher()) else { continue };
-            let mut matching = statuses.iter().filter(|status| glob.is_match(&status.context)).peekable();
+        for pattern in patterns
+            .iter()
+            .filter(|pattern| !is_status_of(pattern, names()))
+        {
+            let Ok(glob) = Glob::new(pattern).map(|glob| glob.compile_matcher()) else {
+                continue;
+            };
+            let mut matching = statuses
+                .iter()
+                .filter(|status| glob.is_match(&status.context))
+                .peekable();
             let unmet = match matching.peek() {
                 None => Some((pattern, None)),
                 Some(_) => matching
-                    .find(|status| status.state != StatusState::Success && !is_status_of(&status.context, names()))
+                    .find(|status| {
+                        status.state != StatusState::Success
+                            && !is_status_of(&status.context, names())
+                    })
                     .map(|status| (&status.context, Some(status.state))),
             };
             if let Some((name, state)) = unmet {
@@ -67,16 +104,25 @@ impl Gitea {
         }
         // Gitea would only say "Please try again later".
         if pull.is_open() && !pull.draft && !pull.mergeable {
-            return Err(ForgeError::Refused(format!("the branch conflicts with `{}`", pull.base.label)));
+            return Err(ForgeError::Refused(format!(
+                "the branch conflicts with `{}`",
+                pull.base.label
+            )));
         }
         let style = match method {
             Some(method) => json!(method),
             None => self.first_merge_style(&id.repo).await?,
         };
         let body = json!({"Do": style, "head_commit_id": head, "delete_branch_after_merge": delete_branch});
-        match self.account.send(self.pull_call(id, "pulls", &["merge"]).post(body)).await {
+        match self
+            .account
+            .send(self.pull_call(id, "pulls", &["merge"]).post(body))
+            .await
+        {
             // Another merge got in first.
-            Err(ForgeError::Refused(text)) if text.contains("try again later") || text.contains("push out of date") => {
+            Err(ForgeError::Refused(text))
+                if text.contains("try again later") || text.contains("push out of date") =>
+            {
                 Err(ForgeError::Unavailable(text))
             }
             other => other.map(drop),
@@ -92,10 +138,21 @@ impl Gitea {
             default_merge_style: Value,
         }
         Ok(match self.account.fetch(self.repo_call(repo, &[])).await? {
-            Styles { allow_merge_commits: true, .. } => json!(MergeMethod::Merge),
-            Styles { allow_rebase: true, .. } => json!(MergeMethod::Rebase),
-            Styles { allow_squash_merge: true, .. } => json!(MergeMethod::Squash),
-            Styles { default_merge_style, .. } => default_merge_style,
+            Styles {
+                allow_merge_commits: true,
+                ..
+            } => json!(MergeMethod::Merge),
+            Styles {
+                allow_rebase: true, ..
+            } => json!(MergeMethod::Rebase),
+            Styles {
+                allow_squash_merge: true,
+                ..
+            } => json!(MergeMethod::Squash),
+            Styles {
+                default_merge_style,
+                ..
+            } => default_merge_style,
         })
     }
 }

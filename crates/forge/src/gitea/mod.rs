@@ -7,8 +7,8 @@ mod wire;
 
 use async_trait::async_trait;
 use landfall_core::{
-    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, RepoId, Review, Secret, Sha, Status, Verdict,
-    settings::Settings,
+    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, RepoId, Review, Secret,
+    Sha, Status, Verdict, settings::Settings,
 };
 use reqwest::{Method, header::HeaderMap};
 use serde::de::DeserializeOwned;
@@ -33,9 +33,12 @@ impl Gitea {
     /// Sends nothing.
     pub fn new(settings: &Settings) -> Result<Self> {
         let own = &settings.gitea;
-        let (Some(user), Some(token), Some(secret)) = (&own.gitea_user, &own.gitea_token, &own.gitea_webhook_secret)
+        let (Some(user), Some(token), Some(secret)) =
+            (&own.gitea_user, &own.gitea_token, &own.gitea_webhook_secret)
         else {
-            return Err(ForgeError::Refused("Gitea needs a user, a token and a webhook secret".to_owned()));
+            return Err(ForgeError::Refused(
+                "Gitea needs a user, a token and a webhook secret".to_owned(),
+            ));
         };
         Ok(Self {
             account: Account::new(&own.gitea_base_url, "v1", user, token)?,
@@ -57,12 +60,16 @@ impl Gitea {
     }
 
     fn repo_call(&self, repo: &RepoId, segments: &[&str]) -> Call {
-        self.account.call(&[&["repos", repo.name.owner(), repo.name.name()], segments].concat())
+        self.account
+            .call(&[&["repos", repo.name.owner(), repo.name.name()], segments].concat())
     }
 
     /// `section` is `pulls`, or `issues` for what pull requests share with issues.
     fn pull_call(&self, pull: &PullId, section: &str, segments: &[&str]) -> Call {
-        self.repo_call(&pull.repo, &[&[section, &pull.number.to_string()], segments].concat())
+        self.repo_call(
+            &pull.repo,
+            &[&[section, &pull.number.to_string()], segments].concat(),
+        )
     }
 
     async fn list<T: DeserializeOwned>(&self, call: Call) -> Result<Vec<T>> {
@@ -70,14 +77,25 @@ impl Gitea {
     }
 
     /// A short page need not be the last: Gitea caps the size and leaves some items out, and not every list has links.
-    async fn list_within<P: DeserializeOwned, T>(&self, call: Call, items_of: fn(P) -> Vec<T>) -> Result<Vec<T>> {
+    async fn list_within<P: DeserializeOwned, T>(
+        &self,
+        call: Call,
+        items_of: fn(P) -> Vec<T>,
+    ) -> Result<Vec<T>> {
         let mut items = Vec::new();
         for page in 1u32.. {
-            let call = call.clone().query("limit", &self.page_size.to_string()).query("page", &page.to_string());
+            let call = call
+                .clone()
+                .query("limit", &self.page_size.to_string())
+                .query("page", &page.to_string());
             let reply = self.account.send(call).await?;
             let before = items.len();
             items.extend(items_of(reply.json()?));
-            if items.len() == before || reply.number("x-total-count").is_some_and(|all| items.len() as u64 >= all) {
+            if items.len() == before
+                || reply
+                    .number("x-total-count")
+                    .is_some_and(|all| items.len() as u64 >= all)
+            {
                 break;
             }
         }
@@ -93,7 +111,9 @@ impl Gitea {
     }
 
     async fn branch(&self, repo: &RepoId, branch: &str) -> Result<wire::Branch> {
-        self.account.fetch(self.repo_call(repo, &["branches", branch])).await
+        self.account
+            .fetch(self.repo_call(repo, &["branches", branch]))
+            .await
     }
 }
 
@@ -116,7 +136,14 @@ impl Forge for Gitea {
     }
 
     fn receive(&self, headers: &HeaderMap, body: &[u8]) -> Option<Result<Webhook, BadWebhook>> {
-        webhook::receive(&Incoming { host: self.host(), headers, body }, &self.webhook_secret)
+        webhook::receive(
+            &Incoming {
+                host: self.host(),
+                headers,
+                body,
+            },
+            &self.webhook_secret,
+        )
     }
 
     async fn check(&self) -> Result<String> {
@@ -129,15 +156,24 @@ impl Forge for Gitea {
 
     async fn pull(&self, pull: &PullId) -> Result<PullRequest> {
         let headless = || ForgeError::NotFound(format!("{pull} has no commit"));
-        self.raw_pull(pull).await?.within(pull.repo.clone()).ok_or_else(headless)
+        self.raw_pull(pull)
+            .await?
+            .within(pull.repo.clone())
+            .ok_or_else(headless)
     }
 
     async fn open_pulls(&self, repo: &RepoId) -> Result<Vec<PullRequest>> {
         // Oldest first, so that one opened meanwhile does not shift the pages.
-        let call = self.repo_call(repo, &["pulls"]).query("state", "open").query("sort", "oldest");
+        let call = self
+            .repo_call(repo, &["pulls"])
+            .query("state", "open")
+            .query("sort", "oldest");
         // A pull request that Gitea fails to load is a null in the list.
         let pulls = self.list::<Option<wire::Pull>>(call).await?;
-        Ok(pulls.into_iter().filter_map(|pull| pull?.within(repo.clone())).collect())
+        Ok(pulls
+            .into_iter()
+            .filter_map(|pull| pull?.within(repo.clone()))
+            .collect())
     }
 
     async fn branch_head(&self, repo: &RepoId, branch: &str) -> Result<Sha> {
@@ -158,16 +194,36 @@ impl Forge for Gitea {
 
     async fn reviews(&self, pull: &PullId) -> Result<Vec<Review>> {
         let reviews = self.raw_reviews(pull).await?;
-        let mut reviews: Vec<_> = reviews.into_iter().filter_map(wire::Review::with_verdict).collect();
+        let mut reviews: Vec<_> = reviews
+            .into_iter()
+            .filter_map(wire::Review::with_verdict)
+            .collect();
         // A new verdict dismisses its giver's earlier ones, so what still stands is the last word whatever its time.
-        reviews.sort_by_key(|review| (review.verdict != Verdict::Dismissed, review.submitted_at, review.id));
+        reviews.sort_by_key(|review| {
+            (
+                review.verdict != Verdict::Dismissed,
+                review.submitted_at,
+                review.id,
+            )
+        });
         Ok(reviews)
     }
 
     async fn dismiss_approvals(&self, pull: &PullId) -> Result<()> {
-        for review in self.reviews(pull).await?.iter().filter(|review| review.verdict == Verdict::Approved) {
-            let call = self.pull_call(pull, "pulls", &["reviews", &review.id.to_string(), "dismissals"]);
-            self.account.send(call.post(json!({"message": crate::WHY_DISMISSED}))).await?;
+        for review in self
+            .reviews(pull)
+            .await?
+            .iter()
+            .filter(|review| review.verdict == Verdict::Approved)
+        {
+            let call = self.pull_call(
+                pull,
+                "pulls",
+                &["reviews", &review.id.to_string(), "dismissals"],
+            );
+            self.account
+                .send(call.post(json!({"message": crate::WHY_DISMISSED})))
+                .await?;
         }
         Ok(())
     }
@@ -178,44 +234,91 @@ impl Forge for Gitea {
 
     async fn statuses(&self, repo: &RepoId, commit: &Sha) -> Result<Vec<Status>> {
         let call = self.repo_call(repo, &["commits", commit.as_str(), "status"]);
-        let statuses = self.list_within(call, |page: wire::CombinedStatus| page.statuses.unwrap_or_default()).await?;
+        let statuses = self
+            .list_within(call, |page: wire::CombinedStatus| {
+                page.statuses.unwrap_or_default()
+            })
+            .await?;
         Ok(statuses.into_iter().map(Status::from).collect())
     }
 
     async fn set_status(&self, pull: &PullId, commit: &Sha, status: &Status) -> Result<()> {
-        let Status { context, state, description, url } = status;
+        let Status {
+            context,
+            state,
+            description,
+            url,
+        } = status;
         let body = json!({"state": state, "context": context, "description": description, "target_url": url});
-        self.account.send(self.repo_call(&pull.repo, &["statuses", commit.as_str()]).post(body)).await.map(drop)
+        self.account
+            .send(
+                self.repo_call(&pull.repo, &["statuses", commit.as_str()])
+                    .post(body),
+            )
+            .await
+            .map(drop)
     }
 
     async fn comment(&self, pull: &PullId, body: &str) -> Result<CommentId> {
-        let call = self.pull_call(pull, "issues", &["comments"]).post(json!({"body": body}));
-        Ok(CommentId(self.account.fetch::<wire::Comment>(call).await?.id))
+        let call = self
+            .pull_call(pull, "issues", &["comments"])
+            .post(json!({"body": body}));
+        Ok(CommentId(
+            self.account.fetch::<wire::Comment>(call).await?.id,
+        ))
     }
 
     async fn own_comments(&self, pull: &PullId) -> Result<Vec<OwnComment>> {
         // This list has no pages.
-        let comments = self.account.fetch::<Vec<wire::Comment>>(self.pull_call(pull, "issues", &["comments"]));
+        let comments =
+            self.account
+                .fetch::<Vec<wire::Comment>>(self.pull_call(pull, "issues", &["comments"]));
         let (login, comments) = tokio::try_join!(self.account.login(), comments)?;
-        let own = comments.into_iter().filter(|comment| comment.user.login.eq_ignore_ascii_case(login));
-        Ok(own.map(|it| OwnComment { id: CommentId(it.id), body: it.body, handle: it.id.to_string() }).collect())
+        let own = comments
+            .into_iter()
+            .filter(|comment| comment.user.login.eq_ignore_ascii_case(login));
+        Ok(own
+            .map(|it| OwnComment {
+                id: CommentId(it.id),
+                body: it.body,
+                handle: it.id.to_string(),
+            })
+            .collect())
     }
 
     async fn hide(&self, pull: &PullId, comments: &[OwnComment]) -> Result<()> {
         for comment in comments {
-            let Some(body) = folded(&comment.body) else { continue };
+            let Some(body) = folded(&comment.body) else {
+                continue;
+            };
             let call = self.repo_call(&pull.repo, &["issues", "comments", &comment.handle]);
-            found(self.account.send(call.with(Method::PATCH, json!({"body": body}))).await)?;
+            found(
+                self.account
+                    .send(call.with(Method::PATCH, json!({"body": body})))
+                    .await,
+            )?;
         }
         Ok(())
     }
 
     async fn react(&self, pull: &PullId, comment: CommentId, emoji: &str) -> Result<()> {
-        let call = self.repo_call(&pull.repo, &["issues", "comments", &comment.0.to_string(), "reactions"]);
-        self.account.send(call.post(json!({"content": emoji}))).await.map(drop)
+        let call = self.repo_call(
+            &pull.repo,
+            &["issues", "comments", &comment.0.to_string(), "reactions"],
+        );
+        self.account
+            .send(call.post(json!({"content": emoji})))
+            .await
+            .map(drop)
     }
 
-    async fn merge(&self, pull: &PullId, head: &Sha, method: Option<MergeMethod>, delete_branch: bool) -> Result<()> {
+    async fn merge(
+        &self,
+        pull: &PullId,
+        head: &Sha,
+        method: Option<MergeMethod>,
+        delete_branch: bool,
+    ) -> Result<()> {
         self.merge_head(pull, head, method, delete_branch).await
     }
 }

@@ -13,12 +13,18 @@ use crate::{
 
 pub fn receive(hook: &Incoming, secret: &Secret) -> Option<Result<Webhook>> {
     let kind = hook.gitea_header("event")?;
-    let tag = hook.gitea_header("signature").filter(|tag| !tag.is_empty()).ok_or(BadWebhook::Unsigned);
-    Some(tag.and_then(|tag| hook.check_signature(hmac::HMAC_SHA256, secret, tag)).and_then(|()| match kind {
-        "pull_request" => pull_request(hook),
-        "issue_comment" => comment(hook),
-        _ => Ok(Webhook::Ignored("Ignoring unsupported event".into())),
-    }))
+    let tag = hook
+        .gitea_header("signature")
+        .filter(|tag| !tag.is_empty())
+        .ok_or(BadWebhook::Unsigned);
+    Some(
+        tag.and_then(|tag| hook.check_signature(hmac::HMAC_SHA256, secret, tag))
+            .and_then(|()| match kind {
+                "pull_request" => pull_request(hook),
+                "issue_comment" => comment(hook),
+                _ => Ok(Webhook::Ignored("Ignoring unsupported event".into())),
+            }),
+    )
 }
 
 #[derive(Deserialize)]
@@ -46,7 +52,13 @@ fn pull_request(hook: &Incoming) -> Result<Webhook> {
     struct Earlier {
         from: String,
     }
-    let Payload { action, changes, pull_request: pull, repository, sender } = hook.payload()?;
+    let Payload {
+        action,
+        changes,
+        pull_request: pull,
+        repository,
+        sender,
+    } = hook.payload()?;
     let Changes { base, title } = changes.unwrap_or_default();
     let ignored = || Webhook::Ignored("Ignoring non-actionable pull request event".into());
     let change = match action.as_str() {
@@ -60,9 +72,18 @@ fn pull_request(hook: &Incoming) -> Result<Webhook> {
         "closed" => PullChange::Closed,
         _ => return Ok(ignored()),
     };
-    let Some(pull) = pull.within(hook.repo(repository.full_name, &repository.clone_url)?) else { return Ok(ignored()) };
+    let Some(pull) = pull.within(hook.repo(repository.full_name, &repository.clone_url)?) else {
+        return Ok(ignored());
+    };
     // A replay has the same body under a new delivery id.
-    Ok(hook.deliver(&hook.digest(), Event::Pull { change, pull, sender: sender.into() }))
+    Ok(hook.deliver(
+        &hook.digest(),
+        Event::Pull {
+            change,
+            pull,
+            sender: sender.into(),
+        },
+    ))
 }
 
 /// A draft is a title with a prefix: one of the stock two, or the site's own, which shows only by being taken off.
@@ -84,10 +105,26 @@ fn comment(hook: &Incoming) -> Result<Webhook> {
     struct Issue {
         number: u32,
     }
-    let Payload { action, is_pull, issue, comment, repository } = hook.payload()?;
+    let Payload {
+        action,
+        is_pull,
+        issue,
+        comment,
+        repository,
+    } = hook.payload()?;
     if action != "created" || !is_pull {
-        return Ok(Webhook::Ignored("Ignoring what is no new comment on a pull request".into()));
+        return Ok(Webhook::Ignored(
+            "Ignoring what is no new comment on a pull request".into(),
+        ));
     }
-    let pull = PullId { repo: hook.repo(repository.full_name, &repository.clone_url)?, number: issue.number.into() };
-    Ok(hook.deliver_comment(pull, CommentId(comment.id), comment.user.into(), comment.body))
+    let pull = PullId {
+        repo: hook.repo(repository.full_name, &repository.clone_url)?,
+        number: issue.number.into(),
+    };
+    Ok(hook.deliver_comment(
+        pull,
+        CommentId(comment.id),
+        comment.user.into(),
+        comment.body,
+    ))
 }

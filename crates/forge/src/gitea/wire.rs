@@ -15,7 +15,10 @@ pub struct User {
 
 impl From<User> for core::User {
     fn from(user: User) -> Self {
-        Self { is_bot: user.id == ACTIONS_USER, login: user.login }
+        Self {
+            is_bot: user.id == ACTIONS_USER,
+            login: user.login,
+        }
     }
 }
 
@@ -59,7 +62,11 @@ impl Pull {
 
     /// `None` if it has no head commit.
     pub fn within(self, repo: RepoId) -> Option<core::PullRequest> {
-        let state = match self.merge_commit_sha.as_ref().and_then(|sha| sha.parse().ok()) {
+        let state = match self
+            .merge_commit_sha
+            .as_ref()
+            .and_then(|sha| sha.parse().ok())
+        {
             _ if self.is_open() => PullState::Open,
             Some(commit) if self.merged => PullState::Merged { commit },
             _ => PullState::Closed,
@@ -67,16 +74,28 @@ impl Pull {
         // Any reader can open one with no branch, by pushing to `refs/for/`. It is as foreign as a fork's.
         let has_branch = !self.head.label.is_empty();
         Some(core::PullRequest {
-            id: PullId { repo, number: self.number.into() },
+            id: PullId {
+                repo,
+                number: self.number.into(),
+            },
             url: self.html_url,
             author: self.user.login,
             body: self.body,
             state,
             draft: self.draft,
-            labels: self.labels.into_iter().flatten().map(|label| label.name).collect(),
+            labels: self
+                .labels
+                .into_iter()
+                .flatten()
+                .map(|label| label.name)
+                .collect(),
             head: self.head.sha.parse().ok()?,
             head_repo: self.head.repo.filter(|_| has_branch).map(|repo| repo.name),
-            head_branch: if has_branch { self.head.label } else { format!("pull/{}", self.number) },
+            head_branch: if has_branch {
+                self.head.label
+            } else {
+                format!("pull/{}", self.number)
+            },
             base_branch: self.base.label,
         })
     }
@@ -115,7 +134,13 @@ impl Review {
             _ => return None,
         };
         let (author, commit) = (self.user?.login, self.commit_id.parse().ok());
-        Some(core::Review { id: self.id, author, verdict, commit, submitted_at: self.submitted_at })
+        Some(core::Review {
+            id: self.id,
+            author,
+            verdict,
+            commit,
+            submitted_at: self.submitted_at,
+        })
     }
 }
 

@@ -14,12 +14,20 @@ use crate::{
 
 impl GitHub {
     pub(super) fn repo_call(&self, repo: &RepoId, segments: &[&str]) -> Call {
-        self.site.rest(["repos", repo.name.owner(), repo.name.name()].iter().chain(segments).copied())
+        self.site.rest(
+            ["repos", repo.name.owner(), repo.name.name()]
+                .iter()
+                .chain(segments)
+                .copied(),
+        )
     }
 
     /// `section` is `pulls`, or `issues` for what pull requests share with issues.
     pub(super) fn pull_call(&self, pull: &PullId, section: &str, segments: &[&str]) -> Call {
-        self.repo_call(&pull.repo, &[&[section, &pull.number.to_string()], segments].concat())
+        self.repo_call(
+            &pull.repo,
+            &[&[section, &pull.number.to_string()], segments].concat(),
+        )
     }
 
     pub(super) async fn token(&self, repo: &RepoId, access: Access) -> Result<Secret> {
@@ -35,7 +43,9 @@ impl GitHub {
         match &self.credentials {
             // The token was revoked, so the request did nothing and can be sent with a new one.
             Credentials::App(app) if reply.status == StatusCode::UNAUTHORIZED => {
-                let token = app.token(&self.site, &repo.name, Access::Write, Some(&token)).await?;
+                let token = app
+                    .token(&self.site, &repo.name, Access::Write, Some(&token))
+                    .await?;
                 self.site.send(&call, token.expose()).await?.success()
             }
             _ => reply.success(),
@@ -46,7 +56,11 @@ impl GitHub {
         self.send(repo, call).await?.json()
     }
 
-    pub(super) async fn list<T: DeserializeOwned>(&self, repo: &RepoId, call: Call) -> Result<Vec<T>> {
+    pub(super) async fn list<T: DeserializeOwned>(
+        &self,
+        repo: &RepoId,
+        call: Call,
+    ) -> Result<Vec<T>> {
         self.list_within(repo, call, |page| page).await
     }
 
@@ -67,7 +81,13 @@ impl GitHub {
         variables: &Value,
         pointer: &str,
     ) -> Result<T> {
-        let reply = self.send(repo, self.site.graphql(json!({"query": query, "variables": variables}))).await?;
+        let reply = self
+            .send(
+                repo,
+                self.site
+                    .graphql(json!({"query": query, "variables": variables})),
+            )
+            .await?;
         let answer: Answer = reply.json()?;
         if let Some(Fault { kind, message }) = answer.errors.first() {
             let text = format!("a GraphQL call to {} failed: {message}", self.site.host());
@@ -75,11 +95,14 @@ impl GitHub {
                 Some("RATE_LIMITED" | "RATE_LIMIT") => reply.rate_limited(),
                 Some("NOT_FOUND") => ForgeError::NotFound(text),
                 Some("INTERNAL" | "SERVICE_UNAVAILABLE") => ForgeError::Unavailable(text),
-                None if message.starts_with("Something went wrong") => ForgeError::Unavailable(text),
+                None if message.starts_with("Something went wrong") => {
+                    ForgeError::Unavailable(text)
+                }
                 _ => ForgeError::Refused(text),
             });
         }
-        T::deserialize(answer.data.pointer(pointer).unwrap_or(&Value::Null)).map_err(|error| reply.unexpected(&error))
+        T::deserialize(answer.data.pointer(pointer).unwrap_or(&Value::Null))
+            .map_err(|error| reply.unexpected(&error))
     }
 
     /// Every node of the connection at `pointer`, which the query pages with `$after`.
@@ -95,7 +118,10 @@ impl GitHub {
             let page: Connection<T> = self.graphql(repo, query, &variables, pointer).await?;
             nodes.extend(page.nodes);
             match page.page_info {
-                PageInfo { has_next_page: true, end_cursor: Some(cursor) } => variables["after"] = cursor.into(),
+                PageInfo {
+                    has_next_page: true,
+                    end_cursor: Some(cursor),
+                } => variables["after"] = cursor.into(),
                 _ => return Ok(nodes),
             }
         }

@@ -45,7 +45,12 @@ impl App {
         };
         let mistake = "--gh-app-key or --gh-app-key-file must hold an RSA private key in PEM form, as GitHub issues it";
         let key = key.ok_or_else(|| ForgeError::Refused(mistake.to_owned()))?;
-        Ok(Self { id, key, installation, accounts: Mutex::default() })
+        Ok(Self {
+            id,
+            key,
+            installation,
+            accounts: Mutex::default(),
+        })
     }
 
     /// A token for the installation that covers `repo`, and never the one that was `rejected`.
@@ -58,13 +63,23 @@ impl App {
     ) -> Result<Secret> {
         let slot = {
             let mut accounts = self.accounts.lock().unwrap_or_else(PoisonError::into_inner);
-            Arc::clone(accounts.entry((repo.owner().to_ascii_lowercase(), access)).or_default())
+            Arc::clone(
+                accounts
+                    .entry((repo.owner().to_ascii_lowercase(), access))
+                    .or_default(),
+            )
         };
         let mut slot = slot.lock().await;
-        let is_rejected = |token: &Token| rejected.is_some_and(|secret| secret.expose() == token.secret.expose());
+        let is_rejected =
+            |token: &Token| rejected.is_some_and(|secret| secret.expose() == token.secret.expose());
         match &*slot {
-            Some(token) if Timestamp::now() < token.renew_at && !is_rejected(token) => Ok(token.secret.clone()),
-            _ => Ok(slot.insert(self.new_token(site, repo, access).await?).secret.clone()),
+            Some(token) if Timestamp::now() < token.renew_at && !is_rejected(token) => {
+                Ok(token.secret.clone())
+            }
+            _ => Ok(slot
+                .insert(self.new_token(site, repo, access).await?)
+                .secret
+                .clone()),
         }
     }
 
@@ -81,9 +96,13 @@ impl App {
         if let Some(installation) = self.installation {
             return self.issue(site, installation, Access::Read).await.map(drop);
         }
-        let installations: Vec<Installation> = self.ask(site, site.rest(["app", "installations"])).await?;
+        let installations: Vec<Installation> =
+            self.ask(site, site.rest(["app", "installations"])).await?;
         if installations.is_empty() {
-            return Err(ForgeError::Refused(format!("GitHub App {} is not installed anywhere", self.id)));
+            return Err(ForgeError::Refused(format!(
+                "GitHub App {} is not installed anywhere",
+                self.id
+            )));
         }
         Ok(())
     }
@@ -94,8 +113,15 @@ impl App {
             // Looked up at each renewal, because installing the App again changes the number.
             None => {
                 let call = site.rest(["repos", repo.owner(), repo.name(), "installation"]);
-                let missing = || ForgeError::NotFound(format!("GitHub App {} is not installed on {repo}", self.id));
-                found(self.ask::<Installation>(site, call).await)?.ok_or_else(missing)?.id
+                let missing = || {
+                    ForgeError::NotFound(format!(
+                        "GitHub App {} is not installed on {repo}",
+                        self.id
+                    ))
+                };
+                found(self.ask::<Installation>(site, call).await)?
+                    .ok_or_else(missing)?
+                    .id
             }
         };
         self.issue(site, installation, access).await
@@ -111,7 +137,14 @@ impl App {
             Access::Read => json!({"permissions": {"contents": "read"}}),
             Access::Write => json!({}),
         };
-        let call = site.rest(["app", "installations", &installation.to_string(), "access_tokens"]).post(scope);
+        let call = site
+            .rest([
+                "app",
+                "installations",
+                &installation.to_string(),
+                "access_tokens",
+            ])
+            .post(scope);
         let issued: Issued = self.ask(site, call).await.map_err(|error| match error {
             // A suspended or mistyped installation is a credential to mend, and no answer to the caller's question.
             ForgeError::NotFound(text) | ForgeError::Refused(text) => ForgeError::Unavailable(text),
@@ -119,7 +152,10 @@ impl App {
         })?;
         // Renewing at half time leaves a run that is handed the token at least half an hour.
         let now = Timestamp::now();
-        Ok(Token { secret: issued.token, renew_at: now + issued.expires_at.duration_since(now) / 2 })
+        Ok(Token {
+            secret: issued.token,
+            renew_at: now + issued.expires_at.duration_since(now) / 2,
+        })
     }
 
     async fn ask<T: DeserializeOwned>(&self, site: &Site, call: Call) -> Result<T> {
@@ -131,12 +167,22 @@ impl App {
         let now = Timestamp::now().as_second();
         let claims = json!({"iat": now - 60, "exp": now + 480, "iss": self.id.to_string()});
         let parts = [json!({"alg": "RS256", "typ": "JWT"}), claims];
-        let signed = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+        let signed = parts
+            .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()))
+            .join(".");
         let mut signature = vec![0; self.key.public().modulus_len()];
         self.key
-            .sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), signed.as_bytes(), &mut signature)
+            .sign(
+                &RSA_PKCS1_SHA256,
+                &SystemRandom::new(),
+                signed.as_bytes(),
+                &mut signature,
+            )
             .map_err(|_| ForgeError::Refused("the GitHub App's key cannot sign".to_owned()))?;
-        Ok(format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature)))
+        Ok(format!(
+            "{signed}.{}",
+            BASE64_URL_SAFE_NO_PAD.encode(signature)
+        ))
     }
 }
 

@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use landfall_core::{
-    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, PullState, RepoId, Review, Sha, Status,
-    Verdict,
+    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, PullState, RepoId,
+    Review, Sha, Status, Verdict,
 };
 use reqwest::{Method, header::HeaderMap};
 use serde::{Deserialize, de::IgnoredAny};
@@ -54,18 +54,28 @@ impl Forge for GitHub {
             Credentials::App(_) => self.app_slug.as_ref().map(|slug| format!("{slug}[bot]")),
         };
         let logins = configured.iter().chain(self.login.get());
-        let mut names: Vec<_> = logins.flat_map(|it| [it, it.trim_end_matches("[bot]")]).map(str::to_owned).collect();
+        let mut names: Vec<_> = logins
+            .flat_map(|it| [it, it.trim_end_matches("[bot]")])
+            .map(str::to_owned)
+            .collect();
         names.sort();
         names.dedup();
         names
     }
 
     fn clone_url(&self, repo: &RepoId) -> String {
-        self.site.page([repo.name.owner(), &format!("{}.git", repo.name.name())]).into()
+        self.site
+            .page([repo.name.owner(), &format!("{}.git", repo.name.name())])
+            .into()
     }
 
     fn receive(&self, headers: &HeaderMap, body: &[u8]) -> Option<Result<Webhook, BadWebhook>> {
-        Incoming { host: self.host(), headers, body }.receive(self.webhook_secret.as_ref())
+        Incoming {
+            host: self.host(),
+            headers,
+            body,
+        }
+        .receive(self.webhook_secret.as_ref())
     }
 
     async fn check(&self) -> Result<String> {
@@ -82,17 +92,32 @@ impl Forge for GitHub {
             Credentials::User { name, .. } => name,
             Credentials::App(_) => "x-access-token",
         };
-        Ok(GitRemote { url, user: user.to_owned(), token: self.token(repo, access).await? })
+        Ok(GitRemote {
+            url,
+            user: user.to_owned(),
+            token: self.token(repo, access).await?,
+        })
     }
 
     async fn pull(&self, pull: &PullId) -> Result<PullRequest> {
-        Ok(self.fetch::<wire::Pull>(&pull.repo, self.pull_call(pull, "pulls", &[])).await?.within(pull.repo.clone()))
+        Ok(self
+            .fetch::<wire::Pull>(&pull.repo, self.pull_call(pull, "pulls", &[]))
+            .await?
+            .within(pull.repo.clone()))
     }
 
     async fn open_pulls(&self, repo: &RepoId) -> Result<Vec<PullRequest>> {
         // Oldest first, so that one opened meanwhile does not shift the pages.
-        let call = self.repo_call(repo, &["pulls"]).query("state", "open").query("direction", "asc");
-        Ok(self.list::<wire::Pull>(repo, call).await?.into_iter().map(|pull| pull.within(repo.clone())).collect())
+        let call = self
+            .repo_call(repo, &["pulls"])
+            .query("state", "open")
+            .query("direction", "asc");
+        Ok(self
+            .list::<wire::Pull>(repo, call)
+            .await?
+            .into_iter()
+            .map(|pull| pull.within(repo.clone()))
+            .collect())
     }
 
     async fn branch_head(&self, repo: &RepoId, branch: &str) -> Result<Sha> {
@@ -100,12 +125,18 @@ impl Forge for GitHub {
     }
 
     async fn can_write(&self, repo: &RepoId, login: &str) -> Result<bool> {
-        Ok(matches!(self.permission(repo, login).await?.as_deref(), Some("admin" | "maintain" | "write")))
+        Ok(matches!(
+            self.permission(repo, login).await?.as_deref(),
+            Some("admin" | "maintain" | "write")
+        ))
     }
 
     async fn can_read(&self, repo: &RepoId, login: &str) -> Result<bool> {
         let permission = self.permission(repo, login).await?;
-        Ok(matches!(permission.as_deref(), Some("admin" | "maintain" | "write" | "triage" | "read")))
+        Ok(matches!(
+            permission.as_deref(),
+            Some("admin" | "maintain" | "write" | "triage" | "read")
+        ))
     }
 
     async fn repository(&self, repo: &RepoId) -> Result<crate::Repository> {
@@ -119,31 +150,60 @@ impl Forge for GitHub {
         }
         let variables = json!({"owner": repo.name.owner(), "login": login});
         // A personal account is no organization, and has no teams.
-        let own = found(self.graphql_list::<Team>(repo, TEAMS, variables, "/organization/teams").await)?;
+        let own = found(
+            self.graphql_list::<Team>(repo, TEAMS, variables, "/organization/teams")
+                .await,
+        )?;
         let mut teams: Vec<_> = own.into_iter().flatten().map(|team| team.slug).collect();
         if teams.is_empty() {
             return Ok(teams);
         }
         let mut others: Vec<_> = named.iter().map(|team| team.to_lowercase()).collect();
-        others.retain(|other| other != "*" && !teams.iter().any(|own| own.eq_ignore_ascii_case(other)));
+        others.retain(|other| {
+            other != "*" && !teams.iter().any(|own| own.eq_ignore_ascii_case(other))
+        });
         others.sort();
         others.dedup();
-        let belongs = try_join_all(others.iter().map(|team| self.is_member(repo, team, login))).await?;
-        teams.extend(others.into_iter().zip(belongs).filter_map(|(team, belongs)| belongs.then_some(team)));
+        let belongs =
+            try_join_all(others.iter().map(|team| self.is_member(repo, team, login))).await?;
+        teams.extend(
+            others
+                .into_iter()
+                .zip(belongs)
+                .filter_map(|(team, belongs)| belongs.then_some(team)),
+        );
         Ok(teams)
     }
 
     async fn reviews(&self, pull: &PullId) -> Result<Vec<Review>> {
-        let reviews = self.list(&pull.repo, self.pull_call(pull, "pulls", &["reviews"])).await?;
-        let mut reviews: Vec<_> = reviews.into_iter().filter_map(wire::Review::with_verdict).collect();
+        let reviews = self
+            .list(&pull.repo, self.pull_call(pull, "pulls", &["reviews"]))
+            .await?;
+        let mut reviews: Vec<_> = reviews
+            .into_iter()
+            .filter_map(wire::Review::with_verdict)
+            .collect();
         reviews.sort_by_key(|review| review.submitted_at);
         Ok(reviews)
     }
 
     async fn dismiss_approvals(&self, pull: &PullId) -> Result<()> {
-        for review in self.reviews(pull).await?.iter().filter(|review| review.verdict == Verdict::Approved) {
-            let call = self.pull_call(pull, "pulls", &["reviews", &review.id.to_string(), "dismissals"]);
-            self.send(&pull.repo, call.with(Method::PUT, json!({"message": crate::WHY_DISMISSED}))).await?;
+        for review in self
+            .reviews(pull)
+            .await?
+            .iter()
+            .filter(|review| review.verdict == Verdict::Approved)
+        {
+            let call = self.pull_call(
+                pull,
+                "pulls",
+                &["reviews", &review.id.to_string(), "dismissals"],
+            );
+            self.send(
+                &pull.repo,
+                call.with(Method::PUT, json!({"message": crate::WHY_DISMISSED})),
+            )
+            .await?;
         }
         Ok(())
     }
@@ -154,50 +214,93 @@ impl Forge for GitHub {
 
     async fn statuses(&self, repo: &RepoId, commit: &Sha) -> Result<Vec<Status>> {
         let call = self.repo_call(repo, &["commits", commit.as_str(), "status"]);
-        let statuses = self.list_within(repo, call, |page: wire::CombinedStatus| page.statuses).await?;
+        let statuses = self
+            .list_within(repo, call, |page: wire::CombinedStatus| page.statuses)
+            .await?;
         Ok(statuses.into_iter().map(Status::from).collect())
     }
 
-    async fn set_status(&self, PullId { repo, .. }: &PullId, commit: &Sha, status: &Status) -> Result<()> {
+    async fn set_status(
+        &self,
+        PullId { repo, .. }: &PullId,
+        commit: &Sha,
+        status: &Status,
+    ) -> Result<()> {
         let body = json!({
             "state": status.state,
             "context": fit_context(&status.context),
             "description": fit(&status.description, DESCRIPTION_LIMIT, "..."),
             "target_url": status.url,
         });
-        self.send(repo, self.repo_call(repo, &["statuses", commit.as_str()]).post(body)).await.map(drop)
+        self.send(
+            repo,
+            self.repo_call(repo, &["statuses", commit.as_str()])
+                .post(body),
+        )
+        .await
+        .map(drop)
     }
 
     async fn comment(&self, pull: &PullId, body: &str) -> Result<CommentId> {
-        let call = self.pull_call(pull, "issues", &["comments"]).post(json!({"body": body}));
-        Ok(CommentId(self.fetch::<wire::Comment>(&pull.repo, call).await?.id))
+        let call = self
+            .pull_call(pull, "issues", &["comments"])
+            .post(json!({"body": body}));
+        Ok(CommentId(
+            self.fetch::<wire::Comment>(&pull.repo, call).await?.id,
+        ))
     }
 
     async fn own_comments(&self, pull: &PullId) -> Result<Vec<OwnComment>> {
-        let comments = self.list::<wire::Comment>(&pull.repo, self.pull_call(pull, "issues", &["comments"]));
+        let comments =
+            self.list::<wire::Comment>(&pull.repo, self.pull_call(pull, "issues", &["comments"]));
         let (login, comments) = tokio::try_join!(self.login(), comments)?;
-        let own =
-            comments.into_iter().filter(|it| it.user.as_ref().is_some_and(|by| by.login.eq_ignore_ascii_case(login)));
+        let own = comments.into_iter().filter(|it| {
+            it.user
+                .as_ref()
+                .is_some_and(|by| by.login.eq_ignore_ascii_case(login))
+        });
         Ok(own
-            .map(|it| OwnComment { id: CommentId(it.id), body: it.body.unwrap_or_default(), handle: it.node_id })
+            .map(|it| OwnComment {
+                id: CommentId(it.id),
+                body: it.body.unwrap_or_default(),
+                handle: it.node_id,
+            })
             .collect())
     }
 
     async fn hide(&self, pull: &PullId, comments: &[OwnComment]) -> Result<()> {
         for batch in comments.chunks(HIDDEN_PER_CALL) {
-            let variables: Value = batch.iter().enumerate().map(|(n, it)| (format!("c{n}"), &*it.handle)).collect();
+            let variables: Value = batch
+                .iter()
+                .enumerate()
+                .map(|(n, it)| (format!("c{n}"), &*it.handle))
+                .collect();
             // A deleted comment is reported as not found, and does not stop the others.
-            found(self.graphql::<IgnoredAny>(&pull.repo, &minimize(batch.len()), &variables, "").await)?;
+            found(
+                self.graphql::<IgnoredAny>(&pull.repo, &minimize(batch.len()), &variables, "")
+                    .await,
+            )?;
         }
         Ok(())
     }
 
     async fn react(&self, pull: &PullId, comment: CommentId, emoji: &str) -> Result<()> {
-        let call = self.repo_call(&pull.repo, &["issues", "comments", &comment.0.to_string(), "reactions"]);
-        self.send(&pull.repo, call.post(json!({"content": emoji}))).await.map(drop)
+        let call = self.repo_call(
+            &pull.repo,
+            &["issues", "comments", &comment.0.to_string(), "reactions"],
+        );
+        self.send(&pull.repo, call.post(json!({"content": emoji})))
+            .await
+            .map(drop)
     }
 
-    async fn merge(&self, id: &PullId, head: &Sha, method: Option<MergeMethod>, delete_branch: bool) -> Result<()> {
+    async fn merge(
+        &self,
+        id: &PullId,
+        head: &Sha,
+        method: Option<MergeMethod>,
+        delete_branch: bool,
+    ) -> Result<()> {
         let pull = self.pull(id).await?;
         if !(matches!(pull.state, PullState::Merged { .. }) && pull.head == *head) {
             let method = match method {
@@ -205,7 +308,14 @@ impl Forge for GitHub {
                 None => self.first_merge_method(&id.repo).await?,
             };
             let body = json!({"sha": head, "merge_method": method});
-            match self.send(&id.repo, self.pull_call(id, "pulls", &["merge"]).with(Method::PUT, body)).await {
+            match self
+                .send(
+                    &id.repo,
+                    self.pull_call(id, "pulls", &["merge"])
+                        .with(Method::PUT, body),
+                )
+                .await
+            {
                 // Another merge got in first, and GitHub asks for another try.
                 Err(ForgeError::Refused(text)) if text.contains("Base branch was modified") => {
                     return Err(ForgeError::Unavailable(text));
@@ -214,8 +324,14 @@ impl Forge for GitHub {
             };
         }
         if delete_branch && pull.head_repo.as_ref() == Some(&id.repo.name) {
-            let path: Vec<_> = ["git", "refs", "heads"].into_iter().chain(pull.head_branch.split('/')).collect();
-            let call = Call { method: Method::DELETE, ..self.repo_call(&id.repo, &path) };
+            let path: Vec<_> = ["git", "refs", "heads"]
+                .into_iter()
+                .chain(pull.head_branch.split('/'))
+                .collect();
+            let call = Call {
+                method: Method::DELETE,
+                ..self.repo_call(&id.repo, &path)
+            };
             // The merge stands either way, and GitHub may have deleted the branch itself.
             if let Err(error) = self.send(&id.repo, call).await {
                 tracing::info!("the merged branch was not deleted: {error}");
@@ -227,7 +343,8 @@ impl Forge for GitHub {
 
 impl GitHub {
     pub(super) async fn branch(&self, repo: &RepoId, branch: &str) -> Result<wire::Branch> {
-        self.fetch(repo, self.repo_call(repo, &["branches", branch])).await
+        self.fetch(repo, self.repo_call(repo, &["branches", branch]))
+            .await
     }
 
     /// GitHub counts the members of child teams, at any depth.
@@ -236,24 +353,45 @@ impl GitHub {
         struct Membership {
             state: String,
         }
-        let call = self.site.rest(["orgs", repo.name.owner(), "teams", team, "memberships", login]);
-        Ok(found(self.fetch::<Membership>(repo, call).await)?.is_some_and(|membership| membership.state == "active"))
+        let call = self.site.rest([
+            "orgs",
+            repo.name.owner(),
+            "teams",
+            team,
+            "memberships",
+            login,
+        ]);
+        Ok(found(self.fetch::<Membership>(repo, call).await)?
+            .is_some_and(|membership| membership.state == "active"))
     }
 
     async fn first_merge_method(&self, repo: &RepoId) -> Result<MergeMethod> {
         let settings: wire::Repository = self.fetch(repo, self.repo_call(repo, &[])).await?;
-        Ok(match (settings.allow_merge_commit, settings.allow_rebase_merge, settings.allow_squash_merge) {
-            (Some(false), Some(true), _) => MergeMethod::Rebase,
-            (Some(false), _, Some(true)) => MergeMethod::Squash,
-            _ => MergeMethod::Merge,
-        })
+        Ok(
+            match (
+                settings.allow_merge_commit,
+                settings.allow_rebase_merge,
+                settings.allow_squash_merge,
+            ) {
+                (Some(false), Some(true), _) => MergeMethod::Rebase,
+                (Some(false), _, Some(true)) => MergeMethod::Squash,
+                _ => MergeMethod::Merge,
+            },
+        )
     }
 }
 
 /// A mutation that hides the comments `$c0`, `$c1` and so on.
 pub(super) fn minimize(count: usize) -> String {
     let parameters: Vec<_> = (0..count).map(|n| format!("$c{n}: ID!")).collect();
-    let field =
-        |n| format!("c{n}: minimizeComment(input: {{subjectId: $c{n}, classifier: OUTDATED}}) {{ clientMutationId }}");
-    format!("mutation({}) {{ {} }}", parameters.join(", "), (0..count).map(field).collect::<Vec<_>>().join(" "))
+    let field = |n| {
+        format!(
+            "c{n}: minimizeComment(input: {{subjectId: $c{n}, classifier: OUTDATED}}) {{ clientMutationId }}"
+        )
+    };
+    format!(
+        "mutation({}) {{ {} }}",
+        parameters.join(", "),
+        (0..count).map(field).collect::<Vec<_>>().join(" ")
+    )
 }

@@ -96,8 +96,15 @@ impl GitHub {
                     let token = token.read().await?;
                     // An App's token that something else renews belongs to no user.
                     let of_an_app = token.expose().starts_with("ghs_");
-                    match self.site.send(&self.site.rest(["user"]), token.expose()).await?.success() {
-                        Err(ForgeError::Refused(text)) if of_an_app && text.contains("integration") => {
+                    match self
+                        .site
+                        .send(&self.site.rest(["user"]), token.expose())
+                        .await?
+                        .success()
+                    {
+                        Err(ForgeError::Refused(text))
+                            if of_an_app && text.contains("integration") =>
+                        {
                             Ok(format!("{}[bot]", name.trim_end_matches("[bot]")))
                         }
                         reply => Ok(reply?.json::<wire::User>()?.login),
@@ -111,22 +118,47 @@ impl GitHub {
 
 impl Credentials {
     fn new(settings: &GithubSettings) -> Result<Self> {
-        let user = |name: &String, token| Ok(Self::User { name: name.clone(), token });
-        let app = |id, key: &Secret| Ok(Self::App(Box::new(App::new(id, key, settings.gh_app_installation_id)?)));
+        let user = |name: &String, token| {
+            Ok(Self::User {
+                name: name.clone(),
+                token,
+            })
+        };
+        let app = |id, key: &Secret| {
+            Ok(Self::App(Box::new(App::new(
+                id,
+                key,
+                settings.gh_app_installation_id,
+            )?)))
+        };
         match settings {
-            GithubSettings { gh_user: Some(name), gh_token: Some(token), .. } => {
-                user(name, UserToken::Given(token.clone()))
-            }
-            GithubSettings { gh_user: Some(name), gh_token_file: Some(path), .. } => {
-                user(name, UserToken::File(path.clone()))
-            }
-            GithubSettings { gh_app_id: Some(id), gh_app_key: Some(key), .. } => app(*id, key),
-            GithubSettings { gh_app_id: Some(id), gh_app_key_file: Some(path), .. } => {
-                let key =
-                    std::fs::read_to_string(path).map_err(|error| ForgeError::Refused(unreadable(path, &error)))?;
+            GithubSettings {
+                gh_user: Some(name),
+                gh_token: Some(token),
+                ..
+            } => user(name, UserToken::Given(token.clone())),
+            GithubSettings {
+                gh_user: Some(name),
+                gh_token_file: Some(path),
+                ..
+            } => user(name, UserToken::File(path.clone())),
+            GithubSettings {
+                gh_app_id: Some(id),
+                gh_app_key: Some(key),
+                ..
+            } => app(*id, key),
+            GithubSettings {
+                gh_app_id: Some(id),
+                gh_app_key_file: Some(path),
+                ..
+            } => {
+                let key = std::fs::read_to_string(path)
+                    .map_err(|error| ForgeError::Refused(unreadable(path, &error)))?;
                 app(*id, &Secret::new(key))
             }
-            _ => Err(ForgeError::Refused("GitHub needs --gh-user with a token, or --gh-app-id with a key".to_owned())),
+            _ => Err(ForgeError::Refused(
+                "GitHub needs --gh-user with a token, or --gh-app-id with a key".to_owned(),
+            )),
         }
     }
 }
@@ -138,8 +170,15 @@ impl UserToken {
             Self::File(path) => path,
         };
         // Both failures pass if the file is just being replaced.
-        match tokio::fs::read_to_string(path).await.as_deref().map(trimmed) {
-            Ok("") => Err(ForgeError::Unavailable(format!("the token file {} is empty", path.display()))),
+        match tokio::fs::read_to_string(path)
+            .await
+            .as_deref()
+            .map(trimmed)
+        {
+            Ok("") => Err(ForgeError::Unavailable(format!(
+                "the token file {} is empty",
+                path.display()
+            ))),
             Ok(token) => Ok(Secret::new(token)),
             Err(error) => Err(ForgeError::Unavailable(unreadable(path, error))),
         }

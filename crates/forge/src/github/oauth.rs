@@ -41,11 +41,27 @@ impl GitHub {
         });
         let url = self.site.page(["login", "oauth", "access_token"]);
         let accept = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]);
-        let request = self.site.request(&Call { method: Method::POST, url, body: Some(body) }).headers(accept);
-        match http::send(request, "exchanging the sign-in code".to_owned()).await?.success()?.json()? {
-            Exchanged::Refusal { error } => Err(ForgeError::Refused(format!("GitHub refused the sign-in: {error}"))),
+        let request = self
+            .site
+            .request(&Call {
+                method: Method::POST,
+                url,
+                body: Some(body),
+            })
+            .headers(accept);
+        match http::send(request, "exchanging the sign-in code".to_owned())
+            .await?
+            .success()?
+            .json()?
+        {
+            Exchanged::Refusal { error } => Err(ForgeError::Refused(format!(
+                "GitHub refused the sign-in: {error}"
+            ))),
             Exchanged::Token { access_token } => {
-                let reply = self.site.send(&self.site.rest(["user"]), access_token.expose()).await?;
+                let reply = self
+                    .site
+                    .send(&self.site.rest(["user"]), access_token.expose())
+                    .await?;
                 Ok(reply.success()?.json::<wire::User>()?.login)
             }
         }

@@ -28,12 +28,20 @@ pub struct NewApp {
 impl GitHub {
     /// GitHub sends the browser back to `/github-app/exchange-code` with a code and the form's `state`.
     pub fn app_form(&self, server: &Url) -> AppForm {
-        let owner = self.organization.iter().flat_map(|name| ["organizations", name]);
+        let owner = self
+            .organization
+            .iter()
+            .flat_map(|name| ["organizations", name]);
         let mut action = self.site.page(owner.chain(["settings", "apps", "new"]));
-        action.query_pairs_mut().append_pair("state", self.setup_state().expose());
+        action
+            .query_pairs_mut()
+            .append_pair("state", self.setup_state().expose());
         let base = server.as_str().trim_end_matches('/');
         // GitHub allows 34 characters.
-        let name: String = format!("Landfall {}", server.host_str().unwrap_or_default()).chars().take(34).collect();
+        let name: String = format!("Landfall {}", server.host_str().unwrap_or_default())
+            .chars()
+            .take(34)
+            .collect();
         let manifest = json!({
             "name": name,
             "description": format!("Plans and applies Terraform from pull requests, at {base}"),
@@ -53,24 +61,38 @@ impl GitHub {
                 "statuses": "write",
             },
         });
-        AppForm { action, manifest: format!("{manifest:#}") }
+        AppForm {
+            action,
+            manifest: format!("{manifest:#}"),
+        }
     }
 
     /// The code works once, and is itself the credential.
     pub async fn exchange_code(&self, code: &str, state: &str) -> Result<NewApp> {
         if !self.setup_state().matches(state.as_bytes()) {
-            return Err(ForgeError::Refused("this code did not come by way of /github-app/setup".to_owned()));
+            return Err(ForgeError::Refused(
+                "this code did not come by way of /github-app/setup".to_owned(),
+            ));
         }
-        let call = self.site.rest(["app-manifests", code, "conversions"]).post(json!({}));
-        http::send(self.site.request(&call), "exchanging the code for the App's key".to_owned())
-            .await?
-            .success()?
-            .json()
+        let call = self
+            .site
+            .rest(["app-manifests", code, "conversions"])
+            .post(json!({}));
+        http::send(
+            self.site.request(&call),
+            "exchanging the code for the App's key".to_owned(),
+        )
+        .await?
+        .success()?
+        .json()
     }
 
     /// Keeps a link from showing the operator a stranger's App. Every replica derives the same one.
     fn setup_state(&self) -> Secret {
         let secret = self.webhook_secret.as_ref().map_or("", Secret::expose);
-        Secret::new(hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), b"app setup")))
+        Secret::new(hex::encode(hmac::sign(
+            &hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()),
+            b"app setup",
+        )))
     }
 }

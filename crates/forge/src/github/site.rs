@@ -19,22 +19,36 @@ pub struct Site {
 
 impl Site {
     pub fn new(hostname: &str, client: Client) -> Result<Self> {
-        let invalid = || ForgeError::Refused(format!("--gh-hostname={hostname:?} must be a host such as github.com"));
+        let invalid = || {
+            ForgeError::Refused(format!(
+                "--gh-hostname={hostname:?} must be a host such as github.com"
+            ))
+        };
         let parse = |text: String| Url::parse(&text).map_err(|_| invalid());
         let given = parse(format!("https://{hostname}"))?;
         if given.path() != "/" || !given.username().is_empty() {
             return Err(invalid());
         }
         let (authority, host) = (given.authority(), given.host_str().unwrap_or_default());
-        let is_cloud = matches!(host, "github.com" | "api.github.com") || host.ends_with(".ghe.com");
+        let is_cloud =
+            matches!(host, "github.com" | "api.github.com") || host.ends_with(".ghe.com");
         let (web, rest, graphql) = if is_cloud {
             let web = authority.strip_prefix("api.").unwrap_or(authority);
             (web, format!("api.{web}"), format!("api.{web}/graphql"))
         } else {
-            (authority, format!("{authority}/api/v3"), format!("{authority}/api/graphql"))
+            (
+                authority,
+                format!("{authority}/api/v3"),
+                format!("{authority}/api/graphql"),
+            )
         };
         let https = |rest: &str| parse(format!("https://{rest}"));
-        Ok(Self { client, web: https(web)?, rest: https(&rest)?, graphql: https(&graphql)? })
+        Ok(Self {
+            client,
+            web: https(web)?,
+            rest: https(&rest)?,
+            graphql: https(&graphql)?,
+        })
     }
 
     pub fn host(&self) -> &str {
@@ -55,10 +69,15 @@ impl Site {
     }
 
     pub fn request(&self, call: &Call) -> RequestBuilder {
-        call.request(&self.client).header("accept", "application/vnd.github+json")
+        call.request(&self.client)
+            .header("accept", "application/vnd.github+json")
     }
 
     pub async fn send(&self, call: &Call, token: &str) -> Result<Reply> {
-        http::send(self.request(call).bearer_auth(token), call.describe(self.host())).await
+        http::send(
+            self.request(call).bearer_auth(token),
+            call.describe(self.host()),
+        )
+        .await
     }
 }

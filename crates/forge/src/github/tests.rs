@@ -33,24 +33,49 @@ struct Fixture {
 impl Fixture {
     fn new() -> Self {
         let hub = Hub::start().unwrap();
-        hub.state().create_repo(REPO).unwrap().add_pull([("main.tf", "\n")], |_| {}).unwrap();
+        hub.state()
+            .create_repo(REPO)
+            .unwrap()
+            .add_pull([("main.tf", "\n")], |_| {})
+            .unwrap();
         let head = hub.state().repo(REPO).pull(1).head.parse().unwrap();
-        Self { hub, repo: repo_id(REPO), pull: PullId { repo: repo_id(REPO), number: 1 }, head }
+        Self {
+            hub,
+            repo: repo_id(REPO),
+            pull: PullId {
+                repo: repo_id(REPO),
+                number: 1,
+            },
+            head,
+        }
     }
 
     fn trusting(&self) -> ClientBuilder {
-        ClientBuilder::new().no_proxy().tls_certs_only(Certificate::from_pem(self.authority.as_bytes()))
+        ClientBuilder::new()
+            .no_proxy()
+            .tls_certs_only(Certificate::from_pem(self.authority.as_bytes()))
     }
 
     fn settings(&self) -> GithubSettings {
-        let given = [("gh-hostname", self.hostname.as_str()), ("gh-webhook-secret", *WEBHOOK_SECRET)];
+        let given = [
+            ("gh-hostname", self.hostname.as_str()),
+            ("gh-webhook-secret", *WEBHOOK_SECRET),
+        ];
         let settings = Settings::from_values(given).unwrap().github;
         match &self.state().app {
             Some(app) => {
                 let (gh_app_id, gh_app_key) = (APP_ID.try_into().ok(), Some(Secret::new(&app.pem)));
-                GithubSettings { gh_app_id, gh_app_key, ..settings }
+                GithubSettings {
+                    gh_app_id,
+                    gh_app_key,
+                    ..settings
+                }
             }
-            None => GithubSettings { gh_user: Some(BOT.to_owned()), gh_token: Some(Secret::new(TOKEN)), ..settings },
+            None => GithubSettings {
+                gh_user: Some(BOT.to_owned()),
+                gh_token: Some(Secret::new(TOKEN)),
+                ..settings
+            },
         }
     }
 
@@ -73,7 +98,11 @@ impl Fixture {
     }
 
     fn calls_to(&self, ending: &str) -> usize {
-        self.state().calls.iter().filter(|call| call.path.ends_with(ending)).count()
+        self.state()
+            .calls
+            .iter()
+            .filter(|call| call.path.ends_with(ending))
+            .count()
     }
 }
 
@@ -90,21 +119,36 @@ impl Drop for Fixture {
         if !thread::panicking() {
             let state = self.state();
             assert_eq!(state.unknown, [""; 0]);
-            assert_eq!(state.calls.iter().find_map(|call| openapi::check(call).err()), None);
+            assert_eq!(
+                state
+                    .calls
+                    .iter()
+                    .find_map(|call| openapi::check(call).err()),
+                None
+            );
         }
     }
 }
 
 fn repo_id(name: &str) -> RepoId {
-    RepoId { host: "localhost".to_owned(), name: name.parse().unwrap() }
+    RepoId {
+        host: "localhost".to_owned(),
+        name: name.parse().unwrap(),
+    }
 }
 
 fn status(context: &str, state: StatusState) -> Status {
-    Status { context: context.to_owned(), state, description: "text".to_owned(), url: None }
+    Status {
+        context: context.to_owned(),
+        state,
+        description: "text".to_owned(),
+        url: None,
+    }
 }
 
 /// A file of one of GitHub's npm packages.
 fn published(file: &str) -> Value {
-    let folder = env::var_os("LANDFALL_TEST_OCTOKIT").expect("scripts/test sets LANDFALL_TEST_OCTOKIT");
+    let folder =
+        env::var_os("LANDFALL_TEST_OCTOKIT").expect("scripts/test sets LANDFALL_TEST_OCTOKIT");
     serde_json::from_slice(&fs::read(Path::new(&folder).join(file)).unwrap()).unwrap()
 }

@@ -13,7 +13,9 @@ use crate::{
 
 impl Incoming<'_> {
     pub(super) fn receive(&self, secret: Option<&Secret>) -> Option<Result<Webhook>> {
-        let kind = self.header("x-github-event").filter(|_| self.gitea_header("event").is_none())?;
+        let kind = self
+            .header("x-github-event")
+            .filter(|_| self.gitea_header("event").is_none())?;
         Some(self.verify(secret).and_then(|()| match kind {
             "pull_request" => self.pull_request(),
             "issue_comment" => self.issue_comment(),
@@ -24,7 +26,9 @@ impl Incoming<'_> {
 
     fn verify(&self, secret: Option<&Secret>) -> Result<()> {
         let secret = secret.ok_or(BadWebhook::WrongSignature)?;
-        let signature = self.header("x-hub-signature-256").or(self.header("x-hub-signature"));
+        let signature = self
+            .header("x-hub-signature-256")
+            .or(self.header("x-hub-signature"));
         let (algorithm, tag) = match signature.ok_or(BadWebhook::Unsigned)?.split_once('=') {
             Some(("sha1", tag)) => (hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, tag),
             Some(("sha256", tag)) => (hmac::HMAC_SHA256, tag),
@@ -52,12 +56,27 @@ impl Incoming<'_> {
             "reopened" => PullChange::Reopened,
             "ready_for_review" => PullChange::ReadyForReview,
             "synchronize" => PullChange::Pushed,
-            "edited" if payload.changes.is_some_and(|changes| changes.base.is_some()) => PullChange::BaseChanged,
+            "edited"
+                if payload
+                    .changes
+                    .is_some_and(|changes| changes.base.is_some()) =>
+            {
+                PullChange::BaseChanged
+            }
             "closed" => PullChange::Closed,
             _ => return Ok(self.ignore("Ignoring non-actionable pull request event")),
         };
-        let pull = payload.pull_request.within(self.github_repo(payload.repository)?);
-        Ok(self.deliver(&self.delivery_id(), Event::Pull { change, pull, sender: wire::user(payload.sender) }))
+        let pull = payload
+            .pull_request
+            .within(self.github_repo(payload.repository)?);
+        Ok(self.deliver(
+            &self.delivery_id(),
+            Event::Pull {
+                change,
+                pull,
+                sender: wire::user(payload.sender),
+            },
+        ))
     }
 
     fn issue_comment(&self) -> Result<Webhook> {
@@ -73,14 +92,22 @@ impl Incoming<'_> {
             number: u32,
             pull_request: Option<IgnoredAny>,
         }
-        let Payload { action, issue, comment, repository } = self.payload()?;
+        let Payload {
+            action,
+            issue,
+            comment,
+            repository,
+        } = self.payload()?;
         if action != "created" {
             return Ok(self.ignore("Ignoring comment event: only a new comment is a command"));
         }
         if issue.pull_request.is_none() {
             return Ok(self.ignore("Ignoring comment event since it is not on a pull request"));
         }
-        let pull = PullId { repo: self.github_repo(repository)?, number: issue.number.into() };
+        let pull = PullId {
+            repo: self.github_repo(repository)?,
+            number: issue.number.into(),
+        };
         let (author, body) = (wire::user(comment.user), comment.body.unwrap_or_default());
         Ok(self.deliver_comment(pull, CommentId(comment.id), author, body))
     }
@@ -98,16 +125,34 @@ impl Incoming<'_> {
             head_sha: Sha,
             base_sha: Sha,
         }
-        let Payload { action, merge_group: group, repository } = self.payload()?;
+        let Payload {
+            action,
+            merge_group: group,
+            repository,
+        } = self.payload()?;
         if action != "checks_requested" {
             return Ok(self.ignore("Ignoring non-actionable merge group event"));
         }
         // Only the branch names the pull request: `gh-readonly-queue/<base>/pr-<number>-<commit>`.
-        let number = group.head_ref.rsplit_once("/pr-").and_then(|(_, end)| end.split('-').next()?.parse::<u32>().ok());
-        let number =
-            number.ok_or_else(|| BadWebhook::Malformed("merge_group.head_ref names no pull request".into()))?;
-        let pull = PullId { repo: self.github_repo(repository)?, number: number.into() };
-        Ok(self.deliver(&self.delivery_id(), Event::MergeGroup { pull, head: group.head_sha, base: group.base_sha }))
+        let number = group
+            .head_ref
+            .rsplit_once("/pr-")
+            .and_then(|(_, end)| end.split('-').next()?.parse::<u32>().ok());
+        let number = number.ok_or_else(|| {
+            BadWebhook::Malformed("merge_group.head_ref names no pull request".into())
+        })?;
+        let pull = PullId {
+            repo: self.github_repo(repository)?,
+            number: number.into(),
+        };
+        Ok(self.deliver(
+            &self.delivery_id(),
+            Event::MergeGroup {
+                pull,
+                head: group.head_sha,
+                base: group.base_sha,
+            },
+        ))
     }
 
     fn github_repo(&self, repository: Repository) -> Result<RepoId> {
@@ -116,7 +161,9 @@ impl Incoming<'_> {
 
     /// The body stands in where a relay has dropped the header.
     fn delivery_id(&self) -> String {
-        let id = self.header("x-github-delivery").filter(|id| (1..=100).contains(&id.len()));
+        let id = self
+            .header("x-github-delivery")
+            .filter(|id| (1..=100).contains(&id.len()));
         id.map_or_else(|| self.digest(), str::to_owned)
     }
 

@@ -14,10 +14,14 @@ pub struct User {
 /// GitHub shows a deleted account as "ghost", and sometimes sends none.
 pub fn user(user: Option<User>) -> core::User {
     match user {
-        Some(User { login, kind }) => {
-            core::User { is_bot: kind.as_deref() == Some("Bot") || login.ends_with("[bot]"), login }
-        }
-        None => core::User { login: "ghost".to_owned(), is_bot: false },
+        Some(User { login, kind }) => core::User {
+            is_bot: kind.as_deref() == Some("Bot") || login.ends_with("[bot]"),
+            login,
+        },
+        None => core::User {
+            login: "ghost".to_owned(),
+            is_bot: false,
+        },
     }
 }
 
@@ -60,13 +64,20 @@ impl Pull {
     pub fn within(self, repo: RepoId) -> core::PullRequest {
         let open = self.is_open();
         // Until the merge, this field names a trial merge.
-        let state = match self.merged_at.and(self.merge_commit_sha).and_then(|sha| sha.parse().ok()) {
+        let state = match self
+            .merged_at
+            .and(self.merge_commit_sha)
+            .and_then(|sha| sha.parse().ok())
+        {
             _ if open => PullState::Open,
             Some(commit) => PullState::Merged { commit },
             None => PullState::Closed,
         };
         core::PullRequest {
-            id: PullId { repo, number: self.number.into() },
+            id: PullId {
+                repo,
+                number: self.number.into(),
+            },
             url: self.html_url,
             author: user(self.user).login,
             body: self.body.unwrap_or_default(),
@@ -108,7 +119,13 @@ impl Review {
             _ => return None,
         };
         let (author, submitted_at) = (self.user?.login, self.submitted_at?);
-        Some(core::Review { id: self.id, author, verdict, commit: self.commit_id, submitted_at })
+        Some(core::Review {
+            id: self.id,
+            author,
+            verdict,
+            commit: self.commit_id,
+            submitted_at,
+        })
     }
 }
 

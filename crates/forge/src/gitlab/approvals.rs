@@ -43,25 +43,49 @@ struct Version {
 
 impl GitLab {
     pub(super) async fn verdicts(&self, pull: &PullId) -> Result<Vec<Review>> {
-        let approvals = self.account.fetch::<Approvals>(self.pull_call(pull, &["approvals"]));
-        let reviewers = async { found(self.list::<Reviewer>(self.pull_call(pull, &["reviewers"])).await) };
-        let (approvals, reviewers, request) = tokio::try_join!(approvals, reviewers, self.merge_request(pull))?;
-        let objectors: Vec<_> = reviewers.into_iter().flatten().filter(|it| it.state == "requested_changes").collect();
+        let approvals = self
+            .account
+            .fetch::<Approvals>(self.pull_call(pull, &["approvals"]));
+        let reviewers = async {
+            found(
+                self.list::<Reviewer>(self.pull_call(pull, &["reviewers"]))
+                    .await,
+            )
+        };
+        let (approvals, reviewers, request) =
+            tokio::try_join!(approvals, reviewers, self.merge_request(pull))?;
+        let objectors: Vec<_> = reviewers
+            .into_iter()
+            .flatten()
+            .filter(|it| it.state == "requested_changes")
+            .collect();
 
         let has_rules = approvals.approvals_required > Some(0);
-        let mut given = if approvals.approvals_left > Some(0) { Vec::new() } else { approvals.approved_by };
+        let mut given = if approvals.approvals_left > Some(0) {
+            Vec::new()
+        } else {
+            approvals.approved_by
+        };
         // Without a rule, nothing in GitLab stops authors from approving their own work.
         given.retain(|approval| has_rules || approval.user.id != request.author.id);
-        given.retain(|approval| !objectors.iter().any(|objector| objector.user.id == approval.user.id));
+        given.retain(|approval| {
+            !objectors
+                .iter()
+                .any(|objector| objector.user.id == approval.user.id)
+        });
 
         let mut reviews = self.dated(pull, given).await?;
-        reviews.extend(objectors.into_iter().map(|Reviewer { user, created_at, .. }| Review {
-            id: review_id(&user, created_at),
-            author: user.username,
-            verdict: Verdict::ChangesRequested,
-            commit: None,
-            submitted_at: created_at,
-        }));
+        reviews.extend(objectors.into_iter().map(
+            |Reviewer {
+                 user, created_at, ..
+             }| Review {
+                id: review_id(&user, created_at),
+                author: user.username,
+                verdict: Verdict::ChangesRequested,
+                commit: None,
+                submitted_at: created_at,
+            },
+        ));
         reviews.sort_by_key(|review| review.submitted_at);
         Ok(reviews)
     }
@@ -71,13 +95,26 @@ impl GitLab {
         if approvals.is_empty() {
             return Ok(Vec::new());
         }
-        let needs_notes = approvals.iter().any(|approval| approval.approved_at.is_none());
-        let notes = if needs_notes { self.notes(pull).await? } else { Vec::new() };
+        let needs_notes = approvals
+            .iter()
+            .any(|approval| approval.approved_at.is_none());
+        let notes = if needs_notes {
+            self.notes(pull).await?
+        } else {
+            Vec::new()
+        };
         let mut versions: Vec<Version> = self.list(self.pull_call(pull, &["versions"])).await?;
         versions.sort_by_key(|version| version.created_at);
         let review = |Approval { user, approved_at }| {
-            let note = notes.iter().rfind(|note| note.system && note.author.id == user.id && note.body == APPROVED);
-            let noted = note.and_then(|note| Some((note.created_at.checked_sub(NOTE_DELAY).ok()?, note.created_at)));
+            let note = notes
+                .iter()
+                .rfind(|note| note.system && note.author.id == user.id && note.body == APPROVED);
+            let noted = note.and_then(|note| {
+                Some((
+                    note.created_at.checked_sub(NOTE_DELAY).ok()?,
+                    note.created_at,
+                ))
+            });
             let span = approved_at.map(|at| (at, at)).or(noted);
             let submitted_at = span.map_or(Timestamp::UNIX_EPOCH, |(from, _)| from);
             Review {
@@ -99,10 +136,17 @@ fn review_id(user: &wire::User, at: Timestamp) -> i64 {
 
 /// The one commit that was the head for all of this time, or since the opening if that came later.
 fn head_throughout(versions: &[Version], from: Timestamp, to: Timestamp) -> Option<Sha> {
-    let first = versions.partition_point(|version| version.created_at < from).saturating_sub(1);
-    let (earliest, later) =
-        versions[first..versions.partition_point(|version| version.created_at <= to)].split_first()?;
-    earliest.head_commit_sha.clone().filter(|_| later.iter().all(|it| it.head_commit_sha == earliest.head_commit_sha))
+    let first = versions
+        .partition_point(|version| version.created_at < from)
+        .saturating_sub(1);
+    let (earliest, later) = versions
+        [first..versions.partition_point(|version| version.created_at <= to)]
+        .split_first()?;
+    earliest.head_commit_sha.clone().filter(|_| {
+        later
+            .iter()
+            .all(|it| it.head_commit_sha == earliest.head_commit_sha)
+    })
 }
 
 #[test]
@@ -124,7 +168,13 @@ fn an_approval_gets_a_commit_only_when_no_push_is_near() {
         (150, 450, None),
         (401, 460, Some("aaaaaaa")),
     ] {
-        assert_eq!(head_throughout(&versions, at(from), at(to)).as_ref().map(Sha::short), expected, "{from} to {to}");
+        assert_eq!(
+            head_throughout(&versions, at(from), at(to))
+                .as_ref()
+                .map(Sha::short),
+            expected,
+            "{from} to {to}"
+        );
     }
     assert_eq!(head_throughout(&[], at(1), at(2)), None);
 }

@@ -9,8 +9,8 @@ mod wire;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use landfall_core::{
-    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, RepoId, RepoName, Review, Secret, Sha,
-    Status, settings::Settings,
+    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, RepoId, RepoName, Review,
+    Secret, Sha, Status, settings::Settings,
 };
 use reqwest::{Method, StatusCode, header::HeaderMap};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -41,9 +41,14 @@ impl GitLab {
     /// Sends nothing.
     pub fn new(settings: &Settings) -> Result<Self> {
         let own = &settings.gitlab;
-        let (Some(user), Some(token), Some(secret)) = (&own.gitlab_user, &own.gitlab_token, &own.gitlab_webhook_secret)
-        else {
-            return Err(ForgeError::Refused("GitLab needs a user, a token and a webhook secret".to_owned()));
+        let (Some(user), Some(token), Some(secret)) = (
+            &own.gitlab_user,
+            &own.gitlab_token,
+            &own.gitlab_webhook_secret,
+        ) else {
+            return Err(ForgeError::Refused(
+                "GitLab needs a user, a token and a webhook secret".to_owned(),
+            ));
         };
         Ok(Self {
             account: Account::new(&own.gitlab_hostname, "v4", user, token)?,
@@ -65,11 +70,15 @@ impl GitLab {
     }
 
     fn repo_call(&self, repo: &RepoId, segments: &[&str]) -> Call {
-        self.account.call(&[&["projects", repo.name.as_str()], segments].concat())
+        self.account
+            .call(&[&["projects", repo.name.as_str()], segments].concat())
     }
 
     fn pull_call(&self, pull: &PullId, segments: &[&str]) -> Call {
-        self.repo_call(&pull.repo, &[&["merge_requests", &pull.number.to_string()], segments].concat())
+        self.repo_call(
+            &pull.repo,
+            &[&["merge_requests", &pull.number.to_string()], segments].concat(),
+        )
     }
 
     async fn list<T: DeserializeOwned>(&self, call: Call) -> Result<Vec<T>> {
@@ -79,8 +88,16 @@ impl GitLab {
     /// For the calls that GitLab answers with 401 when the token is good but its owner may not.
     async fn send_privileged(&self, call: Call, needs: &str) -> Result<()> {
         let reply = self.account.attempt(call).await?;
-        if reply.status == StatusCode::UNAUTHORIZED && self.account.send(self.account.call(&["user"])).await.is_ok() {
-            return Err(ForgeError::Refused(format!("GitLab does not let this server do that: it takes {needs}")));
+        if reply.status == StatusCode::UNAUTHORIZED
+            && self
+                .account
+                .send(self.account.call(&["user"]))
+                .await
+                .is_ok()
+        {
+            return Err(ForgeError::Refused(format!(
+                "GitLab does not let this server do that: it takes {needs}"
+            )));
         }
         reply.success().map(drop)
     }
@@ -90,24 +107,41 @@ impl GitLab {
     }
 
     /// A merge request names a fork only by its number. `None` if that is gone or out of the bot's sight.
-    async fn source_of(&self, repo: &RepoId, request: &wire::MergeRequest) -> Result<Option<RepoName>> {
+    async fn source_of(
+        &self,
+        repo: &RepoId,
+        request: &wire::MergeRequest,
+    ) -> Result<Option<RepoName>> {
         Ok(match request.source_project_id {
             None => None,
             Some(_) if !request.is_from_fork() => Some(repo.name.clone()),
             Some(id) => {
-                let fork = self.account.fetch::<crate::Repository>(self.account.call(&["projects", &id.to_string()]));
+                let fork = self
+                    .account
+                    .fetch::<crate::Repository>(self.account.call(&["projects", &id.to_string()]));
                 found(fork.await)?.map(|fork| fork.name)
             }
         })
     }
 
     async fn notes(&self, pull: &PullId) -> Result<Vec<wire::Note>> {
-        self.list(self.pull_call(pull, &["notes"]).query("order_by", "created_at").query("sort", "asc")).await
+        self.list(
+            self.pull_call(pull, &["notes"])
+                .query("order_by", "created_at")
+                .query("sort", "asc"),
+        )
+        .await
     }
 
     async fn user_id(&self, login: &str) -> Result<Option<String>> {
-        let users: Vec<wire::User> = self.account.fetch(self.account.call(&["users"]).query("username", login)).await?;
-        Ok(users.iter().find(|user| user.username.eq_ignore_ascii_case(login)).map(|user| user.id.to_string()))
+        let users: Vec<wire::User> = self
+            .account
+            .fetch(self.account.call(&["users"]).query("username", login))
+            .await?;
+        Ok(users
+            .iter()
+            .find(|user| user.username.eq_ignore_ascii_case(login))
+            .map(|user| user.id.to_string()))
     }
 
     /// The role in an active membership.
@@ -119,9 +153,12 @@ impl GitLab {
             membership_state: Option<String>,
             access_level: u32,
         }
-        let is_active =
-            |it: &Member| it.state == "active" && it.membership_state.as_ref().is_none_or(|it| it == "active");
-        Ok(found(self.account.fetch(membership).await)?.filter(is_active).map(|member| member.access_level))
+        let is_active = |it: &Member| {
+            it.state == "active" && it.membership_state.as_ref().is_none_or(|it| it == "active")
+        };
+        Ok(found(self.account.fetch(membership).await)?
+            .filter(is_active)
+            .map(|member| member.access_level))
     }
 }
 
@@ -144,7 +181,14 @@ impl Forge for GitLab {
     }
 
     fn receive(&self, headers: &HeaderMap, body: &[u8]) -> Option<Result<Webhook, BadWebhook>> {
-        webhook::receive(&Incoming { host: self.host(), headers, body }, &self.webhook_secret)
+        webhook::receive(
+            &Incoming {
+                host: self.host(),
+                headers,
+                body,
+            },
+            &self.webhook_secret,
+        )
     }
 
     async fn check(&self) -> Result<String> {
@@ -158,12 +202,17 @@ impl Forge for GitLab {
     async fn pull(&self, pull: &PullId) -> Result<PullRequest> {
         let request = self.merge_request(pull).await?;
         let source = self.source_of(&pull.repo, &request).await?;
-        request.within(pull.repo.clone(), source).ok_or_else(|| ForgeError::NotFound(format!("{pull} has no commit")))
+        request
+            .within(pull.repo.clone(), source)
+            .ok_or_else(|| ForgeError::NotFound(format!("{pull} has no commit")))
     }
 
     async fn open_pulls(&self, repo: &RepoId) -> Result<Vec<PullRequest>> {
         // Oldest first, so that one opened meanwhile does not shift the pages.
-        let call = self.repo_call(repo, &["merge_requests"]).query("state", "opened").query("sort", "asc");
+        let call = self
+            .repo_call(repo, &["merge_requests"])
+            .query("state", "opened")
+            .query("sort", "asc");
         let mut pulls = Vec::new();
         for request in self.list::<wire::MergeRequest>(call).await? {
             let source = self.source_of(repo, &request).await?;
@@ -182,16 +231,26 @@ impl Forge for GitLab {
     }
 
     async fn can_write(&self, repo: &RepoId, login: &str) -> Result<bool> {
-        let Some(user) = self.user_id(login).await? else { return Ok(false) };
-        Ok(self.role(self.repo_call(repo, &["members", "all", &user])).await? >= Some(DEVELOPER))
+        let Some(user) = self.user_id(login).await? else {
+            return Ok(false);
+        };
+        Ok(self
+            .role(self.repo_call(repo, &["members", "all", &user]))
+            .await?
+            >= Some(DEVELOPER))
     }
 
     /// Only an administrator may list a user's groups, so these are the named ones that they are a direct member of.
     async fn teams(&self, _: &RepoId, login: &str, named: &[String]) -> Result<Vec<String>> {
-        let Some(user) = self.user_id(login).await? else { return Ok(Vec::new()) };
+        let Some(user) = self.user_id(login).await? else {
+            return Ok(Vec::new());
+        };
         let user = &user;
         let ask = |group: String| async move {
-            match self.role(self.account.call(&["groups", &group, "members", user])).await {
+            match self
+                .role(self.account.call(&["groups", &group, "members", user]))
+                .await
+            {
                 Err(ForgeError::Refused(_)) => Ok(None),
                 role => Ok(role?.map(|_| group)),
             }
@@ -205,8 +264,11 @@ impl Forge for GitLab {
     }
 
     async fn dismiss_approvals(&self, pull: &PullId) -> Result<()> {
-        let call = self.pull_call(pull, &["reset_approvals"]).with(Method::PUT, json!({}));
-        self.send_privileged(call, "a project or group access token to reset approvals").await
+        let call = self
+            .pull_call(pull, &["reset_approvals"])
+            .with(Method::PUT, json!({}));
+        self.send_privileged(call, "a project or group access token to reset approvals")
+            .await
     }
 
     async fn mergeability(&self, pull: &PullId, own_status_name: &str) -> Result<Mergeability> {
@@ -222,21 +284,37 @@ impl Forge for GitLab {
     }
 
     async fn comment(&self, pull: &PullId, body: &str) -> Result<CommentId> {
-        let call = self.pull_call(pull, &["notes"]).post(json!({"body": without_quick_actions(body)}));
+        let call = self
+            .pull_call(pull, &["notes"])
+            .post(json!({"body": without_quick_actions(body)}));
         Ok(CommentId(self.account.fetch::<wire::Note>(call).await?.id))
     }
 
     async fn own_comments(&self, pull: &PullId) -> Result<Vec<OwnComment>> {
         let (login, notes) = tokio::try_join!(self.account.login(), self.notes(pull))?;
-        let own = notes.into_iter().filter(|note| !note.system && note.author.username.eq_ignore_ascii_case(login));
-        Ok(own.map(|it| OwnComment { id: CommentId(it.id), body: it.body, handle: it.id.to_string() }).collect())
+        let own = notes
+            .into_iter()
+            .filter(|note| !note.system && note.author.username.eq_ignore_ascii_case(login));
+        Ok(own
+            .map(|it| OwnComment {
+                id: CommentId(it.id),
+                body: it.body,
+                handle: it.id.to_string(),
+            })
+            .collect())
     }
 
     async fn hide(&self, pull: &PullId, comments: &[OwnComment]) -> Result<()> {
         for comment in comments {
-            let Some(body) = folded(&without_quick_actions(&comment.body)) else { continue };
+            let Some(body) = folded(&without_quick_actions(&comment.body)) else {
+                continue;
+            };
             let call = self.pull_call(pull, &["notes", &comment.handle]);
-            found(self.account.send(call.with(Method::PUT, json!({"body": body}))).await)?;
+            found(
+                self.account
+                    .send(call.with(Method::PUT, json!({"body": body})))
+                    .await,
+            )?;
         }
         Ok(())
     }
@@ -247,7 +325,13 @@ impl Forge for GitLab {
         found(self.account.send(call.post(json!({"name": emoji}))).await).map(drop)
     }
 
-    async fn merge(&self, pull: &PullId, head: &Sha, method: Option<MergeMethod>, delete_branch: bool) -> Result<()> {
+    async fn merge(
+        &self,
+        pull: &PullId,
+        head: &Sha,
+        method: Option<MergeMethod>,
+        delete_branch: bool,
+    ) -> Result<()> {
         self.merge_head(pull, head, method, delete_branch).await
     }
 }
@@ -257,16 +341,25 @@ impl Forge for GitLab {
 fn without_quick_actions(body: &str) -> String {
     let is_action = |line: &str| {
         let word = line.replace('\r', "");
-        let word = word.strip_prefix('/').and_then(|rest| rest.split(char::is_whitespace).next());
-        word.is_some_and(|word| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || c == '_'))
+        let word = word
+            .strip_prefix('/')
+            .and_then(|rest| rest.split(char::is_whitespace).next());
+        word.is_some_and(|word| {
+            !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || c == '_')
+        })
     };
-    body.split_inclusive('\n').flat_map(|line| [if is_action(line) { "\u{200b}" } else { "" }, line]).collect()
+    body.split_inclusive('\n')
+        .flat_map(|line| [if is_action(line) { "\u{200b}" } else { "" }, line])
+        .collect()
 }
 
 #[test]
 fn a_quick_action_is_disarmed_and_a_path_is_not() {
     let text = without_quick_actions("/merge\n\r/Approve\r\n/label ~x\n/usr/bin/env\na /close\n/");
-    assert_eq!(text.replace('\u{200b}', "^"), "^/merge\n^\r/Approve\r\n^/label ~x\n/usr/bin/env\na /close\n/");
+    assert_eq!(
+        text.replace('\u{200b}', "^"),
+        "^/merge\n^\r/Approve\r\n^/label ~x\n/usr/bin/env\na /close\n/"
+    );
 }
 
 #[test]

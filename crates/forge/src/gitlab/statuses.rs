@@ -42,7 +42,10 @@ impl Job {
     }
 
     pub fn is_in(&self, pipeline: &wire::Pipeline) -> bool {
-        self.pipeline_id.map_or(self.git_ref.as_ref() == Some(&pipeline.git_ref), |id| id == pipeline.id)
+        self.pipeline_id
+            .map_or(self.git_ref.as_ref() == Some(&pipeline.git_ref), |id| {
+                id == pipeline.id
+            })
     }
 }
 
@@ -55,31 +58,45 @@ struct Place {
 impl wire::MergeRequest {
     /// A fork's branch is often `main`, which here would be the project's own protected branch.
     fn ref_for_statuses(&self) -> String {
-        if self.is_from_fork() { format!("refs/merge-requests/{}/head", self.iid) } else { self.source_branch.clone() }
+        if self.is_from_fork() {
+            format!("refs/merge-requests/{}/head", self.iid)
+        } else {
+            self.source_branch.clone()
+        }
     }
 
     fn may_yet_get_pipeline_of(&self, commit: &Sha) -> bool {
         let tests_merged_results = |pipeline: &wire::Pipeline| {
-            pipeline.git_ref.starts_with("refs/merge-requests/") && !pipeline.git_ref.ends_with("/head")
+            pipeline.git_ref.starts_with("refs/merge-requests/")
+                && !pipeline.git_ref.ends_with("/head")
         };
         self.state == "opened"
             && self.sha.as_ref() == Some(commit)
             && !self.is_from_fork()
             && self.pipeline_of(commit).is_none()
-            && !self.head_pipeline.as_ref().is_some_and(tests_merged_results)
+            && !self
+                .head_pipeline
+                .as_ref()
+                .is_some_and(tests_merged_results)
     }
 }
 
 impl GitLab {
     /// Lists the jobs of all the commit's pipelines, without those that were retried.
     pub(super) fn jobs_call(&self, repo: &RepoId, commit: &Sha) -> Call {
-        self.repo_call(repo, &["repository", "commits", commit.as_str(), "statuses"])
+        self.repo_call(
+            repo,
+            &["repository", "commits", commit.as_str(), "statuses"],
+        )
     }
 
     pub(super) async fn latest_statuses(&self, repo: &RepoId, commit: &Sha) -> Result<Vec<Status>> {
         let mut jobs: Vec<Job> = self.list(self.jobs_call(repo, commit)).await?;
         jobs.sort_by_key(|job| job.id);
-        let latest: BTreeMap<_, _> = jobs.into_iter().map(|job| (job.name.clone(), job)).collect();
+        let latest: BTreeMap<_, _> = jobs
+            .into_iter()
+            .map(|job| (job.name.clone(), job))
+            .collect();
         let status = |job: Job| Status {
             state: job.state(),
             context: job.name,
@@ -91,7 +108,11 @@ impl GitLab {
 
     pub(super) async fn report(&self, pull: &PullId, commit: &Sha, status: &Status) -> Result<()> {
         let name = fit_context(&status.context);
-        for Place { pipeline_id, git_ref } in self.places(pull, commit, &name, status.state).await? {
+        for Place {
+            pipeline_id,
+            git_ref,
+        } in self.places(pull, commit, &name, status.state).await?
+        {
             let mut body = json!({
                 "state": match status.state {
                     StatusState::Pending => "running",
@@ -108,28 +129,51 @@ impl GitLab {
             if let Some(url) = status.url.as_deref().filter(|url| url.len() <= LIMIT) {
                 body["target_url"] = url.into();
             }
-            self.post_status(self.repo_call(&pull.repo, &["statuses", commit.as_str()]).post(body)).await?;
+            self.post_status(
+                self.repo_call(&pull.repo, &["statuses", commit.as_str()])
+                    .post(body),
+            )
+            .await?;
         }
         Ok(())
     }
 
-    async fn places(&self, pull: &PullId, commit: &Sha, name: &str, state: StatusState) -> Result<Vec<Place>> {
+    async fn places(
+        &self,
+        pull: &PullId,
+        commit: &Sha,
+        name: &str,
+        state: StatusState,
+    ) -> Result<Vec<Place>> {
         let request = self.with_pipeline_of(pull, commit).await?;
         let head = request.pipeline_of(commit);
         let mut places = Vec::new();
         if state != StatusState::Pending {
             // It may have begun in another pipeline, which would otherwise run for ever.
-            let jobs: Vec<Job> = self.list(self.jobs_call(&pull.repo, commit).query("name", name)).await?;
-            let begun = jobs.into_iter().filter(|job| job.state() == StatusState::Pending);
+            let jobs: Vec<Job> = self
+                .list(self.jobs_call(&pull.repo, commit).query("name", name))
+                .await?;
+            let begun = jobs
+                .into_iter()
+                .filter(|job| job.state() == StatusState::Pending);
             let elsewhere = begun.filter(|job| !head.is_some_and(|head| job.is_in(head)));
-            places.extend(
-                elsewhere.filter_map(|job| Some(Place { pipeline_id: job.pipeline_id, git_ref: job.git_ref? })),
-            );
+            places.extend(elsewhere.filter_map(|job| {
+                Some(Place {
+                    pipeline_id: job.pipeline_id,
+                    git_ref: job.git_ref?,
+                })
+            }));
         }
         // This goes last, since older releases make a branch's pipeline the head pipeline when it gets a status.
         match head {
-            Some(head) => places.push(Place { pipeline_id: Some(head.id), git_ref: head.git_ref.clone() }),
-            None if places.is_empty() => places.push(Place { pipeline_id: None, git_ref: request.ref_for_statuses() }),
+            Some(head) => places.push(Place {
+                pipeline_id: Some(head.id),
+                git_ref: head.git_ref.clone(),
+            }),
+            None if places.is_empty() => places.push(Place {
+                pipeline_id: None,
+                git_ref: request.ref_for_statuses(),
+            }),
             None => {}
         }
         Ok(places)

@@ -14,7 +14,9 @@ pub fn receive(hook: &Incoming, secret: &Secret) -> Option<Result<Webhook>> {
     let kind = hook.header("x-gitlab-event")?;
     Some(match hook.headers.get("x-gitlab-token") {
         None => Err(BadWebhook::Unsigned),
-        Some(token) if token.is_empty() || !secret.matches(token.as_bytes()) => Err(BadWebhook::WrongSignature),
+        Some(token) if token.is_empty() || !secret.matches(token.as_bytes()) => {
+            Err(BadWebhook::WrongSignature)
+        }
         Some(_) if kind == "Merge Request Hook" => merge_request(hook),
         Some(_) if kind == "Note Hook" => note(hook),
         Some(_) => Ok(Webhook::Ignored("Ignoring unsupported event".into())),
@@ -29,7 +31,10 @@ struct Project {
 
 /// A bot is a member with a role like any other, and a webhook does not tell it from a person.
 fn user(user: wire::User) -> User {
-    User { login: user.username, is_bot: false }
+    User {
+        login: user.username,
+        is_bot: false,
+    }
 }
 
 fn merge_request(hook: &Incoming) -> Result<Webhook> {
@@ -77,16 +82,31 @@ fn merge_request(hook: &Incoming) -> Result<Webhook> {
         previous: Option<String>,
         current: Option<String>,
     }
-    let Payload { user: sender, project, object_attributes: request, labels, changes } = hook.payload()?;
+    let Payload {
+        user: sender,
+        project,
+        object_attributes: request,
+        labels,
+        changes,
+    } = hook.payload()?;
     let draft = request.draft.or(request.work_in_progress) == Some(true);
     // Older releases report only the change of title.
-    let earlier_title = changes.title.and_then(|title| title.previous).unwrap_or_default().to_lowercase();
-    let was_draft =
-        changes.draft.is_some() || ["draft:", "[draft]", "(draft)"].iter().any(|it| earlier_title.starts_with(it));
+    let earlier_title = changes
+        .title
+        .and_then(|title| title.previous)
+        .unwrap_or_default()
+        .to_lowercase();
+    let was_draft = changes.draft.is_some()
+        || ["draft:", "[draft]", "(draft)"]
+            .iter()
+            .any(|it| earlier_title.starts_with(it));
     // A new target makes GitLab drop its check for conflicts, and the payload then mostly has that change alone.
     let merge_status = changes.merge_status.and_then(|status| status.current);
     let retargeted = changes.target_branch.is_some()
-        || matches!(merge_status.as_deref(), Some("unchecked" | "cannot_be_merged_recheck"));
+        || matches!(
+            merge_status.as_deref(),
+            Some("unchecked" | "cannot_be_merged_recheck")
+        );
     let ignored = || Webhook::Ignored("Ignoring non-actionable merge request event".into());
     let change = match request.action.as_deref() {
         Some("open") => PullChange::Opened,
@@ -97,9 +117,14 @@ fn merge_request(hook: &Incoming) -> Result<Webhook> {
         Some("close" | "merge") => PullChange::Closed,
         _ => return Ok(ignored()),
     };
-    let Some(head) = request.last_commit.map(|commit| commit.id) else { return Ok(ignored()) };
+    let Some(head) = request.last_commit.map(|commit| commit.id) else {
+        return Ok(ignored());
+    };
     let pull = PullRequest {
-        id: PullId { repo: hook.repo(project.path_with_namespace, &project.git_http_url)?, number: request.iid.into() },
+        id: PullId {
+            repo: hook.repo(project.path_with_namespace, &project.git_http_url)?,
+            number: request.iid.into(),
+        },
         url: request.url,
         // The payload has only the author's number. Their name comes when the merge request is read afresh.
         author: String::new(),
@@ -113,7 +138,14 @@ fn merge_request(hook: &Incoming) -> Result<Webhook> {
         base_branch: request.target_branch,
     };
     // Only newer releases send a header that stays the same for a redelivery.
-    Ok(hook.deliver(&hook.digest(), Event::Pull { change, pull, sender: user(sender) }))
+    Ok(hook.deliver(
+        &hook.digest(),
+        Event::Pull {
+            change,
+            pull,
+            sender: user(sender),
+        },
+    ))
 }
 
 fn note(hook: &Incoming) -> Result<Webhook> {
@@ -137,12 +169,21 @@ fn note(hook: &Incoming) -> Result<Webhook> {
     struct Numbered {
         iid: u32,
     }
-    let Payload { user: author, project, object_attributes: note, merge_request } = hook.payload()?;
+    let Payload {
+        user: author,
+        project,
+        object_attributes: note,
+        merge_request,
+    } = hook.payload()?;
     let is_new = !note.system && note.action.is_none_or(|action| action == "create");
     let Some(request) = merge_request.filter(|_| is_new) else {
-        return Ok(Webhook::Ignored("Ignoring what is no new comment on a merge request".into()));
+        return Ok(Webhook::Ignored(
+            "Ignoring what is no new comment on a merge request".into(),
+        ));
     };
-    let pull =
-        PullId { repo: hook.repo(project.path_with_namespace, &project.git_http_url)?, number: request.iid.into() };
+    let pull = PullId {
+        repo: hook.repo(project.path_with_namespace, &project.git_http_url)?,
+        number: request.iid.into(),
+    };
     Ok(hook.deliver_comment(pull, CommentId(note.id), user(author), note.note))
 }

@@ -38,7 +38,9 @@ pub struct MergeRequest {
 impl MergeRequest {
     /// The head pipeline, if it can hold this commit's statuses. That of a fork or of a merged result cannot.
     pub fn pipeline_of(&self, commit: &Sha) -> Option<&Pipeline> {
-        self.head_pipeline.as_ref().filter(|it| it.sha == *commit && it.project_id == self.project_id)
+        self.head_pipeline
+            .as_ref()
+            .filter(|it| it.sha == *commit && it.project_id == self.project_id)
     }
 
     pub fn is_from_fork(&self) -> bool {
@@ -49,11 +51,18 @@ impl MergeRequest {
     pub fn within(self, repo: RepoId, source: Option<RepoName>) -> Option<PullRequest> {
         let head = self.sha?;
         Some(PullRequest {
-            id: PullId { repo, number: self.iid.into() },
+            id: PullId {
+                repo,
+                number: self.iid.into(),
+            },
             url: self.web_url,
             author: self.author.username,
             body: self.description.unwrap_or_default(),
-            state: state(&self.state, self.merge_commit_sha.or(self.squash_commit_sha), &head),
+            state: state(
+                &self.state,
+                self.merge_commit_sha.or(self.squash_commit_sha),
+                &head,
+            ),
             draft: self.draft,
             labels: self.labels,
             head,
@@ -68,7 +77,9 @@ impl MergeRequest {
 pub fn state(word: &str, merged_as: Option<Sha>, head: &Sha) -> PullState {
     match word {
         "opened" | "locked" => PullState::Open,
-        "merged" => PullState::Merged { commit: merged_as.unwrap_or_else(|| head.clone()) },
+        "merged" => PullState::Merged {
+            commit: merged_as.unwrap_or_else(|| head.clone()),
+        },
         _ => PullState::Closed,
     }
 }

@@ -15,9 +15,16 @@ impl Machine {
     pub(super) fn builtin(&self, name: &str, args: &[Value]) -> Option<Value> {
         let text = |index: usize| args.get(index)?.to_text();
         let list = |index: usize| args.get(index)?.items();
-        let position = |index: usize| args.get(index)?.to_number().filter(|at| *at >= 0.0).map(|at| at as usize);
+        let position = |index: usize| {
+            args.get(index)?
+                .to_number()
+                .filter(|at| *at >= 0.0)
+                .map(|at| at as usize)
+        };
         Some(match name {
-            "tolist" | "tomap" | "sensitive" | "nonsensitive" | "pathexpand" => args.first()?.clone(),
+            "tolist" | "tomap" | "sensitive" | "nonsensitive" | "pathexpand" => {
+                args.first()?.clone()
+            }
             "tostring" => Value::Text(text(0)?),
             "tobool" => Value::Bool(args.first()?.to_bool()?),
             "tonumber" => Value::Number(args.first()?.to_number()?),
@@ -29,19 +36,32 @@ impl Machine {
                 let cut: HashSet<_> = text(1)?.chars().collect();
                 Value::text(text(0)?.trim_matches(|c| cut.contains(&c)))
             }
-            "trimprefix" => text(0)?.strip_prefix(&*text(1)?).map_or_else(|| args[0].clone(), Value::text),
-            "trimsuffix" => text(0)?.strip_suffix(&*text(1)?).map_or_else(|| args[0].clone(), Value::text),
+            "trimprefix" => text(0)?
+                .strip_prefix(&*text(1)?)
+                .map_or_else(|| args[0].clone(), Value::text),
+            "trimsuffix" => text(0)?
+                .strip_suffix(&*text(1)?)
+                .map_or_else(|| args[0].clone(), Value::text),
             "startswith" => Value::Bool(text(0)?.starts_with(&*text(1)?)),
             "endswith" => Value::Bool(text(0)?.ends_with(&*text(1)?)),
             "strcontains" => Value::Bool(text(0)?.contains(&*text(1)?)),
             "split" => {
-                let (separator, whole) = (text(0).filter(|separator| !separator.is_empty())?, text(1)?);
+                let (separator, whole) =
+                    (text(0).filter(|separator| !separator.is_empty())?, text(1)?);
                 self.spend(whole.matches(&*separator).count())?;
-                let segment = |part| if is_portable(part) { Value::text(part) } else { Value::unknown() };
+                let segment = |part| {
+                    if is_portable(part) {
+                        Value::text(part)
+                    } else {
+                        Value::unknown()
+                    }
+                };
                 Value::List(whole.split(&*separator).map(segment).collect())
             }
             "join" => {
-                let parts = list(1)?.iter().flat_map(|item| [args[0].clone(), item.clone()]);
+                let parts = list(1)?
+                    .iter()
+                    .flat_map(|item| [args[0].clone(), item.clone()]);
                 self.concatenate(&parts.skip(1).collect::<Vec<_>>())
             }
             "format" => self.format(&text(0)?, &args[1..])?,
@@ -54,7 +74,9 @@ impl Machine {
                 }
             }
             "abspath" => match args.first()? {
-                Value::Text(path) if !path.starts_with('/') => Value::text(format!("{WORKING_DIR}/{path}")),
+                Value::Text(path) if !path.starts_with('/') => {
+                    Value::text(format!("{WORKING_DIR}/{path}"))
+                }
                 Value::Text(path) if path.starts_with(CHECKOUT) => absolute(&locate("", path)?),
                 other => other.clone(),
             },
@@ -74,10 +96,20 @@ impl Machine {
                 Value::Map(map) => map.len(),
                 _ => return None,
             } as f64),
-            "element" => list(0)?.get(position(1)?.checked_rem(list(0)?.len())?)?.clone(),
-            "slice" => list(0)?.get(position(1)?..position(2)?).map_or(Value::Failed, |part| Value::List(part.into())),
+            "element" => list(0)?
+                .get(position(1)?.checked_rem(list(0)?.len())?)?
+                .clone(),
+            "slice" => list(0)?
+                .get(position(1)?..position(2)?)
+                .map_or(Value::Failed, |part| Value::List(part.into())),
             "reverse" => Value::List(list(0)?.iter().rev().cloned().collect()),
-            "concat" => Value::List(args.iter().map(Value::items).collect::<Option<Vec<_>>>()?.concat().into()),
+            "concat" => Value::List(
+                args.iter()
+                    .map(Value::items)
+                    .collect::<Option<Vec<_>>>()?
+                    .concat()
+                    .into(),
+            ),
             "flatten" => {
                 let (mut flat, mut pending) = (Vec::new(), vec![args.first()?]);
                 while let Some(value) = pending.pop() {
@@ -90,7 +122,13 @@ impl Machine {
                 }
                 Value::List(flat.into())
             }
-            "compact" => Value::List(list(0)?.iter().filter(|item| !is_blank(item)).cloned().collect()),
+            "compact" => Value::List(
+                list(0)?
+                    .iter()
+                    .filter(|item| !is_blank(item))
+                    .cloned()
+                    .collect(),
+            ),
             "coalesce" => match args.iter().find(|arg| !is_blank(arg)) {
                 Some(Value::Unknown(_)) => return None,
                 first => first.cloned().unwrap_or(Value::Failed),
@@ -101,7 +139,14 @@ impl Machine {
                 let found = answers.contains(&Some(true));
                 (found || !answers.contains(&None)).then_some(Value::Bool(found))?
             }
-            "keys" => Value::List(args.first()?.entries()?.keys().cloned().map(Value::Text).collect()),
+            "keys" => Value::List(
+                args.first()?
+                    .entries()?
+                    .keys()
+                    .cloned()
+                    .map(Value::Text)
+                    .collect(),
+            ),
             "values" => Value::List(args.first()?.entries()?.values().cloned().collect()),
             "lookup" => match args.first()?.index(args.get(1)?) {
                 Value::Failed => args.get(2).cloned().unwrap_or(Value::Failed),
@@ -139,17 +184,23 @@ impl Machine {
         // The most that it could come to is paid for first.
         let longest_insert = new.len() + new.matches('$').count() * subject.len();
         self.spend((subject.len() + 1).saturating_mul(longest_insert) / 32)?;
-        Some(match old.strip_prefix('/').and_then(|old| old.strip_suffix('/')) {
-            Some(pattern) => Value::text(self.pattern(pattern)?.replace_all(subject, new)),
-            None => Value::text(subject.replace(old, new)),
-        })
+        Some(
+            match old.strip_prefix('/').and_then(|old| old.strip_suffix('/')) {
+                Some(pattern) => Value::text(self.pattern(pattern)?.replace_all(subject, new)),
+                None => Value::text(subject.replace(old, new)),
+            },
+        )
     }
 
     fn pattern(&self, text: &str) -> Option<Rc<Regex>> {
         self.spend(100)?;
         if !self.patterns.borrow().contains_key(text) {
             self.spend(STEPS_PER_PATTERN)?;
-            let compiled = RegexBuilder::new(text).size_limit(MAX_PATTERN_BYTES).build().ok().map(Rc::new);
+            let compiled = RegexBuilder::new(text)
+                .size_limit(MAX_PATTERN_BYTES)
+                .build()
+                .ok()
+                .map(Rc::new);
             self.patterns.borrow_mut().insert(text.to_owned(), compiled);
         }
         self.patterns.borrow()[text].clone()
@@ -160,7 +211,10 @@ impl Machine {
         if !self.decoded.borrow().contains_key(text) {
             self.spend(text.len() / 4)?;
             let json = serde_saphyr::from_str::<serde_json::Value>(text);
-            self.decoded.borrow_mut().insert(text.to_owned(), json.map_or_else(|_| Value::unknown(), Value::from));
+            self.decoded.borrow_mut().insert(
+                text.to_owned(),
+                json.map_or_else(|_| Value::unknown(), Value::from),
+            );
         }
         Some(self.decoded.borrow()[text].clone())
     }
@@ -183,8 +237,16 @@ fn is_blank(value: &Value) -> bool {
 
 /// What `regex` returns: the match, a list of its groups, or a map of them when they have names.
 fn groups(pattern: &Regex, found: &Captures) -> Value {
-    let value = |index| found.get(index).map_or(Value::Null, |group| Value::text(group.as_str()));
-    let named: Vec<_> = pattern.capture_names().enumerate().filter_map(|(at, name)| Some((name?, value(at)))).collect();
+    let value = |index| {
+        found
+            .get(index)
+            .map_or(Value::Null, |group| Value::text(group.as_str()))
+    };
+    let named: Vec<_> = pattern
+        .capture_names()
+        .enumerate()
+        .filter_map(|(at, name)| Some((name?, value(at))))
+        .collect();
     match found.len() {
         1 => value(0),
         _ if !named.is_empty() => Value::map(named),

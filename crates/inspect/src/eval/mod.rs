@@ -30,7 +30,11 @@ const ALLOWANCE: usize = 20_000;
 const MAX_DEPTH: usize = 400;
 
 pub fn absolute(path: &str) -> Value {
-    Value::text(if path.is_empty() { CHECKOUT.to_owned() } else { format!("{CHECKOUT}/{path}") })
+    Value::text(if path.is_empty() {
+        CHECKOUT.to_owned()
+    } else {
+        format!("{CHECKOUT}/{path}")
+    })
 }
 
 /// The path in the repository that `text` names when it is read from `dir`.
@@ -77,7 +81,13 @@ type Bound<'a> = Vec<(&'a str, Value)>;
 impl Machine {
     pub fn new() -> Self {
         let (patterns, decoded) = Default::default();
-        Self { pool: Cell::new(10 * STEPS_PER_TASK), steps: Cell::new(0), depth: Cell::new(0), patterns, decoded }
+        Self {
+            pool: Cell::new(10 * STEPS_PER_TASK),
+            steps: Cell::new(0),
+            depth: Cell::new(0),
+            patterns,
+            decoded,
+        }
     }
 
     /// Grants the budget for one directory.
@@ -103,7 +113,10 @@ impl Machine {
 
     fn eval_in<'a>(&self, expr: &'a Expr, scope: &dyn Scope, bound: &mut Bound<'a>) -> Value {
         let depth = self.depth.get();
-        if self.spend(if depth < MAX_DEPTH { 1 } else { usize::MAX }).is_none() {
+        if self
+            .spend(if depth < MAX_DEPTH { 1 } else { usize::MAX })
+            .is_none()
+        {
             return Value::unknown();
         }
         self.depth.set(depth + 1);
@@ -112,7 +125,12 @@ impl Machine {
         value
     }
 
-    fn eval_all<'a>(&self, items: &'a [Expr], scope: &dyn Scope, bound: &mut Bound<'a>) -> Vec<Value> {
+    fn eval_all<'a>(
+        &self,
+        items: &'a [Expr],
+        scope: &dyn Scope,
+        bound: &mut Bound<'a>,
+    ) -> Vec<Value> {
         let values = items.iter().map(|item| self.eval_in(item, scope, bound));
         values.take(self.steps.get() + 1).collect()
     }
@@ -121,26 +139,38 @@ impl Machine {
         match expr {
             Expr::Null => Value::Null,
             Expr::Bool(value) => Value::Bool(*value),
-            Expr::Number(number) => number.parse().map_or_else(|_| Value::unknown(), Value::Number),
-            Expr::Text(text) if self.spend(text.len() / 32).is_none() || has_erb(text) => Value::unknown(),
+            Expr::Number(number) => number
+                .parse()
+                .map_or_else(|_| Value::unknown(), Value::Number),
+            Expr::Text(text) if self.spend(text.len() / 32).is_none() || has_erb(text) => {
+                Value::unknown()
+            }
             Expr::Text(text) => Value::text(text),
             Expr::Template(parts) => self.concatenate(&self.eval_all(parts, scope, bound)),
             Expr::List(items) => Value::List(self.eval_all(items, scope, bound).into()),
             Expr::Object(entries) => {
                 let mut pair = |entry: &'a Entry| {
-                    (self.eval_in(&entry.key, scope, bound), self.eval_in(&entry.value, scope, bound))
+                    (
+                        self.eval_in(&entry.key, scope, bound),
+                        self.eval_in(&entry.value, scope, bound),
+                    )
                 };
                 object(entries.iter().map(&mut pair).collect())
             }
-            Expr::Variable(name) => lookup(bound, name).unwrap_or_else(|| scope.variable(name, None)),
+            Expr::Variable(name) => {
+                lookup(bound, name).unwrap_or_else(|| scope.variable(name, None))
+            }
             Expr::Traversal(root, steps) => self.traverse(root, steps, scope, bound),
             Expr::Call { name, args, expand } => self.call(name, args, *expand, scope, bound),
-            Expr::Operation("?", operands) => match self.eval_in(&operands[0], scope, bound).to_bool() {
-                Some(holds) => self.eval_in(&operands[if holds { 1 } else { 2 }], scope, bound),
-                None => self.any_of(&self.eval_all(&operands[1..], scope, bound)),
-            },
+            Expr::Operation("?", operands) => {
+                match self.eval_in(&operands[0], scope, bound).to_bool() {
+                    Some(holds) => self.eval_in(&operands[if holds { 1 } else { 2 }], scope, bound),
+                    None => self.any_of(&self.eval_all(&operands[1..], scope, bound)),
+                }
+            }
             Expr::Operation(operator, operands) => {
-                operate(operator, &self.eval_all(operands, scope, bound)).unwrap_or_else(Value::unknown)
+                operate(operator, &self.eval_all(operands, scope, bound))
+                    .unwrap_or_else(Value::unknown)
             }
             Expr::For(each) => self.comprehend(each, scope, bound),
             Expr::Opaque(_, inner) => {
@@ -158,15 +188,25 @@ impl Machine {
             if matches!(part, Value::Failed) {
                 return Value::Failed;
             }
-            if let Some(text) = part.to_text().filter(|_| self.spend(open.len() * (1 + part.weight())).is_some()) {
+            if let Some(text) = part
+                .to_text()
+                .filter(|_| self.spend(open.len() * (1 + part.weight())).is_some())
+            {
                 open.iter_mut().for_each(|start| *start += &text);
                 continue;
             }
             let fits = open.len() * part.cases().len() + ended.len() <= MAX_CASES;
-            let cases = if fits { part.cases() } else { std::slice::from_ref(part) };
+            let cases = if fits {
+                part.cases()
+            } else {
+                std::slice::from_ref(part)
+            };
             for start in std::mem::take(&mut open) {
                 for case in cases {
-                    match self.spend(start.len() / 32 + case.weight()).and_then(|()| case.to_text()) {
+                    match self
+                        .spend(start.len() / 32 + case.weight())
+                        .and_then(|()| case.to_text())
+                    {
                         Some(text) => open.push([&*start, &text].concat()),
                         None if self.is_exhausted() => return Value::unknown(),
                         None => ended.push(Value::starting(&[&start, case.prefix()].concat())),
@@ -175,7 +215,11 @@ impl Machine {
             }
         }
         ended.extend(open.into_iter().map(Value::text));
-        if ended.len() == 1 { ended.remove(0) } else { self.any_of(&ended) }
+        if ended.len() == 1 {
+            ended.remove(0)
+        } else {
+            self.any_of(&ended)
+        }
     }
 
     fn any_of(&self, values: &[Value]) -> Value {
@@ -183,9 +227,17 @@ impl Machine {
         paid.map_or_else(Value::unknown, |()| Value::any_of(values))
     }
 
-    fn traverse<'a>(&self, root: &'a Expr, steps: &'a [Step], scope: &dyn Scope, bound: &mut Bound<'a>) -> Value {
+    fn traverse<'a>(
+        &self,
+        root: &'a Expr,
+        steps: &'a [Step],
+        scope: &dyn Scope,
+        bound: &mut Bound<'a>,
+    ) -> Value {
         let (mut value, steps) = match (root, steps) {
-            (Expr::Variable(root), [Step::Attribute(name), rest @ ..]) if lookup(bound, root).is_none() => {
+            (Expr::Variable(root), [Step::Attribute(name), rest @ ..])
+                if lookup(bound, root).is_none() =>
+            {
                 (scope.variable(root, Some(name)), rest)
             }
             _ => (self.eval_in(root, scope, bound), steps),
@@ -201,10 +253,19 @@ impl Machine {
         value
     }
 
-    fn call<'a>(&self, name: &str, args: &'a [Expr], expand: bool, scope: &dyn Scope, bound: &mut Bound<'a>) -> Value {
+    fn call<'a>(
+        &self,
+        name: &str,
+        args: &'a [Expr],
+        expand: bool,
+        scope: &dyn Scope,
+        bound: &mut Bound<'a>,
+    ) -> Value {
         let mut args = self.eval_all(args, scope, bound);
         if expand {
-            let Some(Value::List(rest)) = args.pop() else { return Value::unknown() };
+            let Some(Value::List(rest)) = args.pop() else {
+                return Value::unknown();
+            };
             args.extend(rest.iter().cloned());
         }
         match (name, args.as_slice()) {
@@ -218,7 +279,11 @@ impl Machine {
             _ if args.iter().any(|arg| matches!(arg, Value::Failed)) => Value::Failed,
             _ => self
                 .spend(args.iter().map(|arg| 1 + arg.weight()).sum())
-                .and_then(|()| scope.call(name, &args).or_else(|| self.builtin(name, &args)))
+                .and_then(|()| {
+                    scope
+                        .call(name, &args)
+                        .or_else(|| self.builtin(name, &args))
+                })
                 .unwrap_or_else(Value::unknown),
         }
     }
@@ -228,8 +293,14 @@ impl Machine {
         let mut known = self.spend(collection.weight()).is_some() && !each.grouping;
         let rounds: Vec<_> = match &collection {
             _ if self.is_exhausted() => Vec::new(),
-            Value::List(items) => (0..).map(|at| Value::Number(f64::from(at))).zip(items.iter().cloned()).collect(),
-            Value::Map(map) => map.iter().map(|(key, value)| (Value::Text(key.clone()), value.clone())).collect(),
+            Value::List(items) => (0..)
+                .map(|at| Value::Number(f64::from(at)))
+                .zip(items.iter().cloned())
+                .collect(),
+            Value::Map(map) => map
+                .iter()
+                .map(|(key, value)| (Value::Text(key.clone()), value.clone()))
+                .collect(),
             _ => {
                 // One round still shows which files the body reads.
                 known = false;
@@ -240,10 +311,15 @@ impl Machine {
         for (key, value) in rounds {
             bound.extend(each.key_name.as_deref().map(|name| (name, key)));
             bound.push((&each.value_name, value));
-            let wanted = each.condition.as_ref().map_or(Some(true), |test| self.eval_in(test, scope, bound).to_bool());
+            let wanted = each.condition.as_ref().map_or(Some(true), |test| {
+                self.eval_in(test, scope, bound).to_bool()
+            });
             known &= wanted.is_some();
             if wanted != Some(false) {
-                let key = each.key.as_ref().map_or(Value::Null, |key| self.eval_in(key, scope, bound));
+                let key = each
+                    .key
+                    .as_ref()
+                    .map_or(Value::Null, |key| self.eval_in(key, scope, bound));
                 results.push((key, self.eval_in(&each.value, scope, bound)));
             }
             bound.truncate(outer);
@@ -257,11 +333,17 @@ impl Machine {
 }
 
 fn lookup(bound: &Bound, name: &str) -> Option<Value> {
-    bound.iter().rfind(|(bound, _)| *bound == name).map(|(_, value)| value.clone())
+    bound
+        .iter()
+        .rfind(|(bound, _)| *bound == name)
+        .map(|(_, value)| value.clone())
 }
 
 fn object(pairs: Vec<(Value, Value)>) -> Value {
-    let entries: Option<Vec<_>> = pairs.into_iter().map(|(key, value)| Some((key.to_text()?, value))).collect();
+    let entries: Option<Vec<_>> = pairs
+        .into_iter()
+        .map(|(key, value)| Some((key.to_text()?, value)))
+        .collect();
     entries.map_or_else(Value::unknown, Value::map)
 }
 
@@ -270,9 +352,18 @@ fn operate(operator: &str, operands: &[Value]) -> Option<Value> {
         ("&&" | "||", [a, b]) => {
             let decisive = operator == "||";
             let decided = a.to_bool() == Some(decisive) || b.to_bool() == Some(decisive);
-            Value::Bool(if decided { decisive } else { a.to_bool().and(b.to_bool())? })
+            Value::Bool(if decided {
+                decisive
+            } else {
+                a.to_bool().and(b.to_bool())?
+            })
         }
-        _ if operands.iter().any(|operand| matches!(operand, Value::Failed)) => Value::Failed,
+        _ if operands
+            .iter()
+            .any(|operand| matches!(operand, Value::Failed)) =>
+        {
+            Value::Failed
+        }
         ("!", [a]) => Value::Bool(!a.to_bool()?),
         ("-", [a]) => Value::Number(-a.to_number()?),
         ("==" | "!=", [a, b]) => Value::Bool(a.equals(b)? == (operator == "==")),
@@ -305,8 +396,14 @@ pub struct Lazy<'a> {
 impl<'a> Lazy<'a> {
     /// A later entry replaces an earlier one of its name.
     pub fn new(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
-        let exprs = entries.into_iter().map(|entry| (entry.name(), &entry.value)).collect();
-        Self { exprs, values: RefCell::default() }
+        let exprs = entries
+            .into_iter()
+            .map(|entry| (entry.name(), &entry.value))
+            .collect();
+        Self {
+            exprs,
+            values: RefCell::default(),
+        }
     }
 
     pub fn get(&self, name: &str, machine: &Machine, scope: &dyn Scope) -> Option<Value> {

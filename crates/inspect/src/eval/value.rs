@@ -33,23 +33,36 @@ impl Value {
 
     /// A string of which only the start is known.
     pub fn starting(start: &str) -> Self {
-        Self::Unknown(Clues { start: start.into(), ..Clues::default() })
+        Self::Unknown(Clues {
+            start: start.into(),
+            ..Clues::default()
+        })
     }
 
     /// One of several values, such as the branches of a condition that is unknown.
     pub fn any_of<'a>(values: impl IntoIterator<Item = &'a Value>) -> Self {
         let cases: Vec<_> = values.into_iter().flat_map(Self::cases).cloned().collect();
-        let Some(first) = cases.first() else { return Self::unknown() };
+        let Some(first) = cases.first() else {
+            return Self::unknown();
+        };
         if cases.iter().all(|case| case.equals(first) == Some(true)) {
             return first.clone();
         }
         let start = cases.iter().fold(first.prefix(), |start, case| {
-            let shared = start.chars().zip(case.prefix().chars()).take_while(|(a, b)| a == b);
+            let shared = start
+                .chars()
+                .zip(case.prefix().chars())
+                .take_while(|(a, b)| a == b);
             &start[..shared.map(|(c, _)| c.len_utf8()).sum()]
         });
         Self::Unknown(Clues {
             start: start.into(),
-            cases: if cases.len() <= MAX_CASES { &cases[..] } else { &[] }.into(),
+            cases: if cases.len() <= MAX_CASES {
+                &cases[..]
+            } else {
+                &[]
+            }
+            .into(),
         })
     }
 
@@ -66,7 +79,12 @@ impl Value {
     }
 
     pub fn map(entries: impl IntoIterator<Item = (impl Into<Rc<str>>, Value)>) -> Self {
-        Self::Map(Rc::new(entries.into_iter().map(|(key, value)| (key.into(), value)).collect()))
+        Self::Map(Rc::new(
+            entries
+                .into_iter()
+                .map(|(key, value)| (key.into(), value))
+                .collect(),
+        ))
     }
 
     pub fn as_str(&self) -> Option<&str> {
@@ -126,15 +144,24 @@ impl Value {
 
     /// The entry of a map, unless it is absent or null.
     pub fn get(&self, key: &str) -> Option<&Value> {
-        self.entries()?.get(key).filter(|value| !matches!(value, Self::Null))
+        self.entries()?
+            .get(key)
+            .filter(|value| !matches!(value, Self::Null))
     }
 
     pub fn index(&self, key: &Value) -> Value {
         let found = match (self, key) {
-            (Self::Map(map), Self::Unknown(_)) if map.len() <= MAX_CASES => return Self::any_of(map.values()),
-            (Self::Unknown(_), _) | (Self::Map(_) | Self::List(_), Self::Unknown(_)) => return Self::unknown(),
+            (Self::Map(map), Self::Unknown(_)) if map.len() <= MAX_CASES => {
+                return Self::any_of(map.values());
+            }
+            (Self::Unknown(_), _) | (Self::Map(_) | Self::List(_), Self::Unknown(_)) => {
+                return Self::unknown();
+            }
             (Self::Map(map), key) => key.to_text().and_then(|key| map.get(&key)),
-            (Self::List(items), key) => key.to_number().filter(|at| *at >= 0.0).and_then(|at| items.get(at as usize)),
+            (Self::List(items), key) => key
+                .to_number()
+                .filter(|at| *at >= 0.0)
+                .and_then(|at| items.get(at as usize)),
             _ => None,
         };
         found.cloned().unwrap_or(Self::Failed)
@@ -157,7 +184,11 @@ impl Value {
     pub fn weight(&self) -> usize {
         match self {
             Self::Text(text) => text.len() / 32,
-            Self::Unknown(_) => self.cases().iter().map(|case| case.prefix().len() / 32).sum(),
+            Self::Unknown(_) => self
+                .cases()
+                .iter()
+                .map(|case| case.prefix().len() / 32)
+                .sum(),
             Self::List(items) => items.len(),
             Self::Map(map) => map.len(),
             _ => 0,
@@ -174,7 +205,9 @@ impl From<serde_json::Value> for Value {
             Json::Number(number) => number.as_f64().map_or_else(Self::unknown, Self::Number),
             Json::String(text) => Self::text(text),
             Json::Array(items) => Self::List(items.into_iter().map(Self::from).collect()),
-            Json::Object(map) => Self::map(map.into_iter().map(|(key, value)| (key, Self::from(value)))),
+            Json::Object(map) => {
+                Self::map(map.into_iter().map(|(key, value)| (key, Self::from(value))))
+            }
         }
     }
 }
@@ -188,9 +221,10 @@ impl Value {
         match self {
             Self::Null => serde_json::Value::Null,
             Self::Text(text) if text.len() <= 4096 => (**text).into(),
-            Self::Map(map) if depth > 0 && map.len() <= 64 => {
-                map.iter().map(|(key, value)| (key.to_string(), value.to_plain(depth - 1))).collect()
-            }
+            Self::Map(map) if depth > 0 && map.len() <= 64 => map
+                .iter()
+                .map(|(key, value)| (key.to_string(), value.to_plain(depth - 1)))
+                .collect(),
             _ => UNKNOWN,
         }
     }

@@ -35,17 +35,29 @@ impl Estate {
             let route = self.route(&root, Reach::Modules);
             let subject = Subject::new(self, &root, &route);
             for missing in source::missing(&subject) {
-                let Some(file) = self.file_for(missing.module, missing.name) else { continue };
-                let sources = missing.given.iter().filter_map(|given| given.source.clone());
-                wanted.entry((file, missing.name.to_owned())).or_default().extend(sources);
+                let Some(file) = self.file_for(missing.module, missing.name) else {
+                    continue;
+                };
+                let sources = missing
+                    .given
+                    .iter()
+                    .filter_map(|given| given.source.clone());
+                wanted
+                    .entry((file, missing.name.to_owned()))
+                    .or_default()
+                    .extend(sources);
             }
         }
         on_deep_stack(|| {
             let mut texts = BTreeMap::<&String, String>::new();
             for ((file, name), sources) in &wanted {
                 // The shortest spelling stands for the others, as `a/b` does for `registry.terraform.io/a/b`.
-                let Some(source) = sources.iter().min_by_key(|source| source.len()) else { continue };
-                if sources.iter().all(|other| other.to_lowercase().ends_with(&source.to_lowercase()))
+                let Some(source) = sources.iter().min_by_key(|source| source.len()) else {
+                    continue;
+                };
+                if sources
+                    .iter()
+                    .all(|other| other.to_lowercase().ends_with(&source.to_lowercase()))
                     && let Some(text) = texts.get(file).cloned().or_else(|| self.exact_text(file))
                     && let Some(text) = with_source(&text, name, source)
                 {
@@ -54,7 +66,11 @@ impl Estate {
             }
             texts
                 .into_iter()
-                .map(|(file, text)| Edit { file: file.clone(), text, is_new: self.tree().kind(file).is_none() })
+                .map(|(file, text)| Edit {
+                    file: file.clone(),
+                    text,
+                    is_new: self.tree().kind(file).is_none(),
+                })
                 .collect()
         })
     }
@@ -62,15 +78,42 @@ impl Estate {
     /// A module may have only one `required_providers`, so an existing one must be used.
     fn file_for(&self, module: &Module, name: &str) -> Option<String> {
         let primary = || module.files.iter().filter(|file| !file.is_override);
-        let is_own = |file: &&SourceFile| path::parent(&file.path) == &*module.dir && !file.path.ends_with(".json");
-        let existing = (module.requirements().get(name).map(|requirement| requirement.file))
-            .or_else(|| Some(&primary().find(|file| file.config.has_required_providers)?.path))
-            .or_else(|| Some(&primary().filter(is_own).find(|file| !file.config.required_versions.is_empty())?.path))
-            .or_else(|| {
-                Some(&primary().filter(is_own).find(|file| path::name(&file.path).starts_with("versions."))?.path)
-            });
-        let mut fresh = ["versions.tf", "required_providers.tf"].map(|name| path::child(&module.dir, name)).into_iter();
-        existing.map(str::to_owned).or_else(|| fresh.find(|file| self.tree().kind(file).is_none()))
+        let is_own = |file: &&SourceFile| {
+            path::parent(&file.path) == &*module.dir && !file.path.ends_with(".json")
+        };
+        let existing = (module
+            .requirements()
+            .get(name)
+            .map(|requirement| requirement.file))
+        .or_else(|| {
+            Some(
+                &primary()
+                    .find(|file| file.config.has_required_providers)?
+                    .path,
+            )
+        })
+        .or_else(|| {
+            Some(
+                &primary()
+                    .filter(is_own)
+                    .find(|file| !file.config.required_versions.is_empty())?
+                    .path,
+            )
+        })
+        .or_else(|| {
+            Some(
+                &primary()
+                    .filter(is_own)
+                    .find(|file| path::name(&file.path).starts_with("versions."))?
+                    .path,
+            )
+        });
+        let mut fresh = ["versions.tf", "required_providers.tf"]
+            .map(|name| path::child(&module.dir, name))
+            .into_iter();
+        existing
+            .map(str::to_owned)
+            .or_else(|| fresh.find(|file| self.tree().kind(file).is_none()))
     }
 
     fn exact_text(&self, file: &str) -> Option<String> {
@@ -88,7 +131,9 @@ fn with_source(text: &str, name: &str, source: &str) -> Option<String> {
     let line = format!("source = {}", serde_json::to_string(source).ok()?);
     let entry = format!("{name} = {{\n  {line}\n}}");
     let block = format!("required_providers {{\n{}\n}}", indented(&entry, "  "));
-    let required = body.get_blocks("terraform").find_map(|block| block.body.get_blocks("required_providers").next());
+    let required = body
+        .get_blocks("terraform")
+        .find_map(|block| block.body.get_blocks("required_providers").next());
     let (range, new) = match (required, body.get_blocks("terraform").next()) {
         (Some(required), _) => match required.body.get_attribute(name) {
             Some(attribute) => completed(code, &attribute.value, &line)?,
@@ -103,17 +148,27 @@ fn with_source(text: &str, name: &str, source: &str) -> Option<String> {
             } else {
                 "\n\n"
             };
-            (code.len()..code.len(), format!("{gap}terraform {{\n{}\n}}\n", indented(&block, "  ")))
+            (
+                code.len()..code.len(),
+                format!("{gap}terraform {{\n{}\n}}\n", indented(&block, "  ")),
+            )
         }
     };
-    let new = if code.contains("\r\n") { new.replace('\n', "\r\n") } else { new };
+    let new = if code.contains("\r\n") {
+        new.replace('\n', "\r\n")
+    } else {
+        new
+    };
     let edited = [&code[..range.start], &new, &code[range.end..]].concat();
     hcl_edit::parser::parse_body(&edited).ok()?;
     Some([&text[..text.len() - code.len()], &edited].concat())
 }
 
 fn indented(text: &str, indent: &str) -> String {
-    text.lines().map(|line| [indent, line].concat()).collect::<Vec<_>>().join("\n")
+    text.lines()
+        .map(|line| [indent, line].concat())
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// The space at the start of the line that holds `offset`.
@@ -143,12 +198,22 @@ fn appended(code: &str, block: &Block, item: &str) -> Option<(Range<usize>, Stri
 fn completed(code: &str, value: &Expression, line: &str) -> Option<(Range<usize>, String)> {
     let span = value.span()?;
     let (old, indent) = (&code[span.clone()], indent_at(code, span.start));
-    let aligned =
-        if old.contains("version") || !value.is_object() { line.replacen(" =", "  =", 1) } else { line.to_owned() };
+    let aligned = if old.contains("version") || !value.is_object() {
+        line.replacen(" =", "  =", 1)
+    } else {
+        line.to_owned()
+    };
     let after_brace = span.start + 1..span.start + 1;
     Some(match value.as_object() {
-        None => (span, format!("{{\n{indent}  {aligned}\n{indent}  version = {old}\n{indent}}}")),
-        Some(object) if object.iter().any(|(key, _)| key.as_ident().is_some_and(|key| key.as_str() == "source")) => {
+        None => (
+            span,
+            format!("{{\n{indent}  {aligned}\n{indent}  version = {old}\n{indent}}}"),
+        ),
+        Some(object)
+            if object
+                .iter()
+                .any(|(key, _)| key.as_ident().is_some_and(|key| key.as_str() == "source")) =>
+        {
             return None;
         }
         Some(_) if old.contains('\n') => {

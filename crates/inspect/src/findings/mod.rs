@@ -26,8 +26,19 @@ struct Subject<'a> {
     locked: Vec<Locked>,
 }
 
-fn finding(code: &str, severity: Severity, (file, line): (&str, usize), message: String) -> Finding {
-    Finding { code: code.to_owned(), severity, file: file.to_owned(), line, message }
+fn finding(
+    code: &str,
+    severity: Severity,
+    (file, line): (&str, usize),
+    message: String,
+) -> Finding {
+    Finding {
+        code: code.to_owned(),
+        severity,
+        file: file.to_owned(),
+        line,
+        message,
+    }
 }
 
 impl Estate {
@@ -38,15 +49,27 @@ impl Estate {
         let subject = Subject::new(self, &root, &route);
         let files = route.modules().flat_map(|module| &module.files);
         let flaws = files.filter_map(|file| Some((&file.path, file.config.flaw.as_ref()?)));
-        let wrapper_flaws =
-            self.terragrunt(&root.dir).into_iter().flat_map(|it| &it.flaws).map(|(file, flaw)| (file, flaw));
+        let wrapper_flaws = self
+            .terragrunt(&root.dir)
+            .into_iter()
+            .flat_map(|it| &it.flaws)
+            .map(|(file, flaw)| (file, flaw));
         let mut findings: Vec<_> = (flaws.chain(wrapper_flaws))
             .map(|(file, flaw)| {
                 let message = format!("This file was not understood in full: {}.", flaw.message);
-                finding("unparsed-file", Severity::Warning, (file, flaw.line), message)
+                finding(
+                    "unparsed-file",
+                    Severity::Warning,
+                    (file, flaw.line),
+                    message,
+                )
             })
             .collect();
-        findings.extend(source::missing(&subject).iter().map(source::Missing::finding));
+        findings.extend(
+            source::missing(&subject)
+                .iter()
+                .map(source::Missing::finding),
+        );
         findings.extend(constraints::check(&subject));
         findings.extend(passing::check(&subject));
         findings.sort_by(|a, b| (&a.file, a.line, &a.message).cmp(&(&b.file, b.line, &b.message)));
@@ -59,15 +82,27 @@ impl<'a> Subject<'a> {
     fn new(estate: &'a Estate, root: &'a Root<'a>, route: &'a Route) -> Self {
         let locked = Locked::read(&estate.files, &path::child(&root.dir, LOCK_FILE));
         let modules = route.modules().filter(|module| module.is_sound()).collect();
-        Self { estate, root, modules, locked }
+        Self {
+            estate,
+            root,
+            modules,
+            locked,
+        }
     }
 
     /// Whether the module shares its directory, when it runs, with files from elsewhere.
     fn is_partial(&self, module: &Module) -> bool {
-        let Some(unit) = self.estate.units.get(&self.root.dir) else { return false };
+        let Some(unit) = self.estate.units.get(&self.root.dir) else {
+            return false;
+        };
         let tops = self.estate.top_modules(self.root);
         let is_top = tops.iter().any(|top| top.dir == module.dir);
-        is_top && (tops.len() > 1 || unit.terragrunt.as_ref().is_none_or(|settings| settings.adds_unseen_files))
+        is_top
+            && (tops.len() > 1
+                || unit
+                    .terragrunt
+                    .as_ref()
+                    .is_none_or(|settings| settings.adds_unseen_files))
     }
 
     /// `host/namespace/type` for a provider's `source`, or for a local name that has none.

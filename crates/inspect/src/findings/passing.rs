@@ -14,27 +14,46 @@ const CODE: &str = "provider-not-passed";
 type Needs<'a> = BTreeMap<&'a ProviderRef, (&'a str, usize)>;
 
 pub fn check(subject: &Subject) -> Vec<Finding> {
-    let needs: HashMap<_, _> = subject.modules.iter().map(|module| (&module.dir, (module, needs(module)))).collect();
+    let needs: HashMap<_, _> = subject
+        .modules
+        .iter()
+        .map(|module| (&module.dir, (module, needs(module))))
+        .collect();
     let mut findings = Vec::new();
     for module in &subject.modules {
         for call in &module.calls {
-            let Some((child, needs)) = call.dir.as_ref().and_then(|dir| needs.get(dir)) else { continue };
+            let Some((child, needs)) = call.dir.as_ref().and_then(|dir| needs.get(dir)) else {
+                continue;
+            };
             if needs.is_empty() {
                 continue;
             }
             // Two local names may stand for one provider.
             let requirements = child.requirements();
             let identify = |provider: &ProviderRef| {
-                let source = requirements.get(provider.name.as_str()).and_then(|it| it.source.as_deref());
-                (subject.address(&provider.name, source), provider.alias.clone())
+                let source = requirements
+                    .get(provider.name.as_str())
+                    .and_then(|it| it.source.as_deref());
+                (
+                    subject.address(&provider.name, source),
+                    provider.alias.clone(),
+                )
             };
             let (file, line, map) = module.site(call);
             let given = map.into_iter().flatten().map(|passed| &passed.inside);
-            let given: HashSet<_> = given.chain(child.providers().map(|it| &it.item.provider)).map(identify).collect();
-            for (provider, (used_in, used_at)) in needs.iter().filter(|(it, _)| !given.contains(&identify(it))) {
+            let given: HashSet<_> = given
+                .chain(child.providers().map(|it| &it.item.provider))
+                .map(identify)
+                .collect();
+            for (provider, (used_in, used_at)) in needs
+                .iter()
+                .filter(|(it, _)| !given.contains(&identify(it)))
+            {
                 let cause = match provider.alias {
                     Some(_) => "An alias is never inherited",
-                    None => "A default configuration that a module passes on or declares is not inherited",
+                    None => {
+                        "A default configuration that a module passes on or declares is not inherited"
+                    }
                 };
                 let message = format!(
                     "`module.{}` is not given the provider configuration `{provider}`, which it needs at \
@@ -45,9 +64,19 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
             }
         }
         // A directory with no provider block at all is likely to be given them by some tool.
-        if *module.dir == subject.root.dir && !subject.is_partial(module) && module.providers().next().is_some() {
-            let declared: HashSet<_> = module.requirements().into_values().flat_map(|it| &it.item.aliases).collect();
-            let aliases = needs[&module.dir].1.iter().filter(|(it, _)| it.alias.is_some() && !declared.contains(**it));
+        if *module.dir == subject.root.dir
+            && !subject.is_partial(module)
+            && module.providers().next().is_some()
+        {
+            let declared: HashSet<_> = module
+                .requirements()
+                .into_values()
+                .flat_map(|it| &it.item.aliases)
+                .collect();
+            let aliases = needs[&module.dir]
+                .1
+                .iter()
+                .filter(|(it, _)| it.alias.is_some() && !declared.contains(**it));
             findings.extend(aliases.map(|(provider, place)| {
                 let message =
                     format!("There is no provider configuration `{provider}`. Add a `provider` block with that alias.");
@@ -61,12 +90,26 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
 fn needs(module: &Module) -> Needs<'_> {
     let mut needs = Needs::new();
     for (file, _, passed) in module.calls.iter().map(|call| module.site(call)) {
-        needs.extend(passed.into_iter().flatten().map(|passed| (&passed.outside, (file, passed.line))));
+        needs.extend(
+            passed
+                .into_iter()
+                .flatten()
+                .map(|passed| (&passed.outside, (file, passed.line))),
+        );
     }
     for requirement in module.requirements().into_values() {
-        needs.extend(requirement.item.aliases.iter().map(|alias| (alias, (requirement.file, requirement.line))));
+        needs.extend(
+            requirement
+                .item
+                .aliases
+                .iter()
+                .map(|alias| (alias, (requirement.file, requirement.line))),
+        );
     }
-    for resource in module.resources().filter(|resource| resource.provider.alias.is_some()) {
+    for resource in module
+        .resources()
+        .filter(|resource| resource.provider.alias.is_some())
+    {
         needs.insert(&resource.item.provider, (resource.file, resource.line));
     }
     for block in module.providers() {

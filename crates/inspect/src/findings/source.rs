@@ -25,22 +25,48 @@ pub struct Missing<'a> {
 }
 
 pub fn missing<'a>(subject: &Subject<'a>) -> Vec<Missing<'a>> {
-    let mut existing: HashSet<_> = subject.locked.iter().map(|locked| locked.address.clone()).collect();
+    let mut existing: HashSet<_> = subject
+        .locked
+        .iter()
+        .map(|locked| locked.address.clone())
+        .collect();
     let mut given = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for (name, requirement) in subject.modules.iter().flat_map(|module| module.requirements()) {
-        let Some(source) = requirement.item.source.as_deref() else { continue };
+    for (name, requirement) in subject
+        .modules
+        .iter()
+        .flat_map(|module| module.requirements())
+    {
+        let Some(source) = requirement.item.source.as_deref() else {
+            continue;
+        };
         let address = subject.address(name, Some(source));
         existing.insert(address.clone());
-        given.entry(name).or_default().entry(address).or_insert(requirement);
+        given
+            .entry(name)
+            .or_default()
+            .entry(address)
+            .or_insert(requirement);
     }
     given.retain(|name, _| {
-        !existing.contains(&subject.address(name, None)) && !PUBLISHED.split(' ').any(|it| it == *name)
+        !existing.contains(&subject.address(name, None))
+            && !PUBLISHED.split(' ').any(|it| it == *name)
     });
     let mut missing = Vec::new();
-    for &module in subject.modules.iter().filter(|module| !given.is_empty() && !subject.is_partial(module)) {
+    for &module in subject
+        .modules
+        .iter()
+        .filter(|module| !given.is_empty() && !subject.is_partial(module))
+    {
         for (name, place) in unsourced(module) {
-            let Some(given) = given.get(name) else { continue };
-            missing.push(Missing { module, name, place, given: given.values().cloned().collect() });
+            let Some(given) = given.get(name) else {
+                continue;
+            };
+            missing.push(Missing {
+                module,
+                name,
+                place,
+                given: given.values().cloned().collect(),
+            });
         }
     }
     missing
@@ -49,16 +75,37 @@ pub fn missing<'a>(subject: &Subject<'a>) -> Vec<Missing<'a>> {
 /// The local names that a module uses without a source, each with the place to point to.
 fn unsourced(module: &Module) -> BTreeMap<&str, (&str, usize)> {
     let requirements = module.requirements();
-    let declared = requirements.iter().map(|(name, it)| (*name, (it.file, it.line)));
-    let mut used: Vec<_> = module.resources().map(|it| (it.item.provider.name.as_str(), (it.file, it.line))).collect();
-    used.extend(module.providers().map(|it| (it.item.provider.name.as_str(), (it.file, it.line))));
+    let declared = requirements
+        .iter()
+        .map(|(name, it)| (*name, (it.file, it.line)));
+    let mut used: Vec<_> = module
+        .resources()
+        .map(|it| (it.item.provider.name.as_str(), (it.file, it.line)))
+        .collect();
+    used.extend(
+        module
+            .providers()
+            .map(|it| (it.item.provider.name.as_str(), (it.file, it.line))),
+    );
     for (file, _, passed) in module.calls.iter().map(|call| module.site(call)) {
-        used.extend(passed.into_iter().flatten().map(|it| (it.outside.name.as_str(), (file, it.line))));
+        used.extend(
+            passed
+                .into_iter()
+                .flatten()
+                .map(|it| (it.outside.name.as_str(), (file, it.line))),
+        );
     }
     // Of several places for one name, the map keeps the last.
     used.sort_unstable_by(|a, b| b.cmp(a));
-    let has_source = |name: &str| requirements.get(name).is_some_and(|requirement| requirement.source.is_some());
-    used.into_iter().chain(declared).filter(|(name, _)| !has_source(name)).collect()
+    let has_source = |name: &str| {
+        requirements
+            .get(name)
+            .is_some_and(|requirement| requirement.source.is_some())
+    };
+    used.into_iter()
+        .chain(declared)
+        .filter(|(name, _)| !has_source(name))
+        .collect()
 }
 
 impl Missing<'_> {
@@ -74,7 +121,11 @@ impl Missing<'_> {
              to this module's `required_providers`, or run `landfall inspect --fix`.",
             other.file, other.line
         );
-        let severity = if MOVED.split(' ').any(|moved| moved == name) { Severity::Warning } else { Severity::Error };
+        let severity = if MOVED.split(' ').any(|moved| moved == name) {
+            Severity::Warning
+        } else {
+            Severity::Error
+        };
         finding("missing-provider-source", severity, self.place, message)
     }
 }

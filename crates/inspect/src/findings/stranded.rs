@@ -24,26 +24,52 @@ impl Estate {
     /// of the base commit.
     pub fn stranded(&self, base: &Estate, project: &Project) -> Vec<Finding> {
         let (root, base_root) = (self.root(project), base.root(project));
-        let tops = base.top_modules(&base_root).into_iter().zip(self.top_modules(&root));
-        let mut pending: Vec<_> =
-            tops.map(|(before, after)| Visit { address: String::new(), before, after: Some(after) }).collect();
+        let tops = base
+            .top_modules(&base_root)
+            .into_iter()
+            .zip(self.top_modules(&root));
+        let mut pending: Vec<_> = tops
+            .map(|(before, after)| Visit {
+                address: String::new(),
+                before,
+                after: Some(after),
+            })
+            .collect();
         let (mut findings, mut seen, mut moved) = (Vec::new(), HashSet::new(), HashSet::new());
-        while let Some(Visit { address, before, after }) = pending.pop() {
+        while let Some(Visit {
+            address,
+            before,
+            after,
+        }) = pending.pop()
+        {
             if after.is_some_and(|after| !after.is_sound()) {
                 continue;
             }
-            let moves = after.into_iter().flat_map(Module::configs).flat_map(|config| &config.moved);
+            let moves = after
+                .into_iter()
+                .flat_map(Module::configs)
+                .flat_map(|config| &config.moved);
             moved.extend(moves.map(|from| format!("{address}{from}")));
-            let kept: HashMap<_, _> =
-                after.into_iter().flat_map(|it| &it.calls).map(|call| (&call.name, &call.dir)).collect();
+            let kept: HashMap<_, _> = after
+                .into_iter()
+                .flat_map(|it| &it.calls)
+                .map(|call| (&call.name, &call.dir))
+                .collect();
             for call in &before.calls {
-                let Some(child) = call.dir.as_ref().and_then(|dir| base.module(dir, base_root.distribution)) else {
+                let Some(child) = call
+                    .dir
+                    .as_ref()
+                    .and_then(|dir| base.module(dir, base_root.distribution))
+                else {
                     continue;
                 };
                 let name = format!("{address}module.{}", call.name);
                 let now = match kept.get(&call.name) {
                     _ if moved.contains(&name) => continue,
-                    Some(dir) => match dir.as_ref().and_then(|dir| self.module(dir, root.distribution)) {
+                    Some(dir) => match dir
+                        .as_ref()
+                        .and_then(|dir| self.module(dir, root.distribution))
+                    {
                         None => continue,
                         now => now,
                     },
@@ -51,12 +77,12 @@ impl Estate {
                 };
                 if now.is_none() {
                     let passed = before.site(call).2.unwrap_or_default();
-                    let own = child
-                        .providers()
-                        .filter(|block| !block.is_empty || passed.iter().all(|it| it.inside != block.provider));
-                    for block in
-                        own.filter(|block| base.creates_with(&base_root, child, &block.provider, &name, &moved))
-                    {
+                    let own = child.providers().filter(|block| {
+                        !block.is_empty || passed.iter().all(|it| it.inside != block.provider)
+                    });
+                    for block in own.filter(|block| {
+                        base.creates_with(&base_root, child, &block.provider, &name, &moved)
+                    }) {
                         let message = format!(
                             "This change removes `{name}` together with its own configuration of the provider `{}`, which \
                              Terraform needs to destroy its resources. Put the module back, move this block to the root \
@@ -72,7 +98,11 @@ impl Estate {
                     }
                 }
                 if seen.insert((&child.dir, now.map(|now| &now.dir))) {
-                    pending.push(Visit { address: name + ".", before: child, after: now });
+                    pending.push(Visit {
+                        address: name + ".",
+                        before: child,
+                        after: now,
+                    });
                 }
             }
         }
@@ -88,22 +118,37 @@ impl Estate {
         address: &str,
         moved: &HashSet<String>,
     ) -> bool {
-        let (mut pending, mut seen) = (vec![(module, provider, address.to_owned())], HashSet::new());
+        let (mut pending, mut seen) =
+            (vec![(module, provider, address.to_owned())], HashSet::new());
         while let Some((module, provider, address)) = pending.pop() {
-            let mut resources = module.resources().filter(|it| it.is_managed && it.provider == *provider);
-            if resources.any(|resource| !moved.contains(&format!("{address}.{}", resource.address))) {
+            let mut resources = module
+                .resources()
+                .filter(|it| it.is_managed && it.provider == *provider);
+            if resources.any(|resource| !moved.contains(&format!("{address}.{}", resource.address)))
+            {
                 return true;
             }
             for call in &module.calls {
                 let passed = module.site(call).2.unwrap_or_default();
-                let is_inherited = provider.alias.is_none() && passed.iter().all(|it| it.inside != *provider);
-                let given = passed.iter().filter(|it| it.outside == *provider).map(|it| &it.inside);
-                let Some(child) = call.dir.as_ref().and_then(|dir| self.module(dir, root.distribution)) else {
+                let is_inherited =
+                    provider.alias.is_none() && passed.iter().all(|it| it.inside != *provider);
+                let given = passed
+                    .iter()
+                    .filter(|it| it.outside == *provider)
+                    .map(|it| &it.inside);
+                let Some(child) = call
+                    .dir
+                    .as_ref()
+                    .and_then(|dir| self.module(dir, root.distribution))
+                else {
                     continue;
                 };
-                let inner =
-                    given.chain(is_inherited.then_some(provider)).filter(|inner| seen.insert((&child.dir, *inner)));
-                pending.extend(inner.map(|inner| (child, inner, format!("{address}.module.{}", call.name))));
+                let inner = given
+                    .chain(is_inherited.then_some(provider))
+                    .filter(|inner| seen.insert((&child.dir, *inner)));
+                pending.extend(
+                    inner.map(|inner| (child, inner, format!("{address}.module.{}", call.name))),
+                );
             }
         }
         false

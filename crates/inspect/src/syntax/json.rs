@@ -7,16 +7,30 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visit
 use super::{Block, Body, Document, Entry, Expr, Flaw, Lines, native::Lowering};
 
 pub fn parse(text: &str) -> Document {
-    let reader = Reader { text, lines: Lines::new(text), line: Cell::new(1) };
+    let reader = Reader {
+        text,
+        lines: Lines::new(text),
+        line: Cell::new(1),
+    };
     let mut json = serde_json::Deserializer::from_str(text);
-    match reader.deserialize(&mut json).and_then(|value| json.end().map(|()| value)) {
+    match reader
+        .deserialize(&mut json)
+        .and_then(|value| json.end().map(|()| value))
+    {
         Ok(value) => {
             let entries = objects(value).into_iter().flatten().collect();
-            Document { body: body("", entries), ..Document::default() }
+            Document {
+                body: body("", entries),
+                ..Document::default()
+            }
         }
-        Err(error) => {
-            Document { flaw: Some(Flaw { line: error.line(), message: error.to_string() }), ..Document::default() }
-        }
+        Err(error) => Document {
+            flaw: Some(Flaw {
+                line: error.line(),
+                message: error.to_string(),
+            }),
+            ..Document::default()
+        },
     }
 }
 
@@ -24,8 +38,11 @@ pub fn parse(text: &str) -> Document {
 fn label_count(parent: &str, kind: &str) -> Option<usize> {
     match (parent, kind) {
         ("", "resource" | "data" | "ephemeral") => Some(2),
-        ("", "module" | "provider" | "variable" | "output" | "dependency") | ("terraform", "backend") => Some(1),
-        ("", "terraform" | "locals" | "moved") | ("terraform", "cloud" | "required_providers") => Some(0),
+        ("", "module" | "provider" | "variable" | "output" | "dependency")
+        | ("terraform", "backend") => Some(1),
+        ("", "terraform" | "locals" | "moved") | ("terraform", "cloud" | "required_providers") => {
+            Some(0)
+        }
         _ => None,
     }
 }
@@ -44,11 +61,22 @@ fn body(parent: &str, entries: Vec<Entry>) -> Body {
     body
 }
 
-fn push_blocks(kind: &str, count: usize, labels: Vec<String>, entry: Entry, blocks: &mut Vec<Block>) {
+fn push_blocks(
+    kind: &str,
+    count: usize,
+    labels: Vec<String>,
+    entry: Entry,
+    blocks: &mut Vec<Block>,
+) {
     for entries in objects(entry.value) {
         if labels.len() == count {
             let (labels, body) = (labels.clone(), body(kind, entries));
-            blocks.push(Block { kind: kind.to_owned(), labels, body, line: entry.line });
+            blocks.push(Block {
+                kind: kind.to_owned(),
+                labels,
+                body,
+                line: entry.line,
+            });
             continue;
         }
         for inner in entries {
@@ -111,7 +139,10 @@ impl<'de> Visitor<'de> for &Reader<'de> {
 
     /// A string without escapes is a slice of the text, which tells where it stands.
     fn visit_borrowed_str<E: de::Error>(self, value: &'de str) -> Result<Expr, E> {
-        self.line.set(self.lines.at(value.as_ptr().addr() - self.text.as_ptr().addr()));
+        self.line.set(
+            self.lines
+                .at(value.as_ptr().addr() - self.text.as_ptr().addr()),
+        );
         self.visit_str(value)
     }
 
@@ -120,20 +151,30 @@ impl<'de> Visitor<'de> for &Reader<'de> {
             return Ok(Expr::Text(value.to_owned()));
         }
         Ok(match hcl_edit::parser::parse_template(value) {
-            Ok(template) => Lowering { lines: &self.lines, offset: 0 }.template(&template),
+            Ok(template) => Lowering {
+                lines: &self.lines,
+                offset: 0,
+            }
+            .template(&template),
             Err(_) => Expr::Opaque(value.to_owned(), Vec::new()),
         })
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Expr, A::Error> {
-        std::iter::from_fn(|| items.next_element_seed(self).transpose()).collect::<Result<_, _>>().map(Expr::List)
+        std::iter::from_fn(|| items.next_element_seed(self).transpose())
+            .collect::<Result<_, _>>()
+            .map(Expr::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Expr, A::Error> {
         let mut entries = Vec::new();
         while let Some(key) = map.next_key_seed(self)? {
             let line = self.line.get();
-            entries.push(Entry { key, value: map.next_value_seed(self)?, line });
+            entries.push(Entry {
+                key,
+                value: map.next_value_seed(self)?,
+                line,
+            });
         }
         Ok(Expr::Object(entries))
     }

@@ -91,13 +91,19 @@ pub struct For {
 
 impl Document {
     pub fn parse(text: &str, is_json: bool) -> Self {
-        if is_json { json::parse(text) } else { pieces::parse(text) }
+        if is_json {
+            json::parse(text)
+        } else {
+            pieces::parse(text)
+        }
     }
 }
 
 /// Drops a byte-order mark and carriage returns, neither of which changes what a file means.
 pub fn decode(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n")
+    String::from_utf8_lossy(bytes)
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
 }
 
 impl Body {
@@ -166,11 +172,15 @@ impl Expr {
             Self::Text(name) | Self::Variable(name) if !has_erb(name) => Some(name.clone()),
             // There is a provider of that name.
             Self::Null => Some("null".to_owned()),
-            Self::Traversal(root, steps) => steps.iter().try_fold(root.dotted()?, |path, step| match step {
-                Step::Attribute(name) => Some(format!("{path}.{name}")),
-                Step::Index(_) => Some(path),
-                Step::Splat { .. } => None,
-            }),
+            Self::Traversal(root, steps) => {
+                steps
+                    .iter()
+                    .try_fold(root.dotted()?, |path, step| match step {
+                        Step::Attribute(name) => Some(format!("{path}.{name}")),
+                        Step::Index(_) => Some(path),
+                        Step::Splat { .. } => None,
+                    })
+            }
             _ => None,
         }
     }
@@ -183,7 +193,10 @@ impl Expr {
             | Self::Call { args: items, .. }
             | Self::Operation(_, items)
             | Self::Opaque(_, items) => items.iter().for_each(visit),
-            Self::Object(entries) => entries.iter().flat_map(|entry| [&entry.key, &entry.value]).for_each(visit),
+            Self::Object(entries) => entries
+                .iter()
+                .flat_map(|entry| [&entry.key, &entry.value])
+                .for_each(visit),
             Self::Traversal(root, steps) => {
                 visit(root);
                 for step in steps {
@@ -193,7 +206,11 @@ impl Expr {
                 }
             }
             Self::For(each) => {
-                [&each.collection, &each.value].into_iter().chain(&each.key).chain(&each.condition).for_each(visit);
+                [&each.collection, &each.value]
+                    .into_iter()
+                    .chain(&each.key)
+                    .chain(&each.condition)
+                    .for_each(visit);
             }
         }
     }

@@ -18,7 +18,8 @@ pub struct Lowering<'a> {
 
 impl Lowering<'_> {
     fn line(self, item: &impl Span) -> usize {
-        self.lines.at(self.offset + item.span().map_or(0, |span| span.start))
+        self.lines
+            .at(self.offset + item.span().map_or(0, |span| span.start))
     }
 
     pub fn body(self, parsed: &structure::Body) -> Body {
@@ -32,7 +33,11 @@ impl Lowering<'_> {
                 }),
                 Structure::Block(block) => body.blocks.push(Block {
                     kind: block.ident.as_str().to_owned(),
-                    labels: block.labels.iter().map(|label| label.as_str().to_owned()).collect(),
+                    labels: block
+                        .labels
+                        .iter()
+                        .map(|label| label.as_str().to_owned())
+                        .collect(),
                     body: self.body(&block.body),
                     line: self.line(block),
                 }),
@@ -49,9 +54,11 @@ impl Lowering<'_> {
         match parsed {
             Expression::Null(_) => Expr::Null,
             Expression::Bool(value) => Expr::Bool(*value.value()),
-            Expression::Number(number) => {
-                Expr::Number(number.as_repr().map_or_else(|| number.value().to_string(), |repr| (**repr).to_owned()))
-            }
+            Expression::Number(number) => Expr::Number(
+                number
+                    .as_repr()
+                    .map_or_else(|| number.value().to_string(), |repr| (**repr).to_owned()),
+            ),
             Expression::String(text) => Expr::Text(text.value().clone()),
             Expression::Array(items) => Expr::List(self.all(items)),
             Expression::Object(object) => {
@@ -69,62 +76,115 @@ impl Lowering<'_> {
             Expression::HeredocTemplate(heredoc) => self.template(&heredoc.template),
             Expression::Parenthesis(inner) => self.expr(inner.inner()),
             Expression::Variable(name) => Expr::Variable(name.as_str().to_owned()),
-            Expression::Conditional(choice) => {
-                Expr::Operation("?", self.all([&choice.cond_expr, &choice.true_expr, &choice.false_expr]))
-            }
+            Expression::Conditional(choice) => Expr::Operation(
+                "?",
+                self.all([&choice.cond_expr, &choice.true_expr, &choice.false_expr]),
+            ),
             Expression::FuncCall(call) => {
-                let name: Vec<_> = call.name.namespace.iter().chain([&call.name.name]).map(|it| it.as_str()).collect();
-                Expr::Call { name: name.join("::"), args: self.all(call.args.iter()), expand: call.args.expand_final() }
+                let name: Vec<_> = call
+                    .name
+                    .namespace
+                    .iter()
+                    .chain([&call.name.name])
+                    .map(|it| it.as_str())
+                    .collect();
+                Expr::Call {
+                    name: name.join("::"),
+                    args: self.all(call.args.iter()),
+                    expand: call.args.expand_final(),
+                }
             }
             Expression::Traversal(traversal) => {
-                let steps = traversal.operators.iter().map(|operator| match operator.value() {
-                    TraversalOperator::GetAttr(name) => Step::Attribute(name.as_str().to_owned()),
-                    TraversalOperator::Index(index) => Step::Index(self.expr(index)),
-                    TraversalOperator::LegacyIndex(index) => Step::Index(Expr::Number(index.value().to_string())),
-                    TraversalOperator::AttrSplat(_) => Step::Splat { full: false },
-                    TraversalOperator::FullSplat(_) => Step::Splat { full: true },
-                });
+                let steps = traversal
+                    .operators
+                    .iter()
+                    .map(|operator| match operator.value() {
+                        TraversalOperator::GetAttr(name) => {
+                            Step::Attribute(name.as_str().to_owned())
+                        }
+                        TraversalOperator::Index(index) => Step::Index(self.expr(index)),
+                        TraversalOperator::LegacyIndex(index) => {
+                            Step::Index(Expr::Number(index.value().to_string()))
+                        }
+                        TraversalOperator::AttrSplat(_) => Step::Splat { full: false },
+                        TraversalOperator::FullSplat(_) => Step::Splat { full: true },
+                    });
                 Expr::Traversal(Box::new(self.expr(&traversal.expr)), steps.collect())
             }
-            Expression::UnaryOp(op) => Expr::Operation(op.operator.value().as_str(), self.all([&op.expr])),
-            Expression::BinaryOp(op) => {
-                Expr::Operation(op.operator.value().as_str(), self.all([&op.lhs_expr, &op.rhs_expr]))
+            Expression::UnaryOp(op) => {
+                Expr::Operation(op.operator.value().as_str(), self.all([&op.expr]))
             }
+            Expression::BinaryOp(op) => Expr::Operation(
+                op.operator.value().as_str(),
+                self.all([&op.lhs_expr, &op.rhs_expr]),
+            ),
             Expression::ForExpr(each) => Expr::For(Box::new(For {
-                key_name: each.intro.key_var.as_ref().map(|name| name.as_str().to_owned()),
+                key_name: each
+                    .intro
+                    .key_var
+                    .as_ref()
+                    .map(|name| name.as_str().to_owned()),
                 value_name: each.intro.value_var.as_str().to_owned(),
                 collection: self.expr(&each.intro.collection_expr),
                 key: each.key_expr.as_ref().map(|key| self.expr(key)),
                 value: self.expr(&each.value_expr),
                 grouping: each.grouping,
-                condition: each.cond.as_ref().map(|condition| self.expr(&condition.expr)),
+                condition: each
+                    .cond
+                    .as_ref()
+                    .map(|condition| self.expr(&condition.expr)),
             })),
         }
     }
 
     pub fn template(self, template: &Template) -> Expr {
-        let mut parts: Vec<_> = template.iter().map(|element| self.element(element)).collect();
-        if parts.len() == 1 { parts.remove(0) } else { Expr::Template(parts) }
+        let mut parts: Vec<_> = template
+            .iter()
+            .map(|element| self.element(element))
+            .collect();
+        if parts.len() == 1 {
+            parts.remove(0)
+        } else {
+            Expr::Template(parts)
+        }
     }
 
     fn element(self, element: &Element) -> Expr {
         match element {
             Element::Literal(text) => Expr::Text(text.value().clone()),
             Element::Interpolation(it) if it.strip == Strip::None => self.expr(&it.expr),
-            Element::Interpolation(it) => Expr::Opaque(format!("{:?}", it.strip), self.all([&it.expr])),
+            Element::Interpolation(it) => {
+                Expr::Opaque(format!("{:?}", it.strip), self.all([&it.expr]))
+            }
             Element::Directive(directive) => match &**directive {
                 Directive::If(it) => {
                     let otherwise = it.else_expr.as_ref();
-                    let strips = (it.if_expr.strip, otherwise.map(|part| part.strip), it.endif_expr.strip);
-                    let mut inner = vec![self.expr(&it.if_expr.cond_expr), self.template(&it.if_expr.template)];
+                    let strips = (
+                        it.if_expr.strip,
+                        otherwise.map(|part| part.strip),
+                        it.endif_expr.strip,
+                    );
+                    let mut inner = vec![
+                        self.expr(&it.if_expr.cond_expr),
+                        self.template(&it.if_expr.template),
+                    ];
                     inner.extend(otherwise.map(|part| self.template(&part.template)));
                     Expr::Opaque(format!("if {strips:?}"), inner)
                 }
                 Directive::For(it) => {
                     let head = &it.for_expr;
-                    let names = (head.key_var.as_ref().map(|name| name.as_str()), head.value_var.as_str());
-                    let inner = vec![self.expr(&head.collection_expr), self.template(&head.template)];
-                    Expr::Opaque(format!("for {names:?} {:?}", (head.strip, it.endfor_expr.strip)), inner)
+                    let names = (
+                        head.key_var.as_ref().map(|name| name.as_str()),
+                        head.value_var.as_str(),
+                    );
+                    let inner = vec![
+                        self.expr(&head.collection_expr),
+                        self.template(&head.template),
+                    ];
+                    Expr::Opaque(
+                        format!("for {names:?} {:?}", (head.strip, it.endfor_expr.strip)),
+                        inner,
+                    )
                 }
             },
         }

@@ -15,29 +15,53 @@ use super::{Block, Body, Document, ERB, Entry, Expr, Flaw, Lines, native::Loweri
 const MAX_PIECE_BYTES: usize = 64 << 10;
 const MAX_DEPTH: usize = 64;
 
-static ERB_TAG: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?s)<%(=?).*?%>").expect("a valid pattern"));
-static TOP_LEVEL_BLOCK: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"(?m)^[a-z_]+( +"?[0-9A-Za-z_-]+"?)* *\{"#).expect("a valid pattern"));
-static CALL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[a-z_0-9]*file[a-z_0-9]*\(").expect("a valid pattern"));
+static ERB_TAG: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?s)<%(=?).*?%>").expect("a valid pattern"));
+static TOP_LEVEL_BLOCK: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?m)^[a-z_]+( +"?[0-9A-Za-z_-]+"?)* *\{"#).expect("a valid pattern")
+});
+static CALL: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"[a-z_0-9]*file[a-z_0-9]*\(").expect("a valid pattern"));
 
 pub fn parse(text: &str) -> Document {
     if let Some(body) = whole(text) {
-        return Document { body, ..Document::default() };
+        return Document {
+            body,
+            ..Document::default()
+        };
     }
     let plain = ERB_TAG.replace_all(text, |tag: &Captures| {
         let stand_in = if tag[1].is_empty() { "" } else { ERB };
         // A comment keeps the line numbers right without ending the expression.
         let newlines = "\n".repeat(tag[0].matches('\n').count());
-        if newlines.is_empty() { stand_in.to_owned() } else { format!("{stand_in}/*{newlines}*/") }
+        if newlines.is_empty() {
+            stand_in.to_owned()
+        } else {
+            format!("{stand_in}/*{newlines}*/")
+        }
     });
-    let mut cutter = Cutter { text: &plain, lines: Lines::new(&plain), flaw: None };
+    let mut cutter = Cutter {
+        text: &plain,
+        lines: Lines::new(&plain),
+        flaw: None,
+    };
     let body = cutter.file();
-    Document { body, flaw: cutter.flaw, templated: plain != text }
+    Document {
+        body,
+        flaw: cutter.flaw,
+        templated: plain != text,
+    }
 }
 
 fn whole(text: &str) -> Option<Body> {
     let parsed = (text.len() <= MAX_PIECE_BYTES).then(|| parse_body(text).ok())??;
-    Some(Lowering { lines: &Lines::new(text), offset: 0 }.body(&parsed))
+    Some(
+        Lowering {
+            lines: &Lines::new(text),
+            offset: 0,
+        }
+        .body(&parsed),
+    )
 }
 
 struct Cutter<'a> {
@@ -48,11 +72,18 @@ struct Cutter<'a> {
 
 impl Cutter<'_> {
     fn note(&mut self, offset: usize, message: &str) {
-        self.flaw.get_or_insert_with(|| Flaw { line: self.lines.at(offset), message: message.to_owned() });
+        self.flaw.get_or_insert_with(|| Flaw {
+            line: self.lines.at(offset),
+            message: message.to_owned(),
+        });
     }
 
     fn tokens(&self, range: Range<usize>) -> Tokens<'_> {
-        Tokens { bytes: &self.text.as_bytes()[..range.end], at: range.start, depth: 0 }
+        Tokens {
+            bytes: &self.text.as_bytes()[..range.end],
+            at: range.start,
+            depth: 0,
+        }
     }
 
     fn file(&mut self) -> Body {
@@ -63,7 +94,11 @@ impl Cutter<'_> {
         }
         // An open bracket would swallow the rest, so start afresh at each block in the first column.
         let mut cuts = vec![0];
-        cuts.extend(TOP_LEVEL_BLOCK.find_iter(self.text).map(|found| found.start()));
+        cuts.extend(
+            TOP_LEVEL_BLOCK
+                .find_iter(self.text)
+                .map(|found| found.start()),
+        );
         cuts.push(self.text.len());
         let mut body = Body::default();
         for cut in cuts.windows(2) {
@@ -90,7 +125,10 @@ impl Cutter<'_> {
 
     /// What is between the bracket at `range.start` and its partner, and where the partner ends.
     fn inside(&mut self, range: Range<usize>) -> (Range<usize>, usize) {
-        let closing = self.tokens(range.clone()).skip(1).find(|token| token.depth == 0);
+        let closing = self
+            .tokens(range.clone())
+            .skip(1)
+            .find(|token| token.depth == 0);
         if closing.is_none() {
             self.note(range.start, "this bracket is never closed");
         }
@@ -106,7 +144,9 @@ impl Cutter<'_> {
         }
         for item in self.items(range, b",\n") {
             let line = self.lines.at(item.start);
-            let mark = self.tokens(item.clone()).find(|token| token.depth == 0 && b"=:{".contains(&token.first));
+            let mark = self
+                .tokens(item.clone())
+                .find(|token| token.depth == 0 && b"=:{".contains(&token.first));
             match mark.map(|token| (token.first, token.range)) {
                 Some((b'{', mark)) => {
                     let words = self.items(item.start..mark.start, b" \t").into_iter();
@@ -116,14 +156,25 @@ impl Cutter<'_> {
                     if end < item.end {
                         self.note(end, "a block must end its line");
                     }
-                    body.blocks.push(Block { kind, labels, body: self.body(inside, depth + 1), line });
+                    body.blocks.push(Block {
+                        kind,
+                        labels,
+                        body: self.body(inside, depth + 1),
+                        line,
+                    });
                 }
                 Some((_, mark)) => {
                     let key = match self.expr(item.start..mark.start, depth + 1) {
-                        Expr::Variable(name) if !self.text[item.start..].starts_with('(') => Expr::Text(name),
+                        Expr::Variable(name) if !self.text[item.start..].starts_with('(') => {
+                            Expr::Text(name)
+                        }
                         key => key,
                     };
-                    body.entries.push(Entry { key, value: self.expr(mark.end..item.end, depth + 1), line });
+                    body.entries.push(Entry {
+                        key,
+                        value: self.expr(mark.end..item.end, depth + 1),
+                        line,
+                    });
                 }
                 None if &self.text[item.clone()] == ERB => {}
                 None => self.note(item.start, "this is neither an attribute nor a block"),
@@ -151,7 +202,10 @@ impl Cutter<'_> {
         for found in CALL.find_iter(text).filter(|_| depth < MAX_DEPTH) {
             let opening = range.start + found.end() - 1;
             if opening >= done {
-                let closing = self.tokens(opening..range.end).skip(1).find(|token| token.depth == 0);
+                let closing = self
+                    .tokens(opening..range.end)
+                    .skip(1)
+                    .find(|token| token.depth == 0);
                 let Some(closing) = closing else { break };
                 done = closing.range.end;
                 calls.extend(self.bracketed(range.start + found.start()..done, depth));
@@ -167,7 +221,13 @@ impl Cutter<'_> {
         }
         // Inside brackets an expression may run over several lines.
         let parsed = parse_expr(&format!("({text}\n)")).ok()?;
-        Some(Lowering { lines: &self.lines, offset: range.start.saturating_sub(1) }.expr(&parsed))
+        Some(
+            Lowering {
+                lines: &self.lines,
+                offset: range.start.saturating_sub(1),
+            }
+            .expr(&parsed),
+        )
     }
 
     /// An object, a list, a call or an expression in parentheses, when `range` is just that.
@@ -177,20 +237,34 @@ impl Cutter<'_> {
         let opening = range.start + name.len();
         let bracket = Some(self.text.as_bytes()[opening]).filter(|byte| b"{[(".contains(byte))?;
         let (inside, end) = self.inside(opening..range.end);
-        let first = self.tokens(inside.clone()).find(|token| !token.first.is_ascii_whitespace());
+        let first = self
+            .tokens(inside.clone())
+            .find(|token| !token.first.is_ascii_whitespace());
         let first = first.map_or("", |token| &self.text[token.range.start..inside.end]);
-        if end < range.end || first.strip_prefix("for").is_some_and(|rest| rest.starts_with(char::is_whitespace)) {
+        if end < range.end
+            || first
+                .strip_prefix("for")
+                .is_some_and(|rest| rest.starts_with(char::is_whitespace))
+        {
             return None;
         }
         if bracket == b'{' && name.is_empty() {
             let body = self.body(inside, depth + 1);
             return body.blocks.is_empty().then_some(Expr::Object(body.entries));
         }
-        let mut items: Vec<_> = self.items(inside, b",").into_iter().map(|item| self.expr(item, depth + 1)).collect();
+        let mut items: Vec<_> = self
+            .items(inside, b",")
+            .into_iter()
+            .map(|item| self.expr(item, depth + 1))
+            .collect();
         match (bracket, name) {
             (b'[', "") => Some(Expr::List(items)),
             (b'(', "") if items.len() == 1 => items.pop(),
-            _ if bracket == b'(' => Some(Expr::Call { name: name.to_owned(), args: items, expand: false }),
+            _ if bracket == b'(' => Some(Expr::Call {
+                name: name.to_owned(),
+                args: items,
+                expand: false,
+            }),
             _ => Some(Expr::Opaque(name.to_owned(), items)),
         }
     }
@@ -227,7 +301,11 @@ impl Iterator for Tokens<'_> {
         if b")]}".contains(&first) {
             self.depth = self.depth.saturating_sub(1);
         }
-        let token = Token { range: start..self.at, first, depth: self.depth };
+        let token = Token {
+            range: start..self.at,
+            first,
+            depth: self.depth,
+        };
         if b"([{".contains(&first) {
             self.depth += 1;
         }
@@ -237,8 +315,16 @@ impl Iterator for Tokens<'_> {
 
 fn comment_length(rest: &[u8]) -> Option<usize> {
     match rest {
-        [b'#', ..] | [b'/', b'/', ..] => Some(rest.iter().position(|&byte| byte == b'\n').unwrap_or(rest.len())),
-        [b'/', b'*', tail @ ..] => Some(tail.windows(2).position(|two| two == b"*/").map_or(rest.len(), |at| at + 4)),
+        [b'#', ..] | [b'/', b'/', ..] => Some(
+            rest.iter()
+                .position(|&byte| byte == b'\n')
+                .unwrap_or(rest.len()),
+        ),
+        [b'/', b'*', tail @ ..] => Some(
+            tail.windows(2)
+                .position(|two| two == b"*/")
+                .map_or(rest.len(), |at| at + 4),
+        ),
         _ => None,
     }
 }
@@ -269,9 +355,15 @@ fn string_length(rest: &[u8]) -> usize {
 }
 
 fn heredoc_length(rest: &[u8]) -> Option<usize> {
-    let tail = rest.strip_prefix(b"<<-").or_else(|| rest.strip_prefix(b"<<"))?;
-    let marker = &tail[..tail.iter().position(|&byte| !byte.is_ascii_alphanumeric() && !b"_-".contains(&byte))?];
-    let content = tail[marker.len()..].strip_prefix(b"\n").filter(|_| !marker.is_empty())?;
+    let tail = rest
+        .strip_prefix(b"<<-")
+        .or_else(|| rest.strip_prefix(b"<<"))?;
+    let marker = &tail[..tail
+        .iter()
+        .position(|&byte| !byte.is_ascii_alphanumeric() && !b"_-".contains(&byte))?];
+    let content = tail[marker.len()..]
+        .strip_prefix(b"\n")
+        .filter(|_| !marker.is_empty())?;
     let mut length = rest.len() - content.len();
     for line in content.split(|&byte| byte == b'\n') {
         if line.trim_ascii() == marker {

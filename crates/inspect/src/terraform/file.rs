@@ -99,29 +99,44 @@ pub enum Read {
 impl ProviderRef {
     fn parse(expr: &Expr) -> Option<Self> {
         let dotted = expr.dotted()?;
-        let (name, alias) = dotted.split_once('.').map_or((&*dotted, None), |(name, alias)| (name, Some(alias)));
-        Some(Self { name: name.to_owned(), alias: alias.map(str::to_owned) })
+        let (name, alias) = dotted
+            .split_once('.')
+            .map_or((&*dotted, None), |(name, alias)| (name, Some(alias)));
+        Some(Self {
+            name: name.to_owned(),
+            alias: alias.map(str::to_owned),
+        })
     }
 }
 
 impl fmt::Display for ProviderRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)?;
-        self.alias.iter().try_for_each(|alias| write!(f, ".{alias}"))
+        self.alias
+            .iter()
+            .try_for_each(|alias| write!(f, ".{alias}"))
     }
 }
 
 impl Constraint {
     fn new(entry: Option<&Entry>) -> Option<Self> {
-        Some(Self { text: entry?.value.literal()?.to_owned(), line: entry?.line })
+        Some(Self {
+            text: entry?.value.literal()?.to_owned(),
+            line: entry?.line,
+        })
     }
 }
 
 impl Content for ConfigFile {
     fn parse(bytes: Option<&[u8]>, syntax: Syntax) -> Self {
         let Document { body, flaw, .. } = Content::parse(bytes, syntax);
-        let is_unread = flaw.is_some() && body.blocks.is_empty() && (bytes.is_none() || syntax == Syntax::Json);
-        let mut file = Self { flaw, is_unread, ..Self::default() };
+        let is_unread =
+            flaw.is_some() && body.blocks.is_empty() && (bytes.is_none() || syntax == Syntax::Json);
+        let mut file = Self {
+            flaw,
+            is_unread,
+            ..Self::default()
+        };
         for block in body.blocks {
             file.find_reads(&block.body, &block);
             file.declare(block);
@@ -137,24 +152,43 @@ impl ConfigFile {
             "terraform" => self.declare_settings(body),
             "module" => {
                 let providers = match body.get("providers") {
-                    Some(Expr::Object(entries)) => Some(entries.iter().filter_map(Passed::new).collect()),
+                    Some(Expr::Object(entries)) => {
+                        Some(entries.iter().filter_map(Passed::new).collect())
+                    }
                     _ => None,
                 };
-                self.calls.push(ModuleCall { name, source: body.get("source").cloned(), providers, line });
+                self.calls.push(ModuleCall {
+                    name,
+                    source: body.get("source").cloned(),
+                    providers,
+                    line,
+                });
             }
             "provider" => self.providers.push(ProviderBlock {
-                provider: ProviderRef { name, alias: body.get("alias").and_then(Expr::literal).map(str::to_owned) },
+                provider: ProviderRef {
+                    name,
+                    alias: body.get("alias").and_then(Expr::literal).map(str::to_owned),
+                },
                 is_empty: body.blocks.is_empty()
-                    && body.entries.iter().all(|it| matches!(it.name(), "alias" | "version")),
+                    && body
+                        .entries
+                        .iter()
+                        .all(|it| matches!(it.name(), "alias" | "version")),
                 version: Constraint::new(body.entry("version")),
                 line,
             }),
             "resource" | "data" | "ephemeral" => self.declare_resource(&block),
-            "check" => body.blocks("data").for_each(|data| self.declare_resource(data)),
+            "check" => body
+                .blocks("data")
+                .for_each(|data| self.declare_resource(data)),
             "locals" => self.locals.extend(block.body.entries),
             "variable" => {
                 let default = body.get("default").cloned();
-                self.defaults.extend(default.map(|value| Entry { key: Expr::Text(name), value, line }));
+                self.defaults.extend(default.map(|value| Entry {
+                    key: Expr::Text(name),
+                    value,
+                    line,
+                }));
             }
             "moved" => self.moved.extend(body.get("from").and_then(Expr::dotted)),
             _ => {}
@@ -162,15 +196,22 @@ impl ConfigFile {
     }
 
     fn declare_settings(&mut self, body: &Body) {
-        self.required_versions.extend(Constraint::new(body.entry("required_version")));
+        self.required_versions
+            .extend(Constraint::new(body.entry("required_version")));
         for block in &body.blocks {
-            let backend = |kind: &str| Some(Backend { kind: kind.to_owned(), settings: block.body.flattened() });
+            let backend = |kind: &str| {
+                Some(Backend {
+                    kind: kind.to_owned(),
+                    settings: block.body.flattened(),
+                })
+            };
             match block.kind.as_str() {
                 "backend" => self.backend = backend(block.label(0)),
                 "cloud" => self.backend = backend(Backend::CLOUD),
                 "required_providers" => {
                     self.has_required_providers = true;
-                    self.requirements.extend(block.body.entries.iter().filter_map(Requirement::new));
+                    self.requirements
+                        .extend(block.body.entries.iter().filter_map(Requirement::new));
                 }
                 _ => {}
             }
@@ -183,10 +224,17 @@ impl ConfigFile {
             self.remote_states.push(block.body.flattened());
         }
         let named = block.body.get("provider").and_then(ProviderRef::parse);
-        let implied = || ProviderRef { name: kind.split('_').next().unwrap_or(kind).to_owned(), alias: None };
+        let implied = || ProviderRef {
+            name: kind.split('_').next().unwrap_or(kind).to_owned(),
+            alias: None,
+        };
         let address = format!("{kind}.{}", block.label(1));
         self.resources.push(Resource {
-            address: if is_managed { address } else { format!("{}.{address}", block.kind) },
+            address: if is_managed {
+                address
+            } else {
+                format!("{}.{address}", block.kind)
+            },
             is_managed,
             names_provider: named.is_some(),
             provider: named.unwrap_or_else(implied),
@@ -197,11 +245,19 @@ impl ConfigFile {
     fn find_reads(&mut self, body: &Body, top: &Block) {
         for entry in &body.entries {
             let is_written = entry.name() == "output_path"
-                || (top.kind == "resource" && top.label(0).starts_with("local_") && entry.name() == "filename");
-            let may_be_read = !is_written && matches!(top.kind.as_str(), "resource" | "data" | "module" | "provider");
+                || (top.kind == "resource"
+                    && top.label(0).starts_with("local_")
+                    && entry.name() == "filename");
+            let may_be_read = !is_written
+                && matches!(
+                    top.kind.as_str(),
+                    "resource" | "data" | "module" | "provider"
+                );
             match (entry.name(), &entry.value) {
                 ("source" | "version", _) if top.kind == "module" => {}
-                ("source_dir" | "source_file" | "source_path" | "filename" | "chart", path) if may_be_read => {
+                ("source_dir" | "source_file" | "source_path" | "filename" | "chart", path)
+                    if may_be_read =>
+                {
                     self.reads.push(Read::Mention(path.clone()));
                 }
                 (_, Expr::Text(text)) if top.kind == "module" && looks_like_file(text) => {
@@ -211,22 +267,26 @@ impl ConfigFile {
             }
             self.find_calls(&entry.value, may_be_read);
         }
-        body.blocks.iter().for_each(|block| self.find_reads(&block.body, top));
+        body.blocks
+            .iter()
+            .for_each(|block| self.find_reads(&block.body, top));
     }
 
     fn find_calls(&mut self, expr: &Expr, mut with_mentions: bool) {
         match expr {
-            Expr::Call { name, args, .. } => match (name.trim_start_matches("core::"), args.as_slice()) {
-                ("fileset", [dir, pattern]) => {
-                    self.reads.push(Read::Set(dir.clone(), pattern.clone()));
-                    with_mentions = false;
+            Expr::Call { name, args, .. } => {
+                match (name.trim_start_matches("core::"), args.as_slice()) {
+                    ("fileset", [dir, pattern]) => {
+                        self.reads.push(Read::Set(dir.clone(), pattern.clone()));
+                        with_mentions = false;
+                    }
+                    (name, [path, ..]) if name.starts_with("file") || name == "templatefile" => {
+                        self.reads.push(Read::Path(path.clone()));
+                        with_mentions = false;
+                    }
+                    _ => {}
                 }
-                (name, [path, ..]) if name.starts_with("file") || name == "templatefile" => {
-                    self.reads.push(Read::Path(path.clone()));
-                    with_mentions = false;
-                }
-                _ => {}
-            },
+            }
             Expr::Template(parts) if with_mentions => self.find_mentions(parts),
             _ => {}
         }
@@ -236,9 +296,15 @@ impl ConfigFile {
     /// Each `${path.module}/word` in a string, which may be a whole command line.
     fn find_mentions(&mut self, parts: &[Expr]) {
         for (index, pair) in parts.windows(2).enumerate() {
-            let [anchor @ Expr::Traversal(root, steps), Expr::Text(text)] = pair else { continue };
-            if matches!((&**root, steps.as_slice()), (Expr::Variable(root), [Step::Attribute(_)]) if root == "path") {
-                let word = text.split([' ', '\n', '"', '\'', ';']).next().unwrap_or_default();
+            let [anchor @ Expr::Traversal(root, steps), Expr::Text(text)] = pair else {
+                continue;
+            };
+            if matches!((&**root, steps.as_slice()), (Expr::Variable(root), [Step::Attribute(_)]) if root == "path")
+            {
+                let word = text
+                    .split([' ', '\n', '"', '\'', ';'])
+                    .next()
+                    .unwrap_or_default();
                 let mut mention = vec![anchor.clone(), Expr::Text(word.to_owned())];
                 if word == text && index + 2 < parts.len() {
                     mention.push(Expr::Opaque(String::new(), Vec::new()));
@@ -251,7 +317,9 @@ impl ConfigFile {
 
 fn looks_like_file(text: &str) -> bool {
     let ending = text.rsplit_once('.').map_or("", |(_, ending)| ending);
-    text.len() < 256 && !text.contains([' ', '\n', ':']) && ending.starts_with(|c: char| c.is_ascii_alphabetic())
+    text.len() < 256
+        && !text.contains([' ', '\n', ':'])
+        && ending.starts_with(|c: char| c.is_ascii_alphabetic())
 }
 
 impl Backend {
@@ -272,7 +340,13 @@ impl Requirement {
     fn new(entry: &Entry) -> Option<Self> {
         let (name, line) = (entry.name().to_owned(), entry.line);
         let Expr::Object(fields) = &entry.value else {
-            return Some(Self { name, source: None, version: Constraint::new(Some(entry)), aliases: vec![], line });
+            return Some(Self {
+                name,
+                source: None,
+                version: Constraint::new(Some(entry)),
+                aliases: vec![],
+                line,
+            });
         };
         let aliases = match find(fields, "configuration_aliases").map(|aliases| &aliases.value) {
             Some(Expr::List(aliases)) => aliases.iter().filter_map(ProviderRef::parse).collect(),
@@ -282,6 +356,12 @@ impl Requirement {
             Some(source) => Some(source.value.literal()?.to_owned()),
             None => None,
         };
-        Some(Self { name, source, version: Constraint::new(find(fields, "version")), aliases, line })
+        Some(Self {
+            name,
+            source,
+            version: Constraint::new(find(fields, "version")),
+            aliases,
+            line,
+        })
     }
 }

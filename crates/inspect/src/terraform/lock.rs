@@ -12,10 +12,20 @@ pub struct Locked {
 impl Locked {
     pub fn read(files: &Files, path: &str) -> Vec<Self> {
         let lock = files.load::<Document>(path);
-        let entries = lock.iter().flat_map(|lock| lock.body.blocks("provider")).filter_map(|block| {
-            let (address, version) = (block.label(0).to_ascii_lowercase(), block.body.entry("version")?);
-            Some(Self { address, version: version.value.literal()?.to_owned(), line: version.line })
-        });
+        let entries = lock
+            .iter()
+            .flat_map(|lock| lock.body.blocks("provider"))
+            .filter_map(|block| {
+                let (address, version) = (
+                    block.label(0).to_ascii_lowercase(),
+                    block.body.entry("version")?,
+                );
+                Some(Self {
+                    address,
+                    version: version.value.literal()?.to_owned(),
+                    line: version.line,
+                })
+            });
         entries.collect()
     }
 }

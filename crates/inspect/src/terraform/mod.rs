@@ -21,10 +21,16 @@ struct FileName<'a> {
 impl<'a> FileName<'a> {
     /// `None` for a file that neither Terraform nor OpenTofu loads.
     fn new(name: &'a str) -> Option<Self> {
-        let (rest, is_json) = name.strip_suffix(".json").map_or((name, false), |rest| (rest, true));
+        let (rest, is_json) = name
+            .strip_suffix(".json")
+            .map_or((name, false), |rest| (rest, true));
         let (stem, ending) = rest.rsplit_once('.')?;
         let is_loaded = matches!(ending, "tf" | "tofu") && !name.starts_with('.');
-        is_loaded.then_some(Self { stem, is_tofu: ending == "tofu", is_json })
+        is_loaded.then_some(Self {
+            stem,
+            is_tofu: ending == "tofu",
+            is_json,
+        })
     }
 
     fn is_override(self) -> bool {

@@ -61,7 +61,10 @@ pub struct Placed<'a, T> {
 
 impl<T> Clone for Placed<'_, T> {
     fn clone(&self) -> Self {
-        Self { file: self.file, item: self.item }
+        Self {
+            file: self.file,
+            item: self.item,
+        }
     }
 }
 
@@ -82,9 +85,15 @@ impl Module {
         tree: &Tree,
         machine: &Machine,
     ) -> Self {
-        let named = || files.iter().filter_map(|(name, config)| Some((*name, FileName::new(name)?, config)));
-        let tofu: HashSet<_> =
-            named().filter(|(_, it, _)| it.is_tofu).map(|(_, it, _)| (it.stem, it.is_json)).collect();
+        let named = || {
+            files
+                .iter()
+                .filter_map(|(name, config)| Some((*name, FileName::new(name)?, config)))
+        };
+        let tofu: HashSet<_> = named()
+            .filter(|(_, it, _)| it.is_tofu)
+            .map(|(_, it, _)| (it.stem, it.is_json))
+            .collect();
         let is_loaded = |name: FileName| match distribution {
             Distribution::Terraform => !name.is_tofu,
             Distribution::OpenTofu => name.is_tofu || !tofu.contains(&(name.stem, name.is_json)),
@@ -99,7 +108,11 @@ impl Module {
         for (name, parts, config) in named().filter(|(_, parts, _)| is_loaded(*parts)) {
             let path = path::child(dir, name);
             module.files.push(SourceFile {
-                path: if tree.is_link(&path) { tree.file(&path).unwrap_or(path) } else { path },
+                path: if tree.is_link(&path) {
+                    tree.file(&path).unwrap_or(path)
+                } else {
+                    path
+                },
                 is_override: parts.is_override(),
                 config: config.clone(),
             });
@@ -107,8 +120,10 @@ impl Module {
         module.files.sort_by_key(|file| file.is_override);
         machine.start();
         let mut watches = Vec::new();
-        (module.calls, module.root_reads) =
-            (module.link(tree, machine, &mut watches), module.locate_reads(tree, machine, &mut watches));
+        (module.calls, module.root_reads) = (
+            module.link(tree, machine, &mut watches),
+            module.locate_reads(tree, machine, &mut watches),
+        );
         if module.configs().any(|config| config.is_unread) || machine.is_exhausted() {
             watches.push(Watch::Path("".into()));
         }
@@ -128,7 +143,9 @@ impl Module {
                     Expr::Text(text) => Value::text(text.replace('\\', "/")),
                     computed => scope.eval(computed),
                 });
-                let dir = source.as_ref().and_then(|source| self.locate_source(source, tree, watches));
+                let dir = source
+                    .as_ref()
+                    .and_then(|source| self.locate_source(source, tree, watches));
                 match by_name.get(&call.name).filter(|_| file.is_override) {
                     Some(&earlier) => {
                         let earlier: &mut Call = &mut calls[earlier];
@@ -141,7 +158,11 @@ impl Module {
                     }
                     None => {
                         by_name.insert(&call.name, calls.len());
-                        calls.push(Call { name: call.name.clone(), dir, block: (file_index, index) });
+                        calls.push(Call {
+                            name: call.name.clone(),
+                            dir,
+                            block: (file_index, index),
+                        });
                     }
                 }
             }
@@ -149,10 +170,17 @@ impl Module {
         calls
     }
 
-    fn locate_source(&self, source: &Value, tree: &Tree, watches: &mut Vec<Watch>) -> Option<Arc<str>> {
+    fn locate_source(
+        &self,
+        source: &Value,
+        tree: &Tree,
+        watches: &mut Vec<Watch>,
+    ) -> Option<Arc<str>> {
         let start = source.prefix();
-        let is_local =
-            matches!(start, "." | "..") || ["./", "../", eval::CHECKOUT].iter().any(|it| start.starts_with(it));
+        let is_local = matches!(start, "." | "..")
+            || ["./", "../", eval::CHECKOUT]
+                .iter()
+                .any(|it| start.starts_with(it));
         match source {
             _ if !is_local => None,
             Value::Text(text) if !has_erb(text) => {
@@ -160,24 +188,36 @@ impl Module {
             }
             _ => {
                 let known = start.split("<%").next().unwrap_or(start);
-                Named::all(&Value::starting(known)).iter().for_each(|named| named.watch(tree, &self.dir, watches));
+                Named::all(&Value::starting(known))
+                    .iter()
+                    .for_each(|named| named.watch(tree, &self.dir, watches));
                 None
             }
         }
     }
 
-    fn locate_reads(&self, tree: &Tree, machine: &Machine, watches: &mut Vec<Watch>) -> Vec<(Named, Certainty)> {
+    fn locate_reads(
+        &self,
+        tree: &Tree,
+        machine: &Machine,
+        watches: &mut Vec<Watch>,
+    ) -> Vec<(Named, Certainty)> {
         let scope = LazyCell::new(|| ModuleScope::new(machine, self));
         let defaults = LazyCell::new(|| ModuleScope::with_variables(machine, self, []));
         // Where a variable hides even the directory, its default is the best clue.
         let value = |path| {
-            Some(scope.eval(path)).filter(|it| !Named::all(it).is_empty()).unwrap_or_else(|| defaults.eval(path))
+            Some(scope.eval(path))
+                .filter(|it| !Named::all(it).is_empty())
+                .unwrap_or_else(|| defaults.eval(path))
         };
         let mut root_reads = Vec::new();
         for read in self.configs().flat_map(|config| &config.reads) {
             let (named, certainty) = match read {
                 Read::Path(path) => (Named::all(&value(path)), Certainty::Read),
-                Read::Set(dir, pattern) => (Named::set(&value(dir), &scope.eval(pattern)), Certainty::Read),
+                Read::Set(dir, pattern) => (
+                    Named::set(&value(dir), &scope.eval(pattern)),
+                    Certainty::Read,
+                ),
                 Read::Mention(path) => (Named::all(&value(path)), Certainty::Mentioned),
             };
             for named in named {
@@ -193,28 +233,43 @@ impl Module {
 
     /// What it reads when Terraform runs in `root`.
     pub fn watch_from(&self, root: &str, tree: &Tree, watches: &mut Vec<Watch>) {
-        self.root_reads.iter().for_each(|(named, certainty)| watch(named, *certainty, tree, root, watches));
+        self.root_reads
+            .iter()
+            .for_each(|(named, certainty)| watch(named, *certainty, tree, root, watches));
     }
 
     pub fn configs(&self) -> impl Iterator<Item = &ConfigFile> {
         self.files.iter().map(|file| &*file.config)
     }
 
-    fn placed<'a, T: 'a>(&'a self, items: fn(&ConfigFile) -> &[T]) -> impl Iterator<Item = Placed<'a, T>> {
-        let of_file =
-            move |file: &'a SourceFile| items(&file.config).iter().map(|item| Placed { file: &file.path, item });
+    fn placed<'a, T: 'a>(
+        &'a self,
+        items: fn(&ConfigFile) -> &[T],
+    ) -> impl Iterator<Item = Placed<'a, T>> {
+        let of_file = move |file: &'a SourceFile| {
+            items(&file.config).iter().map(|item| Placed {
+                file: &file.path,
+                item,
+            })
+        };
         self.files.iter().flat_map(of_file)
     }
 
     /// An override file that has any replaces them all.
     pub fn required_versions(&self) -> impl Iterator<Item = Placed<'_, Constraint>> {
-        let last = self.files.iter().rfind(|file| file.is_override && !file.config.required_versions.is_empty());
-        self.placed(|config| &config.required_versions).filter(move |it| last.is_none_or(|last| last.path == it.file))
+        let last = self
+            .files
+            .iter()
+            .rfind(|file| file.is_override && !file.config.required_versions.is_empty());
+        self.placed(|config| &config.required_versions)
+            .filter(move |it| last.is_none_or(|last| last.path == it.file))
     }
 
     /// By local name.
     pub fn requirements(&self) -> BTreeMap<&str, Placed<'_, Requirement>> {
-        self.placed(|config| &config.requirements).map(|placed| (placed.item.name.as_str(), placed)).collect()
+        self.placed(|config| &config.requirements)
+            .map(|placed| (placed.item.name.as_str(), placed))
+            .collect()
     }
 
     pub fn backend(&self) -> Option<Placed<'_, Backend>> {
@@ -251,7 +306,8 @@ impl Module {
 
 fn watch(named: &Named, certainty: Certainty, tree: &Tree, dir: &str, watches: &mut Vec<Watch>) {
     // A mention of the directory itself, or of one above, is a place to work in rather than something to read.
-    let is_place = || eval::locate(dir, &named.path).is_none_or(|located| path::is_within(dir, &located));
+    let is_place =
+        || eval::locate(dir, &named.path).is_none_or(|located| path::is_within(dir, &located));
     if certainty == Certainty::Read || !is_place() {
         named.watch(tree, dir, watches);
     }

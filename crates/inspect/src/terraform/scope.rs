@@ -17,7 +17,13 @@ impl<'a> ModuleScope<'a> {
     /// Variables are unknown.
     pub fn new(machine: &'a Machine, module: &'a Module) -> Self {
         let locals = Lazy::new(module.configs().flat_map(|config| &config.locals));
-        Self { machine, dir: &module.dir, locals, variables: Lazy::default(), workspace: None }
+        Self {
+            machine,
+            dir: &module.dir,
+            locals,
+            variables: Lazy::default(),
+            workspace: None,
+        }
     }
 
     /// Variables have their defaults, unless `given` sets them.
@@ -26,12 +32,23 @@ impl<'a> ModuleScope<'a> {
         module: &'a Module,
         given: impl IntoIterator<Item = &'a Entry>,
     ) -> Self {
-        let variables = Lazy::new(module.configs().flat_map(|config| &config.defaults).chain(given));
-        Self { variables, ..Self::new(machine, module) }
+        let variables = Lazy::new(
+            module
+                .configs()
+                .flat_map(|config| &config.defaults)
+                .chain(given),
+        );
+        Self {
+            variables,
+            ..Self::new(machine, module)
+        }
     }
 
     pub fn in_workspace(self, workspace: &'a str) -> Self {
-        Self { workspace: Some(workspace), ..self }
+        Self {
+            workspace: Some(workspace),
+            ..self
+        }
     }
 
     pub fn eval(&self, expr: &Expr) -> Value {
@@ -39,7 +56,11 @@ impl<'a> ModuleScope<'a> {
     }
 
     pub fn object(&self, entries: &[Entry]) -> Value {
-        Value::map(entries.iter().map(|entry| (entry.name(), self.eval(&entry.value))))
+        Value::map(
+            entries
+                .iter()
+                .map(|entry| (entry.name(), self.eval(&entry.value))),
+        )
     }
 }
 

@@ -74,7 +74,9 @@ impl Reading<'_> {
     }
 
     pub fn watch(&self, named: Vec<Named>, dir: &str) {
-        named.iter().for_each(|named| named.watch(&self.files.tree, dir, &mut self.found.borrow_mut().watches));
+        named.iter().for_each(|named| {
+            named.watch(&self.files.tree, dir, &mut self.found.borrow_mut().watches)
+        });
     }
 
     /// Watches a path, and gives it if it is known and inside the repository.
@@ -85,7 +87,11 @@ impl Reading<'_> {
 
     fn exists(&self, file: &str) -> bool {
         let tree = &self.files.tree;
-        let real = follow(tree, &self.stored(file), &mut self.found.borrow_mut().watches);
+        let real = follow(
+            tree,
+            &self.stored(file),
+            &mut self.found.borrow_mut().watches,
+        );
         real.is_some_and(|real| tree.kind(&real).is_some())
     }
 
@@ -93,7 +99,11 @@ impl Reading<'_> {
     pub fn config(&self, file: &str, included_in: Option<&str>) -> Option<Config> {
         let stored = self.stored(file);
         self.machine.spend(STEPS_PER_FILE)?;
-        watch_path(&self.files.tree, &stored, &mut self.found.borrow_mut().watches);
+        watch_path(
+            &self.files.tree,
+            &stored,
+            &mut self.found.borrow_mut().watches,
+        );
         let document = self.files.load::<Document>(&stored)?;
         {
             let mut found = self.found.borrow_mut();
@@ -101,7 +111,9 @@ impl Reading<'_> {
                 return None;
             }
             found.open.push(stored.clone());
-            found.flaws.extend(document.flaw.clone().map(|flaw| (stored.clone(), flaw)));
+            found
+                .flaws
+                .extend(document.flaw.clone().map(|flaw| (stored.clone(), flaw)));
         }
         let scope = FileScope {
             reading: self,
@@ -109,7 +121,12 @@ impl Reading<'_> {
             config_dir: included_in.unwrap_or(path::parent(file)),
             is_included: included_in.is_some(),
             includes: OnceCell::new(),
-            locals: Lazy::new(document.body.blocks("locals").flat_map(|block| &block.body.entries)),
+            locals: Lazy::new(
+                document
+                    .body
+                    .blocks("locals")
+                    .flat_map(|block| &block.body.entries),
+            ),
         };
         let config = scope.evaluate(&document.body, &stored);
         self.found.borrow_mut().open.pop();
@@ -119,22 +136,37 @@ impl Reading<'_> {
 
 impl FileScope<'_> {
     fn evaluate(&self, body: &Body, file: &str) -> Config {
-        let includes: Vec<_> = body.blocks("include").filter_map(|block| self.include(block)).collect();
+        let includes: Vec<_> = body
+            .blocks("include")
+            .filter_map(|block| self.include(block))
+            .collect();
         let mut merged = Config::default();
         for include in self.includes.get_or_init(|| includes) {
             let strategy = include.strategy.as_ref().and_then(Value::as_str);
-            if let Some(config) = include.config.clone().filter(|_| strategy != Some("no_merge")) {
+            if let Some(config) = include
+                .config
+                .clone()
+                .filter(|_| strategy != Some("no_merge"))
+            {
                 merged.absorb(config, false);
             }
         }
-        let mut own = Config { settings: self.settings(body), places: BTreeMap::new() };
+        let mut own = Config {
+            settings: self.settings(body),
+            places: BTreeMap::new(),
+        };
         let attributes = body.entries.iter().map(|entry| (entry.name(), entry.line));
-        let places = attributes.chain(body.blocks("generate").map(|block| (block.label(0), block.line)));
-        own.places.extend(places.map(|(name, line)| (name.to_owned(), (file.to_owned(), line))));
+        let places = attributes.chain(
+            body.blocks("generate")
+                .map(|block| (block.label(0), block.line)),
+        );
+        own.places
+            .extend(places.map(|(name, line)| (name.to_owned(), (file.to_owned(), line))));
         let locals = body.blocks("locals").flat_map(|block| &block.body.entries);
         let locals = locals.map(|entry| (entry.name(), self.variable("local", Some(entry.name()))));
         own.settings.insert("locals".into(), Value::map(locals));
-        let is_deep = |include: &Include| include.strategy.as_ref().and_then(Value::as_str) == Some("deep");
+        let is_deep =
+            |include: &Include| include.strategy.as_ref().and_then(Value::as_str) == Some("deep");
         merged.absorb(own, self.includes().iter().any(is_deep));
         merged
     }
@@ -144,17 +176,29 @@ impl FileScope<'_> {
     }
 
     fn include(&self, block: &Block) -> Option<Include> {
-        let value = |name| block.body.get(name).map(|expr| self.reading.machine.eval(expr, self));
+        let value = |name| {
+            block
+                .body
+                .get(name)
+                .map(|expr| self.reading.machine.eval(expr, self))
+        };
         let named = value("path")?;
         if matches!(named, Value::Unknown(_)) && Named::all(&named).is_empty() {
             self.reading
                 .found
                 .borrow_mut()
                 .watches
-                .push(Watch::Patterns(Default::default(), ["**/*.hcl".to_owned()].into()));
+                .push(Watch::Patterns(
+                    Default::default(),
+                    ["**/*.hcl".to_owned()].into(),
+                ));
         }
         let file = self.reading.locate(&named, self.config_dir)?;
-        self.reading.found.borrow_mut().included.extend(self.reading.files.tree.file(&file));
+        self.reading
+            .found
+            .borrow_mut()
+            .included
+            .extend(self.reading.files.tree.file(&file));
         Some(Include {
             label: block.label(0).to_owned(),
             dir: path::parent(&file).to_owned(),
@@ -166,17 +210,31 @@ impl FileScope<'_> {
     /// A block with a label is found under its kind, then its label.
     fn settings(&self, body: &Body) -> Map {
         let machine = self.reading.machine;
-        let mut settings: Map =
-            body.entries.iter().map(|it| (it.name().into(), machine.eval(&it.value, self))).collect();
+        let mut settings: Map = body
+            .entries
+            .iter()
+            .map(|it| (it.name().into(), machine.eval(&it.value, self)))
+            .collect();
         let mut labelled = BTreeMap::<_, Map>::new();
-        for block in body.blocks.iter().filter(|block| !matches!(block.kind.as_str(), "locals" | "include")) {
+        for block in body
+            .blocks
+            .iter()
+            .filter(|block| !matches!(block.kind.as_str(), "locals" | "include"))
+        {
             let value = Value::Map(Rc::new(self.settings(&block.body)));
             match block.labels.first() {
-                Some(label) => labelled.entry(&block.kind).or_default().insert(label.as_str().into(), value),
+                Some(label) => labelled
+                    .entry(&block.kind)
+                    .or_default()
+                    .insert(label.as_str().into(), value),
                 None => settings.insert(block.kind.as_str().into(), value),
             };
         }
-        settings.extend(labelled.into_iter().map(|(kind, blocks)| (kind.as_str().into(), Value::Map(Rc::new(blocks)))));
+        settings.extend(
+            labelled
+                .into_iter()
+                .map(|(kind, blocks)| (kind.as_str().into(), Value::Map(Rc::new(blocks)))),
+        );
         settings
     }
 
@@ -186,7 +244,10 @@ impl FileScope<'_> {
             _ if self.is_included => Some(self.file_dir),
             ([], _) => Some(self.config_dir),
             ([only], _) => Some(&only.dir),
-            (all, label) => all.iter().find(|it| label.and_then(Value::as_str) == Some(&it.label)).map(|it| &*it.dir),
+            (all, label) => all
+                .iter()
+                .find(|it| label.and_then(Value::as_str) == Some(&it.label))
+                .map(|it| &*it.dir),
         }
     }
 
@@ -194,33 +255,55 @@ impl FileScope<'_> {
         self.reading.machine.spend(self.config_dir.len())?;
         let Some(name) = args.first().map_or(Some(UNIT_FILE), Value::as_str) else {
             let likely = ["*.hcl", "*.tfvars", "*.json", "*.yaml", "*.yml"].map(Value::text);
-            let known = args[0].prefix().rsplit_once('/').map_or(".", |(dir, _)| dir);
+            let known = args[0]
+                .prefix()
+                .rsplit_once('/')
+                .map_or(".", |(dir, _)| dir);
             for dir in path::ancestors(self.config_dir).skip(1) {
-                likely.iter().for_each(|pattern| self.reading.watch(Named::set(&Value::text(known), pattern), dir));
+                likely.iter().for_each(|pattern| {
+                    self.reading
+                        .watch(Named::set(&Value::text(known), pattern), dir)
+                });
             }
             return None;
         };
-        let mut places = path::ancestors(self.config_dir).skip(1).filter_map(|dir| path::join(dir, name));
+        let mut places = path::ancestors(self.config_dir)
+            .skip(1)
+            .filter_map(|dir| path::join(dir, name));
         let found = places.find(|file| self.reading.exists(file));
-        Some(found.map(|file| eval::absolute(&file)).or_else(|| args.get(1).cloned()).unwrap_or(Value::Failed))
+        Some(
+            found
+                .map(|file| eval::absolute(&file))
+                .or_else(|| args.get(1).cloned())
+                .unwrap_or(Value::Failed),
+        )
     }
 
     fn read_config(&self, args: &[Value]) -> Option<Value> {
         let named = args.first()?;
         let is_dir = |file: &String| self.reading.files.tree.is_dir(file);
-        let file = match named.as_str().and_then(|text| eval::locate(self.config_dir, text)) {
+        let file = match named
+            .as_str()
+            .and_then(|text| eval::locate(self.config_dir, text))
+        {
             Some(dir) if is_dir(&dir) => path::child(&dir, UNIT_FILE),
             _ => self.reading.locate(named, self.config_dir)?,
         };
         if !self.reading.exists(&file) {
             return Some(args.get(1).cloned().unwrap_or(Value::Failed));
         }
-        Some(Value::Map(Rc::new(self.reading.config(&file, None)?.settings)))
+        Some(Value::Map(Rc::new(
+            self.reading.config(&file, None)?.settings,
+        )))
     }
 
     fn read_text(&self, named: &Value) -> Option<Value> {
-        let file = self.reading.stored(&self.reading.locate(named, self.file_dir)?);
-        let Some(text) = self.reading.files.load::<Option<String>>(&file) else { return Some(Value::Failed) };
+        let file = self
+            .reading
+            .stored(&self.reading.locate(named, self.file_dir)?);
+        let Some(text) = self.reading.files.load::<Option<String>>(&file) else {
+            return Some(Value::Failed);
+        };
         // A large file is still an input, but is not worth the budget.
         let text = text.as_deref().filter(|text| text.len() <= 256 << 10)?;
         self.reading.machine.spend(text.len() / 32)?;
@@ -231,8 +314,12 @@ impl FileScope<'_> {
 impl Scope for FileScope<'_> {
     fn variable(&self, root: &str, name: Option<&str>) -> Value {
         let exposed = |include: &Include| {
-            self.reading.machine.spend(include.config.as_ref()?.settings.len())?;
-            Some(Value::Map(Rc::new(include.config.as_ref()?.settings.clone())))
+            self.reading
+                .machine
+                .spend(include.config.as_ref()?.settings.len())?;
+            Some(Value::Map(Rc::new(
+                include.config.as_ref()?.settings.clone(),
+            )))
         };
         let known = match (root, name, self.includes()) {
             ("local", Some(name), _) => self.locals.get(name, self.reading.machine, self),
@@ -241,7 +328,10 @@ impl Scope for FileScope<'_> {
             ("include", Some(name), [bare]) if bare.label.is_empty() => {
                 exposed(bare).map(|it| it.index(&Value::text(name)))
             }
-            ("include", Some(name), all) => all.iter().find(|include| include.label == name).and_then(exposed),
+            ("include", Some(name), all) => all
+                .iter()
+                .find(|include| include.label == name)
+                .and_then(exposed),
             _ => None,
         };
         known.unwrap_or_else(Value::unknown)
@@ -257,13 +347,19 @@ impl Scope for FileScope<'_> {
             "get_repo_root" => eval::absolute(""),
             "get_path_from_repo_root" => Value::text(path::shown(dir)),
             "get_path_to_repo_root" => Value::text(path::relative(dir, "")),
-            "path_relative_to_include" => Value::text(path::relative(self.include_dir(args.first())?, dir)),
-            "path_relative_from_include" => Value::text(path::relative(dir, self.include_dir(args.first())?)),
+            "path_relative_to_include" => {
+                Value::text(path::relative(self.include_dir(args.first())?, dir))
+            }
+            "path_relative_from_include" => {
+                Value::text(path::relative(dir, self.include_dir(args.first())?))
+            }
             "find_in_parent_folders" => self.find_in_parent_folders(args)?,
             "read_terragrunt_config" => self.read_config(args)?,
             "abspath" => eval::absolute(&eval::locate(dir, args.first()?.as_str()?)?),
             "file" => self.read_text(args.first()?)?,
-            "fileexists" => Value::Bool(reading.exists(&reading.locate(args.first()?, self.file_dir)?)),
+            "fileexists" => {
+                Value::Bool(reading.exists(&reading.locate(args.first()?, self.file_dir)?))
+            }
             "fileset" => {
                 reading.watch(Named::set(args.first()?, args.get(1)?), self.file_dir);
                 return None;
@@ -296,7 +392,10 @@ impl Config {
                 "generate" | "inputs" => 1,
                 _ => 0,
             };
-            let merged = self.settings.get(&key).map_or_else(|| value.clone(), |earlier| merge(earlier, &value, depth));
+            let merged = self
+                .settings
+                .get(&key)
+                .map_or_else(|| value.clone(), |earlier| merge(earlier, &value, depth));
             self.settings.insert(key, merged);
         }
     }
@@ -306,11 +405,18 @@ fn merge(earlier: &Value, later: &Value, depth: usize) -> Value {
     match (earlier, later) {
         (Value::Map(earlier), Value::Map(later)) if depth > 0 => {
             let merged = later.iter().map(|(key, value)| {
-                (key.clone(), earlier.get(key).map_or_else(|| value.clone(), |old| merge(old, value, depth - 1)))
+                (
+                    key.clone(),
+                    earlier
+                        .get(key)
+                        .map_or_else(|| value.clone(), |old| merge(old, value, depth - 1)),
+                )
             });
             Value::map((**earlier).clone().into_iter().chain(merged))
         }
-        (Value::List(earlier), Value::List(later)) if depth > 0 => Value::List([&earlier[..], later].concat().into()),
+        (Value::List(earlier), Value::List(later)) if depth > 0 => {
+            Value::List([&earlier[..], later].concat().into())
+        }
         _ => later.clone(),
     }
 }

@@ -80,18 +80,30 @@ struct Generated<'a> {
 
 pub(crate) fn units(files: &Files, machine: &Machine) -> BTreeMap<String, Unit> {
     let holding = |name: &str| {
-        let dirs = files.tree.dirs().map(|(dir, _)| dir).filter(|dir| files.tree.kind_in(dir, name).is_some());
+        let dirs = files
+            .tree
+            .dirs()
+            .map(|(dir, _)| dir)
+            .filter(|dir| files.tree.kind_in(dir, name).is_some());
         let mut paths: Vec<_> = dirs.map(|dir| path::child(dir, name)).collect();
         paths.sort_unstable();
         paths
     };
-    let (unit_files, stack_files) =
-        ([holding(UNIT_FILE), holding("terragrunt.hcl.json")].concat(), holding(STACK_FILE));
+    let (unit_files, stack_files) = (
+        [holding(UNIT_FILE), holding("terragrunt.hcl.json")].concat(),
+        holding(STACK_FILE),
+    );
     if !unit_files.is_empty() {
         // Parsed on all cores now, they are found in the cache later.
         files.load_all::<Document>(&unit_files);
     }
-    let mut survey = Survey { files, machine, units: BTreeMap::new(), parts: HashSet::new(), generated: 0 };
+    let mut survey = Survey {
+        files,
+        machine,
+        units: BTreeMap::new(),
+        parts: HashSet::new(),
+        generated: 0,
+    };
     for file in &unit_files {
         let dir = path::parent(file);
         machine.start();
@@ -102,12 +114,23 @@ pub(crate) fn units(files: &Files, machine: &Machine) -> BTreeMap<String, Unit> 
         survey.add(reading, file, None);
     }
     for top in stack_files.iter().map(|file| path::parent(file)) {
-        let stack = Generated { top, dir: top.to_owned(), template: None, values: Value::unknown(), watches: vec![] };
+        let stack = Generated {
+            top,
+            dir: top.to_owned(),
+            template: None,
+            values: Value::unknown(),
+            watches: vec![],
+        };
         survey.generate(stack, 0);
     }
-    let Survey { mut units, parts, .. } = survey;
+    let Survey {
+        mut units, parts, ..
+    } = survey;
     units.retain(|dir, unit| {
-        let stack = unit.terragrunt.as_ref().and_then(|settings| settings.run.stack.as_ref());
+        let stack = unit
+            .terragrunt
+            .as_ref()
+            .and_then(|settings| settings.run.stack.as_ref());
         !parts.contains(stack.map_or(dir.as_str(), path::of))
     });
     units
@@ -118,51 +141,98 @@ impl<'a> Survey<'a> {
     where
         'a: 'r,
     {
-        Reading { files: self.files, machine: self.machine, dir, template, values, found: RefCell::default() }
+        Reading {
+            files: self.files,
+            machine: self.machine,
+            dir,
+            template,
+            values,
+            found: RefCell::default(),
+        }
     }
 
     fn add(&mut self, reading: Reading, file: &str, stack: Option<RepoDir>) {
         let config = reading.config(file, None).unwrap_or_default();
         let included = std::mem::take(&mut reading.found.borrow_mut().included);
-        let parents = included.iter().map(|file| path::split(file)).filter(|(_, name)| name.starts_with(UNIT_FILE));
+        let parents = included
+            .iter()
+            .map(|file| path::split(file))
+            .filter(|(_, name)| name.starts_with(UNIT_FILE));
         self.parts.extend(parents.map(|(dir, _)| dir.to_owned()));
         // A file under `modules` with no state and no source is a sample or a template.
-        let is_bare = !["remote_state", "generate", "terraform"].iter().any(|key| config.settings.contains_key(*key));
+        let is_bare = !["remote_state", "generate", "terraform"]
+            .iter()
+            .any(|key| config.settings.contains_key(*key));
         let is_sample = is_bare && stack.is_none() && is_under_modules(reading.dir);
         if !is_sample && config.settings.get("skip").and_then(Value::to_bool) != Some(true) {
-            self.units.insert(reading.dir.to_owned(), unit::describe(reading, &config, file, stack));
+            self.units.insert(
+                reading.dir.to_owned(),
+                unit::describe(reading, &config, file, stack),
+            );
         }
     }
 
     fn generate(&mut self, stack: Generated, depth: usize) {
         self.machine.start();
         let reading = self.reading(&stack.dir, stack.template.as_deref(), stack.values.clone());
-        let config = reading.config(&path::child(&stack.dir, STACK_FILE), None).unwrap_or_default();
+        let config = reading
+            .config(&path::child(&stack.dir, STACK_FILE), None)
+            .unwrap_or_default();
         let mut watches = [stack.watches.clone(), reading.found.take().watches].concat();
         watches.sort_unstable();
         watches.dedup();
-        for (kind, block) in
-            ["unit", "stack"].into_iter().flat_map(|kind| blocks(&config, kind).map(move |it| (kind, it)))
+        for (kind, block) in ["unit", "stack"]
+            .into_iter()
+            .flat_map(|kind| blocks(&config, kind).map(move |it| (kind, it)))
         {
-            let is_beside = block.get("no_dot_terragrunt_stack").and_then(Value::to_bool) == Some(true);
-            let parent = if is_beside { stack.dir.clone() } else { path::child(&stack.dir, ".terragrunt-stack") };
-            let Some(dir) = block.get("path").and_then(|path| path::join(&parent, path.as_str()?)) else { continue };
+            let is_beside = block
+                .get("no_dot_terragrunt_stack")
+                .and_then(Value::to_bool)
+                == Some(true);
+            let parent = if is_beside {
+                stack.dir.clone()
+            } else {
+                path::child(&stack.dir, ".terragrunt-stack")
+            };
+            let Some(dir) = block
+                .get("path")
+                .and_then(|path| path::join(&parent, path.as_str()?))
+            else {
+                continue;
+            };
             if self.generated >= MAX_GENERATED || depth >= MAX_STACK_DEPTH {
                 return;
             }
             self.generated += 1;
-            let template = block.get("source").and_then(|source| unit::local_sources(&reading, source).pop());
+            let template = block
+                .get("source")
+                .and_then(|source| unit::local_sources(&reading, source).pop());
             let mut watches = [watches.clone(), reading.found.take().watches].concat();
-            template.iter().for_each(|template| watch_path(&self.files.tree, template, &mut watches));
+            template
+                .iter()
+                .for_each(|template| watch_path(&self.files.tree, template, &mut watches));
             self.parts.extend(template.clone());
             let values = block.get("values").cloned().unwrap_or(Value::Failed);
             if kind == "stack" {
-                self.generate(Generated { top: stack.top, dir, template, values, watches }, depth + 1);
+                self.generate(
+                    Generated {
+                        top: stack.top,
+                        dir,
+                        template,
+                        values,
+                        watches,
+                    },
+                    depth + 1,
+                );
             } else {
                 self.machine.start();
                 let reading = self.reading(&dir, template.as_deref(), values);
                 reading.found.borrow_mut().watches = watches;
-                self.add(reading, &path::child(&dir, UNIT_FILE), path::repo_dir(stack.top));
+                self.add(
+                    reading,
+                    &path::child(&dir, UNIT_FILE),
+                    path::repo_dir(stack.top),
+                );
             }
         }
     }
@@ -170,5 +240,10 @@ impl<'a> Survey<'a> {
 
 /// The labelled blocks of one kind.
 fn blocks<'a>(config: &'a Config, kind: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    config.settings.get(kind).and_then(Value::entries).into_iter().flat_map(|blocks| blocks.values())
+    config
+        .settings
+        .get(kind)
+        .and_then(Value::entries)
+        .into_iter()
+        .flat_map(|blocks| blocks.values())
 }

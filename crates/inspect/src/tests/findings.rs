@@ -9,33 +9,59 @@ const IN_WEST: &str = "resource \"null_resource\" \"west\" {\n  provider = null.
 
 /// Runs `init` and then one command in `a`, and gives the error if either fails.
 fn terraform(repo: &Repo, args: &[&str]) -> Result<(), String> {
-    let providers = std::env::var("LANDFALL_TEST_PROVIDERS").expect("LANDFALL_TEST_PROVIDERS names the test providers");
+    let providers = std::env::var("LANDFALL_TEST_PROVIDERS")
+        .expect("LANDFALL_TEST_PROVIDERS names the test providers");
     let home = TempDir::new().unwrap();
     for provider in ["hashicorp/null", "example/null"] {
         let dir = home.path().join("registry.terraform.io").join(provider);
         let zip = "terraform-provider-null_3.2.4_linux_amd64.zip";
         fs::create_dir_all(&dir).unwrap();
-        symlink(Path::new(&providers).join("hashicorp/null").join(zip), dir.join(zip)).unwrap();
+        symlink(
+            Path::new(&providers).join("hashicorp/null").join(zip),
+            dir.join(zip),
+        )
+        .unwrap();
     }
-    let config = format!("provider_installation {{\n  filesystem_mirror {{\n    path = {:?}\n  }}\n}}\n", home.path());
+    let config = format!(
+        "provider_installation {{\n  filesystem_mirror {{\n    path = {:?}\n  }}\n}}\n",
+        home.path()
+    );
     fs::write(home.path().join("config"), config).unwrap();
     [&["init"], args].into_iter().try_for_each(|args| {
         let mut terraform = Command::new("terraform");
-        terraform.args(args).args(["-no-color", "-input=false"]).current_dir(repo.path().join("a"));
-        terraform.env("TF_CLI_CONFIG_FILE", home.path().join("config")).env("CHECKPOINT_DISABLE", "1");
-        let output = terraform.env("AWS_EC2_METADATA_DISABLED", "true").output().unwrap();
-        if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into_owned()) }
+        terraform
+            .args(args)
+            .args(["-no-color", "-input=false"])
+            .current_dir(repo.path().join("a"));
+        terraform
+            .env("TF_CLI_CONFIG_FILE", home.path().join("config"))
+            .env("CHECKPOINT_DISABLE", "1");
+        let output = terraform
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .output()
+            .unwrap();
+        if output.status.success() {
+            Ok(())
+        } else {
+            Err(String::from_utf8_lossy(&output.stderr).into_owned())
+        }
     })
 }
 
 fn places(findings: &[Finding]) -> Vec<String> {
-    findings.iter().map(|it| format!("{} {}:{}", it.code, it.file, it.line)).collect()
+    findings
+        .iter()
+        .map(|it| format!("{} {}:{}", it.code, it.file, it.line))
+        .collect()
 }
 
 /// `failure` is the finding, and a phrase of Terraform's error.
 #[track_caller]
 fn assert_agree(repo: &Repo, failure: Option<(&str, &str)>) {
-    assert_eq!(places(&repo.facts("a").findings), Vec::from_iter(failure.map(|(finding, _)| finding)));
+    assert_eq!(
+        places(&repo.facts("a").findings),
+        Vec::from_iter(failure.map(|(finding, _)| finding))
+    );
     match (terraform(repo, &["plan"]), failure) {
         (Ok(()), None) => {}
         (Err(error), Some((_, phrase))) if error.contains(phrase) => {}
@@ -53,7 +79,10 @@ fn passing(name: &str, map: &str) -> String {
 
 fn fix(repo: &Repo) {
     let estate = repo.estate();
-    estate.fixes(&projects(&estate)).iter().for_each(|edit| repo.write(&[(&edit.file, &edit.text)]));
+    estate
+        .fixes(&projects(&estate))
+        .iter()
+        .for_each(|edit| repo.write(&[(&edit.file, &edit.text)]));
 }
 
 const ACME: &str = r#"acme = { source = "example/null" }"#;
@@ -62,13 +91,19 @@ const WITH_ACME: &str = "\nresource \"null_resource\" \"main\" {\n  provider = a
 #[test]
 fn a_missing_source_is_found_in_either_direction_and_fixed() {
     let (to_m, to_n) = (module("m", "../m"), module("n", "../n"));
-    let down = Repo::new(&[("a/main.tf", &(required(ACME) + &to_m)), ("m/main.tf", &to_n), ("n/main.tf", WITH_ACME)]);
+    let down = Repo::new(&[
+        ("a/main.tf", &(required(ACME) + &to_m)),
+        ("m/main.tf", &to_n),
+        ("n/main.tf", WITH_ACME),
+    ]);
     let up = Repo::new(&[
         ("a/main.tf", &format!("provider \"acme\" {{}}\n{to_m}")),
         ("m/main.tf", &(required(ACME) + WITH_ACME)),
     ]);
-    for (repo, finding) in [(down, "missing-provider-source n/main.tf:2"), (up, "missing-provider-source a/main.tf:1")]
-    {
+    for (repo, finding) in [
+        (down, "missing-provider-source n/main.tf:2"),
+        (up, "missing-provider-source a/main.tf:1"),
+    ] {
         assert_agree(&repo, Some((finding, "hashicorp/acme")));
         fix(&repo);
         assert_agree(&repo, None);
@@ -78,7 +113,10 @@ fn a_missing_source_is_found_in_either_direction_and_fixed() {
 #[test]
 fn a_fork_beside_hashicorps_own_provider_is_healthy() {
     let fork = required(r#"null = { source = "example/null" }"#) + NULL + &module("m", "../m");
-    assert_agree(&Repo::new(&[("a/main.tf", &fork), ("m/main.tf", NULL)]), None);
+    assert_agree(
+        &Repo::new(&[("a/main.tf", &fork), ("m/main.tf", NULL)]),
+        None,
+    );
 }
 
 #[test]
@@ -95,25 +133,45 @@ fn the_fix_keeps_comments_and_layout() {
             "terraform { required_version = \">= 1\" }\n".to_owned(),
             format!("terraform {{\n  required_version = \">= 1\"\n{block}}}\n"),
         ),
-        ("# only a remark".to_owned(), format!("# only a remark\n\nterraform {{\n{block}}}\n")),
-        ("terraform {\n  required_providers {}\n}\n".to_owned(), format!("terraform {{\n{block}}}\n")),
-        (required("# none"), format!("terraform {{\n  required_providers {{\n    # none\n{entry}  }}\n}}\n")),
-        (required("acme = \"~> 3\" # old"), required(&format!("{full} # old"))),
-        (required("acme = {\n      version = \"~> 3\"\n    }"), required(full)),
+        (
+            "# only a remark".to_owned(),
+            format!("# only a remark\n\nterraform {{\n{block}}}\n"),
+        ),
+        (
+            "terraform {\n  required_providers {}\n}\n".to_owned(),
+            format!("terraform {{\n{block}}}\n"),
+        ),
+        (
+            required("# none"),
+            format!("terraform {{\n  required_providers {{\n    # none\n{entry}  }}\n}}\n"),
+        ),
+        (
+            required("acme = \"~> 3\" # old"),
+            required(&format!("{full} # old")),
+        ),
+        (
+            required("acme = {\n      version = \"~> 3\"\n    }"),
+            required(full),
+        ),
         (
             required("acme = { version = \"~> 3\" }"),
             required("acme = { source = \"example/null\", version = \"~> 3\" }"),
         ),
     ] {
-        for saved in [|text: &str| text.to_owned(), |text: &str| format!("\u{feff}\r\n{}", text.replace('\n', "\r\n"))]
-        {
+        for saved in [
+            |text: &str| text.to_owned(),
+            |text: &str| format!("\u{feff}\r\n{}", text.replace('\n', "\r\n")),
+        ] {
             let repo = Repo::new(&[
                 ("a/main.tf", &(required(ACME) + &module("m", "../m"))),
                 ("m/main.tf", WITH_ACME),
                 ("m/versions.tf", &saved(&before)),
             ]);
             fix(&repo);
-            assert_eq!(fs::read_to_string(repo.path().join("m/versions.tf")).unwrap(), saved(&after));
+            assert_eq!(
+                fs::read_to_string(repo.path().join("m/versions.tf")).unwrap(),
+                saved(&after)
+            );
             assert_eq!(repo.facts("a").findings, []);
         }
     }
@@ -121,26 +179,60 @@ fn the_fix_keeps_comments_and_layout() {
 
 #[test]
 fn provider_constraints_must_hold_together_and_meet_the_lock_file() {
-    let wants = |version: &str| required(&format!("null = {{ source = \"hashicorp/null\", version = \"{version}\" }}"));
+    let wants = |version: &str| {
+        required(&format!(
+            "null = {{ source = \"hashicorp/null\", version = \"{version}\" }}"
+        ))
+    };
     let repo = Repo::new(&[
         ("a/main.tf", &(wants("~> 3") + &module("m", "../m"))),
         ("m/main.tf", &required("null = \">= 4\"")),
     ]);
-    assert_agree(&repo, Some(("provider-constraint-conflict m/main.tf:3", "no available releases match")));
-    assert!(repo.facts("a").findings[0].message.contains("`~> 3` at a/main.tf:3"));
+    assert_agree(
+        &repo,
+        Some((
+            "provider-constraint-conflict m/main.tf:3",
+            "no available releases match",
+        )),
+    );
+    assert!(
+        repo.facts("a").findings[0]
+            .message
+            .contains("`~> 3` at a/main.tf:3")
+    );
     repo.write(&[("m/main.tf", &wants(">= 3.2"))]);
     assert_agree(&repo, None);
     repo.write(&[("m/main.tf", &wants("< 3.2"))]);
-    assert_agree(&repo, Some(("lock-file-mismatch m/main.tf:3", "locked provider")));
+    assert_agree(
+        &repo,
+        Some(("lock-file-mismatch m/main.tf:3", "locked provider")),
+    );
 }
 
 #[test]
 fn an_alias_must_be_passed_at_each_level() {
-    let declares = required(r#"null = { source = "hashicorp/null", configuration_aliases = [null.west] }"#);
-    let (passes, calls) = (|name| passing(name, "null.west = null.west"), |name| module(name, &format!("../{name}")));
+    let declares =
+        required(r#"null = { source = "hashicorp/null", configuration_aliases = [null.west] }"#);
+    let (passes, calls) = (
+        |name| passing(name, "null.west = null.west"),
+        |name| module(name, &format!("../{name}")),
+    );
     for (a, m, n, failure) in [
-        (calls("m"), declares.clone(), "", Some(("provider-not-passed a/main.tf:4", "Missing required provider"))),
-        (calls("m"), IN_WEST.to_owned(), "", Some(("provider-not-passed a/main.tf:4", "not present"))),
+        (
+            calls("m"),
+            declares.clone(),
+            "",
+            Some((
+                "provider-not-passed a/main.tf:4",
+                "Missing required provider",
+            )),
+        ),
+        (
+            calls("m"),
+            IN_WEST.to_owned(),
+            "",
+            Some(("provider-not-passed a/main.tf:4", "not present")),
+        ),
         (
             passes("m"),
             declares.clone() + &calls("n"),
@@ -150,26 +242,53 @@ fn an_alias_must_be_passed_at_each_level() {
         (passes("m"), declares.clone() + &passes("n"), IN_WEST, None),
         (calls("m"), [WEST, IN_WEST].concat(), "", None),
     ] {
-        assert_agree(&Repo::new(&[("a/main.tf", &[WEST, &a].concat()), ("m/main.tf", &m), ("n/main.tf", n)]), failure);
+        assert_agree(
+            &Repo::new(&[
+                ("a/main.tf", &[WEST, &a].concat()),
+                ("m/main.tf", &m),
+                ("n/main.tf", n),
+            ]),
+            failure,
+        );
     }
 }
 
 #[test]
 fn a_providers_map_cuts_off_a_default_only_where_it_is_passed_on() {
-    let declares = required(r#"null = { source = "hashicorp/null", configuration_aliases = [null.west] }"#);
-    let (root, passes_on) = ([WEST, "provider \"null\" {}\n"].concat(), passing("n", "null = null"));
+    let declares =
+        required(r#"null = { source = "hashicorp/null", configuration_aliases = [null.west] }"#);
+    let (root, passes_on) = (
+        [WEST, "provider \"null\" {}\n"].concat(),
+        passing("n", "null = null"),
+    );
     for (a, m, failure) in [
         (
             passing("m", "null.west = null.west"),
             declares.clone() + &passes_on,
             Some(("provider-not-passed a/main.tf:5", "missing provider")),
         ),
-        (passing("m", "null.west = null.west"), declares.clone() + NULL, None),
-        (passing("m", "null.west = null.west, null = null"), declares.clone() + &passes_on, None),
-        (module("m", "../m"), passes_on.clone(), Some(("provider-not-passed a/main.tf:5", "missing provider"))),
+        (
+            passing("m", "null.west = null.west"),
+            declares.clone() + NULL,
+            None,
+        ),
+        (
+            passing("m", "null.west = null.west, null = null"),
+            declares.clone() + &passes_on,
+            None,
+        ),
+        (
+            module("m", "../m"),
+            passes_on.clone(),
+            Some(("provider-not-passed a/main.tf:5", "missing provider")),
+        ),
     ] {
         assert_agree(
-            &Repo::new(&[("a/main.tf", &(root.clone() + &a)), ("m/main.tf", &m), ("n/main.tf", NULL)]),
+            &Repo::new(&[
+                ("a/main.tf", &(root.clone() + &a)),
+                ("m/main.tf", &m),
+                ("n/main.tf", NULL),
+            ]),
             failure,
         );
     }
@@ -180,19 +299,39 @@ fn removing_a_module_with_its_own_provider_strands_its_resources() {
     let renamed = module("new", "../m") + "moved {\n  from = module.m\n  to   = module.new\n}\n";
     let own = ["provider \"null\" {}\n", &module("n", "../n")].concat();
     for (before, m, after, expected) in [
-        (module("m", "../m"), own.clone(), "", &["stranded-resources m/main.tf:1"][..]),
+        (
+            module("m", "../m"),
+            own.clone(),
+            "",
+            &["stranded-resources m/main.tf:1"][..],
+        ),
         (module("m", "../m"), own.clone(), &renamed, &[]),
         (module("m", "../m"), module("n", "../n"), "", &[]),
-        (passing("m", "null.west = null.west"), [WEST, IN_WEST].concat(), "", &[]),
+        (
+            passing("m", "null.west = null.west"),
+            [WEST, IN_WEST].concat(),
+            "",
+            &[],
+        ),
     ] {
-        let repo = Repo::new(&[("a/main.tf", &before), ("a/west.tf", WEST), ("m/main.tf", &m), ("n/main.tf", NULL)]);
+        let repo = Repo::new(&[
+            ("a/main.tf", &before),
+            ("a/west.tf", WEST),
+            ("m/main.tf", &m),
+            ("n/main.tf", NULL),
+        ]);
         terraform(&repo, &["apply", "-auto-approve"]).unwrap();
         let base = repo.estate();
         repo.write(&[("a/main.tf", after)]);
-        assert_eq!(places(&repo.estate().stranded(&base, &project(&base, "a"))), expected);
+        assert_eq!(
+            places(&repo.estate().stranded(&base, &project(&base, "a"))),
+            expected
+        );
         let outcome = terraform(&repo, &["plan"]);
         assert_eq!(
-            outcome.clone().is_err_and(|error| error.contains("not present")),
+            outcome
+                .clone()
+                .is_err_and(|error| error.contains("not present")),
             !expected.is_empty(),
             "{outcome:?}"
         );

@@ -3,7 +3,10 @@ use super::*;
 #[test]
 fn a_commit_and_its_checkout_give_the_same_facts() {
     let repo = Repo::new(&[
-        ("a b/main.tf", &(module("m", "../linked") + &local(r#"file("é.txt")"#))),
+        (
+            "a b/main.tf",
+            &(module("m", "../linked") + &local(r#"file("é.txt")"#)),
+        ),
         ("a b/é.txt", "x"),
         ("a b/v.tf", "-> ../v.txt"),
         ("a b/.terraform/x/main.tf", ""),
@@ -20,7 +23,11 @@ fn a_commit_and_its_checkout_give_the_same_facts() {
 
 #[test]
 fn a_second_commit_parses_only_what_is_new() {
-    let repo = Repo::new(&[("a/main.tf", &backend("a")), ("b/main.tf", &backend("b")), ("c/main.tf", &backend("c"))]);
+    let repo = Repo::new(&[
+        ("a/main.tf", &backend("a")),
+        ("b/main.tf", &backend("b")),
+        ("c/main.tf", &backend("c")),
+    ]);
     let cache = ParseCache::default();
     repo.at(&repo.commit(), &cache);
     assert_eq!(cache.parsed(), 3);
@@ -31,9 +38,15 @@ fn a_second_commit_parses_only_what_is_new() {
 
 #[test]
 fn a_link_out_of_the_tree_is_not_followed() {
-    let outer =
-        Repo::new(&[("outside.tf", &requires("1")), ("repo/a/main.tf", ""), ("repo/a/up.tf", "-> ../../outside.tf")]);
-    outer.write(&[("repo/a/absolute.tf", &format!("-> {}/outside.tf", outer.path().display()))]);
+    let outer = Repo::new(&[
+        ("outside.tf", &requires("1")),
+        ("repo/a/main.tf", ""),
+        ("repo/a/up.tf", "-> ../../outside.tf"),
+    ]);
+    outer.write(&[(
+        "repo/a/absolute.tf",
+        &format!("-> {}/outside.tf", outer.path().display()),
+    )]);
     let tree = Tree::from_dir(&outer.path().join("repo")).unwrap();
     let estate = Estate::new(tree, &ParseCache::default(), Options::default()).unwrap();
     assert_eq!(estate.version(&project(&estate, "a")).required, []);
@@ -46,22 +59,36 @@ fn a_missing_object_is_an_error_and_not_an_empty_repository() {
     assert!(Tree::from_git(&git_dir, &"0".repeat(40).parse().unwrap()).is_err());
     let blob = repo.git(&["rev-parse", "HEAD:a/main.tf"]);
     repo.remove(&format!(".git/objects/{}/{}", &blob[..2], &blob[2..]));
-    let estate = Estate::new(Tree::from_git(&git_dir, &commit).unwrap(), &ParseCache::default(), Options::default());
+    let estate = Estate::new(
+        Tree::from_git(&git_dir, &commit).unwrap(),
+        &ParseCache::default(),
+        Options::default(),
+    );
     assert!(estate.is_err_and(|error| error.to_string().contains("missing")));
 }
 
 #[test]
 fn what_a_run_leaves_behind_keeps_the_fingerprint() {
-    let lock = |version: &str, rest: &str| format!("provider \"a/b/c\" {{\n  version = \"{version}\"\n{rest}}}\n");
-    let repo =
-        Repo::new(&[("a/main.tf", &local("file(\"./${var.x}\")")), ("a/.terraform.lock.hcl", &lock("1.0.0", ""))]);
+    let lock = |version: &str, rest: &str| {
+        format!("provider \"a/b/c\" {{\n  version = \"{version}\"\n{rest}}}\n")
+    };
+    let repo = Repo::new(&[
+        ("a/main.tf", &local("file(\"./${var.x}\")")),
+        ("a/.terraform.lock.hcl", &lock("1.0.0", "")),
+    ]);
     let fingerprint = |leftovers: &[&str]| {
-        let tree = Tree::from_dir(repo.path()).unwrap().with_leftovers(owned(leftovers).into_iter().collect());
+        let tree = Tree::from_dir(repo.path())
+            .unwrap()
+            .with_leftovers(owned(leftovers).into_iter().collect());
         let estate = Estate::new(tree, &ParseCache::default(), Options::default()).unwrap();
         estate.facts(&project(&estate, "a")).fingerprint
     };
     let (first, left) = (fingerprint(&[]), ["a/default.tfplan", "a/backend.tf"]);
-    repo.write(&[(left[0], "x"), (left[1], &backend("a")), ("a/.terraform.lock.hcl", &lock("1.0.0", "hashes = []\n"))]);
+    repo.write(&[
+        (left[0], "x"),
+        (left[1], &backend("a")),
+        ("a/.terraform.lock.hcl", &lock("1.0.0", "hashes = []\n")),
+    ]);
     assert_eq!(fingerprint(&left), first);
     assert_ne!(fingerprint(&left[..1]), first);
     repo.write(&[("a/.terraform.lock.hcl", &lock("1.0.1", ""))]);

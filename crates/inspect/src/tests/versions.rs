@@ -3,7 +3,12 @@ use landfall_core::version::Distribution;
 use super::*;
 
 pub fn required(repo: &Repo, dir: &str) -> Vec<String> {
-    repo.facts(dir).version.required.iter().map(|it| format!("{}:{} {}", it.file, it.line, it.constraint)).collect()
+    repo.facts(dir)
+        .version
+        .required
+        .iter()
+        .map(|it| format!("{}:{} {}", it.file, it.line, it.constraint))
+        .collect()
 }
 
 #[test]
@@ -14,15 +19,28 @@ fn every_module_adds_its_constraints() {
         ("a/w.tf.json", json),
         ("n/main.tf", &format!("\n{}", requires("< 1.10"))),
     ]);
-    assert_eq!(required(&repo, "a"), ["a/v.tf:2 >= 1.3", "a/w.tf.json:3 != 1.9.8", "n/main.tf:3 < 1.10"]);
+    assert_eq!(
+        required(&repo, "a"),
+        [
+            "a/v.tf:2 >= 1.3",
+            "a/w.tf.json:3 != 1.9.8",
+            "n/main.tf:3 < 1.10"
+        ]
+    );
 }
 
 #[test]
 fn override_files_replace_constraints_and_sources() {
     let repo = Repo::new(&[
-        ("a/main.tf", &(requires("1.0.0") + &module("m", "../modules/old"))),
+        (
+            "a/main.tf",
+            &(requires("1.0.0") + &module("m", "../modules/old")),
+        ),
         ("a/z.tf", &requires("1.1.0")),
-        ("a/b_override.tf", &(requires("1.2.0") + &module("m", "../modules/new"))),
+        (
+            "a/b_override.tf",
+            &(requires("1.2.0") + &module("m", "../modules/new")),
+        ),
         ("modules/old/main.tf", &requires("< 1")),
         ("modules/new/main.tf", ""),
     ]);
@@ -41,7 +59,10 @@ fn only_opentofu_reads_tofu_files_and_they_shadow_their_namesakes() {
     assert_eq!(required(&repo, "a"), ["a/v.tf:2 1", "a/w.tf:2 3"]);
     assert_eq!(repo.facts("b").version.distribution, Distribution::OpenTofu);
     assert_eq!(
-        required(&repo.with_flags(&[("default-tf-distribution", "opentofu")]), "a"),
+        required(
+            &repo.with_flags(&[("default-tf-distribution", "opentofu")]),
+            "a"
+        ),
         ["a/v.tofu:2 2", "a/w.tf:2 3"]
     );
 }
@@ -49,9 +70,15 @@ fn only_opentofu_reads_tofu_files_and_they_shadow_their_namesakes() {
 #[test]
 fn the_nearest_version_file_counts() {
     let repo = Repo::new(&[
-        ("atlantis.yaml", "version: 3\nprojects:\n- {dir: d, terraform_distribution: terraform}\n"),
+        (
+            "atlantis.yaml",
+            "version: 3\nprojects:\n- {dir: d, terraform_distribution: terraform}\n",
+        ),
         (".tool-versions", "nodejs 20\nterraform 1.9.8 1.5.7 # why\n"),
-        ("a/.terraform-version", "\u{feff}\r\n# pinned\r\nlatest:^1.5 \r\n"),
+        (
+            "a/.terraform-version",
+            "\u{feff}\r\n# pinned\r\nlatest:^1.5 \r\n",
+        ),
         ("b/.tool-versions", "nodejs 22\n"),
         ("c/.opentofu-version", "1.11.5"),
         ("d/.opentofu-version", "1.11.5"),
@@ -59,7 +86,10 @@ fn the_nearest_version_file_counts() {
     let pin = |dir| {
         let version = repo.facts(dir).version;
         let file = version.version_file.unwrap();
-        format!("{:?} {}:{} {}", version.distribution, file.file, file.line, file.constraint)
+        format!(
+            "{:?} {}:{} {}",
+            version.distribution, file.file, file.line, file.constraint
+        )
     };
     assert_eq!(pin("a"), "Terraform a/.terraform-version:3 latest:^1.5");
     assert_eq!(pin("b"), "Terraform .tool-versions:2 1.9.8");

@@ -32,20 +32,32 @@ struct Batch {
 
 impl Objects {
     pub fn new(git_dir: &Path) -> Self {
-        Self { git_dir: git_dir.to_owned(), id_bytes: OnceLock::new(), batch: Mutex::new(None) }
+        Self {
+            git_dir: git_dir.to_owned(),
+            id_bytes: OnceLock::new(),
+            batch: Mutex::new(None),
+        }
     }
 
     fn git(&self) -> Command {
         let mut command = Command::new("git");
-        command.arg("--no-replace-objects").arg("--git-dir").arg(&self.git_dir);
+        command
+            .arg("--no-replace-objects")
+            .arg("--git-dir")
+            .arg(&self.git_dir);
         command
     }
 
     pub fn list(&self, commit: &Sha) -> io::Result<HashMap<String, Vec<Entry>>> {
         let id_bytes = *self.id_bytes.get_or_init(|| commit.as_str().len() / 2);
-        let output = self.git().args(["ls-tree", "-r", "-t", "-z", "--full-tree", commit.as_str()]).output()?;
+        let output = self
+            .git()
+            .args(["ls-tree", "-r", "-t", "-z", "--full-tree", commit.as_str()])
+            .output()?;
         if !output.status.success() {
-            return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned()));
+            return Err(io::Error::other(
+                String::from_utf8_lossy(&output.stderr).trim().to_owned(),
+            ));
         }
         let mut dirs = HashMap::from([(String::new(), Vec::new())]);
         let mut links = BTreeMap::<ContentId, Vec<&str>>::new();
@@ -55,7 +67,9 @@ impl Objects {
             let (about, file) = record.split_once('\t').ok_or_else(malformed)?;
             let (dir, name) = path::split(file);
             // A tree is listed before its entries, so a skipped one hides them all.
-            let Some(entries) = dirs.get_mut(dir) else { continue };
+            let Some(entries) = dirs.get_mut(dir) else {
+                continue;
+            };
             if SKIPPED.contains(&name) || matches!(name, "" | "." | "..") {
                 continue;
             }
@@ -71,7 +85,10 @@ impl Objects {
                 }
                 _ => Kind::File(Some(id)),
             };
-            let entry = Entry { name: name.to_owned(), kind };
+            let entry = Entry {
+                name: name.to_owned(),
+                kind,
+            };
             let is_leaf = entry.is_leaf();
             entries.push(entry);
             if !is_leaf {
@@ -83,7 +100,10 @@ impl Objects {
             // No file system holds a longer target.
             let target = String::from_utf8_lossy(&target[..target.len().min(4096)]);
             for (dir, name) in files.into_iter().map(path::split) {
-                let entry = Entry { name: name.to_owned(), kind: Kind::Link(target.to_string()) };
+                let entry = Entry {
+                    name: name.to_owned(),
+                    kind: Kind::Link(target.to_string()),
+                };
                 dirs.entry(dir.to_owned()).or_default().push(entry);
             }
         }
@@ -100,7 +120,10 @@ impl Objects {
         };
         let mut contents = Vec::with_capacity(ids.len());
         for ids in ids.chunks(IDS_PER_WRITE) {
-            let request: String = ids.iter().map(|id| hex::encode(&id[..id_bytes]) + "\n").collect();
+            let request: String = ids
+                .iter()
+                .map(|id| hex::encode(&id[..id_bytes]) + "\n")
+                .collect();
             batch.requests.write_all(request.as_bytes())?;
             for _ in ids {
                 contents.push(batch.answer()?);
@@ -113,18 +136,30 @@ impl Objects {
 
 impl Batch {
     fn start(mut git: Command) -> io::Result<Self> {
-        git.args(["cat-file", "--batch"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        git.args(["cat-file", "--batch"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         let mut child = git.spawn()?;
         let requests = child.stdin.take().expect("stdin is piped");
         let answers = BufReader::new(child.stdout.take().expect("stdout is piped"));
-        Ok(Self { child, requests, answers })
+        Ok(Self {
+            child,
+            requests,
+            answers,
+        })
     }
 
     fn answer(&mut self) -> io::Result<Option<Vec<u8>>> {
         let mut header = String::new();
         self.answers.read_line(&mut header)?;
-        let size = header.trim_end().rsplit_once(" blob ").and_then(|(_, size)| size.parse::<u64>().ok());
-        let size = size.ok_or_else(|| io::Error::other(format!("git cat-file answered {:?}", header.trim_end())))?;
+        let size = header
+            .trim_end()
+            .rsplit_once(" blob ")
+            .and_then(|(_, size)| size.parse::<u64>().ok());
+        let size = size.ok_or_else(|| {
+            io::Error::other(format!("git cat-file answered {:?}", header.trim_end()))
+        })?;
         if size > MAX_FILE_BYTES {
             io::copy(&mut (&mut self.answers).take(size + 1), &mut io::sink())?;
             return Ok(None);

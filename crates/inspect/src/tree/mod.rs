@@ -19,7 +19,13 @@ pub const MAX_FILE_BYTES: u64 = 16 << 20;
 /// Linux gives up on a path after as many links.
 const MAX_LINKS: usize = 40;
 /// Git's own folder, and those that tools fill with copies of code.
-const SKIPPED: [&str; 5] = [".git", ".terraform", ".terragrunt-cache", ".terragrunt-stack", ".terraspace-cache"];
+const SKIPPED: [&str; 5] = [
+    ".git",
+    ".terraform",
+    ".terragrunt-cache",
+    ".terragrunt-stack",
+    ".terraspace-cache",
+];
 
 /// A listing of files, whose contents are read when they are asked for.
 pub struct Tree {
@@ -64,7 +70,9 @@ impl Tree {
     /// Lists a commit of a repository whose configuration is trusted, such as the server's own mirror.
     pub fn from_git(git_dir: &Path, commit: &Sha) -> Result<Self, Error> {
         let objects = git::Objects::new(git_dir);
-        let dirs = objects.list(commit).map_err(|error| Error::Read(format!("commit {}: {error}", commit.short())))?;
+        let dirs = objects
+            .list(commit)
+            .map_err(|error| Error::Read(format!("commit {}: {error}", commit.short())))?;
         Ok(Self::new(dirs, Source::Git(objects)))
     }
 
@@ -78,10 +86,14 @@ impl Tree {
         let mut dirs = HashMap::new();
         let mut pending = vec![String::new()];
         while let Some(dir) = pending.pop() {
-            let mut entries =
-                read_dir(&root.join(&dir)).map_err(|error| Error::Read(format!("`{}`: {error}", path::shown(&dir))))?;
-            entries.retain(|entry| ignored.is_empty() || !ignored.contains(&path::child(&dir, &entry.name)));
-            let subdirs = entries.iter().filter(|entry| matches!(entry.kind, Kind::Dir));
+            let mut entries = read_dir(&root.join(&dir))
+                .map_err(|error| Error::Read(format!("`{}`: {error}", path::shown(&dir))))?;
+            entries.retain(|entry| {
+                ignored.is_empty() || !ignored.contains(&path::child(&dir, &entry.name))
+            });
+            let subdirs = entries
+                .iter()
+                .filter(|entry| matches!(entry.kind, Kind::Dir));
             pending.extend(subdirs.map(|entry| path::child(&dir, &entry.name)));
             dirs.insert(dir, entries);
         }
@@ -102,15 +114,25 @@ impl Tree {
         let mut links = Vec::new();
         for (dir, entries) in &mut dirs {
             entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-            let own = entries.iter().filter(|entry| matches!(entry.kind, Kind::Link(_)));
+            let own = entries
+                .iter()
+                .filter(|entry| matches!(entry.kind, Kind::Link(_)));
             links.extend(own.map(|entry| path::child(dir, &entry.name)));
         }
         links.sort_unstable();
-        Self { dirs, links, source, leftovers: HashSet::new(), failure: OnceLock::new() }
+        Self {
+            dirs,
+            links,
+            source,
+            leftovers: HashSet::new(),
+            failure: OnceLock::new(),
+        }
     }
 
     pub(crate) fn dirs(&self) -> impl Iterator<Item = (&str, &[Entry])> {
-        self.dirs.iter().map(|(dir, entries)| (dir.as_str(), entries.as_slice()))
+        self.dirs
+            .iter()
+            .map(|(dir, entries)| (dir.as_str(), entries.as_slice()))
     }
 
     pub(crate) fn entries(&self, dir: &str) -> &[Entry] {
@@ -119,7 +141,10 @@ impl Tree {
 
     /// The names of a directory's files and symlinks.
     pub(crate) fn names(&self, dir: &str) -> impl Iterator<Item = &str> {
-        self.entries(dir).iter().filter(|entry| entry.is_leaf()).map(|entry| entry.name.as_str())
+        self.entries(dir)
+            .iter()
+            .filter(|entry| entry.is_leaf())
+            .map(|entry| entry.name.as_str())
     }
 
     /// The files and symlinks at or below a path.
@@ -130,7 +155,11 @@ impl Tree {
         let (mut files, mut pending) = (Vec::new(), vec![top.to_owned()]);
         while let Some(dir) = pending.pop() {
             for entry in self.entries(&dir) {
-                let list = if entry.is_leaf() { &mut files } else { &mut pending };
+                let list = if entry.is_leaf() {
+                    &mut files
+                } else {
+                    &mut pending
+                };
                 list.push(path::child(&dir, &entry.name));
             }
         }
@@ -148,16 +177,24 @@ impl Tree {
 
     pub(crate) fn kind_in(&self, dir: &str, name: &str) -> Option<&Kind> {
         let entries = self.entries(dir);
-        entries.binary_search_by(|entry| entry.name.as_str().cmp(name)).ok().map(|index| &entries[index].kind)
+        entries
+            .binary_search_by(|entry| entry.name.as_str().cmp(name))
+            .ok()
+            .map(|index| &entries[index].kind)
     }
 
     pub(crate) fn is_link(&self, path: &str) -> bool {
-        self.links.binary_search_by(|link| link.as_str().cmp(path)).is_ok()
+        self.links
+            .binary_search_by(|link| link.as_str().cmp(path))
+            .is_ok()
     }
 
     /// The names of the symlinks in a directory.
     pub(crate) fn link_names(&self, dir: &str) -> impl Iterator<Item = &str> {
-        self.entries(dir).iter().filter(|entry| matches!(entry.kind, Kind::Link(_))).map(|entry| entry.name.as_str())
+        self.entries(dir)
+            .iter()
+            .filter(|entry| matches!(entry.kind, Kind::Link(_)))
+            .map(|entry| entry.name.as_str())
     }
 
     pub(crate) fn is_dir(&self, path: &str) -> bool {
@@ -170,13 +207,18 @@ impl Tree {
         if is_file(path) {
             Some(path.to_owned())
         } else {
-            self.resolve(path).map(|found| found.path).filter(|it| is_file(it))
+            self.resolve(path)
+                .map(|found| found.path)
+                .filter(|it| is_file(it))
         }
     }
 
     /// Follows symlinks. `None` when one leads out of the tree, or round in circles.
     pub(crate) fn resolve(&self, path: &str) -> Option<Resolved> {
-        let mut found = Resolved { path: String::new(), through: Vec::new() };
+        let mut found = Resolved {
+            path: String::new(),
+            through: Vec::new(),
+        };
         if self.is_dir(path) {
             found.path.push_str(path);
             return Some(found);
@@ -223,9 +265,12 @@ impl Tree {
     /// Reads a few regular files. One that is too large gives `None`; so does a failure, which [`Tree::check`] reports.
     pub(crate) fn read(&self, files: &[&str]) -> Vec<Option<Vec<u8>>> {
         let read = match &self.source {
-            Source::Git(objects) => {
-                objects.read(&files.iter().map(|file| self.id(file).unwrap_or_default()).collect::<Vec<_>>())
-            }
+            Source::Git(objects) => objects.read(
+                &files
+                    .iter()
+                    .map(|file| self.id(file).unwrap_or_default())
+                    .collect::<Vec<_>>(),
+            ),
             Source::Dir(root) => files.iter().map(|file| read_file(root, file)).collect(),
         };
         read.unwrap_or_else(|error| {
@@ -236,7 +281,9 @@ impl Tree {
 
     /// Fails if any read has, so that no conclusion is drawn from files that were not seen.
     pub(crate) fn check(&self) -> Result<(), Error> {
-        self.failure.get().map_or(Ok(()), |failure| Err(Error::Read(failure.clone())))
+        self.failure
+            .get()
+            .map_or(Ok(()), |failure| Err(Error::Read(failure.clone())))
     }
 }
 
@@ -250,12 +297,16 @@ fn read_dir(dir: &Path) -> io::Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
-        let Ok(name) = entry.file_name().into_string() else { continue };
+        let Ok(name) = entry.file_name().into_string() else {
+            continue;
+        };
         let kind = match entry.file_type()? {
             _ if SKIPPED.contains(&name.as_str()) => continue,
             kind if kind.is_dir() => Kind::Dir,
             kind if kind.is_file() => Kind::File(None),
-            kind if kind.is_symlink() => Kind::Link(fs::read_link(entry.path())?.to_string_lossy().into_owned()),
+            kind if kind.is_symlink() => {
+                Kind::Link(fs::read_link(entry.path())?.to_string_lossy().into_owned())
+            }
             _ => continue,
         };
         entries.push(Entry { name, kind });

@@ -27,25 +27,44 @@ pub(super) struct SetUp<'a> {
 impl SetUp<'_> {
     /// Without a checkout, any project may exist.
     fn any_project(&self, test: impl Fn(&Project) -> bool) -> bool {
-        self.checkout.is_none_or(|checkout| checkout.projects.iter().any(test))
+        self.checkout
+            .is_none_or(|checkout| checkout.projects.iter().any(test))
     }
 
     fn requires_approval(&self) -> bool {
-        let Some(checkout) = self.checkout else { return self.config.uses(Requirement::Approved) };
-        let lists = checkout
-            .projects
-            .iter()
-            .flat_map(|it| [&it.plan_requirements, &it.apply_requirements, &it.import_requirements]);
-        lists.flatten().any(|requirement| *requirement == Requirement::Approved)
+        let Some(checkout) = self.checkout else {
+            return self.config.uses(Requirement::Approved);
+        };
+        let lists = checkout.projects.iter().flat_map(|it| {
+            [
+                &it.plan_requirements,
+                &it.apply_requirements,
+                &it.import_requirements,
+            ]
+        });
+        lists
+            .flatten()
+            .any(|requirement| *requirement == Requirement::Approved)
     }
 }
 
 pub(super) fn describe(set_up: &SetUp) -> String {
-    let line = |Difference { topic, here, way_back, .. }: &Difference| {
-        let way_back = way_back.map(|way| format!("\n  As in Atlantis: {way}")).unwrap_or_default();
+    let line = |Difference {
+                    topic,
+                    here,
+                    way_back,
+                    ..
+                }: &Difference| {
+        let way_back = way_back
+            .map(|way| format!("\n  As in Atlantis: {way}"))
+            .unwrap_or_default();
         format!("\n- {topic}: {here}{way_back}")
     };
-    let lines: String = DIFFERENCES.iter().filter(|difference| (difference.matters)(set_up)).map(line).collect();
+    let lines: String = DIFFERENCES
+        .iter()
+        .filter(|difference| (difference.matters)(set_up))
+        .map(line)
+        .collect();
     format!("Where this set-up will behave differently from Atlantis:\n{lines}")
 }
 
@@ -89,7 +108,10 @@ pub const DIFFERENCES: &[Difference] = &[
         topic: "Discovery",
         here: "A directory that others call as a module is no project, unless it has a backend.",
         way_back: Some("list it in `atlantis.yaml`"),
-        matters: |it| it.checkout.is_none_or(|checkout| checkout.catalog.discovers()),
+        matters: |it| {
+            it.checkout
+                .is_none_or(|checkout| checkout.catalog.discovers())
+        },
     },
     Difference {
         topic: "Autoplan",
@@ -102,21 +124,31 @@ pub const DIFFERENCES: &[Difference] = &[
         here: "They are planned again when an apply changes outputs that they read. If that plan differs, it \
                waits for another `apply`.",
         way_back: None,
-        matters: |it| it.checkout.is_none_or(|checkout| checkout.projects.len() > 1),
+        matters: |it| {
+            it.checkout
+                .is_none_or(|checkout| checkout.projects.len() > 1)
+        },
     },
     Difference {
         topic: "A version range",
         here: "`--default-tf-version` is taken when it fits, and otherwise the newest release that does.",
         way_back: Some("`--tf-version-policy=newest`"),
-        matters: |SetUp { settings: Settings { terraform, .. }, .. }| {
-            terraform.default_tf_version.is_some() && terraform.tf_version_policy == VersionPolicy::Default
+        matters: |SetUp {
+                      settings: Settings { terraform, .. },
+                      ..
+                  }| {
+            terraform.default_tf_version.is_some()
+                && terraform.tf_version_policy == VersionPolicy::Default
         },
     },
     Difference {
         topic: "Version files",
         here: "`.terraform-version` and its kin outrank ranges and the default.",
         way_back: Some("set `terraform_version`"),
-        matters: |it| it.checkout.is_none_or(|checkout| checkout.has_version_files),
+        matters: |it| {
+            it.checkout
+                .is_none_or(|checkout| checkout.has_version_files)
+        },
     },
     Difference {
         topic: "Plans of several projects",
@@ -127,7 +159,9 @@ pub const DIFFERENCES: &[Difference] = &[
             it.settings
                 .pulls
                 .parallel_plan
-                .or(it.checkout.and_then(|checkout| checkout.catalog.options.parallel_plan))
+                .or(it
+                    .checkout
+                    .and_then(|checkout| checkout.catalog.options.parallel_plan))
                 .is_none()
         },
     },
@@ -153,14 +187,21 @@ pub const DIFFERENCES: &[Difference] = &[
         topic: "`cancel`",
         here: "It also interrupts what is running.",
         way_back: None,
-        matters: |it| it.settings.pulls.allow_commands.contains(&CommandName::Cancel),
+        matters: |it| {
+            it.settings
+                .pulls
+                .allow_commands
+                .contains(&CommandName::Cancel)
+        },
     },
     Difference {
         topic: "`approved`",
         here: "Only each reviewer's latest review counts, and only for the changes that it saw; as a plan \
                requirement, for its commit.",
         way_back: Some("`--approval-scope=pull`"),
-        matters: |it| it.settings.pulls.approval_scope == ApprovalScope::Plan && it.requires_approval(),
+        matters: |it| {
+            it.settings.pulls.approval_scope == ApprovalScope::Plan && it.requires_approval()
+        },
     },
     Difference {
         topic: "Files that a run can reach",
@@ -179,8 +220,13 @@ pub const DIFFERENCES: &[Difference] = &[
         topic: "`--write-git-creds` with an App",
         here: "Runs get a token that can only read.",
         way_back: Some("`--git-creds-scope=write`"),
-        matters: |SetUp { settings: Settings { runs, github, .. }, .. }| {
-            runs.write_git_creds && github.gh_user.is_none() && runs.git_creds_scope == GitCredsScope::Read
+        matters: |SetUp {
+                      settings: Settings { runs, github, .. },
+                      ..
+                  }| {
+            runs.write_git_creds
+                && github.gh_user.is_none()
+                && runs.git_creds_scope == GitCredsScope::Read
         },
     },
     Difference {
@@ -207,7 +253,14 @@ pub const DIFFERENCES: &[Difference] = &[
         topic: "A `*` inside a `--repo-allowlist` rule",
         here: "The text before it must match too.",
         way_back: Some("start the rule with `*`"),
-        matters: |it| it.settings.pulls.repo_allowlist.rules_with_inner_star().next().is_some(),
+        matters: |it| {
+            it.settings
+                .pulls
+                .repo_allowlist
+                .rules_with_inner_star()
+                .next()
+                .is_some()
+        },
     },
     Difference {
         topic: "A data directory on NFS or SMB",

@@ -29,53 +29,98 @@ pub(super) async fn check(
     toolchains: Option<&Toolchains>,
     verdicts: &mut Verdicts,
 ) -> Option<Checkout> {
-    let found = dir.canonicalize().with_context(|| format!("cannot read {}", dir.display()));
+    let found = dir
+        .canonicalize()
+        .with_context(|| format!("cannot read {}", dir.display()));
     let tree = found.and_then(|dir| Ok(Tree::from_dir(&dir)?));
-    let estate = tree.and_then(|tree| Ok(Estate::new(tree, &ParseCache::default(), settings.into())?));
+    let estate =
+        tree.and_then(|tree| Ok(Estate::new(tree, &ParseCache::default(), settings.into())?));
     let estate = verdicts.need("Repository", estate)?;
     let repo = verdicts.need("Repository", identify(dir, args.repo.as_deref()))?;
     let rules = config.rules(&repo, settings.pulls.enable_policy_checks);
     if !settings.pulls.repo_allowlist.allows(&repo) {
-        verdicts.need::<()>("Repository", Err(anyhow!("{repo} is not in --repo-allowlist")));
+        verdicts.need::<()>(
+            "Repository",
+            Err(anyhow!("{repo} is not in --repo-allowlist")),
+        );
     }
     if !rules.allows_branch(&args.base_branch) {
-        verdicts.note(format!("pull requests into {} are ignored, by `branch` in repos.yaml", args.base_branch));
+        verdicts.note(format!(
+            "pull requests into {} are ignored, by `branch` in repos.yaml",
+            args.base_branch
+        ));
     }
     let catalog = verdicts.need("Repository", estate.catalog(&rules, &args.base_branch))?;
-    let projects: Vec<_> = estate.all(&catalog).into_iter().map(|selected| selected.project).collect();
+    let projects: Vec<_> = estate
+        .all(&catalog)
+        .into_iter()
+        .map(|selected| selected.project)
+        .collect();
     let listed = catalog.configured().len();
-    verdicts
-        .line("ok", format!("Repository: {repo}, projects: {listed} listed, {} discovered", projects.len() - listed));
+    verdicts.line(
+        "ok",
+        format!(
+            "Repository: {repo}, projects: {listed} listed, {} discovered",
+            projects.len() - listed
+        ),
+    );
 
-    let names: BTreeSet<_> = projects.iter().filter_map(|project| Some(project.id.name.as_ref()?.as_str())).collect();
+    let names: BTreeSet<_> = projects
+        .iter()
+        .filter_map(|project| Some(project.id.name.as_ref()?.as_str()))
+        .collect();
     let mut has_version_files = false;
     for project in &projects {
         let subject = format!("Project {}", project.id);
         if !dir.join(project.id.dir.as_str()).is_dir() {
-            verdicts.note(format!("{subject}: the directory {} does not exist", project.id.dir));
+            verdicts.note(format!(
+                "{subject}: the directory {} does not exist",
+                project.id.dir
+            ));
             continue;
         }
-        for name in project.depends_on.iter().filter(|name| !names.contains(name.as_str())) {
+        for name in project
+            .depends_on
+            .iter()
+            .filter(|name| !names.contains(name.as_str()))
+        {
             let hint = suggest::hint(name, names.iter().copied());
-            verdicts.note(format!("{subject}: `depends_on` names {name:?}, which is no project{hint}"));
+            verdicts.note(format!(
+                "{subject}: `depends_on` names {name:?}, which is no project{hint}"
+            ));
         }
         let request = estate.version(project);
         has_version_files |= request.pinned.is_none() && request.version_file.is_some();
         if let Some(toolchains) = toolchains {
-            verdicts.test(&subject, toolchains.choose(&request).await.map(|it| format!("{} ({})", it.release, it.why)));
+            verdicts.test(
+                &subject,
+                toolchains
+                    .choose(&request)
+                    .await
+                    .map(|it| format!("{} ({})", it.release, it.why)),
+            );
         }
     }
-    Some(Checkout { catalog, projects, has_version_files })
+    Some(Checkout {
+        catalog,
+        projects,
+        has_version_files,
+    })
 }
 
 fn identify(dir: &Path, named: Option<&str>) -> anyhow::Result<RepoId> {
     if let Some(named) = named {
         return repo_id(named).context("--repo must look like github.com/owner/name");
     }
-    let origin = Command::new("git").arg("-C").arg(dir).args(["config", "--get", "remote.origin.url"]).output();
+    let origin = Command::new("git")
+        .arg("-C")
+        .arg(dir)
+        .args(["config", "--get", "remote.origin.url"])
+        .output();
     let origin = origin.context("cannot run git")?.stdout;
-    repo_id(String::from_utf8_lossy(&origin).trim())
-        .context("its `origin` remote does not say which repository it is; add --repo github.com/owner/name")
+    repo_id(String::from_utf8_lossy(&origin).trim()).context(
+        "its `origin` remote does not say which repository it is; add --repo github.com/owner/name",
+    )
 }
 
 /// Reads an id or any form of clone address.
@@ -84,9 +129,21 @@ fn repo_id(address: &str) -> Option<RepoId> {
         Some((_, rest)) => rest.split_once('/')?,
         None => address.split_once([':', '/'])?,
     };
-    let host = authority.rsplit('@').next()?.split(':').next().filter(|host| !host.is_empty())?;
-    let name = path.trim_matches('/').trim_end_matches(".git").parse().ok()?;
-    Some(RepoId { host: host.to_lowercase(), name })
+    let host = authority
+        .rsplit('@')
+        .next()?
+        .split(':')
+        .next()
+        .filter(|host| !host.is_empty())?;
+    let name = path
+        .trim_matches('/')
+        .trim_end_matches(".git")
+        .parse()
+        .ok()?;
+    Some(RepoId {
+        host: host.to_lowercase(),
+        name,
+    })
 }
 
 #[test]
@@ -97,7 +154,14 @@ fn every_form_of_address_names_the_same_repository() {
         "git@github.com:acme/infra.git",
         "ssh://git@GitHub.com/acme/infra",
     ] {
-        assert_eq!(repo_id(address).unwrap().to_string(), "github.com/acme/infra");
+        assert_eq!(
+            repo_id(address).unwrap().to_string(),
+            "github.com/acme/infra"
+        );
     }
-    assert!(["", "acme/infra", "/srv/git/infra"].iter().all(|address| repo_id(address).is_none()));
+    assert!(
+        ["", "acme/infra", "/srv/git/infra"]
+            .iter()
+            .all(|address| repo_id(address).is_none())
+    );
 }

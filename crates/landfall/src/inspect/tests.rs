@@ -18,9 +18,14 @@ impl Repo {
     fn committed(files: &[(&str, &str)]) -> Self {
         let repo = Self(TempDir::new().unwrap());
         repo.write(files);
-        for args in [&["init", "-qb", "main"][..], &["add", "-A"], &["commit", "-qm", "first"]] {
+        for args in [
+            &["init", "-qb", "main"][..],
+            &["add", "-A"],
+            &["commit", "-qm", "first"],
+        ] {
             let mut git = Command::new("git");
-            git.args(["-c", "user.name=test", "-c", "user.email=test@example.com"]).args(args);
+            git.args(["-c", "user.name=test", "-c", "user.email=test@example.com"])
+                .args(args);
             assert!(git.current_dir(repo.0.path()).status().unwrap().success());
         }
         repo
@@ -36,8 +41,13 @@ impl Repo {
 
     fn inspect(&self, dir: &str, flags: &[&str]) -> Report {
         let (dir, data) = (self.0.path().join(dir), TempDir::new().unwrap());
-        let line =
-            ["inspect", dir.to_str().unwrap(), "--tf-download=false", "--data-dir", data.path().to_str().unwrap()];
+        let line = [
+            "inspect",
+            dir.to_str().unwrap(),
+            "--tf-download=false",
+            "--data-dir",
+            data.path().to_str().unwrap(),
+        ];
         inspect(&Line::parse_from(line.iter().chain(flags)).args).unwrap()
     }
 }
@@ -62,7 +72,10 @@ fn json_gives_paths_from_the_top_of_the_repository() {
         "constraints": [{"constraint": "~> 1.5.0", "file": "lib/main.tf", "line": 2}],
         "modules": ["lib"], "depends_on": ["net"], "reasons": [],
     });
-    assert_eq!(json!(repo.inspect("app", &[])), json!({"projects": [project], "findings": []}));
+    assert_eq!(
+        json!(repo.inspect("app", &[])),
+        json!({"projects": [project], "findings": []})
+    );
 }
 
 #[test]
@@ -81,26 +94,47 @@ fn base_shows_what_uncommitted_work_reaches() {
                     app  default    terraform 1.9.8  1        lib/new.tf → app\n\n\
                     old is deleted, and leaves behind terraform_data.x.\n";
     let report = repo.inspect(".", &["--base", "main"]);
-    assert_eq!((&*report.table(), &json!(report)["deleted"][0]["resources"]), (expected, &json!(["terraform_data.x"])));
+    assert_eq!(
+        (&*report.table(), &json!(report)["deleted"][0]["resources"]),
+        (expected, &json!(["terraform_data.x"]))
+    );
 }
 
 #[test]
 fn only_a_contradiction_makes_a_missing_version_a_finding() {
-    let repo = Repo::committed(&[("app/main.tf", &(requires(">= 99") + CALLER)), ("lib/main.tf", "")]);
+    let repo = Repo::committed(&[
+        ("app/main.tf", &(requires(">= 99") + CALLER)),
+        ("lib/main.tf", ""),
+    ]);
     let report = repo.inspect(".", &[]);
-    assert_eq!((&report.projects[0].version, report.findings.len()), (&None, 0));
+    assert_eq!(
+        (&report.projects[0].version, report.findings.len()),
+        (&None, 0)
+    );
     repo.write(&[("lib/main.tf", &requires("< 2"))]);
-    assert!(repo.inspect(".", &[]).table().contains("`>= 99` at app/main.tf:2 and `< 2` at lib/main.tf:2"));
+    assert!(
+        repo.inspect(".", &[])
+            .table()
+            .contains("`>= 99` at app/main.tf:2 and `< 2` at lib/main.tf:2")
+    );
 }
 
 #[test]
 fn fix_leaves_nothing_to_report() {
-    let source = "terraform {\n  required_providers {\n    acme = { source = \"example/acme\" }\n  }\n}\n";
+    let source =
+        "terraform {\n  required_providers {\n    acme = { source = \"example/acme\" }\n  }\n}\n";
     let repo = Repo::committed(&[
         ("app/main.tf", &[source, CALLER].concat()),
         ("lib/main.tf", "resource \"acme_thing\" \"x\" {}\n"),
     ]);
-    assert_eq!(repo.inspect(".", &[]).findings[0].code, "missing-provider-source");
+    assert_eq!(
+        repo.inspect(".", &[]).findings[0].code,
+        "missing-provider-source"
+    );
     assert_eq!(repo.inspect(".", &["--fix"]).findings, []);
-    assert!(fs::read_to_string(repo.0.path().join("lib/versions.tf")).unwrap().contains("example/acme"));
+    assert!(
+        fs::read_to_string(repo.0.path().join("lib/versions.tf"))
+            .unwrap()
+            .contains("example/acme")
+    );
 }

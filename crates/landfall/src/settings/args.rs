@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use clap::builder::{PossibleValue, TypedValueParser};
 use clap::{
-    Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, builder::StringValueParser, parser::ValueSource,
+    Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, builder::StringValueParser,
+    parser::ValueSource,
 };
 use landfall_core::{
     Secret,
@@ -27,8 +28,12 @@ pub struct Flag {
 }
 
 pub fn flags() -> impl Iterator<Item = &'static Flag> {
-    static FLAGS: LazyLock<Vec<Flag>> =
-        LazyLock::new(|| Settings::augment_args(Command::new("server")).get_arguments().map(Flag::new).collect());
+    static FLAGS: LazyLock<Vec<Flag>> = LazyLock::new(|| {
+        Settings::augment_args(Command::new("server"))
+            .get_arguments()
+            .map(Flag::new)
+            .collect()
+    });
     FLAGS.iter()
 }
 
@@ -39,8 +44,15 @@ pub fn flag(name: &str) -> Option<&'static Flag> {
 impl Flag {
     fn new(arg: &Arg) -> Self {
         let value_name = arg.get_value_names().unwrap_or_default().join("");
-        let choices: Vec<_> = arg.get_possible_values().iter().map(|choice| choice.get_name().to_owned()).collect();
-        let default = arg.get_default_values().first().filter(|_| !arg.is_hide_default_value_set());
+        let choices: Vec<_> = arg
+            .get_possible_values()
+            .iter()
+            .map(|choice| choice.get_name().to_owned())
+            .collect();
+        let default = arg
+            .get_default_values()
+            .first()
+            .filter(|_| !arg.is_hide_default_value_set());
         Self {
             name: arg.get_long().unwrap_or_default().to_owned(),
             help: arg.get_help().map(ToString::to_string).unwrap_or_default(),
@@ -48,7 +60,11 @@ impl Flag {
             is_secret: holds::<Secret>(arg) || holds::<Headers>(arg),
             is_number: value_name == "N",
             is_list: value_name == "LIST" || arg.get_value_delimiter().is_some(),
-            value: if choices.is_empty() { value_name } else { choices.join(", ") },
+            value: if choices.is_empty() {
+                value_name
+            } else {
+                choices.join(", ")
+            },
         }
     }
 }
@@ -69,7 +85,12 @@ struct Unchecked(Vec<PossibleValue>);
 impl TypedValueParser for Unchecked {
     type Value = String;
 
-    fn parse_ref(&self, command: &Command, arg: Option<&Arg>, value: &std::ffi::OsStr) -> Result<String, clap::Error> {
+    fn parse_ref(
+        &self,
+        command: &Command,
+        arg: Option<&Arg>,
+        value: &std::ffi::OsStr,
+    ) -> Result<String, clap::Error> {
         StringValueParser::new().parse_ref(command, arg, value)
     }
 
@@ -82,8 +103,15 @@ impl Args for ServerArgs {
     fn augment_args(command: Command) -> Command {
         let typed = Settings::augment_args(Command::new("server"));
         let unchecked = typed.get_arguments().map(|arg| {
-            let unchecked = arg.clone().value_parser(Unchecked(arg.get_possible_values())).action(ArgAction::Append);
-            unchecked.env(None).value_delimiter(None).allow_hyphen_values(!holds::<bool>(arg)).display_order(None)
+            let unchecked = arg
+                .clone()
+                .value_parser(Unchecked(arg.get_possible_values()))
+                .action(ArgAction::Append);
+            unchecked
+                .env(None)
+                .value_delimiter(None)
+                .allow_hyphen_values(!holds::<bool>(arg))
+                .display_order(None)
         });
         command.args(unchecked).arg(Arg::new(STRAY).action(ArgAction::Append).hide(true)).after_help(
             "Each flag is also a variable (--gh-user is ATLANTIS_GH_USER) and a key of the --config file. \
@@ -99,11 +127,17 @@ impl Args for ServerArgs {
 impl FromArgMatches for ServerArgs {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let typed = |id: &str| {
-            let values = matches.get_many(id).filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine));
+            let values = matches
+                .get_many(id)
+                .filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine));
             values.map(|values| values.cloned().collect())
         };
-        let values = flags().filter_map(|flag| Some((flag.name.clone(), typed(&flag.name.replace('-', "_"))?)));
-        Ok(Self { values: values.collect(), stray: typed(STRAY).unwrap_or_default() })
+        let values = flags()
+            .filter_map(|flag| Some((flag.name.clone(), typed(&flag.name.replace('-', "_"))?)));
+        Ok(Self {
+            values: values.collect(),
+            stray: typed(STRAY).unwrap_or_default(),
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -17,39 +17,77 @@ const REGENERATE: &str = "LANDFALL_UPDATE_DOCS=1 cargo test -p landfall --bins r
 #[test]
 fn generated_docs_are_current() {
     let files = [
-        ("schemas/atlantis.schema.json", format!("{:#}\n", RepoConfig::schema(SchemaParts::Shared))),
-        ("schemas/repos.schema.json", format!("{:#}\n", ServerConfig::schema(SchemaParts::Shared))),
+        (
+            "schemas/atlantis.schema.json",
+            format!("{:#}\n", RepoConfig::schema(SchemaParts::Shared)),
+        ),
+        (
+            "schemas/repos.schema.json",
+            format!("{:#}\n", ServerConfig::schema(SchemaParts::Shared)),
+        ),
         ("reference/flags.md", flags_page()),
         ("reference/keys.md", keys_page()),
-        ("migrating-from-atlantis.md", with_differences(include_str!("../../../../docs/migrating-from-atlantis.md"))),
+        (
+            "migrating-from-atlantis.md",
+            with_differences(include_str!("../../../../docs/migrating-from-atlantis.md")),
+        ),
     ];
     for (name, text) in files {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").join(name);
+        let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../../docs")
+            .join(name);
         if std::env::var_os("LANDFALL_UPDATE_DOCS").is_some() {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(&path, &text).unwrap();
         }
-        assert!(fs::read_to_string(&path).is_ok_and(|kept| kept == text), "docs/{name} is stale; run: {REGENERATE}");
+        assert!(
+            fs::read_to_string(&path).is_ok_and(|kept| kept == text),
+            "docs/{name} is stale; run: {REGENERATE}"
+        );
     }
 }
 
 #[test]
 fn the_manuals_examples_parse() {
     let manual = include_str!("../../../../docs/configuration.md");
-    let examples: Vec<_> = manual.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
-    let of_server = examples.iter().filter(|text| text.contains("repos:") || text.starts_with("workflows:"));
-    let parsed: Vec<_> = of_server.map(|text| ServerConfig::parse(text, "example").unwrap()).collect();
+    let examples: Vec<_> = manual
+        .split("```yaml\n")
+        .skip(1)
+        .filter_map(|rest| rest.split("```").next())
+        .collect();
+    let of_server = examples
+        .iter()
+        .filter(|text| text.contains("repos:") || text.starts_with("workflows:"));
+    let parsed: Vec<_> = of_server
+        .map(|text| ServerConfig::parse(text, "example").unwrap())
+        .collect();
     assert_eq!(parsed.len(), 3);
-    RepoConfig::parse(examples.iter().find(|text| text.contains("version: 3")).unwrap(), "example").unwrap();
+    RepoConfig::parse(
+        examples
+            .iter()
+            .find(|text| text.contains("version: 3"))
+            .unwrap(),
+        "example",
+    )
+    .unwrap();
 }
 
 /// Replaces the rows of the guide's table.
 fn with_differences(guide: &str) -> String {
     const HEAD: &str = "| Topic | In Landfall | To get Atlantis's behaviour |\n|---|---|---|\n";
     let (before, rest) = guide.split_once(HEAD).unwrap();
-    let after: String = rest.split_inclusive('\n').skip_while(|line| line.starts_with('|')).collect();
-    let rows =
-        DIFFERENCES.iter().map(|it| format!("| {} | {} | {} |\n", it.topic, it.here, it.way_back.unwrap_or("none")));
+    let after: String = rest
+        .split_inclusive('\n')
+        .skip_while(|line| line.starts_with('|'))
+        .collect();
+    let rows = DIFFERENCES.iter().map(|it| {
+        format!(
+            "| {} | {} | {} |\n",
+            it.topic,
+            it.here,
+            it.way_back.unwrap_or("none")
+        )
+    });
     format!("{before}{HEAD}{}{after}", rows.collect::<String>())
 }
 
@@ -65,12 +103,26 @@ fn flags_page() -> String {
     for (flag, arg) in flags().zip(command.get_arguments()) {
         if group != arg.get_help_heading() {
             group = arg.get_help_heading();
-            write!(page, "\n## {}\n\n| Flag | Value | Default | Meaning |\n|---|---|---|---|\n", group.unwrap())
-                .unwrap();
-        }
-        let default = flag.default.as_ref().map(|default| format!("`{}`", default.replace(',', "`, `")));
-        writeln!(page, "| `--{}` | {} | {} | {}. |", flag.name, flag.value, default.unwrap_or_default(), flag.help)
+            write!(
+                page,
+                "\n## {}\n\n| Flag | Value | Default | Meaning |\n|---|---|---|---|\n",
+                group.unwrap()
+            )
             .unwrap();
+        }
+        let default = flag
+            .default
+            .as_ref()
+            .map(|default| format!("`{}`", default.replace(',', "`, `")));
+        writeln!(
+            page,
+            "| `--{}` | {} | {} | {}. |",
+            flag.name,
+            flag.value,
+            default.unwrap_or_default(),
+            flag.help
+        )
+        .unwrap();
     }
     page
 }
@@ -82,18 +134,31 @@ fn keys_page() -> String {
          [atlantis.schema.json](../schemas/atlantis.schema.json) and [repos.schema.json](../schemas/repos.schema.json). \
          Keys in bold are required.\n"
     );
-    let (repo, server) = (RepoConfig::schema(SchemaParts::Inline), ServerConfig::schema(SchemaParts::Inline));
+    let (repo, server) = (
+        RepoConfig::schema(SchemaParts::Inline),
+        ServerConfig::schema(SchemaParts::Inline),
+    );
     let workflow = &server["properties"]["workflows"]["additionalProperties"];
     let step = &workflow["properties"]["plan"]["properties"]["steps"]["items"];
     for (title, schema) in [
         ("`atlantis.yaml`", &repo),
-        ("A project in `atlantis.yaml`", &repo["properties"]["projects"]["items"]),
+        (
+            "A project in `atlantis.yaml`",
+            &repo["properties"]["projects"]["items"],
+        ),
         ("`repos.yaml`", &server),
-        ("An entry of `repos`", &server["properties"]["repos"]["items"]),
+        (
+            "An entry of `repos`",
+            &server["properties"]["repos"]["items"],
+        ),
         ("A workflow", workflow),
         ("A step with settings", step),
     ] {
-        write!(page, "\n## {title}\n\n| Key | Value | Meaning |\n|---|---|---|\n").unwrap();
+        write!(
+            page,
+            "\n## {title}\n\n| Key | Value | Meaning |\n|---|---|---|\n"
+        )
+        .unwrap();
         rows(&mut page, "", schema);
     }
     page
@@ -110,13 +175,27 @@ fn forms(schema: &Value) -> Vec<&Value> {
 fn rows(page: &mut String, prefix: &str, schema: &Value) {
     for form in forms(schema) {
         if form.get("items").is_some() {
-            rows(page, &format!("{}[].", prefix.trim_end_matches('.')), &form["items"]);
+            rows(
+                page,
+                &format!("{}[].", prefix.trim_end_matches('.')),
+                &form["items"],
+            );
         }
         for (key, value) in form["properties"].as_object().into_iter().flatten() {
-            let is_required = form["required"].as_array().is_some_and(|keys| keys.contains(&key.as_str().into()));
+            let is_required = form["required"]
+                .as_array()
+                .is_some_and(|keys| keys.contains(&key.as_str().into()));
             let bold = if is_required { "**" } else { "" };
-            let meaning = value["description"].as_str().unwrap_or_default().replace('\n', " ");
-            writeln!(page, "| {bold}`{prefix}{key}`{bold} | {} | {meaning} |", kind(value)).unwrap();
+            let meaning = value["description"]
+                .as_str()
+                .unwrap_or_default()
+                .replace('\n', " ");
+            writeln!(
+                page,
+                "| {bold}`{prefix}{key}`{bold} | {} | {meaning} |",
+                kind(value)
+            )
+            .unwrap();
             let has_own_table = matches!(key.as_str(), "projects" | "repos" | "steps");
             if !has_own_table {
                 rows(page, &format!("{prefix}{key}."), value);
@@ -129,7 +208,12 @@ fn kind(schema: &Value) -> String {
     let word = |form: &Value| {
         if let Some(choices) = form["enum"].as_array() {
             let choices = choices.iter().filter(|choice| !choice.is_null());
-            return Some(choices.map(|choice| format!("`{choice}`").replace('"', "")).collect::<Vec<_>>().join(", "));
+            return Some(
+                choices
+                    .map(|choice| format!("`{choice}`").replace('"', ""))
+                    .collect::<Vec<_>>()
+                    .join(", "),
+            );
         }
         Some(match form["type"].as_str().or(form["type"][0].as_str())? {
             "array" => format!("list of {}", kind(&form["items"])),
@@ -139,5 +223,9 @@ fn kind(schema: &Value) -> String {
             other => other.to_owned(),
         })
     };
-    forms(schema).into_iter().filter_map(word).collect::<Vec<_>>().join(", or ")
+    forms(schema)
+        .into_iter()
+        .filter_map(word)
+        .collect::<Vec<_>>()
+        .join(", or ")
 }

@@ -27,27 +27,58 @@ fn try_load(line: &str, variables: &[(&str, &str)]) -> anyhow::Result<Loaded> {
         ("ATLANTIS_GH_WEBHOOK_SECRET", "hook"),
         ("ATLANTIS_REPO_ALLOWLIST", "github.com/acme/*"),
     ];
-    let environment = needed.iter().chain(variables).map(|(name, value)| (name.to_string(), value.to_string()));
-    load_in(Cli::try_parse_from(["server"].into_iter().chain(line.split_whitespace()))?.args, &environment.collect())
+    let environment = needed
+        .iter()
+        .chain(variables)
+        .map(|(name, value)| (name.to_string(), value.to_string()));
+    load_in(
+        Cli::try_parse_from(["server"].into_iter().chain(line.split_whitespace()))?.args,
+        &environment.collect(),
+    )
 }
 
 fn settings(line: &str) -> Settings {
     try_load(line, &[]).unwrap().settings
 }
 
-fn with_file(name: &str, text: &str, line: &str, variables: &[(&str, &str)]) -> anyhow::Result<Loaded> {
+fn with_file(
+    name: &str,
+    text: &str,
+    line: &str,
+    variables: &[(&str, &str)],
+) -> anyhow::Result<Loaded> {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join(name), text).unwrap();
-    try_load(&format!("--config {} {line}", dir.path().join(name).display()), variables)
+    try_load(
+        &format!("--config {} {line}", dir.path().join(name).display()),
+        variables,
+    )
 }
 
 #[test]
 fn the_defaults_are_the_safe_ones() {
-    let Loaded { settings, notes, .. } = try_load("", &[]).unwrap();
+    let Loaded {
+        settings, notes, ..
+    } = try_load("", &[]).unwrap();
     assert_eq!(notes, [""; 0]);
-    assert_eq!((settings.pulls.checkout_strategy, settings.runs.sandbox), (CheckoutStrategy::Merge, Sandbox::On));
-    assert_eq!((settings.pulls.parallel_plan, settings.pulls.autoplan_modules), (None, None));
-    assert_eq!((settings.comments.max_comments_per_command, settings.runs.disk_budget), (3, 20_000_000_000));
+    assert_eq!(
+        (settings.pulls.checkout_strategy, settings.runs.sandbox),
+        (CheckoutStrategy::Merge, Sandbox::On)
+    );
+    assert_eq!(
+        (
+            settings.pulls.parallel_plan,
+            settings.pulls.autoplan_modules
+        ),
+        (None, None)
+    );
+    assert_eq!(
+        (
+            settings.comments.max_comments_per_command,
+            settings.runs.disk_budget
+        ),
+        (3, 20_000_000_000)
+    );
     assert_eq!(settings.var_file_dirs(), [Path::new("/home/ops/.atlantis")]);
     assert!(settings.terraform.tf_download && settings.server.atlantis_url.ends_with(":4141"));
     assert_eq!(settings.grammar().bot_users, ["bot"]);
@@ -64,10 +95,20 @@ fn a_flag_outranks_a_variable_which_outranks_the_file() {
         ("ATLANTIS_PORT", "tcp://10.0.0.1:4141"),
         ("ATLANTIS_REDIS_PORT", "tcp://10.0.0.1:6379"),
     ];
-    let Settings { comments, pulls, server, .. } =
-        with_file("c.yaml", file, "--vcs-status-name flag", &variables).unwrap().settings;
+    let Settings {
+        comments,
+        pulls,
+        server,
+        ..
+    } = with_file("c.yaml", file, "--vcs-status-name flag", &variables)
+        .unwrap()
+        .settings;
     assert_eq!(
-        [comments.vcs_status_name, comments.executable_name, pulls.emoji_reaction.unwrap()],
+        [
+            comments.vcs_status_name,
+            comments.executable_name,
+            pulls.emoji_reaction.unwrap()
+        ],
         ["flag", "env", "eyes"]
     );
     assert_eq!(server.port, 80);
@@ -75,19 +116,50 @@ fn a_flag_outranks_a_variable_which_outranks_the_file() {
 
 #[test]
 fn flags_are_written_as_for_atlantis() {
-    let Settings { pulls, terraform, server, comments, runs, .. } = settings(
+    let Settings {
+        pulls,
+        terraform,
+        server,
+        comments,
+        runs,
+        ..
+    } = settings(
         "--automerge --allow-draft-prs true --tf-download=false --parallel-plan=0 --port=1 --port=0 --allow-commands= \
          --max-comments-per-command 0 --blocked-extra-args -target --atlantis-url=https://a.example/x/ --log-level=WARN \
          --tf-distribution=opentofu --step-timeout=1h30m --disk-budget=1.5GiB --sandbox-allow-read=~/a,/b/ \
          --sandbox-allow-read=/c --checkout-depth -1",
     );
-    assert!(pulls.automerge && pulls.allow_draft_prs && !terraform.tf_download && pulls.parallel_plan == Some(false));
-    assert_eq!((server.port, comments.max_comments_per_command, pulls.allow_commands.len()), (4141, 0, 6));
-    assert_eq!((pulls.blocked_extra_args, &*server.atlantis_url), (vec!["-target".to_owned()], "https://a.example/x"));
+    assert!(
+        pulls.automerge
+            && pulls.allow_draft_prs
+            && !terraform.tf_download
+            && pulls.parallel_plan == Some(false)
+    );
+    assert_eq!(
+        (
+            server.port,
+            comments.max_comments_per_command,
+            pulls.allow_commands.len()
+        ),
+        (4141, 0, 6)
+    );
+    assert_eq!(
+        (pulls.blocked_extra_args, &*server.atlantis_url),
+        (vec!["-target".to_owned()], "https://a.example/x")
+    );
     assert_eq!(terraform.default_tf_distribution, Distribution::OpenTofu);
-    assert_eq!((runs.step_timeout, runs.disk_budget), (Some(Duration::from_secs(5400)), 3 << 29));
-    assert_eq!(runs.sandbox_allow_read, ["/home/ops/a", "/b", "/c"].map(Path::new));
-    assert_eq!(settings("--allow-commands=plan,all").pulls.allow_commands, CommandName::ALL);
+    assert_eq!(
+        (runs.step_timeout, runs.disk_budget),
+        (Some(Duration::from_secs(5400)), 3 << 29)
+    );
+    assert_eq!(
+        runs.sandbox_allow_read,
+        ["/home/ops/a", "/b", "/c"].map(Path::new)
+    );
+    assert_eq!(
+        settings("--allow-commands=plan,all").pulls.allow_commands,
+        CommandName::ALL
+    );
 }
 
 #[test]
@@ -117,18 +189,34 @@ fn every_flag_reads_the_same_from_all_three_places() {
     };
     let (dir, untouched) = (tempfile::tempdir().unwrap(), parse(&|_| {}));
     for flag in flags() {
-        let other_choice =
-            flag.value.split(", ").find(|choice| flag.value.contains(',') && flag.default.as_deref() != Some(choice));
+        let other_choice = flag
+            .value
+            .split(", ")
+            .find(|choice| flag.value.contains(',') && flag.default.as_deref() != Some(choice));
         let (name, written) = (&flag.name, other_choice.unwrap_or(sample(flag)));
         let value = written.trim_matches('\'');
         fs::write(dir.path().join("c.yaml"), format!("{name}: {written}")).unwrap();
-        let by_flag =
-            parse(&|given| given.add_flags(Cli::parse_from(["server", &format!("--{name}={value}")]).args).unwrap());
-        let by_variable =
-            parse(&|given| given.add_variables(&[(variable_name(name), value.to_owned())].into(), &mut vec![]));
-        let by_key =
-            parse(&|given| given.add_file(file::read(&dir.path().join("c.yaml")).unwrap().values, &mut vec![]));
-        assert!(by_flag != untouched && by_flag == by_variable && by_flag == by_key, "{name}");
+        let by_flag = parse(&|given| {
+            given
+                .add_flags(Cli::parse_from(["server", &format!("--{name}={value}")]).args)
+                .unwrap()
+        });
+        let by_variable = parse(&|given| {
+            given.add_variables(
+                &[(variable_name(name), value.to_owned())].into(),
+                &mut vec![],
+            )
+        });
+        let by_key = parse(&|given| {
+            given.add_file(
+                file::read(&dir.path().join("c.yaml")).unwrap().values,
+                &mut vec![],
+            )
+        });
+        assert!(
+            by_flag != untouched && by_flag == by_variable && by_flag == by_key,
+            "{name}"
+        );
     }
 }
 
@@ -141,18 +229,41 @@ fn the_config_file_reads_the_same_in_each_format_however_it_was_saved() {
         "{{\n\t\"default-tf-version\": 1.10, \"automerge\": true, \"sandbox\": \"off\", \"port\": 8080,\n\
          \t\"allow-commands\": \"plan, apply\", \"webhooks\": [{hook}, {hook}]\n}}\n"
     );
-    let table = "[[webhooks]]\nevent = 'apply'\nkind = 'http'\nurl = 'http://h/'\nbranch-regex = '^main'\n";
+    let table =
+        "[[webhooks]]\nevent = 'apply'\nkind = 'http'\nurl = 'http://h/'\nbranch-regex = '^main'\n";
     let toml = format!(
         "default-tf-version = 1.10\nautomerge = true\nsandbox = 'off'\nport = 8_080\nallow-commands = 'plan,apply'\n{table}{table}"
     );
     for (name, text) in [("c.yml", yaml), ("c.json", &json), ("c.TOML", &toml)] {
-        for text in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
-            let Loaded { settings, notes, secret_files, .. } = with_file(name, &text, "", &[]).unwrap();
-            assert_eq!(settings.terraform.default_tf_version, Some(Version::new(1, 10, 0)), "{name}");
-            assert!(settings.pulls.automerge && settings.runs.sandbox == Sandbox::Off && settings.server.port == 8080);
-            assert_eq!(settings.pulls.allow_commands, [CommandName::Plan, CommandName::Apply]);
+        for text in [
+            text.to_owned(),
+            format!("\u{feff}{}", text.replace('\n', "\r\n")),
+        ] {
+            let Loaded {
+                settings,
+                notes,
+                secret_files,
+                ..
+            } = with_file(name, &text, "", &[]).unwrap();
+            assert_eq!(
+                settings.terraform.default_tf_version,
+                Some(Version::new(1, 10, 0)),
+                "{name}"
+            );
+            assert!(
+                settings.pulls.automerge
+                    && settings.runs.sandbox == Sandbox::Off
+                    && settings.server.port == 8080
+            );
+            assert_eq!(
+                settings.pulls.allow_commands,
+                [CommandName::Plan, CommandName::Apply]
+            );
             let webhook = &settings.notifications.webhooks[1];
-            assert!(webhook.matches(&Default::default(), "main") && !webhook.matches(&Default::default(), "dev"));
+            assert!(
+                webhook.matches(&Default::default(), "main")
+                    && !webhook.matches(&Default::default(), "dev")
+            );
             assert!(notes.is_empty() && secret_files[0].ends_with(name));
         }
     }
@@ -167,14 +278,33 @@ fn mistakes_in_the_file_have_a_line_and_show_no_secret() {
             "c.yaml:2: `checkout-strategy` cannot be \"rebase\": expected one of: merge, branch",
         ),
         ("c.yaml", "gh-token: hunter2: x", "c.yaml:1:"),
-        ("c.yaml", "webhook-http-headers: hunter2", "`webhook-http-headers` is invalid"),
-        ("c.yaml", "webhooks: [{event: apply, kind: http, url: hunter2}]", "needs an http:// or https:// `url`"),
-        ("c.yaml", "webhooks: [{event: apply, kind: slack, channel: a}]", "needs --slack-token"),
-        ("c.yaml", "webhooks: [{event: aply, kind: slack, channel: a}]", "did you mean `apply`?"),
+        (
+            "c.yaml",
+            "webhook-http-headers: hunter2",
+            "`webhook-http-headers` is invalid",
+        ),
+        (
+            "c.yaml",
+            "webhooks: [{event: apply, kind: http, url: hunter2}]",
+            "needs an http:// or https:// `url`",
+        ),
+        (
+            "c.yaml",
+            "webhooks: [{event: apply, kind: slack, channel: a}]",
+            "needs --slack-token",
+        ),
+        (
+            "c.yaml",
+            "webhooks: [{event: aply, kind: slack, channel: a}]",
+            "did you mean `apply`?",
+        ),
         ("c.toml", "port = 1\ngh-token = hunter2", "c.toml:2:"),
     ] {
         let error = format!("{:#}", with_file(name, text, "", &[]).unwrap_err());
-        assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
+        assert!(
+            error.contains(expected) && !error.contains("hunter2"),
+            "{error}"
+        );
     }
 }
 
@@ -186,11 +316,26 @@ fn start_up_refuses_what_cannot_work() {
         ("--gh-token-file=/t", "exactly one of --gh-token"),
         ("--gh-user= --gh-app-id=1", "exactly one of --gh-app-key"),
         ("--gh-hostname=https://git.example", "no https://"),
-        ("--gh-user= --bitbucket-user=x", "Bitbucket is not supported yet"),
-        ("--gitlab-user=x --gitlab-webhook-secret=s", "--gitlab-user and --gitlab-token must be set together"),
-        ("--gitea-token=t", "--gitea-user and --gitea-token must be set together"),
-        ("--gitlab-user=x --gitlab-token=t", "--gitlab-webhook-secret must be set"),
-        ("--gitea-user=x --gitea-token=t", "--gitea-webhook-secret must be set"),
+        (
+            "--gh-user= --bitbucket-user=x",
+            "Bitbucket is not supported yet",
+        ),
+        (
+            "--gitlab-user=x --gitlab-webhook-secret=s",
+            "--gitlab-user and --gitlab-token must be set together",
+        ),
+        (
+            "--gitea-token=t",
+            "--gitea-user and --gitea-token must be set together",
+        ),
+        (
+            "--gitlab-user=x --gitlab-token=t",
+            "--gitlab-webhook-secret must be set",
+        ),
+        (
+            "--gitea-user=x --gitea-token=t",
+            "--gitea-webhook-secret must be set",
+        ),
         ("--gitea-base-url=git.example", "http://"),
         ("--gitlab-hostname=ssh://git.example", "http://"),
         ("--gitlab-group-allowlist=acme/ops", "team:command"),
@@ -210,7 +355,10 @@ fn start_up_refuses_what_cannot_work() {
         ("--language=fr", "en or es"),
         ("--port=70000", "--port cannot be \"70000\""),
         ("--lease=15", "such as 90s"),
-        ("--automerge=maybe", "--automerge cannot be \"maybe\": expected true or false"),
+        (
+            "--automerge=maybe",
+            "--automerge cannot be \"maybe\": expected true or false",
+        ),
         ("--automerge false", "--name=false"),
         ("--atlantis-url=a.example", "http://"),
         ("--repo-alowlist=x", "'--repo-allowlist'"),
@@ -226,8 +374,13 @@ fn what_has_no_effect_gets_one_line_each() {
         "--database-url=postgres://db --encryption-key={KEY} --redis-host=r --skip-clone-no-changes \
          --enable-profiling-api=0 --gitlab-hostname=gitlab.com --language=ES-mx --repo-allowlist=git.test:3000/acme/*"
     );
-    let variables = [("ATLANTIS_AUTOMERG", "true"), ("ATLANTIS_SERVICE_HOST", "10.0.0.1")];
-    let notes = with_file("c.yaml", "gh_org: x", &line, &variables).unwrap().notes;
+    let variables = [
+        ("ATLANTIS_AUTOMERG", "true"),
+        ("ATLANTIS_SERVICE_HOST", "10.0.0.1"),
+    ];
+    let notes = with_file("c.yaml", "gh_org: x", &line, &variables)
+        .unwrap()
+        .notes;
     let expected = [
         "did you mean ATLANTIS_AUTOMERGE?",
         "c.yaml:1: the unknown key `gh_org` is ignored; did you mean `gh-org`?",
@@ -236,7 +389,11 @@ fn what_has_no_effect_gets_one_line_each() {
         "leave out the port",
     ];
     assert!(
-        notes.len() == expected.len() && notes.iter().zip(expected).all(|(note, part)| note.contains(part)),
+        notes.len() == expected.len()
+            && notes
+                .iter()
+                .zip(expected)
+                .all(|(note, part)| note.contains(part)),
         "{notes:#?}"
     );
 }
@@ -249,13 +406,26 @@ fn secrets_are_known_by_value_and_by_variable() {
     let loaded = try_load(&line, &[("GITHUB_TOKEN", TOKEN), ("AWS_PROFILE", "hook")]).unwrap();
     let secrets = loaded.settings.secrets();
     let is_secret = |text: &str| secrets.iter().any(|secret| secret.expose() == text);
-    assert!(is_secret(TOKEN) && is_secret("pw") && is_secret(&format!("{KEY}3")) && !is_secret("atlantis"));
-    assert_eq!(loaded.settings.store.encryption_key[0].expose(), format!("{KEY}1"));
+    assert!(
+        is_secret(TOKEN)
+            && is_secret("pw")
+            && is_secret(&format!("{KEY}3"))
+            && !is_secret("atlantis")
+    );
+    assert_eq!(
+        loaded.settings.store.encryption_key[0].expose(),
+        format!("{KEY}1")
+    );
     let is_withheld = |name: &str| loaded.secret_env_names.iter().any(|own| own == name);
     assert!(
-        ["GITHUB_TOKEN", "ATLANTIS_GH_TOKEN", "ATLANTIS_ENCRYPTION_KEY", "ATLANTIS_REDIS_PASSWORD"]
-            .into_iter()
-            .all(is_withheld)
+        [
+            "GITHUB_TOKEN",
+            "ATLANTIS_GH_TOKEN",
+            "ATLANTIS_ENCRYPTION_KEY",
+            "ATLANTIS_REDIS_PASSWORD"
+        ]
+        .into_iter()
+        .all(is_withheld)
     );
     assert!(!is_withheld("AWS_PROFILE") && !format!("{loaded:?}").contains(TOKEN));
 }
@@ -263,8 +433,13 @@ fn secrets_are_known_by_value_and_by_variable() {
 #[test]
 fn help_is_shown_whatever_the_values() {
     let junk = flags().map(|flag| format!("--{}=junk", flag.name));
-    let error =
-        Cli::try_parse_from(["server".to_owned()].into_iter().chain(junk).chain(["--help".to_owned()])).unwrap_err();
+    let error = Cli::try_parse_from(
+        ["server".to_owned()]
+            .into_iter()
+            .chain(junk)
+            .chain(["--help".to_owned()]),
+    )
+    .unwrap_err();
     assert_eq!(error.kind(), clap::error::ErrorKind::DisplayHelp);
 }
 
@@ -278,17 +453,28 @@ fn the_version_flags_stand_alone() {
         terraform: TerraformSettings,
     }
     let inspect = Inspect::parse_from(["inspect", "--json", "--tf-download=false"]);
-    assert!(inspect.json && !inspect.terraform.tf_download && TerraformSettings::default().tf_download);
+    assert!(
+        inspect.json && !inspect.terraform.tf_download && TerraformSettings::default().tf_download
+    );
 }
 
 /// The text of the tests under `dir`, apart from those that only read the settings.
 fn tests_under(dir: &Path, text: &mut String) {
-    for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
-        let name = path.strip_prefix(env!("CARGO_MANIFEST_DIR")).unwrap().to_string_lossy();
+    for path in fs::read_dir(dir)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
+        let name = path
+            .strip_prefix(env!("CARGO_MANIFEST_DIR"))
+            .unwrap()
+            .to_string_lossy();
         if path.is_dir() && !path.ends_with("settings") {
             tests_under(&path, text);
         } else if name.contains("tests") && name.ends_with(".rs") {
-            *text += &fs::read_to_string(&path).unwrap().replace('_', "-").replace(r"\n", " ");
+            *text += &fs::read_to_string(&path)
+                .unwrap()
+                .replace('_', "-")
+                .replace(r"\n", " ");
         }
     }
 }
@@ -298,12 +484,24 @@ fn every_flag_with_an_effect_is_named_by_a_test_beyond_these() {
     let mut text = String::new();
     tests_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join(".."), &mut text);
     let words = text.split(|c: char| !c.is_alphanumeric() && c != '-');
-    let words: std::collections::HashSet<_> =
-        words.map(|word| word.trim_start_matches('-').trim_start_matches("ATLANTIS-").to_lowercase()).collect();
+    let words: std::collections::HashSet<_> = words
+        .map(|word| {
+            word.trim_start_matches('-')
+                .trim_start_matches("ATLANTIS-")
+                .to_lowercase()
+        })
+        .collect();
     let is_inert = |flag: &args::Flag| {
-        ["Has no effect", "Refused", "The older name"].iter().any(|start| flag.help.starts_with(start))
+        ["Has no effect", "Refused", "The older name"]
+            .iter()
+            .any(|start| flag.help.starts_with(start))
     };
-    let untested: Vec<_> =
-        flags().filter(|flag| !is_inert(flag) && !words.contains(&flag.name)).map(|flag| &flag.name).collect();
-    assert!(untested.is_empty(), "no test shows the effect of {untested:?}");
+    let untested: Vec<_> = flags()
+        .filter(|flag| !is_inert(flag) && !words.contains(&flag.name))
+        .map(|flag| &flag.name)
+        .collect();
+    assert!(
+        untested.is_empty(),
+        "no test shows the effect of {untested:?}"
+    );
 }

@@ -6,20 +6,37 @@ use landfall_core::settings::{Destination, GithubSettings, Settings, StoreSettin
 use super::given::Given;
 
 const SHORTEST_ENCRYPTION_KEY: usize = 32;
-const OTHER_HOSTS: [(&str, &str); 2] = [("azuredevops", "Azure DevOps"), ("bitbucket", "Bitbucket")];
-const REACTIONS: [&str; 8] = ["+1", "-1", "laugh", "confused", "heart", "hooray", "rocket", "eyes"];
+const OTHER_HOSTS: [(&str, &str); 2] =
+    [("azuredevops", "Azure DevOps"), ("bitbucket", "Bitbucket")];
+const REACTIONS: [&str; 8] = [
+    "+1", "-1", "laugh", "confused", "heart", "hooray", "rocket", "eyes",
+];
 
 /// Reports every problem at once, since each try may cost a deployment.
-pub(super) fn check(settings: &Settings, given: &Given, notes: &mut Vec<String>) -> anyhow::Result<()> {
+pub(super) fn check(
+    settings: &Settings,
+    given: &Given,
+    notes: &mut Vec<String>,
+) -> anyhow::Result<()> {
     let mut problems = other_hosts(given);
     if problems.is_empty() {
-        let rules = hosts(settings).into_iter().chain(store(&settings.store, given)).chain(general(settings));
-        problems = rules.filter(|(broken, _)| *broken).map(|(_, problem)| problem.to_owned()).collect();
+        let rules = hosts(settings)
+            .into_iter()
+            .chain(store(&settings.store, given))
+            .chain(general(settings));
+        problems = rules
+            .filter(|(broken, _)| *broken)
+            .map(|(_, problem)| problem.to_owned())
+            .collect();
     }
     match problems.as_slice() {
         [] => {}
         [one] => bail!("{one}"),
-        several => bail!("the settings have {} problems:\n- {}", several.len(), several.join("\n- ")),
+        several => bail!(
+            "the settings have {} problems:\n- {}",
+            several.len(),
+            several.join("\n- ")
+        ),
     }
     notes.extend(idle_flags(given).chain(doubts(settings)));
     Ok(())
@@ -31,7 +48,9 @@ type Rule = (bool, &'static str);
 fn other_hosts(given: &Given) -> Vec<String> {
     let refusal = |(prefix, host): (&str, &str)| {
         let credentials = [format!("{prefix}-user"), format!("{prefix}-token")];
-        let value = given.changed().find(|value| credentials.contains(&value.flag.name))?;
+        let value = given
+            .changed()
+            .find(|value| credentials.contains(&value.flag.name))?;
         Some(format!(
             "{} is set, but {host} is not supported yet: this release serves GitHub, GitLab and Gitea",
             value.origin
@@ -49,8 +68,14 @@ fn hosts(settings: &Settings) -> Vec<Rule> {
             "a code host's credentials are missing: set --gh-user and --gh-token, --gh-app-id and --gh-app-key-file, \
              --gitlab-user and --gitlab-token, or --gitea-user and --gitea-token",
         ),
-        (is_gitlab != gitlab.gitlab_token.is_some(), "--gitlab-user and --gitlab-token must be set together"),
-        (is_gitea != gitea.gitea_token.is_some(), "--gitea-user and --gitea-token must be set together"),
+        (
+            is_gitlab != gitlab.gitlab_token.is_some(),
+            "--gitlab-user and --gitlab-token must be set together",
+        ),
+        (
+            is_gitea != gitea.gitea_token.is_some(),
+            "--gitea-user and --gitea-token must be set together",
+        ),
         (
             is_gitlab && gitlab.gitlab_webhook_secret.is_none(),
             "--gitlab-webhook-secret must be set, here and on GitLab's webhook: without it anyone could pose as GitLab",
@@ -65,7 +90,10 @@ fn hosts(settings: &Settings) -> Vec<Rule> {
 }
 
 fn github(github: &GithubSettings) -> Vec<Rule> {
-    let (is_user, is_app) = (github.gh_user.is_some(), github.gh_user.is_none() && github.gh_app_id.is_some());
+    let (is_user, is_app) = (
+        github.gh_user.is_some(),
+        github.gh_user.is_none() && github.gh_app_id.is_some(),
+    );
     vec![
         (
             is_user && github.gh_token.is_some() == github.gh_token_file.is_some(),
@@ -85,10 +113,14 @@ fn github(github: &GithubSettings) -> Vec<Rule> {
 fn store(store: &StoreSettings, given: &Given) -> Vec<Rule> {
     let url = store.database_url.as_ref().map(|url| url.expose());
     let wants_redis = given.text("locking-db-type") == Some("redis")
-        || given.changed().any(|value| value.flag.name.starts_with("redis-"));
+        || given
+            .changed()
+            .any(|value| value.flag.name.starts_with("redis-"));
     vec![
         (
-            url.is_some_and(|url| !url.starts_with("postgres://") && !url.starts_with("postgresql://")),
+            url.is_some_and(|url| {
+                !url.starts_with("postgres://") && !url.starts_with("postgresql://")
+            }),
             "--database-url must start with postgres://; leave it out for SQLite in the data directory",
         ),
         (
@@ -96,7 +128,10 @@ fn store(store: &StoreSettings, given: &Given) -> Vec<Rule> {
             "--database-url needs --encryption-key, because plans hold secrets; make one with `openssl rand -hex 32`",
         ),
         (
-            store.encryption_key.iter().any(|key| key.expose().chars().count() < SHORTEST_ENCRYPTION_KEY),
+            store
+                .encryption_key
+                .iter()
+                .any(|key| key.expose().chars().count() < SHORTEST_ENCRYPTION_KEY),
             "each --encryption-key must have 32 characters or more; a comma starts the next key",
         ),
         (
@@ -109,9 +144,19 @@ fn store(store: &StoreSettings, given: &Given) -> Vec<Rule> {
 }
 
 fn general(settings: &Settings) -> Vec<Rule> {
-    let Settings { server, web, sign_in, runs, comments, notifications, .. } = settings;
-    let uses_slack =
-        notifications.webhooks.iter().any(|webhook| matches!(webhook.destination, Destination::Slack { .. }));
+    let Settings {
+        server,
+        web,
+        sign_in,
+        runs,
+        comments,
+        notifications,
+        ..
+    } = settings;
+    let uses_slack = notifications
+        .webhooks
+        .iter()
+        .any(|webhook| matches!(webhook.destination, Destination::Slack { .. }));
     vec![
         (
             settings.pulls.repo_allowlist.is_empty(),
@@ -134,22 +179,38 @@ fn general(settings: &Settings) -> Vec<Rule> {
             "--gh-oauth-client-id and --gh-oauth-client-secret must be set together",
         ),
         (
-            sign_in.oidc_issuer.as_ref().is_some_and(|issuer| !issuer.starts_with("https://")),
+            sign_in
+                .oidc_issuer
+                .as_ref()
+                .is_some_and(|issuer| !issuer.starts_with("https://")),
             "--oidc-issuer must start with https://",
         ),
         (
-            [sign_in.oidc_client_id.is_some(), !sign_in.oidc_groups.is_empty()] != [sign_in.oidc_issuer.is_some(); 2],
+            [
+                sign_in.oidc_client_id.is_some(),
+                !sign_in.oidc_groups.is_empty(),
+            ] != [sign_in.oidc_issuer.is_some(); 2],
             "--oidc-issuer, --oidc-client-id and --oidc-groups must be set together",
         ),
         (
             web.enable_drift_remediation && !web.enable_drift_detection,
             "--enable-drift-remediation needs --enable-drift-detection",
         ),
-        (runs.tfe_hostname != "app.terraform.io" && runs.tfe_token.is_none(), "--tfe-hostname needs --tfe-token"),
-        (uses_slack && notifications.slack_token.is_none(), "a webhook of kind `slack` needs --slack-token"),
-        (comments.executable_name.contains(char::is_whitespace), "--executable-name must be one word"),
         (
-            comments.language_config_file.is_none() && !matches!(comments.language_code().as_str(), "en" | "es"),
+            runs.tfe_hostname != "app.terraform.io" && runs.tfe_token.is_none(),
+            "--tfe-hostname needs --tfe-token",
+        ),
+        (
+            uses_slack && notifications.slack_token.is_none(),
+            "a webhook of kind `slack` needs --slack-token",
+        ),
+        (
+            comments.executable_name.contains(char::is_whitespace),
+            "--executable-name must be one word",
+        ),
+        (
+            comments.language_config_file.is_none()
+                && !matches!(comments.language_code().as_str(), "en" | "es"),
             "--language must be en or es, unless --language-config-file is set",
         ),
     ]
@@ -173,32 +234,55 @@ fn doubts(settings: &Settings) -> Vec<String> {
         ("api-secret", &settings.web.api_secret),
     ];
     for (name, secret) in secrets {
-        if secret.as_ref().is_some_and(|secret| secret.expose().contains(['\r', '\n'])) {
-            notes.push(format!("--{name} holds a line break, which is usually a mistake"));
+        if secret
+            .as_ref()
+            .is_some_and(|secret| secret.expose().contains(['\r', '\n']))
+        {
+            notes.push(format!(
+                "--{name} holds a line break, which is usually a mistake"
+            ));
         }
     }
     if github.gh_user.is_some() && github.gh_app_id.is_some() {
         notes.push("--gh-app-id has no effect: --gh-user outranks it".to_owned());
     }
     let unmatchable = pulls.repo_allowlist.rules_with_port();
-    notes.extend(unmatchable.map(|rule| format!("{rule} in --repo-allowlist matches nothing: leave out the port")));
+    notes.extend(
+        unmatchable
+            .map(|rule| format!("{rule} in --repo-allowlist matches nothing: leave out the port")),
+    );
     notes.extend(team_doubts(settings));
     if settings.serves_github()
-        && pulls.emoji_reaction.as_deref().is_some_and(|reaction| !REACTIONS.contains(&reaction))
+        && pulls
+            .emoji_reaction
+            .as_deref()
+            .is_some_and(|reaction| !REACTIONS.contains(&reaction))
     {
-        notes.push(format!("GitHub will refuse this --emoji-reaction; it has {}", REACTIONS.join(", ")));
+        notes.push(format!(
+            "GitHub will refuse this --emoji-reaction; it has {}",
+            REACTIONS.join(", ")
+        ));
     }
     notes
 }
 
 /// Atlantis has one list for all hosts, so with several the operator is told which governs where.
 fn team_doubts(settings: &Settings) -> Vec<String> {
-    let (teams, groups) = (&settings.pulls.gh_team_allowlist, &settings.gitlab.gitlab_group_allowlist);
+    let (teams, groups) = (
+        &settings.pulls.gh_team_allowlist,
+        &settings.gitlab.gitlab_group_allowlist,
+    );
     let is_gitlab = settings.gitlab.gitlab_user.is_some();
     let is_other = settings.serves_github() || settings.gitea.gitea_user.is_some();
     let doubts = [
-        (!is_gitlab && !groups.is_empty(), "--gitlab-group-allowlist has no effect without --gitlab-user"),
-        (!is_gitlab && settings.gitlab.pending_apply_status, "--pending-apply-status has no effect: it is for GitLab"),
+        (
+            !is_gitlab && !groups.is_empty(),
+            "--gitlab-group-allowlist has no effect without --gitlab-user",
+        ),
+        (
+            !is_gitlab && settings.gitlab.pending_apply_status,
+            "--pending-apply-status has no effect: it is for GitLab",
+        ),
         (
             is_gitlab && !teams.is_empty(),
             "--gh-team-allowlist governs GitHub and Gitea, and only --gitlab-group-allowlist governs GitLab",
@@ -208,10 +292,19 @@ fn team_doubts(settings: &Settings) -> Vec<String> {
             "--gitlab-group-allowlist also governs GitHub and Gitea, as in Atlantis, until --gh-team-allowlist is set",
         ),
     ];
-    let mut notes: Vec<_> = doubts.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned()).collect();
-    for (flag, list) in [("gh-team-allowlist", teams), ("gitlab-group-allowlist", groups)] {
-        notes
-            .extend(list.unknown_commands().map(|command| format!("--{flag} grants {command:?}, which is no command")));
+    let mut notes: Vec<_> = doubts
+        .into_iter()
+        .filter(|(holds, _)| *holds)
+        .map(|(_, note)| note.to_owned())
+        .collect();
+    for (flag, list) in [
+        ("gh-team-allowlist", teams),
+        ("gitlab-group-allowlist", groups),
+    ] {
+        notes.extend(
+            list.unknown_commands()
+                .map(|command| format!("--{flag} grants {command:?}, which is no command")),
+        );
     }
     notes
 }

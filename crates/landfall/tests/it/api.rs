@@ -18,13 +18,26 @@ use crate::{
 
 /// A call for the project `a` on `main`, unless `changes` says otherwise.
 fn call(world: &Scene, route: &str, changes: Value) -> Result<(u16, Value)> {
-    let mut body = json!({"Repository": REPO, "Ref": "main", "Type": "Github", "Paths": [{"Directory": "a"}]});
-    changes.as_object().into_iter().flatten().for_each(|(key, value)| body[key] = value.clone());
-    world.front()?.api(Method::POST, &format!("/api/{route}"), &body)
+    let mut body =
+        json!({"Repository": REPO, "Ref": "main", "Type": "Github", "Paths": [{"Directory": "a"}]});
+    changes
+        .as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(key, value)| body[key] = value.clone());
+    world
+        .front()?
+        .api(Method::POST, &format!("/api/{route}"), &body)
 }
 
 fn with_token(server: &Server, method: Method, path: &str) -> Result<u16> {
-    Ok(server.send(server.request(method, path).header("x-atlantis-token", *API_SECRET))?.0)
+    Ok(server
+        .send(
+            server
+                .request(method, path)
+                .header("x-atlantis-token", *API_SECRET),
+        )?
+        .0)
 }
 
 #[test]
@@ -32,11 +45,22 @@ fn a_branch_is_planned_and_applied_and_left_unlocked() -> Result<()> {
     let world = Scene::serving()?;
     world.commit(projects(&world, "a"))?;
     let (status, plan) = call(&world, "plan", json!({}))?;
-    assert_says(plan["ProjectResults"][0]["PlanSuccess"]["TerraformOutput"].as_str().unwrap(), ["1 to add"]);
+    assert_says(
+        plan["ProjectResults"][0]["PlanSuccess"]["TerraformOutput"]
+            .as_str()
+            .unwrap(),
+        ["1 to add"],
+    );
     assert_eq!((status, world.applied("a")), (200, None));
     let (status, apply) = call(&world, "apply", json!({"base_branch": "main"}))?;
-    assert_says(apply["ProjectResults"][0]["ApplySuccess"].as_str().unwrap(), ["Apply complete"]);
-    assert_eq!((status, world.applied("a"), world.locks()?.len()), (200, Some("one".into()), 0));
+    assert_says(
+        apply["ProjectResults"][0]["ApplySuccess"].as_str().unwrap(),
+        ["Apply complete"],
+    );
+    assert_eq!(
+        (status, world.applied("a"), world.locks()?.len()),
+        (200, Some("one".into()), 0)
+    );
 
     for (changes, expected) in [
         (json!({"Repository": "elsewhere/infra"}), 403),
@@ -48,7 +72,11 @@ fn a_branch_is_planned_and_applied_and_left_unlocked() -> Result<()> {
         (json!({"Ref": "missing"}), 500),
         (json!({"Paths": []}), 200),
     ] {
-        assert_eq!(call(&world, "plan", changes.clone())?.0, expected, "{changes}");
+        assert_eq!(
+            call(&world, "plan", changes.clone())?.0,
+            expected,
+            "{changes}"
+        );
     }
     Ok(())
 }
@@ -58,20 +86,43 @@ fn the_api_passes_the_same_gates_as_a_comment() -> Result<()> {
     let world = serving_quickly("", json!({"apply_requirements": ["approved"]}))?;
     world.commit(projects(&world, "a"))?;
     let (status, reply) = call(&world, "apply", json!({}))?;
-    assert!(status == 500 && reply.to_string().contains("must be approved"), "{reply}");
+    assert!(
+        status == 500 && reply.to_string().contains("must be approved"),
+        "{reply}"
+    );
 
     let pull = world.open([world.main_tf("a", "two")])?;
     pull.news()?;
-    assert_says(&call(&world, "plan", json!({}))?.1.to_string(), ["locked by an unapplied plan"]);
+    assert_says(
+        &call(&world, "plan", json!({}))?.1.to_string(),
+        ["locked by an unapplied plan"],
+    );
     pull.review("reviewer", "APPROVED");
     assert_eq!(call(&world, "apply", json!({"PR": pull.number}))?.0, 400);
-    let (status, reply) = call(&world, "apply", json!({"PR": pull.number, "Ref": pull.head()}))?;
-    assert!(status == 200 && reply.to_string().contains("applied a"), "{reply}");
+    let (status, reply) = call(
+        &world,
+        "apply",
+        json!({"PR": pull.number, "Ref": pull.head()}),
+    )?;
+    assert!(
+        status == 200 && reply.to_string().contains("applied a"),
+        "{reply}"
+    );
 
-    for flags in ["allow-commands=plan", "gh-team-allowlist=@api:plan,ops:apply"] {
+    for flags in [
+        "allow-commands=plan",
+        "gh-team-allowlist=@api:plan,ops:apply",
+    ] {
         let world = serving_quickly(flags, json!({}))?;
         world.commit(projects(&world, "a"))?;
-        assert_eq!([call(&world, "plan", json!({}))?.0, call(&world, "apply", json!({}))?.0], [200, 403], "{flags}");
+        assert_eq!(
+            [
+                call(&world, "plan", json!({}))?.0,
+                call(&world, "apply", json!({}))?.0
+            ],
+            [200, 403],
+            "{flags}"
+        );
     }
     Ok(())
 }
@@ -90,8 +141,16 @@ fn an_operator_stops_applies_and_discards_a_lock() -> Result<()> {
     assert_says(&pull.say("atlantis apply -d a")?, ["applied a"]);
 
     let id = "id=acme%252Finfra%252Fb%252Fdefault%252F";
-    assert_eq!(server.send(server.request(Method::DELETE, &format!("/locks?{id}")))?.0, 401);
-    assert_eq!(with_token(&server, Method::GET, &format!("/lock?{id}"))?, 200);
+    assert_eq!(
+        server
+            .send(server.request(Method::DELETE, &format!("/locks?{id}")))?
+            .0,
+        401
+    );
+    assert_eq!(
+        with_token(&server, Method::GET, &format!("/lock?{id}"))?,
+        200
+    );
     let discard = || with_token(&server, Method::DELETE, &format!("/locks?{id}"));
     assert_eq!([discard()?, discard()?], [200, 404]);
     assert_says(&pull.news()?, ["**discarded** via"]);
@@ -106,7 +165,11 @@ fn pages_open_to_the_password_and_only_from_their_own_site() -> Result<()> {
     let flags = "web-basic-auth web-username=ops web-password=open-sesame disable-global-apply-lock \
                  websocket-check-origin api-secret=";
     let server = with_flags(&world, flags).repos(quick(json!({}))).start()?;
-    let signed = |method, path, password| server.request(method, path).basic_auth("ops", Some(password));
+    let signed = |method, path, password| {
+        server
+            .request(method, path)
+            .basic_auth("ops", Some(password))
+    };
     let status = |request| server.send(request).map(|(status, _)| status);
     for path in ["/", "/api/locks"] {
         let tries = [
@@ -114,15 +177,29 @@ fn pages_open_to_the_password_and_only_from_their_own_site() -> Result<()> {
             signed(Method::GET, path, "atlantis"),
             signed(Method::GET, path, "open-sesame"),
         ];
-        assert_eq!(tries.map(|request| status(request).unwrap()), [401, 401, 200], "{path}");
+        assert_eq!(
+            tries.map(|request| status(request).unwrap()),
+            [401, 401, 200],
+            "{path}"
+        );
     }
     assert_eq!(
-        [server.get("/healthz")?.0, server.get("/jobs/x")?.0, call(&world, "plan", json!({}))?.0],
+        [
+            server.get("/healthz")?.0,
+            server.get("/jobs/x")?.0,
+            call(&world, "plan", json!({}))?.0
+        ],
         [200, 401, 503]
     );
-    assert_eq!(status(signed(Method::POST, "/apply/lock", "open-sesame"))?, 404);
     assert_eq!(
-        status(signed(Method::DELETE, "/locks?id=x", "open-sesame").header("origin", "https://other.example"))?,
+        status(signed(Method::POST, "/apply/lock", "open-sesame"))?,
+        404
+    );
+    assert_eq!(
+        status(
+            signed(Method::DELETE, "/locks?id=x", "open-sesame")
+                .header("origin", "https://other.example")
+        )?,
         403
     );
 
@@ -135,7 +212,9 @@ fn pages_open_to_the_password_and_only_from_their_own_site() -> Result<()> {
     for (origin, expected) in [("https://other.example", 403), (&*server.url, 404)] {
         let request = signed(Method::GET, "/jobs/x/ws", "open-sesame").header("origin", origin);
         assert_eq!(
-            status(upgrade.iter().fold(request, |request, (name, value)| request.header(*name, *value)))?,
+            status(upgrade.iter().fold(request, |request, (name, value)| {
+                request.header(*name, *value)
+            }))?,
             expected
         );
     }
@@ -159,17 +238,34 @@ fn the_port_serves_tls_with_the_certificate_of_the_moment() -> Result<()> {
         fs::write(world.scratch("chain.pem"), issued.cert.pem())?;
         Ok(Certificate::from_der(issued.cert.der())?)
     };
-    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
+        .local_addr()?
+        .port();
     let answers = |scheme: &str, trusted: &Certificate| {
-        let client = landfall_https::client(reqwest::Client::builder().no_proxy().tls_certs_only([trusted.clone()]))?;
+        let client = landfall_https::client(
+            reqwest::Client::builder()
+                .no_proxy()
+                .tls_certs_only([trusted.clone()]),
+        )?;
         let request = client.get(format!("{scheme}://localhost:{port}/healthz"));
-        world.hub.wait(async { Ok(request.send().await.is_ok_and(|reply| reply.status() == 200)) })
+        world.hub.wait(async {
+            Ok(request
+                .send()
+                .await
+                .is_ok_and(|reply| reply.status() == 200))
+        })
     };
     let first = renew()?;
-    let flags =
-        ["server", "--ssl-cert-file=scratch/chain.pem", "--ssl-key-file=scratch/key.pem", &format!("--port={port}")];
+    let flags = [
+        "server",
+        "--ssl-cert-file=scratch/chain.pem",
+        "--ssl-key-file=scratch/key.pem",
+        &format!("--port={port}"),
+    ];
     let _server = KilledOnDrop(command(&world).args(flags).stderr(Stdio::null()).spawn()?);
-    eventually("HTTPS to be served", world.patience, || Ok(answers("https", &first)?.then_some(())))?;
+    eventually("HTTPS to be served", world.patience, || {
+        Ok(answers("https", &first)?.then_some(()))
+    })?;
     assert!(!answers("http", &first)?);
     let second = renew()?;
     assert!(answers("https", &second)? && !answers("https", &first)?);

@@ -8,11 +8,29 @@ use crate::harness::*;
 #[test]
 fn wrong_settings_stop_the_start() -> Result<()> {
     let world = Scene::new()?;
-    assert_says(&world.server().flag("repo-alowlist", "*").refusal()?, ["--repo-alowlist", "--repo-allowlist"]);
-    assert_says(&world.server().flag("checkout-strategy", "rebase").refusal()?, ["--checkout-strategy", "rebase"]);
-    assert_says(&world.server().without("ATLANTIS_GH_WEBHOOK_SECRET").refusal()?, ["gh-webhook-secret"]);
+    assert_says(
+        &world.server().flag("repo-alowlist", "*").refusal()?,
+        ["--repo-alowlist", "--repo-allowlist"],
+    );
+    assert_says(
+        &world
+            .server()
+            .flag("checkout-strategy", "rebase")
+            .refusal()?,
+        ["--checkout-strategy", "rebase"],
+    );
+    assert_says(
+        &world
+            .server()
+            .without("ATLANTIS_GH_WEBHOOK_SECRET")
+            .refusal()?,
+        ["gh-webhook-secret"],
+    );
     let repos = "repos:\n- id: /.*/\n  aply_requirements: [approved]\n";
-    assert_says(&world.server().repos(repos).refusal()?, ["repos.yaml", "3", "aply_requirements"]);
+    assert_says(
+        &world.server().repos(repos).refusal()?,
+        ["repos.yaml", "3", "aply_requirements"],
+    );
     Ok(())
 }
 
@@ -20,19 +38,30 @@ fn wrong_settings_stop_the_start() -> Result<()> {
 fn a_broken_edit_of_repos_yaml_leaves_the_old_rules_in_force() -> Result<()> {
     let world = Scene::with_repos("repos:\n- id: /.*/\n  apply_requirements: [approved]\n")?;
     let pull = world.open([world.main_tf("dns", "new")])?;
-    std::fs::write(world.repo_config(), "repos:\n- id: /.*/\n  aply_requirements: []\n")?;
+    std::fs::write(
+        world.repo_config(),
+        "repos:\n- id: /.*/\n  aply_requirements: []\n",
+    )?;
     world.allow_error("aply_requirements");
     eventually("the server to read the edit", world.patience, || {
         assert_says(&pull.say("atlantis apply")?, ["must be approved"]);
-        Ok(world.front()?.log().contains("aply_requirements").then_some(()))
+        Ok(world
+            .front()?
+            .log()
+            .contains("aply_requirements")
+            .then_some(()))
     })
 }
 
 #[test]
 fn a_mistake_in_atlantis_yaml_is_shown_until_it_is_mended() -> Result<()> {
     let world = Scene::serving()?;
-    let config =
-        |key: &str| ("atlantis.yaml".to_owned(), format!("\u{feff}version: 3\r\nprojects:\r\n- {key}: dns\r\n"));
+    let config = |key: &str| {
+        (
+            "atlantis.yaml".to_owned(),
+            format!("\u{feff}version: 3\r\nprojects:\r\n- {key}: dns\r\n"),
+        )
+    };
     let pull = world.open([world.main_tf("dns", "new"), config("dri")])?;
     assert_snapshot!("yaml", world.steady(&pull.news()?));
     assert_eq!(pull.status("plan"), "failure");
@@ -44,10 +73,16 @@ fn a_mistake_in_atlantis_yaml_is_shown_until_it_is_mended() -> Result<()> {
 #[test]
 fn a_pull_request_cannot_bring_its_own_commands() -> Result<()> {
     let world = Scene::serving()?;
-    let (trace, project) = (world.scratch("ran"), "version: 3\nprojects:\n- {dir: dns, workflow: own}");
-    let config =
-        format!("{project}\nworkflows:\n  own:\n    plan:\n      steps:\n      - run: touch {}\n", trace.display());
-    let pull = world.open(Files::from([world.main_tf("dns", "new")]).with("atlantis.yaml", config))?;
+    let (trace, project) = (
+        world.scratch("ran"),
+        "version: 3\nprojects:\n- {dir: dns, workflow: own}",
+    );
+    let config = format!(
+        "{project}\nworkflows:\n  own:\n    plan:\n      steps:\n      - run: touch {}\n",
+        trace.display()
+    );
+    let pull =
+        world.open(Files::from([world.main_tf("dns", "new")]).with("atlantis.yaml", config))?;
     assert_says(&pull.news()?, ["workflow"]);
     assert!(pull.status("plan") == "failure" && !trace.exists());
     Ok(())
@@ -59,7 +94,10 @@ fn a_merge_conflict_names_the_file() -> Result<()> {
     let pull = world.prepare(REPO, [world.main_tf("dns", "mine")], |_| {})?;
     world.commit([world.main_tf("dns", "theirs")])?;
     assert_snapshot!("conflict", world.steady(&pull.announce("opened")?.news()?));
-    assert_eq!((pull.status("plan"), world.locks()?), ("failure".into(), vec![]));
+    assert_eq!(
+        (pull.status("plan"), world.locks()?),
+        ("failure".into(), vec![])
+    );
     Ok(())
 }
 
@@ -79,11 +117,19 @@ fn branches_named_like_options_are_only_names() -> Result<()> {
     let world = Scene::serving()?;
     let trace = world.scratch("ran");
     let base = format!("--upload-pack=touch${{IFS}}{}", trace.display());
-    world.hub.state().repo(REPO).commit(&base, [("base.md", "text")])?;
-    let pull = world
-        .open_with([world.main_tf("dns", "new")], |pull| (pull.branch, pull.base) = ("--upload-pack=x".into(), base))?;
+    world
+        .hub
+        .state()
+        .repo(REPO)
+        .commit(&base, [("base.md", "text")])?;
+    let pull = world.open_with([world.main_tf("dns", "new")], |pull| {
+        (pull.branch, pull.base) = ("--upload-pack=x".into(), base)
+    })?;
     pull.say("atlantis apply")?;
-    assert_eq!((world.applied("dns"), trace.exists()), (Some("new".into()), false));
+    assert_eq!(
+        (world.applied("dns"), trace.exists()),
+        (Some("new".into()), false)
+    );
     Ok(())
 }
 
@@ -92,7 +138,10 @@ fn a_directory_with_spaces_works_with_the_command_that_the_plan_suggests() -> Re
     let world = Scene::serving()?;
     let pull = world.open([world.main_tf("old site/é", "new")])?;
     let comment = pull.news()?;
-    let hint = comment.lines().map(str::trim).find(|line| line.starts_with("atlantis apply -d"));
+    let hint = comment
+        .lines()
+        .map(str::trim)
+        .find(|line| line.starts_with("atlantis apply -d"));
     pull.say(hint.expect("the plan says how to apply it"))?;
     assert_eq!(world.applied("old site/é").as_deref(), Some("new"));
     Ok(())
@@ -144,19 +193,56 @@ fn webhooks_that_are_forged_foreign_malformed_or_huge_run_nothing() -> Result<()
     let sound = pull.hook("opened");
     let padded = |spaces| [sound.body.clone(), vec![b' '; spaces]].concat();
     for (hook, status, phrase) in [
-        (Hook { body: padded(1), ..sound.clone() }, 400, "signature"),
-        (Hook { headers: Vec::new(), ..sound.clone() }, 400, "Ignoring request"),
-        (Hook::signed("pull_request", b"{\"action\": \"opened\"}".into()), 400, "pull_request"),
-        (Hook::signed("pull_request", padded(30 << 20)), 413, "25 MiB"),
-        (Hook::signed("ping", b"{}".into()), 200, "Ignoring unsupported"),
+        (
+            Hook {
+                body: padded(1),
+                ..sound.clone()
+            },
+            400,
+            "signature",
+        ),
+        (
+            Hook {
+                headers: Vec::new(),
+                ..sound.clone()
+            },
+            400,
+            "Ignoring request",
+        ),
+        (
+            Hook::signed("pull_request", b"{\"action\": \"opened\"}".into()),
+            400,
+            "pull_request",
+        ),
+        (
+            Hook::signed("pull_request", padded(30 << 20)),
+            413,
+            "25 MiB",
+        ),
+        (
+            Hook::signed("ping", b"{}".into()),
+            200,
+            "Ignoring unsupported",
+        ),
         (foreign.hook("opened"), 403, "not allowlisted"),
     ] {
         let answer = server.deliver(&hook)?;
-        assert!(answer.0 == status && answer.1.contains(phrase), "{answer:?}");
+        assert!(
+            answer.0 == status && answer.1.contains(phrase),
+            "{answer:?}"
+        );
     }
     let fork = world.open_with([world.main_tf("dns", "new")], |pull| pull.fork = true)?;
     assert_says(&fork.news()?, ["fork pull requests"]);
-    assert_eq!([pull.planned(), foreign.planned(), fork.planned(), world.locks()?], [NONE; 4]);
+    assert_eq!(
+        [
+            pull.planned(),
+            foreign.planned(),
+            fork.planned(),
+            world.locks()?
+        ],
+        [NONE; 4]
+    );
     assert_says(&pull.announce("opened")?.news()?, ["1 to add"]);
     Ok(())
 }

@@ -12,15 +12,25 @@ use crate::{
 };
 
 #[test]
-fn a_person_signs_in_watches_a_log_cancels_unlocks_and_is_refused_another_repository() -> Result<()> {
+fn a_person_signs_in_watches_a_log_cancels_unlocks_and_is_refused_another_repository() -> Result<()>
+{
     let scene = Scene::new()?;
     let (gate, endless) = (scene.gate("plan"), scene.gate("apply"));
-    let script = format!(r"printf '\033[32mfirst\033[0m <img src=x>\n'; {}; seq -f 'line %g' 100000", gate.command());
+    let script = format!(
+        r"printf '\033[32mfirst\033[0m <img src=x>\n'; {}; seq -f 'line %g' 100000",
+        gate.command()
+    );
     let stages = json!({"plan": [{"run": script}], "apply": [{"run": endless.command()}]});
     scene.hub.state().create_repo("acme/payroll")?;
-    scene.hub.state().permissions.insert("ana@acme/payroll".into(), "none");
+    scene
+        .hub
+        .state()
+        .permissions
+        .insert("ana@acme/payroll".into(), "none");
     scene.hub.state().sign_in.visitor = "ana".into();
-    with_github(scene.server()).repos(workflow(stages)).start()?;
+    with_github(scene.server())
+        .repos(workflow(stages))
+        .start()?;
     let pull = scene.open([scene.main_tf("net", "one")])?;
     gate.await_arrivals(1)?;
 
@@ -29,7 +39,10 @@ fn a_person_signs_in_watches_a_log_cancels_unlocks_and_is_refused_another_reposi
     browser.press("Sign in with GitHub")?;
     browser.press("net")?;
     assert_says(&browser.await_text("first <img src=x>")?, ["Running"]);
-    assert_eq!(browser.evaluate("document.querySelector('#log .c2').textContent")?, "first");
+    assert_eq!(
+        browser.evaluate("document.querySelector('#log .c2').textContent")?,
+        "first"
+    );
     browser.evaluate("window.sameDocument = true")?;
     gate.open()?;
     browser.await_text("Version")?;
@@ -61,10 +74,19 @@ fn a_person_signs_in_watches_a_log_cancels_unlocks_and_is_refused_another_reposi
     browser.await_text("No project is locked")?;
     assert_eq!(scene.locks()?, NONE);
 
-    scene.prepare("acme/payroll", [scene.main_tf("salaries", "one")], |_| {})?.announce("opened")?.news()?;
+    scene
+        .prepare("acme/payroll", [scene.main_tf("salaries", "one")], |_| {})?
+        .announce("opened")?
+        .news()?;
     browser.open("/pull?repo=localhost/acme/payroll&number=1")?;
     browser.await_text("no access to localhost/acme/payroll")?;
-    for page in ["/", "/locks", "/estate", "/audit", &format!("/pull?{INFRA}&number=1")] {
+    for page in [
+        "/",
+        "/locks",
+        "/estate",
+        "/audit",
+        &format!("/pull?{INFRA}&number=1"),
+    ] {
         browser.open(page)?;
         assert!(!browser.text()?.contains("salaries"), "{page}");
     }

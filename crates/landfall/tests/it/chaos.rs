@@ -43,7 +43,11 @@ fn storm(pulls: usize, projects: usize) -> Result<()> {
     let postgres = Postgres::new()?;
     let mut world = Scene::on(false)?;
     world.database_url = Some(postgres.url());
-    world.commit((0..projects).map(|index| world.main_tf(&format!("p{index}"), "x")).collect::<Vec<_>>())?;
+    world.commit(
+        (0..projects)
+            .map(|index| world.main_tf(&format!("p{index}"), "x"))
+            .collect::<Vec<_>>(),
+    )?;
     // Each plan leaves a token, which its apply writes to the journal before Terraform could refuse a stale plan.
     let start = format!(
         "echo start $REPO_REL_DIR $PULL_NUM $(cat token) $PPID >> {}; sleep 0.5",
@@ -51,8 +55,15 @@ fn storm(pulls: usize, projects: usize) -> Result<()> {
     );
     let steps = json!({"plan": ["init", "plan", {"run": "od -An -N8 -tx8 /dev/urandom > token"}], "apply": [{"run": start}, "apply"]});
     for pins in [true, false, false] {
-        let launch = world.server().own_disk().flag("lease", "3s").flag("parallel-pool-size", 2);
-        launch.flag("spread-script-runs", !pins).repos(workflow(steps.clone())).start()?;
+        let launch = world
+            .server()
+            .own_disk()
+            .flag("lease", "3s")
+            .flag("parallel-pool-size", 2);
+        launch
+            .flag("spread-script-runs", !pins)
+            .repos(workflow(steps.clone()))
+            .start()?;
     }
     let mut github = random.fork();
     world.hub.fault(move |_| match github.u8(..100) {
@@ -62,7 +73,12 @@ fn storm(pulls: usize, projects: usize) -> Result<()> {
     });
 
     let calm = AtomicBool::new(false);
-    let mut post = Post { world: &world, random: random.fork(), unsent: vec![], repeats: 0 };
+    let mut post = Post {
+        world: &world,
+        random: random.fork(),
+        unsent: vec![],
+        repeats: 0,
+    };
     let (authors, (kills, restarts)) = thread::scope(|scope| {
         let weather = random.fork();
         let havoc = scope.spawn(|| wreak_havoc(&world, &postgres, weather, &calm));
@@ -75,7 +91,13 @@ fn storm(pulls: usize, projects: usize) -> Result<()> {
     }
     world.settle()?;
     let (applies, interrupted) = check_history(&world, &authors)?;
-    let errors = world.hub.state().calls.iter().filter(|call| call.answer.status == 502).count();
+    let errors = world
+        .hub
+        .state()
+        .calls
+        .iter()
+        .filter(|call| call.answer.status == 502)
+        .count();
     eprintln!(
         "seed {seed}: {pulls} pull requests on {projects} projects in {:.0?}: {kills} kills, {restarts} database crashes, \
          {errors} GitHub errors, {} repeated deliveries; {applies} applies started, {interrupted} reported as interrupted",
@@ -86,7 +108,12 @@ fn storm(pulls: usize, projects: usize) -> Result<()> {
 }
 
 /// Returns how many replicas it killed, and how often the database.
-fn wreak_havoc(world: &Scene, postgres: &Postgres, mut random: Rng, calm: &AtomicBool) -> Result<(usize, usize)> {
+fn wreak_havoc(
+    world: &Scene,
+    postgres: &Postgres,
+    mut random: Rng,
+    calm: &AtomicBool,
+) -> Result<(usize, usize)> {
     let (mut kills, mut restarts) = (0, 0);
     while !calm.load(Ordering::Relaxed) {
         thread::sleep(Duration::from_millis(random.u64(500..2500)));
@@ -103,7 +130,8 @@ fn wreak_havoc(world: &Scene, postgres: &Postgres, mut random: Rng, calm: &Atomi
         if random.u8(..3) == 0 {
             // Its machine is gone: it comes back late, as a stranger with an empty disk.
             thread::sleep(Duration::from_secs(4));
-            fs::rename(&server.disk, world.scratch(&format!("lost-disk-{kills}"))).and(fs::create_dir(&server.disk))?;
+            fs::rename(&server.disk, world.scratch(&format!("lost-disk-{kills}")))
+                .and(fs::create_dir(&server.disk))?;
         }
         server.start()?;
         kills += 1;
@@ -118,7 +146,9 @@ fn next_to_apply(world: &Scene) -> Option<Arc<Server>> {
     let begun = || {
         let journal = journal();
         let runs_it = |server: &Arc<Server>| {
-            server.pid().is_some_and(|pid| journal[known..].contains(&format!(" {}\n", pid.as_raw_nonzero())))
+            server.pid().is_some_and(|pid| {
+                journal[known..].contains(&format!(" {}\n", pid.as_raw_nonzero()))
+            })
         };
         Ok(world.servers().into_iter().find(runs_it))
     };
@@ -137,7 +167,10 @@ impl Post<'_> {
     fn deliver(&mut self) {
         self.random.shuffle(&mut self.unsent);
         self.unsent.retain(|hook| {
-            let acknowledged = matches!(self.world.servers()[self.random.usize(..3)].deliver(hook), Ok((200, _)));
+            let acknowledged = matches!(
+                self.world.servers()[self.random.usize(..3)].deliver(hook),
+                Ok((200, _))
+            );
             let again = acknowledged && self.random.u8(..5) == 0;
             self.repeats += usize::from(again);
             !acknowledged || again
@@ -172,7 +205,10 @@ fn work_through<'w>(
 ) -> Result<Vec<Author<'w>>> {
     let (mut authors, mut moved_at) = (Vec::<Author>::new(), Instant::now());
     loop {
-        let active = authors.iter().filter(|author| author.awaits != Awaits::Nothing).count();
+        let active = authors
+            .iter()
+            .filter(|author| author.awaits != Awaits::Nothing)
+            .count();
         if authors.len() < pulls && active < (projects + 2).min(14) {
             let dirs: Vec<_> = random
                 .choose_multiple(0..projects, 1 + authors.len() % 2)
@@ -181,7 +217,14 @@ fn work_through<'w>(
                 .collect();
             let pull = world.prepare(REPO, change(&dirs, authors.len() + 1, ""), |_| {})?;
             post.unsent.push(pull.hook("opened"));
-            authors.push(Author { pull, dirs, awaits: Awaits::Plan, read: 0, applies_asked: 0, merged: false });
+            authors.push(Author {
+                pull,
+                dirs,
+                awaits: Awaits::Plan,
+                read: 0,
+                applies_asked: 0,
+                merged: false,
+            });
         } else if active == 0 {
             return Ok(authors);
         }
@@ -192,21 +235,31 @@ fn work_through<'w>(
             }
         }
         post.deliver();
-        let stuck =
-            authors.iter().filter(|it| it.awaits != Awaits::Nothing).map(|it| (it.pull.number, it.awaits, &it.dirs));
-        ensure!(moved_at.elapsed() < STALL, "an event was lost, or a lock: {:?} are stuck", stuck.collect::<Vec<_>>());
+        let stuck = authors
+            .iter()
+            .filter(|it| it.awaits != Awaits::Nothing)
+            .map(|it| (it.pull.number, it.awaits, &it.dirs));
+        ensure!(
+            moved_at.elapsed() < STALL,
+            "an event was lost, or a lock: {:?} are stuck",
+            stuck.collect::<Vec<_>>()
+        );
         thread::sleep(Duration::from_millis(100));
     }
 }
 
 fn change(dirs: &[String], number: usize, remark: &str) -> Files {
     dirs.iter().fold(Files::default(), |files, dir| {
-        files.with(format!("{dir}/r{number}.tf"), resource(&format!("r{number}")) + remark)
+        files.with(
+            format!("{dir}/r{number}.tf"),
+            resource(&format!("r{number}")) + remark,
+        )
     })
 }
 
 fn answers_apply(comment: &str) -> bool {
-    (comment.starts_with("Ran Apply") || comment.starts_with("**Apply")) && !comment.contains("but it went on")
+    (comment.starts_with("Ran Apply") || comment.starts_with("**Apply"))
+        && !comment.contains("but it went on")
 }
 
 impl Author<'_> {
@@ -217,14 +270,21 @@ impl Author<'_> {
         let (replies, number) = (self.pull.replies(), self.pull.number);
         let mut fresh = replies[self.read..].iter().map(|reply| reply.body.as_str());
         let hook = match self.awaits {
-            Awaits::Plan if !fresh.any(|reply| reply.starts_with("Ran Plan") || reply.starts_with("**Plan")) => {
+            Awaits::Plan
+                if !fresh
+                    .any(|reply| reply.starts_with("Ran Plan") || reply.starts_with("**Plan")) =>
+            {
                 return Ok(None);
             }
             Awaits::Plan => match (self.pull.status("plan").as_str(), random.u8(..10)) {
                 ("success", 0) if self.applies_asked == 0 => self.finish(world, false)?,
                 ("success", 1 | 2) => self
                     .pull
-                    .commit(change(&self.dirs, number, &format!("# {}\n", random.u32(..))))?
+                    .commit(change(
+                        &self.dirs,
+                        number,
+                        &format!("# {}\n", random.u32(..)),
+                    ))?
                     .hook("synchronize"),
                 ("success", _) => {
                     (self.awaits, self.applies_asked) = (Awaits::Apply, self.applies_asked + 1);
@@ -249,7 +309,10 @@ impl Author<'_> {
     }
 
     fn finish(&mut self, world: &Scene, merge: bool) -> Result<Hook> {
-        let mut journal = fs::File::options().create(true).append(true).open(world.scratch("journal"))?;
+        let mut journal = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(world.scratch("journal"))?;
         journal.write_all(format!("release - {} - -\n", self.pull.number).as_bytes())?;
         (self.awaits, self.merged) = (Awaits::Nothing, merge);
         if merge {
@@ -274,15 +337,37 @@ fn check_history(world: &Scene, authors: &[Author]) -> Result<(usize, usize)> {
         }
         ensure!(tokens.insert(token), "an apply was started twice: {line}");
         let holder = *holders.entry(dir).or_insert(number);
-        ensure!(holder == number, "two holders: #{number} applied {dir} while #{holder} had it");
+        ensure!(
+            holder == number,
+            "two holders: #{number} applied {dir} while #{holder} had it"
+        );
     }
     let (mut comments, mut interrupted) = (HashSet::new(), 0);
-    for Author { pull, dirs, applies_asked, merged, .. } in authors {
+    for Author {
+        pull,
+        dirs,
+        applies_asked,
+        merged,
+        ..
+    } in authors
+    {
         let (replies, number) = (pull.replies(), pull.number);
-        let answers = replies.iter().filter(|reply| answers_apply(&reply.body)).count();
-        ensure!(answers == *applies_asked, "#{number} asked for {applies_asked} applies and got {answers} answers");
-        interrupted += replies.iter().map(|reply| reply.body.matches("apply was interrupted").count()).sum::<usize>();
-        ensure!(replies.into_iter().all(|reply| comments.insert(reply.body)), "#{number} got a comment twice");
+        let answers = replies
+            .iter()
+            .filter(|reply| answers_apply(&reply.body))
+            .count();
+        ensure!(
+            answers == *applies_asked,
+            "#{number} asked for {applies_asked} applies and got {answers} answers"
+        );
+        interrupted += replies
+            .iter()
+            .map(|reply| reply.body.matches("apply was interrupted").count())
+            .sum::<usize>();
+        ensure!(
+            replies.into_iter().all(|reply| comments.insert(reply.body)),
+            "#{number} got a comment twice"
+        );
         for dir in dirs {
             ensure!(
                 world.resources(dir).contains(&format!("r{number}")) == *merged,
@@ -291,9 +376,19 @@ fn check_history(world: &Scene, authors: &[Author]) -> Result<(usize, usize)> {
         }
     }
     let statuses = world.hub.state().repo(REPO).statuses.clone();
-    let latest: HashMap<_, _> = statuses.iter().map(|status| ((&status.commit, &status.context), status)).collect();
-    let pending: Vec<_> = latest.values().filter(|status| status.state == "pending").collect();
+    let latest: HashMap<_, _> = statuses
+        .iter()
+        .map(|status| ((&status.commit, &status.context), status))
+        .collect();
+    let pending: Vec<_> = latest
+        .values()
+        .filter(|status| status.state == "pending")
+        .collect();
     ensure!(pending.is_empty(), "statuses are left pending: {pending:?}");
-    ensure!(world.locks()?.is_empty(), "locks are left: {:?}", world.locks()?);
+    ensure!(
+        world.locks()?.is_empty(),
+        "locks are left: {:?}",
+        world.locks()?
+    );
     Ok((tokens.len(), interrupted))
 }

@@ -38,8 +38,11 @@ fn launch<'w>(world: &'w Scene, args: &Value, env: BTreeMap<String, String>) -> 
     assert_eq!(*args, json!(["server"]));
     let usual = "gh-hostname gh-user repo-allowlist data-dir database-url tf-download ATLANTIS_GH_TOKEN \
                  ATLANTIS_GH_WEBHOOK_SECRET ATLANTIS_API_SECRET ATLANTIS_ENCRYPTION_KEY";
-    let launch = usual.split_whitespace().fold(world.server().own_disk(), Launch::without);
-    env.into_iter().fold(launch, |launch, (name, value)| launch.env(&name, value))
+    let launch = usual
+        .split_whitespace()
+        .fold(world.server().own_disk(), Launch::without);
+    env.into_iter()
+        .fold(launch, |launch, (name, value)| launch.env(&name, value))
 }
 
 fn plan_and_apply(world: &Scene, dir: &str) -> Result<()> {
@@ -51,10 +54,18 @@ fn plan_and_apply(world: &Scene, dir: &str) -> Result<()> {
 
 /// The Deployment's pod, once the cluster has admitted one with this label.
 fn replica<'w>(world: &'w Scene, control: &Control, revision: &str) -> Result<Launch<'w>> {
-    let pod =
-        eventually("a pod to be admitted", PATIENCE, || Ok(control.pods(&format!("revision={revision}"))?.pop()))?;
-    control.mount_account(text(&pod["spec"]["serviceAccountName"]), &world.scratch("account"))?;
-    Ok(launch(world, &pod["spec"]["containers"][0]["args"], environment(control, &pod, &world.scratch(""))?))
+    let pod = eventually("a pod to be admitted", PATIENCE, || {
+        Ok(control.pods(&format!("revision={revision}"))?.pop())
+    })?;
+    control.mount_account(
+        text(&pod["spec"]["serviceAccountName"]),
+        &world.scratch("account"),
+    )?;
+    Ok(launch(
+        world,
+        &pod["spec"]["containers"][0]["args"],
+        environment(control, &pod, &world.scratch(""))?,
+    ))
 }
 
 /// Stands in for the Service: passes each connection to the next replica that takes it.
@@ -67,8 +78,12 @@ fn service(control: &Control, replicas: Arc<Mutex<Vec<String>>>) -> Result<Strin
             let urls = replicas.lock().unwrap().clone();
             tokio::spawn(async move {
                 for url in urls {
-                    if let Ok(mut replica) = TcpStream::connect(url.trim_start_matches("http://")).await {
-                        return drop(tokio::io::copy_bidirectional(&mut caller, &mut replica).await);
+                    if let Ok(mut replica) =
+                        TcpStream::connect(url.trim_start_matches("http://")).await
+                    {
+                        return drop(
+                            tokio::io::copy_bidirectional(&mut caller, &mut replica).await,
+                        );
                     }
                 }
             });
@@ -88,7 +103,11 @@ fn the_chart_installs_upgrades_and_runs_jobs() -> Result<()> {
         jobs.a_plan_that_runs_out_of_memory_says_so_and_is_not_repeated()?;
         jobs.files_of_hooks_are_never_silently_left_behind()?;
         jobs.a_pod_that_never_comes_costs_no_plan()?;
-        jobs.flags_choose_the_pod_and_how_long_it_may_take(replica(jobs.world, jobs.control, "second")?)
+        jobs.flags_choose_the_pod_and_how_long_it_may_take(replica(
+            jobs.world,
+            jobs.control,
+            "second",
+        )?)
     })
 }
 
@@ -103,7 +122,11 @@ fn install_and_upgrade(scenarios: impl FnOnce(&Jobs) -> Result<()>) -> Result<()
     let world = Scene::on(true)?;
     let control = Control::start(world.root().join("control"))?;
     let github = json!({"github_token": TOKEN, "github_secret": *WEBHOOK_SECRET});
-    control.call(Method::POST, "secrets", &json!({"metadata": {"name": "github"}, "stringData": github}))?;
+    control.call(
+        Method::POST,
+        "secrets",
+        &json!({"metadata": {"name": "github"}, "stringData": github}),
+    )?;
     let mut values = json!({
         "orgAllowlist": "localhost/acme/*",
         "github": {"user": BOT, "hostname": world.hub.hostname},
@@ -124,38 +147,64 @@ fn install_and_upgrade(scenarios: impl FnOnce(&Jobs) -> Result<()>) -> Result<()
 
     // This cluster knows no custom resources.
     let off = json!({"enabled": false});
-    let built_in = json!({"route": {"main": off}, "servicemonitor": off, "autoscaling": {"kind": "hpa"}});
+    let built_in =
+        json!({"route": {"main": off}, "servicemonitor": off, "autoscaling": {"kind": "hpa"}});
     control.install("everything", "everything", &built_in)?;
-    eventually("its pod", PATIENCE, || Ok(control.pods("app.kubernetes.io/instance=everything")?.pop()))?;
+    eventually("its pod", PATIENCE, || {
+        Ok(control.pods("app.kubernetes.io/instance=everything")?.pop())
+    })?;
 
     let urls = Arc::new(Mutex::new(Vec::new()));
     let nowhere = json!({"nodeSelector": {"pool": "none"}});
-    let templates = json!({"apply": {"environment": {"STAGE": "apply"}}, "nowhere": nowhere, "stuck": nowhere});
-    values["executor"] =
-        json!({"type": "kubernetes", "serverUrl": service(&control, urls.clone())?, "templates": templates});
+    let templates =
+        json!({"apply": {"environment": {"STAGE": "apply"}}, "nowhere": nowhere, "stuck": nowhere});
+    values["executor"] = json!({"type": "kubernetes", "serverUrl": service(&control, urls.clone())?, "templates": templates});
     values["database"] = json!({"url": world.database_url});
     values["encryption"] = json!({"key": KEY});
     values["repoConfig"] = jobs::repo_config().to_string().into();
     values["podTemplate"]["labels"]["revision"] = "second".into();
     control.install("landfall", "sqlite", &values)?;
-    assert_eq!(control.get("/apis/apps/v1/namespaces/infra/deployments/landfall")?["spec"]["replicas"], 2);
-    control.get("persistentvolumeclaims/landfall-data").context("the upgrade must not delete SQLite's volume")?;
-    let replicas = [replica(&world, &control, "second")?.start()?, replica(&world, &control, "second")?.start()?];
-    urls.lock().unwrap().extend(replicas.iter().map(|replica| replica.url.clone()));
+    assert_eq!(
+        control.get("/apis/apps/v1/namespaces/infra/deployments/landfall")?["spec"]["replicas"],
+        2
+    );
+    control
+        .get("persistentvolumeclaims/landfall-data")
+        .context("the upgrade must not delete SQLite's volume")?;
+    let replicas = [
+        replica(&world, &control, "second")?.start()?,
+        replica(&world, &control, "second")?.start()?,
+    ];
+    urls.lock()
+        .unwrap()
+        .extend(replicas.iter().map(|replica| replica.url.clone()));
 
     fs::create_dir(world.scratch("entrypoint.d"))?;
     for (number, mode) in [(10, 0o755), (2, 0o755), (3, 0o644)] {
         let script = world.scratch(&format!("entrypoint.d/{number}-note.sh"));
-        fs::write(&script, format!("#!/bin/sh\necho {number} >> {}\n", world.scratch("entered").display()))?;
+        fs::write(
+            &script,
+            format!(
+                "#!/bin/sh\necho {number} >> {}\n",
+                world.scratch("entered").display()
+            ),
+        )?;
         fs::set_permissions(script, fs::Permissions::from_mode(mode))?;
     }
     let kubelet = Kubelet::new(&control, &world);
-    let jobs = Jobs { world: &world, control: &control, kubelet: &kubelet, replicas };
+    let jobs = Jobs {
+        world: &world,
+        control: &control,
+        kubelet: &kubelet,
+        replicas,
+    };
     thread::scope(|scope| {
         let (_until_the_end, ended) = mpsc::channel::<()>();
         let kubelet = &kubelet;
         scope.spawn(move || {
-            while ended.recv_timeout(Duration::from_millis(150)) == Err(mpsc::RecvTimeoutError::Timeout) {
+            while ended.recv_timeout(Duration::from_millis(150))
+                == Err(mpsc::RecvTimeoutError::Timeout)
+            {
                 kubelet.tend().unwrap();
             }
         });
@@ -167,15 +216,33 @@ fn install_and_upgrade(scenarios: impl FnOnce(&Jobs) -> Result<()>) -> Result<()
 fn the_chart_refuses_what_would_not_work() -> Result<()> {
     let folder = tempfile::tempdir()?;
     for (values, cause) in [
-        (json!({"replicaCount": 2}), "more than one replica needs Postgres"),
-        (json!({"database": {"secretName": "postgres"}}), "Postgres needs encryption.key"),
+        (
+            json!({"replicaCount": 2}),
+            "more than one replica needs Postgres",
+        ),
+        (
+            json!({"database": {"secretName": "postgres"}}),
+            "Postgres needs encryption.key",
+        ),
         (json!({"volumeClaim": {"enabled": false}}), "need a volume"),
-        (json!({"servicemonitor": {"enabled": true}}), "in repoConfig"),
+        (
+            json!({"servicemonitor": {"enabled": true}}),
+            "in repoConfig",
+        ),
         (json!({"orgAllowList": "github.com/acme/*"}), "orgAllowList"),
-        (json!({"executor": {"templates": {"plan": {"enviroment": {}}}}}), "enviroment"),
+        (
+            json!({"executor": {"templates": {"plan": {"enviroment": {}}}}}),
+            "enviroment",
+        ),
     ] {
         let rendered = output(helm(folder.path(), "sqlite", &values)?.args(["template", "."]));
-        assert_says(&rendered.err().with_context(|| format!("{values} was taken"))?.to_string(), [cause]);
+        assert_says(
+            &rendered
+                .err()
+                .with_context(|| format!("{values} was taken"))?
+                .to_string(),
+            [cause],
+        );
     }
     Ok(())
 }
@@ -183,8 +250,13 @@ fn the_chart_refuses_what_would_not_work() -> Result<()> {
 #[test]
 fn the_executor_needs_a_service_account() -> Result<()> {
     let world = Scene::new()?;
-    let launch = world.server().flag("executor", "kubernetes").flag("kubernetes-url", "https://127.0.0.1:1");
-    let refusal = launch.flag("kubernetes-account-dir", world.scratch("none").display()).refusal()?;
+    let launch = world
+        .server()
+        .flag("executor", "kubernetes")
+        .flag("kubernetes-url", "https://127.0.0.1:1");
+    let refusal = launch
+        .flag("kubernetes-account-dir", world.scratch("none").display())
+        .refusal()?;
     assert_says(&refusal, ["needs a service account", "none/token"]);
     Ok(())
 }
@@ -192,7 +264,10 @@ fn the_executor_needs_a_service_account() -> Result<()> {
 #[test]
 fn the_compose_files_replicas_share_their_work() -> Result<()> {
     let world = Scene::on(true)?;
-    fs::copy(format!("{REPOSITORY}/docker-compose.yml"), world.scratch("docker-compose.yml"))?;
+    fs::copy(
+        format!("{REPOSITORY}/docker-compose.yml"),
+        world.scratch("docker-compose.yml"),
+    )?;
     let mut filled = fs::read_to_string(format!("{REPOSITORY}/deploy/compose.env"))?;
     for (name, value) in [
         ("POSTGRES_PASSWORD", "the-databases-password"),
@@ -208,23 +283,39 @@ fn the_compose_files_replicas_share_their_work() -> Result<()> {
     }
     fs::write(
         world.scratch(".env"),
-        format!("{filled}ATLANTIS_GH_HOSTNAME={}\nATLANTIS_TF_DOWNLOAD=false\n", world.hub.hostname),
+        format!(
+            "{filled}ATLANTIS_GH_HOSTNAME={}\nATLANTIS_TF_DOWNLOAD=false\n",
+            world.hub.hostname
+        ),
     )?;
     let mut compose = Command::new("docker-compose");
-    compose.env_clear().envs(world.env()).current_dir(world.scratch(""));
+    compose
+        .env_clear()
+        .envs(world.env())
+        .current_dir(world.scratch(""));
     let config: Value = serde_json::from_str(&output(compose.args(["config", "--format=json"]))?)?;
 
     let start = |name: &str| {
         let service = &config["services"][name];
-        let mut env: BTreeMap<String, String> = serde_json::from_value(service["environment"].clone())?;
+        let mut env: BTreeMap<String, String> =
+            serde_json::from_value(service["environment"].clone())?;
         assert_eq!(
             (&*env["POSTGRES_PASSWORD"], &*env["ATLANTIS_DATA_DIR"]),
             ("", text(&service["volumes"][0]["target"]))
         );
         // There is no container network, and no root to mount a volume in.
-        let database = env.insert("ATLANTIS_DATABASE_URL".into(), world.database_url.clone().context("no database")?);
-        assert_eq!(database.as_deref(), Some("postgres://landfall:the-databases-password@postgres:5432/landfall"));
-        env.insert("ATLANTIS_DATA_DIR".into(), world.data_dir().display().to_string());
+        let database = env.insert(
+            "ATLANTIS_DATABASE_URL".into(),
+            world.database_url.clone().context("no database")?,
+        );
+        assert_eq!(
+            database.as_deref(),
+            Some("postgres://landfall:the-databases-password@postgres:5432/landfall")
+        );
+        env.insert(
+            "ATLANTIS_DATA_DIR".into(),
+            world.data_dir().display().to_string(),
+        );
         launch(&world, &service["command"], env).start()
     };
     let first = start("landfall-1")?;

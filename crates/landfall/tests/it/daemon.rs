@@ -24,8 +24,16 @@ pub struct Daemon {
 impl Daemon {
     pub fn start(command: &mut Command, log: PathBuf) -> Result<Self> {
         let file = fs::File::create(&log)?;
-        let child = command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn();
-        Ok(Self { child: child.with_context(|| format!("cannot run {}", command.get_program().display()))?, log })
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone()?)
+            .stderr(file)
+            .spawn();
+        Ok(Self {
+            child: child
+                .with_context(|| format!("cannot run {}", command.get_program().display()))?,
+            log,
+        })
     }
 
     pub fn log(&self) -> String {
@@ -38,6 +46,10 @@ impl Drop for Daemon {
         let _ = (self.child.kill(), self.child.wait());
         let log = self.log();
         let lines: Vec<_> = log.lines().collect();
-        println!("--- the end of {}\n{}", self.log.display(), lines[lines.len().saturating_sub(10)..].join("\n"));
+        println!(
+            "--- the end of {}\n{}",
+            self.log.display(),
+            lines[lines.len().saturating_sub(10)..].join("\n")
+        );
     }
 }

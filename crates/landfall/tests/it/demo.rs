@@ -8,7 +8,9 @@ use crate::harness::*;
 fn without_a_terminal_the_demo_runs_through_and_leaves_nothing() -> Result<()> {
     let (cache, temporary) = (tempfile::tempdir()?, tempfile::tempdir()?);
     let mut demo = Command::new(BINARY);
-    demo.arg("demo").env("XDG_CACHE_HOME", cache.path()).env("TMPDIR", temporary.path());
+    demo.arg("demo")
+        .env("XDG_CACHE_HOME", cache.path())
+        .env("TMPDIR", temporary.path());
     // Every version is on PATH. If one were not, the demo would look for it here and fail.
     let hub = landfall_testbed::Hub::start()?;
     let printed = output(demo.arg(format!("--tf-download-url=https://{}", hub.hostname)))?;

@@ -14,8 +14,14 @@ use crate::{
 fn a_run_gets_what_the_flags_hand_it() -> Result<()> {
     let world = Scene::new()?;
     let (data, plans) = (world.data_dir(), world.scratch("plans"));
-    let dirs = ["scratch/readable", "scratch/vars", "data/writable", "data/other"];
-    dirs.iter().try_for_each(|dir| fs::create_dir_all(world.root().join(dir)))?;
+    let dirs = [
+        "scratch/readable",
+        "scratch/vars",
+        "data/writable",
+        "data/other",
+    ];
+    dirs.iter()
+        .try_for_each(|dir| fs::create_dir_all(world.root().join(dir)))?;
     let written = || dirs.map(|dir| world.root().join(dir).join("new").exists());
     let script = format!(
         "cd {}; for dir in {}; do touch $dir/new; done; \
@@ -33,10 +39,19 @@ fn a_run_gets_what_the_flags_hand_it() -> Result<()> {
     let pull = world.open(projects(&world, "a"))?;
     let comment = pull.news()?;
     let plan_file = format!("file={}", plans.display());
-    assert_says(&comment, ["passed-through", "withheld", "tfe.example.com", &plan_file]);
+    assert_says(
+        &comment,
+        ["passed-through", "withheld", "tfe.example.com", &plan_file],
+    );
     assert_eq!(written(), [false, false, true, false]);
     for (dir, expected) in [(world.scratch("vars"), "withheld"), (data, "not allowed")] {
-        assert_says(&pull.say(&format!("atlantis plan -- -var-file {}/x.tfvars", dir.display()))?, [expected]);
+        assert_says(
+            &pull.say(&format!(
+                "atlantis plan -- -var-file {}/x.tfvars",
+                dir.display()
+            ))?,
+            [expected],
+        );
     }
 
     server.kill();
@@ -48,7 +63,10 @@ fn a_run_gets_what_the_flags_hand_it() -> Result<()> {
 
 #[test]
 fn an_apps_git_credentials_read_unless_asked_to_write() -> Result<()> {
-    for (flags, read_only) in [("write-git-creds", true), ("git-creds-scope=write gh-app-slug=other-name", false)] {
+    for (flags, read_only) in [
+        ("write-git-creds", true),
+        ("git-creds-scope=write gh-app-slug=other-name", false),
+    ] {
         let world = Scene::new()?;
         world.hub.state().install_app(&["acme"])?;
         let fill = format!(
@@ -56,9 +74,16 @@ fn an_apps_git_credentials_read_unless_asked_to_write() -> Result<()> {
             world.hub.hostname,
             world.scratch("token").display()
         );
-        with_flags(&world, flags).repos(workflow(json!({"plan": [{"run": fill}]}))).start()?;
+        with_flags(&world, flags)
+            .repos(workflow(json!({"plan": [{"run": fill}]})))
+            .start()?;
         let name = if read_only { APP_SLUG } else { "other-name" };
-        assert_says(&world.open(projects(&world, "a"))?.say(&format!("@{name} help"))?, ["Commands:"]);
+        assert_says(
+            &world
+                .open(projects(&world, "a"))?
+                .say(&format!("@{name} help"))?,
+            ["Commands:"],
+        );
         let token = fs::read_to_string(world.scratch("token"))?;
         assert_eq!(world.hub.state().tokens[token.trim()].read_only, read_only);
     }
@@ -69,7 +94,9 @@ fn an_apps_git_credentials_read_unless_asked_to_write() -> Result<()> {
 fn a_step_that_overruns_and_ignores_the_interrupt_is_killed() -> Result<()> {
     let world = Scene::new()?;
     let repos = workflow(json!({"plan": [{"run": "trap '' INT; sleep 600"}]}));
-    with_flags(&world, "step-timeout=300ms cancel-grace=300ms").repos(repos).start()?;
+    with_flags(&world, "step-timeout=300ms cancel-grace=300ms")
+        .repos(repos)
+        .start()?;
     let pull = world.open(projects(&world, "a"))?;
     assert_says(&pull.news()?, ["--step-timeout"]);
     assert_eq!(pull.status("plan"), "failure");
@@ -96,12 +123,23 @@ fn gated(world: &Scene) -> serde_json::Value {
 fn scripts_run_one_by_one_unless_the_flags_or_the_repository_say_otherwise() -> Result<()> {
     for (flags, keys, plans, applies) in [
         ("", "", 1, 1),
-        ("parallel-plan parallel-apply parallel-pool-size=2", "", 2, 2),
-        ("parallel-plan parallel-pool-size=3", "parallel_plan: false\nparallel_apply: true", 1, 3),
+        (
+            "parallel-plan parallel-apply parallel-pool-size=2",
+            "",
+            2,
+            2,
+        ),
+        (
+            "parallel-plan parallel-pool-size=3",
+            "parallel_plan: false\nparallel_apply: true",
+            1,
+            3,
+        ),
     ] {
         let world = Scene::new()?;
         with_flags(&world, flags).repos(gated(&world)).start()?;
-        let pull = world.open(projects(&world, "a b c").with("atlantis.yaml", format!("version: 3\n{keys}")))?;
+        let pull = world
+            .open(projects(&world, "a b c").with("atlantis.yaml", format!("version: 3\n{keys}")))?;
         assert_eq!(at_once(&world, plans, "plan")?, plans, "{flags}");
         pull.comment("author", "atlantis apply")?;
         assert_eq!(at_once(&world, applies, "apply")?, applies, "{flags}");
@@ -114,10 +152,13 @@ fn scripts_stay_on_one_replica_unless_they_may_spread() -> Result<()> {
     for (flags, expected) in [("", 1), ("spread-script-runs", 2)] {
         let world = Scene::on(true)?;
         for _ in 0..2 {
-            with_flags(&world, &format!("parallel-plan parallel-pool-size=1 {flags}"))
-                .repos(gated(&world))
-                .own_disk()
-                .start()?;
+            with_flags(
+                &world,
+                &format!("parallel-plan parallel-pool-size=1 {flags}"),
+            )
+            .repos(gated(&world))
+            .own_disk()
+            .start()?;
         }
         world.open(projects(&world, "a b c"))?;
         assert_eq!(at_once(&world, expected, "plan")?, expected, "{flags}");

@@ -17,12 +17,25 @@ fn branch_protection_a_bot_that_only_writes_and_a_pull_without_a_branch() -> Res
     let world = Scene::new()?;
     let gitea = Gitea::start(&world)?;
     gitea.membership(Method::DELETE, "Owners", BOT)?;
-    gitea.commit("author", "main", "refs/heads/release/1", &[("NOTES.md", "One\n")].into())?;
+    gitea.commit(
+        "author",
+        "main",
+        "refs/heads/release/1",
+        &[("NOTES.md", "One\n")].into(),
+    )?;
     let checks = ["atlantis/apply", "ci/*"];
     let rule = json!({"rule_name": "release/*", "required_approvals": 1, "enable_status_check": true, "status_check_contexts": checks});
     gitea.admin(Method::POST, "repos/acme/infra/branch_protections", rule)?;
-    let launch = world.server().without_github().repos(rules(json!({"apply_requirements": ["mergeable"]})));
-    serve(&gitea, launch.flag("automerge", true).flag("automerge-method", "squash"))?;
+    let launch = world
+        .server()
+        .without_github()
+        .repos(rules(json!({"apply_requirements": ["mergeable"]})));
+    serve(
+        &gitea,
+        launch
+            .flag("automerge", true)
+            .flag("automerge-method", "squash"),
+    )?;
 
     let pull = Talk::open(&world, &gitea, [world.main_tf("dns", "new")])?;
     pull.hear("1 to add")?;
@@ -32,34 +45,71 @@ fn branch_protection_a_bot_that_only_writes_and_a_pull_without_a_branch() -> Res
     pull.ask("author", "atlantis apply", "0 of 1 required approvals")?;
     gitea.review(pull.number, "reviewer", true)?;
     pull.ask("author", "atlantis apply", "`ci/*` has not run")?;
-    for (state, answer) in [("failure", "`ci/lint` failed"), ("success", "Locks and plans deleted")] {
+    for (state, answer) in [
+        ("failure", "`ci/lint` failed"),
+        ("success", "Locks and plans deleted"),
+    ] {
         let head = &gitea.in_repo("author", Method::GET, "/pulls/1", json!(null))?["head"]["sha"];
         let path = format!("/statuses/{}", head.as_str().unwrap_or_default());
-        gitea.in_repo("author", Method::POST, &path, json!({"context": "ci/lint", "state": state}))?;
+        gitea.in_repo(
+            "author",
+            Method::POST,
+            &path,
+            json!({"context": "ci/lint", "state": state}),
+        )?;
         pull.ask("author", "atlantis apply", answer)?;
     }
     let view = pull.view()?;
-    assert_eq!((view.merged, view.has_branch, world.applied("dns")), (true, true, Some("new".into())));
+    assert_eq!(
+        (view.merged, view.has_branch, world.applied("dns")),
+        (true, true, Some("new".into()))
+    );
 
-    gitea.commit("reader", "main", "refs/for/main/topic", &[world.main_tf("mail", "new")].into())?;
-    assert!(!Talk::on(&world, &gitea, 2).hear("fork pull requests")?.contains("Ran Plan"));
+    gitea.commit(
+        "reader",
+        "main",
+        "refs/for/main/topic",
+        &[world.main_tf("mail", "new")].into(),
+    )?;
+    assert!(
+        !Talk::on(&world, &gitea, 2)
+            .hear("fork pull requests")?
+            .contains("Ran Plan")
+    );
     Ok(())
 }
 
 #[test]
 fn a_webhook_needs_giteas_own_signature_although_it_has_githubs_headers_too() -> Result<()> {
     let world = Scene::new()?;
-    let launch = world.server().flag("gitea-base-url", "http://127.0.0.1:1").flag("gitea-user", BOT);
-    let server = launch.flag("gitea-token", "unused-token").flag("gitea-webhook-secret", "another-secret").start()?;
+    let launch = world
+        .server()
+        .flag("gitea-base-url", "http://127.0.0.1:1")
+        .flag("gitea-user", BOT);
+    let server = launch
+        .flag("gitea-token", "unused-token")
+        .flag("gitea-webhook-secret", "another-secret")
+        .start()?;
     let signed_for_github = Hook::signed("push", b"{}".into());
-    let (_, tag) = signed_for_github.headers.iter().find(|(name, _)| *name == "x-hub-signature-256").unwrap();
+    let (_, tag) = signed_for_github
+        .headers
+        .iter()
+        .find(|(name, _)| *name == "x-hub-signature-256")
+        .unwrap();
     for (event, tag, answer) in [
         ("x-gitea-event", "", "missing signature"),
-        ("x-gitea-event", tag.trim_start_matches("sha256="), "secret differs"),
+        (
+            "x-gitea-event",
+            tag.trim_start_matches("sha256="),
+            "secret differs",
+        ),
         ("x-forgejo-event", "00", "secret differs"),
     ] {
         let mut hook = signed_for_github.clone();
-        hook.headers.extend([(event, "push".to_owned()), ("x-gitea-signature", tag.to_owned())]);
+        hook.headers.extend([
+            (event, "push".to_owned()),
+            ("x-gitea-signature", tag.to_owned()),
+        ]);
         let (status, text) = server.deliver(&hook)?;
         assert!(status == 400 && text.contains(answer), "{status} {text}");
     }

@@ -37,7 +37,12 @@ impl Scene {
         let mut world = World::new(BINARY)?;
         let database = postgres.then(Database::create).transpose()?;
         world.database_url = database.as_ref().map(Database::url);
-        Ok(Self { world, excused_errors: Mutex::default(), pending_allowed: Mutex::default(), _database: database })
+        Ok(Self {
+            world,
+            excused_errors: Mutex::default(),
+            pending_allowed: Mutex::default(),
+            _database: database,
+        })
     }
 
     /// With one server on its defaults.
@@ -59,12 +64,18 @@ impl Scene {
     }
 
     pub fn allow_error(&self, part_of_line: &'static str) {
-        self.excused_errors.lock().unwrap_or_else(PoisonError::into_inner).push(part_of_line);
+        self.excused_errors
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(part_of_line);
     }
 
     /// For a pull request that ends the test in line for a lock, say.
     pub fn allow_pending(&self, number: usize) {
-        self.pending_allowed.lock().unwrap_or_else(PoisonError::into_inner).push(number);
+        self.pending_allowed
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(number);
     }
 
     /// A comment without what differs from run to run, for a snapshot.
@@ -76,28 +87,54 @@ impl Scene {
             (r"\b[0-9a-f]{40}\b", "[commit]"),
             (r"after \d+s", "after [time]"),
         ] {
-            text = regex::Regex::new(pattern).unwrap().replace_all(&text, name).into_owned();
+            text = regex::Regex::new(pattern)
+                .unwrap()
+                .replace_all(&text, name)
+                .into_owned();
         }
         text
     }
 
     fn leftovers(&mut self) -> Result<()> {
         self.settle()?;
-        let excused = self.excused_errors.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let excused = self
+            .excused_errors
+            .get_mut()
+            .unwrap_or_else(PoisonError::into_inner);
         for server in self.world.servers() {
-            let is_error = |line: &&str| line.contains(r#""level":"ERROR""#) || line.contains("panicked at");
+            let is_error =
+                |line: &&str| line.contains(r#""level":"ERROR""#) || line.contains("panicked at");
             let log = server.log();
-            let error = log.lines().filter(is_error).find(|line| !excused.iter().any(|part| line.contains(part)));
+            let error = log
+                .lines()
+                .filter(is_error)
+                .find(|line| !excused.iter().any(|part| line.contains(part)));
             ensure!(error.is_none(), "the server logged an error: {error:?}");
         }
         let state = self.world.hub.state();
-        ensure!(state.unknown.is_empty(), "GitHub does not know these calls: {:?}", state.unknown);
-        let allowed = self.pending_allowed.get_mut().unwrap_or_else(PoisonError::into_inner);
+        ensure!(
+            state.unknown.is_empty(),
+            "GitHub does not know these calls: {:?}",
+            state.unknown
+        );
+        let allowed = self
+            .pending_allowed
+            .get_mut()
+            .unwrap_or_else(PoisonError::into_inner);
         for repo in state.repos.values() {
-            for pull in repo.pulls.iter().filter(|pull| !pull.closed && !allowed.contains(&pull.number)) {
+            for pull in repo
+                .pulls
+                .iter()
+                .filter(|pull| !pull.closed && !allowed.contains(&pull.number))
+            {
                 let mut statuses = repo.latest_statuses(&pull.head).into_values();
-                let pending = statuses.find(|status| status.context.contains("/plan") && status.state == "pending");
-                ensure!(pending.is_none(), "#{} is left with {pending:?}", pull.number);
+                let pending = statuses
+                    .find(|status| status.context.contains("/plan") && status.state == "pending");
+                ensure!(
+                    pending.is_none(),
+                    "#{} is left with {pending:?}",
+                    pull.number
+                );
             }
         }
         Ok(())
@@ -120,13 +157,19 @@ impl DerefMut for Scene {
 
 impl Drop for Scene {
     fn drop(&mut self) {
-        let leftovers = if thread::panicking() { Ok(()) } else { self.leftovers() };
+        let leftovers = if thread::panicking() {
+            Ok(())
+        } else {
+            self.leftovers()
+        };
         // The test runner shows this only for a test that fails.
         for server in self.servers() {
             println!("--- the log of {}\n{}", server.url, server.log());
         }
         for pull in self.hub.state().repos.values().flat_map(|repo| &repo.pulls) {
-            pull.comments.iter().for_each(|it| println!("--- {} on #{}\n{}", it.author, pull.number, it.body));
+            pull.comments
+                .iter()
+                .for_each(|it| println!("--- {} on #{}\n{}", it.author, pull.number, it.body));
         }
         leftovers.unwrap();
     }
@@ -140,19 +183,29 @@ struct Database {
 
 impl Database {
     fn create() -> Result<Self> {
-        let admin_url = env::var("LANDFALL_TEST_POSTGRES").context("scripts/test sets LANDFALL_TEST_POSTGRES")?;
-        let database = Self { admin_url, name: format!("conversation_{:x}", fastrand::u64(..)) };
+        let admin_url = env::var("LANDFALL_TEST_POSTGRES")
+            .context("scripts/test sets LANDFALL_TEST_POSTGRES")?;
+        let database = Self {
+            admin_url,
+            name: format!("conversation_{:x}", fastrand::u64(..)),
+        };
         database.administer(&format!("CREATE DATABASE {}", database.name))?;
         Ok(database)
     }
 
     fn url(&self) -> String {
-        format!("{}/{}", self.admin_url.rsplit_once('/').unwrap_or_default().0, self.name)
+        format!(
+            "{}/{}",
+            self.admin_url.rsplit_once('/').unwrap_or_default().0,
+            self.name
+        )
     }
 
     fn administer(&self, sql: &str) -> Result<()> {
-        let psql = Path::new(&env::var_os("LANDFALL_TEST_POSTGRES_BIN").unwrap_or_default()).join("psql");
-        output(Command::new(psql).args(["--no-psqlrc", "--command", sql, &self.admin_url])).map(drop)
+        let psql =
+            Path::new(&env::var_os("LANDFALL_TEST_POSTGRES_BIN").unwrap_or_default()).join("psql");
+        output(Command::new(psql).args(["--no-psqlrc", "--command", sql, &self.admin_url]))
+            .map(drop)
     }
 }
 
@@ -175,7 +228,11 @@ pub fn rules(mut keys: Value) -> Value {
 
 /// A `repos.yaml` whose default workflow has these stages, such as `{"plan": ["init", "plan"]}`.
 pub fn workflow(stages: Value) -> Value {
-    let stages = stages.as_object().into_iter().flatten().map(|(stage, steps)| (stage, json!({"steps": steps})));
+    let stages = stages
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(stage, steps)| (stage, json!({"steps": steps})));
     json!({"workflows": {"default": stages.collect::<Value>()}})
 }
 

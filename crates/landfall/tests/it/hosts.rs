@@ -18,7 +18,12 @@ pub struct Talk<'a> {
 
 impl<'a> Talk<'a> {
     pub fn on(world: &'a World, host: &'a dyn Host, number: usize) -> Self {
-        Self { world, host, number, read: Cell::new(0) }
+        Self {
+            world,
+            host,
+            number,
+            read: Cell::new(0),
+        }
     }
 
     pub fn open(world: &'a World, host: &'a dyn Host, files: impl Into<Files>) -> Result<Self> {
@@ -28,7 +33,13 @@ impl<'a> Talk<'a> {
     /// All that the bot has written since the last look, once that holds `phrase` and the server is idle.
     pub fn hear(&self, phrase: &str) -> Result<String> {
         let unread = || -> Result<Vec<String>> {
-            Ok(self.host.replies(self.number)?.into_iter().skip(self.read.get()).map(|(body, _)| body).collect())
+            Ok(self
+                .host
+                .replies(self.number)?
+                .into_iter()
+                .skip(self.read.get())
+                .map(|(body, _)| body)
+                .collect())
         };
         let heard = eventually(&format!("{phrase:?}"), self.world.patience, || {
             self.world.settle()?;
@@ -37,7 +48,9 @@ impl<'a> Talk<'a> {
         self.world.settle()?;
         let news = unread()?;
         self.read.set(self.read.get() + news.len());
-        heard.map(|()| news.join("\n")).map_err(|error| error.context(format!("the bot wrote: {news:#?}")))
+        heard
+            .map(|()| news.join("\n"))
+            .map_err(|error| error.context(format!("the bot wrote: {news:#?}")))
     }
 
     pub fn ask(&self, user: &str, command: &str, answer: &str) -> Result<String> {
@@ -50,7 +63,11 @@ impl<'a> Talk<'a> {
     }
 
     pub fn status(&self, name: &str) -> Result<String> {
-        Ok(self.view()?.statuses.remove(&format!("atlantis/{name}")).unwrap_or("none".into()))
+        Ok(self
+            .view()?
+            .statuses
+            .remove(&format!("atlantis/{name}"))
+            .unwrap_or("none".into()))
     }
 }
 
@@ -65,8 +82,16 @@ struct Words {
     ops: &'static str,
 }
 
-const GITHUB: Words = Words { first_pull: "pull #1", team_flag: "gh-team-allowlist", ops: "ops" };
-const GITLAB: Words = Words { first_pull: "pull !1", team_flag: "gitlab-group-allowlist", ops: "acme/ops" };
+const GITHUB: Words = Words {
+    first_pull: "pull #1",
+    team_flag: "gh-team-allowlist",
+    ops: "ops",
+};
+const GITLAB: Words = Words {
+    first_pull: "pull !1",
+    team_flag: "gitlab-group-allowlist",
+    ops: "acme/ops",
+};
 
 /// Makes a test of a conversation for each host.
 macro_rules! on_every_host {
@@ -97,24 +122,55 @@ macro_rules! on_every_host {
     )*};
 }
 
-on_every_host!(from_contention_to_automerge, teams_drafts_and_discarded_approvals);
+on_every_host!(
+    from_contention_to_automerge,
+    teams_drafts_and_discarded_approvals
+);
 
 type Alone = for<'w> fn(Launch<'w>) -> Launch<'w>;
 
-fn from_contention_to_automerge(world: &Scene, host: &dyn Host, words: Words, alone: Alone) -> Result<()> {
-    let repos = rules(json!({"apply_requirements": ["approved", "mergeable"], "delete_source_branch_on_merge": true}));
+fn from_contention_to_automerge(
+    world: &Scene,
+    host: &dyn Host,
+    words: Words,
+    alone: Alone,
+) -> Result<()> {
+    let repos = rules(
+        json!({"apply_requirements": ["approved", "mergeable"], "delete_source_branch_on_merge": true}),
+    );
     let launch = alone(world.server()).repos(repos).flag("automerge", true);
-    serve(host, launch.flag("hide-prev-plan-comments", true).flag("emoji-reaction", "eyes"))?;
+    serve(
+        host,
+        launch
+            .flag("hide-prev-plan-comments", true)
+            .flag("emoji-reaction", "eyes"),
+    )?;
     let first = Talk::open(world, host, [world.main_tf("network", "blue")])?;
     first.hear("1 to add")?;
-    assert_eq!([first.status("plan")?, first.status("apply")?], ["success", "none"]);
+    assert_eq!(
+        [first.status("plan")?, first.status("apply")?],
+        ["success", "none"]
+    );
 
     // It has the file as the first will end up with it, so it still merges cleanly afterwards.
-    let second = Talk::open(world, host, [world.main_tf("network", "green"), ("network/more.tf".into(), "\n".into())])?;
+    let second = Talk::open(
+        world,
+        host,
+        [
+            world.main_tf("network", "green"),
+            ("network/more.tf".into(), "\n".into()),
+        ],
+    )?;
     assert_says(&second.hear("in line")?, [words.first_pull]);
-    assert_eq!((second.status("plan")?, world.locks()?), ("pending".into(), vec!["network#1".into()]));
+    assert_eq!(
+        (second.status("plan")?, world.locks()?),
+        ("pending".into(), vec!["network#1".into()])
+    );
 
-    assert_says(&first.ask("reader", "atlantis apply", "write access")?, [words.team_flag]);
+    assert_says(
+        &first.ask("reader", "atlantis apply", "write access")?,
+        [words.team_flag],
+    );
     host.review(first.number, "reader", true)?;
     first.ask("author", "atlantis apply", "must be approved")?;
     host.review(first.number, "reviewer", true)?;
@@ -126,28 +182,61 @@ fn from_contention_to_automerge(world: &Scene, host: &dyn Host, words: Words, al
     assert_eq!(world.applied("network"), None);
 
     host.review(first.number, "reviewer", true)?;
-    assert_says(&first.ask("author", "atlantis apply", "Locks and plans deleted")?, ["Apply complete!", "merging"]);
+    assert_says(
+        &first.ask("author", "atlantis apply", "Locks and plans deleted")?,
+        ["Apply complete!", "merging"],
+    );
     assert_eq!(world.applied("network"), Some("green".into()));
     let view = first.view()?;
-    assert_eq!((view.merged, view.has_branch, first.status("apply")?), (true, false, "success".into()));
+    assert_eq!(
+        (view.merged, view.has_branch, first.status("apply")?),
+        (true, false, "success".into())
+    );
     assert_eq!(view.reactions, ["eyes"; 5]);
-    let plans = host.replies(first.number)?.into_iter().filter(|(body, _)| body.contains("Ran Plan for"));
-    assert_eq!(plans.map(|(_, hidden)| hidden).collect::<Vec<_>>(), [true, false]);
+    let plans = host
+        .replies(first.number)?
+        .into_iter()
+        .filter(|(body, _)| body.contains("Ran Plan for"));
+    assert_eq!(
+        plans.map(|(_, hidden)| hidden).collect::<Vec<_>>(),
+        [true, false]
+    );
 
     second.hear("No changes")?;
-    assert_eq!((second.status("plan")?, world.locks()?), ("success".into(), vec!["network#2".into()]));
+    assert_eq!(
+        (second.status("plan")?, world.locks()?),
+        ("success".into(), vec!["network#2".into()])
+    );
     host.set_closed(second.number, true)?;
     second.hear("Locks and plans deleted")?;
     assert_eq!(world.locks()?, NONE);
     Ok(())
 }
 
-fn teams_drafts_and_discarded_approvals(world: &Scene, host: &dyn Host, words: Words, alone: Alone) -> Result<()> {
+fn teams_drafts_and_discarded_approvals(
+    world: &Scene,
+    host: &dyn Host,
+    words: Words,
+    alone: Alone,
+) -> Result<()> {
     let launch = alone(world.server()).repos(rules(json!({"apply_requirements": ["approved"]})));
     let teams = format!("*:plan,*:unlock,{}:apply", words.ops);
-    serve(host, launch.flag(words.team_flag, teams).flag("discard-approval-on-plan", true))?;
-    let pull = Talk::on(world, host, host.open([world.main_tf("dns", "new")].into(), true)?);
-    assert!(!pull.ask("author", "atlantis unlock", "unlocked")?.contains("Ran Plan"));
+    serve(
+        host,
+        launch
+            .flag(words.team_flag, teams)
+            .flag("discard-approval-on-plan", true),
+    )?;
+    let pull = Talk::on(
+        world,
+        host,
+        host.open([world.main_tf("dns", "new")].into(), true)?,
+    );
+    assert!(
+        !pull
+            .ask("author", "atlantis unlock", "unlocked")?
+            .contains("Ran Plan")
+    );
     host.mark_ready(pull.number)?;
     pull.hear("1 to add")?;
 
@@ -171,49 +260,93 @@ fn two_hosts_with_one_repository_name_share_nothing() -> Result<()> {
     let world = Scene::new()?;
     let (github, gitea) = (StandIn::github(&world), Gitea::start(&world)?);
     let note_place = json!({"run": format!("pwd >> {}", world.scratch("places").display())});
-    let launch = world.server().repos(workflow(json!({"plan": ["init", "plan", note_place]})));
+    let launch = world
+        .server()
+        .repos(workflow(json!({"plan": ["init", "plan", note_place]})));
     serve(&gitea, launch)?;
     let project = |name: &str| [("dns/main.tf", world.project(name, name))];
-    let (here, there) = (Talk::open(&world, &github, project("here"))?, Talk::open(&world, &gitea, project("there"))?);
+    let (here, there) = (
+        Talk::open(&world, &github, project("here"))?,
+        Talk::open(&world, &gitea, project("there"))?,
+    );
     assert!(!(here.hear("1 to add")? + &there.hear("1 to add")?).contains("in line"));
     let places = std::fs::read_to_string(world.scratch("places"))?;
-    assert_says(&places, ["/repos/acme/infra/1/default/dns", "/repos/@127.0.0.1/acme/infra/1/default/dns"]);
+    assert_says(
+        &places,
+        [
+            "/repos/acme/infra/1/default/dns",
+            "/repos/@127.0.0.1/acme/infra/1/default/dns",
+        ],
+    );
 
     let server = world.front()?;
     let names = || -> Result<Vec<String>> {
         let (_, listing) = server.api(Method::GET, "/api/locks", &Value::Null)?;
         let locks = listing["Locks"].as_array().into_iter().flatten();
-        let mut names: Vec<_> = locks.filter_map(|lock| Some(lock["Name"].as_str()?.to_owned())).collect();
+        let mut names: Vec<_> = locks
+            .filter_map(|lock| Some(lock["Name"].as_str()?.to_owned()))
+            .collect();
         names.sort();
         Ok(names)
     };
-    assert_eq!(names()?, ["@127.0.0.1/acme/infra/dns/default/", "acme/infra/dns/default/"]);
+    assert_eq!(
+        names()?,
+        [
+            "@127.0.0.1/acme/infra/dns/default/",
+            "acme/infra/dns/default/"
+        ]
+    );
     there.ask("author", "atlantis apply", "Apply complete!")?;
-    let discard = server.request(Method::DELETE, "/locks?id=@127.0.0.1/acme/infra/dns/default/");
-    let (_, answer) = server.send(discard.header("x-atlantis-token", *landfall_testbed::API_SECRET))?;
-    assert_says(&answer, ["Deleted lock id '@127.0.0.1/acme/infra/dns/default/'"]);
+    let discard = server.request(
+        Method::DELETE,
+        "/locks?id=@127.0.0.1/acme/infra/dns/default/",
+    );
+    let (_, answer) =
+        server.send(discard.header("x-atlantis-token", *landfall_testbed::API_SECRET))?;
+    assert_says(
+        &answer,
+        ["Deleted lock id '@127.0.0.1/acme/infra/dns/default/'"],
+    );
     assert_eq!(names()?, ["acme/infra/dns/default/"]);
 
     gitea.set_closed(there.number, true)?;
     // Long enough for Gitea's webhook to arrive; no comment tells of it.
     thread::sleep(Duration::from_secs(1));
     here.ask("author", "atlantis apply", "Apply complete!")?;
-    assert_eq!([world.applied("here"), world.applied("there")], [Some("here".into()), Some("there".into())]);
+    assert_eq!(
+        [world.applied("here"), world.applied("there")],
+        [Some("here".into()), Some("there".into())]
+    );
 
     let call = json!({"Repository": "acme/infra", "Ref": "change/1", "Type": "Gitea", "Paths": [{"Directory": "dns"}]});
     let (status, answer) = server.api(Method::POST, "/api/plan", &call)?;
-    assert!(status == 200 && answer.to_string().contains("No changes"), "{answer}");
+    assert!(
+        status == 200 && answer.to_string().contains("No changes"),
+        "{answer}"
+    );
     Ok(())
 }
 
 #[test]
 fn two_hosts_cannot_have_one_name() -> Result<()> {
     let world = Scene::new()?;
-    let launch = world.server().flag("gitea-base-url", "http://localhost:1").flag("gitea-user", "bot");
-    let refusal = launch.flag("gitea-token", "token").flag("gitea-webhook-secret", "secret").refusal()?;
+    let launch = world
+        .server()
+        .flag("gitea-base-url", "http://localhost:1")
+        .flag("gitea-user", "bot");
+    let refusal = launch
+        .flag("gitea-token", "token")
+        .flag("gitea-webhook-secret", "secret")
+        .refusal()?;
     assert_says(&refusal, ["GitHub and Gitea are both at localhost"]);
-    let launch = world.server().flag("gitlab-hostname", "LOCALHOST:1/git").flag("gitlab-user", "bot");
-    let refusal = launch.flag("gitlab-token", "token").flag("gitlab-webhook-secret", "secret").refusal()?;
+    let launch = world
+        .server()
+        .flag("gitlab-hostname", "LOCALHOST:1/git")
+        .flag("gitlab-user", "bot");
+    let refusal = launch
+        .flag("gitlab-token", "token")
+        .flag("gitlab-webhook-secret", "secret")
+        .refusal()?;
     assert_says(&refusal, ["GitHub and GitLab are both at localhost"]);
     Ok(())
 }

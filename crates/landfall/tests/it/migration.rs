@@ -16,14 +16,36 @@ fn a_shadow_changes_nothing_and_lists_where_it_disagrees() -> Result<()> {
     let world = Scene::new()?;
     let server = with_flags(&world, "shadow emoji-reaction=eyes").start()?;
     let pull = world.open(projects(&world, "same other missed"))?;
-    assert_eq!(pull.news()? + &pull.say("atlantis apply")? + &pull.say("atlantis help")?, "");
-    assert!(pull.statuses().is_empty() && world.locks()?.is_empty() && world.applied("same").is_none());
-    assert!(world.hub.state().calls.iter().all(|call| call.method == "GET"));
+    assert_eq!(
+        pull.news()? + &pull.say("atlantis apply")? + &pull.say("atlantis help")?,
+        ""
+    );
+    assert!(
+        pull.statuses().is_empty() && world.locks()?.is_empty() && world.applied("same").is_none()
+    );
+    assert!(
+        world
+            .hub
+            .state()
+            .calls
+            .iter()
+            .all(|call| call.method == "GET")
+    );
 
     for (dir, added) in [("same", 1), ("other", 2)] {
-        let (context, state) = (format!("atlantis/plan: {dir}/default"), "success".to_owned());
+        let (context, state) = (
+            format!("atlantis/plan: {dir}/default"),
+            "success".to_owned(),
+        );
         let description = format!("Plan: {added} to add, 0 to change, 0 to destroy.").into();
-        let status = Status { id: added, commit: pull.head(), context, state, description, url: Value::Null };
+        let status = Status {
+            id: added,
+            commit: pull.head(),
+            context,
+            state,
+            description,
+            url: Value::Null,
+        };
         world.hub.state().repo(REPO).statuses.push(status);
     }
     let (_, differences) = server.api(Method::GET, "/api/shadow", &Value::Null)?;

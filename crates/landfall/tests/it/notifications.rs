@@ -26,17 +26,24 @@ pub struct Listener {
 impl Listener {
     pub fn start(answers: Vec<(u16, Value)>) -> Result<Self> {
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let (url, (sender, requests)) = (format!("http://{}", socket.local_addr()?), mpsc::channel());
+        let (url, (sender, requests)) =
+            (format!("http://{}", socket.local_addr()?), mpsc::channel());
         thread::spawn(move || -> Result<()> {
             for (turn, stream) in socket.incoming().enumerate() {
                 let (mut stream, mut head) = (BufReader::new(stream?), String::new());
                 while stream.read_line(&mut head)? > 2 {}
                 let head = head.to_lowercase();
-                let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-                let body = serde_json::from_reader((&mut stream).take(length.unwrap_or(0))).unwrap_or_default();
+                let length = head
+                    .lines()
+                    .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+                let body = serde_json::from_reader((&mut stream).take(length.unwrap_or(0)))
+                    .unwrap_or_default();
                 sender.send((head, body))?;
                 let (status, body) = &answers[turn.min(answers.len() - 1)];
-                write!(stream.get_mut(), "HTTP/1.1 {status} \r\nconnection: close\r\n\r\n{body}")?;
+                write!(
+                    stream.get_mut(),
+                    "HTTP/1.1 {status} \r\nconnection: close\r\n\r\n{body}"
+                )?;
             }
             Ok(())
         });
@@ -55,25 +62,47 @@ fn each_apply_is_announced_to_the_receivers_that_it_matches() -> Result<()> {
         {"event": "apply", "kind": "http", "url": format!("{}/release", http.url), "branch-regex": "^release"},
     ]});
     fs::write(world.root().join("config.json"), webhooks.to_string())?;
-    with_flags(&world, r#"config=config.json slack-token=xoxb-secret webhook-http-headers={"X-Team":["a","b"]}"#)
-        .flag("slack-api-url", &slack.url)
-        .repos(workflow(json!({"plan": [{"run": "true"}], "apply": [{"run": "test $WORKSPACE != prod"}]})))
-        .start()?;
-    let config = atlantis_yaml(json!({"projects": [{"dir": "a"}, {"dir": "b", "workspace": "prod"}]}));
+    with_flags(
+        &world,
+        r#"config=config.json slack-token=xoxb-secret webhook-http-headers={"X-Team":["a","b"]}"#,
+    )
+    .flag("slack-api-url", &slack.url)
+    .repos(workflow(
+        json!({"plan": [{"run": "true"}], "apply": [{"run": "test $WORKSPACE != prod"}]}),
+    ))
+    .start()?;
+    let config =
+        atlantis_yaml(json!({"projects": [{"dir": "a"}, {"dir": "b", "workspace": "prod"}]}));
     let pull = world.open(projects(&world, "a b").with("atlantis.yaml", config))?;
     pull.say("atlantis apply -d a")?;
     pull.say("atlantis apply -d b -w prod")?;
 
     let posts: Vec<_> = http.requests.try_iter().collect();
-    let outcomes: Vec<_> = posts.iter().map(|(_, body)| format!("{} {}", body["Directory"], body["Success"])).collect();
-    assert_eq!(outcomes, [r#""a" true"#, r#""a" true"#, r#""b" false"#], "the first is sent again after its 503");
+    let outcomes: Vec<_> = posts
+        .iter()
+        .map(|(_, body)| format!("{} {}", body["Directory"], body["Success"]))
+        .collect();
+    assert_eq!(
+        outcomes,
+        [r#""a" true"#, r#""a" true"#, r#""b" false"#],
+        "the first is sent again after its 503"
+    );
     for (head, body) in &posts {
         assert_says(head, ["post /main ", "x-team: a", "x-team: b"]);
-        assert!(body["Repo"]["FullName"] == REPO && body["Pull"]["Num"] == 1 && !body.to_string().contains(TOKEN));
+        assert!(
+            body["Repo"]["FullName"] == REPO
+                && body["Pull"]["Num"] == 1
+                && !body.to_string().contains(TOKEN)
+        );
     }
     let messages: Vec<_> = slack.requests.try_iter().collect();
-    let [(head, message)] = &messages[..] else { panic!("{messages:?}") };
+    let [(head, message)] = &messages[..] else {
+        panic!("{messages:?}")
+    };
     assert_says(head, ["post /chat.postmessage ", "bearer xoxb-secret"]);
-    assert!(message["channel"] == "ops" && message["attachments"][0]["color"] == "danger", "{message}");
+    assert!(
+        message["channel"] == "ops" && message["attachments"][0]["color"] == "danger",
+        "{message}"
+    );
     Ok(())
 }

@@ -13,7 +13,10 @@ pub const INFRA: &str = "repo=localhost/acme/infra";
 #[test]
 fn a_plan_shows_its_differences_and_versions_but_no_secret_and_no_markup() -> Result<()> {
     let scene = Scene::new()?;
-    scene.server().repos(rules(json!({"apply_requirements": ["approved"]}))).start()?;
+    scene
+        .server()
+        .repos(rules(json!({"apply_requirements": ["approved"]})))
+        .start()?;
     let source = |edition: &str, extra: &str| {
         let resources = format!(
             r#"resource "terraform_data" "kept" {{ input = "<script>{edition}</script>" }}
@@ -31,39 +34,102 @@ resource "null_resource" "swapped" {{ triggers = {{ key = sensitive("hunter2-{ed
     let mut admin = Visitor::admin(&scene)?;
     let run = admin.last_run()?;
     let phases = admin.json(&format!("runs/{run}"))?["run"]["phases"].to_string();
-    assert_says(&phases, ["fetch", "queue", "checkout", "init", "plan", "report"]);
+    assert_says(
+        &phases,
+        ["fetch", "queue", "checkout", "init", "plan", "report"],
+    );
     let plan = admin.json(&format!("runs/{run}/plan"))?;
     let changes = plan["changes"]["items"].as_array().unwrap();
-    let outline: Vec<_> =
-        changes.iter().map(|it| format!("{} {}", it["effect"], it["address"]).replace('"', "")).collect();
-    assert_eq!(outline, ["destroy terraform_data.old", "replace null_resource.swapped", "update terraform_data.kept"]);
-    assert!(changes[2]["lines"].as_array().unwrap().iter().any(|line| line["after"] == "\"<script>two</script>\""));
-    assert_eq!(admin.json(&format!("runs/{run}/plan?q=SWAPPED"))?["changes"]["items"].as_array().unwrap().len(), 1);
+    let outline: Vec<_> = changes
+        .iter()
+        .map(|it| format!("{} {}", it["effect"], it["address"]).replace('"', ""))
+        .collect();
+    assert_eq!(
+        outline,
+        [
+            "destroy terraform_data.old",
+            "replace null_resource.swapped",
+            "update terraform_data.kept"
+        ]
+    );
+    assert!(
+        changes[2]["lines"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|line| line["after"] == "\"<script>two</script>\"")
+    );
+    assert_eq!(
+        admin.json(&format!("runs/{run}/plan?q=SWAPPED"))?["changes"]["items"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
 
     // The link is the key.
     let mut stranger = Visitor::new(&scene)?;
     for address in [format!("/jobs/{run}"), format!("/jobs/{run}/plan")] {
         let page = stranger.get(&address)?;
-        assert_says(&page.text, ["sensitive value", "&#60;script&#62;two", "Terraform 1."]);
-        assert!(!page.text.contains("hunter2") && !page.text.contains("<script>"), "{}", page.text);
-        assert!(page.header("content-security-policy").starts_with("default-src 'none'"));
+        assert_says(
+            &page.text,
+            ["sensitive value", "&#60;script&#62;two", "Terraform 1."],
+        );
+        assert!(
+            !page.text.contains("hunter2") && !page.text.contains("<script>"),
+            "{}",
+            page.text
+        );
+        assert!(
+            page.header("content-security-policy")
+                .starts_with("default-src 'none'")
+        );
     }
     let download = stranger.get(&format!("/jobs/{run}/log"))?.text;
     assert!(download.contains("Plan: 1 to add") && !download.contains('\x1b'));
     assert!(!plan.to_string().contains("hunter2"));
 
-    assert_eq!(admin.deeds(INFRA)?, ["author plan", "reviewer approve", "author apply", "author plan"]);
+    assert_eq!(
+        admin.deeds(INFRA)?,
+        [
+            "author plan",
+            "reviewer approve",
+            "author apply",
+            "author plan"
+        ]
+    );
     assert_eq!(admin.deeds("actor=Reviewer&action=")?, ["reviewer approve"]);
     let project = admin.json(&format!("project?{INFRA}&dir=net"))?;
-    assert_eq!(project["versions"]["providers"], json!({"hashicorp/null": "3.2.4"}));
     assert_eq!(
-        (&project["lock"]["status"], &project["history"]["items"][0]["commit"]),
+        project["versions"]["providers"],
+        json!({"hashicorp/null": "3.2.4"})
+    );
+    assert_eq!(
+        (
+            &project["lock"]["status"],
+            &project["history"]["items"][0]["commit"]
+        ),
         (&json!("applied"), &json!(pull.head()))
     );
-    for (filter, found) in [("uses=hashicorp/null+3.2.4&q=NET", 1), ("uses=hashicorp/null+3.2", 0), ("q=%25", 0)] {
-        assert_eq!(admin.json(&format!("estate?{filter}"))?["projects"]["items"].as_array().unwrap().len(), found);
+    for (filter, found) in [
+        ("uses=hashicorp/null+3.2.4&q=NET", 1),
+        ("uses=hashicorp/null+3.2", 0),
+        ("q=%25", 0),
+    ] {
+        assert_eq!(
+            admin.json(&format!("estate?{filter}"))?["projects"]["items"]
+                .as_array()
+                .unwrap()
+                .len(),
+            found
+        );
     }
-    for address in ["/audit?action=dance", "/pull?repo=x&number=1", "/estate?q=%00", "/lock?id="] {
+    for address in [
+        "/audit?action=dance",
+        "/pull?repo=x&number=1",
+        "/estate?q=%00",
+        "/lock?id=",
+    ] {
         assert_eq!(admin.get(address)?.status, 400, "{address}");
     }
     Ok(())
@@ -79,7 +145,10 @@ fn plans_of_old_terraform_opentofu_and_terragrunt_are_read_too() -> Result<()> {
     ]});
     let pull = scene.open([
         ("atlantis.yaml".to_owned(), projects.to_string()),
-        ("old/main.tf".to_owned(), scene.backend("old") + "resource \"null_resource\" \"main\" {}\n"),
+        (
+            "old/main.tf".to_owned(),
+            scene.backend("old") + "resource \"null_resource\" \"main\" {}\n",
+        ),
         scene.main_tf("tofu", "one"),
         scene.main_tf("unit", "one"),
         ("unit/terragrunt.hcl".to_owned(), String::new()),
@@ -92,56 +161,100 @@ fn plans_of_old_terraform_opentofu_and_terragrunt_are_read_too() -> Result<()> {
         let plan = admin.json(&format!("runs/{}/plan", project["run"].as_str().unwrap()))?;
         let first = &plan["changes"]["items"][0];
         assert!(
-            first["address"].as_str().unwrap_or_default().ends_with(".main") && first["effect"] == "create",
+            first["address"]
+                .as_str()
+                .unwrap_or_default()
+                .ends_with(".main")
+                && first["effect"] == "create",
             "{plan}"
         );
         assert_eq!(first["lines"][0]["mark"], "added", "{plan}");
     }
-    assert_says(&admin.get("/estate")?.text, ["Terraform 0.13.7", "OpenTofu 1."]);
+    assert_says(
+        &admin.get("/estate")?.text,
+        ["Terraform 0.13.7", "OpenTofu 1."],
+    );
     Ok(())
 }
 
 #[test]
 fn the_buttons_follow_the_rules_of_a_comment() -> Result<()> {
     let scene = Scene::new()?;
-    with_github(scene.server()).flag("disable-unlock-label", "keep").flag("web-admins", "Root").start()?;
-    scene.hub.state().permissions.insert("reader".into(), "read");
+    with_github(scene.server())
+        .flag("disable-unlock-label", "keep")
+        .flag("web-admins", "Root")
+        .start()?;
+    scene
+        .hub
+        .state()
+        .permissions
+        .insert("reader".into(), "read");
     let mut pulls = Vec::new();
     for value in ["holder", "patient", "hotfix"] {
-        pulls.push(scene.open_with([scene.main_tf("net", value)], |pull| pull.labels = vec!["keep".into()])?);
+        pulls.push(scene.open_with([scene.main_tf("net", value)], |pull| {
+            pull.labels = vec!["keep".into()]
+        })?);
         scene.settle()?;
     }
-    let [mut reader, mut writer, mut root] =
-        ["reader", "writer", "root"].map(|login| Visitor::signed_in(&scene, "github", login).unwrap());
+    let [mut reader, mut writer, mut root] = ["reader", "writer", "root"]
+        .map(|login| Visitor::signed_in(&scene, "github", login).unwrap());
     let (jump, unlock) = (
         format!("/do/move-to-front?{INFRA}&number=3&dir=net"),
         format!("/do/unlock?{INFRA}&number=1&id=acme/infra/net/default/"),
     );
 
     assert_says(
-        &reader.get("/lock?id=acme%252Finfra%252Fnet%252Fdefault%252F")?.text,
+        &reader
+            .get("/lock?id=acme%252Finfra%252Fnet%252Fdefault%252F")?
+            .text,
         ["acme/infra#3", "Move to the front"],
     );
     assert_eq!(
-        [reader.post(&jump)?.status, reader.post(&unlock)?.status, writer.post("/do/applies?on=false")?.status],
+        [
+            reader.post(&jump)?.status,
+            reader.post(&unlock)?.status,
+            writer.post("/do/applies?on=false")?.status
+        ],
         [403; 3]
     );
-    assert_eq!([writer.post("/apply/lock")?.status, writer.get("/github-app/setup")?.status], [403; 2]);
+    assert_eq!(
+        [
+            writer.post("/apply/lock")?.status,
+            writer.get("/github-app/setup")?.status
+        ],
+        [403; 2]
+    );
     assert_says(&writer.post(&unlock)?.text, ["has the label"]);
     assert_eq!(writer.post(&jump)?.status, 200);
-    assert_eq!(reader.json("overview")?["locks"][0]["line"][0]["pull"]["number"], 3);
+    assert_eq!(
+        reader.json("overview")?["locks"][0]["line"][0]["pull"]["number"],
+        3
+    );
 
     assert_eq!(root.post(&unlock)?.status, 200);
     assert_says(&pulls[2].news()?, ["hotfix", "atlantis apply"]);
     assert_eq!(scene.locks()?, ["net#3"]);
-    assert_eq!(root.post(&unlock)?.status, 409, "a stale page must not free the next holder's lock");
+    assert_eq!(
+        root.post(&unlock)?.status,
+        409,
+        "a stale page must not free the next holder's lock"
+    );
 
-    assert_says(&root.post("/do/applies?on=false")?.text, ["All applies are stopped"]);
+    assert_says(
+        &root.post("/do/applies?on=false")?.text,
+        ["All applies are stopped"],
+    );
     assert!(!pulls[2].say("atlantis apply")?.contains("Apply complete"));
     assert_eq!(root.step(Method::DELETE, "/apply/unlock")?.status, 200);
-    assert_eq!(root.deeds("actor=root")?, ["root unlock", "root stop_applies", "root allow_applies"]);
+    assert_eq!(
+        root.deeds("actor=root")?,
+        ["root unlock", "root stop_applies", "root allow_applies"]
+    );
     assert_eq!(reader.deeds("actor=root")?, ["root unlock"]);
-    assert_eq!(reader.deeds("action=move_to_front")?, ["writer move_to_front"]);
+    assert_eq!(
+        reader.deeds("action=move_to_front")?,
+        ["writer move_to_front"]
+    );
     scene.allow_pending(2);
     Ok(())
 }
@@ -152,7 +265,12 @@ fn the_openapi_document_describes_what_is_served() -> Result<()> {
     let mut admin = Visitor::admin(&scene)?;
     let document = Visitor::new(&scene)?.json("openapi.json")?;
     for reference in document.to_string().split(r##""$ref":"#"##).skip(1) {
-        assert!(document.pointer(reference.split('"').next().unwrap()).is_some(), "{reference:.60} leads nowhere");
+        assert!(
+            document
+                .pointer(reference.split('"').next().unwrap())
+                .is_some(),
+            "{reference:.60} leads nowhere"
+        );
     }
     assert_eq!(
         document["paths"]["/api/v1/runs/{id}"]["get"]["parameters"]
@@ -165,10 +283,24 @@ fn the_openapi_document_describes_what_is_served() -> Result<()> {
     );
     for view in ["overview", "locks", "estate", "drift", "audit"] {
         let reply = &document["paths"][format!("/api/v1/{view}")]["get"]["responses"]["200"];
-        let schema = reply["content"]["application/json"]["schema"]["$ref"].as_str().unwrap();
-        let described = document.pointer(&schema[1..]).unwrap()["properties"].as_object().unwrap();
-        assert!(described.keys().eq(admin.json(view)?.as_object().unwrap().keys()), "{view}");
-        assert_eq!(Visitor::new(&scene)?.get(&format!("/api/v1/{view}"))?.status, 401);
+        let schema = reply["content"]["application/json"]["schema"]["$ref"]
+            .as_str()
+            .unwrap();
+        let described = document.pointer(&schema[1..]).unwrap()["properties"]
+            .as_object()
+            .unwrap();
+        assert!(
+            described
+                .keys()
+                .eq(admin.json(view)?.as_object().unwrap().keys()),
+            "{view}"
+        );
+        assert_eq!(
+            Visitor::new(&scene)?
+                .get(&format!("/api/v1/{view}"))?
+                .status,
+            401
+        );
     }
     Ok(())
 }

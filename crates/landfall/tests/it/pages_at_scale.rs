@@ -51,8 +51,10 @@ fn median(what: &str, mut work: impl FnMut() -> Result<()>) -> Result<Duration> 
 fn each_page_answers_in_under_100_ms_with_100_000_runs() -> Result<()> {
     let scene = Scene::new()?;
     scene.commit([scene.main_tf("net", "zero")])?;
-    let server =
-        with_github(scene.server()).flag("enable-drift-detection", true).flag("reconcile-interval", "24h").start()?;
+    let server = with_github(scene.server())
+        .flag("enable-drift-detection", true)
+        .flag("reconcile-interval", "24h")
+        .start()?;
     scene.open([scene.main_tf("net", "one")])?.news()?;
     let mut admin = Visitor::admin(&scene)?;
     let run = admin.last_run()?;
@@ -76,40 +78,82 @@ fn each_page_answers_in_under_100_ms_with_100_000_runs() -> Result<()> {
     let store = runtime.block_on(Store::open(options))?;
     let copy = r#"replace(replace(replace($1, 'acme/infra', name), '"net"', '"' || dir || '"'), '"number":1', number)"#;
     let fill = regex::Regex::new(r"COPY\((\w+)\)")?.replace_all(FILL, copy);
-    let analyse = if database_url.is_some() { "ANALYZE" } else { "" };
+    let analyse = if database_url.is_some() {
+        "ANALYZE"
+    } else {
+        ""
+    };
     let sql = format!(
         "DELETE FROM commands WHERE pull LIKE '%#-%'; DELETE FROM pulls WHERE open = 0; DELETE FROM logs WHERE log <> '{run}'; {fill}; {analyse}"
     );
     runtime.block_on(async {
-        let url = database_url.unwrap_or_else(|| format!("sqlite://{}/landfall.db", scene.data_dir().display()));
+        let url = database_url
+            .unwrap_or_else(|| format!("sqlite://{}/landfall.db", scene.data_dir().display()));
         let mut connection = sqlx::AnyConnection::connect(&url).await?;
-        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await?;
-        let runs: i64 = sqlx::query_scalar("SELECT count(*) FROM runs").fetch_one(&mut connection).await?;
+        sqlx::raw_sql(AssertSqlSafe(sql))
+            .execute(&mut connection)
+            .await?;
+        let runs: i64 = sqlx::query_scalar("SELECT count(*) FROM runs")
+            .fetch_one(&mut connection)
+            .await?;
         assert_eq!(runs, 100_001);
         connection.close().await
     })?;
 
-    let (repo, replica): (RepoId, _) = ("localhost/acme/r10".parse()?, ReplicaId::of(&scene.scratch("replica"))?);
-    let pull = PullId { repo: repo.clone(), number: 11 };
+    let (repo, replica): (RepoId, _) = (
+        "localhost/acme/r10".parse()?,
+        ReplicaId::of(&scene.scratch("replica"))?,
+    );
+    let pull = PullId {
+        repo: repo.clone(),
+        number: 11,
+    };
     median("a decision's reads and lock queries", || {
         runtime.block_on(async {
             let mut tx = store.begin(&pull).await?;
             tx.unfinished_commands::<Value>().await?;
-            assert_eq!((tx.projects::<Value>().await?.len(), tx.own_claims().await?.len()), (1, 1));
+            assert_eq!(
+                (
+                    tx.projects::<Value>().await?.len(),
+                    tx.own_claims().await?.len()
+                ),
+                (1, 1)
+            );
             assert_eq!(tx.claims_on("acme/r10/p10/default/").await?.len(), 2);
             Ok(tx.commit().await?)
         })
     })?;
     median("looking for a cycle among 500 lines", || {
-        runtime.block_on(async { Ok(store.begin(&pull).await?.locks().await?.contended().await.map(drop)?) })
+        runtime.block_on(async {
+            Ok(store
+                .begin(&pull)
+                .await?
+                .locks()
+                .await?
+                .contended()
+                .await
+                .map(drop)?)
+        })
     })?;
-    median("claiming work", || Ok(runtime.block_on(store.claim::<Value>(Queue::Runs, &replica)).map(drop)?))?;
+    median("claiming work", || {
+        Ok(runtime
+            .block_on(store.claim::<Value>(Queue::Runs, &replica))
+            .map(drop)?)
+    })?;
     median("a repository's open pull requests", || {
-        Ok(runtime.block_on(store.open_pulls::<Value>(&repo)).map(drop)?)
+        Ok(runtime
+            .block_on(store.open_pulls::<Value>(&repo))
+            .map(drop)?)
     })?;
-    median("finding idle locks", || Ok(runtime.block_on(store.idle_locks(0)).map(drop)?))?;
-    median("sweeping plans", || Ok(runtime.block_on(store.sweep_bundles(0))?))?;
-    median("sweeping history", || Ok(runtime.block_on(store.sweep_history(0))?))?;
+    median("finding idle locks", || {
+        Ok(runtime.block_on(store.idle_locks(0)).map(drop)?)
+    })?;
+    median("sweeping plans", || {
+        Ok(runtime.block_on(store.sweep_bundles(0))?)
+    })?;
+    median("sweeping history", || {
+        Ok(runtime.block_on(store.sweep_history(0))?)
+    })?;
 
     for number in 0..10 {
         scene.hub.state().create_repo(&format!("acme/r{number}"))?;
@@ -133,9 +177,16 @@ fn each_page_answers_in_under_100_ms_with_100_000_runs() -> Result<()> {
         format!("/jobs/{run}/plan"),
     ];
     let mut slowest = Duration::ZERO;
-    for (who, mut visitor) in [("admin", admin), ("member", Visitor::signed_in(&scene, "github", "member")?)] {
+    for (who, mut visitor) in [
+        ("admin", admin),
+        ("member", Visitor::signed_in(&scene, "github", "member")?),
+    ] {
         for page in &pages {
-            let load = || visitor.get(page).map(|reply| assert_eq!(reply.status, 200, "{page}: {}", reply.text));
+            let load = || {
+                visitor
+                    .get(page)
+                    .map(|reply| assert_eq!(reply.status, 200, "{page}: {}", reply.text))
+            };
             slowest = slowest.max(median(&format!("{page} as {who}"), load)?);
         }
     }

@@ -23,9 +23,21 @@ impl Postgres {
         // Below the ports that the system hands out, so that no connection takes it while the server is down.
         let port = std::iter::repeat_with(|| fastrand::u16(10_000..20_000))
             .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok());
-        let postgres = Self { folder, port: port.context("no port is free")?, as_nobody };
-        postgres
-            .run("initdb", &["--username=landfall", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"])?;
+        let postgres = Self {
+            folder,
+            port: port.context("no port is free")?,
+            as_nobody,
+        };
+        postgres.run(
+            "initdb",
+            &[
+                "--username=landfall",
+                "--auth=trust",
+                "--encoding=UTF8",
+                "--no-locale",
+                "--no-sync",
+            ],
+        )?;
         postgres.start()?;
         Ok(postgres)
     }
@@ -35,8 +47,15 @@ impl Postgres {
     }
 
     pub fn start(&self) -> Result<()> {
-        let options = format!("-h 127.0.0.1 -p {} -k {} -c fsync=off", self.port, self.folder.path().display());
-        self.run("pg_ctl", &["--log=log", "--options", &options, "--wait", "start"])
+        let options = format!(
+            "-h 127.0.0.1 -p {} -k {} -c fsync=off",
+            self.port,
+            self.folder.path().display()
+        );
+        self.run(
+            "pg_ctl",
+            &["--log=log", "--options", &options, "--wait", "start"],
+        )
     }
 
     /// As a crash would.
@@ -45,14 +64,21 @@ impl Postgres {
     }
 
     fn run(&self, program: &str, args: &[&str]) -> Result<()> {
-        let programs =
-            env::var_os("LANDFALL_TEST_POSTGRES_BIN").context("scripts/test sets LANDFALL_TEST_POSTGRES_BIN")?;
+        let programs = env::var_os("LANDFALL_TEST_POSTGRES_BIN")
+            .context("scripts/test sets LANDFALL_TEST_POSTGRES_BIN")?;
         let mut command = Command::new(if self.as_nobody { "setpriv" } else { "env" });
         command.args(
-            self.as_nobody.then_some(["--reuid=nobody", "--regid=65534", "--clear-groups"]).into_iter().flatten(),
+            self.as_nobody
+                .then_some(["--reuid=nobody", "--regid=65534", "--clear-groups"])
+                .into_iter()
+                .flatten(),
         );
         output(
-            command.arg(Path::new(&programs).join(program)).arg("--pgdata=data").args(args).current_dir(&self.folder),
+            command
+                .arg(Path::new(&programs).join(program))
+                .arg("--pgdata=data")
+                .args(args)
+                .current_dir(&self.folder),
         )
         .map(drop)
     }

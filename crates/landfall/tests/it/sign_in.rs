@@ -13,24 +13,47 @@ use crate::{
 fn an_admin_link_works_once_and_its_session_on_every_replica_until_signing_out() -> Result<()> {
     let scene = Scene::on(true)?;
     let first = scene.server().start()?;
-    let second = scene.server().flag("data-dir", scene.scratch("second").display()).start()?;
+    let second = scene
+        .server()
+        .flag("data-dir", scene.scratch("second").display())
+        .start()?;
     assert_says(&first.log(), ["landfall admin-link"]);
     let (mut visitor, link) = (Visitor::new(&scene)?, scene.admin_link()?);
     let refused = visitor.get("/")?;
     assert!(refused.status == 401 && refused.text.contains("landfall admin-link"));
-    visitor.cookies.insert("landfall_session".into(), link.rsplit('=').next().unwrap().into());
-    assert_eq!(visitor.get("/")?.status, 401, "a link's token is no session");
+    visitor.cookies.insert(
+        "landfall_session".into(),
+        link.rsplit('=').next().unwrap().into(),
+    );
+    assert_eq!(
+        visitor.get("/")?.status,
+        401,
+        "a link's token is no session"
+    );
 
     assert_says(&visitor.get(&link)?.text, ["Sign in as an admin"]);
-    assert_says(visitor.step(Method::POST, &link)?.header("set-cookie"), ["HttpOnly", "SameSite=Lax"]);
+    assert_says(
+        visitor.step(Method::POST, &link)?.header("set-cookie"),
+        ["HttpOnly", "SameSite=Lax"],
+    );
     assert_eq!(Visitor::new(&scene)?.post(&link)?.status, 403);
     visitor.server = second.url.parse()?;
     assert_says(&visitor.get("/")?.text, ["Stop all applies"]);
 
-    for header in [("sec-fetch-site", "same-site"), ("origin", "https://elsewhere.test"), ("origin", "null")] {
+    for header in [
+        ("sec-fetch-site", "same-site"),
+        ("origin", "https://elsewhere.test"),
+        ("origin", "null"),
+    ] {
         let mut lured = visitor.clone();
         lured.headers.push((header.0, header.1.to_owned()));
-        assert_eq!([lured.post("/do/applies?on=false")?.status, lured.post("/apply/lock")?.status], [403; 2]);
+        assert_eq!(
+            [
+                lured.post("/do/applies?on=false")?.status,
+                lured.post("/apply/lock")?.status
+            ],
+            [403; 2]
+        );
     }
     assert!(visitor.json("overview")?["applies_off_since"].is_null());
     visitor.clone().post("/sign-out")?;
@@ -41,20 +64,41 @@ fn an_admin_link_works_once_and_its_session_on_every_replica_until_signing_out()
 #[test]
 fn a_password_guards_pages_and_logs_under_a_path_prefix() -> Result<()> {
     let scene = Scene::new()?;
-    let launch = scene.server().flag("web-basic-auth", true).flag("web-password", "right");
-    launch.flag("atlantis-url", "https://tools.test/landfall/").start()?;
+    let launch = scene
+        .server()
+        .flag("web-basic-auth", true)
+        .flag("web-password", "right");
+    launch
+        .flag("atlantis-url", "https://tools.test/landfall/")
+        .start()?;
     let mut visitor = Visitor::new(&scene)?;
-    visitor.headers.push(("authorization", "Basic YXRsYW50aXM6d3Jvbmc=".into()));
-    for address in ["/", "/api/locks", "/jobs/1", "/jobs/1/log", "/api/v1/runs/1"] {
+    visitor
+        .headers
+        .push(("authorization", "Basic YXRsYW50aXM6d3Jvbmc=".into()));
+    for address in [
+        "/",
+        "/api/locks",
+        "/jobs/1",
+        "/jobs/1/log",
+        "/api/v1/runs/1",
+    ] {
         let reply = visitor.get(address)?;
-        assert!(reply.status == 401 && reply.header("www-authenticate").starts_with("Basic"), "{address}");
+        assert!(
+            reply.status == 401 && reply.header("www-authenticate").starts_with("Basic"),
+            "{address}"
+        );
     }
     visitor.headers[1].1 = "Basic YXRsYW50aXM6cmlnaHQ=".into();
     let page = visitor.get("/")?.text;
-    assert!(page.contains(r#"<base href="/landfall/">"#) && page.matches(r#"="/"#).count() == 1, "{page}");
-    for (next, location) in
-        [("audit%3Factor=a", "/landfall/audit?actor=a"), ("//elsewhere.test", "/landfall/"), ("a/../..", "/landfall/")]
-    {
+    assert!(
+        page.contains(r#"<base href="/landfall/">"#) && page.matches(r#"="/"#).count() == 1,
+        "{page}"
+    );
+    for (next, location) in [
+        ("audit%3Factor=a", "/landfall/audit?actor=a"),
+        ("//elsewhere.test", "/landfall/"),
+        ("a/../..", "/landfall/"),
+    ] {
         let reply = visitor.step(Method::GET, &format!("/sign-in/password?next={next}"))?;
         assert_eq!(reply.header("location"), location);
         assert_says(reply.header("set-cookie"), ["Path=/landfall/", "Secure"]);
@@ -69,7 +113,10 @@ fn a_sign_in_ends_only_in_the_browser_that_began_it() -> Result<()> {
     scene.hub.state().sign_in.visitor = "ana".into();
     let (mut ana, mut other) = (Visitor::new(&scene)?, Visitor::new(&scene)?);
     let at_github = ana.step(Method::GET, "/sign-in/github?next=estate")?;
-    let callback = ana.step(Method::GET, at_github.header("location"))?.header("location").to_owned();
+    let callback = ana
+        .step(Method::GET, at_github.header("location"))?
+        .header("location")
+        .to_owned();
     assert_eq!(other.get(&callback)?.status, 403);
     other.step(Method::GET, "/sign-in/github")?;
     assert_eq!(other.get(&callback)?.status, 403);
@@ -83,15 +130,27 @@ fn a_sign_in_ends_only_in_the_browser_that_began_it() -> Result<()> {
 #[test]
 fn oidc_groups_decide_what_a_member_sees_and_does() -> Result<()> {
     let scene = Scene::new()?;
-    let launch = scene.server().flag("oidc-issuer", format!("https://{}/oidc", scene.hub.hostname));
-    let launch = launch.flag("oidc-client-id", CLIENT_ID).flag("oidc-client-secret", CLIENT_SECRET);
-    let launch = launch.flag("oidc-scopes", "email,roles").flag("oidc-groups-claim", "roles");
+    let launch = scene.server().flag(
+        "oidc-issuer",
+        format!("https://{}/oidc", scene.hub.hostname),
+    );
+    let launch = launch
+        .flag("oidc-client-id", CLIENT_ID)
+        .flag("oidc-client-secret", CLIENT_SECRET);
+    let launch = launch
+        .flag("oidc-scopes", "email,roles")
+        .flag("oidc-groups-claim", "roles");
     launch
-        .flag("oidc-groups", "ops=admin,all=read,infra=write:localhost/acme/inf*,pay=write:localhost/acme/pay")
+        .flag(
+            "oidc-groups",
+            "ops=admin,all=read,infra=write:localhost/acme/inf*,pay=write:localhost/acme/pay",
+        )
         .start()?;
     scene.open([scene.main_tf("net", "one")])?.news()?;
     assert_says(
-        Visitor::new(&scene)?.step(Method::GET, "/sign-in/oidc")?.header("location"),
+        Visitor::new(&scene)?
+            .step(Method::GET, "/sign-in/oidc")?
+            .header("location"),
         ["scope=openid+email+roles"],
     );
     let sign_in = |claims| {
@@ -100,29 +159,48 @@ fn oidc_groups_decide_what_a_member_sees_and_does() -> Result<()> {
     };
     for (claims, phrase) in [
         (json!({"roles": ["ops"], "nonce": "old"}), "wrong nonce"),
-        (json!({"roles": ["ops"], "aud": ["another"]}), "wrong audience"),
-        (json!({"roles": ["ops"], "iss": "https://elsewhere.test"}), "wrong issuer"),
+        (
+            json!({"roles": ["ops"], "aud": ["another"]}),
+            "wrong audience",
+        ),
+        (
+            json!({"roles": ["ops"], "iss": "https://elsewhere.test"}),
+            "wrong issuer",
+        ),
         (json!({"roles": ["ops"], "exp": 1}), "wrong expiry"),
         (json!({"roles": ["guests"]}), "in no group"),
     ] {
         assert_says(&sign_in(claims).err().unwrap().to_string(), [phrase]);
     }
-    let (pull, unlock) =
-        (format!("/pull?{INFRA}&number=1"), format!("/api/v1/unlock?{INFRA}&number=1&id=acme/infra/net/default/"));
+    let (pull, unlock) = (
+        format!("/pull?{INFRA}&number=1"),
+        format!("/api/v1/unlock?{INFRA}&number=1&id=acme/infra/net/default/"),
+    );
     let mut payments = sign_in(json!({"roles": "pay"}))?;
-    assert_eq!([payments.get(&pull)?.status, payments.post(&unlock)?.status], [403; 2]);
+    assert_eq!(
+        [payments.get(&pull)?.status, payments.post(&unlock)?.status],
+        [403; 2]
+    );
     for address in ["/", "/locks", "/estate", "/audit", "/api/locks"] {
         let reply = payments.get(address)?;
         assert!(
-            reply.status == 200 && !reply.text.contains("acme") && !reply.text.contains("Terraform 1"),
+            reply.status == 200
+                && !reply.text.contains("acme")
+                && !reply.text.contains("Terraform 1"),
             "{address}"
         );
     }
     let mut reader = sign_in(json!({"roles": ["all"]}))?;
-    assert_eq!([reader.get(&pull)?.status, reader.post(&unlock)?.status], [200, 403]);
+    assert_eq!(
+        [reader.get(&pull)?.status, reader.post(&unlock)?.status],
+        [200, 403]
+    );
 
     scene.hub.state().sign_in.details = json!({"roles": ["infra"], "email": "dev@acme.test"});
     assert_eq!(sign_in(json!({}))?.post(&unlock)?.status, 204);
-    assert_eq!(sign_in(json!({"roles": ["ops"]}))?.deeds("action=unlock")?, ["dev@acme.test unlock"]);
+    assert_eq!(
+        sign_in(json!({"roles": ["ops"]}))?.deeds("action=unlock")?,
+        ["dev@acme.test unlock"]
+    );
     Ok(())
 }

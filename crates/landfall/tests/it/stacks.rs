@@ -12,7 +12,10 @@ fn reader(world: &Scene, dir: &str, upstream: &str, suffix: &str) -> (String, St
     let source = format!(
         "data \"terraform_remote_state\" \"up\" {{\n backend = \"local\"\n config = {{ path = {path:?} }}\n}}\n"
     );
-    let (file, text) = world.main_tf(dir, &format!("${{data.terraform_remote_state.up.outputs.value}}-{suffix}"));
+    let (file, text) = world.main_tf(
+        dir,
+        &format!("${{data.terraform_remote_state.up.outputs.value}}-{suffix}"),
+    );
     (file, text + &source)
 }
 
@@ -25,22 +28,39 @@ fn deploy(world: &Scene, files: impl Into<Files>) -> Result<()> {
 #[test]
 fn a_new_chain_is_planned_link_by_link() -> Result<()> {
     let world = Scene::serving()?;
-    let pull =
-        world.open([world.main_tf("net", "n"), reader(&world, "db", "net", "d"), reader(&world, "app", "db", "a")])?;
+    let pull = world.open([
+        world.main_tf("net", "n"),
+        reader(&world, "db", "net", "d"),
+        reader(&world, "app", "db", "a"),
+    ])?;
     let plan = world.steady(&pull.news()?);
     assert_snapshot!("chain", plan.split("\n1. ").next().unwrap_or_default());
-    assert_eq!([pull.status("plan"), pull.status("plan: db/default")], ["pending", "pending"]);
-    assert_says(&pull.say("atlantis apply -d db")?, ["apply its dependencies: `net`"]);
+    assert_eq!(
+        [pull.status("plan"), pull.status("plan: db/default")],
+        ["pending", "pending"]
+    );
+    assert_says(
+        &pull.say("atlantis apply -d db")?,
+        ["apply its dependencies: `net`"],
+    );
     for (shown, applied) in [("n-d", "net"), ("n-d-a", "db")] {
         assert_says(
             &pull.say("atlantis apply")?,
-            ["Not applied", shown, "1 successful, 0 failed, 0 errored, 1 waiting"],
+            [
+                "Not applied",
+                shown,
+                "1 successful, 0 failed, 0 errored, 1 waiting",
+            ],
         );
         assert!(world.applied(applied).is_some() && world.applied("app").is_none());
     }
     pull.say("atlantis apply")?;
     assert_eq!(
-        (world.applied("app"), pull.status("plan"), pull.status("apply")),
+        (
+            world.applied("app"),
+            pull.status("plan"),
+            pull.status("apply")
+        ),
         (Some("n-d-a".into()), "success".into(), "success".into())
     );
     Ok(())
@@ -52,10 +72,17 @@ fn one_apply_walks_the_chain_while_the_plans_stay_the_same() -> Result<()> {
     deploy(&world, [world.main_tf("net", "n")])?;
     deploy(&world, [reader(&world, "app", "net", "old")])?;
     let unread = "output \"unread\" {\n value = 1\n}\n";
-    let pull = world.open(Files::from([reader(&world, "app", "net", "new")]).with("net/more.tf", unread))?;
-    assert_says(&pull.say("atlantis apply -d app")?, ["apply its dependencies: `net`"]);
+    let pull = world
+        .open(Files::from([reader(&world, "app", "net", "new")]).with("net/more.tf", unread))?;
+    assert_says(
+        &pull.say("atlantis apply -d app")?,
+        ["apply its dependencies: `net`"],
+    );
     assert_says(&pull.say("atlantis apply")?, ["2 projects, 2 successful"]);
-    assert_eq!((world.applied("app"), pull.status("apply")), (Some("n-new".into()), "success".into()));
+    assert_eq!(
+        (world.applied("app"), pull.status("apply")),
+        (Some("n-new".into()), "success".into())
+    );
     Ok(())
 }
 
@@ -64,7 +91,9 @@ fn a_chain_of_scripts_is_not_stopped_by_a_plan_that_leaves_the_outputs_alone() -
     let steps = json!({"plan": [{"run": "terraform init && terraform plan -out own"}], "apply": [{"run": "terraform apply own"}]});
     let world = Scene::with_repos(workflow(steps))?;
     deploy(&world, [world.main_tf("net", "n")])?;
-    let pull = world.open(Files::from([reader(&world, "app", "net", "a")]).with("net/more.tf", resource("more")))?;
+    let pull = world.open(
+        Files::from([reader(&world, "app", "net", "a")]).with("net/more.tf", resource("more")),
+    )?;
     assert_says(&pull.say("atlantis apply")?, ["2 projects, 2 successful"]);
     pull.push([world.main_tf("net", "other")])?;
     assert_says(&pull.say("atlantis apply")?, ["Not applied", "other-a"]);
@@ -75,8 +104,14 @@ fn a_chain_of_scripts_is_not_stopped_by_a_plan_that_leaves_the_outputs_alone() -
 fn applying_only_the_upstream_replaces_a_dependants_stale_plan() -> Result<()> {
     let world = Scene::serving()?;
     deploy(&world, [world.main_tf("net", "one")])?;
-    let pull = world.open([world.main_tf("net", "two"), reader(&world, "app", "net", "a")])?;
-    assert_says(&pull.say("atlantis apply -d net")?, ["Not applied", "two-a"]);
+    let pull = world.open([
+        world.main_tf("net", "two"),
+        reader(&world, "app", "net", "a"),
+    ])?;
+    assert_says(
+        &pull.say("atlantis apply -d net")?,
+        ["Not applied", "two-a"],
+    );
     pull.say("atlantis apply -d app")?;
     assert_eq!(world.applied("app"), Some("two-a".into()));
     Ok(())
@@ -88,9 +123,13 @@ fn outputs_that_nothing_will_bring_are_a_failure_and_a_declared_cycle_is_named()
     let pull = world.open([reader(&world, "app", "nowhere", "a")])?;
     assert_says(&pull.news()?, ["Plan Error", "Unable to find remote state"]);
     let cycle = "version: 3\nprojects:\n- {name: a, dir: a, depends_on: [b]}\n- {name: b, dir: b, depends_on: [a]}\n";
-    let files = Files::from(["a", "b"].map(|dir| world.main_tf(dir, "x"))).with("atlantis.yaml", cycle);
+    let files =
+        Files::from(["a", "b"].map(|dir| world.main_tf(dir, "x"))).with("atlantis.yaml", cycle);
     assert_says(&pull.force_push(files)?.news()?, ["cycle", "a → b → a"]);
-    assert_eq!((pull.status("plan"), world.locks()?), ("failure".into(), vec![]));
+    assert_eq!(
+        (pull.status("plan"), world.locks()?),
+        ("failure".into(), vec![])
+    );
     Ok(())
 }
 
@@ -99,7 +138,10 @@ fn a_terragrunt_plan_with_mock_outputs_is_never_applied() -> Result<()> {
     let world = Scene::serving()?;
     let unit = |dir: &str, value: &str, config: &str| {
         [
-            (format!("{dir}/main.tf"), world.project(dir, value) + "variable \"up\" {\n default = \"\"\n}\n"),
+            (
+                format!("{dir}/main.tf"),
+                world.project(dir, value) + "variable \"up\" {\n default = \"\"\n}\n",
+            ),
             (format!("{dir}/terragrunt.hcl"), config.to_owned()),
         ]
     };
@@ -118,15 +160,26 @@ fn a_terragrunt_plan_with_mock_outputs_is_never_applied() -> Result<()> {
 fn a_deleted_project_is_destroyed_only_on_request() -> Result<()> {
     let world = Scene::serving()?;
     deploy(&world, [world.main_tf("old", "x")])?;
-    let pull = world.open(Files::from([world.main_tf("new", "y")]).with("old/main.tf", Entry::Deleted))?;
+    let pull =
+        world.open(Files::from([world.main_tf("new", "y")]).with("old/main.tf", Entry::Deleted))?;
     assert_says(
         &pull.news()?,
-        ["deletes the project `old`", "terraform_data.main", "atlantis plan -d old -- -destroy"],
+        [
+            "deletes the project `old`",
+            "terraform_data.main",
+            "atlantis plan -d old -- -destroy",
+        ],
     );
-    assert_says(&pull.say("atlantis plan -d old -- -destroy")?, ["`old`: destroy `terraform_data.main`"]);
+    assert_says(
+        &pull.say("atlantis plan -d old -- -destroy")?,
+        ["`old`: destroy `terraform_data.main`"],
+    );
     assert_eq!(world.resources("old"), ["main"]);
     assert_says(&pull.say("atlantis apply")?, ["2 projects, 2 successful"]);
-    assert_eq!((world.resources("old"), world.applied("new")), (vec![], Some("y".into())));
+    assert_eq!(
+        (world.resources("old"), world.applied("new")),
+        (vec![], Some("y".into()))
+    );
     Ok(())
 }
 
@@ -136,7 +189,10 @@ fn two_directories_with_one_state_share_a_lock() -> Result<()> {
     let holder = world.open([("here/main.tf", world.project("shared", "one"))])?;
     holder.news()?;
     let waiter = world.open([("there/main.tf", world.project("shared", "two"))])?;
-    assert_says(&waiter.news()?, ["locked by an unapplied plan from pull #1"]);
+    assert_says(
+        &waiter.news()?,
+        ["locked by an unapplied plan from pull #1"],
+    );
     holder.close()?;
     waiter.say("atlantis apply")?;
     assert_eq!(world.applied("shared"), Some("two".into()));
@@ -148,7 +204,11 @@ fn an_approval_survives_a_rebase_and_lapses_with_another_plan() -> Result<()> {
     let world = Scene::with_repos(rules(json!({"apply_requirements": ["approved"]})))?;
     let pull = world.open([world.main_tf("db", "x")])?;
     pull.news()?;
-    world.hub.state().permissions.insert("outsider".into(), "read");
+    world
+        .hub
+        .state()
+        .permissions
+        .insert("outsider".into(), "read");
     pull.review("outsider", "APPROVED");
     assert_says(&pull.say("atlantis apply")?, ["must be approved"]);
     pull.review("reviewer", "APPROVED");
@@ -156,7 +216,13 @@ fn an_approval_survives_a_rebase_and_lapses_with_another_plan() -> Result<()> {
     pull.force_push([world.main_tf("db", "x")])?;
     assert_says(&pull.say("atlantis apply")?, ["Apply complete!"]);
     pull.say("atlantis plan -d db -- -destroy")?;
-    assert_says(&pull.say("atlantis apply")?, ["must be approved again", "terraform_data.main (delete, was create)"]);
+    assert_says(
+        &pull.say("atlantis apply")?,
+        [
+            "must be approved again",
+            "terraform_data.main (delete, was create)",
+        ],
+    );
     assert_eq!(world.resources("db"), ["main"]);
     Ok(())
 }
@@ -168,14 +234,27 @@ fn a_merge_applies_only_the_reviewed_plan_and_otherwise_keeps_the_lock() -> Resu
     assert_says(&pull.say("atlantis apply")?, ["merging applies it"]);
     assert_eq!(pull.status("apply"), "success");
     world.commit([("other/unreviewed.tf", resource("unreviewed"))])?;
-    assert_says(&pull.merge()?.news()?, ["Not applied", "terraform_data.unreviewed", "stay locked"]);
+    assert_says(
+        &pull.merge()?.news()?,
+        ["Not applied", "terraform_data.unreviewed", "stay locked"],
+    );
     assert_eq!(
-        (world.applied("same"), world.applied("other"), world.locks()?),
+        (
+            world.applied("same"),
+            world.applied("other"),
+            world.locks()?
+        ),
         (Some("x".into()), None, vec!["other#1".into()])
     );
     assert_says(&pull.say("atlantis plan")?, ["Ran Plan for dir: `other`"]);
-    assert_says(&pull.say("atlantis apply")?, ["Apply complete!", "Locks and plans deleted"]);
-    assert_eq!((world.resources("other").len(), world.locks()?), (2, vec![]));
+    assert_says(
+        &pull.say("atlantis apply")?,
+        ["Apply complete!", "Locks and plans deleted"],
+    );
+    assert_eq!(
+        (world.resources("other").len(), world.locks()?),
+        (2, vec![])
+    );
     assert_says(&pull.say("atlantis plan")?, ["closed pull requests"]);
     Ok(())
 }
@@ -185,10 +264,19 @@ fn queue(world: &Scene, pull: &Pull, branch: &str, files: Files) -> Result<Strin
     let mut hub = world.hub.state();
     let head = hub.repo(REPO).commit(branch, files)?;
     let group = json!({"head_sha": head, "base_sha": head, "head_ref": format!("refs/heads/gh-readonly-queue/main/pr-{}-{head}", pull.number)});
-    let hook = hub.hook("merge_group", REPO, "author", json!({"action": "checks_requested", "merge_group": group}));
+    let hook = hub.hook(
+        "merge_group",
+        REPO,
+        "author",
+        json!({"action": "checks_requested", "merge_group": group}),
+    );
     drop(hub);
     world.deliver(&hook).and(world.settle())?;
-    Ok(world.hub.state().repo(REPO).latest_statuses(&head)["atlantis/apply"].state.clone())
+    Ok(
+        world.hub.state().repo(REPO).latest_statuses(&head)["atlantis/apply"]
+            .state
+            .clone(),
+    )
 }
 
 #[test]
@@ -199,7 +287,18 @@ fn a_merge_queue_passes_only_what_was_applied() -> Result<()> {
     pull.news()?;
     assert_eq!(queue(&world, &pull, "unapplied", change())?, "failure");
     pull.say("atlantis apply")?;
-    assert_eq!(queue(&world, &pull, "elsewhere", change().with("dns/main.tf", "\n"))?, "success");
-    assert_eq!(queue(&world, &pull, "inside", change().with("db/more.tf", "\n"))?, "failure");
+    assert_eq!(
+        queue(
+            &world,
+            &pull,
+            "elsewhere",
+            change().with("dns/main.tf", "\n")
+        )?,
+        "success"
+    );
+    assert_eq!(
+        queue(&world, &pull, "inside", change().with("db/more.tf", "\n"))?,
+        "failure"
+    );
     Ok(())
 }

@@ -10,34 +10,58 @@ use crate::harness::*;
 
 /// Adds the resource `name` to each of these projects.
 fn adding(name: &str, dirs: &[&str]) -> Files {
-    dirs.iter().fold(Files::default(), |files, dir| files.with(format!("{dir}/{name}.tf"), resource(name)))
+    dirs.iter().fold(Files::default(), |files, dir| {
+        files.with(format!("{dir}/{name}.tf"), resource(name))
+    })
 }
 
 fn with_projects(world: Scene, dirs: &[&str]) -> Result<Scene> {
-    world.commit(dirs.iter().map(|dir| world.main_tf(dir, "old")).collect::<Vec<_>>())?;
+    world.commit(
+        dirs.iter()
+            .map(|dir| world.main_tf(dir, "old"))
+            .collect::<Vec<_>>(),
+    )?;
     Ok(world)
 }
 
 #[test]
 fn the_line_is_first_come_first_served_and_previews_take_no_state_lock() -> Result<()> {
     let world = with_projects(Scene::new()?, &["db"])?;
-    let note = format!("echo \"$PULL_NUM $TF_CLI_ARGS_plan\" >> {}", world.scratch("plans").display());
-    world.server().repos(workflow(json!({"plan": [{"run": note}, "init", "plan"]}))).start()?;
+    let note = format!(
+        "echo \"$PULL_NUM $TF_CLI_ARGS_plan\" >> {}",
+        world.scratch("plans").display()
+    );
+    world
+        .server()
+        .repos(workflow(json!({"plan": [{"run": note}, "init", "plan"]})))
+        .start()?;
     let mut pulls = Vec::new();
     for name in ["first", "second", "third"] {
         pulls.push(world.open(adding(name, &["db"]))?);
         world.settle()?;
     }
     assert_snapshot!("in_line", world.steady(&pulls[2].news()?));
-    assert_eq!([pulls[2].status("plan"), pulls[2].status("plan: db/default")], ["pending", "pending"]);
-    assert_says(&pulls[2].say("atlantis apply -d db")?, ["Apply Failed", "in line for its lock"]);
-    assert_eq!(fs::read_to_string(world.scratch("plans"))?.replace(' ', ""), "1\n2-lock=false\n3-lock=false\n");
+    assert_eq!(
+        [pulls[2].status("plan"), pulls[2].status("plan: db/default")],
+        ["pending", "pending"]
+    );
+    assert_says(
+        &pulls[2].say("atlantis apply -d db")?,
+        ["Apply Failed", "in line for its lock"],
+    );
+    assert_eq!(
+        fs::read_to_string(world.scratch("plans"))?.replace(' ', ""),
+        "1\n2-lock=false\n3-lock=false\n"
+    );
 
     // Leaving the line ends its pending statuses, and the others move up.
     pulls[1].say("atlantis unlock")?;
     assert_eq!(pulls[1].status("plan"), "failure");
     pulls[0].say("atlantis apply")?;
-    assert_says(&pulls[2].say("atlantis plan")?, ["locked by pull #1, whose unmerged changes may be live"]);
+    assert_says(
+        &pulls[2].say("atlantis plan")?,
+        ["locked by pull #1, whose unmerged changes may be live"],
+    );
     pulls[0].merge()?;
     assert_says(&pulls[2].news()?, ["1 to add", "atlantis apply -d db"]);
     assert_eq!(world.locks()?, ["db#3"]);
@@ -49,13 +73,26 @@ fn the_line_is_first_come_first_served_and_previews_take_no_state_lock() -> Resu
 #[test]
 fn in_a_cycle_of_three_the_youngest_gives_way() -> Result<()> {
     let world = with_projects(Scene::serving()?, &["a", "b", "c"])?;
-    let pulls =
-        [world.open(adding("one", &["a"]))?, world.open(adding("two", &["b"]))?, world.open(adding("three", &["c"]))?];
-    for (pull, name, dir) in [(&pulls[2], "three", "a"), (&pulls[1], "two", "c"), (&pulls[0], "one", "b")] {
+    let pulls = [
+        world.open(adding("one", &["a"]))?,
+        world.open(adding("two", &["b"]))?,
+        world.open(adding("three", &["c"]))?,
+    ];
+    for (pull, name, dir) in [
+        (&pulls[2], "three", "a"),
+        (&pulls[1], "two", "c"),
+        (&pulls[0], "one", "b"),
+    ] {
         world.settle()?;
         pull.push(adding(name, &[dir]))?;
     }
-    assert_says(&pulls[2].news()?, ["#1, #2, #3 were waiting for each other", "back in line for `c`"]);
+    assert_says(
+        &pulls[2].news()?,
+        [
+            "#1, #2, #3 were waiting for each other",
+            "back in line for `c`",
+        ],
+    );
     assert_eq!(world.locks()?, ["a#1", "b#2", "c#2"]);
     assert_says(&pulls[2].say("atlantis apply -d c")?, ["Apply Failed"]);
     for pull in [&pulls[1], &pulls[0], &pulls[2]] {
@@ -63,7 +100,10 @@ fn in_a_cycle_of_three_the_youngest_gives_way() -> Result<()> {
         pull.merge()?;
     }
     world.settle()?;
-    assert_eq!((world.locks()?, world.resources("c")), (vec![], ["main", "three", "two"].map(String::from).into()));
+    assert_eq!(
+        (world.locks()?, world.resources("c")),
+        (vec![], ["main", "three", "two"].map(String::from).into())
+    );
     Ok(())
 }
 
@@ -78,7 +118,10 @@ fn a_turn_that_cannot_be_planned_passes_to_the_next() -> Result<()> {
     world.settle()?;
     holder.merge()?;
     assert_says(&conflicting.news()?, ["merge conflict"]);
-    assert_eq!([conflicting.status("plan"), last.status("plan")], ["failure", "success"]);
+    assert_eq!(
+        [conflicting.status("plan"), last.status("plan")],
+        ["failure", "success"]
+    );
     assert_eq!(world.locks()?, ["db#3"]);
     Ok(())
 }
@@ -97,17 +140,31 @@ fn a_project_that_leaves_is_unlocked_unless_it_was_applied() -> Result<()> {
 fn nothing_disturbs_a_running_apply_or_frees_its_lock() -> Result<()> {
     let world = with_projects(Scene::new()?, &["db"])?;
     let gate = world.gate("apply");
-    let server = world.server().repos(workflow(json!({"apply": [{"run": gate.command()}, "apply"]}))).start()?;
+    let server = world
+        .server()
+        .repos(workflow(
+            json!({"apply": [{"run": gate.command()}, "apply"]}),
+        ))
+        .start()?;
     let pull = world.open([world.main_tf("db", "first")])?;
     pull.news()?;
     pull.comment("author", "atlantis apply")?;
     gate.await_arrivals(1)?;
-    pull.push([world.main_tf("db", "second")])?.comment("author", "atlantis unlock")?.close()?;
-    let (status, _) = server.api(reqwest::Method::DELETE, "/locks?id=acme/infra/db/default/", &json!(null))?;
+    pull.push([world.main_tf("db", "second")])?
+        .comment("author", "atlantis unlock")?
+        .close()?;
+    let (status, _) = server.api(
+        reqwest::Method::DELETE,
+        "/locks?id=acme/infra/db/default/",
+        &json!(null),
+    )?;
     assert_eq!((status, world.locks()?), (409, vec!["db#1".to_owned()]));
     gate.open()?;
     assert_says(&pull.news()?, ["Apply complete!"]);
-    assert_eq!((world.applied("db"), world.locks()?), (Some("first".into()), vec![]));
+    assert_eq!(
+        (world.applied("db"), world.locks()?),
+        (Some("first".into()), vec![])
+    );
     Ok(())
 }
 
@@ -115,7 +172,12 @@ fn nothing_disturbs_a_running_apply_or_frees_its_lock() -> Result<()> {
 fn a_push_and_a_close_stop_a_running_plan_and_leave_no_status_pending() -> Result<()> {
     let world = Scene::new()?;
     let gate = world.gate("plan");
-    world.server().repos(workflow(json!({"plan": [{"run": gate.command()}, "init", "plan"]}))).start()?;
+    world
+        .server()
+        .repos(workflow(
+            json!({"plan": [{"run": gate.command()}, "init", "plan"]}),
+        ))
+        .start()?;
     let pull = world.open([world.main_tf("db", "first")])?;
     gate.await_arrivals(1)?;
     let first = pull.head();
@@ -125,7 +187,10 @@ fn a_push_and_a_close_stop_a_running_plan_and_leave_no_status_pending() -> Resul
     for commit in [first, pull.head()] {
         let mut hub = world.hub.state();
         let statuses = hub.repo(REPO).latest_statuses(&commit);
-        assert!(!statuses.is_empty() && statuses.values().all(|status| status.state == "failure"), "{statuses:?}");
+        assert!(
+            !statuses.is_empty() && statuses.values().all(|status| status.state == "failure"),
+            "{statuses:?}"
+        );
     }
     assert_eq!(world.locks()?, NONE);
     Ok(())
@@ -139,7 +204,10 @@ fn an_apply_whose_webhook_is_late_does_not_reach_a_newer_plan() -> Result<()> {
     let delayed = pull.write("author", "atlantis apply");
     pull.push([world.main_tf("db", "unseen")])?.news()?;
     world.deliver(&delayed)?;
-    assert_says(&pull.news()?, ["was not published when this apply was asked for"]);
+    assert_says(
+        &pull.news()?,
+        ["was not published when this apply was asked for"],
+    );
     assert_eq!(world.applied("db"), None);
     Ok(())
 }
@@ -148,21 +216,39 @@ fn an_apply_whose_webhook_is_late_does_not_reach_a_newer_plan() -> Result<()> {
 fn a_wide_pull_request_starves_nobody_and_applies_go_first() -> Result<()> {
     let world = Scene::new()?;
     let (gate, order) = (world.gate("wide"), world.scratch("order"));
-    let note = |stage: &str| json!({"run": format!("echo {stage} $PULL_NUM >> {}", order.display())});
+    let note =
+        |stage: &str| json!({"run": format!("echo {stage} $PULL_NUM >> {}", order.display())});
     let hold = json!({"run": format!("[ $PULL_NUM != 2 ] || {{ {}; }}", gate.command())});
     let steps = workflow(json!({"plan": [note("plan"), hold], "apply": [note("apply")]}));
-    world.server().flag("parallel-pool-size", 1).flag("parallel-plan", true).repos(steps).start()?;
+    world
+        .server()
+        .flag("parallel-pool-size", 1)
+        .flag("parallel-plan", true)
+        .repos(steps)
+        .start()?;
     let ready = world.open([world.main_tf("ready", "x")])?;
     ready.news()?;
-    world.open((0..4).map(|index| world.main_tf(&format!("wide{index}"), "x")).collect::<Vec<_>>())?;
+    world.open(
+        (0..4)
+            .map(|index| world.main_tf(&format!("wide{index}"), "x"))
+            .collect::<Vec<_>>(),
+    )?;
     gate.await_arrivals(1)?;
     let narrow = world.open([world.main_tf("narrow", "x")])?;
     ready.comment("author", "atlantis apply")?;
-    let are_queued = || Ok((narrow.status("plan") == "pending" && ready.status("apply") == "pending").then_some(()));
+    let are_queued = || {
+        Ok(
+            (narrow.status("plan") == "pending" && ready.status("apply") == "pending")
+                .then_some(()),
+        )
+    };
     eventually("both to be queued", world.patience, are_queued)?;
     gate.open()?;
     world.settle()?;
-    assert_eq!(fs::read_to_string(order)?, "plan 1\nplan 2\napply 1\nplan 3\nplan 2\nplan 2\nplan 2\n");
+    assert_eq!(
+        fs::read_to_string(order)?,
+        "plan 1\nplan 2\napply 1\nplan 3\nplan 2\nplan 2\nplan 2\n"
+    );
     Ok(())
 }
 
@@ -170,14 +256,19 @@ fn a_wide_pull_request_starves_nobody_and_applies_go_first() -> Result<()> {
 fn missed_webhooks_are_made_up_for() -> Result<()> {
     let world = Scene::new()?;
     world.server().flag("reconcile-interval", "1s").start()?;
-    let (closed, pushed) = (world.open([world.main_tf("a", "x")])?, world.open([world.main_tf("b", "x")])?);
+    let (closed, pushed) = (
+        world.open([world.main_tf("a", "x")])?,
+        world.open([world.main_tf("b", "x")])?,
+    );
     eventually("both plans", world.patience, || {
         Ok((closed.planned().len() + pushed.planned().len() == 2).then_some(()))
     })?;
     closed.with(|pull| pull.closed = true);
     pushed.commit([world.main_tf("b", "y")])?;
     world.prepare(REPO, [world.main_tf("c", "x")], |_| {})?;
-    let caught_up = || Ok((world.locks()? == ["b#2", "c#3"] && pushed.status("plan") == "success").then_some(()));
+    let caught_up = || {
+        Ok((world.locks()? == ["b#2", "c#3"] && pushed.status("plan") == "success").then_some(()))
+    };
     eventually("the server to catch up", world.patience, caught_up)
 }
 
@@ -198,8 +289,20 @@ fn a_renamed_repository_is_not_planned_under_its_old_name_too() -> Result<()> {
     };
     rename(REPO, "acme/Infra");
     server.start()?;
-    let looks = || world.hub.state().calls.iter().filter(|call| call.path.ends_with("/pulls")).count();
-    eventually("two looks at the open pull requests", world.patience, || Ok((looks() > 1).then_some(())))?;
+    let looks = || {
+        world
+            .hub
+            .state()
+            .calls
+            .iter()
+            .filter(|call| call.path.ends_with("/pulls"))
+            .count()
+    };
+    eventually(
+        "two looks at the open pull requests",
+        world.patience,
+        || Ok((looks() > 1).then_some(())),
+    )?;
     world.settle()?;
     server.kill();
     rename("acme/Infra", REPO);
@@ -210,12 +313,28 @@ fn a_renamed_repository_is_not_planned_under_its_old_name_too() -> Result<()> {
 #[test]
 fn idle_locks_expire_and_a_wide_autoplan_asks_first() -> Result<()> {
     let world = Scene::new()?;
-    world.server().flag("lock-expiry", "2s").flag("autoplan-max-projects", 1).start()?;
+    world
+        .server()
+        .flag("lock-expiry", "2s")
+        .flag("autoplan-max-projects", 1)
+        .start()?;
     let pull = world.open(["a", "b"].map(|dir| world.main_tf(dir, "x")))?;
-    assert_says(&pull.news()?, ["reaches 2 projects", "--autoplan-max-projects"]);
-    assert_eq!((pull.status("plan"), world.locks()?), ("failure".into(), vec![]));
+    assert_says(
+        &pull.news()?,
+        ["reaches 2 projects", "--autoplan-max-projects"],
+    );
+    assert_eq!(
+        (pull.status("plan"), world.locks()?),
+        ("failure".into(), vec![])
+    );
     pull.comment("author", "atlantis plan")?;
-    let expired = || Ok(pull.replies().iter().any(|reply| reply.body.contains("--lock-expiry")).then_some(()));
+    let expired = || {
+        Ok(pull
+            .replies()
+            .iter()
+            .any(|reply| reply.body.contains("--lock-expiry"))
+            .then_some(()))
+    };
     eventually("the locks to expire", world.patience, expired)?;
     pull.say("atlantis apply")?;
     assert_eq!((world.locks()?, world.applied("a")), (vec![], None));

@@ -15,7 +15,9 @@ pub(crate) type Call = (String, Value);
 
 /// Templates put text between fences of their own, which the text must not be able to close.
 fn inert(text: &str) -> String {
-    text.trim_matches('\n').trim_end().replace("``", "`\u{200b}`\u{200b}")
+    text.trim_matches('\n')
+        .trim_end()
+        .replace("``", "`\u{200b}`\u{200b}")
 }
 
 impl Reporter {
@@ -27,16 +29,31 @@ impl Reporter {
         kept: &[&str],
         call: impl FnOnce(&str) -> Option<Call>,
     ) -> String {
-        let Some(templates) = &self.templates else { return built_in };
-        let Some((name, data)) = call(&built_in).filter(|(name, _)| templates.touched.contains(name)) else {
+        let Some(templates) = &self.templates else {
+            return built_in;
+        };
+        let Some((name, data)) =
+            call(&built_in).filter(|(name, _)| templates.touched.contains(name))
+        else {
             return built_in;
         };
         match templates.execute(&name, &data) {
             Ok(text) => {
-                let missing = kept.iter().map(|part| part.trim()).filter(|part| !text.contains(part));
-                [text.as_str()].into_iter().chain(missing).collect::<Vec<_>>().join("\n\n") + "\n"
+                let missing = kept
+                    .iter()
+                    .map(|part| part.trim())
+                    .filter(|part| !text.contains(part));
+                [text.as_str()]
+                    .into_iter()
+                    .chain(missing)
+                    .collect::<Vec<_>>()
+                    .join("\n\n")
+                    + "\n"
             }
-            Err(error) => format!("{built_in}\n:warning: The server's template `{name}` failed: {}\n", code(error)),
+            Err(error) => format!(
+                "{built_in}\n:warning: The server's template `{name}` failed: {}\n",
+                code(error)
+            ),
         }
     }
 
@@ -66,12 +83,20 @@ impl Reporter {
     }
 
     pub(crate) fn frame_call(&self, report: &Report, frame: &Frame) -> Call {
-        let Report { command, entries, .. } = report;
-        let count = |test: fn(&Conclusion) -> bool| entries.iter().filter(|entry| test(&entry.conclusion)).count();
+        let Report {
+            command, entries, ..
+        } = report;
+        let count = |test: fn(&Conclusion) -> bool| {
+            entries
+                .iter()
+                .filter(|entry| test(&entry.conclusion))
+                .count()
+        };
         let is_unchanged = |it: &Conclusion| matches!(it, Conclusion::Planned { summary, .. } if !summary.has_changes);
         let (failed, unchanged) = (count(Conclusion::is_failure), count(is_unchanged));
         let planned = count(|it| matches!(it, Conclusion::Planned { .. }));
-        let errored = count(|it| matches!(it, Conclusion::Errored { .. } | Conclusion::Interrupted));
+        let errored =
+            count(|it| matches!(it, Conclusion::Errored { .. } | Conclusion::Interrupted));
         let applied = count(|it| matches!(it, Conclusion::Succeeded { .. }));
         let name = match (command, entries.len(), failed) {
             (CommandName::Plan, 1, _) if planned == 1 => "singleProjectPlanSuccess",
@@ -89,8 +114,12 @@ impl Reporter {
             (CommandName::PolicyCheck, 1, _) => "singleProjectPolicyUnsuccessful",
             (CommandName::PolicyCheck, _, 0) => "multiProjectPolicy",
             (CommandName::ApprovePolicies, _, 0) => "approveAllProjects",
-            (CommandName::PolicyCheck | CommandName::ApprovePolicies, ..) => "multiProjectPolicyUnsuccessful",
-            (CommandName::Plan | CommandName::Unlock | CommandName::Cancel, ..) => "multiProjectPlan",
+            (CommandName::PolicyCheck | CommandName::ApprovePolicies, ..) => {
+                "multiProjectPolicyUnsuccessful"
+            }
+            (CommandName::Plan | CommandName::Unlock | CommandName::Cancel, ..) => {
+                "multiProjectPlan"
+            }
         };
         let result = |(entry, rendered): (&Entry, &String)| {
             json!({
@@ -113,7 +142,10 @@ impl Reporter {
             "NumApplyErrors": errored,
             "Landfall": { "Header": frame.header, "Sections": frame.sections, "Totals": frame.totals, "Hints": frame.hints },
         });
-        (name.to_owned(), self.with_common(*command, report.log.as_deref(), data))
+        (
+            name.to_owned(),
+            self.with_common(*command, report.log.as_deref(), data),
+        )
     }
 
     /// `None` for an ending that Atlantis does not have. `output` is the entry's, cut to `room`.
@@ -125,27 +157,54 @@ impl Reporter {
         room: usize,
         body: &str,
     ) -> Option<Call> {
-        let wrapping = |text: &str| if self.folds(text) { "Wrapped" } else { "Unwrapped" };
+        let wrapping = |text: &str| {
+            if self.folds(text) {
+                "Wrapped"
+            } else {
+                "Unwrapped"
+            }
+        };
         let wrapped = wrapping(output);
         let (name, mut data) = match (&entry.conclusion, command) {
-            (Conclusion::Planned { summary, .. }, _) => (format!("planSuccess{wrapped}"), plan(summary, output)),
-            (Conclusion::Succeeded { .. }, CommandName::Import) => (format!("importSuccess{wrapped}"), json!({})),
-            (Conclusion::Succeeded { .. }, CommandName::State) => (format!("stateRmSuccess{wrapped}"), json!({})),
-            (Conclusion::Succeeded { .. }, CommandName::Version) => (format!("version{wrapped}Success"), json!({})),
+            (Conclusion::Planned { summary, .. }, _) => {
+                (format!("planSuccess{wrapped}"), plan(summary, output))
+            }
+            (Conclusion::Succeeded { .. }, CommandName::Import) => {
+                (format!("importSuccess{wrapped}"), json!({}))
+            }
+            (Conclusion::Succeeded { .. }, CommandName::State) => {
+                (format!("stateRmSuccess{wrapped}"), json!({}))
+            }
+            (Conclusion::Succeeded { .. }, CommandName::Version) => {
+                (format!("version{wrapped}Success"), json!({}))
+            }
             (Conclusion::Succeeded { .. }, _) => (format!("apply{wrapped}Success"), json!({})),
             (Conclusion::Policies(verdicts), _) => {
                 let data = self.policy_data(entry, verdicts, room);
-                (format!("policyCheckResults{}", wrapping(data["CombinedOutput"].as_str()?)), data)
+                (
+                    format!(
+                        "policyCheckResults{}",
+                        wrapping(data["CombinedOutput"].as_str()?)
+                    ),
+                    data,
+                )
             }
             (Conclusion::Errored { error, .. }, _) => {
-                let name = if self.folds(output) { "wrappedErr" } else { "unwrappedErr" };
+                let name = if self.folds(output) {
+                    "wrappedErr"
+                } else {
+                    "unwrappedErr"
+                };
                 return Some(self.problem_call(name, command, &format!("{error}\n{output}"), body));
             }
-            (Conclusion::Refused(why), _) => return Some(self.problem_call("failure", command, why, body)),
+            (Conclusion::Refused(why), _) => {
+                return Some(self.problem_call("failure", command, why, body));
+            }
             _ => return None,
         };
-        let comment =
-            |words: String| inert(&format!("{} {words}", self.executable_name)).replace(char::is_control, " ");
+        let comment = |words: String| {
+            inert(&format!("{} {words}", self.executable_name)).replace(char::is_control, " ")
+        };
         data["Output"] = inert(output).into();
         data["LockURL"] = entry.lock_url.clone().unwrap_or_default().into();
         data["RePlanCmd"] = comment(self.replan(entry)).into();
@@ -158,7 +217,13 @@ impl Reporter {
     }
 
     /// For an error or a refusal, of one project or of the whole command.
-    pub(crate) fn problem_call(&self, name: &str, command: CommandName, problem: &str, body: &str) -> Call {
+    pub(crate) fn problem_call(
+        &self,
+        name: &str,
+        command: CommandName,
+        problem: &str,
+        body: &str,
+    ) -> Call {
         let data = json!({
             "Error": inert(problem),
             "Failure": problem,
@@ -173,7 +238,8 @@ impl Reporter {
     }
 
     fn policy_data(&self, entry: &Entry, verdicts: &[PolicyVerdict], room: usize) -> Value {
-        let output = |verdict: &PolicyVerdict| inert(&crate::results::shorten(&verdict.output, room));
+        let output =
+            |verdict: &PolicyVerdict| inert(&crate::results::shorten(&verdict.output, room));
         let set = |verdict: &PolicyVerdict| {
             json!({
                 "PolicySetName": verdict.set,
@@ -190,10 +256,17 @@ impl Reporter {
         };
         // Conftest's count of tests, which ends its output.
         let count = |verdict: &PolicyVerdict| {
-            let line = verdict.output.lines().rfind(|line| line.contains(" passed, "))?;
+            let line = verdict
+                .output
+                .lines()
+                .rfind(|line| line.contains(" passed, "))?;
             Some(format!("policy set: {}: {}", verdict.set, inert(line)))
         };
-        let counts = verdicts.iter().filter_map(count).collect::<Vec<_>>().join("\n");
+        let counts = verdicts
+            .iter()
+            .filter_map(count)
+            .collect::<Vec<_>>()
+            .join("\n");
         let approvals = inert(&crate::results::approval_lines(verdicts));
         json!({
             "PolicySetResults": verdicts.iter().map(set).collect::<Vec<_>>(),

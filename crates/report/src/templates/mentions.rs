@@ -27,7 +27,10 @@ impl Mentions {
                 Node::Action(action) => self.pipe(&action.pipe),
                 Node::If(branch) | Node::Range(branch) | Node::With(branch) => {
                     self.pipe(&branch.pipe);
-                    [&branch.body].into_iter().chain(&branch.else_body).for_each(|body| self.list(body));
+                    [&branch.body]
+                        .into_iter()
+                        .chain(&branch.else_body)
+                        .for_each(|body| self.list(body));
                 }
                 Node::Template(call) => {
                     self.templates.insert(call.name.to_string(), call.pos.line);
@@ -39,15 +42,24 @@ impl Mentions {
     }
 
     fn pipe(&mut self, pipe: &PipeNode) {
-        pipe.commands.iter().flat_map(|command| &command.args).for_each(|argument| self.expression(argument));
+        pipe.commands
+            .iter()
+            .flat_map(|command| &command.args)
+            .for_each(|argument| self.expression(argument));
     }
 
     fn expression(&mut self, expression: &Expr) {
-        if let Expr::Field(place, names) | Expr::Variable(place, _, names) | Expr::Chain(place, _, names) = expression {
-            self.fields.extend(names.iter().map(|name| (name.to_string(), place.line)));
+        if let Expr::Field(place, names)
+        | Expr::Variable(place, _, names)
+        | Expr::Chain(place, _, names) = expression
+        {
+            self.fields
+                .extend(names.iter().map(|name| (name.to_string(), place.line)));
         }
         match expression {
-            Expr::Identifier(place, name) => self.functions.extend([(name.to_string(), place.line)]),
+            Expr::Identifier(place, name) => {
+                self.functions.extend([(name.to_string(), place.line)])
+            }
             Expr::String(_, text) => self.strings.extend([text.to_string()]),
             Expr::Pipe(_, pipe) => self.pipe(pipe),
             Expr::Chain(_, inner, _) => self.expression(inner),

@@ -16,16 +16,25 @@ fn failure(problem: impl ToString) -> TemplateError {
 }
 
 fn text(value: &Value) -> String {
-    if matches!(value, Value::Nil) { String::new() } else { value.to_string() }
+    if matches!(value, Value::Nil) {
+        String::new()
+    } else {
+        value.to_string()
+    }
 }
 
 fn number(value: &Value) -> i64 {
-    value.as_int().or_else(|| text(value).trim().parse().ok()).unwrap_or_default()
+    value
+        .as_int()
+        .or_else(|| text(value).trim().parse().ok())
+        .unwrap_or_default()
 }
 
 impl Args<'_> {
     fn get(&self, index: usize) -> Result<&Value> {
-        self.0.get(index).ok_or_else(|| failure("a function is missing an argument"))
+        self.0
+            .get(index)
+            .ok_or_else(|| failure("a function is missing an argument"))
     }
 
     fn text(&self, index: usize) -> Result<String> {
@@ -48,7 +57,10 @@ impl Args<'_> {
     fn list(&self, index: usize) -> Result<Vec<Value>> {
         match self.get(index)? {
             Value::List(items) => Ok(items.to_vec()),
-            other => Err(failure(format!("expected a list, not {}", other.type_name()))),
+            other => Err(failure(format!(
+                "expected a list, not {}",
+                other.type_name()
+            ))),
         }
     }
 
@@ -57,12 +69,20 @@ impl Args<'_> {
     }
 
     fn joined(&self, each: impl Fn(String) -> String) -> String {
-        self.0.iter().map(text).map(each).collect::<Vec<_>>().join(" ")
+        self.0
+            .iter()
+            .map(text)
+            .map(each)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     fn indented(&self) -> Result<String> {
         let margin = " ".repeat(self.count(0)?);
-        Ok(format!("{margin}{}", self.text(1)?.replace('\n', &format!("\n{margin}"))))
+        Ok(format!(
+            "{margin}{}",
+            self.text(1)?.replace('\n', &format!("\n{margin}"))
+        ))
     }
 }
 
@@ -154,7 +174,11 @@ pub(super) fn functions() -> FuncMap {
     // Sprig's `must` forms differ only in returning the error that ours return anyway.
     let must = table.iter().filter(|(name, _)| name.starts_with("regex"));
     let must = must.map(|(name, function)| (format!("must{}", title(name)), function.clone()));
-    table.iter().map(|(name, function)| (name.to_string(), function.clone())).chain(must).collect()
+    table
+        .iter()
+        .map(|(name, function)| (name.to_string(), function.clone()))
+        .chain(must)
+        .collect()
 }
 
 fn title(words: &str) -> String {
@@ -162,18 +186,29 @@ fn title(words: &str) -> String {
         let (first, rest) = word.split_at(word.ceil_char_boundary(1));
         first.to_uppercase() + rest
     };
-    words.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_').map(capitalised).collect()
+    words
+        .split_inclusive(|c: char| !c.is_alphanumeric() && c != '_')
+        .map(capitalised)
+        .collect()
 }
 
 /// A negative length keeps the end.
 fn truncate(text: &str, length: i64) -> String {
     let kept = length.unsigned_abs() as usize;
-    let skipped = if length < 0 { text.chars().count().saturating_sub(kept) } else { 0 };
+    let skipped = if length < 0 {
+        text.chars().count().saturating_sub(kept)
+    } else {
+        0
+    };
     text.chars().skip(skipped).take(kept).collect()
 }
 
 fn abbreviate(text: String, width: i64) -> String {
-    if width < 4 || text.chars().count() as i64 <= width { text } else { truncate(&text, width - 3) + "..." }
+    if width < 4 || text.chars().count() as i64 <= width {
+        text
+    } else {
+        truncate(&text, width - 3) + "..."
+    }
 }
 
 pub(super) fn from_json(json: &serde_json::Value) -> Value {
@@ -184,9 +219,11 @@ pub(super) fn from_json(json: &serde_json::Value) -> Value {
         Json::Number(number) => Value::Int(number.as_i64().unwrap_or(i64::MAX)),
         Json::String(text) => text.as_str().into(),
         Json::Array(items) => Value::List(items.iter().map(from_json).collect()),
-        Json::Object(map) => {
-            map.iter().map(|(key, item)| (key.clone(), from_json(item))).collect::<BTreeMap<_, _>>().into()
-        }
+        Json::Object(map) => map
+            .iter()
+            .map(|(key, item)| (key.clone(), from_json(item)))
+            .collect::<BTreeMap<_, _>>()
+            .into(),
     }
 }
 
@@ -196,7 +233,10 @@ fn to_json(value: &Value) -> serde_json::Value {
         Value::Bool(value) => (*value).into(),
         Value::Int(number) => (*number).into(),
         Value::List(items) => items.iter().map(to_json).collect(),
-        Value::Map(map) => map.iter().map(|(key, item)| (key.to_string(), to_json(item))).collect(),
+        Value::Map(map) => map
+            .iter()
+            .map(|(key, item)| (key.to_string(), to_json(item)))
+            .collect(),
         other => text(other).into(),
     }
 }

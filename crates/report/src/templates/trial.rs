@@ -9,8 +9,8 @@ use super::{Templates, data::Call, sprig};
 use crate::{Conclusion, Entry, PolicyVerdict, Report, Reporter, SetupError};
 
 const GO_FUNCTIONS: [&str; 19] = [
-    "and", "call", "eq", "ge", "gt", "html", "index", "js", "le", "len", "lt", "ne", "not", "or", "print", "printf",
-    "println", "slice", "urlquery",
+    "and", "call", "eq", "ge", "gt", "html", "index", "js", "le", "len", "lt", "ne", "not", "or",
+    "print", "printf", "println", "slice", "urlquery",
 ];
 
 impl Templates {
@@ -32,12 +32,22 @@ impl Templates {
 
     fn check_names(&self, calls: &[Call]) -> Result<(), SetupError> {
         let sprig = sprig::functions();
-        let functions = sprig.keys().map(String::as_str).chain(GO_FUNCTIONS).collect();
+        let functions = sprig
+            .keys()
+            .map(String::as_str)
+            .chain(GO_FUNCTIONS)
+            .collect();
         let templates = self.set.templates().into_iter().collect();
         // A string may be the key of a `dict`, and `split` makes keys of its own.
-        let mut fields =
-            self.overrides.values().flat_map(|(mentions, _)| &mentions.strings).map(String::as_str).collect();
-        calls.iter().for_each(|(_, data)| collect_keys(data, &mut fields));
+        let mut fields = self
+            .overrides
+            .values()
+            .flat_map(|(mentions, _)| &mentions.strings)
+            .map(String::as_str)
+            .collect();
+        calls
+            .iter()
+            .for_each(|(_, data)| collect_keys(data, &mut fields));
         for (mentions, path) in self.overrides.values() {
             let kinds: [(_, _, &BTreeSet<&str>); 3] = [
                 ("function", &mentions.functions, &functions),
@@ -45,11 +55,15 @@ impl Templates {
                 ("field", &mentions.fields, &fields),
             ];
             for (kind, used, known) in kinds {
-                if let Some((name, line)) =
-                    used.iter().find(|(name, _)| !known.contains(name.as_str()) && !name.starts_with('_'))
+                if let Some((name, line)) = used
+                    .iter()
+                    .find(|(name, _)| !known.contains(name.as_str()) && !name.starts_with('_'))
                 {
                     let hint = suggest::hint(name, known.iter().copied());
-                    return Err(SetupError(format!("{}:{line}: there is no {kind} `{name}`{hint}", path.display())));
+                    return Err(SetupError(format!(
+                        "{}:{line}: there is no {kind} `{name}`{hint}",
+                        path.display()
+                    )));
                 }
             }
         }
@@ -58,9 +72,17 @@ impl Templates {
 }
 
 fn collect_keys<'a>(data: &'a Value, keys: &mut BTreeSet<&'a str>) {
-    keys.extend(data.as_object().into_iter().flatten().map(|(key, _)| key.as_str()));
-    let children =
-        data.as_object().into_iter().flat_map(|map| map.values()).chain(data.as_array().into_iter().flatten());
+    keys.extend(
+        data.as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, _)| key.as_str()),
+    );
+    let children = data
+        .as_object()
+        .into_iter()
+        .flat_map(|map| map.values())
+        .chain(data.as_array().into_iter().flatten());
     children.for_each(|child| collect_keys(child, keys));
 }
 
@@ -72,35 +94,67 @@ pub(super) fn sample_calls(reporter: &Reporter) -> Vec<Call> {
     for lines in [1, 50] {
         let output = "  + resource \"terraform_data\" \"sample\" {}\n".repeat(lines)
             + "Plan: 1 to add, 0 to change, 0 to destroy.";
-        let verdict =
-            |passed| PolicyVerdict { set: "sample".into(), passed, output: output.clone(), approvals: 1, required: 2 };
+        let verdict = |passed| PolicyVerdict {
+            set: "sample".into(),
+            passed,
+            output: output.clone(),
+            approvals: 1,
+            required: 2,
+        };
         let planned = |has_changes| Conclusion::Planned {
-            summary: PlanSummary { has_changes, ..PlanSummary::default() },
+            summary: PlanSummary {
+                has_changes,
+                ..PlanSummary::default()
+            },
             output: output.clone(),
         };
-        for command in [Plan, Apply, Import, State, Version, PolicyCheck, ApprovePolicies] {
+        for command in [
+            Plan,
+            Apply,
+            Import,
+            State,
+            Version,
+            PolicyCheck,
+            ApprovePolicies,
+        ] {
             let mut endings = match command {
                 Plan => vec![planned(true), planned(false)],
-                PolicyCheck | ApprovePolicies => {
-                    [true, false].map(|passed| Conclusion::Policies(vec![verdict(passed)])).into()
-                }
-                _ => vec![Conclusion::Succeeded { output: output.clone() }],
+                PolicyCheck | ApprovePolicies => [true, false]
+                    .map(|passed| Conclusion::Policies(vec![verdict(passed)]))
+                    .into(),
+                _ => vec![Conclusion::Succeeded {
+                    output: output.clone(),
+                }],
             };
             endings.extend([
                 Conclusion::Refused("Refused.".into()),
-                Conclusion::Errored { error: "exit status 1".into(), output: output.clone() },
+                Conclusion::Errored {
+                    error: "exit status 1".into(),
+                    output: output.clone(),
+                },
             ]);
             for ending in endings {
                 let entry = Entry::new(ProjectId::default(), ending);
                 calls.extend(reporter.section_call(command, &entry, &output, usize::MAX, "Sample"));
-                let (entries, log) = (vec![entry; lines.min(2)], (lines > 1).then(|| output.clone()));
-                let report = Report { command, pull: &pull, entries, deleted: &[], edges: vec![], log };
+                let (entries, log) = (
+                    vec![entry; lines.min(2)],
+                    (lines > 1).then(|| output.clone()),
+                );
+                let report = Report {
+                    command,
+                    pull: &pull,
+                    entries,
+                    deleted: &[],
+                    edges: vec![],
+                    log,
+                };
                 calls.push(reporter.frame_call(&report, &reporter.frame(&report, None)));
             }
         }
     }
     calls.extend(
-        ["failureWithLog", "unwrappedErrWithLog"].map(|name| reporter.problem_call(name, Plan, "Sample", "Sample")),
+        ["failureWithLog", "unwrappedErrWithLog"]
+            .map(|name| reporter.problem_call(name, Plan, "Sample", "Sample")),
     );
     calls
 }

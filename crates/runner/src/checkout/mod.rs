@@ -61,7 +61,11 @@ impl Slot {
     }
 
     async fn until_idle(&self) {
-        let _ = self.holders.subscribe().wait_for(|holders| *holders == 0).await;
+        let _ = self
+            .holders
+            .subscribe()
+            .wait_for(|holders| *holders == 0)
+            .await;
     }
 }
 
@@ -77,37 +81,61 @@ pub struct Checkouts {
 
 impl Checkouts {
     pub fn new(host: Arc<Host>) -> Self {
-        Self { spares: Arc::new(Spares::new(host.clone())), host, slots: Mutex::default() }
+        Self {
+            spares: Arc::new(Spares::new(host.clone())),
+            host,
+            slots: Mutex::default(),
+        }
     }
 
     fn slot(&self, pull: &PullId, workspace: &Workspace) -> Arc<Slot> {
         let relative = self.host.pull_path(pull).join(workspace.as_str());
         let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
         slots.retain(|_, slot| slot.strong_count() > 0);
-        slots.get(&relative).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let slot = Arc::new(Slot {
-                path: self.host.layout.root().join(&relative),
-                private: self.host.layout.records().join(&disk::sha256(relative.as_os_str().as_encoded_bytes())[..32]),
-                changing: Default::default(),
-                holders: watch::Sender::new(0),
-                exclusive: Default::default(),
-            });
-            slots.insert(relative, Arc::downgrade(&slot));
-            slot
-        })
+        slots
+            .get(&relative)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let slot = Arc::new(Slot {
+                    path: self.host.layout.root().join(&relative),
+                    private: self
+                        .host
+                        .layout
+                        .records()
+                        .join(&disk::sha256(relative.as_os_str().as_encoded_bytes())[..32]),
+                    changing: Default::default(),
+                    holders: watch::Sender::new(0),
+                    exclusive: Default::default(),
+                });
+                slots.insert(relative, Arc::downgrade(&slot));
+                slot
+            })
     }
 
     /// Waits while others work on another commit.
-    pub async fn acquire(&self, mirror: Mirror, context: &Context, workspace: &Workspace) -> Result<Checkout> {
+    pub async fn acquire(
+        &self,
+        mirror: Mirror,
+        context: &Context,
+        workspace: &Workspace,
+    ) -> Result<Checkout> {
         let (pull, wanted) = (&context.pull.id, &context.revision);
         let slot = self.slot(pull, workspace);
-        let tree = Tree::new(self.host.clone(), mirror, slot.path.clone(), slot.private.clone());
+        let tree = Tree::new(
+            self.host.clone(),
+            mirror,
+            slot.path.clone(),
+            slot.private.clone(),
+        );
         loop {
             let changing = slot.changing.lock().await;
-            let record = slot.record().filter(|record| record.pull == *pull && slot.path.is_dir());
+            let record = slot
+                .record()
+                .filter(|record| record.pull == *pull && slot.path.is_dir());
             let current = record.and_then(|record| record.revision);
             if slot.is_idle() && current.as_ref() != Some(wanted) {
-                self.update(&slot, &tree, context, workspace, current).await?;
+                self.update(&slot, &tree, context, workspace, current)
+                    .await?;
             } else if current.is_none_or(|current| current.commit != wanted.commit) {
                 drop(changing);
                 slot.until_idle().await;
@@ -117,7 +145,11 @@ impl Checkouts {
             slot.holders.send_modify(|holders| *holders += 1);
             drop(changing);
             let hook_home = self.slot(pull, &Workspace::default()).private.join("home");
-            return Ok(Checkout { slot, tree, hook_home });
+            return Ok(Checkout {
+                slot,
+                tree,
+                hook_home,
+            });
         }
     }
 
@@ -133,7 +165,11 @@ impl Checkouts {
         if slot.path.exists() && !slot.private.exists() {
             self.displace(&slot.path)?;
         }
-        let mut record = Record { pull: context.pull.id.clone(), workspace: workspace.clone(), revision: None };
+        let mut record = Record {
+            pull: context.pull.id.clone(),
+            workspace: workspace.clone(),
+            revision: None,
+        };
         slot.write_record(&record)?;
         match current {
             Some(current) if current.commit == wanted.commit => {}
@@ -152,22 +188,31 @@ impl Checkouts {
     /// A clone that this server did not make may hold the only copy of a local state, so it is kept.
     fn displace(&self, path: &Path) -> Result<()> {
         let root = self.host.layout.root();
-        let kept = root.join("displaced").join(path.strip_prefix(root).unwrap_or(path));
+        let kept = root
+            .join("displaced")
+            .join(path.strip_prefix(root).unwrap_or(path));
         fs::create_dir_all(kept.parent().unwrap_or(root)).at(&kept)?;
         tracing::warn!(to = %kept.display(), "moving a clone that another program made");
-        fs::rename(path, &kept).or_else(|_| disk::remove(path)).at(path)
+        fs::rename(path, &kept)
+            .or_else(|_| disk::remove(path))
+            .at(path)
     }
 
     pub async fn list(&self) -> Vec<Record> {
         let records = self.host.layout.records();
-        let list = move || disk::entries(&records).filter_map(|private| read_record(&private)).collect();
+        let list = move || {
+            disk::entries(&records)
+                .filter_map(|private| read_record(&private))
+                .collect()
+        };
         tokio::task::spawn_blocking(list).await.unwrap_or_default()
     }
 
     pub async fn forget(&self, pull: &PullId) {
         let pull_dir = self.host.layout.root().join(self.host.pull_path(pull));
-        let workspaces: Vec<Workspace> =
-            disk::entries(&pull_dir).filter_map(|dir| disk::name(&dir).parse().ok()).collect();
+        let workspaces: Vec<Workspace> = disk::entries(&pull_dir)
+            .filter_map(|dir| disk::name(&dir).parse().ok())
+            .collect();
         for workspace in workspaces.iter().chain([&Workspace::default()]) {
             self.slot(pull, workspace).until_idle().await;
             self.evict(pull, workspace).await;
@@ -194,7 +239,11 @@ impl Checkouts {
                 tracing::warn!(%pull, %error, "cannot remove a checkout");
             }
         }
-        plans.iter().chain([&slot.path]).filter_map(|dir| dir.parent()).for_each(|dir| drop(fs::remove_dir(dir)));
+        plans
+            .iter()
+            .chain([&slot.path])
+            .filter_map(|dir| dir.parent())
+            .for_each(|dir| drop(fs::remove_dir(dir)));
         true
     }
 }
@@ -219,15 +268,27 @@ impl Checkout {
 
     /// Files that git neither tracks nor ignores, apart from what Terraform itself leaves behind.
     pub async fn untracked_files(&self) -> Result<Vec<String>, Error> {
-        let own =
-            ["-x.terraform/", "-x.terragrunt-cache/", "-x*.tfplan", "-x.terraform.lock.hcl", "-xterraform.tfstate*"];
-        self.list(["--others", "--exclude-standard"].into_iter().chain(own)).await
+        let own = [
+            "-x.terraform/",
+            "-x.terragrunt-cache/",
+            "-x*.tfplan",
+            "-x.terraform.lock.hcl",
+            "-xterraform.tfstate*",
+        ];
+        self.list(["--others", "--exclude-standard"].into_iter().chain(own))
+            .await
     }
 
     /// What differs from the commit, outside Terraform's and Terragrunt's working folders. A nested repository is
     /// one entry.
     pub async fn changed_paths(&self) -> Result<Vec<String>> {
-        self.list(["--others", "--modified", "-x.terraform*/", "-x.terragrunt-cache/"]).await
+        self.list([
+            "--others",
+            "--modified",
+            "-x.terraform*/",
+            "-x.terragrunt-cache/",
+        ])
+        .await
     }
 
     pub(crate) async fn is_tracked(&self, path: &Path) -> Result<bool> {
@@ -260,14 +321,23 @@ impl Checkout {
     /// When hooks ran here, by [`disk::changed_at`]. A file that last changed at such a time is a hook's output.
     pub(crate) fn hook_times(&self) -> Vec<RangeInclusive<i64>> {
         let times = disk::read(&self.slot.private.join("hooks.json"));
-        times.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+        times
+            .and_then(|json| serde_json::from_slice(&json).ok())
+            .unwrap_or_default()
     }
 
     pub(crate) async fn note_hook(&self, time: RangeInclusive<i64>) -> Result<()> {
         const REMEMBERED: usize = 100;
         let _alone = self.exclusively().await;
-        let times: Vec<_> = [time].into_iter().chain(self.hook_times()).take(REMEMBERED).collect();
-        disk::write_atomically(&self.slot.private.join("hooks.json"), serde_json::json!(times).to_string())
+        let times: Vec<_> = [time]
+            .into_iter()
+            .chain(self.hook_times())
+            .take(REMEMBERED)
+            .collect();
+        disk::write_atomically(
+            &self.slot.private.join("hooks.json"),
+            serde_json::json!(times).to_string(),
+        )
     }
 
     /// Prepares the next pull request's checkout in the background.

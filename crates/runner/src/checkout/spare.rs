@@ -28,16 +28,36 @@ pub struct Spares {
 
 impl Spares {
     pub fn new(host: Arc<Host>) -> Self {
-        Self { host, busy: Mutex::default() }
+        Self {
+            host,
+            busy: Mutex::default(),
+        }
     }
 
     fn busy(&self, dir: &Path) -> Arc<tokio::sync::Mutex<()>> {
-        self.busy.lock().unwrap_or_else(PoisonError::into_inner).entry(dir.to_owned()).or_default().clone()
+        self.busy
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(dir.to_owned())
+            .or_default()
+            .clone()
     }
 
     fn spare_for(&self, tree: &Tree) -> (PathBuf, Tree) {
-        let dir = self.host.layout.spares().join(disk::name(tree.mirror.git_dir()));
-        (dir.clone(), Tree::new(self.host.clone(), tree.mirror.clone(), dir.join("tree"), dir))
+        let dir = self
+            .host
+            .layout
+            .spares()
+            .join(disk::name(tree.mirror.git_dir()));
+        (
+            dir.clone(),
+            Tree::new(
+                self.host.clone(),
+                tree.mirror.clone(),
+                dir.join("tree"),
+                dir,
+            ),
+        )
     }
 
     /// Creates `tree` at `commit`, from the spare if there is one.
@@ -66,10 +86,14 @@ impl Spares {
 
     pub(super) fn renew(self: &Arc<Self>, like: &Tree, base: Sha) {
         let (dir, spare) = self.spare_for(like);
-        if dir.join("commit").exists() || !fs::metadata(like.index()).is_ok_and(|index| index.len() > WORTHWHILE) {
+        if dir.join("commit").exists()
+            || !fs::metadata(like.index()).is_ok_and(|index| index.len() > WORTHWHILE)
+        {
             return;
         }
-        let Ok(busy) = self.busy(&dir).try_lock_owned() else { return };
+        let Ok(busy) = self.busy(&dir).try_lock_owned() else {
+            return;
+        };
         let spares = self.clone();
         tokio::spawn(async move {
             let make = async {
@@ -77,7 +101,9 @@ impl Spares {
                 spare.reset(&base).await?;
                 // Git would read again every file that is as young as the index, in case it had changed since.
                 let later = SystemTime::now() + Duration::from_secs(1);
-                fs::File::open(spare.index()).and_then(|index| index.set_modified(later)).at(&dir)?;
+                fs::File::open(spare.index())
+                    .and_then(|index| index.set_modified(later))
+                    .at(&dir)?;
                 disk::write_atomically(&dir.join("commit"), base.as_str())
             };
             if let Err(error) = make.await {

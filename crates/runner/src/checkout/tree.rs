@@ -39,7 +39,12 @@ pub struct Tree {
 
 impl Tree {
     pub fn new(host: Arc<Host>, mirror: Mirror, path: PathBuf, private: PathBuf) -> Self {
-        Self { host, mirror, path, private }
+        Self {
+            host,
+            mirror,
+            path,
+            private,
+        }
     }
 
     pub fn index(&self) -> PathBuf {
@@ -48,9 +53,17 @@ impl Tree {
 
     pub fn git(&self, name: &'static str) -> Result<Git> {
         let mut git = self.mirror.git(name);
-        git.command.current_dir(&self.path).env("GIT_WORK_TREE", &self.path).env("GIT_INDEX_FILE", self.index());
-        let mut policy = self.host.policy(Access::Read).with("/dev/null", Access::Write);
-        [&self.path, &self.private].into_iter().for_each(|dir| policy.set(dir, Access::Write));
+        git.command
+            .current_dir(&self.path)
+            .env("GIT_WORK_TREE", &self.path)
+            .env("GIT_INDEX_FILE", self.index());
+        let mut policy = self
+            .host
+            .policy(Access::Read)
+            .with("/dev/null", Access::Write);
+        [&self.path, &self.private]
+            .into_iter()
+            .for_each(|dir| policy.set(dir, Access::Write));
         policy.confine(&mut git.command)?;
         Ok(git)
     }
@@ -69,10 +82,15 @@ impl Tree {
     async fn read_tree(&self, args: &[&str]) -> Result<()> {
         let lock = self.private.join("index.lock");
         disk::remove(&lock).at(&lock)?;
-        let git = self.git("read-tree")?.args(["-u", "--no-recurse-submodules"]).args(args.iter().copied());
+        let git = self
+            .git("read-tree")?
+            .args(["-u", "--no-recurse-submodules"])
+            .args(args.iter().copied());
         match self.mirror.mend(git.run().await) {
             // Git does not say why it could not write a file.
-            Err(_) if disk::free_space(&self.path) < 1 << 20 => Err(io::Error::from(Errno::NOSPC)).at(&self.path),
+            Err(_) if disk::free_space(&self.path) < 1 << 20 => {
+                Err(io::Error::from(Errno::NOSPC)).at(&self.path)
+            }
             result => Ok(result.map(drop)?),
         }
     }
@@ -81,21 +99,43 @@ impl Tree {
     pub async fn write_git_dir(&self, context: &Context) -> Result<()> {
         let (pull, revision) = (&context.pull, &context.revision);
         let on_head = revision.commit == revision.head;
-        let branch = Some(if on_head { &pull.head_branch } else { &pull.base_branch }).filter(|name| is_plain(name));
-        let mut branches = vec![(&pull.base_branch, &revision.base), (&pull.head_branch, &revision.head)];
+        let branch = Some(if on_head {
+            &pull.head_branch
+        } else {
+            &pull.base_branch
+        })
+        .filter(|name| is_plain(name));
+        let mut branches = vec![
+            (&pull.base_branch, &revision.base),
+            (&pull.head_branch, &revision.head),
+        ];
         branches.dedup_by_key(|(name, _)| *name);
         branches.retain(|(name, _)| is_plain(name));
-        let refs =
-            |prefix| branches.iter().map(|(name, commit)| format!("{commit} {prefix}/{name}\n")).collect::<String>();
+        let refs = |prefix| {
+            branches
+                .iter()
+                .map(|(name, commit)| format!("{commit} {prefix}/{name}\n"))
+                .collect::<String>()
+        };
 
-        let url = self.mirror.url().unwrap_or_else(|| format!("https://{}.git", pull.id.repo));
-        let helper = if self.host.settings.write_git_creds { "" } else { "vcs = landfall\n" };
+        let url = self
+            .mirror
+            .url()
+            .unwrap_or_else(|| format!("https://{}.git", pull.id.repo));
+        let helper = if self.host.settings.write_git_creds {
+            ""
+        } else {
+            "vcs = landfall\n"
+        };
         let config = format!(
             "[core]\nrepositoryformatversion = 0\nbare = false\n[gc]\nauto = 0\n\
              [remote \"origin\"]\nurl = {url:?}\nfetch = +refs/heads/*:refs/remotes/origin/*\n{helper}"
         );
         let (head, local) = match branch {
-            Some(name) => (format!("ref: refs/heads/{name}\n"), format!("{} refs/heads/{name}\n", revision.commit)),
+            Some(name) => (
+                format!("ref: refs/heads/{name}\n"),
+                format!("{} refs/heads/{name}\n", revision.commit),
+            ),
             None => (format!("{}\n", revision.commit), String::new()),
         };
         let alternates = format!("{}\n", self.mirror.git_dir().join("objects").display());
@@ -111,14 +151,27 @@ impl Tree {
         ];
 
         let (index, git_dir) = (self.index(), self.path.join(".git"));
-        let policy = self.host.policy(Access::None).with(&self.path, Access::Write).with(&index, Access::Read);
+        let policy = self
+            .host
+            .policy(Access::None)
+            .with(&self.path, Access::Write)
+            .with(&index, Access::Read);
         let build = move || {
             let write = || {
                 disk::remove(&git_dir)?;
-                for dir in ["refs", "hooks", "info", "objects/info", "origin/refs", "origin/objects/info"] {
+                for dir in [
+                    "refs",
+                    "hooks",
+                    "info",
+                    "objects/info",
+                    "origin/refs",
+                    "origin/objects/info",
+                ] {
                     fs::create_dir_all(git_dir.join(dir))?;
                 }
-                files.iter().try_for_each(|(name, content)| fs::write(git_dir.join(name), content))?;
+                files
+                    .iter()
+                    .try_for_each(|(name, content)| fs::write(git_dir.join(name), content))?;
                 fs::copy(&index, git_dir.join("index")).map(drop)
             };
             write().at(&git_dir)
@@ -129,7 +182,8 @@ impl Tree {
 
 /// Whether git takes this for the name of a branch.
 fn is_plain(name: &str) -> bool {
-    let part_is_plain = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
+    let part_is_plain =
+        |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
     name.split('/').all(part_is_plain)
         && !name.contains(|c: char| c.is_control() || " *?[\\:^~".contains(c))
         && !(name.contains("..") || name.contains("@{") || name.ends_with('.'))

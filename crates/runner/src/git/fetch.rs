@@ -9,7 +9,13 @@ use super::{Git, GitError, Mirror, parse_sha};
 use crate::{host::add_git_config, output::Mask};
 
 const LARGEST_BATCH: usize = 500;
-const FETCH: [&str; 5] = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"];
+const FETCH: [&str; 5] = [
+    "--quiet",
+    "--no-tags",
+    "--no-write-fetch-head",
+    "--no-auto-gc",
+    "--no-recurse-submodules",
+];
 /// Answers that waiting will not change.
 const LASTING: [&str; 8] = [
     "not our ref",
@@ -25,7 +31,12 @@ const LASTING: [&str; 8] = [
 impl Mirror {
     /// Makes sure that the commits are here. Calls that arrive during a fetch share the next one.
     pub async fn fetch(&self, remote: &GitRemote, commits: &[Sha]) -> Result<(), GitError> {
-        let wanted = || self.shared.wanted.lock().unwrap_or_else(PoisonError::into_inner);
+        let wanted = || {
+            self.shared
+                .wanted
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
         let own = self.missing(commits);
         if own.is_empty() {
             return Ok(());
@@ -40,14 +51,18 @@ impl Mirror {
         let batch = self.missing(others.iter().take(LARGEST_BATCH).chain(&own));
         match self.download(remote, &batch).await {
             // Another caller's commit may be the one that does not exist.
-            Err(error) if batch != own && !error.is_transient() => self.download(remote, &own).await,
+            Err(error) if batch != own && !error.is_transient() => {
+                self.download(remote, &own).await
+            }
             result => result,
         }
     }
 
     /// Fetches the commit that a branch, a tag, a full ref or a whole or abbreviated id names now.
     pub async fn fetch_ref(&self, remote: &GitRemote, name: &str) -> Result<Sha, GitError> {
-        let missing = || GitError::NoSuchRef { name: name.to_owned() };
+        let missing = || GitError::NoSuchRef {
+            name: name.to_owned(),
+        };
         if name.is_empty() || name.contains(|c: char| c.is_control() || " *?[\\:^~".contains(c)) {
             return Err(missing());
         }
@@ -67,13 +82,28 @@ impl Mirror {
 
     async fn look_up(&self, remote: &GitRemote, name: &str) -> Result<Option<Sha>, GitError> {
         // `^{}` is the commit behind an annotated tag.
-        let forms =
-            [format!("refs/heads/{name}"), format!("refs/tags/{name}"), format!("refs/{name}"), name.to_owned()];
-        let forms: Vec<_> = forms.into_iter().flat_map(|form| [format!("{form}^{{}}"), form]).collect();
-        let listing = self.git("ls-remote").args(["--", &remote.url]).args(forms.iter().map(String::as_str));
+        let forms = [
+            format!("refs/heads/{name}"),
+            format!("refs/tags/{name}"),
+            format!("refs/{name}"),
+            name.to_owned(),
+        ];
+        let forms: Vec<_> = forms
+            .into_iter()
+            .flat_map(|form| [format!("{form}^{{}}"), form])
+            .collect();
+        let listing = self
+            .git("ls-remote")
+            .args(["--", &remote.url])
+            .args(forms.iter().map(String::as_str));
         let listing = self.talk(remote, listing).await?;
-        let listed: Vec<_> = listing.lines().filter_map(|line| line.split_once('\t')).collect();
-        let found = forms.iter().find_map(|form| listed.iter().find(|(_, listed)| listed == form));
+        let listed: Vec<_> = listing
+            .lines()
+            .filter_map(|line| line.split_once('\t'))
+            .collect();
+        let found = forms
+            .iter()
+            .find_map(|form| listed.iter().find(|(_, listed)| listed == form));
         found.map(|(commit, _)| parse_sha(commit)).transpose()
     }
 
@@ -82,44 +112,84 @@ impl Mirror {
         if prefix.len() < 4 || !prefix.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Ok(None);
         }
-        let branches = self.talk(remote, self.git("ls-remote").args(["--heads", "--", &remote.url])).await?;
-        let tips: Vec<Sha> = branches.lines().filter_map(|line| line.split_once('\t')?.0.parse().ok()).collect();
+        let branches = self
+            .talk(
+                remote,
+                self.git("ls-remote").args(["--heads", "--", &remote.url]),
+            )
+            .await?;
+        let tips: Vec<Sha> = branches
+            .lines()
+            .filter_map(|line| line.split_once('\t')?.0.parse().ok())
+            .collect();
         for tips in tips.chunks(LARGEST_BATCH) {
             self.fetch(remote, tips).await?;
         }
-        let (found, commit) =
-            self.git("rev-parse").args(["--verify", "--quiet", &format!("{prefix}^{{commit}}")]).ask().await?;
+        let (found, commit) = self
+            .git("rev-parse")
+            .args(["--verify", "--quiet", &format!("{prefix}^{{commit}}")])
+            .ask()
+            .await?;
         found.then(|| parse_sha(&commit)).transpose()
     }
 
     pub(super) fn missing<'a>(&self, commits: impl IntoIterator<Item = &'a Sha>) -> BTreeSet<Sha> {
-        commits.into_iter().filter(|commit| self.recall(&format!("fetched/{commit}")).is_none()).cloned().collect()
+        commits
+            .into_iter()
+            .filter(|commit| self.recall(&format!("fetched/{commit}")).is_none())
+            .cloned()
+            .collect()
     }
 
     async fn download(&self, remote: &GitRemote, commits: &BTreeSet<Sha>) -> Result<(), GitError> {
         self.create(&remote.url)?;
         // Offering the merges made here, which the forge has never seen, would only cost round trips.
-        let fetch = self.git("fetch").args(FETCH).args(["--negotiation-tip=refs/fetched/*", "--", &remote.url]);
-        self.talk(remote, fetch.args(commits.iter().map(Sha::as_str))).await?;
-        Ok(commits.iter().try_for_each(|commit| self.keep(&format!("fetched/{commit}"), commit))?)
+        let fetch = self.git("fetch").args(FETCH).args([
+            "--negotiation-tip=refs/fetched/*",
+            "--",
+            &remote.url,
+        ]);
+        self.talk(remote, fetch.args(commits.iter().map(Sha::as_str)))
+            .await?;
+        Ok(commits
+            .iter()
+            .try_for_each(|commit| self.keep(&format!("fetched/{commit}"), commit))?)
     }
 
     /// Runs a command that reaches the forge, with the operator's proxies and authorities. The credential goes with
     /// the first request, and only through the environment.
     async fn talk(&self, remote: &GitRemote, mut git: Git) -> Result<String, GitError> {
         let mut env = self.host.env.clone();
-        env.retain(|name, _| !["GIT_DIR", "GIT_WORK_TREE", "GIT_ASKPASS", "SSH_ASKPASS"].contains(&name.as_str()));
+        env.retain(|name, _| {
+            !["GIT_DIR", "GIT_WORK_TREE", "GIT_ASKPASS", "SSH_ASKPASS"].contains(&name.as_str())
+        });
         let basic = STANDARD.encode(format!("{}:{}", remote.user, remote.token.expose()));
-        add_git_config(&mut env, "http.extraHeader", format!("Authorization: Basic {basic}"));
+        add_git_config(
+            &mut env,
+            "http.extraHeader",
+            format!("Authorization: Basic {basic}"),
+        );
         add_git_config(&mut env, "credential.helper", "");
         add_git_config(&mut env, "protocol.version", "2");
-        git.command.env_remove("GIT_CONFIG_NOSYSTEM").envs(env).envs([("GIT_TERMINAL_PROMPT", "0"), ("LC_ALL", "C")]);
+        git.command
+            .env_remove("GIT_CONFIG_NOSYSTEM")
+            .envs(env)
+            .envs([("GIT_TERMINAL_PROMPT", "0"), ("LC_ALL", "C")]);
         self.mend(git.run().await).map_err(|error| {
             let transient = !error.mentions(&LASTING);
             match error {
-                GitError::Failed { command, message, .. } => {
-                    let message = Mask::default().with_credentials(remote).apply(&message).into_owned();
-                    GitError::Failed { command, message, transient }
+                GitError::Failed {
+                    command, message, ..
+                } => {
+                    let message = Mask::default()
+                        .with_credentials(remote)
+                        .apply(&message)
+                        .into_owned();
+                    GitError::Failed {
+                        command,
+                        message,
+                        transient,
+                    }
                 }
                 error => error,
             }

@@ -26,7 +26,12 @@ const CONFIG: &str = "[core]\nrepositoryformatversion = 0\nbare = true\nhooksPat
     [fetch]\nunpackLimit = 1\n[checkout]\nworkers = 0\nthresholdForParallelism = 10000\n\
     [http]\nlowSpeedLimit = 1\nlowSpeedTime = 120\n";
 const UNUSED_AFTER: Duration = Duration::from_secs(30 * 24 * 3600);
-const DAMAGE: [&str; 4] = ["is corrupt", "bad object refs/", "inflate: data stream error", "does not match index"];
+const DAMAGE: [&str; 4] = [
+    "is corrupt",
+    "bad object refs/",
+    "inflate: data stream error",
+    "does not match index",
+];
 
 pub struct Mirrors {
     host: Arc<Host>,
@@ -35,7 +40,10 @@ pub struct Mirrors {
 
 impl Mirrors {
     pub fn new(host: Arc<Host>) -> Self {
-        Self { host, known: Mutex::default() }
+        Self {
+            host,
+            known: Mutex::default(),
+        }
     }
 
     pub fn get(&self, repo: &RepoId) -> Mirror {
@@ -43,12 +51,18 @@ impl Mirrors {
     }
 
     pub fn on_disk(&self) -> Vec<Mirror> {
-        disk::entries(&self.host.layout.mirrors()).map(|dir| self.at(dir)).collect()
+        disk::entries(&self.host.layout.mirrors())
+            .map(|dir| self.at(dir))
+            .collect()
     }
 
     fn at(&self, dir: PathBuf) -> Mirror {
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        let new = |dir: &PathBuf| Mirror { host: self.host.clone(), dir: dir.clone(), shared: Arc::default() };
+        let new = |dir: &PathBuf| Mirror {
+            host: self.host.clone(),
+            dir: dir.clone(),
+            shared: Arc::default(),
+        };
         known.entry(dir).or_insert_with_key(new).clone()
     }
 }
@@ -78,7 +92,14 @@ impl Mirror {
         if let Some(merge) = self.recall(&name) {
             return Ok(merge);
         }
-        let options = ["--write-tree", "--name-only", "--no-messages", "-z", base.as_str(), head.as_str()];
+        let options = [
+            "--write-tree",
+            "--name-only",
+            "--no-messages",
+            "-z",
+            base.as_str(),
+            head.as_str(),
+        ];
         let (clean, output) = match self.mend(self.git("merge-tree").args(options).ask().await) {
             Err(error) if error.mentions(&["unrelated histories"]) => {
                 Err(GitError::Unrelated(head.clone(), base.clone()))
@@ -88,17 +109,36 @@ impl Mirror {
         let mut output = names(&output);
         let Some(tree) = output.next() else {
             let message = format!("bad object {head} or {base}");
-            return self.mend(Err(GitError::Failed { command: "merge-tree".to_owned(), message, transient: false }));
+            return self.mend(Err(GitError::Failed {
+                command: "merge-tree".to_owned(),
+                message,
+                transient: false,
+            }));
         };
         if !clean {
-            return Err(GitError::Conflict { files: output.collect() });
+            return Err(GitError::Conflict {
+                files: output.collect(),
+            });
         }
         let message = format!("Merge {head} into {base}");
-        let mut commit =
-            self.git("commit-tree").args([&*tree, "-p", base.as_str(), "-p", head.as_str(), "-m", &message]);
+        let mut commit = self.git("commit-tree").args([
+            &*tree,
+            "-p",
+            base.as_str(),
+            "-p",
+            head.as_str(),
+            "-m",
+            &message,
+        ]);
         for role in ["AUTHOR", "COMMITTER"] {
-            let identity = [("NAME", "Landfall"), ("EMAIL", "landfall@localhost"), ("DATE", "@946684800 +0000")];
-            commit.command.envs(identity.map(|(part, value)| (format!("GIT_{role}_{part}"), value)));
+            let identity = [
+                ("NAME", "Landfall"),
+                ("EMAIL", "landfall@localhost"),
+                ("DATE", "@946684800 +0000"),
+            ];
+            commit
+                .command
+                .envs(identity.map(|(part, value)| (format!("GIT_{role}_{part}"), value)));
         }
         let merge = parse_sha(&commit.run().await?)?;
         self.keep(&name, &merge)?;
@@ -106,7 +146,12 @@ impl Mirror {
     }
 
     pub async fn merge_base(&self, a: &Sha, b: &Sha) -> Result<Sha, GitError> {
-        match self.mend(self.git("merge-base").args([a.as_str(), b.as_str()]).ask().await)? {
+        match self.mend(
+            self.git("merge-base")
+                .args([a.as_str(), b.as_str()])
+                .ask()
+                .await,
+        )? {
             (true, found) => parse_sha(&found),
             (false, _) => Err(GitError::Unrelated(a.clone(), b.clone())),
         }
@@ -114,12 +159,26 @@ impl Mirror {
 
     /// A renamed file is listed under both names.
     pub async fn changed_files(&self, from: &Sha, to: &Sha) -> Result<Vec<String>, GitError> {
-        let diff = self.git("diff-tree").args(["-r", "-z", "--name-only", "--no-renames", from.as_str(), to.as_str()]);
+        let diff = self.git("diff-tree").args([
+            "-r",
+            "-z",
+            "--name-only",
+            "--no-renames",
+            from.as_str(),
+            to.as_str(),
+        ]);
         Ok(names(&self.mend(diff.run().await)?).collect())
     }
 
     pub async fn is_ancestor(&self, a: &Sha, b: &Sha) -> Result<bool, GitError> {
-        Ok(self.mend(self.git("merge-base").args(["--is-ancestor", a.as_str(), b.as_str()]).ask().await)?.0)
+        Ok(self
+            .mend(
+                self.git("merge-base")
+                    .args(["--is-ancestor", a.as_str(), b.as_str()])
+                    .ask()
+                    .await,
+            )?
+            .0)
     }
 
     pub(crate) fn git(&self, name: &'static str) -> Git {
@@ -147,10 +206,16 @@ impl Mirror {
 
     pub(super) fn keep(&self, name: &str, commit: &Sha) -> Result<(), Error> {
         // Written outside `refs`, where git would stumble over a half-written file.
-        let (draft, path) = (self.dir.join("drafts").join(name), self.dir.join("refs").join(name));
+        let (draft, path) = (
+            self.dir.join("drafts").join(name),
+            self.dir.join("refs").join(name),
+        );
         disk::write_atomically(&draft, format!("{commit}\n"))?;
-        let moved = fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| fs::rename(&draft, &path));
-        moved.or_else(|error| if path.exists() { Ok(()) } else { Err(error) }).at(&path)
+        let moved = fs::create_dir_all(path.parent().unwrap_or(&path))
+            .and_then(|()| fs::rename(&draft, &path));
+        moved
+            .or_else(|error| if path.exists() { Ok(()) } else { Err(error) })
+            .at(&path)
     }
 
     pub(super) fn recall(&self, name: &str) -> Option<Sha> {
@@ -162,29 +227,47 @@ impl Mirror {
     /// A damaged mirror is only a cache: it is thrown away, and the next attempt fetches afresh.
     pub(crate) fn mend<T>(&self, result: Result<T, GitError>) -> Result<T, GitError> {
         match result {
-            Err(GitError::Failed { command, message, .. }) if self.is_damaged(&message) => {
+            Err(GitError::Failed {
+                command, message, ..
+            }) if self.is_damaged(&message) => {
                 self.host.layout.discard(&self.dir)?;
-                Err(GitError::Failed { command, message, transient: true })
+                Err(GitError::Failed {
+                    command,
+                    message,
+                    transient: true,
+                })
             }
             result => result,
         }
     }
 
     fn is_damaged(&self, complaint: &str) -> bool {
-        let named: Vec<Sha> = complaint.split_whitespace().filter_map(|word| word.parse().ok()).collect();
+        let named: Vec<Sha> = complaint
+            .split_whitespace()
+            .filter_map(|word| word.parse().ok())
+            .collect();
         let were_fetched = !named.is_empty() && self.missing(&named).is_empty();
-        DAMAGE.iter().any(|phrase| complaint.contains(phrase)) || (complaint.contains("bad object") && were_fetched)
+        DAMAGE.iter().any(|phrase| complaint.contains(phrase))
+            || (complaint.contains("bad object") && were_fetched)
     }
 
     /// Lets go of commits that nothing has asked for in a month, and packs the rest if git thinks it worthwhile.
     pub(crate) async fn collect_garbage(&self) -> Result<(), GitError> {
         let refs = disk::files_under(&self.dir.join("refs"), |_| false);
-        let halves = disk::entries(&self.dir.join("objects/pack")).filter(|path| disk::name(path).starts_with("tmp_"));
-        let unused = refs.into_iter().map(|(path, _)| path).filter(|path| disk::age(path) > UNUSED_AFTER);
+        let halves = disk::entries(&self.dir.join("objects/pack"))
+            .filter(|path| disk::name(path).starts_with("tmp_"));
+        let unused = refs
+            .into_iter()
+            .map(|(path, _)| path)
+            .filter(|path| disk::age(path) > UNUSED_AFTER);
         for path in unused.chain(halves.filter(|path| disk::age(path) > super::TIME_LIMIT)) {
             disk::remove(&path).at(&path)?;
         }
-        self.git("gc").args(["--auto", "--quiet"]).run().await.map(drop)
+        self.git("gc")
+            .args(["--auto", "--quiet"])
+            .run()
+            .await
+            .map(drop)
     }
 
     /// Removes the mirror unless it has been used within `idle`.

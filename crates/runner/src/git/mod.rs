@@ -27,7 +27,11 @@ pub enum GitError {
     #[error("commits {} and {} have no history in common", .0.short(), .1.short())]
     Unrelated(Sha, Sha),
     #[error("git {command} failed: {message}")]
-    Failed { command: String, message: String, transient: bool },
+    Failed {
+        command: String,
+        message: String,
+        transient: bool,
+    },
     #[error(transparent)]
     Local(#[from] Error),
 }
@@ -35,7 +39,13 @@ pub enum GitError {
 impl GitError {
     /// Whether the same call may work a little later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Failed { transient: true, .. })
+        matches!(
+            self,
+            Self::Failed {
+                transient: true,
+                ..
+            }
+        )
     }
 
     fn mentions(&self, phrases: &[&str]) -> bool {
@@ -53,8 +63,15 @@ impl Git {
     pub fn new(host: &Host, git_dir: &Path, name: &'static str) -> Self {
         let mut command = Command::new("git");
         command.env_clear().envs(host.env.get_key_value("PATH"));
-        command.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_NO_REPLACE_OBJECTS", "1"), ("GIT_LITERAL_PATHSPECS", "1")]);
-        command.env("GIT_DIR", git_dir).current_dir(git_dir).arg(name);
+        command.envs([
+            ("GIT_CONFIG_NOSYSTEM", "1"),
+            ("GIT_NO_REPLACE_OBJECTS", "1"),
+            ("GIT_LITERAL_PATHSPECS", "1"),
+        ]);
+        command
+            .env("GIT_DIR", git_dir)
+            .current_dir(git_dir)
+            .arg(name);
         command.stdin(Stdio::null()).kill_on_drop(true);
         Self { command, name }
     }
@@ -65,18 +82,26 @@ impl Git {
     }
 
     pub async fn run(self) -> Result<String, GitError> {
-        self.run_accepting(0).await.map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
+        self.run_accepting(0)
+            .await
+            .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
     /// For commands that answer "no" with exit status 1.
     async fn ask(self) -> Result<(bool, String), GitError> {
         let output = self.run_accepting(1).await?;
-        Ok((output.status.success(), String::from_utf8_lossy(&output.stdout).into_owned()))
+        Ok((
+            output.status.success(),
+            String::from_utf8_lossy(&output.stdout).into_owned(),
+        ))
     }
 
     async fn run_accepting(mut self, status: i32) -> Result<Output, GitError> {
-        let failed =
-            |message: String, transient| GitError::Failed { command: self.name.to_owned(), message, transient };
+        let failed = |message: String, transient| GitError::Failed {
+            command: self.name.to_owned(),
+            message,
+            transient,
+        };
         let output = match tokio::time::timeout(TIME_LIMIT, self.command.output()).await {
             Ok(Ok(output)) => output,
             Ok(Err(cause)) => return Err(failed(format!("cannot start git: {cause}"), false)),
@@ -89,15 +114,27 @@ impl Git {
         let mut lines: Vec<_> = complaint.lines().rev().take(10).collect();
         lines.reverse();
         let killed = output.status.code().is_none();
-        Err(failed(if killed { output.status.to_string() } else { lines.join("\n") }, killed))
+        Err(failed(
+            if killed {
+                output.status.to_string()
+            } else {
+                lines.join("\n")
+            },
+            killed,
+        ))
     }
 }
 
 /// The entries of `-z` output.
 pub fn names(output: &str) -> impl Iterator<Item = String> {
-    output.split('\0').filter(|name| !name.is_empty()).map(str::to_owned)
+    output
+        .split('\0')
+        .filter(|name| !name.is_empty())
+        .map(str::to_owned)
 }
 
 fn parse_sha(text: &str) -> Result<Sha, GitError> {
-    text.trim().parse().map_err(|cause| Error(format!("git gave an unexpected answer: {cause}")).into())
+    text.trim()
+        .parse()
+        .map_err(|cause| Error(format!("git gave an unexpected answer: {cause}")).into())
 }

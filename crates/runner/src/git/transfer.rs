@@ -11,10 +11,20 @@ use crate::error::{At, Result};
 impl Mirror {
     /// A git whose output is a pack of the revision with all its history, which scripts may read.
     pub async fn pack(&self, Revision { head, base, commit }: &Revision) -> Result<Child> {
-        let mut git = self.git("pack-objects").args(["--revs", "--stdout", "--quiet", "--delta-base-offset"]);
-        let mut child = git.command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().at("git")?;
+        let mut git =
+            self.git("pack-objects")
+                .args(["--revs", "--stdout", "--quiet", "--delta-base-offset"]);
+        let mut child = git
+            .command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .at("git")?;
         if let Some(mut input) = child.stdin.take() {
-            input.write_all(format!("{head}\n{base}\n{commit}\n").as_bytes()).await.at("git")?;
+            input
+                .write_all(format!("{head}\n{base}\n{commit}\n").as_bytes())
+                .await
+                .at("git")?;
         }
         Ok(child)
     }
@@ -23,6 +33,11 @@ impl Mirror {
     pub fn unpack(&self, origin: &str) -> Result<Child> {
         self.create(origin)?;
         let mut git = self.git("index-pack").args(["--stdin"]);
-        git.command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().at("git")
+        git.command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .at("git")
     }
 }

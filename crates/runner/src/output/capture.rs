@@ -16,7 +16,15 @@ pub struct Capture {
 impl Capture {
     pub fn push(&mut self, line: &str) {
         let kept = &line[..line.floor_char_boundary(LONGEST_LINE)];
-        let line = [kept, if kept.len() < line.len() { " […]\n" } else { "\n" }].concat();
+        let line = [
+            kept,
+            if kept.len() < line.len() {
+                " […]\n"
+            } else {
+                "\n"
+            },
+        ]
+        .concat();
         if self.tail.is_empty() && self.head.len() + line.len() <= HEAD {
             self.head.push_str(&line);
             return;
@@ -34,10 +42,14 @@ impl Capture {
     pub fn append(&mut self, other: &Self, edit: impl Fn(&str) -> String) {
         let tail: String = other.tail.iter().map(String::as_str).collect();
         let mut add = |text: &str, left_out| {
-            edit(text).trim_matches('\n').lines().for_each(|line| self.push(line));
+            edit(text)
+                .trim_matches('\n')
+                .lines()
+                .for_each(|line| self.push(line));
             if left_out > 0 {
                 // An empty entry closes the head.
-                self.left_out += left_out + self.tail.iter().filter(|line| !line.is_empty()).count();
+                self.left_out +=
+                    left_out + self.tail.iter().filter(|line| !line.is_empty()).count();
                 (self.tail, self.tail_size) = (VecDeque::from([String::new()]), 0);
             }
         };
@@ -54,7 +66,11 @@ impl fmt::Display for Capture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.head)?;
         if self.left_out > 0 {
-            writeln!(f, "\n[… {} lines left out; the log has them all …]\n", self.left_out)?;
+            writeln!(
+                f,
+                "\n[… {} lines left out; the log has them all …]\n",
+                self.left_out
+            )?;
         }
         self.tail.iter().try_for_each(|line| f.write_str(line))
     }

@@ -15,19 +15,33 @@ pub struct Mask {
 
 impl Mask {
     pub fn new(secrets: &[Secret]) -> Self {
-        secrets.iter().fold(Self::default(), |mask, secret| mask.with(secret.expose()))
+        secrets
+            .iter()
+            .fold(Self::default(), |mask, secret| mask.with(secret.expose()))
     }
 
     pub fn with_credentials(self, remote: &GitRemote) -> Self {
         let token = remote.token.expose();
-        if token.is_empty() { self } else { self.with(token).with(&format!("{}:{token}", remote.user)) }
+        if token.is_empty() {
+            self
+        } else {
+            self.with(token).with(&format!("{}:{token}", remote.user))
+        }
     }
 
     fn with(mut self, secret: &str) -> Self {
         // Output is read by the line, so each line of a key counts by itself.
-        for line in secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST && !line.starts_with("-----")) {
+        for line in secret
+            .lines()
+            .map(str::trim)
+            .filter(|line| line.len() >= SHORTEST && !line.starts_with("-----"))
+        {
             let whole_groups = &line.as_bytes()[..line.len() / 3 * 3];
-            self.values.extend([line.to_owned(), STANDARD_NO_PAD.encode(line), STANDARD_NO_PAD.encode(whole_groups)]);
+            self.values.extend([
+                line.to_owned(),
+                STANDARD_NO_PAD.encode(line),
+                STANDARD_NO_PAD.encode(whole_groups),
+            ]);
         }
         self.values.sort_by_key(|value| Reverse(value.len()));
         self.values.dedup();
@@ -39,9 +53,11 @@ impl Mask {
     }
 
     pub fn apply<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.values.iter().fold(text.into(), |text, value| match text.contains(value.as_str()) {
-            true => text.replace(value.as_str(), "<redacted>").into(),
-            false => text,
+        self.values.iter().fold(text.into(), |text, value| {
+            match text.contains(value.as_str()) {
+                true => text.replace(value.as_str(), "<redacted>").into(),
+                false => text,
+            }
         })
     }
 }

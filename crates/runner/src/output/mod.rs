@@ -19,8 +19,9 @@ pub fn pattern(text: &str) -> Regex {
 }
 
 /// A terminal's escape sequences.
-pub static ESCAPES: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[ -/]*[0-~])?"));
+pub static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[ -/]*[0-~])?")
+});
 static TERRAGRUNT_PREFIX: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^[0-9:.]{12} STD(OUT|ERR) (\[[^\]]*\] )?[^ ]+: ?"));
 
@@ -29,7 +30,10 @@ pub fn without_colours(text: &str) -> Cow<'_, str> {
 }
 
 pub fn without_terragrunt_prefix(line: &str) -> &str {
-    let prefix = line.starts_with(|c: char| c.is_ascii_digit()).then(|| TERRAGRUNT_PREFIX.find(line)).flatten();
+    let prefix = line
+        .starts_with(|c: char| c.is_ascii_digit())
+        .then(|| TERRAGRUNT_PREFIX.find(line))
+        .flatten();
     &line[prefix.map_or(0, |prefix| prefix.end())..]
 }
 
@@ -46,7 +50,10 @@ pub struct Transcript {
 
 impl Transcript {
     pub fn new(strip_refreshing: bool) -> Self {
-        Self { strip_refreshing, ..Self::default() }
+        Self {
+            strip_refreshing,
+            ..Self::default()
+        }
     }
 
     pub fn push(&mut self, whole: &str) {
@@ -58,8 +65,12 @@ impl Transcript {
             return;
         }
         self.used_mock_outputs |= line.contains("mock outputs provided and returning those");
-        if std::mem::replace(&mut self.url_is_next, line.starts_with("To view this run in a browser")) {
-            self.remote_url = Some(line.trim().to_owned()).filter(|url| url.starts_with("https://"));
+        if std::mem::replace(
+            &mut self.url_is_next,
+            line.starts_with("To view this run in a browser"),
+        ) {
+            self.remote_url =
+                Some(line.trim().to_owned()).filter(|url| url.starts_with("https://"));
         }
         // Terragrunt's own `init` comes before the refresh.
         let ends_refresh = line.contains(": Refreshing state...")
@@ -73,7 +84,11 @@ impl Transcript {
     /// Whether one of the phrases occurs, however Terraform wrapped and framed it.
     pub fn mentions(&self, phrases: &[&str]) -> bool {
         let text = self.text.to_string();
-        let words = text.split_whitespace().filter(|word| *word != "│").collect::<Vec<_>>().join(" ");
+        let words = text
+            .split_whitespace()
+            .filter(|word| *word != "│")
+            .collect::<Vec<_>>()
+            .join(" ");
         phrases.iter().any(|phrase| words.contains(phrase))
     }
 }
@@ -88,7 +103,10 @@ impl Lines {
     const LONGEST: usize = 256 << 10;
 
     pub fn push(&mut self, bytes: &[u8], mask: &Mask) -> String {
-        let end = bytes.iter().rposition(|byte| *byte == b'\n').map(|at| self.pending.len() + at + 1);
+        let end = bytes
+            .iter()
+            .rposition(|byte| *byte == b'\n')
+            .map(|at| self.pending.len() + at + 1);
         self.pending.extend_from_slice(bytes);
         if let Some(end) = end {
             let rest = self.pending.split_off(end);
@@ -101,11 +119,14 @@ impl Lines {
         }
         // The end stays behind, since it may be the start of a secret.
         let mut text = self.finish(mask);
-        self.pending = text.split_off(text.floor_char_boundary(text.len().saturating_sub(mask.longest()))).into_bytes();
+        self.pending = text
+            .split_off(text.floor_char_boundary(text.len().saturating_sub(mask.longest())))
+            .into_bytes();
         text
     }
 
     pub fn finish(&mut self, mask: &Mask) -> String {
-        mask.apply(&String::from_utf8_lossy(&std::mem::take(&mut self.pending))).into_owned()
+        mask.apply(&String::from_utf8_lossy(&std::mem::take(&mut self.pending)))
+            .into_owned()
     }
 }

@@ -30,14 +30,20 @@ impl PlanReader {
         let changes_outputs = line.starts_with("Changes to Outputs:");
         let is_heading = !is_indented
             && (line.ends_with("will perform the following actions:")
-                || line.ends_with("planned the following actions, but then encountered a problem:")
+                || line
+                    .ends_with("planned the following actions, but then encountered a problem:")
                 || changes_outputs);
         let counts = line.strip_prefix("Plan: ").and_then(parse_counts);
         if is_heading || counts.is_some() {
             self.part = Part::Changes;
             add_summary(
                 &mut self.summary,
-                PlanSummary { has_changes: true, counts, changes_outputs, ..Default::default() },
+                PlanSummary {
+                    has_changes: true,
+                    counts,
+                    changes_outputs,
+                    ..Default::default()
+                },
             );
         } else if self.part == Part::Changes && !is_indented && !line.is_empty() {
             self.part = Part::After;
@@ -52,7 +58,10 @@ impl PlanReader {
             self.summary.get_or_insert_default();
         } else if line.starts_with("Note: Objects have changed outside of") {
             self.summary.get_or_insert_default().changed_outside = true;
-        } else if let Some(remark) = line.strip_prefix("  # ").or_else(|| line.strip_prefix("# ")) {
+        } else if let Some(remark) = line
+            .strip_prefix("  # ")
+            .or_else(|| line.strip_prefix("# "))
+        {
             self.read_remark(remark);
         }
     }
@@ -65,12 +74,18 @@ impl PlanReader {
             " will be replaced due to changes in replace_triggered_by",
         ];
         let destroyed = remark.strip_suffix(" will be destroyed");
-        let Some(address) = destroyed.or_else(|| REPLACED.iter().find_map(|end| remark.strip_suffix(end))) else {
+        let Some(address) =
+            destroyed.or_else(|| REPLACED.iter().find_map(|end| remark.strip_suffix(end)))
+        else {
             return;
         };
         let summary = self.summary.get_or_insert_default();
         summary.has_changes = true;
-        let names = if destroyed.is_some() { &mut summary.destroyed } else { &mut summary.replaced };
+        let names = if destroyed.is_some() {
+            &mut summary.destroyed
+        } else {
+            &mut summary.replaced
+        };
         if names.len() < MOST_NAMES {
             names.push(address[..address.floor_char_boundary(1000)].to_owned());
         }
@@ -87,7 +102,10 @@ impl PlanReader {
 
     /// Equal for two outputs that list the same changes, whatever stands around them.
     pub fn digest(&self) -> String {
-        self.changes.clone().map(|digest| hex::encode(digest.finish())).unwrap_or_default()
+        self.changes
+            .clone()
+            .map(|digest| hex::encode(digest.finish()))
+            .unwrap_or_default()
     }
 }
 
@@ -121,7 +139,8 @@ impl Plans {
     /// A plan that is shown again, as by `terraform show`, counts once. A filter may have changed its text.
     pub fn add(&mut self, summary: PlanSummary, digest: String) {
         let does_the_same = |it: &PlanSummary| {
-            (&it.counts, &it.destroyed, &it.replaced) == (&summary.counts, &summary.destroyed, &summary.replaced)
+            (&it.counts, &it.destroyed, &it.replaced)
+                == (&summary.counts, &summary.destroyed, &summary.replaced)
         };
         let repeats_saved = self.is_saved_plan && self.total.as_ref().is_some_and(does_the_same);
         let is_repeat = !self.digests.insert(digest) || repeats_saved;
@@ -140,7 +159,13 @@ fn add_summary(total: &mut Option<PlanSummary>, more: PlanSummary) {
     total.destroyed.extend(more.destroyed);
     total.replaced.extend(more.replaced);
     if let Some(more) = more.counts {
-        let Counts { import, add, change, destroy, forget } = total.counts.get_or_insert_default();
+        let Counts {
+            import,
+            add,
+            change,
+            destroy,
+            forget,
+        } = total.counts.get_or_insert_default();
         for (sum, more) in [
             (import, more.import),
             (add, more.add),

@@ -5,11 +5,17 @@ use super::*;
 #[test]
 fn a_secret_is_masked_wherever_the_stream_is_cut() {
     const SECRET: &str = "hunter2-hunter2";
-    let (mut random, mask) = (fastrand::Rng::with_seed(1), Mask::new(&[Secret::new(SECRET)]));
+    let (mut random, mask) = (
+        fastrand::Rng::with_seed(1),
+        Mask::new(&[Secret::new(SECRET)]),
+    );
     for round in 0..40 {
         // The first rounds are one line, too long to wait for its end.
-        let (count, pieces) =
-            if round < 3 { (100_000, &[SECRET, "hunt", " "][..]) } else { (200, &[SECRET, "é", "\n"][..]) };
+        let (count, pieces) = if round < 3 {
+            (100_000, &[SECRET, "hunt", " "][..])
+        } else {
+            (200, &[SECRET, "é", "\n"][..])
+        };
         let text: String = (0..count).map(|_| pieces[random.usize(..3)]).collect();
         let (mut lines, mut heard, mut rest) = (Lines::default(), String::new(), text.as_bytes());
         while !rest.is_empty() {
@@ -17,7 +23,10 @@ fn a_secret_is_masked_wherever_the_stream_is_cut() {
             heard += &lines.push(chunk, &mask);
             rest = after;
         }
-        assert!(heard + &lines.finish(&mask) == text.replace(SECRET, "<redacted>"), "round {round}");
+        assert!(
+            heard + &lines.finish(&mask) == text.replace(SECRET, "<redacted>"),
+            "round {round}"
+        );
     }
 }
 
@@ -28,7 +37,10 @@ fn a_key_is_masked_by_the_line_and_a_token_in_base64() {
         Secret::new("a-long-token"),
         Secret::new("tiny"),
     ]);
-    assert_eq!(mask.apply("  AAAABBBBCCCC YS1sb25nLXRva2VuCg== tiny"), "  <redacted> <redacted>Cg== tiny");
+    assert_eq!(
+        mask.apply("  AAAABBBBCCCC YS1sb25nLXRva2VuCg== tiny"),
+        "  <redacted> <redacted>Cg== tiny"
+    );
 }
 
 #[test]
@@ -70,7 +82,16 @@ fn plans_are_read_behind_terragrunts_prefix_and_added_up() {
     }
     let summary = transcript.plan.summary().unwrap();
     let counts = summary.counts.unwrap();
-    assert_eq!((summary.has_changes, counts.import, counts.add, counts.destroy, counts.forget), (true, 1, 3, 1, 3));
+    assert_eq!(
+        (
+            summary.has_changes,
+            counts.import,
+            counts.add,
+            counts.destroy,
+            counts.forget
+        ),
+        (true, 1, 3, 1, 3)
+    );
     assert_eq!(summary.replaced, ["a.b[\"c d\"]"]);
 }
 

@@ -44,18 +44,31 @@ impl From<ResourceChange> for Resource {
 }
 
 fn reduce(change: &Value, moved_from: Option<String>) -> Option<Change> {
-    let actions: Vec<_> = change["actions"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-    let does_nothing = actions == ["no-op"] && moved_from.is_none() && change["importing"].is_null();
-    (!does_nothing)
-        .then(|| Change { action: actions.join("-"), digest: disk::sha256(format!("{moved_from:?}{change}")) })
+    let actions: Vec<_> = change["actions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+        .collect();
+    let does_nothing =
+        actions == ["no-op"] && moved_from.is_none() && change["importing"].is_null();
+    (!does_nothing).then(|| Change {
+        action: actions.join("-"),
+        digest: disk::sha256(format!("{moved_from:?}{change}")),
+    })
 }
 
 impl Run<'_> {
     /// `None` when the workflow leaves no plan that can be read.
     pub(super) async fn changes(&mut self) -> Result<Option<PlanChanges>, End> {
         let show_file = &self.place.show_file;
-        let by_script = show_file.symlink_metadata().is_ok_and(|file| disk::changed_at(&file) >= self.started);
-        if let Some(path) = self.plan_json.clone().or_else(|| by_script.then(|| show_file.clone()))
+        let by_script = show_file
+            .symlink_metadata()
+            .is_ok_and(|file| disk::changed_at(&file) >= self.started);
+        if let Some(path) = self
+            .plan_json
+            .clone()
+            .or_else(|| by_script.then(|| show_file.clone()))
             && let Some(changes) = self.read_changes(path).await?
         {
             return Ok(Some(changes));
@@ -73,15 +86,25 @@ impl Run<'_> {
 
     async fn read_changes(&self, path: std::path::PathBuf) -> Result<Option<PlanChanges>, End> {
         let read = move || {
-            let plan: Plan = serde_json::from_reader(BufReader::new(disk::open(&path).ok()?)).ok()?;
+            let plan: Plan =
+                serde_json::from_reader(BufReader::new(disk::open(&path).ok()?)).ok()?;
             let outputs = plan.output_changes.iter();
-            let outputs = outputs.filter_map(|(name, change)| Some((format!("output.{name}"), reduce(change, None)?)));
-            let resources = plan.resource_changes.into_iter().filter_map(|resource| resource.0);
-            Some(PlanChanges { by_address: resources.chain(outputs).collect() })
+            let outputs = outputs.filter_map(|(name, change)| {
+                Some((format!("output.{name}"), reduce(change, None)?))
+            });
+            let resources = plan
+                .resource_changes
+                .into_iter()
+                .filter_map(|resource| resource.0);
+            Some(PlanChanges {
+                by_address: resources.chain(outputs).collect(),
+            })
         };
         let mut changes = self.with_files(move |_| Ok(read())).await?;
         if let Some(PlanChanges { by_address }) = &mut changes {
-            let masked = |(address, change): (String, _)| (self.session.mask.apply(&address).into_owned(), change);
+            let masked = |(address, change): (String, _)| {
+                (self.session.mask.apply(&address).into_owned(), change)
+            };
             *by_address = std::mem::take(by_address).into_iter().map(masked).collect();
         }
         Ok(changes)

@@ -10,24 +10,39 @@ use crate::{End, disk, output::pattern, session::Ran};
 
 /// In Terraform's working folder. It holds the digest of the inputs of the last `init` there.
 const STAMP: &str = "landfall-init";
-const STALE_BACKEND: [&str; 3] =
-    ["Backend configuration changed", "Backend initialization required", "state migration"];
+const STALE_BACKEND: [&str; 3] = [
+    "Backend configuration changed",
+    "Backend initialization required",
+    "state migration",
+];
 
 impl Run<'_> {
     /// Only a plan can follow a skipped `init`, since only that step makes up for it when Terraform objects.
-    pub(super) async fn init(&mut self, extra: Vec<String>, after_script: bool, before_plan: bool) -> Result<(), End> {
+    pub(super) async fn init(
+        &mut self,
+        extra: Vec<String>,
+        after_script: bool,
+        before_plan: bool,
+    ) -> Result<(), End> {
         // Terragrunt initialises when it must, and may allow mock outputs only to the command that follows.
         if self.terragrunt.is_some() && (before_plan || self.spec.stage.writes_state()) {
             self.skipped_init = Some(extra);
             return Ok(());
         }
         let lock_file = self.place.dir.join(LOCK_FILE);
-        let is_locked = self.is_at_least(0, 14) && lock_file.exists() && self.checkout.is_tracked(&lock_file).await?;
-        let defaults: &[&str] = if is_locked { &["-input=false"] } else { &["-input=false", "-upgrade"] };
+        let is_locked = self.is_at_least(0, 14)
+            && lock_file.exists()
+            && self.checkout.is_tracked(&lock_file).await?;
+        let defaults: &[&str] = if is_locked {
+            &["-input=false"]
+        } else {
+            &["-input=false", "-upgrade"]
+        };
         let args = words::override_flags(defaults, &extra);
 
         // Only a script's own `init` may have configured the backend for this one.
-        let mut keep_backend = extra.is_empty() && (after_script || !self.checkout.hook_times().is_empty());
+        let mut keep_backend =
+            extra.is_empty() && (after_script || !self.checkout.hook_times().is_empty());
         let mut request = self.spec.stage.version_request().ok().cloned();
         loop {
             let (inputs, stamp) = (self.init_inputs(&args), self.data_dir().join(STAMP));
@@ -39,13 +54,20 @@ impl Run<'_> {
                 }
                 // A replica with an empty disk would know nothing of an earlier backend either.
                 let backend = ["terraform.tfstate", "environment"].map(|name| data_dir.join(name));
-                let stale = backend.into_iter().filter(|_| !keep_backend).chain((!is_locked).then_some(lock_file));
+                let stale = backend
+                    .into_iter()
+                    .filter(|_| !keep_backend)
+                    .chain((!is_locked).then_some(lock_file));
                 // Terraform will say so if one of them stays and is in its way.
-                stale.chain([stamp]).for_each(|path| drop(disk::remove(&path)));
+                stale
+                    .chain([stamp])
+                    .for_each(|path| drop(disk::remove(&path)));
                 Ok(true)
             };
             if !self.with_files(prepare).await? {
-                self.session.log("Nothing that init depends on has changed.\n".to_owned()).await;
+                self.session
+                    .log("Nothing that init depends on has changed.\n".to_owned())
+                    .await;
                 self.skipped_init = Some(extra);
                 return Ok(());
             }
@@ -53,8 +75,11 @@ impl Run<'_> {
             let ran = self.run_init(&args).await;
             if ran.result.is_ok() {
                 let (inputs, stamp) = (self.init_inputs(&args), self.data_dir().join(STAMP));
-                let record =
-                    move |_: &_| inputs.digest().map_or(Ok(()), |digest| disk::write_atomically(&stamp, digest));
+                let record = move |_: &_| {
+                    inputs
+                        .digest()
+                        .map_or(Ok(()), |digest| disk::write_atomically(&stamp, digest))
+                };
                 // Without the stamp, the next run initialises again.
                 let _ = self.with_files(record).await;
                 return Ok(());
@@ -63,7 +88,9 @@ impl Run<'_> {
                 keep_backend = false;
                 continue;
             }
-            let Some(request) = request.as_mut() else { return self.show(ran) };
+            let Some(request) = request.as_mut() else {
+                return self.show(ran);
+            };
             let mut found = unmet_constraints(&ran, self.spec.project.dir.as_str());
             found.retain(|constraint| !request.required.contains(constraint));
             if found.is_empty() {
@@ -81,7 +108,9 @@ impl Run<'_> {
 
     /// For a restored plan: the backend and the modules are in place, and the lock file names the versions.
     pub(super) async fn install_providers(&mut self) -> Result<(), End> {
-        let ran = self.run_init(&["-input=false".to_owned(), "-backend=false".to_owned()]).await;
+        let ran = self
+            .run_init(&["-input=false".to_owned(), "-backend=false".to_owned()])
+            .await;
         self.show_if_failed(ran)
     }
 
@@ -96,7 +125,8 @@ impl Run<'_> {
             env,
             dir: self.place.dir.clone(),
             data_dir: self.data_dir(),
-            cli_config: named_config.map_or_else(|| self.session.home().join(".terraformrc"), Into::into),
+            cli_config: named_config
+                .map_or_else(|| self.session.home().join(".terraformrc"), Into::into),
         }
     }
 }
@@ -104,13 +134,20 @@ impl Run<'_> {
 /// The `required_version` lines that Terraform quotes when a module excludes it.
 fn unmet_constraints(ran: &Ran, project_dir: &str) -> Vec<LocatedConstraint> {
     static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r#"on (\S+) line ([0-9]+), in terraform:[\s│]+[0-9]+:[^\n]*required_version\s*=\s*"([^"\n]+)""#)
+        pattern(
+            r#"on (\S+) line ([0-9]+), in terraform:[\s│]+[0-9]+:[^\n]*required_version\s*=\s*"([^"\n]+)""#,
+        )
     });
     let text = ran.transcript.text.to_string();
     let located = |(_, [file, line, constraint]): (&str, [&str; 3])| LocatedConstraint {
         constraint: constraint.to_owned(),
-        file: format!("{project_dir}/{file}").trim_start_matches("./").to_owned(),
+        file: format!("{project_dir}/{file}")
+            .trim_start_matches("./")
+            .to_owned(),
         line: line.parse().unwrap_or(0),
     };
-    QUOTED.captures_iter(&text).map(|found| located(found.extract())).collect()
+    QUOTED
+        .captures_iter(&text)
+        .map(|found| located(found.extract()))
+        .collect()
 }

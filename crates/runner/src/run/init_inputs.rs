@@ -45,9 +45,16 @@ struct Module {
 impl InitInputs {
     /// `None` when another `init` might give another result although nothing here has changed.
     pub fn digest(&self) -> Option<String> {
-        let env_args = ["TF_CLI_ARGS", "TF_CLI_ARGS_init"].iter().filter_map(|name| self.env.get(*name));
-        let args: Vec<_> = env_args.flat_map(|text| shlex::Shlex::new(text)).chain(self.args.iter().cloned()).collect();
-        let upgrades = args.iter().any(|arg| matches!(arg.trim_start_matches('-'), "upgrade" | "upgrade=true"));
+        let env_args = ["TF_CLI_ARGS", "TF_CLI_ARGS_init"]
+            .iter()
+            .filter_map(|name| self.env.get(*name));
+        let args: Vec<_> = env_args
+            .flat_map(|text| shlex::Shlex::new(text))
+            .chain(self.args.iter().cloned())
+            .collect();
+        let upgrades = args
+            .iter()
+            .any(|arg| matches!(arg.trim_start_matches('-'), "upgrade" | "upgrade=true"));
 
         let manifest = match disk::read(&self.data_dir.join("modules/modules.json")) {
             Some(json) => serde_json::from_slice(&json).ok()?,
@@ -58,28 +65,52 @@ impl InitInputs {
         let floats = !manifest.modules.iter().all(is_local)
             || providers.iter().any(|provider| !provider.is_pinned)
             || self.data_dir.join("plugins").exists();
-        if (upgrades && floats) || !providers.iter().all(|provider| provider.is_installed(&self.data_dir)) {
+        if (upgrades && floats)
+            || !providers
+                .iter()
+                .all(|provider| provider.is_installed(&self.data_dir))
+        {
             return None;
         }
 
         let mut facts = BTreeSet::from([format!("{:?}", (&self.release, &args, &self.env))]);
-        let results = ["terraform.tfstate", "modules/modules.json"].map(|name| self.data_dir.join(name));
+        let results =
+            ["terraform.tfstate", "modules/modules.json"].map(|name| self.data_dir.join(name));
         // An argument may name a file of backend settings.
-        let named = args.iter().map(|arg| self.dir.join(arg.split_once('=').map_or(arg.as_str(), |(_, value)| value)));
-        for path in results.into_iter().chain([self.dir.join(LOCK_FILE), self.cli_config.clone()]).chain(named) {
+        let named = args.iter().map(|arg| {
+            self.dir
+                .join(arg.split_once('=').map_or(arg.as_str(), |(_, value)| value))
+        });
+        for path in results
+            .into_iter()
+            .chain([self.dir.join(LOCK_FILE), self.cli_config.clone()])
+            .chain(named)
+        {
             let content = disk::read(&path);
             if content.is_none() && path.is_file() && path != self.cli_config {
                 return None;
             }
-            facts.insert(format!("{} {:?}", disk::name(&path), content.map(disk::sha256)));
+            facts.insert(format!(
+                "{} {:?}",
+                disk::name(&path),
+                content.map(disk::sha256)
+            ));
         }
-        let dirs: BTreeSet<_> =
-            manifest.modules.iter().map(|module| self.dir.join(&module.dir)).chain([self.dir.clone()]).collect();
+        let dirs: BTreeSet<_> = manifest
+            .modules
+            .iter()
+            .map(|module| self.dir.join(&module.dir))
+            .chain([self.dir.clone()])
+            .collect();
         for dir in dirs {
             dir.is_dir().then_some(())?;
             for path in disk::entries(&dir) {
                 let found = file_facts(&path)?;
-                facts.extend(found.iter().map(|fact| format!("{} {fact}", path.display())));
+                facts.extend(
+                    found
+                        .iter()
+                        .map(|fact| format!("{} {fact}", path.display())),
+                );
             }
         }
         Some(disk::sha256(format!("{facts:?}")))
@@ -89,14 +120,23 @@ impl InitInputs {
 /// What a file says about backends, modules and providers.
 fn file_facts(path: &Path) -> Option<Vec<String>> {
     let name = disk::name(path);
-    if ![".tf", ".tofu", ".tf.json", ".tofu.json"].iter().any(|end| name.ends_with(end)) {
+    if ![".tf", ".tofu", ".tf.json", ".tofu.json"]
+        .iter()
+        .any(|end| name.ends_with(end))
+    {
         return Some(Vec::new());
     }
     let text = disk::read_text(path)?;
-    let body = (text.len() <= LARGEST_PARSED && !name.ends_with(".json")).then(|| text.parse::<Body>().ok()).flatten();
+    let body = (text.len() <= LARGEST_PARSED && !name.ends_with(".json"))
+        .then(|| text.parse::<Body>().ok())
+        .flatten();
     let facts = match body {
         // An empty `.tofu` file still replaces its `.tf` twin.
-        Some(body) => body.blocks().flat_map(block_facts).chain(name.ends_with(".tofu").then(String::new)).collect(),
+        Some(body) => body
+            .blocks()
+            .flat_map(block_facts)
+            .chain(name.ends_with(".tofu").then(String::new))
+            .collect(),
         None => vec![text],
     };
     // Sources and backends may be built from variables, whose values come from anywhere.
@@ -113,12 +153,20 @@ fn block_facts(block: &Block) -> Vec<String> {
     };
     match block.ident.as_str() {
         "terraform" => vec![block.body.to_string()],
-        "module" => vec![format!("module {label} {:?} {:?}", value("source"), value("version"))],
+        "module" => vec![format!(
+            "module {label} {:?} {:?}",
+            value("source"),
+            value("version")
+        )],
         "provider" => vec![format!("provider {label} {:?}", value("version"))],
         "check" => block.body.blocks().flat_map(block_facts).collect(),
         "import" => vec![format!("import {:?} {:?}", value("to"), value("provider"))],
         "resource" | "data" | "ephemeral" | "action" => {
-            vec![format!("uses {:?} {:?}", label.split('_').next(), value("provider"))]
+            vec![format!(
+                "uses {:?} {:?}",
+                label.split('_').next(),
+                value("provider")
+            )]
         }
         _ => Vec::new(),
     }
@@ -133,20 +181,31 @@ pub struct LockedProvider {
 
 impl LockedProvider {
     pub fn is_installed(&self, data_dir: &Path) -> bool {
-        let platforms = disk::entries(&data_dir.join("providers").join(&self.address).join(&self.version));
+        let platforms = disk::entries(
+            &data_dir
+                .join("providers")
+                .join(&self.address)
+                .join(&self.version),
+        );
         platforms.into_iter().any(|platform| platform.is_dir())
     }
 }
 
 pub fn locked_providers(dir: &Path) -> Vec<LockedProvider> {
     static ENTRY: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r#"provider\s+"([^"]+)"\s*\{\s*version\s*=\s*"([^"]+)"(?:\s*constraints\s*=\s*"([^"]*)")?"#)
+        pattern(
+            r#"provider\s+"([^"]+)"\s*\{\s*version\s*=\s*"([^"]+)"(?:\s*constraints\s*=\s*"([^"]*)")?"#,
+        )
     });
     let text = disk::read_text(&dir.join(LOCK_FILE)).unwrap_or_default();
     let entry = |found: regex::Captures| LockedProvider {
         address: found[1].to_owned(),
         version: found[2].to_owned(),
-        is_pinned: found.get(3).is_some_and(|all| all.as_str().split(", ").any(|constraint| constraint == &found[2])),
+        is_pinned: found.get(3).is_some_and(|all| {
+            all.as_str()
+                .split(", ")
+                .any(|constraint| constraint == &found[2])
+        }),
     };
     ENTRY.captures_iter(&text).map(entry).collect()
 }

@@ -39,9 +39,15 @@ struct Tools {
 
 impl Tools {
     async fn install(toolchains: &Toolchains, choice: Choice) -> Result<Self, End> {
-        let (terraform, shims) =
-            (toolchains.install(&choice.release).await?, toolchains.shim_dir(&choice.release).await?);
-        Ok(Self { choice, terraform, shims })
+        let (terraform, shims) = (
+            toolchains.install(&choice.release).await?,
+            toolchains.shim_dir(&choice.release).await?,
+        );
+        Ok(Self {
+            choice,
+            terraform,
+            shims,
+        })
     }
 }
 
@@ -119,13 +125,21 @@ impl RunReport {
         let millis = u64::try_from(since.elapsed().as_millis()).unwrap_or(u64::MAX);
         match self.phases.iter_mut().find(|time| time.phase == phase) {
             Some(time) => time.millis += millis,
-            None => self.phases.push(PhaseTime { phase: phase.to_owned(), millis }),
+            None => self.phases.push(PhaseTime {
+                phase: phase.to_owned(),
+                millis,
+            }),
         }
     }
 }
 
 impl<'a> Run<'a> {
-    async fn begin(runner: &'a Runner, spec: &'a RunSpec, io: Io, report: &'a mut RunReport) -> Result<Self, End> {
+    async fn begin(
+        runner: &'a Runner,
+        spec: &'a RunSpec,
+        io: Io,
+        report: &'a mut RunReport,
+    ) -> Result<Self, End> {
         let (start, toolchains) = (Instant::now(), &runner.toolchains);
         let find_tools = async {
             let choice = match spec.stage.version_request() {
@@ -133,7 +147,11 @@ impl<'a> Run<'a> {
                 Err(recorded) => recorded.clone(),
             };
             let terragrunt = match spec.terragrunt.as_ref().filter(|_| spec.workflow.is_none()) {
-                Some(unit) => Some(toolchains.terragrunt(unit.version_constraint.as_ref()).await?),
+                Some(unit) => Some(
+                    toolchains
+                        .terragrunt(unit.version_constraint.as_ref())
+                        .await?,
+                ),
                 None => None,
             };
             Ok::<_, End>((Tools::install(toolchains, choice).await?, terragrunt))
@@ -145,7 +163,11 @@ impl<'a> Run<'a> {
         let ((tools, terragrunt), checkout) = (found.ok_or(End::Cancelled)??, checkout?);
         report.choice = Some(tools.choice.clone());
 
-        let patience = if spec.stage.writes_state() { Patience::NeverKill } else { Patience::KillAfterGrace };
+        let patience = if spec.stage.writes_state() {
+            Patience::NeverKill
+        } else {
+            Patience::KillAfterGrace
+        };
         let mut session = Session::open(&runner.host, Some(&checkout), io, patience).await?;
         let place = Place::new(&runner.host, spec, &checkout, &mut session)?;
         report.add_time("checkout", start);
@@ -188,28 +210,46 @@ impl<'a> Run<'a> {
         self.session.end_processes().await;
         self.report_providers();
         if result.is_ok() && matches!(self.spec.stage, Stage::Plan { preview: false, .. }) {
-            result = self.bundle().await.map(|bundle| outcome.bundle = Some(bundle)).map_err(End::from);
+            result = self
+                .bundle()
+                .await
+                .map(|bundle| outcome.bundle = Some(bundle))
+                .map_err(End::from);
         }
         match self.collect_states(state).await {
             Ok(states) => (outcome.state, outcome.errored_state) = states,
             Err(error) => result = result.and(Err(error.into())),
         }
         self.report.output = self.output.to_string().trim_end().to_owned();
-        self.checkout.renew_spare(&self.runner.checkouts.spares, &self.spec.context);
+        self.checkout
+            .renew_spare(&self.runner.checkouts.spares, &self.spec.context);
         result
     }
 
     async fn stage(&mut self, workflow: &Workflow) -> Result<(), End> {
         match &self.spec.stage {
-            Stage::Plan { want_changes, policies, .. } => {
+            Stage::Plan {
+                want_changes,
+                policies,
+                ..
+            } => {
                 self.discard_plan().await?;
                 self.steps(&workflow.plan).await?;
                 // Output that cannot be read is never taken for "no changes".
-                let unknown = PlanSummary { has_changes: true, ..Default::default() };
-                self.report.summary = self.plans.total.take().or(self.hidden_plans.total.take()).or(Some(unknown));
+                let unknown = PlanSummary {
+                    has_changes: true,
+                    ..Default::default()
+                };
+                self.report.summary = self
+                    .plans
+                    .total
+                    .take()
+                    .or(self.hidden_plans.total.take())
+                    .or(Some(unknown));
                 let plan_vars = self.vars.clone();
                 if let Some(policies) = policies {
-                    self.check_policies(policies, &workflow.policy_check).await?;
+                    self.check_policies(policies, &workflow.policy_check)
+                        .await?;
                 }
                 self.vars = plan_vars;
                 if *want_changes {
@@ -218,10 +258,19 @@ impl<'a> Run<'a> {
                 Ok(())
             }
             Stage::Apply { .. } => self.steps(&workflow.apply).await,
-            Stage::Import { .. } => self.steps(&workflow.import).await.and(self.discard_plan().await),
-            Stage::StateRm { .. } => self.steps(&workflow.state_rm).await.and(self.discard_plan().await),
+            Stage::Import { .. } => self
+                .steps(&workflow.import)
+                .await
+                .and(self.discard_plan().await),
+            Stage::StateRm { .. } => self
+                .steps(&workflow.state_rm)
+                .await
+                .and(self.discard_plan().await),
             Stage::Version { .. } => {
-                let launch = Launch { program: self.tools.terraform.clone(), ..self.launch(&["version"], &[]) };
+                let launch = Launch {
+                    program: self.tools.terraform.clone(),
+                    ..self.launch(&["version"], &[])
+                };
                 let ran = self.exec("version", launch, Listen::Log).await;
                 self.show(ran)
             }

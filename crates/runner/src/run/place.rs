@@ -32,14 +32,26 @@ pub struct Place {
 }
 
 impl Place {
-    pub fn new(host: &Host, spec: &RunSpec, checkout: &Checkout, session: &mut Session) -> Result<Self> {
+    pub fn new(
+        host: &Host,
+        spec: &RunSpec,
+        checkout: &Checkout,
+        session: &mut Session,
+    ) -> Result<Self> {
         let project = &spec.project;
-        let within =
-            |root: &Path| if project.dir.is_root() { root.to_owned() } else { root.join(project.dir.as_str()) };
+        let within = |root: &Path| {
+            if project.dir.is_root() {
+                root.to_owned()
+            } else {
+                root.join(project.dir.as_str())
+            }
+        };
         let dir = within(checkout.path());
         let mut plan_dir = dir.clone();
         if let Some(shared) = &host.settings.share_plan_dir {
-            let root = shared.join(host.pull_path(&spec.context.pull.id)).join(project.workspace.as_str());
+            let root = shared
+                .join(host.pull_path(&spec.context.pull.id))
+                .join(project.workspace.as_str());
             fs::create_dir_all(&root).at(&root)?;
             session.policy.set(&root, Access::Write);
             session.files.set(&root, Access::Write);
@@ -62,16 +74,23 @@ impl Place {
 
     pub fn check(&self) -> Result<()> {
         let problem = match self.dir.canonicalize() {
-            Ok(real) if !real.starts_with(&self.root) => "is a link that leads out of the repository",
+            Ok(real) if !real.starts_with(&self.root) => {
+                "is a link that leads out of the repository"
+            }
             Ok(real) if real.is_dir() => return Ok(()),
             _ => "does not exist",
         };
-        Err(Error(format!("the directory {:?} {problem}", self.relative.as_str())))
+        Err(Error(format!(
+            "the directory {:?} {problem}",
+            self.relative.as_str()
+        )))
     }
 
     /// Leaves the plan file's folder, and no plan in it.
     pub fn discard_plan(&self) -> Result<()> {
         let folder = self.plan_file.parent().unwrap_or(&self.dir);
-        fs::create_dir_all(folder).and_then(|()| disk::remove(&self.plan_file)).at(&self.plan_file)
+        fs::create_dir_all(folder)
+            .and_then(|()| disk::remove(&self.plan_file))
+            .at(&self.plan_file)
     }
 }

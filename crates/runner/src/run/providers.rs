@@ -43,7 +43,13 @@ impl Providers {
 impl Run<'_> {
     fn project<'a>(&'a self, env: &'a Env) -> Project<'a> {
         let (release, terraform) = (&self.tools.choice.release, &self.tools.terraform);
-        Project { checkout: &self.place.root, dir: &self.place.dir, env, release, terraform }
+        Project {
+            checkout: &self.place.root,
+            dir: &self.place.dir,
+            env,
+            release,
+            terraform,
+        }
     }
 
     fn uses_store(&self) -> bool {
@@ -56,7 +62,11 @@ impl Run<'_> {
 
     pub(super) fn note_init(&mut self) {
         let held = self.runner.providers.hold(self.project(&Env::new()));
-        self.providers = Providers { held, are_installed: true, are_checked: true };
+        self.providers = Providers {
+            held,
+            are_installed: true,
+            are_checked: true,
+        };
     }
 
     /// For an apply, which uses the links that its plan left.
@@ -64,7 +74,10 @@ impl Run<'_> {
         let (store, env) = (&self.runner.providers, self.terraform_env());
         // The links in Terragrunt's folders lead nowhere after an eviction, until the same packages are back.
         self.providers.held = match self.terragrunt.is_some() && self.uses_store() {
-            true => self.unless_cancelled(store.listed(self.project(&env))).await.unwrap_or_default(),
+            true => self
+                .unless_cancelled(store.listed(self.project(&env)))
+                .await
+                .unwrap_or_default(),
             false => store.hold(self.project(&env)),
         };
         self.providers.are_installed = true;
@@ -80,30 +93,44 @@ impl Run<'_> {
                 return ran;
             }
         }
-        self.runner.providers.unlink(self.project(&Env::new()), ".terraform/providers");
-        self.exec("init", self.launch(&["init"], args), Listen::Log).await
+        self.runner
+            .providers
+            .unlink(self.project(&Env::new()), ".terraform/providers");
+        self.exec("init", self.launch(&["init"], args), Listen::Log)
+            .await
     }
 
     async fn attempt_init(&self, args: &[String]) -> Option<(Ran, Vec<Package>)> {
         let env = self.terraform_env();
-        let mut next = self.unless_cancelled(self.runner.providers.init(self.project(&env), args)).await?;
+        let mut next = self
+            .unless_cancelled(self.runner.providers.init(self.project(&env), args))
+            .await?;
         while let Next::Again(attempt) = next {
             // Terraform's complaint about what it was not offered would only mislead the log's reader.
             let is_quiet = attempt.offers_nothing();
             let mut launch = self.launch(&["init"], &[attempt.args(), args.to_vec()].concat());
             launch.env.remove(PLUGIN_CACHE);
-            let ran = self.session.exec(launch, if is_quiet { Listen::Quiet } else { Listen::Log }).await;
+            let ran = self
+                .session
+                .exec(launch, if is_quiet { Listen::Quiet } else { Listen::Log })
+                .await;
             if ran.result.as_ref().is_err_and(|end| !end.is_failure()) {
                 return Some((ran, Vec::new()));
             }
             let output = ran.transcript.text.to_string();
-            next = self.unless_cancelled(attempt.end(ran.result.is_ok(), &output)).await?;
+            next = self
+                .unless_cancelled(attempt.end(ran.result.is_ok(), &output))
+                .await?;
             if let Next::Done(packages) = next {
-                self.session.log(if is_quiet { output } else { String::new() }).await;
+                self.session
+                    .log(if is_quiet { output } else { String::new() })
+                    .await;
                 return Some((ran, packages));
             }
             if !is_quiet {
-                self.session.log("The stored providers did not suffice, so init runs again.\n".to_owned()).await;
+                self.session
+                    .log("The stored providers did not suffice, so init runs again.\n".to_owned())
+                    .await;
             }
         }
         None
@@ -112,10 +139,16 @@ impl Run<'_> {
     /// Spares a script's own `init` the download, unless the script may care what is in `.terraform`.
     pub(super) async fn link_providers_for(&mut self, script: &Script) {
         static INIT: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(terraform|tofu)\S* +init\b"));
-        let is_plain_init = INIT.is_match(&script.command) && !script.command.contains(".terraform");
-        if is_plain_init && self.uses_store() && !std::mem::replace(&mut self.providers.are_installed, true) {
+        let is_plain_init =
+            INIT.is_match(&script.command) && !script.command.contains(".terraform");
+        if is_plain_init
+            && self.uses_store()
+            && !std::mem::replace(&mut self.providers.are_installed, true)
+        {
             let env = self.terraform_env();
-            let linked = self.unless_cancelled(self.runner.providers.link_locked(self.project(&env))).await;
+            let linked = self
+                .unless_cancelled(self.runner.providers.link_locked(self.project(&env)))
+                .await;
             self.providers.held.extend(linked.into_iter().flatten());
         }
     }
@@ -123,7 +156,10 @@ impl Run<'_> {
     pub(super) async fn exec_plan(&mut self, launch: Launch) -> Ran {
         let served = match self.terragrunt {
             Some(_) => self.plan_unit_from_store(launch.clone()).await,
-            None => self.exec_brokered("plan", launch.clone(), Listen::Plan).await,
+            None => {
+                self.exec_brokered("plan", launch.clone(), Listen::Plan)
+                    .await
+            }
         };
         match served {
             Some(ran) => ran,
@@ -133,7 +169,9 @@ impl Run<'_> {
 
     pub(super) async fn exec_show(&mut self, launch: Launch, into: File) -> Ran {
         if let Ok(copy) = into.try_clone()
-            && let Some(ran) = self.exec_brokered("show", launch.clone(), Listen::Into(copy)).await
+            && let Some(ran) = self
+                .exec_brokered("show", launch.clone(), Listen::Into(copy))
+                .await
         {
             return ran;
         }
@@ -146,26 +184,45 @@ impl Run<'_> {
     async fn plan_unit_from_store(&mut self, mut launch: Launch) -> Option<Ran> {
         let (store, env) = (&self.runner.providers, self.terraform_env());
         let is_served = self.uses_store() && !env.contains_key("TF_CLI_ARGS_init");
-        let packages =
-            if is_served { self.unless_cancelled(store.listed(self.project(&env))).await? } else { Vec::new() };
+        let packages = if is_served {
+            self.unless_cancelled(store.listed(self.project(&env)))
+                .await?
+        } else {
+            Vec::new()
+        };
         if !packages.is_empty() {
-            let flags: Vec<_> =
-                packages.iter().map(|package| format!("-plugin-dir={}", package.mirror().display())).collect();
-            launch.env.insert("TF_CLI_ARGS_init".to_owned(), shlex::try_join(flags.iter().map(String::as_str)).ok()?);
+            let flags: Vec<_> = packages
+                .iter()
+                .map(|package| format!("-plugin-dir={}", package.mirror().display()))
+                .collect();
+            launch.env.insert(
+                "TF_CLI_ARGS_init".to_owned(),
+                shlex::try_join(flags.iter().map(String::as_str)).ok()?,
+            );
             launch.env.remove(PLUGIN_CACHE);
             self.providers.held.extend(packages);
             let ran = self.exec("plan", launch, Listen::Plan).await;
-            if !ran.failed_with(&["Failed to query available provider packages", "Failed to install provider"]) {
+            if !ran.failed_with(&[
+                "Failed to query available provider packages",
+                "Failed to install provider",
+            ]) {
                 return Some(ran);
             }
-            self.session.log("The stored providers did not suffice, so the plan runs again.\n".to_owned()).await;
+            self.session
+                .log("The stored providers did not suffice, so the plan runs again.\n".to_owned())
+                .await;
         }
         store.unlink(self.project(&env), TERRAGRUNT_CACHE);
         None
     }
 
     /// `None` when the command is still to be run without the broker.
-    async fn exec_brokered(&mut self, phase: &str, mut launch: Launch, listen: Listen) -> Option<Ran> {
+    async fn exec_brokered(
+        &mut self,
+        phase: &str,
+        mut launch: Launch,
+        listen: Listen,
+    ) -> Option<Ran> {
         let start = Instant::now();
         let broker = self.open_broker(&launch).await;
         self.report.add_time(phase, start);
@@ -175,32 +232,51 @@ impl Run<'_> {
         }
         let [shell, words @ ..] = broker.launcher().map(str::to_owned);
         let terraform = std::mem::replace(&mut launch.program, shell.into());
-        launch.args.splice(0..0, words.into_iter().chain([terraform.display().to_string()]));
+        launch.args.splice(
+            0..0,
+            words.into_iter().chain([terraform.display().to_string()]),
+        );
         launch.on_start = Some(Arc::new(broker.admission()));
         let ran = self.exec(phase, launch, listen).await;
         if broker.close().await || !ran.result.as_ref().is_err_and(End::is_failure) {
             return Some(ran);
         }
-        self.session.log(format!("The provider broker may be at fault, so {phase} runs again without it.\n")).await;
+        self.session
+            .log(format!(
+                "The provider broker may be at fault, so {phase} runs again without it.\n"
+            ))
+            .await;
         None
     }
 
     async fn open_broker(&self, launch: &Launch) -> Option<Session> {
-        let is_debugging = launch.env.iter().any(|(name, value)| name.starts_with("TF_LOG") && !value.is_empty());
+        let is_debugging = launch
+            .env
+            .iter()
+            .any(|(name, value)| name.starts_with("TF_LOG") && !value.is_empty());
         // The tests that compare plans go back as far as Terraform 1.5.
-        let is_usual =
-            self.providers.are_checked && self.terragrunt.is_none() && self.is_at_least(1, 5) && !is_debugging;
+        let is_usual = self.providers.are_checked
+            && self.terragrunt.is_none()
+            && self.is_at_least(1, 5)
+            && !is_debugging;
         if !(is_usual && self.uses_store() && self.runner.host.settings.provider_broker) {
             return None;
         }
         let packages = self.runner.providers.verified(self.project(&launch.env));
         let describe = |package: &Package| {
             let (executable, checksum) = (package.executable()?, package.hash()?.to_owned());
-            Some(Provider { address: package.address.to_string(), executable, checksum })
+            Some(Provider {
+                address: package.address.to_string(),
+                executable,
+                checksum,
+            })
         };
         // Another publisher's schema may depend on files or on the network.
-        let providers: Vec<_> =
-            packages.iter().filter(|package| package.address.is_official()).filter_map(describe).collect();
+        let providers: Vec<_> = packages
+            .iter()
+            .filter(|package| package.address.is_official())
+            .filter_map(describe)
+            .collect();
         if providers.is_empty() {
             return None;
         }
@@ -213,9 +289,19 @@ impl Run<'_> {
         let mut env = launch.env.clone();
         env.insert("PWD".to_owned(), launch.dir.display().to_string());
         let (dir, temp_dir) = (launch.dir.clone(), self.session.tmp().to_owned());
-        let place = Place { dir, env, spawn: Box::new(self.session.spawner()), temp_dir, scope };
-        let opened = self.unless_cancelled(self.runner.broker.open(providers, place)).await?;
-        opened.inspect_err(|error| tracing::info!(%error, "running without the provider broker")).ok()
+        let place = Place {
+            dir,
+            env,
+            spawn: Box::new(self.session.spawner()),
+            temp_dir,
+            scope,
+        };
+        let opened = self
+            .unless_cancelled(self.runner.broker.open(providers, place))
+            .await?;
+        opened
+            .inspect_err(|error| tracing::info!(%error, "running without the provider broker"))
+            .ok()
     }
 
     /// After `None`, the next program to be started reports the cancellation.

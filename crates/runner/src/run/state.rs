@@ -34,23 +34,37 @@ impl LocalState {
         let file = folder.join("terraform.tfstate");
         let path = run.place.dir.join(&file);
         // One that is neither stored nor committed is all that a crashed apply left, and so counts as changed.
-        let is_committed = stored.is_none() && path.exists() && run.checkout.is_tracked(&path).await?;
+        let is_committed =
+            stored.is_none() && path.exists() && run.checkout.is_tracked(&path).await?;
         run.with_files(move |place| {
             if is_unit {
-                disk::write_atomically(&place.dir.join(UNIT_MARK), place.dir.as_os_str().as_encoded_bytes())?;
+                disk::write_atomically(
+                    &place.dir.join(UNIT_MARK),
+                    place.dir.as_os_str().as_encoded_bytes(),
+                )?;
             }
             if let Some(state) = &stored {
-                working_dirs(place).try_for_each(|dir| disk::write_atomically(&dir.join(&file), state))?;
+                working_dirs(place)
+                    .try_for_each(|dir| disk::write_atomically(&dir.join(&file), state))?;
             }
-            Ok(Some(Self { file, before: if is_committed { disk::read(&path) } else { stored } }))
+            Ok(Some(Self {
+                file,
+                before: if is_committed {
+                    disk::read(&path)
+                } else {
+                    stored
+                },
+            }))
         })
         .await
     }
 
     fn changed(self, place: &Place) -> Content {
         let copies = working_dirs(place).map(|dir| dir.join(&self.file));
-        let latest = copies.max_by_key(|path| path.metadata().ok().as_ref().map(disk::changed_at))?;
-        let state = disk::read(&latest).filter(|now| !now.is_empty() && Some(now) != self.before.as_ref())?;
+        let latest =
+            copies.max_by_key(|path| path.metadata().ok().as_ref().map(disk::changed_at))?;
+        let state = disk::read(&latest)
+            .filter(|now| !now.is_empty() && Some(now) != self.before.as_ref())?;
         // For a unit that depends on this one.
         let _ = disk::write_atomically(&place.dir.join(&self.file), &state);
         Some(state)
@@ -59,7 +73,10 @@ impl LocalState {
 
 impl Run<'_> {
     /// The local state if it changed, and the one that Terraform could not write to its backend.
-    pub(super) async fn collect_states(&self, local: Option<LocalState>) -> Result<(Content, Content)> {
+    pub(super) async fn collect_states(
+        &self,
+        local: Option<LocalState>,
+    ) -> Result<(Content, Content)> {
         let (started, writes_state) = (self.started, self.spec.stage.writes_state());
         if local.is_none() && !writes_state {
             return Ok((None, None));
@@ -68,21 +85,32 @@ impl Run<'_> {
             const ERRORED: &str = "errored.tfstate";
             let own = disk::files_under(&place.dir.join(ERRORED), |_| true);
             let mut errored = own.into_iter().chain(cached(place, ERRORED));
-            let errored = errored.find(|(_, file)| writes_state && disk::changed_at(file) >= started);
-            Ok((local.and_then(|local| local.changed(place)), errored.and_then(|(path, _)| disk::read(&path))))
+            let errored =
+                errored.find(|(_, file)| writes_state && disk::changed_at(file) >= started);
+            Ok((
+                local.and_then(|local| local.changed(place)),
+                errored.and_then(|(path, _)| disk::read(&path)),
+            ))
         })
         .await
     }
 }
 
 fn cached(place: &Place, name: &str) -> impl Iterator<Item = (PathBuf, Metadata)> {
-    let files = disk::files_under(&place.dir.join(TERRAGRUNT_CACHE), |dir| disk::name(dir) == ".terraform");
-    files.into_iter().filter(move |(path, _)| disk::name(path) == name)
+    let files = disk::files_under(&place.dir.join(TERRAGRUNT_CACHE), |dir| {
+        disk::name(dir) == ".terraform"
+    });
+    files
+        .into_iter()
+        .filter(move |(path, _)| disk::name(path) == name)
 }
 
 /// The project's directory, and Terragrunt's copies of it.
 fn working_dirs(place: &Place) -> impl Iterator<Item = PathBuf> {
-    let is_own = |mark: &Path| disk::read(mark).as_deref() == Some(place.dir.as_os_str().as_encoded_bytes());
+    let is_own =
+        |mark: &Path| disk::read(mark).as_deref() == Some(place.dir.as_os_str().as_encoded_bytes());
     let marks = cached(place, UNIT_MARK).filter(move |(mark, _)| is_own(mark));
-    marks.filter_map(|(mark, _)| Some(mark.parent()?.to_owned())).chain([place.dir.clone()])
+    marks
+        .filter_map(|(mark, _)| Some(mark.parent()?.to_owned()))
+        .chain([place.dir.clone()])
 }

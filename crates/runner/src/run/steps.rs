@@ -16,14 +16,22 @@ use crate::{
 impl Run<'_> {
     pub(super) async fn steps(&mut self, steps: &[Step]) -> Result<(), End> {
         for (index, step) in steps.iter().enumerate() {
-            self.step(step, &steps[..index], steps.get(index + 1)).await?;
+            self.step(step, &steps[..index], steps.get(index + 1))
+                .await?;
         }
         Ok(())
     }
 
-    pub(super) async fn step(&mut self, step: &Step, before: &[Step], next: Option<&Step>) -> Result<(), End> {
+    pub(super) async fn step(
+        &mut self,
+        step: &Step,
+        before: &[Step],
+        next: Option<&Step>,
+    ) -> Result<(), End> {
         // Left until now, because `env` steps may give what the download needs.
-        if matches!(step, Step::BuiltIn { .. } | Step::Run { .. }) && std::mem::take(&mut self.lacks_providers) {
+        if matches!(step, Step::BuiltIn { .. } | Step::Run { .. })
+            && std::mem::take(&mut self.lacks_providers)
+        {
             self.install_providers().await?;
         }
         if step.is_script() {
@@ -34,9 +42,18 @@ impl Run<'_> {
                 let args = self.expand(extra_args);
                 match kind {
                     BuiltIn::Init => {
-                        let after_script = before.iter().any(|step| matches!(step, Step::Run { .. }));
-                        let before_plan = matches!(next, Some(Step::BuiltIn { kind: BuiltIn::Plan, .. }));
-                        self.init(args, after_script, before_plan).await.map(|()| self.note_init())
+                        let after_script =
+                            before.iter().any(|step| matches!(step, Step::Run { .. }));
+                        let before_plan = matches!(
+                            next,
+                            Some(Step::BuiltIn {
+                                kind: BuiltIn::Plan,
+                                ..
+                            })
+                        );
+                        self.init(args, after_script, before_plan)
+                            .await
+                            .map(|()| self.note_init())
                     }
                     BuiltIn::Plan => self.plan(args).await,
                     BuiltIn::Apply => self.apply(args).await,
@@ -56,16 +73,24 @@ impl Run<'_> {
             }
             Step::EnvFrom { name, script } => {
                 let value = self.value_of(script).await?;
-                self.vars.insert(name.clone(), value.strip_suffix('\n').unwrap_or(&value).to_owned());
+                self.vars.insert(
+                    name.clone(),
+                    value.strip_suffix('\n').unwrap_or(&value).to_owned(),
+                );
                 Ok(())
             }
             Step::MultiEnv { script, show_names } => {
-                let pairs = words::parse_multienv(&self.value_of(script).await?).map_err(|mistake| {
-                    End::failed(format!("a multienv step must print NAME=value,NAME=value, but {mistake}"))
-                })?;
+                let pairs =
+                    words::parse_multienv(&self.value_of(script).await?).map_err(|mistake| {
+                        End::failed(format!(
+                            "a multienv step must print NAME=value,NAME=value, but {mistake}"
+                        ))
+                    })?;
                 if *show_names && !pairs.is_empty() {
                     self.output.push("Dynamic environment variables added:");
-                    pairs.iter().for_each(|(name, _)| self.output.push(&self.session.mask.apply(name)));
+                    pairs
+                        .iter()
+                        .for_each(|(name, _)| self.output.push(&self.session.mask.apply(name)));
                 }
                 self.vars.extend(pairs);
                 Ok(())
@@ -79,8 +104,18 @@ impl Run<'_> {
             _ => None,
         });
         let redactions: Vec<_> = redactions.collect::<Result<_, _>>().map_err(End::failed)?;
-        let listen = if filters.contains(&OutputFilter::StripRefreshing) { Listen::Plan } else { Listen::Log };
-        let ran = self.exec("run", Launch::script(script, &self.place.dir, self.script_env()), listen).await;
+        let listen = if filters.contains(&OutputFilter::StripRefreshing) {
+            Listen::Plan
+        } else {
+            Listen::Log
+        };
+        let ran = self
+            .exec(
+                "run",
+                Launch::script(script, &self.place.dir, self.script_env()),
+                listen,
+            )
+            .await;
         if ran.result.is_ok() && filters.contains(&OutputFilter::Hide) {
             if let Some(summary) = ran.transcript.plan.summary() {
                 self.hidden_plans.add(summary, ran.transcript.plan.digest());
@@ -88,13 +123,21 @@ impl Run<'_> {
             return Ok(());
         }
         self.show_edited(ran, |text| {
-            let redact = |text: String, found: &Regex| found.replace_all(&text, "${1}<redacted>${2}").into_owned();
+            let redact = |text: String, found: &Regex| {
+                found.replace_all(&text, "${1}<redacted>${2}").into_owned()
+            };
             redactions.iter().fold(text.to_owned(), redact)
         })
     }
 
     async fn value_of(&mut self, script: &Script) -> Result<String, End> {
-        let mut ran = self.exec("run", Launch::script(script, &self.place.dir, self.script_env()), Listen::Value).await;
+        let mut ran = self
+            .exec(
+                "run",
+                Launch::script(script, &self.place.dir, self.script_env()),
+                Listen::Value,
+            )
+            .await;
         let value = std::mem::take(&mut ran.value);
         self.show_if_failed(ran).map(|()| value)
     }
@@ -104,7 +147,11 @@ impl Run<'_> {
         let ran = self.session.exec(launch, listen).await;
         self.report.add_time(phase, start);
         self.report.used_mock_outputs |= ran.transcript.used_mock_outputs;
-        self.report.remote_url = ran.transcript.remote_url.clone().or(self.report.remote_url.take());
+        self.report.remote_url = ran
+            .transcript
+            .remote_url
+            .clone()
+            .or(self.report.remote_url.take());
         ran
     }
 
@@ -114,14 +161,29 @@ impl Run<'_> {
     }
 
     pub(super) fn show_if_failed(&mut self, ran: Ran) -> Result<(), End> {
-        if ran.result.is_ok() { Ok(()) } else { self.show(ran) }
+        if ran.result.is_ok() {
+            Ok(())
+        } else {
+            self.show(ran)
+        }
     }
 
-    pub(super) fn show_edited(&mut self, ran: Ran, edit: impl Fn(&str) -> String) -> Result<(), End> {
-        if let Some(mut summary) =
-            ran.transcript.plan.summary().filter(|_| matches!(self.spec.stage, Stage::Plan { .. }))
+    pub(super) fn show_edited(
+        &mut self,
+        ran: Ran,
+        edit: impl Fn(&str) -> String,
+    ) -> Result<(), End> {
+        if let Some(mut summary) = ran
+            .transcript
+            .plan
+            .summary()
+            .filter(|_| matches!(self.spec.stage, Stage::Plan { .. }))
         {
-            summary.destroyed.iter_mut().chain(&mut summary.replaced).for_each(|name| *name = edit(name));
+            summary
+                .destroyed
+                .iter_mut()
+                .chain(&mut summary.replaced)
+                .for_each(|name| *name = edit(name));
             self.plans.add(summary, ran.transcript.plan.digest());
         }
         self.output.append(&ran.transcript.text, edit);
@@ -137,7 +199,10 @@ impl Run<'_> {
         vars([
             ("WORKSPACE", &self.spec.project.workspace),
             ("DIR", &self.place.dir.display()),
-            ("ATLANTIS_TERRAFORM_VERSION", &self.tools.choice.release.version),
+            (
+                "ATLANTIS_TERRAFORM_VERSION",
+                &self.tools.choice.release.version,
+            ),
         ])
     }
 
@@ -159,19 +224,29 @@ impl Run<'_> {
             ("PLANFILE", &place.plan_file.display()),
             ("SHOWFILE", &place.show_file.display()),
             ("POLICYCHECKFILE", &place.policy_file.display()),
-            ("ATLANTIS_TERRAFORM_DISTRIBUTION", &self.tools.choice.release.distribution.binary_name()),
+            (
+                "ATLANTIS_TERRAFORM_DISTRIBUTION",
+                &self.tools.choice.release.distribution.binary_name(),
+            ),
         ]));
         if matches!(spec.stage, Stage::Plan { .. } | Stage::Apply { .. }) {
-            env.extend(vars([("ATLANTIS_PR_APPROVED", &spec.approved), ("ATLANTIS_PR_MERGEABLE", &spec.mergeable)]));
+            env.extend(vars([
+                ("ATLANTIS_PR_APPROVED", &spec.approved),
+                ("ATLANTIS_PR_MERGEABLE", &spec.mergeable),
+            ]));
         }
         self.finish_env(env)
     }
 
     fn finish_env(&self, mut env: Env) -> Env {
-        env.entry("PATH".to_owned()).or_default().insert_str(0, &format!("{}:", self.tools.shims.display()));
+        env.entry("PATH".to_owned())
+            .or_default()
+            .insert_str(0, &format!("{}:", self.tools.shims.display()));
         env.extend(self.vars.clone());
         if self.spec.stage.is_preview() {
-            env.entry("TF_CLI_ARGS_plan".to_owned()).or_default().push_str(" -lock=false");
+            env.entry("TF_CLI_ARGS_plan".to_owned())
+                .or_default()
+                .push_str(" -lock=false");
         }
         env
     }

@@ -36,7 +36,11 @@ impl Run<'_> {
     /// Terraform, or Terragrunt in its place.
     pub(super) fn launch(&self, command: &[&str], args: &[String]) -> Launch {
         let (mut env, binary) = (self.terraform_env(), &self.tools.terraform);
-        let mut words: Vec<_> = command.iter().map(|word| (*word).to_owned()).chain(args.iter().cloned()).collect();
+        let mut words: Vec<_> = command
+            .iter()
+            .map(|word| (*word).to_owned())
+            .chain(args.iter().cloned())
+            .collect();
         let mut name = self.tools.choice.release.distribution.binary_name();
         if self.terragrunt.is_some() {
             name = "terragrunt";
@@ -71,38 +75,76 @@ impl Run<'_> {
 
     /// A unit of a stack is not in the repository. Generating rewrites all its units, so it is done once a commit.
     pub(super) async fn generate_stack(&mut self) -> Result<(), End> {
-        let Some(unit) = &self.spec.terragrunt else { return Ok(()) };
-        let Some(stack) = &unit.stack else { return Ok(()) };
-        let program = self.runner.toolchains.terragrunt(unit.version_constraint.as_ref()).await?;
-        let (dir, commit) = (self.place.root.join(stack.as_str()), self.spec.context.revision.commit.to_string());
+        let Some(unit) = &self.spec.terragrunt else {
+            return Ok(());
+        };
+        let Some(stack) = &unit.stack else {
+            return Ok(());
+        };
+        let program = self
+            .runner
+            .toolchains
+            .terragrunt(unit.version_constraint.as_ref())
+            .await?;
+        let (dir, commit) = (
+            self.place.root.join(stack.as_str()),
+            self.spec.context.revision.commit.to_string(),
+        );
         let alone = self.checkout.exclusively().await;
         let stamp = dir.join(".terragrunt-stack").join(STACK_STAMP);
         let recorded = stamp.clone();
-        if self.with_files(move |_| Ok(disk::read_text(&recorded))).await?.as_ref() == Some(&commit) {
+        if self
+            .with_files(move |_| Ok(disk::read_text(&recorded)))
+            .await?
+            .as_ref()
+            == Some(&commit)
+        {
             return Ok(());
         }
         let title = "terragrunt stack generate".to_owned();
         let ran = self
             .session
-            .exec(Launch { title, program, dir, ..self.launch(&["stack", "generate"], &[]) }, Listen::Log)
+            .exec(
+                Launch {
+                    title,
+                    program,
+                    dir,
+                    ..self.launch(&["stack", "generate"], &[])
+                },
+                Listen::Log,
+            )
             .await;
         if ran.result.is_ok() {
-            self.with_files(move |_| disk::write_atomically(&stamp, commit)).await?;
+            self.with_files(move |_| disk::write_atomically(&stamp, commit))
+                .await?;
         }
         drop(alone);
         self.show_if_failed(ran)
     }
 
     pub(super) fn is_at_least(&self, major: u64, minor: u64) -> bool {
-        let Version { major: own_major, minor: own_minor, .. } = self.tools.choice.release.version;
+        let Version {
+            major: own_major,
+            minor: own_minor,
+            ..
+        } = self.tools.choice.release.version;
         (own_major, own_minor) >= (major, minor)
     }
 
     /// Terraform's working folder, `.terraform` unless the environment names another.
     pub(super) fn data_dir(&self) -> PathBuf {
-        let named = self.vars.get("TF_DATA_DIR").or(self.session.env.get("TF_DATA_DIR")).filter(|dir| !dir.is_empty());
+        let named = self
+            .vars
+            .get("TF_DATA_DIR")
+            .or(self.session.env.get("TF_DATA_DIR"))
+            .filter(|dir| !dir.is_empty());
         let mut dir = PathBuf::new();
-        for part in self.place.dir.join(named.map_or(".terraform", String::as_str)).components() {
+        for part in self
+            .place
+            .dir
+            .join(named.map_or(".terraform", String::as_str))
+            .components()
+        {
             if part == Component::ParentDir {
                 dir.pop();
             } else {
@@ -115,27 +157,52 @@ impl Run<'_> {
     /// Starts no process when the workspace is already the right one.
     async fn select_workspace(&mut self) -> Result<(), End> {
         let wanted = self.spec.project.workspace.to_string();
-        let current = match self.terraform_env().remove("TF_WORKSPACE").filter(|name| !name.is_empty()) {
+        let current = match self
+            .terraform_env()
+            .remove("TF_WORKSPACE")
+            .filter(|name| !name.is_empty())
+        {
             Some(name) => name,
             None => {
                 let file = self.data_dir().join("environment");
-                self.with_files(move |_| Ok(disk::read_text(&file).unwrap_or_default())).await?
+                self.with_files(move |_| Ok(disk::read_text(&file).unwrap_or_default()))
+                    .await?
             }
         };
-        if Some(current.trim()).filter(|name| !name.is_empty()).unwrap_or("default") == wanted {
+        if Some(current.trim())
+            .filter(|name| !name.is_empty())
+            .unwrap_or("default")
+            == wanted
+        {
             return Ok(());
         }
         let wanted = [wanted];
-        let mut ran = self.exec("init", self.launch(&["workspace", "select"], &wanted), Listen::Value).await;
+        let mut ran = self
+            .exec(
+                "init",
+                self.launch(&["workspace", "select"], &wanted),
+                Listen::Value,
+            )
+            .await;
         if ran.result.as_ref().is_err_and(End::is_failure) {
-            ran = self.exec("init", self.launch(&["workspace", "new"], &wanted), Listen::Log).await;
+            ran = self
+                .exec(
+                    "init",
+                    self.launch(&["workspace", "new"], &wanted),
+                    Listen::Log,
+                )
+                .await;
         }
         self.show_if_failed(ran)
     }
 
     pub(super) async fn plan(&mut self, mut args: Vec<String>) -> Result<(), End> {
         args.extend(self.spec.context.comment_args.iter().cloned());
-        let var_file = self.place.dir.join("env").join(format!("{}.tfvars", self.spec.project.workspace));
+        let var_file = self
+            .place
+            .dir
+            .join("env")
+            .join(format!("{}.tfvars", self.spec.project.workspace));
         if self.terragrunt.is_none() && var_file.exists() {
             args.extend(["-var-file".to_owned(), var_file.display().to_string()]);
         }
@@ -143,17 +210,26 @@ impl Run<'_> {
             args.push("-lock=false".to_owned());
         }
         let mut ran = self.try_plan(&args).await?;
-        if let Some(init_args) = self.skipped_init.take().filter(|_| ran.failed_with(&ASKS_FOR_INIT)) {
+        if let Some(init_args) = self
+            .skipped_init
+            .take()
+            .filter(|_| ran.failed_with(&ASKS_FOR_INIT))
+        {
             self.init(init_args, false, false).await?;
             ran = self.try_plan(&args).await?;
         }
         if ran.failed_with(&CANNOT_SAVE) {
             ran = self
-                .exec("plan", self.launch(&["plan", "-input=false", "-refresh", "-no-color"], &args), Listen::Plan)
+                .exec(
+                    "plan",
+                    self.launch(&["plan", "-input=false", "-refresh", "-no-color"], &args),
+                    Listen::Plan,
+                )
                 .await;
             if ran.result.is_ok() {
                 let record = format!("{REMOTE_PLAN}{}", ran.transcript.plan.digest());
-                self.with_files(move |place| disk::write_atomically(&place.plan_file, record)).await?;
+                self.with_files(move |place| disk::write_atomically(&place.plan_file, record))
+                    .await?;
             }
         }
         self.show_edited(ran, as_diff)?;
@@ -164,7 +240,10 @@ impl Run<'_> {
     async fn try_plan(&mut self, args: &[String]) -> Result<Ran, End> {
         self.select_workspace().await?;
         let plan_file = self.place.plan_file.display().to_string();
-        let launch = self.launch(&["plan", "-input=false", "-refresh", "-out", &plan_file], args);
+        let launch = self.launch(
+            &["plan", "-input=false", "-refresh", "-out", &plan_file],
+            args,
+        );
         Ok(self.exec_plan(launch).await)
     }
 
@@ -174,14 +253,19 @@ impl Run<'_> {
             let mut start = Vec::new();
             let file = disk::open(&place.plan_file).at(&place.plan_file)?;
             std::io::copy(&mut std::io::Read::take(file, 200), &mut start).at(&place.plan_file)?;
-            Ok(String::from_utf8_lossy(&start).strip_prefix(REMOTE_PLAN).map(str::to_owned))
+            Ok(String::from_utf8_lossy(&start)
+                .strip_prefix(REMOTE_PLAN)
+                .map(str::to_owned))
         };
         Ok(self.with_files(read).await?)
     }
 
     pub(super) async fn apply(&mut self, mut args: Vec<String>) -> Result<(), End> {
         args.extend(self.spec.context.comment_args.iter().cloned());
-        if args.iter().any(|arg| matches!(arg.split('=').next(), Some("-target" | "--target"))) {
+        if args
+            .iter()
+            .any(|arg| matches!(arg.split('=').next(), Some("-target" | "--target")))
+        {
             return Err(End::failed(
                 "cannot run apply with -target, since a saved plan is applied whole: give -target to plan",
             ));
@@ -190,7 +274,12 @@ impl Run<'_> {
             Some(digest) => self.apply_remotely(digest, &args).await?,
             None => {
                 args.push(self.place.plan_file.display().to_string());
-                self.exec("apply", self.launch(&["apply", "-input=false"], &args), Listen::Log).await
+                self.exec(
+                    "apply",
+                    self.launch(&["apply", "-input=false"], &args),
+                    Listen::Log,
+                )
+                .await
             }
         };
         self.show(ran)?;
@@ -203,14 +292,19 @@ impl Run<'_> {
     async fn apply_remotely(&mut self, digest: String, args: &[String]) -> Result<Ran, End> {
         let mut launch = self.launch(&["apply", "-no-color"], args);
         launch.env.remove("TF_INPUT");
-        let given =
-            args.iter().chain(["TF_CLI_ARGS", "TF_CLI_ARGS_apply"].iter().filter_map(|name| launch.env.get(*name)));
+        let given = args.iter().chain(
+            ["TF_CLI_ARGS", "TF_CLI_ARGS_apply"]
+                .iter()
+                .filter_map(|name| launch.env.get(*name)),
+        );
         if given.into_iter().any(|arg| arg.contains("-auto-approve")) {
             return Err(End::failed(
                 "cannot apply a remote plan with -auto-approve, which would skip the comparison with the reviewed plan",
             ));
         }
-        let mut ran = self.exec("apply", launch, Listen::Confirm(digest.clone())).await;
+        let mut ran = self
+            .exec("apply", launch, Listen::Confirm(digest.clone()))
+            .await;
         if ran.result.as_ref().is_err_and(End::is_failure)
             && ran.transcript.plan.has_begun()
             && ran.transcript.plan.digest() != digest
@@ -222,23 +316,44 @@ impl Run<'_> {
         Ok(ran)
     }
 
-    pub(super) async fn change_state(&mut self, command: &[&str], mut args: Vec<String>) -> Result<(), End> {
+    pub(super) async fn change_state(
+        &mut self,
+        command: &[&str],
+        mut args: Vec<String>,
+    ) -> Result<(), End> {
         self.select_workspace().await?;
         let (words, operands) = (&self.spec.context.comment_args, self.spec.stage.operands());
-        args.extend([words.strip_suffix(operands.as_slice()).unwrap_or(words), &operands].concat());
-        let ran = self.exec(command[0], self.launch(command, &args), Listen::Log).await;
+        args.extend(
+            [
+                words.strip_suffix(operands.as_slice()).unwrap_or(words),
+                &operands,
+            ]
+            .concat(),
+        );
+        let ran = self
+            .exec(command[0], self.launch(command, &args), Listen::Log)
+            .await;
         self.show(ran)
     }
 
     pub(super) async fn write_plan_json(&mut self, path: PathBuf) -> Result<(), End> {
         if self.remote_plan().await?.is_some() {
-            return Err(End::failed("a remote run leaves no plan that could be shown as JSON"));
+            return Err(End::failed(
+                "a remote run leaves no plan that could be shown as JSON",
+            ));
         }
         let target = path.clone();
         let file = self
-            .with_files(move |_| disk::remove(&target).and_then(|()| File::create_new(&target)).at(&target))
+            .with_files(move |_| {
+                disk::remove(&target)
+                    .and_then(|()| File::create_new(&target))
+                    .at(&target)
+            })
             .await?;
-        let launch = self.launch(&["show", "-json"], &[self.place.plan_file.display().to_string()]);
+        let launch = self.launch(
+            &["show", "-json"],
+            &[self.place.plan_file.display().to_string()],
+        );
         let ran = self.exec_show(launch, file).await;
         self.show_if_failed(ran)?;
         self.plan_json = Some(path);
@@ -248,6 +363,10 @@ impl Run<'_> {
 
 /// Moves each resource's sign to the margin, where a `diff` block colours it.
 fn as_diff(text: &str) -> String {
-    let line = |line| str::strip_prefix(line, "  ").filter(|rest| rest.starts_with(['+', '-', '~'])).unwrap_or(line);
+    let line = |line| {
+        str::strip_prefix(line, "  ")
+            .filter(|rest| rest.starts_with(['+', '-', '~']))
+            .unwrap_or(line)
+    };
     text.split_inclusive('\n').map(line).collect()
 }

@@ -34,7 +34,15 @@ impl Process {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
         let (parent, session) = (fields.get(1)?.parse().ok()?, fields.get(3)?.parse().ok()?);
-        Some((Self { pid, parent, session, started: fields.get(19)?.parse().ok()? }, fields[0] != "Z"))
+        Some((
+            Self {
+                pid,
+                parent,
+                session,
+                started: fields.get(19)?.parse().ok()?,
+            },
+            fields[0] != "Z",
+        ))
     }
 
     fn read(&self, file: &str) -> Vec<u8> {
@@ -43,7 +51,14 @@ impl Process {
 
     fn run(&self) -> Option<Vec<u8>> {
         let environment = self.read("environ");
-        let value = |entry: &[u8]| Some(entry.strip_prefix(MARKER.as_bytes())?.strip_prefix(b"=")?.to_vec());
+        let value = |entry: &[u8]| {
+            Some(
+                entry
+                    .strip_prefix(MARKER.as_bytes())?
+                    .strip_prefix(b"=")?
+                    .to_vec(),
+            )
+        };
         environment.split(|byte| *byte == 0).find_map(value)
     }
 
@@ -53,22 +68,40 @@ impl Process {
 
     fn is_terraform(&self) -> bool {
         let program = self.program();
-        let rest = ["terraform", "tofu"].iter().find_map(|name| program.strip_prefix(name));
-        rest.is_some_and(|rest| !rest.trim_start_matches(['-', '_', 'v']).starts_with(char::is_alphabetic))
+        let rest = ["terraform", "tofu"]
+            .iter()
+            .find_map(|name| program.strip_prefix(name));
+        rest.is_some_and(|rest| {
+            !rest
+                .trim_start_matches(['-', '_', 'v'])
+                .starts_with(char::is_alphabetic)
+        })
     }
 
     /// Up to version 1.0, Terraform runs under a copy of itself that only watches for crashes.
     fn watches(&self, inner: &Self) -> bool {
-        let args = |process: &Self| process.read("cmdline").into_iter().skip_while(|byte| *byte != 0);
-        inner.parent == self.pid && args(inner).eq(args(self)) && inner.read("environ") != self.read("environ")
+        let args = |process: &Self| {
+            process
+                .read("cmdline")
+                .into_iter()
+                .skip_while(|byte| *byte != 0)
+        };
+        inner.parent == self.pid
+            && args(inner).eq(args(self))
+            && inner.read("environ") != self.read("environ")
     }
 
     /// A shell that is not reading a child's output, so that nothing waits for it if it is paused.
     fn is_idle_shell(&self) -> bool {
         let fds = Path::new("/proc").join(self.pid.to_string()).join("fd");
         let own = ["0", "1", "2"].map(|fd| fs::read_link(fds.join(fd)).unwrap_or_default());
-        let is_for_reading = |fd: &PathBuf| fd.symlink_metadata().is_ok_and(|link| link.mode() & 0o400 != 0);
-        let mut open = disk::entries(&fds).filter(is_for_reading).filter_map(|fd| fs::read_link(fd).ok());
+        let is_for_reading = |fd: &PathBuf| {
+            fd.symlink_metadata()
+                .is_ok_and(|link| link.mode() & 0o400 != 0)
+        };
+        let mut open = disk::entries(&fds)
+            .filter(is_for_reading)
+            .filter_map(|fd| fs::read_link(fd).ok());
         SHELLS.contains(&self.program().as_str())
             && open.all(|file| own.contains(&file) || !disk::name(&file).starts_with("pipe:"))
     }
@@ -98,12 +131,21 @@ pub struct Family {
 
 impl Family {
     pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), state: Mutex::default() }
+        Self {
+            name: name.to_owned(),
+            state: Mutex::default(),
+        }
     }
 
     /// The family of a run that another server started.
     pub fn orphaned(name: &str) -> Self {
-        Self { name: name.to_owned(), state: Mutex::new(State { since: Some(0), ..State::default() }) }
+        Self {
+            name: name.to_owned(),
+            state: Mutex::new(State {
+                since: Some(0),
+                ..State::default()
+            }),
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -112,23 +154,41 @@ impl Family {
 
     pub fn add_leader(&self, pid: u32) {
         let pid = pid.cast_signed();
-        let leader =
-            Process::find(pid).map_or(Process { pid, parent: 0, session: pid, started: 0 }, |(found, _)| found);
+        let leader = Process::find(pid).map_or(
+            Process {
+                pid,
+                parent: 0,
+                session: pid,
+                started: 0,
+            },
+            |(found, _)| found,
+        );
         let mut state = self.state();
         state.since.get_or_insert(leader.started);
         state.leaders.push(leader);
     }
 
     fn members(&self, state: &State) -> Vec<Process> {
-        let Some(since) = state.since else { return Vec::new() };
-        let pids = disk::entries(Path::new("/proc")).filter_map(|dir| disk::name(&dir).parse().ok());
-        let living = pids.filter_map(Process::find).filter_map(|(process, is_alive)| is_alive.then_some(process));
+        let Some(since) = state.since else {
+            return Vec::new();
+        };
+        let pids =
+            disk::entries(Path::new("/proc")).filter_map(|dir| disk::name(&dir).parse().ok());
+        let living = pids
+            .filter_map(Process::find)
+            .filter_map(|(process, is_alive)| is_alive.then_some(process));
         let young: Vec<_> = living.filter(|process| process.started >= since).collect();
-        let is_reused =
-            |leader: &Process| young.iter().any(|other| other.pid == leader.pid && other.started != leader.started);
+        let is_reused = |leader: &Process| {
+            young
+                .iter()
+                .any(|other| other.pid == leader.pid && other.started != leader.started)
+        };
         let is_member = |process: &&Process| match process.run() {
             Some(run) => run == self.name.as_bytes(),
-            None => state.leaders.iter().any(|leader| leader.pid == process.session && !is_reused(leader)),
+            None => state
+                .leaders
+                .iter()
+                .any(|leader| leader.pid == process.session && !is_reused(leader)),
         };
         young.iter().filter(is_member).copied().collect()
     }
@@ -138,14 +198,23 @@ impl Family {
     pub fn interrupt(&self) -> bool {
         let mut state = self.state();
         let members = self.members(&state);
-        let parent = |process: &&Process| members.iter().find(|member| member.pid == process.parent);
-        let ancestors = |process| std::iter::successors(parent(&process), parent).take(members.len());
-        let terraforms: Vec<_> = members.iter().filter(|process| process.is_terraform()).collect();
+        let parent =
+            |process: &&Process| members.iter().find(|member| member.pid == process.parent);
+        let ancestors =
+            |process| std::iter::successors(parent(&process), parent).take(members.len());
+        let terraforms: Vec<_> = members
+            .iter()
+            .filter(|process| process.is_terraform())
+            .collect();
         let is_worker = |process: &Process| {
-            terraforms.iter().any(|one| one.pid == process.pid) && !terraforms.iter().any(|one| process.watches(one))
+            terraforms.iter().any(|one| one.pid == process.pid)
+                && !terraforms.iter().any(|one| process.watches(one))
         };
         // One that a provisioner started is its parent's to stop.
-        for terraform in terraforms.iter().filter(|one| is_worker(one) && !ancestors(one).any(is_worker)) {
+        for terraform in terraforms
+            .iter()
+            .filter(|one| is_worker(one) && !ancestors(one).any(is_worker))
+        {
             if state.interrupted.insert((terraform.pid, terraform.started)) {
                 for shell in ancestors(terraform).filter(|process| process.is_idle_shell()) {
                     shell.signal(Signal::STOP);
@@ -195,7 +264,9 @@ impl Family {
             if members.is_empty() {
                 break;
             }
-            members.iter().for_each(|process| process.signal(Signal::KILL));
+            members
+                .iter()
+                .for_each(|process| process.signal(Signal::KILL));
             std::thread::sleep(Duration::from_millis(5));
         }
         if !cfg!(target_os = "linux") {
@@ -208,7 +279,10 @@ impl Family {
 impl State {
     /// All that can be done without `/proc`.
     fn signal_last_group(&mut self, signal: Signal) {
-        if let Some(leader) = self.leaders.last().and_then(|leader| Pid::from_raw(leader.pid))
+        if let Some(leader) = self
+            .leaders
+            .last()
+            .and_then(|leader| Pid::from_raw(leader.pid))
             && (signal == Signal::KILL || self.interrupted.insert((leader.as_raw_pid(), 0)))
         {
             let _ = kill_process_group(leader, signal);

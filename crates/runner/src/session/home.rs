@@ -14,8 +14,19 @@ use crate::disk;
 
 pub const GIT_CREDENTIALS: &str = ".git-credentials";
 /// Folders in which tools keep tokens and caches beside their configuration.
-const REWRITTEN: [&str; 11] =
-    [".aws", ".azure", ".config", ".docker", ".gnupg", ".helm", ".kube", ".local", ".oci", ".ssh", ".terraform.d"];
+const REWRITTEN: [&str; 11] = [
+    ".aws",
+    ".azure",
+    ".config",
+    ".docker",
+    ".gnupg",
+    ".helm",
+    ".kube",
+    ".local",
+    ".oci",
+    ".ssh",
+    ".terraform.d",
+];
 /// Folders that start empty.
 const FRESH: [&str; 3] = [".cache", "logs", "plugin-cache"];
 const LARGEST_COPY: u64 = 1 << 20;
@@ -37,15 +48,22 @@ pub fn furnish(
     }
     for from in originals {
         let name = disk::name(from);
-        let is_copied =
-            if from.is_dir() { name == FRESH[0] || REWRITTEN.contains(&name) } else { name.starts_with('.') };
+        let is_copied = if from.is_dir() {
+            name == FRESH[0] || REWRITTEN.contains(&name)
+        } else {
+            name.starts_with('.')
+        };
         adopt(from, home, &mut if is_copied { MOST_COPIES } else { 0 })?;
     }
     for (name, addition) in additions {
         let text = disk::read_text(&home.join(name)).unwrap_or_default();
         if !text.contains(addition) {
             disk::remove(&home.join(name))?;
-            create(&home.join(name), (addition.clone() + &text).as_bytes(), None)?;
+            create(
+                &home.join(name),
+                (addition.clone() + &text).as_bytes(),
+                None,
+            )?;
         }
     }
     Ok(())
@@ -63,15 +81,21 @@ pub fn drop_plugin_cache(from: &Path, to: &Path) -> io::Result<bool> {
 }
 
 fn adopt(from: &Path, into: &Path, copies_left: &mut usize) -> io::Result<()> {
-    let (Some(name), Ok(metadata)) = (from.file_name(), from.metadata()) else { return Ok(()) };
+    let (Some(name), Ok(metadata)) = (from.file_name(), from.metadata()) else {
+        return Ok(());
+    };
     let to = into.join(name);
     let is_taken = to.symlink_metadata().is_ok();
     if metadata.is_dir() && (disk::is_real_dir(&to) || (!is_taken && *copies_left > 0)) {
         *copies_left = copies_left.saturating_sub(1);
         fs::create_dir_all(&to)?;
-        let mut inside: Vec<_> = disk::entries(from).filter(|_| !FRESH.contains(&disk::name(from))).collect();
+        let mut inside: Vec<_> = disk::entries(from)
+            .filter(|_| !FRESH.contains(&disk::name(from)))
+            .collect();
         inside.sort_by_key(|path| path.is_dir());
-        return inside.iter().try_for_each(|path| adopt(path, &to, copies_left));
+        return inside
+            .iter()
+            .try_for_each(|path| adopt(path, &to, copies_left));
     }
     if is_taken {
         return Ok(());
@@ -96,7 +120,8 @@ fn create(path: &Path, mut content: &[u8], permissions: Option<fs::Permissions>)
 
 pub fn keep_changes(home: &Path, kept: &Path) -> io::Result<()> {
     for (path, metadata) in disk::files_under(home, |dir| FRESH.contains(&disk::name(dir))) {
-        let is_changed = metadata.is_file() && metadata.modified()? != SystemTime::UNIX_EPOCH + UNCHANGED;
+        let is_changed =
+            metadata.is_file() && metadata.modified()? != SystemTime::UNIX_EPOCH + UNCHANGED;
         if let Ok(relative) = path.strip_prefix(home)
             && is_changed
             && relative != Path::new(GIT_CREDENTIALS)

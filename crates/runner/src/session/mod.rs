@@ -56,21 +56,47 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn open(host: &Arc<Host>, checkout: Option<&Checkout>, io: Io, patience: Patience) -> Result<Self> {
+    pub async fn open(
+        host: &Arc<Host>,
+        checkout: Option<&Checkout>,
+        io: Io,
+        patience: Patience,
+    ) -> Result<Self> {
         let make = |parent: PathBuf| {
             let mut builder = tempfile::Builder::new();
-            builder.prefix("").rand_bytes(10).permissions(fs::Permissions::from_mode(0o700));
-            builder.tempdir_in(&parent).map(|dir| dir.keep()).at(&parent)
+            builder
+                .prefix("")
+                .rand_bytes(10)
+                .permissions(fs::Permissions::from_mode(0o700));
+            builder
+                .tempdir_in(&parent)
+                .map(|dir| dir.keep())
+                .at(&parent)
         };
         let dir = make(host.layout.tmp())?;
-        let alive = File::open(&dir).and_then(|file| file.lock().map(|()| file)).at(&dir)?;
-        let tmp = if dir.as_os_str().len() < LONGEST_TMPDIR { dir.join("t") } else { make(env::temp_dir())? };
+        let alive = File::open(&dir)
+            .and_then(|file| file.lock().map(|()| file))
+            .at(&dir)?;
+        let tmp = if dir.as_os_str().len() < LONGEST_TMPDIR {
+            dir.join("t")
+        } else {
+            make(env::temp_dir())?
+        };
         let mut session = Self {
             host: host.clone(),
             env: host.env.clone(),
-            policy: host.run_policy().with(&dir, Access::Write).with(&tmp, Access::Write),
-            files: host.policy(Access::None).with(&dir, Access::Write).with(&tmp, Access::Write),
-            mask: io.git_credentials.iter().fold(host.mask.clone(), Mask::with_credentials),
+            policy: host
+                .run_policy()
+                .with(&dir, Access::Write)
+                .with(&tmp, Access::Write),
+            files: host
+                .policy(Access::None)
+                .with(&dir, Access::Write)
+                .with(&tmp, Access::Write),
+            mask: io
+                .git_credentials
+                .iter()
+                .fold(host.mask.clone(), Mask::with_credentials),
             time_limit: host.settings.step_timeout,
             io,
             patience,
@@ -83,14 +109,23 @@ impl Session {
             checkout.grant(&mut session.policy);
             session.files.set(checkout.path(), Access::Write);
         }
-        session.furnish(checkout.map(|checkout| checkout.hook_home().to_owned())).await?;
+        session
+            .furnish(checkout.map(|checkout| checkout.hook_home().to_owned()))
+            .await?;
         Ok(session)
     }
 
     async fn furnish(&mut self, hook_home: Option<PathBuf>) -> Result<()> {
         let (layout, settings, home) = (&self.host.layout, &self.host.settings, self.home());
-        let inherited = self.env.get("PATH").map_or("/usr/local/bin:/usr/bin:/bin", String::as_str);
-        let path = format!("{inherited}:{}:{}", layout.root().join("bin").display(), layout.helpers().display());
+        let inherited = self
+            .env
+            .get("PATH")
+            .map_or("/usr/local/bin:/usr/bin:/bin", String::as_str);
+        let path = format!(
+            "{inherited}:{}:{}",
+            layout.root().join("bin").display(),
+            layout.helpers().display()
+        );
         self.env.extend(vars([
             ("PATH", &path),
             ("HOME", &home.display()),
@@ -99,9 +134,12 @@ impl Session {
             (family::MARKER, &disk::name(&self.dir)),
         ]));
         // Terraform remembers its version check in the home, and so would repeat it for every run.
-        self.env.entry("CHECKPOINT_DISABLE".to_owned()).or_insert_with(|| "1".to_owned());
+        self.env
+            .entry("CHECKPOINT_DISABLE".to_owned())
+            .or_insert_with(|| "1".to_owned());
         // A shared cache that runs could write would let one pull request plant code for another.
-        self.env.retain(|name, _| !["TF_PLUGIN_CACHE_DIR", "XDG_CACHE_HOME"].contains(&name.as_str()));
+        self.env
+            .retain(|name, _| !["TF_PLUGIN_CACHE_DIR", "XDG_CACHE_HOME"].contains(&name.as_str()));
         let own_config = self.dir.join("cli.tfrc");
         if let Some(named) = self.env.get_mut("TF_CLI_CONFIG_FILE")
             && home::drop_plugin_cache(Path::new(named), &own_config).at(&own_config)?
@@ -111,20 +149,32 @@ impl Session {
 
         let mut additions = Vec::new();
         if let Some(remote) = &self.io.git_credentials {
-            additions.extend(git_credentials(remote, &mut self.env).map(|line| (home::GIT_CREDENTIALS, line)));
+            additions.extend(
+                git_credentials(remote, &mut self.env).map(|line| (home::GIT_CREDENTIALS, line)),
+            );
         }
         if let Some(token) = &settings.tfe_token {
             let (host, token) = (&settings.tfe_hostname, token.expose());
-            additions.push((".terraformrc", format!("credentials {host:?} {{\n  token = {token:?}\n}}\n")));
+            additions.push((
+                ".terraformrc",
+                format!("credentials {host:?} {{\n  token = {token:?}\n}}\n"),
+            ));
         }
         // Listed out here: a folder with the server's secrets in it cannot be listed from within.
-        let originals: Vec<_> = self.host.home().iter().flat_map(|home| disk::entries(home)).collect();
+        let originals: Vec<_> = self
+            .host
+            .home()
+            .iter()
+            .flat_map(|home| disk::entries(home))
+            .collect();
         let tmp = self.tmp.clone();
         let furnish = move || {
             fs::create_dir_all(&tmp).at(&tmp)?;
             home::furnish(&home, hook_home.as_deref(), &originals, &additions).at(&home)?;
             let configs = [".terraformrc", ".tofurc"].map(|name| home.join(name));
-            configs.iter().try_for_each(|config| home::drop_plugin_cache(config, config).map(drop).at(config))
+            configs
+                .iter()
+                .try_for_each(|config| home::drop_plugin_cache(config, config).map(drop).at(config))
         };
         self.policy.within(furnish).await
     }
@@ -140,7 +190,9 @@ impl Session {
     /// The file system's time, as [`disk::changed_at`] gives it.
     pub fn now(&self) -> Result<i64> {
         let probe = tempfile::tempfile_in(self.host.layout.tmp()).and_then(|file| file.metadata());
-        probe.map(|metadata| disk::changed_at(&metadata)).at(self.host.layout.tmp())
+        probe
+            .map(|metadata| disk::changed_at(&metadata))
+            .at(self.host.layout.tmp())
     }
 
     /// Keeps what a hook wrote to its home for the pull request's later hooks and runs.
@@ -148,7 +200,9 @@ impl Session {
         let (home, kept) = (self.home(), checkout.hook_home().to_owned());
         fs::create_dir_all(&kept).at(&kept)?;
         let policy = self.files.clone().with(&kept, Access::Write);
-        policy.within(move || home::keep_changes(&home, &kept).at(&home)).await
+        policy
+            .within(move || home::keep_changes(&home, &kept).at(&home))
+            .await
     }
 
     /// Ends whatever the programs left running.
@@ -177,19 +231,32 @@ fn git_credentials(remote: &GitRemote, env: &mut Env) -> Option<String> {
     let (scheme, rest) = remote.url.split_once("://")?;
     let host = rest.split('/').next()?;
     add_git_config(env, "credential.helper", "store");
-    add_git_config(env, format!("url.{scheme}://{host}/.insteadOf"), format!("ssh://git@{host}/"));
+    add_git_config(
+        env,
+        format!("url.{scheme}://{host}/.insteadOf"),
+        format!("ssh://git@{host}/"),
+    );
     let escape = |text| percent_encoding::utf8_percent_encode(text, USERINFO);
-    Some(format!("{scheme}://{}:{}@{host}\n", escape(&remote.user), escape(remote.token.expose())))
+    Some(format!(
+        "{scheme}://{}:{}@{host}\n",
+        escape(&remote.user),
+        escape(remote.token.expose())
+    ))
 }
 
-const USERINFO: &percent_encoding::AsciiSet =
-    &percent_encoding::NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
+const USERINFO: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC
+    .remove(b'_')
+    .remove(b'-')
+    .remove(b'.');
 
 /// Interrupts what a dead server left running, and removes its folders, in the background.
 pub fn clear_leftovers(tmp: &Path) {
     let dirs: Vec<_> = disk::entries(tmp).collect();
     std::thread::spawn(move || {
-        for dir in dirs.iter().filter(|dir| File::open(dir).is_ok_and(|file| file.try_lock().is_ok())) {
+        for dir in dirs
+            .iter()
+            .filter(|dir| File::open(dir).is_ok_and(|file| file.try_lock().is_ok()))
+        {
             Family::orphaned(disk::name(dir)).wind_down();
             let _ = disk::remove(dir);
         }

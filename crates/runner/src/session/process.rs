@@ -54,7 +54,12 @@ impl Launch {
         Self {
             title: format!("`{shown}{}`", if shown == command { "" } else { " …" }),
             program: script.shell.clone().into(),
-            args: script.shell_args.iter().chain([&script.command]).cloned().collect(),
+            args: script
+                .shell_args
+                .iter()
+                .chain([&script.command])
+                .cloned()
+                .collect(),
             dir: dir.to_owned(),
             env,
             is_script: true,
@@ -108,16 +113,25 @@ impl Session {
             is_logged: !matches!(listen, Listen::Value | Listen::Quiet),
             question: None,
         };
-        let mut result = self.attend(launch, listen, &mut listener).await.and_then(|status| match status.code() {
-            Some(0) => Ok(()),
-            Some(code) => Err(End::failed(format!("{title} exited with status {code}"))),
-            None => Err(End::failed(format!("{title} was ended by {status}"))),
-        });
+        let mut result = self
+            .attend(launch, listen, &mut listener)
+            .await
+            .and_then(|status| match status.code() {
+                Some(0) => Ok(()),
+                Some(code) => Err(End::failed(format!("{title} exited with status {code}"))),
+                None => Err(End::failed(format!("{title} was ended by {status}"))),
+            });
         let value = listener.value.unwrap_or_default();
         if value.len() > LONGEST_VALUE {
-            result = result.and(Err(End::failed(format!("{title} printed more than {LONGEST_VALUE} bytes"))));
+            result = result.and(Err(End::failed(format!(
+                "{title} printed more than {LONGEST_VALUE} bytes"
+            ))));
         }
-        Ran { result, transcript: listener.transcript, value: String::from_utf8_lossy(&value).into_owned() }
+        Ran {
+            result,
+            transcript: listener.transcript,
+            value: String::from_utf8_lossy(&value).into_owned(),
+        }
     }
 
     pub async fn log(&self, text: String) {
@@ -126,11 +140,20 @@ impl Session {
         }
     }
 
-    async fn attend(&self, launch: Launch, listen: Listen, listener: &mut Listener) -> Result<ExitStatus, End> {
+    async fn attend(
+        &self,
+        launch: Launch,
+        listen: Listen,
+        listener: &mut Listener,
+    ) -> Result<ExitStatus, End> {
         if self.io.cancel.is_cancelled() {
             return Err(End::Cancelled);
         }
-        let expected = if let Listen::Confirm(digest) = &listen { Some(digest.clone()) } else { None };
+        let expected = if let Listen::Confirm(digest) = &listen {
+            Some(digest.clone())
+        } else {
+            None
+        };
         let is_script = launch.is_script;
         let (mut child, output) = self.spawn(launch, listen).await?;
         listener.question = child.stdin.take().zip(expected);
@@ -148,7 +171,9 @@ impl Session {
         let ((), (status, interruption)) = tokio::join!(read, wait);
         let status = status.map_err(End::failed)?;
         // Terraform may have finished just in time. A script's status does not tell.
-        interruption.filter(|_| is_script || !status.success()).map_or(Ok(status), Err)
+        interruption
+            .filter(|_| is_script || !status.success())
+            .map_or(Ok(status), Err)
     }
 
     pub fn cancellation(&self) -> &CancellationToken {
@@ -160,7 +185,12 @@ impl Session {
         let (policy, family) = (self.policy.clone(), self.family.clone());
         move |mut command| {
             policy.confine(&mut command).map_err(io::Error::other)?;
-            command.spawn().inspect(|child| child.id().into_iter().for_each(|pid| family.add_leader(pid)))
+            command.spawn().inspect(|child| {
+                child
+                    .id()
+                    .into_iter()
+                    .for_each(|pid| family.add_leader(pid))
+            })
         }
     }
 
@@ -168,11 +198,19 @@ impl Session {
         let spawner = self.spawner();
         let spawn = move || {
             let mut command = Command::new(&launch.program);
-            command.args(&launch.args).current_dir(&launch.dir).env_clear().envs(&launch.env).env("PWD", &launch.dir);
+            command
+                .args(&launch.args)
+                .current_dir(&launch.dir)
+                .env_clear()
+                .envs(&launch.env)
+                .env("PWD", &launch.dir);
             let start = || -> io::Result<_> {
                 let (writer, reader) = pipe::pipe()?;
                 let writer = writer.into_blocking_fd()?;
-                command.stderr(writer.try_clone()?).stdout(writer).stdin(Stdio::null());
+                command
+                    .stderr(writer.try_clone()?)
+                    .stdout(writer)
+                    .stdin(Stdio::null());
                 match listen {
                     Listen::Into(file) => drop(command.stdout(file)),
                     Listen::Confirm(_) => drop(command.stdin(Stdio::piped())),
@@ -181,7 +219,11 @@ impl Session {
                 Ok((spawner(command)?, reader))
             };
             let (child, reader) = start().at(&launch.program)?;
-            launch.on_start.zip(child.id()).into_iter().for_each(|(tell, pid)| tell(pid));
+            launch
+                .on_start
+                .zip(child.id())
+                .into_iter()
+                .for_each(|(tell, pid)| tell(pid));
             Ok((child, reader))
         };
         tokio::task::spawn_blocking(spawn).await?
@@ -202,11 +244,14 @@ impl Session {
         let interrupted_at = Instant::now();
         loop {
             let family = self.family.clone();
-            let is_stopping = tokio::task::spawn_blocking(move || family.interrupt()).await.unwrap_or(false);
+            let is_stopping = tokio::task::spawn_blocking(move || family.interrupt())
+                .await
+                .unwrap_or(false);
             if let Some(status) = child.try_wait().transpose().filter(|_| !is_stopping) {
                 return (status, Some(interruption));
             }
-            if self.patience == Patience::KillAfterGrace && interrupted_at.elapsed() >= self.host.settings.cancel_grace
+            if self.patience == Patience::KillAfterGrace
+                && interrupted_at.elapsed() >= self.host.settings.cancel_grace
             {
                 self.end_processes().await;
                 let _ = child.start_kill();
@@ -215,7 +260,12 @@ impl Session {
         }
     }
 
-    async fn read(&self, mut output: pipe::Receiver, listener: &mut Listener, abandoned: &CancellationToken) {
+    async fn read(
+        &self,
+        mut output: pipe::Receiver,
+        listener: &mut Listener,
+        abandoned: &CancellationToken,
+    ) {
         let (mut lines, mut buffer) = (Lines::default(), vec![0; 64 << 10]);
         // What the program itself wrote may still be in the pipe when the log is slow.
         let mut last_reads = 2;
@@ -229,10 +279,15 @@ impl Session {
             if count == 0 {
                 break;
             }
-            if let Some(value) = listener.value.as_mut().filter(|value| value.len() <= LONGEST_VALUE) {
+            if let Some(value) = listener
+                .value
+                .as_mut()
+                .filter(|value| value.len() <= LONGEST_VALUE)
+            {
                 value.extend_from_slice(&buffer[..count]);
             }
-            self.hear(lines.push(&buffer[..count], &self.mask), listener).await;
+            self.hear(lines.push(&buffer[..count], &self.mask), listener)
+                .await;
         }
         self.hear(lines.finish(&self.mask), listener).await;
         // A tunnel that a step started for later ones must not die of a closed pipe.
@@ -242,7 +297,11 @@ impl Session {
     async fn hear(&self, mut text: String, listener: &mut Listener) {
         let plain = without_colours(&text).into_owned();
         // A colour code within a secret has hidden it so far.
-        let masked = if plain.len() < text.len() { self.mask.apply(&plain) } else { plain.as_str().into() };
+        let masked = if plain.len() < text.len() {
+            self.mask.apply(&plain)
+        } else {
+            plain.as_str().into()
+        };
         if masked != plain {
             text = masked.to_string();
         }
@@ -251,8 +310,11 @@ impl Session {
             if line.starts_with("  Only '")
                 && let Some((mut stdin, expected)) = listener.question.take()
             {
-                let agrees = line.starts_with("  Only 'yes'") && listener.transcript.plan.digest() == expected;
-                let _ = stdin.write_all(if agrees { b"yes\n" } else { b"no\n" }).await;
+                let agrees = line.starts_with("  Only 'yes'")
+                    && listener.transcript.plan.digest() == expected;
+                let _ = stdin
+                    .write_all(if agrees { b"yes\n" } else { b"no\n" })
+                    .await;
             }
         }
         if listener.is_logged {

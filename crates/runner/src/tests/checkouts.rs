@@ -5,11 +5,35 @@ use super::*;
 #[tokio::test]
 async fn a_push_resets_tracked_files_and_keeps_the_rest() {
     let world = World::new();
-    let first = world.push(1, &[("gone.tf", "x"), ("kept.tf", "committed"), (".gitignore", "ignored")]).await;
-    assert!(world.hook(&first, "echo edited > kept.tf; touch made ignored").await.succeeded);
-    let checkout = world.runner.checkout(&world.push(1, &[("gone.tf", "")]).await).await.unwrap();
-    assert_eq!(checkout.path(), world.root.join("data/repos/acme/infra/1/default"));
-    assert_eq!(fs::read_to_string(checkout.path().join("kept.tf")).unwrap(), "committed");
+    let first = world
+        .push(
+            1,
+            &[
+                ("gone.tf", "x"),
+                ("kept.tf", "committed"),
+                (".gitignore", "ignored"),
+            ],
+        )
+        .await;
+    assert!(
+        world
+            .hook(&first, "echo edited > kept.tf; touch made ignored")
+            .await
+            .succeeded
+    );
+    let checkout = world
+        .runner
+        .checkout(&world.push(1, &[("gone.tf", "")]).await)
+        .await
+        .unwrap();
+    assert_eq!(
+        checkout.path(),
+        world.root.join("data/repos/acme/infra/1/default")
+    );
+    assert_eq!(
+        fs::read_to_string(checkout.path().join("kept.tf")).unwrap(),
+        "committed"
+    );
     assert!(!checkout.path().join("gone.tf").exists());
     assert_eq!(checkout.untracked_files().await.unwrap(), ["made"]);
 }
@@ -17,13 +41,24 @@ async fn a_push_resets_tracked_files_and_keeps_the_rest() {
 #[tokio::test]
 async fn a_checkout_keeps_its_commit_while_it_is_held() {
     let world = World::new();
-    let (first, second) = (world.push(1, &[("n", "1")]).await, world.push(1, &[("n", "2")]).await);
-    let (held, also_held) = tokio::join!(world.runner.checkout(&first), world.runner.checkout(&first));
+    let (first, second) = (
+        world.push(1, &[("n", "1")]).await,
+        world.push(1, &[("n", "2")]).await,
+    );
+    let (held, also_held) =
+        tokio::join!(world.runner.checkout(&first), world.runner.checkout(&first));
     let mut waiting = std::pin::pin!(world.runner.checkout(&second));
-    assert!(tokio::time::timeout(Duration::from_millis(300), &mut waiting).await.is_err());
+    assert!(
+        tokio::time::timeout(Duration::from_millis(300), &mut waiting)
+            .await
+            .is_err()
+    );
     assert_eq!(world.read("data/repos/acme/infra/1/default/n"), "1");
     drop((held.unwrap(), also_held.unwrap()));
-    assert_eq!(fs::read_to_string(waiting.await.unwrap().path().join("n")).unwrap(), "2");
+    assert_eq!(
+        fs::read_to_string(waiting.await.unwrap().path().join("n")).unwrap(),
+        "2"
+    );
 }
 
 #[tokio::test]
@@ -34,7 +69,10 @@ async fn scripts_get_a_working_git() {
         git diff --name-only FETCH_HEAD...HEAD; git rev-parse HEAD^2 origin/main; git remote get-url origin";
     let outcome = world.hook(&context, script).await;
     let Revision { head, base, .. } = &context.revision;
-    assert_eq!(world.read("scratch/seen"), format!("a/main.tf\n{head}\n{base}\n{}\n", world.remote().url));
+    assert_eq!(
+        world.read("scratch/seen"),
+        format!("a/main.tf\n{head}\n{base}\n{}\n", world.remote().url)
+    );
     assert!(outcome.succeeded);
 }
 
@@ -43,10 +81,25 @@ async fn the_server_ignores_what_a_run_did_to_the_repository() {
     let world = World::new();
     let script = "git config core.fsmonitor 'touch @/scratch/ran'; git config filter.x.smudge 'touch @/scratch/ran'; \
         echo '* filter=x' > .gitattributes; rm -r a; ln -s @/scratch a";
-    assert!(world.hook(&world.push(1, &[("a/n", "1")]).await, script).await.succeeded);
-    let checkout = world.runner.checkout(&world.push(1, &[("a/n", "2")]).await).await.unwrap();
-    assert_eq!(checkout.untracked_files().await.unwrap(), [".gitattributes"]);
-    assert_eq!(fs::read_to_string(checkout.path().join("a/n")).unwrap(), "2");
+    assert!(
+        world
+            .hook(&world.push(1, &[("a/n", "1")]).await, script)
+            .await
+            .succeeded
+    );
+    let checkout = world
+        .runner
+        .checkout(&world.push(1, &[("a/n", "2")]).await)
+        .await
+        .unwrap();
+    assert_eq!(
+        checkout.untracked_files().await.unwrap(),
+        [".gitattributes"]
+    );
+    assert_eq!(
+        fs::read_to_string(checkout.path().join("a/n")).unwrap(),
+        "2"
+    );
     assert_eq!(fs::read_dir(world.root.join("scratch")).unwrap().count(), 0);
 }
 
@@ -55,15 +108,37 @@ async fn a_large_repositorys_next_checkout_writes_only_the_difference() {
     let world = World::new();
     (0..700).for_each(|index| write(&world.root.join(format!("origin/docs/{index}.md")), "text"));
     world.commit(&[]);
-    succeeded(world.run(&world.scripted(vec![world.sh("echo touched > ../docs/1.md")]).await).await);
+    succeeded(
+        world
+            .run(
+                &world
+                    .scripted(vec![world.sh("echo touched > ../docs/1.md")])
+                    .await,
+            )
+            .await,
+    );
     let spare = world.root.join("data/spares").join(disk::repo_key(&repo()));
     eventually("the spare", || spare.join("commit").exists()).await;
     let inode = fs::metadata(spare.join("tree/docs/1.md")).unwrap().ino();
 
-    let checkout =
-        world.runner.checkout(&world.push(2, &[("docs/2.md", "new"), ("docs/3.md", "")]).await).await.unwrap();
-    assert_eq!(fs::metadata(checkout.path().join("docs/1.md")).unwrap().ino(), inode);
-    let read = |name: &str| fs::read_to_string(checkout.path().join("docs").join(name)).unwrap_or_default();
+    let checkout = world
+        .runner
+        .checkout(
+            &world
+                .push(2, &[("docs/2.md", "new"), ("docs/3.md", "")])
+                .await,
+        )
+        .await
+        .unwrap();
+    assert_eq!(
+        fs::metadata(checkout.path().join("docs/1.md"))
+            .unwrap()
+            .ino(),
+        inode
+    );
+    let read = |name: &str| {
+        fs::read_to_string(checkout.path().join("docs").join(name)).unwrap_or_default()
+    };
     assert_eq!(["1.md", "2.md", "3.md"].map(read), ["text", "new", ""]);
     assert!(checkout.changed_paths().await.unwrap().is_empty());
 }
@@ -73,15 +148,35 @@ async fn checkouts_go_when_forgotten_or_over_budget_but_not_while_in_use() {
     let world = World::with(&[], |_, options| options.runs.disk_budget = 1);
     let mut held = Vec::new();
     for number in 1..=3 {
-        held.push(world.runner.checkout(&world.push(number, &[("n", "1")]).await).await.unwrap());
+        held.push(
+            world
+                .runner
+                .checkout(&world.push(number, &[("n", "1")]).await)
+                .await
+                .unwrap(),
+        );
     }
-    let numbers = async || world.runner.pulls_on_disk().await.iter().map(|pull| pull.number).collect::<Vec<_>>();
-    world.runner.forget(&PullId { repo: repo(), number: 1 });
+    let numbers = async || {
+        world
+            .runner
+            .pulls_on_disk()
+            .await
+            .iter()
+            .map(|pull| pull.number)
+            .collect::<Vec<_>>()
+    };
+    world.runner.forget(&PullId {
+        repo: repo(),
+        number: 1,
+    });
     held.pop();
     world.runner.tidy().await;
     assert_eq!(numbers().await, [1, 2]);
     held.remove(0);
-    eventually("the removal", || !world.root.join("data/repos/acme/infra/1").exists()).await;
+    eventually("the removal", || {
+        !world.root.join("data/repos/acme/infra/1").exists()
+    })
+    .await;
     assert_eq!(numbers().await, [2]);
     assert!(world.mirror().git_dir().exists());
 }
@@ -89,10 +184,22 @@ async fn checkouts_go_when_forgotten_or_over_budget_but_not_while_in_use() {
 #[tokio::test]
 async fn a_clone_that_another_server_left_is_kept_aside() {
     let world = World::new();
-    write(&world.root.join("data/repos/acme/infra/1/default/terraform.tfstate"), "precious");
-    let checkout = world.runner.checkout(&world.push(1, &[("n", "1")]).await).await.unwrap();
+    write(
+        &world
+            .root
+            .join("data/repos/acme/infra/1/default/terraform.tfstate"),
+        "precious",
+    );
+    let checkout = world
+        .runner
+        .checkout(&world.push(1, &[("n", "1")]).await)
+        .await
+        .unwrap();
     assert!(checkout.untracked_files().await.unwrap().is_empty());
-    assert_eq!(world.read("data/displaced/repos/acme/infra/1/default/terraform.tfstate"), "precious");
+    assert_eq!(
+        world.read("data/displaced/repos/acme/infra/1/default/terraform.tfstate"),
+        "precious"
+    );
 }
 
 #[tokio::test]
@@ -100,7 +207,13 @@ async fn a_missing_directory_or_one_outside_the_repository_is_named() {
     let world = World::new();
     std::os::unix::fs::symlink(world.root.join("scratch"), world.root.join("origin/out")).unwrap();
     let mut spec = world.spec(&[]).await;
-    assert_has(&failure(&world.run(&spec).await), "the directory \"a\" does not exist");
+    assert_has(
+        &failure(&world.run(&spec).await),
+        "the directory \"a\" does not exist",
+    );
     spec.project.dir = "out".parse().unwrap();
-    assert_has(&failure(&world.run(&spec).await), "leads out of the repository");
+    assert_has(
+        &failure(&world.run(&spec).await),
+        "leads out of the repository",
+    );
 }

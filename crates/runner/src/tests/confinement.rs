@@ -4,13 +4,25 @@ use super::*;
 async fn allowed(world: &World, commands: &[&str]) -> Vec<String> {
     let attempt = |(index, command)| format!("({command}) > /dev/null 2>&1 && echo {index}; ");
     let script: String = commands.iter().enumerate().map(attempt).collect();
-    let outcome = succeeded(world.run(&world.scripted(vec![world.sh(&(script + "true"))]).await).await);
-    outcome.report.output.lines().map(|index| commands[index.parse::<usize>().unwrap()].to_owned()).collect()
+    let outcome = succeeded(
+        world
+            .run(&world.scripted(vec![world.sh(&(script + "true"))]).await)
+            .await,
+    );
+    outcome
+        .report
+        .output
+        .lines()
+        .map(|index| commands[index.parse::<usize>().unwrap()].to_owned())
+        .collect()
 }
 
 async fn furnished(flags: Tree<'_>) -> World {
     let world = World::with(flags, |root, options| {
-        options.secret_files = vec![root.join("config.yaml"), root.join("home/.config/landfall/key")];
+        options.secret_files = vec![
+            root.join("config.yaml"),
+            root.join("home/.config/landfall/key"),
+        ];
     });
     world.runner.keep_read_only([world.root.join("policies")]);
     let files = [
@@ -24,8 +36,14 @@ async fn furnished(flags: Tree<'_>) -> World {
         "data/shared.tfvars",
         "data/mirrors/other/HEAD",
     ];
-    files.iter().for_each(|name| write(&world.root.join(name), "text"));
-    world.runner.checkout(&world.push(2, &[]).await).await.unwrap();
+    files
+        .iter()
+        .for_each(|name| write(&world.root.join(name), "text"));
+    world
+        .runner
+        .checkout(&world.push(2, &[]).await)
+        .await
+        .unwrap();
     world
 }
 
@@ -59,7 +77,15 @@ async fn a_run_cannot_reach_the_servers_files_or_shared_code() {
 #[tokio::test]
 async fn a_run_cannot_look_into_the_server_or_signal_it() {
     assert_eq!(
-        allowed(&World::new(), &["cat /proc/$PPID/environ", "ls /proc/$PPID/cwd/", "kill -0 $PPID"]).await,
+        allowed(
+            &World::new(),
+            &[
+                "cat /proc/$PPID/environ",
+                "ls /proc/$PPID/cwd/",
+                "kill -0 $PPID"
+            ]
+        )
+        .await,
         [""; 0]
     );
 }
@@ -82,7 +108,9 @@ async fn ordinary_work_is_possible() {
 async fn a_link_that_a_run_leaves_does_not_mislead_the_server() {
     let world = furnished(&[]).await;
     let links = "ln -s @/data/keys/k $PLANFILE; ln -s @/data/keys/k terraform.tfstate";
-    let outcome = world.run(&world.scripted(vec![world.sh(links)]).await).await;
+    let outcome = world
+        .run(&world.scripted(vec![world.sh(links)]).await)
+        .await;
     assert_has(&failure(&outcome), "default.tfplan: Permission denied");
     assert!(outcome.bundle.is_none() && outcome.state.is_none());
 }
@@ -111,11 +139,23 @@ async fn secrets_stay_out_of_the_environment_and_the_output() {
         token: Secret::new("read-only-token"),
     };
     let (log, mut lines) = tokio::sync::mpsc::channel(100);
-    let outcome = world.runner.run(&spec, Files::default(), Io { log, git_credentials: Some(remote), ..io() }).await;
-    let expected =
-        "yes---<redacted>\n  token = \"<redacted>\"\n<redacted>\npassword=<redacted>\nhttps://forge.test/a/b";
+    let outcome = world
+        .runner
+        .run(
+            &spec,
+            Files::default(),
+            Io {
+                log,
+                git_credentials: Some(remote),
+                ..io()
+            },
+        )
+        .await;
+    let expected = "yes---<redacted>\n  token = \"<redacted>\"\n<redacted>\npassword=<redacted>\nhttps://forge.test/a/b";
     assert_eq!(succeeded(outcome).report.output, expected);
-    let log: Vec<u8> = std::iter::from_fn(|| lines.try_recv().ok()).flatten().collect();
+    let log: Vec<u8> = std::iter::from_fn(|| lines.try_recv().ok())
+        .flatten()
+        .collect();
     assert_eq!(String::from_utf8(log).unwrap().trim_end(), expected);
     assert_has(&world.runner.notes()[0], "personal token");
 }

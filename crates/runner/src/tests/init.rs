@@ -15,16 +15,36 @@ async fn init_runs_again_for_each_thing_that_it_depends_on() {
         ("lib/main.tf", &provider("random", "3.5.1")),
         ("other/main.tf", "# nothing\n"),
     ];
-    let mut spec = RunSpec { has_backend: true, ..world.spec(&files).await };
+    let mut spec = RunSpec {
+        has_backend: true,
+        ..world.spec(&files).await
+    };
     let inits = async |spec: &mut RunSpec, files: Tree<'_>| {
         spec.context = world.push(1, files).await;
         let (log, mut lines) = tokio::sync::mpsc::channel(1000);
-        succeeded(world.runner.run(spec, Files::default(), Io { log, ..io() }).await);
+        succeeded(
+            world
+                .runner
+                .run(spec, Files::default(), Io { log, ..io() })
+                .await,
+        );
         // The first words, since Terraform's own complaint would also bring an init about.
-        !lines.try_recv().unwrap().starts_with(b"Nothing that init depends on")
+        !lines
+            .try_recv()
+            .unwrap()
+            .starts_with(b"Nothing that init depends on")
     };
     assert!(inits(&mut spec, &[]).await);
-    assert!(!inits(&mut spec, &[("a/main.tf", &RESOURCE.replace("one", "two")), ("a/more.tf", "locals {}\n")]).await);
+    assert!(
+        !inits(
+            &mut spec,
+            &[
+                ("a/main.tf", &RESOURCE.replace("one", "two")),
+                ("a/more.tf", "locals {}\n")
+            ]
+        )
+        .await
+    );
 
     let changes = [
         ("lib/main.tf", provider("random", "3.7.2")),
@@ -38,20 +58,44 @@ async fn init_runs_again_for_each_thing_that_it_depends_on() {
         assert!(inits(&mut spec, &[(name, &text)]).await, "{name}");
     }
     let dir = "data/repos/acme/infra/1/default/a";
-    assert!(inits(&mut spec, &[("a/.terraform.lock.hcl", &world.read(&format!("{dir}/.terraform.lock.hcl")))]).await);
+    assert!(
+        inits(
+            &mut spec,
+            &[(
+                "a/.terraform.lock.hcl",
+                &world.read(&format!("{dir}/.terraform.lock.hcl"))
+            )]
+        )
+        .await
+    );
     assert!(!inits(&mut spec, &[]).await);
     fs::remove_dir_all(world.root.join(dir).join(".terraform/providers")).unwrap();
     assert!(inits(&mut spec, &[]).await);
-    write(&world.root.join("home/.terraformrc"), &(world.read("home/.terraformrc") + "disable_checkpoint = true\n"));
+    write(
+        &world.root.join("home/.terraformrc"),
+        &(world.read("home/.terraformrc") + "disable_checkpoint = true\n"),
+    );
     assert!(inits(&mut spec, &[]).await);
     spec.stage = plan_with(pinned("1.9.8"));
     assert!(inits(&mut spec, &[]).await);
 
-    let plan = vec![step(BuiltIn::Init, &["-backend-config=settings.hcl"]), step(BuiltIn::Plan, &[])];
-    spec.workflow = Some(Workflow { plan, ..Default::default() });
+    let plan = vec![
+        step(BuiltIn::Init, &["-backend-config=settings.hcl"]),
+        step(BuiltIn::Plan, &[]),
+    ];
+    spec.workflow = Some(Workflow {
+        plan,
+        ..Default::default()
+    });
     assert!(inits(&mut spec, &[]).await);
     assert!(inits(&mut spec, &[("a/settings.hcl", "workspace_dir = \"x\"\n")]).await);
-    spec.workflow.as_mut().unwrap().plan.insert(0, Step::SetEnv { name: "REGION".into(), value: "north".into() });
+    spec.workflow.as_mut().unwrap().plan.insert(
+        0,
+        Step::SetEnv {
+            name: "REGION".into(),
+            value: "north".into(),
+        },
+    );
     assert!(inits(&mut spec, &[]).await);
     assert!(!inits(&mut spec, &[]).await);
 }
@@ -60,7 +104,10 @@ async fn init_runs_again_for_each_thing_that_it_depends_on() {
 async fn what_may_have_moved_is_always_looked_up_again() {
     let world = World::new();
     world.commit(&[("lib/main.tf", RESOURCE)]);
-    for source in [provider("random", ">= 3.0"), module("lib", "git::file://@/origin//lib?ref=main")] {
+    for source in [
+        provider("random", ">= 3.0"),
+        module("lib", "git::file://@/origin//lib?ref=main"),
+    ] {
         let spec = world.spec(&[("a/main.tf", &source)]).await;
         succeeded(world.run(&spec).await);
         assert!(ran(&succeeded(world.run(&spec).await), "init"), "{source}");
@@ -75,20 +122,59 @@ async fn a_skipped_init_is_made_up_for_when_the_state_needs_another_provider() {
     let state = r#"{"version": 4, "terraform_version": "1.5.7", "serial": 1, "lineage": "x", "resources": [{"mode": "managed",
         "type": "null_resource", "name": "x", "provider": "provider[\"registry.terraform.io/hashicorp/null\"]",
         "instances": [{"schema_version": 0, "attributes": {"id": "1"}}]}]}"#;
-    let outcome = succeeded(world.runner.run(&spec, Files { bundle: None, state: Some(state.into()) }, io()).await);
-    assert_eq!(outcome.report.summary.unwrap().destroyed, ["null_resource.x"]);
+    let outcome = succeeded(
+        world
+            .runner
+            .run(
+                &spec,
+                Files {
+                    bundle: None,
+                    state: Some(state.into()),
+                },
+                io(),
+            )
+            .await,
+    );
+    assert_eq!(
+        outcome.report.summary.unwrap().destroyed,
+        ["null_resource.x"]
+    );
 }
 
 #[tokio::test]
 async fn a_remote_module_that_excludes_the_version_changes_the_choice() {
     let world = World::new();
-    let requires = |constraint: &str| format!("terraform {{\n  required_version = \"{constraint}\"\n}}\n");
-    world.commit(&[("old/main.tf", &requires("~> 1.9.0")), ("none/main.tf", &requires("= 1.0.99"))]);
-    let spec = world.spec(&[("a/main.tf", &(module("old", "git::file://@/origin//old") + RESOURCE))]).await;
+    let requires =
+        |constraint: &str| format!("terraform {{\n  required_version = \"{constraint}\"\n}}\n");
+    world.commit(&[
+        ("old/main.tf", &requires("~> 1.9.0")),
+        ("none/main.tf", &requires("= 1.0.99")),
+    ]);
+    let spec = world
+        .spec(&[(
+            "a/main.tf",
+            &(module("old", "git::file://@/origin//old") + RESOURCE),
+        )])
+        .await;
     let planned = succeeded(world.run(&spec).await);
-    assert_eq!(planned.report.choice.as_ref().unwrap().release.version.to_string(), "1.9.8");
+    assert_eq!(
+        planned
+            .report
+            .choice
+            .as_ref()
+            .unwrap()
+            .release
+            .version
+            .to_string(),
+        "1.9.8"
+    );
     succeeded(world.apply(&spec, &planned).await);
 
-    let spec = world.spec(&[("a/main.tf", &module("none", "git::file://@/origin//none"))]).await;
-    assert_has(&failure(&world.run(&spec).await), "a/.terraform/modules/none/none/main.tf:2");
+    let spec = world
+        .spec(&[("a/main.tf", &module("none", "git::file://@/origin//none"))])
+        .await;
+    assert_has(
+        &failure(&world.run(&spec).await),
+        "a/.terraform/modules/none/none/main.tf:2",
+    );
 }

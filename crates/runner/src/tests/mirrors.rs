@@ -10,7 +10,9 @@ fn count_fetches(world: &World) {
 async fn fetches_that_arrive_together_are_batched_and_never_repeated() {
     let world = World::new();
     count_fetches(&world);
-    let commits: Vec<_> = (0..12).map(|index| world.commit(&[("n", &index.to_string())])).collect();
+    let commits: Vec<_> = (0..12)
+        .map(|index| world.commit(&[("n", &index.to_string())]))
+        .collect();
     for _ in 0..2 {
         let mut fetches = tokio::task::JoinSet::new();
         for commit in commits.clone() {
@@ -28,9 +30,16 @@ async fn fetches_that_arrive_together_are_batched_and_never_repeated() {
 async fn a_commit_that_does_not_exist_fails_only_its_own_caller() {
     let world = World::new();
     let [first, second] = ["1", "2"].map(|text| [world.commit(&[("n", text)])]);
-    let (mirror, remote, absent) = (world.mirror(), world.remote(), ["f".repeat(40).parse().unwrap()]);
-    let (first, second, absent) =
-        tokio::join!(mirror.fetch(&remote, &first), mirror.fetch(&remote, &second), mirror.fetch(&remote, &absent));
+    let (mirror, remote, absent) = (
+        world.mirror(),
+        world.remote(),
+        ["f".repeat(40).parse().unwrap()],
+    );
+    let (first, second, absent) = tokio::join!(
+        mirror.fetch(&remote, &first),
+        mirror.fetch(&remote, &second),
+        mirror.fetch(&remote, &absent)
+    );
     assert!(first.is_ok() && second.is_ok());
     assert!(!absent.unwrap_err().is_transient());
 }
@@ -38,9 +47,23 @@ async fn a_commit_that_does_not_exist_fails_only_its_own_caller() {
 #[tokio::test]
 async fn an_unreachable_forge_is_worth_another_try() {
     let world = World::new();
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let remote = GitRemote { url: format!("http://127.0.0.1:{port}/acme/infra.git"), ..world.remote() };
-    assert!(world.mirror().fetch(&remote, &[world.commit(&[])]).await.unwrap_err().is_transient());
+    let port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
+    let remote = GitRemote {
+        url: format!("http://127.0.0.1:{port}/acme/infra.git"),
+        ..world.remote()
+    };
+    assert!(
+        world
+            .mirror()
+            .fetch(&remote, &[world.commit(&[])])
+            .await
+            .unwrap_err()
+            .is_transient()
+    );
 }
 
 #[tokio::test]
@@ -59,10 +82,28 @@ async fn names_resolve_to_commits_and_are_never_options() {
         ("--upload-pack=x", &tagged),
     ];
     for (name, commit) in known {
-        assert_eq!(mirror.fetch_ref(&remote, name).await.unwrap(), *commit, "{name}");
+        assert_eq!(
+            mirror.fetch_ref(&remote, name).await.unwrap(),
+            *commit,
+            "{name}"
+        );
     }
-    for name in ["gone", "", "ma*", "--help", "main:x", "abcdef1", &"f".repeat(40)] {
-        assert!(matches!(mirror.fetch_ref(&remote, name).await, Err(GitError::NoSuchRef { .. })), "{name}");
+    for name in [
+        "gone",
+        "",
+        "ma*",
+        "--help",
+        "main:x",
+        "abcdef1",
+        &"f".repeat(40),
+    ] {
+        assert!(
+            matches!(
+                mirror.fetch_ref(&remote, name).await,
+                Err(GitError::NoSuchRef { .. })
+            ),
+            "{name}"
+        );
     }
 }
 
@@ -70,21 +111,48 @@ async fn names_resolve_to_commits_and_are_never_options() {
 async fn a_conflict_names_its_files_and_a_rename_counts_twice() {
     let world = World::new();
     let start = world.commit(&[("old é.tf", "same\n"), ("both.tf", "0\n")]);
-    let head = world.push(1, &[("old é.tf", ""), ("new.tf", "same\n"), ("both.tf", "1\n")]).await.revision.head;
+    let head = world
+        .push(
+            1,
+            &[("old é.tf", ""), ("new.tf", "same\n"), ("both.tf", "1\n")],
+        )
+        .await
+        .revision
+        .head;
     let (base, mirror) = (world.commit(&[("both.tf", "2\n")]), world.mirror());
-    mirror.fetch(&world.remote(), std::slice::from_ref(&base)).await.unwrap();
-    assert!(matches!(mirror.merge(&head, &base).await, Err(GitError::Conflict { files }) if files == ["both.tf"]));
+    mirror
+        .fetch(&world.remote(), std::slice::from_ref(&base))
+        .await
+        .unwrap();
+    assert!(
+        matches!(mirror.merge(&head, &base).await, Err(GitError::Conflict { files }) if files == ["both.tf"])
+    );
     assert_eq!(mirror.merge_base(&head, &base).await.unwrap(), start);
-    assert_eq!(mirror.changed_files(&start, &head).await.unwrap(), ["both.tf", "new.tf", "old é.tf"]);
-    assert!(mirror.is_ancestor(&start, &head).await.unwrap() && !mirror.is_ancestor(&base, &head).await.unwrap());
+    assert_eq!(
+        mirror.changed_files(&start, &head).await.unwrap(),
+        ["both.tf", "new.tf", "old é.tf"]
+    );
+    assert!(
+        mirror.is_ancestor(&start, &head).await.unwrap()
+            && !mirror.is_ancestor(&base, &head).await.unwrap()
+    );
 }
 
 #[tokio::test]
 async fn fetched_and_merged_commits_outlive_garbage_collection() {
     let world = World::new();
     let Revision { base, commit, .. } = world.push(1, &[("n", "1")]).await.revision;
-    world.mirror().git("gc").args(["--prune=now", "--quiet"]).run().await.unwrap();
-    assert_eq!(world.mirror().changed_files(&base, &commit).await.unwrap(), ["n"]);
+    world
+        .mirror()
+        .git("gc")
+        .args(["--prune=now", "--quiet"])
+        .run()
+        .await
+        .unwrap();
+    assert_eq!(
+        world.mirror().changed_files(&base, &commit).await.unwrap(),
+        ["n"]
+    );
 }
 
 #[tokio::test]
@@ -93,7 +161,13 @@ async fn a_mirror_that_lost_its_objects_is_made_afresh() {
     let Revision { head, base, .. } = world.push(1, &[("n", "1")]).await.revision;
     let mirror = world.mirror();
     fs::remove_dir_all(mirror.git_dir().join("objects/pack")).unwrap();
-    assert!(mirror.changed_files(&base, &head).await.unwrap_err().is_transient());
+    assert!(
+        mirror
+            .changed_files(&base, &head)
+            .await
+            .unwrap_err()
+            .is_transient()
+    );
     world.merge(&head, &base).await;
     assert_eq!(mirror.changed_files(&base, &head).await.unwrap(), ["n"]);
 }

@@ -49,18 +49,24 @@ impl World {
     fn with(flags: Tree, adjust: impl FnOnce(&Path, &mut Options)) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let root = dir.path().canonicalize().unwrap();
-        let providers = PathBuf::from(env::var_os("LANDFALL_TEST_PROVIDERS").expect("LANDFALL_TEST_PROVIDERS is set"));
+        let providers = PathBuf::from(
+            env::var_os("LANDFALL_TEST_PROVIDERS").expect("LANDFALL_TEST_PROVIDERS is set"),
+        );
         for folder in ["origin", "scratch", "bin", "home", "providers"] {
             fs::create_dir(root.join(folder)).unwrap();
         }
         for name in ["external", "null", "random"] {
-            let folder = root.join("providers/registry.terraform.io/hashicorp").join(name);
+            let folder = root
+                .join("providers/registry.terraform.io/hashicorp")
+                .join(name);
             fs::create_dir_all(&folder).unwrap();
-            for zip in
-                disk::entries(&providers.join("hashicorp").join(name)).filter(|zip| disk::name(zip).ends_with(".zip"))
+            for zip in disk::entries(&providers.join("hashicorp").join(name))
+                .filter(|zip| disk::name(zip).ends_with(".zip"))
             {
                 let copy = folder.join(disk::name(&zip));
-                fs::hard_link(&zip, &copy).or_else(|_| fs::copy(&zip, &copy).map(drop)).unwrap();
+                fs::hard_link(&zip, &copy)
+                    .or_else(|_| fs::copy(&zip, &copy).map(drop))
+                    .unwrap();
             }
         }
         let mirror = format!(
@@ -68,7 +74,11 @@ impl World {
             root.join("providers")
         );
         write(&root.join("home/.terraformrc"), &mirror);
-        let world = Self { runner: start(&root, "data", flags, adjust), _dir: dir, root };
+        let world = Self {
+            runner: start(&root, "data", flags, adjust),
+            _dir: dir,
+            root,
+        };
         world.git(&["init", "--quiet", "--initial-branch=main"]);
         world.commit(&[("README.md", "infra\n")]);
         world
@@ -76,9 +86,18 @@ impl World {
 
     fn git(&self, args: &[&str]) -> String {
         let mut git = Command::new("git");
-        git.current_dir(self.root.join("origin")).env("HOME", self.root.join("home"));
-        let output = git.args(["-c", "user.name=Test", "-c", "user.email=test@localhost"]).args(args).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        git.current_dir(self.root.join("origin"))
+            .env("HOME", self.root.join("home"));
+        let output = git
+            .args(["-c", "user.name=Test", "-c", "user.email=test@localhost"])
+            .args(args)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 
@@ -86,7 +105,11 @@ impl World {
     fn commit(&self, files: Tree) -> Sha {
         for (name, text) in files {
             let path = self.root.join("origin").join(name);
-            if text.is_empty() { fs::remove_file(path).unwrap() } else { write(&path, &self.fill(text)) }
+            if text.is_empty() {
+                fs::remove_file(path).unwrap()
+            } else {
+                write(&path, &self.fill(text))
+            }
         }
         self.git(&["add", "--all"]);
         self.git(&["commit", "--quiet", "--allow-empty", "--message=change"]);
@@ -118,12 +141,20 @@ impl World {
     async fn push(&self, number: i64, files: Tree<'_>) -> Context {
         let branch = format!("change-{number}");
         let is_new = self.git(&["branch", "--list", &branch]).is_empty();
-        self.git(&["switch", "--quiet", if is_new { "--create" } else { "--no-guess" }, &branch]);
+        self.git(&[
+            "switch",
+            "--quiet",
+            if is_new { "--create" } else { "--no-guess" },
+            &branch,
+        ]);
         let head = self.commit(files);
         self.git(&["switch", "--quiet", "main"]);
         let base = self.git(&["rev-parse", "main"]).parse().unwrap();
         let pull = PullRequest {
-            id: PullId { repo: repo(), number },
+            id: PullId {
+                repo: repo(),
+                number,
+            },
             url: format!("https://forge.test/acme/infra/pull/{number}"),
             author: "author".into(),
             body: String::new(),
@@ -136,11 +167,19 @@ impl World {
             base_branch: "main".into(),
         };
         let commit = self.merge(&head, &base).await;
-        Context { pull, revision: Revision { head, base, commit }, user: "commenter".into(), comment_args: Vec::new() }
+        Context {
+            pull,
+            revision: Revision { head, base, commit },
+            user: "commenter".into(),
+            comment_args: Vec::new(),
+        }
     }
 
     async fn merge(&self, head: &Sha, base: &Sha) -> Sha {
-        self.mirror().fetch(&self.remote(), &[head.clone(), base.clone()]).await.unwrap();
+        self.mirror()
+            .fetch(&self.remote(), &[head.clone(), base.clone()])
+            .await
+            .unwrap();
         self.mirror().merge(head, base).await.unwrap()
     }
 
@@ -148,14 +187,21 @@ impl World {
     async fn lose_disk(&mut self, context: &Context) {
         fs::rename(self.root.join("data"), self.root.join("lost")).unwrap();
         self.runner = start(&self.root, "data", &[], |_, _| {});
-        assert_eq!(self.merge(&context.revision.head, &context.revision.base).await, context.revision.commit);
+        assert_eq!(
+            self.merge(&context.revision.head, &context.revision.base)
+                .await,
+            context.revision.commit
+        );
     }
 
     /// A plan of directory `a`, in a pull request that adds `files`.
     async fn spec(&self, files: Tree<'_>) -> RunSpec {
         RunSpec {
             context: self.push(1, files).await,
-            project: ProjectId { dir: "a".parse().unwrap(), ..Default::default() },
+            project: ProjectId {
+                dir: "a".parse().unwrap(),
+                ..Default::default()
+            },
             workflow: None,
             terragrunt: None,
             has_backend: false,
@@ -168,13 +214,19 @@ impl World {
     /// A plan stage of these steps alone.
     async fn scripted(&self, plan: Vec<Step>) -> RunSpec {
         RunSpec {
-            workflow: Some(Workflow { plan, ..Default::default() }),
+            workflow: Some(Workflow {
+                plan,
+                ..Default::default()
+            }),
             ..self.spec(&[("a/main.tf", RESOURCE)]).await
         }
     }
 
     fn sh(&self, command: &str) -> Step {
-        Step::Run { script: Script::sh(self.fill(command)), output: Vec::new() }
+        Step::Run {
+            script: Script::sh(self.fill(command)),
+            output: Vec::new(),
+        }
     }
 
     async fn run(&self, spec: &RunSpec) -> RunOutcome {
@@ -182,24 +234,48 @@ impl World {
     }
 
     async fn apply(&self, spec: &RunSpec, planned: &RunOutcome) -> RunOutcome {
-        self.runner.run(&applying(spec, planned), Files { bundle: planned.bundle.clone(), state: None }, io()).await
+        self.runner
+            .run(
+                &applying(spec, planned),
+                Files {
+                    bundle: planned.bundle.clone(),
+                    state: None,
+                },
+                io(),
+            )
+            .await
     }
 
     async fn hook(&self, context: &Context, command: &str) -> HookOutcome {
-        let hook = Hook { script: Script::sh(self.fill(command)), description: "hook".into() };
-        let spec =
-            HookSpec { context: context.clone(), hook, command: "plan".into(), project_name: None, has_errors: None };
+        let hook = Hook {
+            script: Script::sh(self.fill(command)),
+            description: "hook".into(),
+        };
+        let spec = HookSpec {
+            context: context.clone(),
+            hook,
+            command: "plan".into(),
+            project_name: None,
+            has_errors: None,
+        };
         self.runner.hook(&spec, io()).await
     }
 }
 
 fn start(root: &Path, data: &str, flags: Tree, adjust: impl FnOnce(&Path, &mut Options)) -> Runner {
     let data = root.join(data);
-    let own = [("data-dir", data.to_str().unwrap()), ("tf-download", "false"), ("gh-token", TOKEN)];
+    let own = [
+        ("data-dir", data.to_str().unwrap()),
+        ("tf-download", "false"),
+        ("gh-token", TOKEN),
+    ];
     let settings = Settings::from_values(own.into_iter().chain(flags.iter().copied())).unwrap();
     let mut options = Options::new(&settings);
     let env = [
-        ("PATH", format!("{}/bin:{}", root.display(), env::var("PATH").unwrap())),
+        (
+            "PATH",
+            format!("{}/bin:{}", root.display(), env::var("PATH").unwrap()),
+        ),
         ("HOME", format!("{}/home", root.display())),
         ("CHECKPOINT_DISABLE", "1".into()),
         ("AWS_EC2_METADATA_DISABLED", "true".into()),
@@ -212,11 +288,18 @@ fn start(root: &Path, data: &str, flags: Tree, adjust: impl FnOnce(&Path, &mut O
 }
 
 fn repo() -> RepoId {
-    RepoId { host: "forge.test".into(), name: "acme/infra".parse().unwrap() }
+    RepoId {
+        host: "forge.test".into(),
+        name: "acme/infra".parse().unwrap(),
+    }
 }
 
 fn io() -> Io {
-    Io { log: tokio::sync::mpsc::channel(1).0, cancel: Default::default(), git_credentials: None }
+    Io {
+        log: tokio::sync::mpsc::channel(1).0,
+        cancel: Default::default(),
+        git_credentials: None,
+    }
 }
 
 fn write(path: &Path, text: &str) {
@@ -228,23 +311,41 @@ fn write(path: &Path, text: &str) {
 }
 
 fn plan_with(version: VersionRequest) -> Stage {
-    Stage::Plan { version, preview: false, want_changes: false, policies: None }
+    Stage::Plan {
+        version,
+        preview: false,
+        want_changes: false,
+        policies: None,
+    }
 }
 
 fn pinned(version: &str) -> VersionRequest {
-    VersionRequest { pinned: Some(version.parse().unwrap()), ..Default::default() }
+    VersionRequest {
+        pinned: Some(version.parse().unwrap()),
+        ..Default::default()
+    }
 }
 
 fn applying(spec: &RunSpec, planned: &RunOutcome) -> RunSpec {
-    RunSpec { stage: Stage::Apply { choice: planned.report.choice.clone().unwrap() }, ..spec.clone() }
+    RunSpec {
+        stage: Stage::Apply {
+            choice: planned.report.choice.clone().unwrap(),
+        },
+        ..spec.clone()
+    }
 }
 
 fn step(kind: BuiltIn, extra_args: &[&str]) -> Step {
-    Step::BuiltIn { kind, extra_args: extra_args.iter().map(|arg| (*arg).to_owned()).collect() }
+    Step::BuiltIn {
+        kind,
+        extra_args: extra_args.iter().map(|arg| (*arg).to_owned()).collect(),
+    }
 }
 
 fn backend(name: &str) -> String {
-    format!("terraform {{\n  backend \"local\" {{\n    path = \"@/scratch/{name}.tfstate\"\n  }}\n}}\n")
+    format!(
+        "terraform {{\n  backend \"local\" {{\n    path = \"@/scratch/{name}.tfstate\"\n  }}\n}}\n"
+    )
 }
 
 fn provider(name: &str, version: &str) -> String {
@@ -255,14 +356,21 @@ fn provider(name: &str, version: &str) -> String {
 
 #[track_caller]
 fn succeeded(outcome: RunOutcome) -> RunOutcome {
-    assert_eq!(outcome.report.end, End::Succeeded, "{}", outcome.report.output);
+    assert_eq!(
+        outcome.report.end,
+        End::Succeeded,
+        "{}",
+        outcome.report.output
+    );
     outcome
 }
 
 /// The error and the output of a run that failed.
 #[track_caller]
 fn failure(outcome: &RunOutcome) -> String {
-    let End::Failed { error } = &outcome.report.end else { panic!("{:?}", outcome.report) };
+    let End::Failed { error } = &outcome.report.end else {
+        panic!("{:?}", outcome.report)
+    };
     format!("{error}\n{}", outcome.report.output)
 }
 
@@ -278,7 +386,10 @@ fn ran(outcome: &RunOutcome, phase: &str) -> bool {
 async fn eventually(what: &str, holds: impl Fn() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(60), "waited too long for {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(60),
+            "waited too long for {what}"
+        );
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }

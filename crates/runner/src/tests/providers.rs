@@ -12,9 +12,14 @@ const NULL: &str = "resource \"null_resource\" \"x\" {}\n";
 const BY_TERRAFORM: &str = "starter = \"terraform";
 
 fn links_into_store(world: &World, pull: i64) -> usize {
-    let files = disk::files_under(&world.root.join(format!("data/repos/acme/infra/{pull}")), |_| false);
+    let files = disk::files_under(
+        &world.root.join(format!("data/repos/acme/infra/{pull}")),
+        |_| false,
+    );
     let targets = files.iter().flat_map(|(path, _)| fs::read_link(path));
-    targets.filter(|target| target.starts_with(world.root.join("data/providers")) && target.exists()).count()
+    targets
+        .filter(|target| target.starts_with(world.root.join("data/providers")) && target.exists())
+        .count()
 }
 
 async fn lock_file_for_null(world: &World) -> String {
@@ -23,14 +28,22 @@ async fn lock_file_for_null(world: &World) -> String {
 }
 
 async fn second_pull(world: &World, files: Tree<'_>) -> RunSpec {
-    RunSpec { context: world.push(2, files).await, ..world.spec(&[]).await }
+    RunSpec {
+        context: world.push(2, files).await,
+        ..world.spec(&[]).await
+    }
 }
 
 #[tokio::test]
 async fn a_brokered_plan_is_shown_and_is_applied_on_an_empty_disk() {
     let mut world = World::new();
     let mut spec = world.spec(&[("a/main.tf", &[WHO, NULL].concat())]).await;
-    spec.stage = Stage::Plan { version: Default::default(), preview: false, want_changes: true, policies: None };
+    spec.stage = Stage::Plan {
+        version: Default::default(),
+        preview: false,
+        want_changes: true,
+        policies: None,
+    };
 
     let planned = succeeded(world.run(&spec).await);
 
@@ -38,7 +51,10 @@ async fn a_brokered_plan_is_shown_and_is_applied_on_an_empty_disk() {
     assert!(!planned.report.output.contains(BY_TERRAFORM) && planned.report.changes.is_some());
     assert_eq!(links_into_store(&world, 1), 2);
     world.lose_disk(&spec.context).await;
-    assert_has(&succeeded(world.apply(&spec, &planned).await).report.output, "1 added");
+    assert_has(
+        &succeeded(world.apply(&spec, &planned).await).report.output,
+        "1 added",
+    );
     assert_eq!(links_into_store(&world, 1), 2);
 }
 
@@ -46,34 +62,68 @@ async fn a_brokered_plan_is_shown_and_is_applied_on_an_empty_disk() {
 async fn a_flag_or_a_script_after_init_takes_the_plain_path() {
     for (flag, links) in [("provider-broker", 1), ("use-tf-plugin-cache", 0)] {
         let world = World::with(&[(flag, "false")], |_, _| {});
-        assert_has(&succeeded(world.run(&world.spec(&[("a/main.tf", WHO)]).await).await).report.output, BY_TERRAFORM);
+        assert_has(
+            &succeeded(world.run(&world.spec(&[("a/main.tf", WHO)]).await).await)
+                .report
+                .output,
+            BY_TERRAFORM,
+        );
         assert_eq!(links_into_store(&world, 1), links);
     }
     let world = World::new();
-    let plan = vec![step(BuiltIn::Init, &[]), world.sh("true"), step(BuiltIn::Plan, &[])];
-    let spec =
-        RunSpec { workflow: Some(Workflow { plan, ..Default::default() }), ..world.spec(&[("a/main.tf", WHO)]).await };
-    assert_has(&succeeded(world.run(&spec).await).report.output, BY_TERRAFORM);
+    let plan = vec![
+        step(BuiltIn::Init, &[]),
+        world.sh("true"),
+        step(BuiltIn::Plan, &[]),
+    ];
+    let spec = RunSpec {
+        workflow: Some(Workflow {
+            plan,
+            ..Default::default()
+        }),
+        ..world.spec(&[("a/main.tf", WHO)]).await
+    };
+    assert_has(
+        &succeeded(world.run(&spec).await).report.output,
+        BY_TERRAFORM,
+    );
 }
 
 #[tokio::test]
 async fn the_store_takes_the_place_of_a_plugin_cache_however_that_is_set() {
     for way in ["home", "named file", "workflow"] {
         let world = World::with(&[], |root, options| {
-            let named = ("TF_CLI_CONFIG_FILE".to_owned(), format!("{}/home/.terraformrc", root.display()));
+            let named = (
+                "TF_CLI_CONFIG_FILE".to_owned(),
+                format!("{}/home/.terraformrc", root.display()),
+            );
             options.env.extend((way == "named file").then_some(named));
         });
         let mut spec = world.spec(&[("a/main.tf", NULL)]).await;
         if way == "workflow" {
-            let set = Step::SetEnv { name: "TF_PLUGIN_CACHE_DIR".into(), value: world.fill("@/scratch") };
+            let set = Step::SetEnv {
+                name: "TF_PLUGIN_CACHE_DIR".into(),
+                value: world.fill("@/scratch"),
+            };
             let plan = vec![set, step(BuiltIn::Init, &[]), step(BuiltIn::Plan, &[])];
-            spec.workflow = Some(Workflow { plan, ..Default::default() });
+            spec.workflow = Some(Workflow {
+                plan,
+                ..Default::default()
+            });
         } else {
-            let config = world.read("home/.terraformrc") + &world.fill("plugin_cache_dir = \"@/scratch\"\r\n");
+            let config = world.read("home/.terraformrc")
+                + &world.fill("plugin_cache_dir = \"@/scratch\"\r\n");
             write(&world.root.join("home/.terraformrc"), &config);
         }
         succeeded(world.run(&spec).await);
-        assert_eq!((links_into_store(&world, 1), disk::entries(&world.root.join("scratch")).count()), (1, 0), "{way}");
+        assert_eq!(
+            (
+                links_into_store(&world, 1),
+                disk::entries(&world.root.join("scratch")).count()
+            ),
+            (1, 0),
+            "{way}"
+        );
     }
 }
 
@@ -82,7 +132,13 @@ async fn after_a_crash_the_plan_runs_again_without_the_broker() {
     let world = World::new();
     let crash_once = WHO.replace("sleep 1.1", "mkdir crashed && kill -9 $PPID");
     assert_has(
-        &succeeded(world.run(&world.spec(&[("a/main.tf", &crash_once)]).await).await).report.output,
+        &succeeded(
+            world
+                .run(&world.spec(&[("a/main.tf", &crash_once)]).await)
+                .await,
+        )
+        .report
+        .output,
         BY_TERRAFORM,
     );
 }
@@ -90,51 +146,97 @@ async fn after_a_crash_the_plan_runs_again_without_the_broker() {
 #[tokio::test]
 async fn a_cancelled_plan_leaves_no_provider_behind() {
     let world = World::new();
-    let spec =
-        world.spec(&[("a/main.tf", &WHO.replace("sleep 1.1", "echo $PPID > @/scratch/pid; exec sleep 60"))]).await;
+    let spec = world
+        .spec(&[(
+            "a/main.tf",
+            &WHO.replace("sleep 1.1", "echo $PPID > @/scratch/pid; exec sleep 60"),
+        )])
+        .await;
     let io = io();
     let cancel = async {
         eventually("the read", || world.read("scratch/pid").ends_with('\n')).await;
         io.cancel.cancel();
     };
 
-    let (outcome, ()) = tokio::join!(world.runner.run(&spec, Files::default(), io.clone()), cancel);
+    let (outcome, ()) = tokio::join!(
+        world.runner.run(&spec, Files::default(), io.clone()),
+        cancel
+    );
 
     assert_eq!(outcome.report.end, End::Cancelled);
-    assert!(!Path::new("/proc").join(world.read("scratch/pid").trim()).exists());
+    assert!(
+        !Path::new("/proc")
+            .join(world.read("scratch/pid").trim())
+            .exists()
+    );
 }
 
 #[tokio::test]
 async fn a_brokered_provider_is_confined_and_cannot_change_the_store() {
     let world = World::new();
-    let attempts =
-        "echo x >> $(readlink /proc/$PPID/exe).new || cat @/data/mirrors/*/HEAD || ls @/data/mirrors || exit 7";
-    let config = format!("data \"external\" \"x\" {{\n  program = [\"sh\", \"-c\", \"{attempts}\"]\n}}\n");
-    assert_has(&failure(&world.run(&world.spec(&[("a/main.tf", &config)]).await).await), "exit status 7");
+    let attempts = "echo x >> $(readlink /proc/$PPID/exe).new || cat @/data/mirrors/*/HEAD || ls @/data/mirrors || exit 7";
+    let config =
+        format!("data \"external\" \"x\" {{\n  program = [\"sh\", \"-c\", \"{attempts}\"]\n}}\n");
+    assert_has(
+        &failure(
+            &world
+                .run(&world.spec(&[("a/main.tf", &config)]).await)
+                .await,
+        ),
+        "exit status 7",
+    );
 }
 
 #[tokio::test]
 async fn a_scripts_init_finds_the_locked_providers_installed() {
     let world = World::new();
     let lock = lock_file_for_null(&world).await;
-    let mut spec = second_pull(&world, &[("a/main.tf", NULL), ("a/.terraform.lock.hcl", &lock)]).await;
-    spec.workflow = Some(Workflow { plan: vec![world.sh("terraform init && terraform plan")], ..Default::default() });
-    assert_has(&succeeded(world.run(&spec).await).report.output, "Using previously-installed hashicorp/null");
+    let mut spec = second_pull(
+        &world,
+        &[("a/main.tf", NULL), ("a/.terraform.lock.hcl", &lock)],
+    )
+    .await;
+    spec.workflow = Some(Workflow {
+        plan: vec![world.sh("terraform init && terraform plan")],
+        ..Default::default()
+    });
+    assert_has(
+        &succeeded(world.run(&spec).await).report.output,
+        "Using previously-installed hashicorp/null",
+    );
 }
 
 #[tokio::test]
 async fn a_terragrunt_unit_gets_its_locked_providers_from_the_store_and_others_as_usual() {
     let world = World::new();
     let lock = lock_file_for_null(&world).await;
-    let unit = async |files| RunSpec { terragrunt: Some(Default::default()), ..second_pull(&world, files).await };
-    let files = [("a/main.tf", NULL), ("a/.terraform.lock.hcl", &lock), ("a/terragrunt.hcl", "# a unit\n")];
+    let unit = async |files| RunSpec {
+        terragrunt: Some(Default::default()),
+        ..second_pull(&world, files).await
+    };
+    let files = [
+        ("a/main.tf", NULL),
+        ("a/.terraform.lock.hcl", &lock),
+        ("a/terragrunt.hcl", "# a unit\n"),
+    ];
     let spec = unit(&files).await;
     let planned = succeeded(world.run(&spec).await);
     assert_eq!(links_into_store(&world, 2), 1);
-    world.runner.providers.evict(u64::MAX, Duration::ZERO).unwrap();
-    assert_has(&succeeded(world.apply(&spec, &planned).await).report.output, "1 added");
+    world
+        .runner
+        .providers
+        .evict(u64::MAX, Duration::ZERO)
+        .unwrap();
+    assert_has(
+        &succeeded(world.apply(&spec, &planned).await).report.output,
+        "1 added",
+    );
 
-    let planned = succeeded(world.run(&unit(&[("a/more.tf", "resource \"random_pet\" \"x\" {}\n")]).await).await);
+    let planned = succeeded(
+        world
+            .run(&unit(&[("a/more.tf", "resource \"random_pet\" \"x\" {}\n")]).await)
+            .await,
+    );
 
     assert_has(&planned.report.output, "random_pet.x");
 }
@@ -144,12 +246,18 @@ async fn the_disk_budget_evicts_providers_and_an_apply_gets_them_back() {
     let world = World::with(&[("disk-budget", "1MB")], |_, _| {});
     let spec = world.spec(&[("a/main.tf", NULL)]).await;
     let planned = succeeded(world.run(&spec).await);
-    let stored =
-        || disk::entries(&world.root.join("data/providers")).filter(|entry| disk::name(entry).contains("null")).count();
+    let stored = || {
+        disk::entries(&world.root.join("data/providers"))
+            .filter(|entry| disk::name(entry).contains("null"))
+            .count()
+    };
     assert_eq!(stored(), 1);
 
     world.runner.tidy().await;
 
     assert_eq!(stored(), 0);
-    assert_has(&succeeded(world.apply(&spec, &planned).await).report.output, "1 added");
+    assert_has(
+        &succeeded(world.apply(&spec, &planned).await).report.output,
+        "1 added",
+    );
 }

@@ -2,14 +2,20 @@ use super::*;
 
 const ROOT: &str = "remote_state {\n  backend = \"local\"\n  generate = { path = \"backend.tf\", if_exists = \"overwrite\" }\n  \
     config = { path = \"@/scratch/${basename(path_relative_to_include())}.tfstate\" }\n}\n";
-const ECHO: &str =
-    "variable \"text\" {}\nresource \"null_resource\" \"x\" {}\noutput \"value\" {\n  value = var.text\n}\n";
+const ECHO: &str = "variable \"text\" {}\nresource \"null_resource\" \"x\" {}\noutput \"value\" {\n  value = var.text\n}\n";
 const INCLUDE: &str = "include \"root\" {\n  path = find_in_parent_folders(\"root.hcl\")\n}\n";
 const SOURCE: &str = "terraform {\n  source = \"${get_repo_root()}/modules//echo\"\n}\n";
 
 async fn unit(world: &World, files: Tree<'_>) -> RunSpec {
-    world.commit(&[("root.hcl", ROOT), ("modules/echo/main.tf", &(provider("null", "3.2.4") + ECHO))]);
-    RunSpec { terragrunt: Some(TerragruntUnit::default()), has_backend: true, ..world.spec(files).await }
+    world.commit(&[
+        ("root.hcl", ROOT),
+        ("modules/echo/main.tf", &(provider("null", "3.2.4") + ECHO)),
+    ]);
+    RunSpec {
+        terragrunt: Some(TerragruntUnit::default()),
+        has_backend: true,
+        ..world.spec(files).await
+    }
 }
 
 #[tokio::test]
@@ -18,23 +24,52 @@ async fn units_run_with_the_chosen_terraform_and_mock_outputs_are_noticed() {
     let dependency = "dependency \"a\" {\n  config_path = \"../a\"\n  mock_outputs = { value = \"mock\" }\n  \
         mock_outputs_allowed_terraform_commands = [\"plan\"]\n}\ninputs = { text = \"${dependency.a.outputs.value}-b\" }\n";
     let files = [
-        ("a/terragrunt.hcl", &*format!("{INCLUDE}{SOURCE}inputs = {{ text = \"real\" }}\n")),
-        ("b/terragrunt.hcl", &format!("{INCLUDE}{SOURCE}{dependency}")),
+        (
+            "a/terragrunt.hcl",
+            &*format!("{INCLUDE}{SOURCE}inputs = {{ text = \"real\" }}\n"),
+        ),
+        (
+            "b/terragrunt.hcl",
+            &format!("{INCLUDE}{SOURCE}{dependency}"),
+        ),
     ];
     let mut a = unit(&world, &files).await;
-    a.stage = Stage::Plan { version: pinned("1.9.8"), preview: false, want_changes: true, policies: None };
+    a.stage = Stage::Plan {
+        version: pinned("1.9.8"),
+        preview: false,
+        want_changes: true,
+        policies: None,
+    };
     let mut b = a.clone();
     b.project.dir = "b".parse().unwrap();
     let (planned, early) = tokio::join!(world.run(&a), world.run(&b));
     let (planned, early) = (succeeded(planned), succeeded(early));
     assert!(early.report.used_mock_outputs && !planned.report.used_mock_outputs);
-    assert_eq!(planned.report.summary.as_ref().unwrap().counts.unwrap().add, 1);
-    assert!(planned.report.changes.as_ref().unwrap().by_address.contains_key("output.value"));
-    assert!(!planned.report.output.contains("Initializing"), "{}", planned.report.output);
+    assert_eq!(
+        planned.report.summary.as_ref().unwrap().counts.unwrap().add,
+        1
+    );
+    assert!(
+        planned
+            .report
+            .changes
+            .as_ref()
+            .unwrap()
+            .by_address
+            .contains_key("output.value")
+    );
+    assert!(
+        !planned.report.output.contains("Initializing"),
+        "{}",
+        planned.report.output
+    );
 
     world.lose_disk(&a.context).await;
     succeeded(world.apply(&a, &planned).await);
-    assert_has(&world.read("scratch/a.tfstate"), "\"terraform_version\": \"1.9.8\"");
+    assert_has(
+        &world.read("scratch/a.tfstate"),
+        "\"terraform_version\": \"1.9.8\"",
+    );
     let later = succeeded(world.run(&b).await);
     assert!(!later.report.used_mock_outputs);
     succeeded(world.apply(&b, &later).await);
@@ -44,15 +79,20 @@ async fn units_run_with_the_chosen_terraform_and_mock_outputs_are_noticed() {
 #[tokio::test]
 async fn a_unit_of_a_stack_is_generated_first() {
     let mut world = World::new();
-    let stack =
-        "unit \"one\" {\n  source = \"../units/echo\"\n  path = \"one\"\n  values = { text = \"stacked\" }\n}\n";
+    let stack = "unit \"one\" {\n  source = \"../units/echo\"\n  path = \"one\"\n  values = { text = \"stacked\" }\n}\n";
     let files = [
         ("live/terragrunt.stack.hcl", stack),
-        ("units/echo/terragrunt.hcl", &format!("{INCLUDE}{SOURCE}inputs = {{ text = values.text }}\n")),
+        (
+            "units/echo/terragrunt.hcl",
+            &format!("{INCLUDE}{SOURCE}inputs = {{ text = values.text }}\n"),
+        ),
     ];
     let mut spec = unit(&world, &files).await;
     spec.project.dir = "live/.terragrunt-stack/one".parse().unwrap();
-    spec.terragrunt = Some(TerragruntUnit { stack: Some("live".parse().unwrap()), ..Default::default() });
+    spec.terragrunt = Some(TerragruntUnit {
+        stack: Some("live".parse().unwrap()),
+        ..Default::default()
+    });
     let planned = succeeded(world.run(&spec).await);
     world.lose_disk(&spec.context).await;
     succeeded(world.apply(&spec, &planned).await);
@@ -62,10 +102,33 @@ async fn a_unit_of_a_stack_is_generated_first() {
 #[tokio::test]
 async fn a_unit_with_no_backend_keeps_its_state_in_the_store() {
     let mut world = World::new();
-    let mut spec = unit(&world, &[("a/terragrunt.hcl", &format!("{SOURCE}inputs = {{ text = \"a\" }}\n"))]).await;
+    let mut spec = unit(
+        &world,
+        &[(
+            "a/terragrunt.hcl",
+            &format!("{SOURCE}inputs = {{ text = \"a\" }}\n"),
+        )],
+    )
+    .await;
     spec.has_backend = false;
     let state = succeeded(world.apply(&spec, &succeeded(world.run(&spec).await)).await).state;
     world.lose_disk(&spec.context).await;
-    let again = succeeded(world.runner.run(&spec, Files { bundle: None, state }, io()).await);
-    assert!(!again.report.summary.unwrap().has_changes, "{}", again.report.output);
+    let again = succeeded(
+        world
+            .runner
+            .run(
+                &spec,
+                Files {
+                    bundle: None,
+                    state,
+                },
+                io(),
+            )
+            .await,
+    );
+    assert!(
+        !again.report.summary.unwrap().has_changes,
+        "{}",
+        again.report.output
+    );
 }

@@ -9,60 +9,155 @@ use super::*;
 
 #[tokio::test]
 async fn every_generation_plans_and_applies_in_a_workspace() {
-    let tofu = VersionRequest { distribution: Distribution::OpenTofu, ..Default::default() };
-    for version in [pinned("0.12.31"), pinned("0.13.7"), pinned("1.5.7"), VersionRequest::default(), tofu] {
+    let tofu = VersionRequest {
+        distribution: Distribution::OpenTofu,
+        ..Default::default()
+    };
+    for version in [
+        pinned("0.12.31"),
+        pinned("0.13.7"),
+        pinned("1.5.7"),
+        VersionRequest::default(),
+        tofu,
+    ] {
         let world = World::new();
         let source = "variable \"size\" {}\noutput \"size\" {\n  value = \"${terraform.workspace}-${var.size}\"\n}\n";
-        let mut spec = world.spec(&[("a b/main.tf", source), ("a b/env/prod.tfvars", "size = \"large\"\n")]).await;
-        spec.project = ProjectId { dir: "a b".parse().unwrap(), workspace: "prod".parse().unwrap(), name: None };
+        let mut spec = world
+            .spec(&[
+                ("a b/main.tf", source),
+                ("a b/env/prod.tfvars", "size = \"large\"\n"),
+            ])
+            .await;
+        spec.project = ProjectId {
+            dir: "a b".parse().unwrap(),
+            workspace: "prod".parse().unwrap(),
+            name: None,
+        };
         spec.stage = plan_with(version);
         let planned = succeeded(world.run(&spec).await);
-        assert!(!planned.report.output.contains(['\x1b']) && !planned.report.output.contains("Initializing"));
+        assert!(
+            !planned.report.output.contains(['\x1b'])
+                && !planned.report.output.contains("Initializing")
+        );
         let applied = succeeded(world.apply(&spec, &planned).await);
-        assert_has(&String::from_utf8(applied.state.unwrap()).unwrap(), "prod-large");
+        assert_has(
+            &String::from_utf8(applied.state.unwrap()).unwrap(),
+            "prod-large",
+        );
     }
 }
 
 #[tokio::test]
 async fn a_plan_names_what_it_destroys_and_equal_plans_have_equal_changes() {
     let world = World::new();
-    let resource = |name: &str, body: &str| format!("resource \"terraform_data\" \"{name}\" {{\n{body}\n}}\n");
-    let mut spec =
-        world.spec(&[("a/main.tf", &(resource("old", "") + &resource("again", "triggers_replace = 1")))]).await;
+    let resource =
+        |name: &str, body: &str| format!("resource \"terraform_data\" \"{name}\" {{\n{body}\n}}\n");
+    let mut spec = world
+        .spec(&[(
+            "a/main.tf",
+            &(resource("old", "") + &resource("again", "triggers_replace = 1")),
+        )])
+        .await;
     let state = succeeded(world.apply(&spec, &succeeded(world.run(&spec).await)).await).state;
 
-    spec.stage = Stage::Plan { version: Default::default(), preview: false, want_changes: true, policies: None };
+    spec.stage = Stage::Plan {
+        version: Default::default(),
+        preview: false,
+        want_changes: true,
+        policies: None,
+    };
     let mut plan = async |value: &str| {
-        let input = format!("input = \"{value}\\nNo changes. \\nx: Refreshing state...\\nPlan: 9 to add.\"");
+        let input = format!(
+            "input = \"{value}\\nNo changes. \\nx: Refreshing state...\\nPlan: 9 to add.\""
+        );
         spec.context = world
-            .push(1, &[("a/main.tf", &(resource("new", &input) + &resource("again", "triggers_replace = 2")))])
+            .push(
+                1,
+                &[(
+                    "a/main.tf",
+                    &(resource("new", &input) + &resource("again", "triggers_replace = 2")),
+                )],
+            )
             .await;
-        succeeded(world.runner.run(&spec, Files { bundle: None, state: state.clone() }, io()).await)
+        succeeded(
+            world
+                .runner
+                .run(
+                    &spec,
+                    Files {
+                        bundle: None,
+                        state: state.clone(),
+                    },
+                    io(),
+                )
+                .await,
+        )
     };
     let (first, same, other) = (plan("x").await, plan("x").await, plan("y").await);
     let summary = first.report.summary.unwrap();
-    assert_eq!(summary.counts, Some(Counts { add: 2, destroy: 2, ..Default::default() }));
+    assert_eq!(
+        summary.counts,
+        Some(Counts {
+            add: 2,
+            destroy: 2,
+            ..Default::default()
+        })
+    );
     assert_eq!(
         (summary.destroyed, summary.replaced),
-        (vec!["terraform_data.old".into()], vec!["terraform_data.again".into()])
+        (
+            vec!["terraform_data.old".into()],
+            vec!["terraform_data.again".into()]
+        )
     );
-    assert_has(&first.report.output, "\n+ resource \"terraform_data\" \"new\"");
+    assert_has(
+        &first.report.output,
+        "\n+ resource \"terraform_data\" \"new\"",
+    );
     assert!(!first.report.output.contains("Refreshing state... [id=") && first.state.is_none());
-    assert_eq!(first.report.changes.as_ref().unwrap().by_address["terraform_data.again"].action, "delete-create");
-    assert!(first.report.changes == same.report.changes && first.report.changes != other.report.changes);
+    assert_eq!(
+        first.report.changes.as_ref().unwrap().by_address["terraform_data.again"].action,
+        "delete-create"
+    );
+    assert!(
+        first.report.changes == same.report.changes && first.report.changes != other.report.changes
+    );
 }
 
 #[tokio::test]
 async fn a_plan_that_is_shown_again_counts_once_and_another_adds_to_it() {
     let world = World::new();
-    let (built_in, scripted) = (step(BuiltIn::Plan, &[]), world.sh("terraform plan -out $PLANFILE"));
+    let (built_in, scripted) = (
+        step(BuiltIn::Plan, &[]),
+        world.sh("terraform plan -out $PLANFILE"),
+    );
     for (plan, then, adds) in [
-        (&built_in, "terraform show -no-color $PLANFILE | sed 's/known after/set at/'", 1),
+        (
+            &built_in,
+            "terraform show -no-color $PLANFILE | sed 's/known after/set at/'",
+            1,
+        ),
         (&scripted, "terraform show $PLANFILE", 1),
-        (&built_in, "echo 'Plan: 2 to add, 0 to change, 0 to destroy.'", 3),
+        (
+            &built_in,
+            "echo 'Plan: 2 to add, 0 to change, 0 to destroy.'",
+            3,
+        ),
     ] {
-        let spec = world.scripted(vec![step(BuiltIn::Init, &[]), plan.clone(), world.sh(then)]).await;
-        assert_eq!(succeeded(world.run(&spec).await).report.summary.unwrap().counts.unwrap().add, adds, "{then}");
+        let spec = world
+            .scripted(vec![step(BuiltIn::Init, &[]), plan.clone(), world.sh(then)])
+            .await;
+        assert_eq!(
+            succeeded(world.run(&spec).await)
+                .report
+                .summary
+                .unwrap()
+                .counts
+                .unwrap()
+                .add,
+            adds,
+            "{then}"
+        );
     }
 }
 
@@ -70,8 +165,14 @@ async fn a_plan_that_is_shown_again_counts_once_and_another_adds_to_it() {
 async fn a_missing_variable_fails_and_never_prompts() {
     let world = World::new();
     let mut spec = world.spec(&[("a/main.tf", "variable \"size\" {}\n")]).await;
-    assert_has(&failure(&world.run(&spec).await), "No value for required variable");
-    spec.workflow = Some(Workflow { plan: vec![world.sh("terraform plan")], ..Default::default() });
+    assert_has(
+        &failure(&world.run(&spec).await),
+        "No value for required variable",
+    );
+    spec.workflow = Some(Workflow {
+        plan: vec![world.sh("terraform plan")],
+        ..Default::default()
+    });
     let outcome = world.run(&spec).await;
     assert_has(&failure(&outcome), "`terraform plan` exited with status 1");
     assert!(outcome.bundle.is_none());
@@ -80,7 +181,10 @@ async fn a_missing_variable_fails_and_never_prompts() {
 #[tokio::test]
 async fn steps_set_variables_and_filter_the_comment_but_not_the_log() {
     let world = World::new();
-    let filtered = |command, filter| Step::Run { script: Script::sh(command), output: vec![filter] };
+    let filtered = |command, filter| Step::Run {
+        script: Script::sh(command),
+        output: vec![filter],
+    };
     let mut spec = world
         .scripted(vec![
             Step::SetEnv { name: "ONE".into(), value: "$HOME".into() },
@@ -98,7 +202,10 @@ async fn steps_set_variables_and_filter_the_comment_but_not_the_log() {
     (spec.project.name, spec.stage) = (Some("x/y".parse().unwrap()), plan_with(pinned("1.5.7")));
     spec.context.comment_args = vec!["-é".into(), "x".into()];
     let (log, mut lines) = tokio::sync::mpsc::channel(100);
-    let outcome = world.runner.run(&spec, Files::default(), Io { log, ..io() }).await;
+    let outcome = world
+        .runner
+        .run(&spec, Files::default(), Io { log, ..io() })
+        .await;
     assert_eq!(
         failure(&outcome),
         "`echo shown; exit 3` exited with status 3\nDynamic environment variables added:\nTHREE\nFOUR\n\
@@ -107,7 +214,10 @@ async fn steps_set_variables_and_filter_the_comment_but_not_the_log() {
     let log: String = std::iter::from_fn(|| lines.try_recv().ok())
         .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
         .collect();
-    assert!(log.contains("hidden\nkey=abc.\na.b: Refreshing") && !log.contains("unlogged"), "{log}");
+    assert!(
+        log.contains("hidden\nkey=abc.\na.b: Refreshing") && !log.contains("unlogged"),
+        "{log}"
+    );
 }
 
 #[tokio::test]
@@ -117,25 +227,57 @@ async fn a_huge_output_keeps_its_ends_and_its_summary() {
     let script = format!(
         "echo first; {filler}; echo '  # a.b will be destroyed'; {filler}; echo 'Plan: 0 to add, 0 to change, 1 to destroy.'"
     );
-    let report = succeeded(world.run(&world.scripted(vec![world.sh(&script)]).await).await).report;
+    let report = succeeded(
+        world
+            .run(&world.scripted(vec![world.sh(&script)]).await)
+            .await,
+    )
+    .report;
     assert!(
-        report.output.len() < 201_000 && report.output.starts_with("first") && report.output.ends_with("1 to destroy.")
+        report.output.len() < 201_000
+            && report.output.starts_with("first")
+            && report.output.ends_with("1 to destroy.")
     );
-    assert_has(&report.output, &format!("{} lines left out", 10_003 - report.output.lines().count() + 3));
+    assert_has(
+        &report.output,
+        &format!(
+            "{} lines left out",
+            10_003 - report.output.lines().count() + 3
+        ),
+    );
     assert_eq!(report.summary.unwrap().destroyed, ["a.b"]);
 }
 
 #[tokio::test]
 async fn a_preview_takes_no_state_lock_and_cannot_be_applied() {
     let world = World::new();
-    let mut spec = world.spec(&[("a/main.tf", &(backend("a") + RESOURCE))]).await;
+    let mut spec = world
+        .spec(&[("a/main.tf", &(backend("a") + RESOURCE))])
+        .await;
     let state = fs::File::create(world.root.join("scratch/a.tfstate")).unwrap();
     rustix::fs::fcntl_lock(&state, rustix::fs::FlockOperation::LockExclusive).unwrap();
     assert_has(&failure(&world.run(&spec).await), "state lock");
-    spec.stage = Stage::Plan { version: Default::default(), preview: true, want_changes: false, policies: None };
+    spec.stage = Stage::Plan {
+        version: Default::default(),
+        preview: true,
+        want_changes: false,
+        policies: None,
+    };
     assert!(succeeded(world.run(&spec).await).bundle.is_none());
-    spec.workflow = Some(Workflow { plan: vec![world.sh("terraform plan")], ..Default::default() });
-    assert_eq!(succeeded(world.run(&spec).await).report.summary.unwrap().counts.unwrap().add, 1);
+    spec.workflow = Some(Workflow {
+        plan: vec![world.sh("terraform plan")],
+        ..Default::default()
+    });
+    assert_eq!(
+        succeeded(world.run(&spec).await)
+            .report
+            .summary
+            .unwrap()
+            .counts
+            .unwrap()
+            .add,
+        1
+    );
 }
 
 #[tokio::test]
@@ -143,21 +285,55 @@ async fn import_and_state_rm_change_the_stored_state() {
     let world = World::new();
     let mut spec = world.spec(&[("a/main.tf", RESOURCE)]).await;
     let (version, address) = (VersionRequest::default, "terraform_data.main".to_owned());
-    spec.stage = Stage::Import { version: version(), address: address.clone(), id: "an id".into() };
+    spec.stage = Stage::Import {
+        version: version(),
+        address: address.clone(),
+        id: "an id".into(),
+    };
     spec.context.comment_args = vec!["-no-color".into(), address.clone(), "an id".into()];
     let state = succeeded(world.run(&spec).await).state;
     assert_has(&String::from_utf8_lossy(state.as_ref().unwrap()), "an id");
 
-    write(&world.root.join("data/repos/acme/infra/1/default/a/terraform.tfstate"), "outdated");
+    write(
+        &world
+            .root
+            .join("data/repos/acme/infra/1/default/a/terraform.tfstate"),
+        "outdated",
+    );
     spec.context.comment_args.clear();
-    spec.stage = Stage::StateRm { version: version(), addresses: vec![address] };
-    let state = succeeded(world.runner.run(&spec, Files { bundle: None, state }, io()).await).state;
+    spec.stage = Stage::StateRm {
+        version: version(),
+        addresses: vec![address],
+    };
+    let state = succeeded(
+        world
+            .runner
+            .run(
+                &spec,
+                Files {
+                    bundle: None,
+                    state,
+                },
+                io(),
+            )
+            .await,
+    )
+    .state;
     assert!(!String::from_utf8(state.unwrap()).unwrap().contains("an id"));
-    spec.stage = Stage::Version { version: pinned("1.9.8") };
-    assert_has(&succeeded(world.run(&spec).await).report.output, "Terraform v1.9.8");
+    spec.stage = Stage::Version {
+        version: pinned("1.9.8"),
+    };
+    assert_has(
+        &succeeded(world.run(&spec).await).report.output,
+        "Terraform v1.9.8",
+    );
 }
 
-async fn policy_results(world: &World, mode: PolicyMode, steps: Option<Vec<Step>>) -> Vec<(bool, String)> {
+async fn policy_results(
+    world: &World,
+    mode: PolicyMode,
+    steps: Option<Vec<Step>>,
+) -> Vec<(bool, String)> {
     let set = |name: &str| PolicySet {
         name: name.into(),
         path: world.fill(&format!("@/scratch/{name}.rego")),
@@ -168,13 +344,33 @@ async fn policy_results(world: &World, mode: PolicyMode, steps: Option<Vec<Step>
         sticky_approvals: false,
         item_regex: ".+".into(),
     };
-    let policies = Some(PolicyRun { mode, sets: ["lax", "strict", "absent"].map(set).into(), conftest_version: None });
+    let policies = Some(PolicyRun {
+        mode,
+        sets: ["lax", "strict", "absent"].map(set).into(),
+        conftest_version: None,
+    });
     let mut spec = world.spec(&[("a/main.tf", RESOURCE)]).await;
-    spec.stage = Stage::Plan { version: Default::default(), preview: false, want_changes: true, policies };
-    spec.workflow = steps.map(|policy_check| Workflow { policy_check, ..Default::default() });
+    spec.stage = Stage::Plan {
+        version: Default::default(),
+        preview: false,
+        want_changes: true,
+        policies,
+    };
+    spec.workflow = steps.map(|policy_check| Workflow {
+        policy_check,
+        ..Default::default()
+    });
     let report = succeeded(world.run(&spec).await).report;
-    assert!(report.changes.is_some() && report.output.ends_with("to destroy."), "{}", report.output);
-    report.policies.into_iter().map(|result| (result.passed, result.output)).collect()
+    assert!(
+        report.changes.is_some() && report.output.ends_with("to destroy."),
+        "{}",
+        report.output
+    );
+    report
+        .policies
+        .into_iter()
+        .map(|result| (result.passed, result.output))
+        .collect()
 }
 
 #[tokio::test]
@@ -186,27 +382,65 @@ async fn a_policy_set_passes_only_when_it_was_checked() {
         );
         write(&world.root.join(format!("scratch/{name}.rego")), &rule);
     }
-    let passes = |results: &[(bool, String)]| results.iter().map(|(passed, _)| *passed).collect::<Vec<_>>();
+    let passes = |results: &[(bool, String)]| {
+        results
+            .iter()
+            .map(|(passed, _)| *passed)
+            .collect::<Vec<_>>()
+    };
     let results = policy_results(&world, PolicyMode::Conftest, None).await;
     assert_eq!(passes(&results), [true, false, false]);
-    assert_has(&results[1].1, "FAIL - <redacted plan file> - main - refused");
+    assert_has(
+        &results[1].1,
+        "FAIL - <redacted plan file> - main - refused",
+    );
 
-    let lenient = vec![step(BuiltIn::Show, &[]), step(BuiltIn::PolicyCheck, &["--no-fail --namespace main"])];
-    assert_eq!(passes(&policy_results(&world, PolicyMode::Conftest, Some(lenient)).await), [true, false, false]);
-    assert_eq!(passes(&policy_results(&world, PolicyMode::Conftest, Some(Vec::new())).await), [false; 3]);
-    let custom = ["true", "echo 2 tests, 0 failures", "echo 2 tests, 1 failure"].map(|command| world.sh(command));
-    assert_eq!(passes(&policy_results(&world, PolicyMode::Custom, Some(custom.into())).await), [true, false, false]);
+    let lenient = vec![
+        step(BuiltIn::Show, &[]),
+        step(BuiltIn::PolicyCheck, &["--no-fail --namespace main"]),
+    ];
+    assert_eq!(
+        passes(&policy_results(&world, PolicyMode::Conftest, Some(lenient)).await),
+        [true, false, false]
+    );
+    assert_eq!(
+        passes(&policy_results(&world, PolicyMode::Conftest, Some(Vec::new())).await),
+        [false; 3]
+    );
+    let custom = [
+        "true",
+        "echo 2 tests, 0 failures",
+        "echo 2 tests, 1 failure",
+    ]
+    .map(|command| world.sh(command));
+    assert_eq!(
+        passes(&policy_results(&world, PolicyMode::Custom, Some(custom.into())).await),
+        [true, false, false]
+    );
 }
 
 #[tokio::test]
 async fn a_hook_sets_its_status_and_leaves_its_home_to_its_own_pull_request() {
     let world = World::new();
-    let mut spec = world.scripted(vec![world.sh("cat ~/.aws/config 2>&1; echo run > ~/.aws/config")]).await;
-    let outcome = world
-        .hook(&spec.context, "mkdir ~/.aws; echo hook > ~/.aws/config; echo $COMMAND_NAME > $OUTPUT_STATUS_FILE")
+    let mut spec = world
+        .scripted(vec![
+            world.sh("cat ~/.aws/config 2>&1; echo run > ~/.aws/config"),
+        ])
         .await;
-    assert_eq!((outcome.succeeded, outcome.status_text.as_deref()), (true, Some("plan")));
-    assert_eq!(world.hook(&spec.context, "exit 2").await.error.unwrap(), "`exit 2` exited with status 2");
+    let outcome = world
+        .hook(
+            &spec.context,
+            "mkdir ~/.aws; echo hook > ~/.aws/config; echo $COMMAND_NAME > $OUTPUT_STATUS_FILE",
+        )
+        .await;
+    assert_eq!(
+        (outcome.succeeded, outcome.status_text.as_deref()),
+        (true, Some("plan"))
+    );
+    assert_eq!(
+        world.hook(&spec.context, "exit 2").await.error.unwrap(),
+        "`exit 2` exited with status 2"
+    );
     for _ in 0..2 {
         assert_eq!(world.run(&spec).await.report.output, "hook");
     }
@@ -229,11 +463,20 @@ async fn team_authz_gets_its_arguments_as_words() {
             command_name: "plan".into(),
             project,
         };
-        (world.runner.authorize(&spec).await.unwrap(), world.read("scratch/asked"))
+        (
+            world.runner.authorize(&spec).await.unwrap(),
+            world.read("scratch/asked"),
+        )
     };
-    assert_eq!(ask("PASS", None).await, (true, "a; b $(c) someone 0 \n".to_owned()));
+    assert_eq!(
+        ask("PASS", None).await,
+        (true, "a; b $(c) someone 0 \n".to_owned())
+    );
     let project = Some((world.push(1, &[]).await, ProjectId::default()));
-    assert_eq!(ask("passed", project).await, (false, "a; b $(c) someone 1 .\n".to_owned()));
+    assert_eq!(
+        ask("passed", project).await,
+        (false, "a; b $(c) someone 1 .\n".to_owned())
+    );
 }
 
 /// A remote backend saves no plan and asks before it applies. A local one asks in the same words.
@@ -244,12 +487,18 @@ async fn a_plan_that_cannot_be_saved_is_applied_only_while_it_stays_the_same() {
     write(&world.root.join("bin/terraform1.9.99"), refusing);
     write(&world.root.join("scratch/input"), "reviewed");
     let source = backend("a") + &RESOURCE.replace("\"one\"", "file(\"@/scratch/input\")");
-    let spec = RunSpec { stage: plan_with(pinned("1.9.99")), ..world.spec(&[("a/main.tf", &source)]).await };
+    let spec = RunSpec {
+        stage: plan_with(pinned("1.9.99")),
+        ..world.spec(&[("a/main.tf", &source)]).await
+    };
     let planned = succeeded(world.run(&spec).await);
     assert_has(&planned.report.output, "1 to add");
 
     write(&world.root.join("scratch/input"), "other");
-    assert_has(&failure(&world.apply(&spec, &planned).await), "differs from the reviewed one");
+    assert_has(
+        &failure(&world.apply(&spec, &planned).await),
+        "differs from the reviewed one",
+    );
     assert!(!world.read("scratch/a.tfstate").contains("other"));
     write(&world.root.join("scratch/input"), "reviewed");
     succeeded(world.apply(&spec, &planned).await);

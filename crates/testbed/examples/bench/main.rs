@@ -60,15 +60,25 @@ fn seconds(text: &str) -> Result<Duration> {
 fn main() -> Result<()> {
     let options = Options::parse();
     let cores = std::thread::available_parallelism()?;
-    println!("{cores} cores, {:?} added to each GitHub request, median of {}", options.latency, options.rounds);
-    for part in if options.only.is_empty() { Part::value_variants() } else { &options.only } {
+    println!(
+        "{cores} cores, {:?} added to each GitHub request, median of {}",
+        options.latency, options.rounds
+    );
+    for part in if options.only.is_empty() {
+        Part::value_variants()
+    } else {
+        &options.only
+    } {
         match part {
             Part::Small => compare(&workloads::SMALL, &options),
             Part::Monorepo => compare(&workloads::MONOREPO, &options),
             Part::Wide => compare(&workloads::WIDE, &options),
             Part::Burst => compare(&workloads::BURST, &options),
             Part::Aws => compare(&workloads::AWS, &options),
-            Part::Loads => options.servers.last().map_or(Ok(()), |binary| loads::run(binary, options.latency)),
+            Part::Loads => options
+                .servers
+                .last()
+                .map_or(Ok(()), |binary| loads::run(binary, options.latency)),
         }?;
     }
     Ok(())
@@ -80,21 +90,31 @@ fn compare(workload: &Workload, options: &Options) -> Result<()> {
     let sites: Vec<_> = options.servers.iter().map(start).collect::<Result<_>>()?;
     // By server, round and step. The servers take turns, so that a busy spell on the machine hits them alike.
     let mut samples = vec![Vec::new(); sites.len()];
-    let first: Vec<_> = sites.iter().map(|site| Ok(vec![site.first_pull_request()?])).collect::<Result<_>>()?;
+    let first: Vec<_> = sites
+        .iter()
+        .map(|site| Ok(vec![site.first_pull_request()?]))
+        .collect::<Result<_>>()?;
     for _ in 0..rounds {
         for (site, samples) in sites.iter().zip(&mut samples) {
             samples.push(site.round(workload.steps)?);
         }
     }
 
-    println!("\n{}. Bare `terraform plan` of one project: {:.2} s\n", workload.title, sites[0].floor);
+    println!(
+        "\n{}. Bare `terraform plan` of one project: {:.2} s\n",
+        workload.title, sites[0].floor
+    );
     println!(
         "| Step | Server | Seconds | Ratio | CPU seconds | Calls | Writes | Disk, MB |\n|---|---|--:|--:|--:|--:|--:|--:|"
     );
     print_rows("first pull request", &options.servers, &first);
     for (index, step) in workload.steps.iter().enumerate() {
         let of_step = |rounds: &Vec<Vec<Sample>>| rounds.iter().map(|round| round[index]).collect();
-        print_rows(&step.to_string(), &options.servers, &samples.iter().map(of_step).collect::<Vec<_>>());
+        print_rows(
+            &step.to_string(),
+            &options.servers,
+            &samples.iter().map(of_step).collect::<Vec<_>>(),
+        );
     }
     Ok(())
 }
@@ -103,8 +123,16 @@ fn print_rows(step: &str, servers: &[PathBuf], samples: &[Vec<Sample>]) {
     let baseline = median(samples[0].iter().map(|sample| sample.seconds));
     for (server, samples) in servers.iter().zip(samples) {
         let of = |figure: fn(&Sample) -> f64| median(samples.iter().map(figure));
-        let (seconds, cpu, disk) = (of(|it| it.seconds), of(|it| it.cpu_seconds), of(|it| it.disk_mb));
-        let (calls, writes, ratio) = (of(|it| it.calls as f64), of(|it| it.writes as f64), seconds / baseline);
+        let (seconds, cpu, disk) = (
+            of(|it| it.seconds),
+            of(|it| it.cpu_seconds),
+            of(|it| it.disk_mb),
+        );
+        let (calls, writes, ratio) = (
+            of(|it| it.calls as f64),
+            of(|it| it.writes as f64),
+            seconds / baseline,
+        );
         println!(
             "| {step} | {} | {seconds:.2} | {ratio:.2} | {cpu:.2} | {calls:.0} | {writes:.0} | {disk:+.1} |",
             name(server)

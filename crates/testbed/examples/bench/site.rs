@@ -50,20 +50,45 @@ struct Change<'w> {
 }
 
 impl Site {
-    pub fn start(binary: &Path, workload: &Workload, rounds: usize, latency: Duration) -> Result<Self> {
+    pub fn start(
+        binary: &Path,
+        workload: &Workload,
+        rounds: usize,
+        latency: Duration,
+    ) -> Result<Self> {
         let mut world = World::new(binary)?;
         (world.quiet, world.patience) = (Duration::from_secs(1), Duration::from_secs(1800));
         let (lock_file, floor) = bare_terraform(&world, workload.body)?;
         // Parallel runs, the plugin cache and committed lock files are what make Atlantis fastest.
-        let server = world.server().flag("parallel-plan", true).flag("parallel-apply", true).start()?;
-        let site = Self { world, server, floor, body: workload.body, used_projects: Cell::new(0) };
+        let server = world
+            .server()
+            .flag("parallel-plan", true)
+            .flag("parallel-apply", true)
+            .start()?;
+        let site = Self {
+            world,
+            server,
+            floor,
+            body: workload.body,
+            used_projects: Cell::new(0),
+        };
 
-        let needed = 1 + rounds * workload.steps.iter().map(Step::fresh_projects).sum::<usize>();
+        let needed = 1 + rounds
+            * workload
+                .steps
+                .iter()
+                .map(Step::fresh_projects)
+                .sum::<usize>();
         let projects = 0..workload.projects.max(needed);
-        let mut files =
-            site.sources(&projects, "base").with("modules/team/main.tf", "output \"name\" {\n  value = 1\n}\n");
+        let mut files = site.sources(&projects, "base").with(
+            "modules/team/main.tf",
+            "output \"name\" {\n  value = 1\n}\n",
+        );
         for project in projects {
-            files = files.with(format!("{}/.terraform.lock.hcl", dir(project)), lock_file.as_str());
+            files = files.with(
+                format!("{}/.terraform.lock.hcl", dir(project)),
+                lock_file.as_str(),
+            );
         }
         let mut random = fastrand::Rng::with_seed(1);
         for n in 0..workload.other_files {
@@ -71,7 +96,12 @@ impl Site {
             files = files.with(format!("services/s{}/values-{n}.yaml", n / 40), text);
         }
         site.world.commit(files)?;
-        site.world.hub.state().repo(REPO).git.run(&["gc", "--quiet"])?;
+        site.world
+            .hub
+            .state()
+            .repo(REPO)
+            .git
+            .run(&["gc", "--quiet"])?;
         site.world.hub.state().latency = latency;
         Ok(site)
     }
@@ -83,29 +113,49 @@ impl Site {
 
     pub fn round(&self, steps: &[Step]) -> Result<Vec<Sample>> {
         let mut changes = Vec::new();
-        steps.iter().map(|&step| self.take(step, &mut changes)).collect()
+        steps
+            .iter()
+            .map(|&step| self.take(step, &mut changes))
+            .collect()
     }
 
     fn take<'w>(&'w self, step: Step, changes: &mut Vec<Change<'w>>) -> Result<Sample> {
         if let Step::Open { pulls, projects } = step {
-            *changes = iter::repeat_with(|| self.change(projects)).take(pulls).collect::<Result<_>>()?;
+            *changes = iter::repeat_with(|| self.change(projects))
+                .take(pulls)
+                .collect::<Result<_>>()?;
         }
         let hook = |Change { pull, projects }: &Change| match step {
             Step::Open { .. } => Ok(pull.hook("opened")),
-            Step::Push => Ok(pull.commit(self.sources(projects, "pushed"))?.hook("synchronize")),
+            Step::Push => Ok(pull
+                .commit(self.sources(projects, "pushed"))?
+                .hook("synchronize")),
             Step::Apply => Ok(pull.write("author", "atlantis apply")),
         };
         let hooks: Vec<_> = changes.iter().map(hook).collect::<Result<_>>()?;
-        let command = if matches!(step, Step::Apply) { "apply" } else { "plan" };
+        let command = if matches!(step, Step::Apply) {
+            "apply"
+        } else {
+            "plan"
+        };
         let sample = self.time(&hooks, changes, command)?;
 
         // A time counts only if the work was done.
         for Change { pull, projects } in changes {
-            let is_applied = |project| self.world.applied(&dir(project)).is_some_and(|value| value == "pushed");
+            let is_applied = |project| {
+                self.world
+                    .applied(&dir(project))
+                    .is_some_and(|value| value == "pushed")
+            };
             let done = pull.status(command) == "success"
                 && pull.planned().len() == projects.len()
                 && (command == "plan" || projects.all(is_applied));
-            ensure!(done, "{} failed at \"{step}\":\n{}", self.world.binary.display(), pull.news()?);
+            ensure!(
+                done,
+                "{} failed at \"{step}\":\n{}",
+                self.world.binary.display(),
+                pull.news()?
+            );
         }
         Ok(sample)
     }
@@ -113,21 +163,36 @@ impl Site {
     fn change(&self, count: usize) -> Result<Change<'_>> {
         let first = self.used_projects.replace(self.used_projects.get() + count);
         let projects = first..first + count;
-        Ok(Change { pull: self.world.prepare(REPO, self.sources(&projects, "opened"), |_| {})?, projects })
+        Ok(Change {
+            pull: self
+                .world
+                .prepare(REPO, self.sources(&projects, "opened"), |_| {})?,
+            projects,
+        })
     }
 
     fn sources(&self, projects: &Range<usize>, value: &str) -> Files {
         let module = "module \"team\" {\n  source = \"../../modules/team\"\n}\n";
-        let source = |dir: String| (format!("{dir}/main.tf"), self.world.project(&dir, value) + self.body + module);
+        let source = |dir: String| {
+            (
+                format!("{dir}/main.tf"),
+                self.world.project(&dir, value) + self.body + module,
+            )
+        };
         projects.clone().map(dir).map(source).collect()
     }
 
     fn time(&self, hooks: &[Hook], changes: &[Change], command: &str) -> Result<Sample> {
         let (disk, cpu) = (self.disk_mb()?, self.cpu_seconds());
-        let targets: Vec<_> = changes.iter().map(|change| (change.pull.number, change.pull.head())).collect();
+        let targets: Vec<_> = changes
+            .iter()
+            .map(|change| (change.pull.number, change.pull.head()))
+            .collect();
         let end = || {
             let calls = &self.world.hub.state().calls;
-            let ends = targets.iter().map(|(number, head)| finished_at(calls, *number, head, command));
+            let ends = targets
+                .iter()
+                .map(|(number, head)| finished_at(calls, *number, head, command));
             ends.collect::<Option<Vec<_>>>()?.into_iter().max()
         };
         self.world.hub.state().calls.clear();
@@ -135,7 +200,11 @@ impl Site {
         hooks.iter().try_for_each(|hook| self.world.deliver(hook))?;
         // Asking the server whether it is done would slow it down.
         eventually("a result", self.world.patience, || {
-            ensure!(self.server.is_running(), "the server exited:\n{}", self.server.log());
+            ensure!(
+                self.server.is_running(),
+                "the server exited:\n{}",
+                self.server.log()
+            );
             Ok(end())
         })?;
         self.world.settle()?;
@@ -144,22 +213,53 @@ impl Site {
         let calls = std::mem::take(&mut self.world.hub.state().calls);
         let writes = calls.iter().filter(|call| call.method != "GET").count();
         let (cpu_seconds, disk_mb) = (self.cpu_seconds() - cpu, self.disk_mb()? - disk);
-        Ok(Sample { seconds, cpu_seconds, calls: calls.len(), writes, disk_mb })
+        Ok(Sample {
+            seconds,
+            cpu_seconds,
+            calls: calls.len(),
+            writes,
+            disk_mb,
+        })
     }
 
     fn disk_mb(&self) -> Result<f64> {
         // `du` fails, yet prints the total, when a file vanishes under it.
-        let usage = String::from_utf8(Command::new("du").arg("-sk").arg(&self.server.disk).output()?.stdout)?;
-        Ok(usage.split_whitespace().next().unwrap_or("0").parse::<f64>()? / 1024.0)
+        let usage = String::from_utf8(
+            Command::new("du")
+                .arg("-sk")
+                .arg(&self.server.disk)
+                .output()?
+                .stdout,
+        )?;
+        Ok(usage
+            .split_whitespace()
+            .next()
+            .unwrap_or("0")
+            .parse::<f64>()?
+            / 1024.0)
     }
 
     fn cpu_seconds(&self) -> f64 {
         // Fields 14 to 17 are the process's own time and that of its finished children, in hundredths of a second.
         let ticks = |stat: String| -> Option<u64> {
-            stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(4).map(|field| field.parse::<u64>().ok()).sum()
+            stat.rsplit_once(')')?
+                .1
+                .split_whitespace()
+                .skip(11)
+                .take(4)
+                .map(|field| field.parse::<u64>().ok())
+                .sum()
         };
-        let stat = |pid: rustix::process::Pid| fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok();
-        self.server.family().into_iter().filter_map(stat).filter_map(ticks).sum::<u64>() as f64 / 100.0
+        let stat = |pid: rustix::process::Pid| {
+            fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()
+        };
+        self.server
+            .family()
+            .into_iter()
+            .filter_map(stat)
+            .filter_map(ticks)
+            .sum::<u64>() as f64
+            / 100.0
     }
 }
 
@@ -170,10 +270,19 @@ fn dir(project: usize) -> String {
 /// The later of a pull request's last comment and its final status.
 fn finished_at(calls: &[Call], number: usize, head: &str, command: &str) -> Option<Instant> {
     let (comments, context) = (format!("/{number}/comments"), format!("atlantis/{command}"));
-    let is_final =
-        |call: &&Call| call.path.ends_with(head) && call.body["context"] == context && call.body["state"] != "pending";
+    let is_final = |call: &&Call| {
+        call.path.ends_with(head)
+            && call.body["context"] == context
+            && call.body["state"] != "pending"
+    };
     let mut writes = calls.iter().filter(|call| call.answer.status == 201);
-    Some(writes.clone().rfind(|call| call.path.ends_with(&comments))?.at.max(writes.rfind(is_final)?.at))
+    Some(
+        writes
+            .clone()
+            .rfind(|call| call.path.ends_with(&comments))?
+            .at
+            .max(writes.rfind(is_final)?.at),
+    )
 }
 
 /// The lock file for `body`, and the seconds that a plan of it takes with no server.
@@ -182,10 +291,21 @@ fn bare_terraform(world: &World, body: &str) -> Result<(String, f64)> {
     fs::write(folder.path().join("main.tf"), body)?;
     let run = |args: &[&str]| {
         let start = Instant::now();
-        output(Command::new("terraform").args(args).current_dir(&folder).env_clear().envs(world.env()))?;
+        output(
+            Command::new("terraform")
+                .args(args)
+                .current_dir(&folder)
+                .env_clear()
+                .envs(world.env()),
+        )?;
         anyhow::Ok(start.elapsed().as_secs_f64())
     };
     run(&["init"])?;
-    let plans: Vec<_> = (0..3).map(|_| run(&["plan", "-out=plan"])).collect::<Result<_>>()?;
-    Ok((fs::read_to_string(folder.path().join(".terraform.lock.hcl"))?, median(plans)))
+    let plans: Vec<_> = (0..3)
+        .map(|_| run(&["plan", "-out=plan"]))
+        .collect::<Result<_>>()?;
+    Ok((
+        fs::read_to_string(folder.path().join(".terraform.lock.hcl"))?,
+        median(plans),
+    ))
 }

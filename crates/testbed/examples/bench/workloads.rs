@@ -37,7 +37,10 @@ impl Step {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Open { pulls: 1, projects: 1 } => f.write_str("open"),
+            Self::Open {
+                pulls: 1,
+                projects: 1,
+            } => f.write_str("open"),
             Self::Open { pulls: 1, projects } => write!(f, "open, {projects} projects"),
             Self::Open { pulls, .. } => write!(f, "open {pulls} at once"),
             Self::Push => f.write_str("push"),
@@ -62,14 +65,21 @@ pub const MONOREPO: Workload = Workload {
     ..SMALL
 };
 
-pub const WIDE: Workload =
-    Workload { title: "50 projects in one pull request", projects: 400, steps: &[Step::open(50), Step::Push], ..SMALL };
+pub const WIDE: Workload = Workload {
+    title: "50 projects in one pull request",
+    projects: 400,
+    steps: &[Step::open(50), Step::Push],
+    ..SMALL
+};
 
 pub const BURST: Workload = Workload {
     title: "20 pull requests at once",
     projects: 200,
     other_files: 2000,
-    steps: &[Step::Open { pulls: 20, projects: 1 }],
+    steps: &[Step::Open {
+        pulls: 20,
+        projects: 1,
+    }],
     ..SMALL
 };
 
@@ -81,4 +91,8 @@ pub const AWS: Workload = Workload {
     ..SMALL
 };
 
-pub const HUGE: Workload = Workload { title: "400 projects in one pull request", steps: &[Step::open(400)], ..SMALL };
+pub const HUGE: Workload = Workload {
+    title: "400 projects in one pull request",
+    steps: &[Step::open(400)],
+    ..SMALL
+};

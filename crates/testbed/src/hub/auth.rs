@@ -28,10 +28,18 @@ impl App {
             PrivateKeyDer::Pkcs1(der) => RsaKeyPair::from_der(der.secret_pkcs1_der()),
             der => RsaKeyPair::from_pkcs8(der.secret_der()),
         };
-        let public_key =
-            key.map_err(|error| anyhow!("openssl made an unusable key: {error}"))?.public().as_ref().to_vec();
+        let public_key = key
+            .map_err(|error| anyhow!("openssl made an unusable key: {error}"))?
+            .public()
+            .as_ref()
+            .to_vec();
         let accounts = accounts.iter().map(ToString::to_string).collect();
-        Ok(Self { pem, accounts, token_life: SignedDuration::from_hours(1), public_key })
+        Ok(Self {
+            pem,
+            accounts,
+            token_life: SignedDuration::from_hours(1),
+            public_key,
+        })
     }
 
     fn installations(&self) -> impl Iterator<Item = (i64, &String)> {
@@ -39,7 +47,9 @@ impl App {
     }
 
     pub(super) fn installation_on(&self, repo: &str) -> Option<i64> {
-        self.installations().find(|(_, account)| repo.split('/').next() == Some(account)).map(|(id, _)| id)
+        self.installations()
+            .find(|(_, account)| repo.split('/').next() == Some(account))
+            .map(|(id, _)| id)
     }
 
     fn accepts(&self, jwt: &str) -> Option<bool> {
@@ -48,9 +58,15 @@ impl App {
         let key = UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, &self.public_key);
         key.verify(signed.as_bytes(), &decode(signature)?).ok()?;
         let claims: Value = serde_json::from_slice(&decode(signed.split_once('.')?.1)?).ok()?;
-        let issuer = claims["iss"].as_i64().or_else(|| claims["iss"].as_str()?.parse().ok())?;
+        let issuer = claims["iss"]
+            .as_i64()
+            .or_else(|| claims["iss"].as_str()?.parse().ok())?;
         let now = Timestamp::now().as_second();
-        Some(issuer == APP_ID && claims["iat"].as_i64()? <= now && (now..=now + 600).contains(&claims["exp"].as_i64()?))
+        Some(
+            issuer == APP_ID
+                && claims["iat"].as_i64()? <= now
+                && (now..=now + 600).contains(&claims["exp"].as_i64()?),
+        )
     }
 }
 
@@ -66,7 +82,12 @@ impl State {
     pub(super) fn grant(&self, authorization: &str) -> Option<&Grant> {
         let (scheme, value) = authorization.split_once(' ')?;
         let grant = if scheme.eq_ignore_ascii_case("basic") {
-            self.tokens.get(String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok()?.split_once(':')?.1)
+            self.tokens.get(
+                String::from_utf8(BASE64_STANDARD.decode(value).ok()?)
+                    .ok()?
+                    .split_once(':')?
+                    .1,
+            )
         } else {
             self.tokens.get(value)
         };
@@ -74,7 +95,12 @@ impl State {
     }
 
     /// Answers the routes that take no token. `None` if the call is for another.
-    pub(super) fn app_route(&mut self, call: &Call, path: &[&str], authorization: &str) -> Option<Answer> {
+    pub(super) fn app_route(
+        &mut self,
+        call: &Call,
+        path: &[&str],
+        authorization: &str,
+    ) -> Option<Answer> {
         match path {
             ["app-manifests", code, "conversions"] => Some(self.convert_manifest(code)),
             ["app", ..] | ["repos", _, _, "installation"] => {
@@ -93,19 +119,38 @@ impl State {
         Some(match (call.method.as_str(), path) {
             ("GET", ["app"]) => Answer::new(200, self.app_json()),
             ("GET", ["app", "installations"]) => {
-                self.page(call, app.installations(), |(id, account)| self.installation_json(id, account))
+                self.page(call, app.installations(), |(id, account)| {
+                    self.installation_json(id, account)
+                })
             }
-            ("GET", ["repos", owner, _, "installation"]) => {
-                Answer::new(200, self.installation_json(app.installation_on(owner)?, owner))
-            }
+            ("GET", ["repos", owner, _, "installation"]) => Answer::new(
+                200,
+                self.installation_json(app.installation_on(owner)?, owner),
+            ),
             ("POST", ["app", "installations", wanted, "access_tokens"]) => {
-                let account = Some(app.installations().find(|(id, _)| wanted.parse() == Ok(*id))?.1.clone());
+                let account = Some(
+                    app.installations()
+                        .find(|(id, _)| wanted.parse() == Ok(*id))?
+                        .1
+                        .clone(),
+                );
                 let expires = Timestamp::now() + app.token_life;
-                let read_only =
-                    call.body["permissions"].as_object().is_some_and(|all| all.values().all(|it| it == "read"));
+                let read_only = call.body["permissions"]
+                    .as_object()
+                    .is_some_and(|all| all.values().all(|it| it == "read"));
                 let token = format!("ghs_Testbed{:029}", self.next_id());
-                self.tokens.insert(token.clone(), Grant { expires, read_only, account });
-                Answer::new(201, json!({"token": token, "expires_at": format!("{expires:.0}")}))
+                self.tokens.insert(
+                    token.clone(),
+                    Grant {
+                        expires,
+                        read_only,
+                        account,
+                    },
+                );
+                Answer::new(
+                    201,
+                    json!({"token": token, "expires_at": format!("{expires:.0}")}),
+                )
             }
             _ => self.unknown(call),
         })
@@ -117,9 +162,15 @@ impl State {
         }
         App::generate(&[]).map_or_else(Answer::broken, |app| {
             let mut created = self.app_json();
-            let secrets =
-                [("pem", &*app.pem), ("webhook_secret", *WEBHOOK_SECRET), ("client_id", "1"), ("client_secret", "2")];
-            secrets.into_iter().for_each(|(field, value)| created[field] = value.into());
+            let secrets = [
+                ("pem", &*app.pem),
+                ("webhook_secret", *WEBHOOK_SECRET),
+                ("client_id", "1"),
+                ("client_secret", "2"),
+            ];
+            secrets
+                .into_iter()
+                .for_each(|(field, value)| created[field] = value.into());
             Answer::new(201, created)
         })
     }

@@ -50,24 +50,35 @@ impl GitLab {
     fn head_pipeline(&self, pull: &PullState) -> Option<(usize, &Pipeline)> {
         let latest = |git_ref: &str, of_any_commit: bool| {
             let mut pipelines = self.pipelines.iter().enumerate();
-            pipelines.rfind(|(_, it)| it.git_ref == git_ref && (of_any_commit || it.commit == pull.head))
+            pipelines
+                .rfind(|(_, it)| it.git_ref == git_ref && (of_any_commit || it.commit == pull.head))
         };
         let own = |kind: &str| format!("refs/merge-requests/{}/{kind}", pull.number);
-        let found = latest(&own("merge"), true).or(latest(&own("head"), false)).or(latest(&pull.branch, false));
+        let found = latest(&own("merge"), true)
+            .or(latest(&own("head"), false))
+            .or(latest(&pull.branch, false));
         found.filter(|_| !pull.fork)
     }
 
     fn merge_status(&self, pull: &PullState) -> &'static str {
         let pipeline = self.head_pipeline(pull).map(|(_, pipeline)| pipeline);
-        let has = |state: &str| pipeline.is_some_and(|pipeline| pipeline.jobs.values().any(|job| job == state));
+        let has = |state: &str| {
+            pipeline.is_some_and(|pipeline| pipeline.jobs.values().any(|job| job == state))
+        };
         match pull {
-            PullState { unknown_for: 1.., .. } => "checking",
+            PullState {
+                unknown_for: 1.., ..
+            } => "checking",
             PullState { closed: true, .. } => "not_open",
             PullState { draft: true, .. } => "draft_status",
             _ if approvals(pull).len() < self.approvals_required => "not_approved",
-            PullState { conflicts: true, .. } => "conflict",
+            PullState {
+                conflicts: true, ..
+            } => "conflict",
             _ if self.pipelines_must_succeed && has("running") => "ci_still_running",
-            _ if self.pipelines_must_succeed && (has("failed") || pipeline.is_none()) => "ci_must_pass",
+            _ if self.pipelines_must_succeed && (has("failed") || pipeline.is_none()) => {
+                "ci_must_pass"
+            }
             _ => "mergeable",
         }
     }
@@ -91,8 +102,14 @@ impl GitLab {
 
     fn set_status(&mut self, repo: &mut Repo, commit: &str, body: &Value) -> Answer {
         let text = |field: &str| body[field].as_str().unwrap_or_default().to_owned();
-        if let Some(field) = ["name", "description", "target_url"].iter().find(|it| text(it).chars().count() > 255) {
-            return Answer::new(400, json!({"message": {*field: ["is too long (maximum is 255 characters)"]}}));
+        if let Some(field) = ["name", "description", "target_url"]
+            .iter()
+            .find(|it| text(it).chars().count() > 255)
+        {
+            return Answer::new(
+                400,
+                json!({"message": {*field: ["is too long (maximum is 255 characters)"]}}),
+            );
         }
         let (name, state, git_ref) = (text("name"), text("state"), text("ref"));
         // The bot is a Developer, and the branch is protected.
@@ -100,20 +117,38 @@ impl GitLab {
             return Answer::error(403, "403 Forbidden");
         }
         let fits = |(id, it): &(usize, &Pipeline)| {
-            it.commit == commit && it.git_ref == git_ref && body.get("pipeline_id").is_none_or(|named| named == id)
+            it.commit == commit
+                && it.git_ref == git_ref
+                && body.get("pipeline_id").is_none_or(|named| named == id)
         };
-        let found = self.pipelines.iter().enumerate().rfind(fits).map(|(id, _)| id);
+        let found = self
+            .pipelines
+            .iter()
+            .enumerate()
+            .rfind(fits)
+            .map(|(id, _)| id);
         if found.is_none() && body.get("pipeline_id").is_some() {
             return Answer::error(404, "404 Pipeline for pipeline_id, sha and ref Not Found");
         }
         let id = found.unwrap_or_else(|| {
-            self.pipelines.push(Pipeline { commit: commit.to_owned(), git_ref, jobs: BTreeMap::new() });
+            self.pipelines.push(Pipeline {
+                commit: commit.to_owned(),
+                git_ref,
+                jobs: BTreeMap::new(),
+            });
             self.pipelines.len() - 1
         });
-        if self.pipelines[id].jobs.insert(name.clone(), state.clone()).as_deref() == Some("running")
+        if self.pipelines[id]
+            .jobs
+            .insert(name.clone(), state.clone())
+            .as_deref()
+            == Some("running")
             && state == "running"
         {
-            return Answer::error(400, "Cannot transition status via :run from :running (Reason(s): ...)");
+            return Answer::error(
+                400,
+                "Cannot transition status via :run from :running (Reason(s): ...)",
+            );
         }
         let state = match state.as_str() {
             "running" => "pending",
@@ -123,19 +158,33 @@ impl GitLab {
         };
         let (description, url) = (body["description"].clone(), body["target_url"].clone());
         let (commit, state) = (commit.to_owned(), state.to_owned());
-        repo.statuses.push(Status { id: 0, commit, context: name, state, description, url });
+        repo.statuses.push(Status {
+            id: 0,
+            commit,
+            context: name,
+            state,
+            description,
+            url,
+        });
         Answer::new(201, json!({"pipeline_id": id}))
     }
 }
 
 /// Knows only `/close`. Unlike GitLab it spares no fenced line, since output can end its own fence.
 fn run_quick_actions(pull: &mut PullState, note: &str) {
-    pull.closed |= note.replace('\r', "").lines().any(|line| line.trim_end().eq_ignore_ascii_case("/close"));
+    pull.closed |= note
+        .replace('\r', "")
+        .lines()
+        .any(|line| line.trim_end().eq_ignore_ascii_case("/close"));
 }
 
 /// Each approver with the time of their approval, which outlives any push.
 fn approvals(pull: &PullState) -> BTreeMap<&str, Timestamp> {
-    let last: BTreeMap<_, _> = pull.reviews.iter().map(|review| (&*review.author, review)).collect();
+    let last: BTreeMap<_, _> = pull
+        .reviews
+        .iter()
+        .map(|review| (&*review.author, review))
+        .collect();
     last.into_iter()
         .filter(|(_, review)| review.state == "APPROVED")
         .map(|(login, review)| (login, review.at))
@@ -149,7 +198,11 @@ impl State {
         }
         let path: Vec<_> = call.segments.iter().map(String::as_str).collect();
         match self.gitlab_route(call, &path) {
-            Some(Answer { status: 200, body: Value::Array(items), .. }) => self.page(call, items, |item| item),
+            Some(Answer {
+                status: 200,
+                body: Value::Array(items),
+                ..
+            }) => self.page(call, items, |item| item),
             answer => answer.unwrap_or_else(|| Answer::error(404, "404 Not found")),
         }
     }
@@ -161,25 +214,37 @@ impl State {
             ("GET", ["users"]) => json!([lab.user(call.query.get("username")?)]),
             ("GET", ["groups", group, "members", id]) => {
                 let login = lab.login(id)?;
-                self.teams.iter().find(|team| team.slug == *group && team.members.contains(&login))?;
+                self.teams
+                    .iter()
+                    .find(|team| team.slug == *group && team.members.contains(&login))?;
                 json!({"state": "active", "access_level": 10})
             }
             ("GET", ["projects", "0"]) => json!({"path_with_namespace": "author/infra"}),
             ("GET", ["projects", name]) => {
                 json!({"path_with_namespace": self.repos.get_key_value(*name)?.0, "default_branch": "main"})
             }
-            ("GET", ["projects", _, "members", "all", id]) => match self.permissions.get(&lab.login(id)?) {
-                Some(&"none") => return None,
-                level => json!({"state": "active", "access_level": if level == Some(&"read") { 20 } else { 30 }}),
-            },
+            ("GET", ["projects", _, "members", "all", id]) => {
+                match self.permissions.get(&lab.login(id)?) {
+                    Some(&"none") => return None,
+                    level => {
+                        json!({"state": "active", "access_level": if level == Some(&"read") { 20 } else { 30 }})
+                    }
+                }
+            }
             ("GET", ["projects", name, "repository", "branches", branch]) => {
                 json!({"commit": {"id": self.repos.get(*name)?.branches.get(*branch)?}})
             }
             ("GET", ["projects", _, "repository", "commits", commit, "statuses"]) => {
-                let pipelines = lab.pipelines.iter().enumerate().filter(|(_, pipeline)| pipeline.commit == *commit);
-                let jobs = pipelines.flat_map(|(id, it)| it.jobs.iter().map(move |job| (id, &it.git_ref, job)));
-                let named =
-                    jobs.filter(|(_, _, (name, _))| call.query.get("name").is_none_or(|wanted| wanted == *name));
+                let pipelines = lab
+                    .pipelines
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, pipeline)| pipeline.commit == *commit);
+                let jobs = pipelines
+                    .flat_map(|(id, it)| it.jobs.iter().map(move |job| (id, &it.git_ref, job)));
+                let named = jobs.filter(|(_, _, (name, _))| {
+                    call.query.get("name").is_none_or(|wanted| wanted == *name)
+                });
                 let job = |(id, git_ref, (name, state))| json!({"id": id, "pipeline_id": id, "ref": git_ref, "name": name, "status": state});
                 named.map(job).collect()
             }
@@ -189,7 +254,8 @@ impl State {
             ("GET", ["projects", name, "merge_requests"]) => {
                 let repo = self.repos.get(*name)?;
                 let open = repo.pulls.iter().filter(|pull| !pull.closed);
-                open.map(|pull| lab.merge_request(&self.site, repo, pull)).collect()
+                open.map(|pull| lab.merge_request(&self.site, repo, pull))
+                    .collect()
             }
             (_, ["projects", name, "merge_requests", number, rest @ ..]) => {
                 let count = self.repos.get(*name)?.pulls.len();
@@ -205,7 +271,13 @@ impl State {
         Some(Answer::new(200, body))
     }
 
-    fn in_merge_request(&mut self, call: &Call, name: &str, number: usize, path: &[&str]) -> Option<Answer> {
+    fn in_merge_request(
+        &mut self,
+        call: &Call,
+        name: &str,
+        number: usize,
+        path: &[&str],
+    ) -> Option<Answer> {
         let (lab, repo) = (self.gitlab.as_mut()?, self.repos.get_mut(name)?);
         let pull = &repo.pulls[number - 1];
         let body = match (call.method.as_str(), path) {
@@ -218,36 +290,71 @@ impl State {
                 repo.pull(number).unknown_for = pull.unknown_for.saturating_sub(1);
                 request
             }
-            ("GET", ["versions"]) => {
-                pull.heads.iter().rev().map(|(head, at)| json!({"head_commit_sha": head, "created_at": at})).collect()
-            }
+            ("GET", ["versions"]) => pull
+                .heads
+                .iter()
+                .rev()
+                .map(|(head, at)| json!({"head_commit_sha": head, "created_at": at}))
+                .collect(),
             ("GET", ["reviewers"]) => {
-                let last: BTreeMap<_, _> = pull.reviews.iter().map(|review| (&review.author, review)).collect();
-                let state = |word| if word == "CHANGES_REQUESTED" { "requested_changes" } else { "reviewed" };
+                let last: BTreeMap<_, _> = pull
+                    .reviews
+                    .iter()
+                    .map(|review| (&review.author, review))
+                    .collect();
+                let state = |word| {
+                    if word == "CHANGES_REQUESTED" {
+                        "requested_changes"
+                    } else {
+                        "reviewed"
+                    }
+                };
                 let reviewer = |it: &super::Review| json!({"user": lab.user(&it.author), "state": state(it.state), "created_at": it.at});
                 last.into_values().map(reviewer).collect()
             }
             ("GET", ["approvals"]) => {
-                let (given, required, dated) = (approvals(pull), lab.approvals_required, !lab.undated_approvals);
+                let (given, required, dated) = (
+                    approvals(pull),
+                    lab.approvals_required,
+                    !lab.undated_approvals,
+                );
                 let left = required.saturating_sub(given.len());
                 let approval = |(login, at)| json!({"user": lab.user(login), "approved_at": dated.then_some(at)});
-                let mut body = json!({"approved_by": given.into_iter().map(approval).collect::<Value>()});
+                let mut body =
+                    json!({"approved_by": given.into_iter().map(approval).collect::<Value>()});
                 if required > 0 {
-                    (body["approvals_required"], body["approvals_left"]) = (required.into(), left.into());
+                    (body["approvals_required"], body["approvals_left"]) =
+                        (required.into(), left.into());
                 }
                 body
             }
-            ("PUT", ["reset_approvals"]) if lab.personal_token => return Some(Answer::error(401, "401 Unauthorized")),
+            ("PUT", ["reset_approvals"]) if lab.personal_token => {
+                return Some(Answer::error(401, "401 Unauthorized"));
+            }
             ("PUT", ["reset_approvals"]) => {
-                repo.pull(number).reviews.retain(|review| review.state != "APPROVED");
+                repo.pull(number)
+                    .reviews
+                    .retain(|review| review.state != "APPROVED");
                 return Some(Answer::new(202, json!(202)));
             }
             ("GET", ["notes"]) => {
-                let mut notes: Vec<_> =
-                    pull.comments.iter().map(|it| lab.note(it.id, &it.author, &it.body, None)).collect();
-                let approved = pull.reviews.iter().filter(|review| review.state == "APPROVED");
-                notes
-                    .extend(approved.map(|it| lab.note(it.id, &it.author, "approved this merge request", Some(it.at))));
+                let mut notes: Vec<_> = pull
+                    .comments
+                    .iter()
+                    .map(|it| lab.note(it.id, &it.author, &it.body, None))
+                    .collect();
+                let approved = pull
+                    .reviews
+                    .iter()
+                    .filter(|review| review.state == "APPROVED");
+                notes.extend(approved.map(|it| {
+                    lab.note(
+                        it.id,
+                        &it.author,
+                        "approved this merge request",
+                        Some(it.at),
+                    )
+                }));
                 notes.sort_by_key(|note| note["id"].as_i64());
                 notes.into()
             }
@@ -255,7 +362,10 @@ impl State {
                 let (bot, text) = (self.bot.clone(), call.body["body"].as_str()?);
                 run_quick_actions(repo.pull(number), text);
                 let id = self.add_comment(name, number, &bot, text).id;
-                return Some(Answer::new(201, self.gitlab.as_mut()?.note(id, &bot, text, None)));
+                return Some(Answer::new(
+                    201,
+                    self.gitlab.as_mut()?.note(id, &bot, text, None),
+                ));
             }
             ("PUT", ["notes", id]) => {
                 let text = call.body["body"].as_str()?;
@@ -264,7 +374,10 @@ impl State {
                 json!({})
             }
             ("POST", ["notes", id, "award_emoji"]) => {
-                let (name, reactions) = (call.body["name"].as_str()?.to_owned(), &mut self.comment(id)?.reactions);
+                let (name, reactions) = (
+                    call.body["name"].as_str()?.to_owned(),
+                    &mut self.comment(id)?.reactions,
+                );
                 if reactions.contains(&name) {
                     return None;
                 }
@@ -275,19 +388,28 @@ impl State {
                 return Some(Answer::error(405, "405 Method Not Allowed"));
             }
             ("PUT", ["merge"]) if call.body["sha"] != pull.head => {
-                return Some(Answer::error(409, "SHA does not match HEAD of source branch"));
+                return Some(Answer::error(
+                    409,
+                    "SHA does not match HEAD of source branch",
+                ));
             }
             ("PUT", ["merge"]) if lab.merge_error.is_some() => {
                 return Some(Answer::error(422, "Branch cannot be merged"));
             }
             ("PUT", ["merge"]) => {
-                let branch = (call.body["should_remove_source_branch"] == true).then(|| pull.branch.clone());
-                if let Err(error) =
-                    repo.merge(number).and_then(|()| branch.iter().try_for_each(|it| repo.delete_branch(it)))
+                let branch =
+                    (call.body["should_remove_source_branch"] == true).then(|| pull.branch.clone());
+                if let Err(error) = repo
+                    .merge(number)
+                    .and_then(|()| branch.iter().try_for_each(|it| repo.delete_branch(it)))
                 {
                     return Some(Answer::broken(error));
                 }
-                self.unsent.push(self.merge_request_hook(name, number, &json!({"action": "closed"})));
+                self.unsent.push(self.merge_request_hook(
+                    name,
+                    number,
+                    &json!({"action": "closed"}),
+                ));
                 json!({})
             }
             _ => return Some(self.unknown(call)),
@@ -299,9 +421,15 @@ impl State {
         let url = format!("{}/{BASE_PATH}/{repo}.git", self.site);
         payload["project"] = json!({"path_with_namespace": repo, "git_http_url": url});
         payload["user"] = json!({"id": 0, "username": sender});
-        let headers =
-            [("content-type", "application/json"), ("x-gitlab-event", kind), ("x-gitlab-token", *WEBHOOK_SECRET)];
-        Hook { headers: headers.map(|(name, value)| (name, value.to_owned())).into(), body: payload.to_string().into() }
+        let headers = [
+            ("content-type", "application/json"),
+            ("x-gitlab-event", kind),
+            ("x-gitlab-token", *WEBHOOK_SECRET),
+        ];
+        Hook {
+            headers: headers.map(|(name, value)| (name, value.to_owned())).into(),
+            body: payload.to_string().into(),
+        }
     }
 
     /// `change` is in GitHub's words.
@@ -311,24 +439,44 @@ impl State {
         let (action, changes) = match change["action"].as_str().unwrap_or_default() {
             "opened" => ("open", json!({})),
             "reopened" => ("reopen", json!({})),
-            "closed" => (if pull.merge_commit.is_some() { "merge" } else { "close" }, json!({})),
-            "ready_for_review" => ("update", json!({"draft": {"previous": true, "current": false}})),
-            "edited" => ("update", json!({"merge_status": {"previous": "can_be_merged", "current": "unchecked"}})),
+            "closed" => (
+                if pull.merge_commit.is_some() {
+                    "merge"
+                } else {
+                    "close"
+                },
+                json!({}),
+            ),
+            "ready_for_review" => (
+                "update",
+                json!({"draft": {"previous": true, "current": false}}),
+            ),
+            "edited" => (
+                "update",
+                json!({"merge_status": {"previous": "can_be_merged", "current": "unchecked"}}),
+            ),
             _ => ("update", json!({})),
         };
         if change["action"] == "synchronize" {
             request["oldrev"] = json!(pull.heads.iter().rev().nth(1).map(|(head, _)| head));
         }
-        request["source"] = json!({"path_with_namespace": if pull.fork { "author/infra" } else { name }});
+        request["source"] =
+            json!({"path_with_namespace": if pull.fork { "author/infra" } else { name }});
         (request["action"], request["url"]) = (action.into(), request["web_url"].take());
-        (request["last_commit"], request["updated_at"]) = (json!({"id": pull.head}), json!(Timestamp::now()));
-        let labels: Value = pull.labels.iter().map(|title| json!({"title": title})).collect();
+        (request["last_commit"], request["updated_at"]) =
+            (json!({"id": pull.head}), json!(Timestamp::now()));
+        let labels: Value = pull
+            .labels
+            .iter()
+            .map(|title| json!({"title": title}))
+            .collect();
         let payload = json!({"object_attributes": request, "changes": changes, "labels": labels});
         self.gitlab_hook("Merge Request Hook", name, &pull.author, payload)
     }
 
     pub(super) fn note_hook(&self, name: &str, number: usize, comment: &Comment) -> Hook {
-        let note = json!({"id": comment.id, "note": comment.body, "action": "create", "system": false});
+        let note =
+            json!({"id": comment.id, "note": comment.body, "action": "create", "system": false});
         let payload = json!({"object_attributes": note, "merge_request": {"iid": number}});
         self.gitlab_hook("Note Hook", name, &comment.author, payload)
     }

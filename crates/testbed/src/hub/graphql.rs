@@ -18,9 +18,14 @@ struct Field {
 impl State {
     pub(super) fn graphql(&mut self, request: &Value) -> Value {
         let query = request["query"].as_str().unwrap_or_default();
-        let mut parser =
-            Parser { rest: &query[query.find('{').unwrap_or_default()..], variables: &request["variables"] };
-        match parser.selection().and_then(|selection| self.select(&json!({}), &selection)) {
+        let mut parser = Parser {
+            rest: &query[query.find('{').unwrap_or_default()..],
+            variables: &request["variables"],
+        };
+        match parser
+            .selection()
+            .and_then(|selection| self.select(&json!({}), &selection))
+        {
             Some(data) => json!({"data": data}),
             None => {
                 self.unknown.push(format!("GraphQL {query}"));
@@ -32,14 +37,23 @@ impl State {
     fn select(&mut self, node: &Value, selection: &[Field]) -> Option<Value> {
         match node {
             _ if selection.is_empty() || node.is_null() => Some(node.clone()),
-            Value::Array(items) => items.iter().map(|item| self.select(item, selection)).collect(),
+            Value::Array(items) => items
+                .iter()
+                .map(|item| self.select(item, selection))
+                .collect(),
             _ => {
                 let mut chosen = Map::new();
                 for field in selection {
                     match &field.name {
                         Some(name) => {
-                            let value = connection(self.resolve(node, name, &field.arguments)?, &field.arguments);
-                            chosen.insert(field.alias.clone(), self.select(&value, &field.selection)?);
+                            let value = connection(
+                                self.resolve(node, name, &field.arguments)?,
+                                &field.arguments,
+                            );
+                            chosen.insert(
+                                field.alias.clone(),
+                                self.select(&value, &field.selection)?,
+                            );
                         }
                         None if node["__typename"] == *field.alias => {
                             chosen.append(self.select(node, &field.selection)?.as_object_mut()?);
@@ -54,43 +68,74 @@ impl State {
 
     fn resolve(&mut self, node: &Value, name: &str, arguments: &Value) -> Option<Value> {
         let team = |slug: &String| json!({"slug": slug, "name": slug});
-        let repo = node["nameWithOwner"].as_str().and_then(|name| self.repos.get(name));
+        let repo = node["nameWithOwner"]
+            .as_str()
+            .and_then(|name| self.repos.get(name));
         Some(match name {
             "organization" => json!({}),
             "teams" => {
                 let logins = arguments["userLogins"].as_array()?;
-                let own =
-                    self.teams.iter().filter(|it| it.members.iter().any(|member| logins.contains(&json!(member))));
+                let own = self.teams.iter().filter(|it| {
+                    it.members
+                        .iter()
+                        .any(|member| logins.contains(&json!(member)))
+                });
                 own.map(|it| team(&it.slug)).collect()
             }
             "team" => {
-                let children = self.teams.iter().filter(|it| it.parent.as_deref() == arguments["slug"].as_str());
+                let children = self
+                    .teams
+                    .iter()
+                    .filter(|it| it.parent.as_deref() == arguments["slug"].as_str());
                 json!({"childTeams": children.map(|it| team(&it.slug)).collect::<Value>()})
             }
             "repository" => {
-                let repo =
-                    self.repos.get(&format!("{}/{}", arguments["owner"].as_str()?, arguments["name"].as_str()?))?;
+                let repo = self.repos.get(&format!(
+                    "{}/{}",
+                    arguments["owner"].as_str()?,
+                    arguments["name"].as_str()?
+                ))?;
                 json!({"nameWithOwner": repo.name, "databaseId": repo.id})
             }
-            "pullRequest" => self.pull_node(repo?, usize::try_from(arguments["number"].as_u64()?).ok()?)?,
+            "pullRequest" => {
+                self.pull_node(repo?, usize::try_from(arguments["number"].as_u64()?).ok()?)?
+            }
             "object" => {
-                let runs = (1..).zip(&repo?.check_runs).filter(|(_, run)| arguments["oid"] == *run.commit);
+                let runs = (1..)
+                    .zip(&repo?.check_runs)
+                    .filter(|(_, run)| arguments["oid"] == *run.commit);
                 json!({"__typename": "Commit", "checkSuites": runs.map(|(n, run)| self.suite(n, run)).collect::<Value>()})
             }
             "reviews" => {
-                let wanted =
-                    |review: &&Value| arguments["states"].as_array().is_none_or(|it| it.contains(&review["state"]));
-                node[name].as_array()?.iter().filter(wanted).cloned().collect()
+                let wanted = |review: &&Value| {
+                    arguments["states"]
+                        .as_array()
+                        .is_none_or(|it| it.contains(&review["state"]))
+                };
+                node[name]
+                    .as_array()?
+                    .iter()
+                    .filter(wanted)
+                    .cloned()
+                    .collect()
             }
             "minimizeComment" => {
-                self.comment(arguments["input"]["subjectId"].as_str()?.strip_prefix("IC_")?)?.hidden = true;
+                self.comment(
+                    arguments["input"]["subjectId"]
+                        .as_str()?
+                        .strip_prefix("IC_")?,
+                )?
+                .hidden = true;
                 let minimized = json!({"isMinimized": true, "minimizedReason": "outdated", "viewerCanMinimize": true});
                 json!({"clientMutationId": null, "minimizedComment": minimized})
             }
             "dismissPullRequestReview" => {
                 let id = arguments["input"]["pullRequestReviewId"].as_str()?;
                 let pulls = self.repos.values_mut().flat_map(|repo| &mut repo.pulls);
-                pulls.flat_map(|pull| &mut pull.reviews).find(|it| id == format!("PRR_{}", it.id))?.state = "DISMISSED";
+                pulls
+                    .flat_map(|pull| &mut pull.reviews)
+                    .find(|it| id == format!("PRR_{}", it.id))?
+                    .state = "DISMISSED";
                 json!({"pullRequestReview": {"id": id}})
             }
             _ => node.get(name)?.clone(),
@@ -132,12 +177,19 @@ impl State {
 }
 
 fn required_checks(demands: &Demands) -> Value {
-    let checks: Value = demands.checks.iter().map(|context| json!({"context": context})).collect();
+    let checks: Value = demands
+        .checks
+        .iter()
+        .map(|context| json!({"context": context}))
+        .collect();
     json!({"__typename": "RequiredStatusChecksParameters", "requiredStatusChecks": checks})
 }
 
 fn rules(repo: &Repo, demands: &Demands) -> [Value; 3] {
-    let files = demands.workflows.iter().map(|path| json!({"path": path, "repositoryId": repo.id, "sha": null}));
+    let files = demands
+        .workflows
+        .iter()
+        .map(|path| json!({"path": path, "repositoryId": repo.id, "sha": null}));
     [
         ("REQUIRED_STATUS_CHECKS", required_checks(demands)),
         ("WORKFLOWS", json!({"__typename": "WorkflowsParameters", "workflows": files.collect::<Value>()})),
@@ -148,11 +200,16 @@ fn rules(repo: &Repo, demands: &Demands) -> [Value; 3] {
 
 /// Makes a page of a list that was asked for with `first` or `last`. A cursor is an index.
 fn connection(value: Value, arguments: &Value) -> Value {
-    let (Some(items), Some(size)) = (value.as_array(), arguments["first"].as_u64().or(arguments["last"].as_u64()))
-    else {
+    let (Some(items), Some(size)) = (
+        value.as_array(),
+        arguments["first"].as_u64().or(arguments["last"].as_u64()),
+    ) else {
         return value;
     };
-    let start = arguments["after"].as_str().and_then(|cursor| cursor.parse().ok()).unwrap_or(0);
+    let start = arguments["after"]
+        .as_str()
+        .and_then(|cursor| cursor.parse().ok())
+        .unwrap_or(0);
     let nodes: Vec<_> = items.iter().skip(start).take(size as usize).collect();
     let end = start + nodes.len();
     json!({
@@ -169,13 +226,20 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn eat(&mut self, token: &str) -> bool {
-        self.rest = self.rest.trim_start_matches(|c: char| c.is_whitespace() || c == ',');
-        self.rest.strip_prefix(token).inspect(|rest| self.rest = rest).is_some()
+        self.rest = self
+            .rest
+            .trim_start_matches(|c: char| c.is_whitespace() || c == ',');
+        self.rest
+            .strip_prefix(token)
+            .inspect(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn word(&mut self) -> Option<&'a str> {
         self.eat("");
-        let (word, rest) = self.rest.split_at(self.rest.find(|c: char| !c.is_alphanumeric() && c != '_')?);
+        let (word, rest) = self
+            .rest
+            .split_at(self.rest.find(|c: char| !c.is_alphanumeric() && c != '_')?);
         self.rest = rest;
         (!word.is_empty()).then_some(word)
     }
@@ -189,20 +253,35 @@ impl<'a> Parser<'a> {
     }
 
     fn selection(&mut self) -> Option<Vec<Field>> {
-        if self.eat("{") { self.until("}", Self::field) } else { Some(Vec::new()) }
+        if self.eat("{") {
+            self.until("}", Self::field)
+        } else {
+            Some(Vec::new())
+        }
     }
 
     fn field(&mut self) -> Option<Field> {
         let is_fragment = self.eat("...") && self.eat("on");
         let alias = self.word()?;
         let name = if self.eat(":") { self.word()? } else { alias };
-        let arguments = if self.eat("(") { self.pairs(")")? } else { Value::Null };
+        let arguments = if self.eat("(") {
+            self.pairs(")")?
+        } else {
+            Value::Null
+        };
         let name = (!is_fragment).then(|| name.to_owned());
-        Some(Field { alias: alias.to_owned(), name, arguments, selection: self.selection()? })
+        Some(Field {
+            alias: alias.to_owned(),
+            name,
+            arguments,
+            selection: self.selection()?,
+        })
     }
 
     fn pairs(&mut self, close: &str) -> Option<Value> {
-        let pairs = self.until(close, |parser| Some((parser.word()?, parser.eat(":").then(|| parser.value())??)))?;
+        let pairs = self.until(close, |parser| {
+            Some((parser.word()?, parser.eat(":").then(|| parser.value())??))
+        })?;
         Some(pairs.into_iter().collect())
     }
 
@@ -215,7 +294,8 @@ impl<'a> Parser<'a> {
         } else if self.eat("{") {
             self.pairs("}")
         } else {
-            self.word().map(|word| word.parse::<u64>().map_or(word.into(), Value::from))
+            self.word()
+                .map(|word| word.parse::<u64>().map_or(word.into(), Value::from))
         }
     }
 }

@@ -14,12 +14,18 @@ pub struct Hook {
 
 impl Hook {
     pub fn signed(kind: &str, body: Vec<u8>) -> Self {
-        let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, WEBHOOK_SECRET.as_bytes()), &body);
+        let signature = hmac::sign(
+            &hmac::Key::new(hmac::HMAC_SHA256, WEBHOOK_SECRET.as_bytes()),
+            &body,
+        );
         let headers = vec![
             ("content-type", "application/json".to_owned()),
             ("x-github-event", kind.to_owned()),
             ("x-github-delivery", uuid::Uuid::new_v4().to_string()),
-            ("x-hub-signature-256", format!("sha256={}", hex::encode(signature))),
+            (
+                "x-hub-signature-256",
+                format!("sha256={}", hex::encode(signature)),
+            ),
         ];
         Self { headers, body }
     }
@@ -52,8 +58,13 @@ impl State {
         }
         let repo = &self.repos[name];
         let pull = self.pull_json(repo, &repo.pulls[number - 1]);
-        let shared = ["id", "node_id", "number", "title", "state", "user", "labels", "draft", "html_url"];
-        let mut issue: Value = shared.into_iter().map(|field| (field, pull[field].clone())).collect();
+        let shared = [
+            "id", "node_id", "number", "title", "state", "user", "labels", "draft", "html_url",
+        ];
+        let mut issue: Value = shared
+            .into_iter()
+            .map(|field| (field, pull[field].clone()))
+            .collect();
         issue["pull_request"] = json!({"url": pull["url"], "html_url": pull["html_url"]});
         let payload = json!({"action": "created", "issue": issue, "comment": self.comment_json(repo, number, comment)});
         self.hook("issue_comment", name, &comment.author, payload)

@@ -18,19 +18,26 @@ trait Padded {
 impl Padded for Value {
     fn pad(mut self, names: &str, value: impl Into<Value>) -> Value {
         let value = value.into();
-        names.split_whitespace().for_each(|name| self[name] = value.clone());
+        names
+            .split_whitespace()
+            .for_each(|name| self[name] = value.clone());
         self
     }
 
     fn urls(mut self, url: &str, stems: &str) -> Value {
         self["url"] = url.into();
-        stems.split_whitespace().for_each(|stem| self[format!("{stem}_url")] = format!("{url}/{stem}").into());
+        stems
+            .split_whitespace()
+            .for_each(|stem| self[format!("{stem}_url")] = format!("{url}/{stem}").into());
         self
     }
 }
 
 fn entity(kind: &str, id: i64, fields: Value) -> Value {
-    fields.pad("id", id).pad("node_id", format!("{kind}_{id}")).pad("created_at updated_at", LONG_AGO)
+    fields
+        .pad("id", id)
+        .pad("node_id", format!("{kind}_{id}"))
+        .pad("created_at updated_at", LONG_AGO)
 }
 
 impl State {
@@ -39,12 +46,21 @@ impl State {
     }
 
     pub(super) fn user_json(&self, login: &str) -> Value {
-        let id = login.bytes().fold(0, |id, byte| (id * 31 + i64::from(byte)) % 1_000_003);
-        let kind = if login.ends_with("[bot]") { "Bot" } else { "User" };
-        let links =
-            "avatar events followers following gists html organizations received_events repos starred subscriptions";
-        entity("U", id, json!({"login": login, "type": kind, "site_admin": false, "gravatar_id": ""}))
-            .urls(&self.api(&format!("users/{id}")), links)
+        let id = login
+            .bytes()
+            .fold(0, |id, byte| (id * 31 + i64::from(byte)) % 1_000_003);
+        let kind = if login.ends_with("[bot]") {
+            "Bot"
+        } else {
+            "User"
+        };
+        let links = "avatar events followers following gists html organizations received_events repos starred subscriptions";
+        entity(
+            "U",
+            id,
+            json!({"login": login, "type": kind, "site_admin": false, "gravatar_id": ""}),
+        )
+        .urls(&self.api(&format!("users/{id}")), links)
     }
 
     pub(super) fn profile_json(&self) -> Value {
@@ -105,7 +121,10 @@ impl State {
             "changed_files": pull.changes.len(), "_links": json!({}).pad(links, json!({"href": url})),
         });
         entity("PR", repo.id * 100_000 + pull.number as i64, fields)
-            .urls(&url, "comments commits diff issue patch review_comment review_comments statuses")
+            .urls(
+                &url,
+                "comments commits diff issue patch review_comment review_comments statuses",
+            )
             .pad("assignee auto_merge body merged_by milestone", Value::Null)
             .pad("additions comments commits deletions review_comments", 0)
             .pad("locked maintainer_can_modify", false)
@@ -123,7 +142,11 @@ impl State {
     }
 
     pub(super) fn comment_json(&self, repo: &Repo, number: usize, comment: &Comment) -> Value {
-        let page = format!("{}#issuecomment-{}", self.pull_page(repo, number), comment.id);
+        let page = format!(
+            "{}#issuecomment-{}",
+            self.pull_page(repo, number),
+            comment.id
+        );
         entity(
             "IC",
             comment.id,
@@ -133,7 +156,11 @@ impl State {
     }
 
     pub(super) fn reaction_json(&self, id: i64, content: &str) -> Value {
-        entity("RE", id, json!({"content": content, "user": self.user_json(&self.bot)}))
+        entity(
+            "RE",
+            id,
+            json!({"content": content, "user": self.user_json(&self.bot)}),
+        )
     }
 
     pub(super) fn review_json(&self, review: &Review) -> Value {
@@ -154,15 +181,18 @@ impl State {
     }
 
     pub(super) fn check_run_json(&self, id: i64, run: &CheckRun) -> Value {
-        let output =
-            json!({"annotations_count": 0, "annotations_url": self.site}).pad("summary text title", Value::Null);
+        let output = json!({"annotations_count": 0, "annotations_url": self.site})
+            .pad("summary text title", Value::Null);
         let fields = json!({
             "name": run.name, "head_sha": run.commit, "conclusion": run.conclusion, "output": output,
             "status": if run.conclusion.is_some() { "completed" } else { "in_progress" }, "pull_requests": [],
         });
         entity("CR", id, fields)
             .urls(&self.site, "details html")
-            .pad("app check_suite completed_at external_id started_at", Value::Null)
+            .pad(
+                "app check_suite completed_at external_id started_at",
+                Value::Null,
+            )
     }
 
     pub(super) fn branch_json(&self, repo: &Repo, name: &str, sha: &str) -> Value {
@@ -172,7 +202,10 @@ impl State {
             .pad("commit", details.pad("author committer", Value::Null))
             .pad("author committer", Value::Null)
             .urls(&self.site, "comments html");
-        let contexts = repo.protection.as_ref().map_or(&[][..], |demands| &demands.checks);
+        let contexts = repo
+            .protection
+            .as_ref()
+            .map_or(&[][..], |demands| &demands.checks);
         let required = json!({
             "enforcement_level": if contexts.is_empty() { "off" } else { "non_admins" }, "contexts": contexts,
             "checks": contexts.iter().map(|context| json!({"context": context, "app_id": null})).collect::<Value>(),
@@ -206,17 +239,28 @@ impl State {
 }
 
 pub(super) fn rules_json(repo: &Repo, demands: &Demands) -> Vec<Value> {
-    let checks: Value = demands.checks.iter().map(|context| json!({"context": context})).collect();
-    let workflows: Value =
-        demands.workflows.iter().map(|path| json!({"path": path, "repository_id": repo.id})).collect();
+    let checks: Value = demands
+        .checks
+        .iter()
+        .map(|context| json!({"context": context}))
+        .collect();
+    let workflows: Value = demands
+        .workflows
+        .iter()
+        .map(|path| json!({"path": path, "repository_id": repo.id}))
+        .collect();
     let switches = "dismiss_stale_reviews_on_push require_code_owner_review require_last_push_approval \
         required_review_thread_resolution";
     let rule = |kind, parameters: Value| json!({"type": kind, "parameters": parameters});
-    let checks = json!({"required_status_checks": checks, "strict_required_status_checks_policy": false});
+    let checks =
+        json!({"required_status_checks": checks, "strict_required_status_checks_policy": false});
     vec![
         json!({"type": "non_fast_forward"}),
         rule("required_status_checks", checks),
         rule("workflows", json!({"workflows": workflows})),
-        rule("pull_request", json!({"required_approving_review_count": demands.approvals}).pad(switches, false)),
+        rule(
+            "pull_request",
+            json!({"required_approving_review_count": demands.approvals}).pad(switches, false),
+        ),
     ]
 }

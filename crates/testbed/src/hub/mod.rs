@@ -61,7 +61,11 @@ pub struct Answer {
 
 impl Answer {
     pub fn new(status: u16, body: Value) -> Self {
-        Self { status, headers: Vec::new(), body }
+        Self {
+            status,
+            headers: Vec::new(),
+            body,
+        }
     }
 
     pub fn error(status: u16, message: &str) -> Self {
@@ -118,9 +122,15 @@ impl Hub {
         tcp.set_nonblocking(true)?;
         let hostname = format!("localhost:{}", tcp.local_addr()?.port());
         let repositories = tempfile::Builder::new().prefix("landfall-hub-").tempdir()?;
-        let state = Shared(Arc::new(Mutex::new(State::new(format!("https://{hostname}"), repositories.path().into()))));
+        let state = Shared(Arc::new(Mutex::new(State::new(
+            format!("https://{hostname}"),
+            repositories.path().into(),
+        ))));
 
-        let runtime = runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+        let runtime = runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .enable_all()
+            .build()?;
         let handle = runtime.handle().clone();
         let _inside = handle.enter();
         let listener = serve::Tls::new(tokio::net::TcpListener::from_std(tcp)?, acceptor);
@@ -128,7 +138,14 @@ impl Hub {
         let respond = move |request, body| serve::respond(shared, request, body);
         handle.spawn(axum::serve(listener, respond.into_make_service()).into_future());
         let handle = handle.clone();
-        Ok(Self { hostname, authority, state, handle, runtime: Some(runtime), _repositories: repositories })
+        Ok(Self {
+            hostname,
+            authority,
+            state,
+            handle,
+            runtime: Some(runtime),
+            _repositories: repositories,
+        })
     }
 
     /// Nothing is answered while the guard lives.
@@ -144,13 +161,19 @@ impl Hub {
     /// Spoils the next call with this method whose path ends so.
     pub fn fail_once(&self, method: &'static str, ending: &'static str, fault: Fault) {
         let mut fault = Some(fault);
-        self.fault(move |call| fault.take_if(|_| call.method == method && call.path.ends_with(ending)));
+        self.fault(move |call| {
+            fault.take_if(|_| call.method == method && call.path.ends_with(ending))
+        });
     }
 
     /// Runs a future on the hub's threads, and blocks until it ends.
-    pub fn wait<T: Send + 'static>(&self, future: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    pub fn wait<T: Send + 'static>(
+        &self,
+        future: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
         let (sender, receiver) = mpsc::channel();
-        self.handle.spawn(async move { sender.send(future.await).is_ok() });
+        self.handle
+            .spawn(async move { sender.send(future.await).is_ok() });
         receiver.recv()?
     }
 }

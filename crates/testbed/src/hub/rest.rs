@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 
 use super::{APP_SLUG, Answer, Call, State, Status, json::rules_json};
 
-const REACTIONS: [&str; 8] = ["+1", "-1", "laugh", "confused", "heart", "hooray", "rocket", "eyes"];
+const REACTIONS: [&str; 8] = [
+    "+1", "-1", "laugh", "confused", "heart", "hooray", "rocket", "eyes",
+];
 
 impl State {
     pub(super) fn answer(&mut self, call: &Call, authorization: &str) -> Answer {
@@ -13,21 +15,41 @@ impl State {
         if let Some(answer) = self.app_route(call, &path, authorization) {
             return answer;
         }
-        if let Some(login) = self.sign_in.tokens.get(authorization).filter(|_| path == ["user"]) {
+        if let Some(login) = self
+            .sign_in
+            .tokens
+            .get(authorization)
+            .filter(|_| path == ["user"])
+        {
             return Answer::new(200, self.user_json(login));
         }
-        let Some(grant) = self.grant(authorization) else { return Answer::error(401, "Bad credentials") };
+        let Some(grant) = self.grant(authorization) else {
+            return Answer::error(401, "Bad credentials");
+        };
         if grant.read_only && call.method != "GET" || self.app.is_some() && path == ["user"] {
             return Answer::error(403, "Resource not accessible by integration");
         }
         let answer = match (call.method.as_str(), &path[..]) {
-            (_, ["repos" | "orgs", owner, ..]) if grant.account.as_ref().is_some_and(|own| own != owner) => None,
-            (_, ["repos", owner, name, rest @ ..]) => self.in_repo(call, &format!("{owner}/{name}"), rest),
+            (_, ["repos" | "orgs", owner, ..])
+                if grant.account.as_ref().is_some_and(|own| own != owner) =>
+            {
+                None
+            }
+            (_, ["repos", owner, name, rest @ ..]) => {
+                self.in_repo(call, &format!("{owner}/{name}"), rest)
+            }
             ("GET", ["user"]) => Some(Answer::new(200, self.profile_json())),
-            ("GET", ["apps", slug]) => (*slug == APP_SLUG).then(|| Answer::new(200, self.app_json())),
-            ("GET", ["orgs", _, "teams", team, "memberships", login]) => self
-                .is_member(team, login)
-                .then(|| Answer::new(200, json!({"state": "active", "role": "member", "url": self.site}))),
+            ("GET", ["apps", slug]) => {
+                (*slug == APP_SLUG).then(|| Answer::new(200, self.app_json()))
+            }
+            ("GET", ["orgs", _, "teams", team, "memberships", login]) => {
+                self.is_member(team, login).then(|| {
+                    Answer::new(
+                        200,
+                        json!({"state": "active", "role": "member", "url": self.site}),
+                    )
+                })
+            }
             ("POST", ["graphql"]) => Some(Answer::new(200, self.graphql(&call.body))),
             _ => Some(self.unknown(call)),
         };
@@ -35,23 +57,39 @@ impl State {
     }
 
     fn in_repo(&mut self, call: &Call, name: &str, path: &[&str]) -> Option<Answer> {
-        let (name, repo) = self.repos.iter().find(|(own, _)| own.eq_ignore_ascii_case(name))?;
+        let (name, repo) = self
+            .repos
+            .iter()
+            .find(|(own, _)| own.eq_ignore_ascii_case(name))?;
         let name = &name.clone();
-        let commit =
-            |reference: &[&str]| repo.branches.get(&reference.join("/")).cloned().unwrap_or(reference.join("/"));
+        let commit = |reference: &[&str]| {
+            repo.branches
+                .get(&reference.join("/"))
+                .cloned()
+                .unwrap_or(reference.join("/"))
+        };
         Some(match (call.method.as_str(), path) {
             ("GET", []) => Answer::new(200, self.repo_json(repo, None)),
-            ("GET", ["pulls"]) => {
-                self.page(call, repo.pulls.iter().filter(|pull| !pull.closed), |pull| self.pull_json(repo, pull))
-            }
+            ("GET", ["pulls"]) => self.page(
+                call,
+                repo.pulls.iter().filter(|pull| !pull.closed),
+                |pull| self.pull_json(repo, pull),
+            ),
             ("POST", ["issues", "comments", id, "reactions"]) => {
-                let content = call.body["content"].as_str().filter(|content| REACTIONS.contains(content));
-                let Some(content) = content else { return Some(invalid("content is not a reaction")) };
+                let content = call.body["content"]
+                    .as_str()
+                    .filter(|content| REACTIONS.contains(content));
+                let Some(content) = content else {
+                    return Some(invalid("content is not a reaction"));
+                };
                 self.comment(id)?.reactions.push(content.to_owned());
                 Answer::new(201, self.reaction_json(1, content))
             }
             (_, [section @ ("pulls" | "issues"), number, rest @ ..]) => {
-                let number = number.parse().ok().filter(|number| (1..=repo.pulls.len()).contains(number))?;
+                let number = number
+                    .parse()
+                    .ok()
+                    .filter(|number| (1..=repo.pulls.len()).contains(number))?;
                 self.in_pull(call, name, number, &[&[*section], rest].concat())?
             }
             ("POST", ["statuses", commit]) => self.set_status(name, commit, &call.body),
@@ -59,36 +97,63 @@ impl State {
                 let sha = commit(reference);
                 let latest = repo.latest_statuses(&sha);
                 let any = |state| latest.values().any(|status| status.state == state);
-                let state =
-                    ["failure", "pending", "success"].into_iter().find(|&state| any(state)).unwrap_or("pending");
+                let state = ["failure", "pending", "success"]
+                    .into_iter()
+                    .find(|&state| any(state))
+                    .unwrap_or("pending");
                 let around = json!({
                     "state": state, "sha": sha, "total_count": latest.len(), "repository": self.repo_json(repo, None),
                     "commit_url": self.site, "url": self.site,
                 });
-                self.page(call, latest.values(), |status| self.status_json(status)).inside(around, "statuses")
+                self.page(call, latest.values(), |status| self.status_json(status))
+                    .inside(around, "statuses")
             }
             ("GET", ["commits", reference @ .., "check-runs"]) => {
                 let sha = commit(reference);
-                let runs: Vec<_> = (1..).zip(&repo.check_runs).filter(|(_, run)| run.commit == sha).collect();
+                let runs: Vec<_> = (1..)
+                    .zip(&repo.check_runs)
+                    .filter(|(_, run)| run.commit == sha)
+                    .collect();
                 let around = json!({"total_count": runs.len()});
-                self.page(call, runs.into_iter().rev(), |(id, run)| self.check_run_json(id, run))
-                    .inside(around, "check_runs")
+                self.page(call, runs.into_iter().rev(), |(id, run)| {
+                    self.check_run_json(id, run)
+                })
+                .inside(around, "check_runs")
             }
             ("GET", ["branches", branch @ ..]) => {
                 let branch = branch.join("/");
-                Answer::new(200, self.branch_json(repo, &branch, repo.branches.get(&branch)?))
+                Answer::new(
+                    200,
+                    self.branch_json(repo, &branch, repo.branches.get(&branch)?),
+                )
             }
-            ("GET", ["rules", "branches", ..]) => {
-                self.page(call, repo.ruleset.iter().flat_map(|demands| rules_json(repo, demands)), |rule| rule)
+            ("GET", ["rules", "branches", ..]) => self.page(
+                call,
+                repo.ruleset
+                    .iter()
+                    .flat_map(|demands| rules_json(repo, demands)),
+                |rule| rule,
+            ),
+            ("DELETE", ["git", "refs", "heads", branch @ ..]) => {
+                match self.repo(name).delete_branch(&branch.join("/")) {
+                    Ok(()) => Answer::new(204, Value::Null),
+                    Err(_) => Answer::error(422, "Reference does not exist"),
+                }
             }
-            ("DELETE", ["git", "refs", "heads", branch @ ..]) => match self.repo(name).delete_branch(&branch.join("/"))
-            {
-                Ok(()) => Answer::new(204, Value::Null),
-                Err(_) => Answer::error(422, "Reference does not exist"),
-            },
             ("GET", ["contents", file @ ..]) => {
-                let (at, path) = (commit(&[call.query.get("ref").map_or("main", String::as_str)]), file.join("/"));
-                let text = repo.git.run(&["cat-file", "blob", "--end-of-options", &format!("{at}:{path}")]).ok()?;
+                let (at, path) = (
+                    commit(&[call.query.get("ref").map_or("main", String::as_str)]),
+                    file.join("/"),
+                );
+                let text = repo
+                    .git
+                    .run(&[
+                        "cat-file",
+                        "blob",
+                        "--end-of-options",
+                        &format!("{at}:{path}"),
+                    ])
+                    .ok()?;
                 let body = json!({
                     "type": "file", "encoding": "base64", "content": BASE64_STANDARD.encode(&text), "size": text.len(),
                     "name": file.last(), "path": path, "sha": at, "url": self.site, "git_url": null, "html_url": null,
@@ -101,7 +166,10 @@ impl State {
                 let level = here.or(self.permissions.get(*login)).unwrap_or(&"write");
                 let mut user = self.user_json(login);
                 user["role_name"] = json!(level);
-                Answer::new(200, json!({"permission": level, "role_name": level, "user": user}))
+                Answer::new(
+                    200,
+                    json!({"permission": level, "role_name": level, "user": user}),
+                )
             }
             _ => self.unknown(call),
         })
@@ -117,18 +185,28 @@ impl State {
                 answer
             }
             ("GET", ["pulls", "files"]) => {
-                self.page(call, pull.changes.iter().take(3000), |change| self.file_json(pull, change))
+                self.page(call, pull.changes.iter().take(3000), |change| {
+                    self.file_json(pull, change)
+                })
             }
-            ("GET", ["pulls", "reviews"]) => self.page(call, &pull.reviews, |review| self.review_json(review)),
+            ("GET", ["pulls", "reviews"]) => {
+                self.page(call, &pull.reviews, |review| self.review_json(review))
+            }
             ("PUT", ["pulls", "reviews", id, "dismissals"]) => {
-                let index = pull.reviews.iter().position(|review| id.parse() == Ok(review.id))?;
+                let index = pull
+                    .reviews
+                    .iter()
+                    .position(|review| id.parse() == Ok(review.id))?;
                 self.repo(name).pull(number).reviews[index].state = "DISMISSED";
-                Answer::new(200, self.review_json(&self.repos[name].pulls[number - 1].reviews[index]))
+                Answer::new(
+                    200,
+                    self.review_json(&self.repos[name].pulls[number - 1].reviews[index]),
+                )
             }
             ("PUT", ["pulls", "merge"]) => self.merge(name, number, &call.body),
-            ("GET", ["issues", "comments"]) => {
-                self.page(call, &pull.comments, |comment| self.comment_json(repo, number, comment))
-            }
+            ("GET", ["issues", "comments"]) => self.page(call, &pull.comments, |comment| {
+                self.comment_json(repo, number, comment)
+            }),
             ("POST", ["issues", "comments"]) => match call.body["body"].as_str() {
                 Some(body) if (1..=65_536).contains(&body.chars().count()) => {
                     let comment = self.add_comment(name, number, &self.bot.clone(), body);
@@ -143,13 +221,21 @@ impl State {
     fn set_status(&mut self, repo: &str, commit: &str, body: &Value) -> Answer {
         let text = |field: &str| body[field].as_str().unwrap_or_default().to_owned();
         for (field, limit) in [("description", 140), ("context", 255)] {
-            if text(field).chars().count() > limit || text(field).chars().any(|c| c.len_utf8() == 4) {
+            if text(field).chars().count() > limit || text(field).chars().any(|c| c.len_utf8() == 4)
+            {
                 return invalid(&format!("{field} is too long, or holds 4-byte Unicode"));
             }
         }
         let (description, url) = (body["description"].clone(), body["target_url"].clone());
         let (context, state) = (text("context"), text("state"));
-        let status = Status { id: self.next_id(), commit: commit.to_owned(), context, state, description, url };
+        let status = Status {
+            id: self.next_id(),
+            commit: commit.to_owned(),
+            context,
+            state,
+            description,
+            url,
+        };
         let answer = Answer::new(201, self.status_json(&status));
         self.repo(repo).statuses.push(status);
         answer
@@ -162,17 +248,25 @@ impl State {
         if pull.closed || repo.mergeable_state(pull) != "clean" {
             return Answer::error(405, "Pull Request is not mergeable");
         }
-        if !repo.merge_methods.contains(&body["merge_method"].as_str().unwrap_or("merge")) {
+        if !repo
+            .merge_methods
+            .contains(&body["merge_method"].as_str().unwrap_or("merge"))
+        {
             return Answer::error(405, "This merge method is not allowed on this repository.");
         }
         if body["sha"].as_str().is_some_and(|sha| sha != pull.head) {
-            return Answer::error(409, "Head branch was modified. Review and try the merge again.");
+            return Answer::error(
+                409,
+                "Head branch was modified. Review and try the merge again.",
+            );
         }
         if let Err(error) = repo.merge(number) {
             return Answer::broken(error);
         }
-        let merged = json!({"merged": true, "sha": repo.pull(number).merge_commit, "message": "Merged"});
-        self.unsent.push(self.pull_hook(name, number, json!({"action": "closed"})));
+        let merged =
+            json!({"merged": true, "sha": repo.pull(number).merge_commit, "message": "Merged"});
+        self.unsent
+            .push(self.pull_hook(name, number, json!({"action": "closed"})));
         Answer::new(200, merged)
     }
 
@@ -182,12 +276,28 @@ impl State {
         items: impl IntoIterator<Item = T>,
         render: impl Fn(T) -> Value,
     ) -> Answer {
-        let number = |name: &str| call.query.get(name).and_then(|value| value.parse::<usize>().ok());
-        let (size, page) = (number("per_page").unwrap_or(30).clamp(1, 100), number("page").unwrap_or(1).max(1));
+        let number = |name: &str| {
+            call.query
+                .get(name)
+                .and_then(|value| value.parse::<usize>().ok())
+        };
+        let (size, page) = (
+            number("per_page").unwrap_or(30).clamp(1, 100),
+            number("page").unwrap_or(1).max(1),
+        );
         let mut items = items.into_iter().skip((page - 1).saturating_mul(size));
         let answer = Answer::new(200, items.by_ref().take(size).map(render).collect());
-        let next = format!("<{}/api/v3{}?per_page={size}&page={}>; rel=\"next\"", self.site, call.path, page + 1);
-        if items.next().is_some() { answer.header("link", next) } else { answer }
+        let next = format!(
+            "<{}/api/v3{}?per_page={size}&page={}>; rel=\"next\"",
+            self.site,
+            call.path,
+            page + 1
+        );
+        if items.next().is_some() {
+            answer.header("link", next)
+        } else {
+            answer
+        }
     }
 
     pub(super) fn unknown(&mut self, call: &Call) -> Answer {
@@ -199,10 +309,16 @@ impl State {
 impl Answer {
     fn inside(self, mut around: Value, field: &str) -> Self {
         around[field] = self.body;
-        Self { body: around, ..self }
+        Self {
+            body: around,
+            ..self
+        }
     }
 }
 
 fn invalid(message: &str) -> Answer {
-    Answer::new(422, json!({"message": "Validation Failed", "errors": [{"code": "custom", "message": message}]}))
+    Answer::new(
+        422,
+        json!({"message": "Validation Failed", "errors": [{"code": "custom", "message": message}]}),
+    )
 }

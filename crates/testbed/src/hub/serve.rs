@@ -17,7 +17,10 @@ use axum::{
 };
 use landfall_https::crypto;
 use percent_encoding::percent_decode_str;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair,
+};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -35,10 +38,16 @@ const CHUNK: usize = 1 << 18;
 pub fn certify() -> Result<(TlsAcceptor, String)> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "Landfall testbed");
+    authority
+        .distinguished_name
+        .push(DnType::CommonName, "Landfall testbed");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-    let (mut leaf, key) = (CertificateParams::new(["localhost".to_owned()])?, KeyPair::generate()?);
-    leaf.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+    let (mut leaf, key) = (
+        CertificateParams::new(["localhost".to_owned()])?,
+        KeyPair::generate()?,
+    );
+    leaf.extended_key_usages
+        .push(ExtendedKeyUsagePurpose::ServerAuth);
     let chain = vec![leaf.signed_by(&key, &authority)?.into()];
     let config = rustls::ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()?
@@ -55,7 +64,11 @@ pub struct Tls {
 
 impl Tls {
     pub fn new(tcp: TcpListener, acceptor: TlsAcceptor) -> Self {
-        Self { tcp, acceptor, handshakes: JoinSet::new() }
+        Self {
+            tcp,
+            acceptor,
+            handshakes: JoinSet::new(),
+        }
     }
 }
 
@@ -99,10 +112,20 @@ pub async fn respond(state: Shared, request: Parts, body: Bytes) -> Response {
         ["login" | "oidc", rest @ ..] => state.lock().sign_in_route(rest, &request, &body),
         [BASE_PATH, "api", "v4", ..] => api(&state, &request, &segments[3..], &body).await,
         [BASE_PATH, group, subgroup, name, rest @ ..] => {
-            git_backend(&state, &request, &format!("{group}/{subgroup}"), name, &rest.join("/"), body).await
+            git_backend(
+                &state,
+                &request,
+                &format!("{group}/{subgroup}"),
+                name,
+                &rest.join("/"),
+                body,
+            )
+            .await
         }
         ["providers", _, namespace, name, file] => provider(&state, [namespace, name, file]).await,
-        [owner, name, rest @ ..] => git_backend(&state, &request, owner, name, &rest.join("/"), body).await,
+        [owner, name, rest @ ..] => {
+            git_backend(&state, &request, owner, name, &rest.join("/"), body).await
+        }
         _ => Ok(StatusCode::NOT_FOUND.into_response()),
     };
     response.unwrap_or_else(|error| Answer::broken(error).into_response())
@@ -116,10 +139,19 @@ async fn pause(time: Duration) {
 }
 
 fn text<'a>(request: &'a Parts, header: &str) -> &'a str {
-    request.headers.get(header).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    request
+        .headers
+        .get(header)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default()
 }
 
-async fn api(state: &Shared, request: &Parts, segments: &[String], body: &[u8]) -> Result<Response> {
+async fn api(
+    state: &Shared,
+    request: &Parts,
+    segments: &[String],
+    body: &[u8],
+) -> Result<Response> {
     let query: HashMap<_, _> = axum::extract::Query::try_from_uri(&request.uri)?.0;
     let mut call = Call {
         method: request.method.to_string(),
@@ -135,7 +167,11 @@ async fn api(state: &Shared, request: &Parts, segments: &[String], body: &[u8]) 
         pause(time).await;
     }
     let mut state = state.lock();
-    let answer = if request.uri.path().starts_with("/api/") { State::answer } else { State::answer_as_gitlab };
+    let answer = if request.uri.path().starts_with("/api/") {
+        State::answer
+    } else {
+        State::answer_as_gitlab
+    };
     let mut act = || answer(&mut state, &call, text(request, "authorization"));
     call.answer = match fault {
         Some(Fault::Instead(answer)) => answer,
@@ -147,7 +183,10 @@ async fn api(state: &Shared, request: &Parts, segments: &[String], body: &[u8]) 
     };
     call.at = Instant::now();
     let mut response = call.answer.clone().into_response();
-    response.headers_mut().entry("x-ratelimit-remaining").or_insert(5000.into());
+    response
+        .headers_mut()
+        .entry("x-ratelimit-remaining")
+        .or_insert(5000.into());
     state.calls.push(call);
     Ok(response)
 }
@@ -156,13 +195,24 @@ impl IntoResponse for Answer {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let body = (!self.body.is_null()).then_some(axum::Json(self.body));
-        (status, axum::response::AppendHeaders(self.headers), body.ok_or(())).into_response()
+        (
+            status,
+            axum::response::AppendHeaders(self.headers),
+            body.ok_or(()),
+        )
+            .into_response()
     }
 }
 
 async fn provider(state: &Shared, path: [&str; 3]) -> Result<Response> {
-    let is_plain = path.iter().all(|part| !part.starts_with('.') && !part.contains('/'));
-    let file = state.lock().providers.as_ref().map(|folder| folder.join(path.join("/")));
+    let is_plain = path
+        .iter()
+        .all(|part| !part.starts_with('.') && !part.contains('/'));
+    let file = state
+        .lock()
+        .providers
+        .as_ref()
+        .map(|folder| folder.join(path.join("/")));
     let Some(file) = file.filter(|file| is_plain && file.is_file()) else {
         return Ok(StatusCode::NOT_FOUND.into_response());
     };
@@ -171,9 +221,20 @@ async fn provider(state: &Shared, path: [&str; 3]) -> Result<Response> {
         state.lock().downloads.push(path[2].to_owned());
     }
     let file = tokio::fs::File::open(file).await?;
-    let kind = if is_archive { "application/zip" } else { "application/json" };
-    let headers = [("content-type", kind.to_owned()), ("content-length", file.metadata().await?.len().to_string())];
-    Ok((headers, Body::from_stream(ReaderStream::with_capacity(file, CHUNK))).into_response())
+    let kind = if is_archive {
+        "application/zip"
+    } else {
+        "application/json"
+    };
+    let headers = [
+        ("content-type", kind.to_owned()),
+        ("content-length", file.metadata().await?.len().to_string()),
+    ];
+    Ok((
+        headers,
+        Body::from_stream(ReaderStream::with_capacity(file, CHUNK)),
+    )
+        .into_response())
 }
 
 async fn git_backend(
@@ -188,15 +249,21 @@ async fn git_backend(
     {
         let state = state.lock();
         let Some(grant) = state.grant(text(request, "authorization")) else {
-            return Ok(
-                (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic realm=\"GitHub\"")]).into_response()
-            );
+            return Ok((
+                StatusCode::UNAUTHORIZED,
+                [(header::WWW_AUTHENTICATE, "Basic realm=\"GitHub\"")],
+            )
+                .into_response());
         };
         let repo = format!("{owner}/{}", name.trim_end_matches(".git"));
-        if !state.repos.contains_key(&repo) || grant.account.as_ref().is_some_and(|own| own != owner) {
+        if !state.repos.contains_key(&repo)
+            || grant.account.as_ref().is_some_and(|own| own != owner)
+        {
             return Ok(StatusCode::NOT_FOUND.into_response());
         }
-        backend.env("GIT_PROJECT_ROOT", &state.root).env("PATH_INFO", format!("/{repo}.git/{rest}"));
+        backend
+            .env("GIT_PROJECT_ROOT", &state.root)
+            .env("PATH_INFO", format!("/{repo}.git/{rest}"));
     }
     backend.arg("http-backend").envs([
         ("GIT_HTTP_EXPORT_ALL", "1"),
@@ -207,7 +274,11 @@ async fn git_backend(
         ("HTTP_CONTENT_ENCODING", text(request, "content-encoding")),
         ("GIT_PROTOCOL", text(request, "git-protocol")),
     ]);
-    let mut child = backend.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    let mut child = backend
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()?;
     let mut input = child.stdin.take().context("git has no input")?;
     let mut output = BufReader::new(child.stdout.take().context("git has no output")?);
     tokio::spawn(async move {
@@ -221,9 +292,15 @@ async fn git_backend(
         let mut line = String::new();
         output.read_line(&mut line).await?;
         response = match line.trim_end().split_once(": ") {
-            Some(("Status", status)) => response.status(status.split(' ').next().unwrap_or_default()),
+            Some(("Status", status)) => {
+                response.status(status.split(' ').next().unwrap_or_default())
+            }
             Some((name, value)) => response.header(name, value),
-            None => return Ok(response.body(Body::from_stream(ReaderStream::with_capacity(output, CHUNK)))?),
+            None => {
+                return Ok(response.body(Body::from_stream(ReaderStream::with_capacity(
+                    output, CHUNK,
+                )))?);
+            }
         };
     }
 }

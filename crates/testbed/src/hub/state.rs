@@ -145,7 +145,11 @@ pub struct CheckRun {
 
 impl State {
     pub(super) fn new(site: String, root: PathBuf) -> Self {
-        let personal = Grant { expires: Timestamp::MAX, read_only: false, account: None };
+        let personal = Grant {
+            expires: Timestamp::MAX,
+            read_only: false,
+            account: None,
+        };
         Self {
             site,
             repos: BTreeMap::new(),
@@ -194,12 +198,20 @@ impl State {
 
     /// Panics if there is none, as indexing does.
     pub fn repo(&mut self, name: &str) -> &mut Repo {
-        self.repos.get_mut(name).unwrap_or_else(|| panic!("there is no repository {name}"))
+        self.repos
+            .get_mut(name)
+            .unwrap_or_else(|| panic!("there is no repository {name}"))
     }
 
     pub fn add_comment(&mut self, repo: &str, number: usize, author: &str, body: &str) -> Comment {
         let (id, author, body) = (self.next_id(), author.to_owned(), body.to_owned());
-        let comment = Comment { id, author, body, hidden: false, reactions: Vec::new() };
+        let comment = Comment {
+            id,
+            author,
+            body,
+            hidden: false,
+            reactions: Vec::new(),
+        };
         self.repo(repo).pull(number).comments.push(comment.clone());
         comment
     }
@@ -219,7 +231,9 @@ impl State {
 
     pub(super) fn comment(&mut self, id: &str) -> Option<&mut Comment> {
         let pulls = self.repos.values_mut().flat_map(|repo| &mut repo.pulls);
-        pulls.flat_map(|pull| &mut pull.comments).find(|comment| id.parse() == Ok(comment.id))
+        pulls
+            .flat_map(|pull| &mut pull.comments)
+            .find(|comment| id.parse() == Ok(comment.id))
     }
 
     /// Members of a child team count.
@@ -239,15 +253,29 @@ impl Repo {
     /// Commits to a branch that is no pull request's head. A new one starts from `main`.
     pub fn commit(&mut self, branch: &str, files: impl Into<Files>) -> Result<String> {
         let parent = self.branches.get(branch).or(self.branches.get("main"));
-        let commit = self.git.commit(&[format!("refs/heads/{branch}")], parent.map(String::as_str), &files.into())?;
+        let commit = self.git.commit(
+            &[format!("refs/heads/{branch}")],
+            parent.map(String::as_str),
+            &files.into(),
+        )?;
         self.moved(branch, commit)
     }
 
     /// Adds a pull request by `author` into `main`, after `adjust` has had its say, and returns its number.
-    pub fn add_pull(&mut self, files: impl Into<Files>, adjust: impl FnOnce(&mut PullState)) -> Result<usize> {
+    pub fn add_pull(
+        &mut self,
+        files: impl Into<Files>,
+        adjust: impl FnOnce(&mut PullState),
+    ) -> Result<usize> {
         let number = self.pulls.len() + 1;
         let (author, base) = ("author".to_owned(), "main".to_owned());
-        let mut pull = PullState { number, author, branch: format!("change-{number}"), base, ..PullState::default() };
+        let mut pull = PullState {
+            number,
+            author,
+            branch: format!("change-{number}"),
+            base,
+            ..PullState::default()
+        };
         adjust(&mut pull);
         self.pulls.push(pull);
         self.push(number, files, true)?;
@@ -257,10 +285,22 @@ impl Repo {
     /// Moves a pull request's branch. `afresh` starts it again from the base, as a force-push would.
     pub fn push(&mut self, number: usize, files: impl Into<Files>, afresh: bool) -> Result<()> {
         let pull = &mut self.pulls[number - 1];
-        let parent =
-            if afresh { self.branches.get(&pull.base).context("the base branch is missing")? } else { &pull.head };
-        let refs = [format!("refs/pull/{number}/head"), format!("refs/heads/{}", pull.branch)];
-        pull.head = self.git.commit(&refs[..if pull.fork { 1 } else { 2 }], Some(parent), &files.into())?;
+        let parent = if afresh {
+            self.branches
+                .get(&pull.base)
+                .context("the base branch is missing")?
+        } else {
+            &pull.head
+        };
+        let refs = [
+            format!("refs/pull/{number}/head"),
+            format!("refs/heads/{}", pull.branch),
+        ];
+        pull.head = self.git.commit(
+            &refs[..if pull.fork { 1 } else { 2 }],
+            Some(parent),
+            &files.into(),
+        )?;
         pull.heads.push((pull.head.clone(), Timestamp::now()));
         if !pull.fork {
             self.branches.insert(pull.branch.clone(), pull.head.clone());
@@ -270,17 +310,28 @@ impl Repo {
 
     pub fn merge(&mut self, number: usize) -> Result<()> {
         let pull = &mut self.pulls[number - 1];
-        let base = self.branches.get(&pull.base).context("the base branch is missing")?;
-        let commit = self.git.merge(base, &pull.head)?.context("the pull request conflicts with its base")?;
-        self.git.run(&["update-ref", &format!("refs/heads/{}", pull.base), &commit])?;
+        let base = self
+            .branches
+            .get(&pull.base)
+            .context("the base branch is missing")?;
+        let commit = self
+            .git
+            .merge(base, &pull.head)?
+            .context("the pull request conflicts with its base")?;
+        self.git
+            .run(&["update-ref", &format!("refs/heads/{}", pull.base), &commit])?;
         (pull.closed, pull.merge_commit) = (true, Some(commit.clone()));
         let base = pull.base.clone();
         self.moved(&base, commit).map(drop)
     }
 
     pub fn delete_branch(&mut self, branch: &str) -> Result<()> {
-        self.branches.remove(branch).context("there is no such branch")?;
-        self.git.run(&["update-ref", "-d", &format!("refs/heads/{branch}")]).map(drop)
+        self.branches
+            .remove(branch)
+            .context("there is no such branch")?;
+        self.git
+            .run(&["update-ref", "-d", &format!("refs/heads/{branch}")])
+            .map(drop)
     }
 
     /// Brings a pull request's changes and conflicts up to date.
@@ -295,7 +346,10 @@ impl Repo {
 
     fn moved(&mut self, branch: &str, commit: String) -> Result<String> {
         self.branches.insert(branch.to_owned(), commit.clone());
-        let onto = self.pulls.iter().filter(|pull| !pull.closed && pull.base == branch);
+        let onto = self
+            .pulls
+            .iter()
+            .filter(|pull| !pull.closed && pull.base == branch);
         for number in onto.map(|pull| pull.number).collect::<Vec<_>>() {
             self.compare(number)?;
         }
@@ -304,25 +358,50 @@ impl Repo {
 
     /// By context.
     pub fn latest_statuses(&self, commit: &str) -> BTreeMap<&str, &Status> {
-        self.statuses.iter().filter(|status| status.commit == commit).map(|status| (&*status.context, status)).collect()
+        self.statuses
+            .iter()
+            .filter(|status| status.commit == commit)
+            .map(|status| (&*status.context, status))
+            .collect()
     }
 
     pub(super) fn mergeable_state(&self, pull: &PullState) -> &'static str {
         let passed = |wanted: &dyn Fn(&CheckRun) -> bool| {
-            let latest = self.check_runs.iter().rfind(|run| run.commit == pull.head && wanted(run));
-            latest.is_some_and(|run| matches!(run.conclusion, Some("success" | "skipped" | "neutral")))
+            let latest = self
+                .check_runs
+                .iter()
+                .rfind(|run| run.commit == pull.head && wanted(run));
+            latest.is_some_and(|run| {
+                matches!(run.conclusion, Some("success" | "skipped" | "neutral"))
+            })
         };
         let met = |demands: &Demands| {
             let statuses = self.latest_statuses(&pull.head);
-            let is_green = |name: &str| statuses.get(name).is_some_and(|status| status.state == "success");
+            let is_green = |name: &str| {
+                statuses
+                    .get(name)
+                    .is_some_and(|status| status.state == "success")
+            };
             let from_file = |path: &String| Some((self.name.clone(), path.clone()));
-            demands.checks.iter().all(|name| is_green(name) || passed(&|run| run.name == *name))
-                && demands.workflows.iter().all(|path| passed(&|run| run.workflow == from_file(path)))
-                && pull.review_decision(demands).is_none_or(|decision| decision == "APPROVED")
+            demands
+                .checks
+                .iter()
+                .all(|name| is_green(name) || passed(&|run| run.name == *name))
+                && demands
+                    .workflows
+                    .iter()
+                    .all(|path| passed(&|run| run.workflow == from_file(path)))
+                && pull
+                    .review_decision(demands)
+                    .is_none_or(|decision| decision == "APPROVED")
         };
         match pull {
-            PullState { unknown_for: 1.., .. } => "unknown",
-            PullState { conflicts: true, .. } => "dirty",
+            PullState {
+                unknown_for: 1.., ..
+            } => "unknown",
+            PullState {
+                conflicts: true, ..
+            } => "dirty",
             PullState { draft: true, .. } => "draft",
             _ if self.protection.iter().chain(&self.ruleset).all(met) => "clean",
             _ => "blocked",
@@ -333,13 +412,24 @@ impl Repo {
 impl PullState {
     /// Each reviewer's latest review that takes a side.
     pub(super) fn verdicts(&self) -> Vec<&'static str> {
-        let sided = self.reviews.iter().filter(|review| review.state != "COMMENTED");
-        sided.map(|review| (&review.author, review.state)).collect::<BTreeMap<_, _>>().into_values().collect()
+        let sided = self
+            .reviews
+            .iter()
+            .filter(|review| review.state != "COMMENTED");
+        sided
+            .map(|review| (&review.author, review.state))
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+            .collect()
     }
 
     pub(super) fn review_decision(&self, demands: &Demands) -> Option<&'static str> {
         let verdicts = self.verdicts();
-        match verdicts.iter().filter(|&&verdict| verdict == "APPROVED").count() {
+        match verdicts
+            .iter()
+            .filter(|&&verdict| verdict == "APPROVED")
+            .count()
+        {
             _ if demands.approvals == 0 => None,
             _ if verdicts.contains(&"CHANGES_REQUESTED") => Some("CHANGES_REQUESTED"),
             approvals if approvals < demands.approvals => Some("REVIEW_REQUIRED"),

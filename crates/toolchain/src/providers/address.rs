@@ -13,7 +13,9 @@ impl Address {
     pub fn parse(text: &str, distribution: Distribution) -> Option<Self> {
         let is_plain = |part: &str| {
             part.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && part.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_' | '.' | ':'))
+                && part
+                    .chars()
+                    .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_' | '.' | ':'))
         };
         if text.len() > 180 || !text.split('/').all(is_plain) {
             return None;
@@ -36,7 +38,9 @@ impl Address {
     /// Whether it is in the `hashicorp` namespace of either public registry.
     pub fn is_official(&self) -> bool {
         let publisher = |distribution| format!("{}/hashicorp/", registry(distribution));
-        [Distribution::Terraform, Distribution::OpenTofu].into_iter().any(|each| self.0.starts_with(&publisher(each)))
+        [Distribution::Terraform, Distribution::OpenTofu]
+            .into_iter()
+            .any(|each| self.0.starts_with(&publisher(each)))
     }
 }
 

@@ -46,7 +46,12 @@ pub(super) struct Fetched {
 }
 
 pub(super) async fn fetch(request: Request<'_>, env: &Env, scratch: &Path) -> io::Result<Fetched> {
-    let Request { terraform, address, want, stored } = request;
+    let Request {
+        terraform,
+        address,
+        want,
+        stored,
+    } = request;
     let cache = scratch.join("cache");
     fs::create_dir(&cache)?;
     for package in stored {
@@ -59,9 +64,14 @@ pub(super) async fn fetch(request: Request<'_>, env: &Env, scratch: &Path) -> io
         Want::Newest(constraints) => requirement["version"] = constraints.to_string().into(),
         Want::Exactly(version, archives) => {
             requirement["version"] = version.to_string().into();
-            let hashes: String = archives.iter().map(|hash| lockfile::list_item(hash)).collect();
+            let hashes: String = archives
+                .iter()
+                .map(|hash| lockfile::list_item(hash))
+                .collect();
             if !hashes.is_empty() {
-                let lock = format!("provider \"{address}\" {{\nversion = \"{version}\"\nhashes = [{hashes}\n]\n}}\n");
+                let lock = format!(
+                    "provider \"{address}\" {{\nversion = \"{version}\"\nhashes = [{hashes}\n]\n}}\n"
+                );
                 fs::write(scratch.join(LOCK_FILE), lock)?;
                 checked.clone_from(archives);
             }
@@ -70,28 +80,54 @@ pub(super) async fn fetch(request: Request<'_>, env: &Env, scratch: &Path) -> io
     let config = json!({"terraform": {"required_providers": {"wanted": requirement}}});
     fs::write(scratch.join("main.tf.json"), config.to_string())?;
 
-    let steers_a_project =
-        |name: &str| name.starts_with("TF_CLI_ARGS") || ["TF_DATA_DIR", "TF_WORKSPACE"].contains(&name);
+    let steers_a_project = |name: &str| {
+        name.starts_with("TF_CLI_ARGS") || ["TF_DATA_DIR", "TF_WORKSPACE"].contains(&name)
+    };
     let mut command = Command::new(terraform);
-    command.args(["init", "-backend=false", "-input=false", "-no-color"]).current_dir(scratch).env_clear();
+    command
+        .args(["init", "-backend=false", "-input=false", "-no-color"])
+        .current_dir(scratch)
+        .env_clear();
     command.envs(env.iter().filter(|(name, _)| !steers_a_project(name)));
-    command.env("TF_PLUGIN_CACHE_DIR", &cache).env("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE", "1");
-    command.env("TMPDIR", scratch).env("CHECKPOINT_DISABLE", "1").stdin(Stdio::null()).kill_on_drop(true);
+    command
+        .env("TF_PLUGIN_CACHE_DIR", &cache)
+        .env("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE", "1");
+    command
+        .env("TMPDIR", scratch)
+        .env("CHECKPOINT_DISABLE", "1")
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
     let output = timeout(TIME_LIMIT, command.output()).await??;
     if !output.status.success() {
-        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned()));
+        return Err(io::Error::other(
+            String::from_utf8_lossy(&output.stderr).trim().to_owned(),
+        ));
     }
 
     // Terraform 0.13 installs under `plugins` and writes no lock file.
-    let installed =
-        ["providers", "plugins"].map(|folder| scratch.join(".terraform").join(folder).join(address.as_str()));
+    let installed = ["providers", "plugins"].map(|folder| {
+        scratch
+            .join(".terraform")
+            .join(folder)
+            .join(address.as_str())
+    });
     let mut versions = installed.iter().flat_map(fs::read_dir).flatten().flatten();
     let version = versions.find_map(|entry| entry.file_name().to_str()?.parse().ok());
     let version = version.ok_or_else(|| io::Error::other("nothing was installed"))?;
     if checked.is_empty() {
         // Terraform records archives' checksums only from a signed list that the download matched.
-        let lock = fs::read_to_string(scratch.join(LOCK_FILE)).ok().and_then(|text| lockfile::parse(&text));
-        checked = lock.into_iter().flatten().flat_map(|locked| locked.archive_hashes()).collect();
+        let lock = fs::read_to_string(scratch.join(LOCK_FILE))
+            .ok()
+            .and_then(|text| lockfile::parse(&text));
+        checked = lock
+            .into_iter()
+            .flatten()
+            .flat_map(|locked| locked.archive_hashes())
+            .collect();
     }
-    Ok(Fetched { path: cache.join(layout(address, &version)), version, archives: checked })
+    Ok(Fetched {
+        path: cache.join(layout(address, &version)),
+        version,
+        archives: checked,
+    })
 }

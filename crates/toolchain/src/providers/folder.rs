@@ -10,7 +10,8 @@ use std::{
 
 use rustix::{
     fs::{
-        AtFlags, CWD, Dir, FileType, Mode, OFlags, mkdirat, openat, readlinkat, renameat, statat, symlinkat, unlinkat,
+        AtFlags, CWD, Dir, FileType, Mode, OFlags, mkdirat, openat, readlinkat, renameat, statat,
+        symlinkat, unlinkat,
     },
     io::Errno,
 };
@@ -26,19 +27,36 @@ impl Folder {
     pub fn open(root: &Path, path: &Path) -> io::Result<Self> {
         let (root, path) = (root.canonicalize()?, path.canonicalize()?);
         let below = path.strip_prefix(&root).map_err(io::Error::other)?;
-        Self(openat(CWD, &root, CLOSED | OFlags::DIRECTORY, Mode::empty())?).descend(below)
+        Self(openat(
+            CWD,
+            &root,
+            CLOSED | OFlags::DIRECTORY,
+            Mode::empty(),
+        )?)
+        .descend(below)
     }
 
     pub fn descend(&self, path: &Path) -> io::Result<Self> {
-        path.iter().try_fold(self.child(".".as_ref())?, |folder, name| folder.child(name))
+        path.iter()
+            .try_fold(self.child(".".as_ref())?, |folder, name| folder.child(name))
     }
 
     fn child(&self, name: &OsStr) -> io::Result<Self> {
-        Ok(Self(openat(&self.0, name, CLOSED | OFlags::DIRECTORY, Mode::empty())?))
+        Ok(Self(openat(
+            &self.0,
+            name,
+            CLOSED | OFlags::DIRECTORY,
+            Mode::empty(),
+        )?))
     }
 
     pub fn read(&self, name: impl AsRef<OsStr>) -> io::Result<String> {
-        let file = File::from(openat(&self.0, name.as_ref(), CLOSED | OFlags::NONBLOCK, Mode::empty())?);
+        let file = File::from(openat(
+            &self.0,
+            name.as_ref(),
+            CLOSED | OFlags::NONBLOCK,
+            Mode::empty(),
+        )?);
         let facts = file.metadata()?;
         if !facts.is_file() || facts.len() > MAX_TEXT {
             return Err(io::ErrorKind::InvalidData.into());
@@ -48,11 +66,18 @@ impl Folder {
 
     /// Puts a new file with the same permissions in the old one's place, so that a hard link is not written through.
     pub fn replace(&self, name: &str, text: &str) -> io::Result<()> {
-        let mode = Mode::from_raw_mode(statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode & 0o755);
+        let mode =
+            Mode::from_raw_mode(statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode & 0o755);
         let draft = format!("{name}.new");
-        let mut file =
-            File::from(openat(&self.0, &draft, CLOSED | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode)?);
-        let outcome = file.write_all(text.as_bytes()).and_then(|()| Ok(renameat(&self.0, &draft, &self.0, name)?));
+        let mut file = File::from(openat(
+            &self.0,
+            &draft,
+            CLOSED | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL,
+            mode,
+        )?);
+        let outcome = file
+            .write_all(text.as_bytes())
+            .and_then(|()| Ok(renameat(&self.0, &draft, &self.0, name)?));
         if outcome.is_err() {
             unlinkat(&self.0, &draft, AtFlags::empty())?;
         }
@@ -69,13 +94,19 @@ impl Folder {
 
     /// Makes the folders on the way. Replaces a link, but not a folder.
     pub fn link(&self, path: &Path, target: &Path) -> io::Result<()> {
-        let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-        let parent = parent.iter().try_fold(self.child(".".as_ref())?, |folder, name| {
-            match mkdirat(&folder.0, name, Mode::from_raw_mode(0o755)) {
-                Ok(()) | Err(Errno::EXIST) => folder.child(name),
-                Err(error) => Err(error.into()),
-            }
-        })?;
+        let (parent, name) = path
+            .parent()
+            .zip(path.file_name())
+            .ok_or(io::ErrorKind::InvalidInput)?;
+        let parent =
+            parent
+                .iter()
+                .try_fold(self.child(".".as_ref())?, |folder, name| {
+                    match mkdirat(&folder.0, name, Mode::from_raw_mode(0o755)) {
+                        Ok(()) | Err(Errno::EXIST) => folder.child(name),
+                        Err(error) => Err(error.into()),
+                    }
+                })?;
         // If something is left in the way, the next call says so.
         let _ = unlinkat(&parent.0, name, AtFlags::empty());
         Ok(symlinkat(target, &parent.0, name)?)
@@ -90,8 +121,14 @@ impl Folder {
                 if Path::new(OsStr::from_bytes(found.as_bytes())).starts_with(target) {
                     unlinkat(&self.0, name, AtFlags::empty())?;
                 }
-            } else if depth > 1 && name != "." && name != ".." && entry.file_type() != FileType::RegularFile {
-                self.child(name).and_then(|child| child.unlink_all(target, depth - 1)).unwrap_or_default();
+            } else if depth > 1
+                && name != "."
+                && name != ".."
+                && entry.file_type() != FileType::RegularFile
+            {
+                self.child(name)
+                    .and_then(|child| child.unlink_all(target, depth - 1))
+                    .unwrap_or_default();
             }
         }
         Ok(())
@@ -101,6 +138,9 @@ impl Folder {
 /// Reads a file that may be reached through links, as long as it lies inside `root`.
 pub(super) fn read_within(root: &Path, path: &Path) -> io::Result<String> {
     let path = path.canonicalize()?;
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    let (parent, name) = path
+        .parent()
+        .zip(path.file_name())
+        .ok_or(io::ErrorKind::InvalidInput)?;
     Folder::open(root, parent)?.read(name)
 }

@@ -47,14 +47,29 @@ impl ProviderStore {
     /// `args` are those that follow `init`.
     pub async fn init<'a>(&'a self, project: Project<'a>, args: &[String]) -> Next<'a> {
         self.unlink_installed(project);
-        let from_env = ["TF_CLI_ARGS", "TF_CLI_ARGS_init"].into_iter().flat_map(|name| project.env.get(name));
-        let words = args.iter().map(String::as_str).chain(from_env.flat_map(|text| text.split_whitespace()));
-        let flags: Vec<_> = words.map(|word| word.trim_start_matches(['"', '\'', '-'])).collect();
-        let is_usual = !flags.iter().any(|flag| UNSERVED_FLAGS.iter().any(|name| flag.starts_with(name)));
-        let Some(mut locked) = project.locked().filter(|_| is_usual && self.serves(project)) else {
+        let from_env = ["TF_CLI_ARGS", "TF_CLI_ARGS_init"]
+            .into_iter()
+            .flat_map(|name| project.env.get(name));
+        let words = args
+            .iter()
+            .map(String::as_str)
+            .chain(from_env.flat_map(|text| text.split_whitespace()));
+        let flags: Vec<_> = words
+            .map(|word| word.trim_start_matches(['"', '\'', '-']))
+            .collect();
+        let is_usual = !flags
+            .iter()
+            .any(|flag| UNSERVED_FLAGS.iter().any(|name| flag.starts_with(name)));
+        let Some(mut locked) = project
+            .locked()
+            .filter(|_| is_usual && self.serves(project))
+        else {
             return Next::Plain;
         };
-        if flags.iter().any(|flag| flag.starts_with("upgrade") && *flag != "upgrade=false") {
+        if flags
+            .iter()
+            .any(|flag| flag.starts_with("upgrade") && *flag != "upgrade=false")
+        {
             locked.clear();
         }
         if fs::create_dir_all(self.empty_dir()).is_err() {
@@ -65,7 +80,9 @@ impl ProviderStore {
 
     fn unlink_installed(&self, project: Project<'_>) {
         // The second is Terraform 0.13's.
-        [INSTALLED, ".terraform/plugins"].into_iter().for_each(|folder| self.unlink(project, folder));
+        [INSTALLED, ".terraform/plugins"]
+            .into_iter()
+            .for_each(|folder| self.unlink(project, folder));
     }
 
     /// A `-plugin-dir` that offers nothing, and so keeps Terraform from downloading.
@@ -75,15 +92,35 @@ impl ProviderStore {
 }
 
 impl<'a> Attempt<'a> {
-    fn begin(store: &'a ProviderStore, project: Project<'a>, number: usize, offered: Vec<Package>) -> Next<'a> {
+    fn begin(
+        store: &'a ProviderStore,
+        project: Project<'a>,
+        number: usize,
+        offered: Vec<Package>,
+    ) -> Next<'a> {
         // Terraform lets an unpacked package pass when the lock file lists only archives, so it must see the download.
-        let Some(locked) = project.locked() else { return Next::Plain };
-        let is_refused = |package: &Package| locked.iter().any(|entry| entry.binds(package) && !package.matches(entry));
-        if offered.iter().any(|package| package.hash().is_some() && is_refused(package)) {
+        let Some(locked) = project.locked() else {
+            return Next::Plain;
+        };
+        let is_refused = |package: &Package| {
+            locked
+                .iter()
+                .any(|entry| entry.binds(package) && !package.matches(entry))
+        };
+        if offered
+            .iter()
+            .any(|package| package.hash().is_some() && is_refused(package))
+        {
             return Next::Plain;
         }
         let staged = stage(project, &offered).ok();
-        Next::Again(Self { store, project, number, offered, staged })
+        Next::Again(Self {
+            store,
+            project,
+            number,
+            offered,
+            staged,
+        })
     }
 
     /// Such an attempt fails unless the project needs no provider.
@@ -95,46 +132,68 @@ impl<'a> Attempt<'a> {
     pub fn args(&self) -> Vec<String> {
         let staged = self.staged.iter().flat_map(|(_, staged)| staged);
         let staged: HashSet<_> = staged.map(|package| &package.address).collect();
-        let mirrors = self.offered.iter().map(|package| match staged.contains(&package.address) {
-            true => package.stand_in_mirror(),
-            false => package.mirror(),
-        });
-        mirrors.chain([self.store.empty_dir()]).map(|mirror| format!("-plugin-dir={}", mirror.display())).collect()
+        let mirrors = self
+            .offered
+            .iter()
+            .map(|package| match staged.contains(&package.address) {
+                true => package.stand_in_mirror(),
+                false => package.mirror(),
+            });
+        mirrors
+            .chain([self.store.empty_dir()])
+            .map(|mirror| format!("-plugin-dir={}", mirror.display()))
+            .collect()
     }
 
     /// `output` is all that Terraform printed.
     pub async fn end(mut self, succeeded: bool, output: &str) -> Next<'a> {
         static ABOUT_PROVIDERS: LazyLock<Regex> =
             LazyLock::new(|| Regex::new("Error: .*([Pp]rovider|[Pp]lugin)").expect("it compiles"));
-        let (store, project, mut offered) = (self.store, self.project, std::mem::take(&mut self.offered));
+        let (store, project, mut offered) =
+            (self.store, self.project, std::mem::take(&mut self.offered));
         let is_restored = self.unstage().is_ok();
         if is_restored && (succeeded || !ABOUT_PROVIDERS.is_match(output)) {
             return Next::Done(offered);
         }
         store.unlink_installed(project);
 
-        let mut seen: HashSet<_> = offered.iter().map(|package| package.address.clone()).collect();
-        let wanted = sought(output, project).into_iter().filter(|(address, _)| seen.insert(address.clone()));
+        let mut seen: HashSet<_> = offered
+            .iter()
+            .map(|package| package.address.clone())
+            .collect();
+        let wanted = sought(output, project)
+            .into_iter()
+            .filter(|(address, _)| seen.insert(address.clone()));
         let fetches: Vec<_> = wanted
-            .map(|(address, constraints)| async move { store.newest(project.terraform, &address, constraints).await })
+            .map(|(address, constraints)| async move {
+                store.newest(project.terraform, &address, constraints).await
+            })
             .collect();
         if !is_restored || fetches.is_empty() || self.number == MAX_ATTEMPTS {
             return Next::Plain;
         }
         let mut fetches = stream::iter(fetches).buffered(CONCURRENT_FETCHES);
         while let Some(fetched) = fetches.next().await {
-            let Some(package) = fetched else { return Next::Plain };
+            let Some(package) = fetched else {
+                return Next::Plain;
+            };
             offered.push(package);
         }
         Self::begin(store, project, self.number + 1, offered)
     }
 
     fn unstage(&mut self) -> io::Result<()> {
-        let Some((folder, staged)) = self.staged.take() else { return Ok(()) };
+        let Some((folder, staged)) = self.staged.take() else {
+            return Ok(());
+        };
         if let Ok(before) = folder.read(LOCK_FILE) {
             let mut text = before.clone();
             for hashes in staged.iter().flat_map(|package| &package.record.hashes) {
-                let real = if text.contains(&hashes.package) { String::new() } else { list_item(&hashes.package) };
+                let real = if text.contains(&hashes.package) {
+                    String::new()
+                } else {
+                    list_item(&hashes.package)
+                };
                 text = text.replace(&list_item(&hashes.stand_in), &real);
             }
             if text != before {
@@ -142,7 +201,10 @@ impl<'a> Attempt<'a> {
             }
         }
         for package in staged {
-            if folder.links_to(&place(&package), &package.stand_in_mirror().join(package.layout())) {
+            if folder.links_to(
+                &place(&package),
+                &package.stand_in_mirror().join(package.layout()),
+            ) {
                 folder.link(&place(&package), &package.dir())?;
             }
         }
@@ -162,19 +224,34 @@ impl Drop for Attempt<'_> {
 /// Fails if the lock file is a link, which other projects may be reading, or `.terraform` is one.
 fn stage(project: Project<'_>, offered: &[Package]) -> io::Result<(Folder, Vec<Package>)> {
     let folder = project.folder()?;
-    let absent_is_fine = |error: io::Error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) };
-    folder.descend(INSTALLED.as_ref()).map(drop).or_else(absent_is_fine)?;
+    let absent_is_fine = |error: io::Error| {
+        if error.kind() == io::ErrorKind::NotFound {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    };
+    folder
+        .descend(INSTALLED.as_ref())
+        .map(drop)
+        .or_else(absent_is_fine)?;
     if !project.is_at_least(0, 14) {
         return Err(io::ErrorKind::Unsupported.into());
     }
-    let mut text = folder.read(LOCK_FILE).or_else(|error| absent_is_fine(error).map(|()| String::new()))?;
+    let mut text = folder
+        .read(LOCK_FILE)
+        .or_else(|error| absent_is_fine(error).map(|()| String::new()))?;
     let locked = lockfile::parse(&text).ok_or(io::ErrorKind::InvalidData)?;
 
     let (mut staged, mut additions) = (Vec::new(), Vec::new());
     for package in offered {
-        let Some(hashes) = &package.record.hashes else { continue };
+        let Some(hashes) = &package.record.hashes else {
+            continue;
+        };
         let entry = locked.iter().find(|entry| entry.binds(package));
-        let list_start = entry.filter(|entry| package.matches(entry)).and_then(|entry| entry.list_start);
+        let list_start = entry
+            .filter(|entry| package.matches(entry))
+            .and_then(|entry| entry.list_start);
         additions.extend(list_start.map(|start| (start, list_item(&hashes.stand_in))));
         staged.push(package.clone());
     }
@@ -195,9 +272,14 @@ fn sought(output: &str, project: Project<'_>) -> Vec<(Address, Constraints)> {
             .expect("it compiles")
     });
     let read = |found: regex::Captures| {
-        let address = Address::parse(found.get(1).or(found.get(2))?.as_str(), project.release.distribution)?;
+        let address = Address::parse(
+            found.get(1).or(found.get(2))?.as_str(),
+            project.release.distribution,
+        )?;
         // Terraform 0.13 prints `>= 1` as `>= 1.*.*`.
-        let constraints = found.get(3).map(|text| Constraints::for_provider(&text.as_str().replace('*', "0")));
+        let constraints = found
+            .get(3)
+            .map(|text| Constraints::for_provider(&text.as_str().replace('*', "0")));
         Some((address, constraints.transpose().ok()?.unwrap_or_default()))
     };
     FINDING.captures_iter(output).filter_map(read).collect()

@@ -21,12 +21,16 @@ pub struct Locked {
 impl Locked {
     /// Whether the package's checksum has to be one of these.
     pub(super) fn binds(&self, package: &Package) -> bool {
-        (&self.address, &self.version) == (&package.address, &package.version) && !self.hashes.is_empty()
+        (&self.address, &self.version) == (&package.address, &package.version)
+            && !self.hashes.is_empty()
     }
 
     /// The checksums of archives, which say nothing about an unpacked package.
     pub(super) fn archive_hashes(&self) -> BTreeSet<String> {
-        let is_archive = |hash: &&String| hash.strip_prefix("zh:").is_some_and(|digits| hex::decode(digits).is_ok());
+        let is_archive = |hash: &&String| {
+            hash.strip_prefix("zh:")
+                .is_some_and(|digits| hex::decode(digits).is_ok())
+        };
         self.hashes.iter().filter(is_archive).cloned().collect()
     }
 }
@@ -34,15 +38,18 @@ impl Locked {
 /// `None` when the text is anything but plain provider blocks.
 pub fn parse(text: &str) -> Option<Vec<Locked>> {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?-u:#|//)[^\n]*|"[^"\\$%\n]*"|[a-z]+|[^ \t\r\n\x{feff}]"#).expect("it compiles")
+        Regex::new(r#"(?-u:#|//)[^\n]*|"[^"\\$%\n]*"|[a-z]+|[^ \t\r\n\x{feff}]"#)
+            .expect("it compiles")
     });
-    let mut tokens =
-        TOKEN.find_iter(text).filter(|token| !token.as_str().starts_with('#') && !token.as_str().starts_with("//"));
+    let mut tokens = TOKEN
+        .find_iter(text)
+        .filter(|token| !token.as_str().starts_with('#') && !token.as_str().starts_with("//"));
     let mut entries: Vec<Locked> = Vec::new();
     while let Some(keyword) = tokens.next() {
         let mut next = || tokens.next().map(|token| (token.as_str(), token.end()));
         let (address, brace) = (unquote(next()?.0)?, next()?.0);
-        let address = Address::parse(address, Distribution::Terraform).filter(|parsed| parsed.as_str() == address)?;
+        let address = Address::parse(address, Distribution::Terraform)
+            .filter(|parsed| parsed.as_str() == address)?;
         if (keyword.as_str(), brace) != ("provider", "{") {
             return None;
         }
@@ -62,7 +69,12 @@ pub fn parse(text: &str) -> Option<Vec<Locked>> {
                 _ => return None,
             }
         }
-        entries.push(Locked { address, version: version?, hashes, list_start });
+        entries.push(Locked {
+            address,
+            version: version?,
+            hashes,
+            list_start,
+        });
     }
     Some(entries)
 }

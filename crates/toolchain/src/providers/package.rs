@@ -56,24 +56,39 @@ impl Package {
     pub(super) fn matches(&self, locked: &Locked) -> bool {
         let is_listed = |hashes: &Hashes| {
             locked.hashes.contains(&hashes.package)
-                || self.record.archives.iter().any(|set| set.is_subset(&locked.hashes))
+                || self
+                    .record
+                    .archives
+                    .iter()
+                    .any(|set| set.is_subset(&locked.hashes))
         };
         locked.binds(self) && self.record.hashes.as_ref().is_some_and(is_listed)
     }
 
     /// The package's `h1:` hash. A link into the operator's own folder has none.
     pub fn hash(&self) -> Option<&str> {
-        self.record.hashes.as_ref().map(|hashes| hashes.package.as_str())
+        self.record
+            .hashes
+            .as_ref()
+            .map(|hashes| hashes.package.as_str())
     }
 
     /// The file that Terraform would start.
     pub fn executable(&self) -> Option<PathBuf> {
         let stem = format!("terraform-provider-{}", self.address.name());
         let is_program = |path: &PathBuf| {
-            let rest = path.file_name().and_then(|name| name.to_str()?.strip_prefix(&stem));
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.'])) && path.is_file()
+            let rest = path
+                .file_name()
+                .and_then(|name| name.to_str()?.strip_prefix(&stem));
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.']))
+                && path.is_file()
         };
-        fs::read_dir(self.dir()).ok()?.flatten().map(|file| file.path()).filter(is_program).min()
+        fs::read_dir(self.dir())
+            .ok()?
+            .flatten()
+            .map(|file| file.path())
+            .filter(is_program)
+            .min()
     }
 
     pub(super) fn dir(&self) -> PathBuf {
@@ -100,7 +115,12 @@ pub(super) fn layout(address: &Address, version: &Version) -> PathBuf {
 }
 
 /// Fills the new folder `entry` from what Terraform has installed at `source`, all but the record.
-pub(super) fn assemble(entry: &Path, address: &Address, version: &Version, source: &Path) -> io::Result<Record> {
+pub(super) fn assemble(
+    entry: &Path,
+    address: &Address,
+    version: &Version,
+    source: &Path,
+) -> io::Result<Record> {
     let dir = entry.join("package").join(layout(address, version));
     fs::create_dir_all(dir.parent().expect("the layout has several levels"))?;
     if let Ok(target) = fs::read_link(source) {
@@ -110,14 +130,25 @@ pub(super) fn assemble(entry: &Path, address: &Address, version: &Version, sourc
     fs::rename(source, &dir)?;
     let (package, bytes) = seal(&dir)?;
     let (stand_in, _) = seal(&write_stand_in(&entry.join("stand-in"), address, version)?)?;
-    Ok(Record { hashes: Some(Hashes { package, stand_in }), bytes, archives: Vec::new() })
+    Ok(Record {
+        hashes: Some(Hashes { package, stand_in }),
+        bytes,
+        archives: Vec::new(),
+    })
 }
 
 /// Something that Terraform takes for the package, and hashes in no time.
-pub(super) fn write_stand_in(mirror: &Path, address: &Address, version: &Version) -> io::Result<PathBuf> {
+pub(super) fn write_stand_in(
+    mirror: &Path,
+    address: &Address,
+    version: &Version,
+) -> io::Result<PathBuf> {
     let dir = mirror.join(layout(address, version));
     fs::create_dir_all(&dir)?;
-    fs::write(dir.join(format!("terraform-provider-{}", address.name())), format!("{address} {version}\n"))?;
+    fs::write(
+        dir.join(format!("terraform-provider-{}", address.name())),
+        format!("{address} {version}\n"),
+    )?;
     Ok(dir)
 }
 
@@ -143,7 +174,9 @@ fn seal(dir: &Path) -> io::Result<(String, u64)> {
             bytes += count as u64;
         }
         listing.update(format!("{}  {name}\n", hex::encode(digest.finish())).as_bytes());
-        file.set_permissions(Permissions::from_mode(file.metadata()?.permissions().mode() & 0o555))?;
+        file.set_permissions(Permissions::from_mode(
+            file.metadata()?.permissions().mode() & 0o555,
+        ))?;
         // Nothing reads the package to check it again, so a power cut must not leave it half written.
         file.sync_all()?;
     }

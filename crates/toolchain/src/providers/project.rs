@@ -41,9 +41,13 @@ impl Project<'_> {
 
     /// The version of each provider in the lock file. The two public registries are left out of the names.
     pub fn locked_versions(&self) -> std::collections::BTreeMap<String, String> {
-        let describe = |Locked { address, version, .. }: Locked| {
+        let describe = |Locked {
+                            address, version, ..
+                        }: Locked| {
             let mut public = ["registry.terraform.io/", "registry.opentofu.org/"].into_iter();
-            let name = public.find_map(|host| address.as_str().strip_prefix(host)).unwrap_or(address.as_str());
+            let name = public
+                .find_map(|host| address.as_str().strip_prefix(host))
+                .unwrap_or(address.as_str());
             (name.to_owned(), version.to_string())
         };
         self.locked().into_iter().flatten().map(describe).collect()
@@ -62,7 +66,10 @@ impl Project<'_> {
 impl ProviderStore {
     /// The packages whose hashes the lock file lists, fetched if need be.
     pub async fn listed(&self, project: Project<'_>) -> Vec<Package> {
-        let locked = project.locked().filter(|locked| !locked.is_empty() && self.serves(project)).unwrap_or_default();
+        let locked = project
+            .locked()
+            .filter(|locked| !locked.is_empty() && self.serves(project))
+            .unwrap_or_default();
         let mut packages = self.all_locked(project, &locked).await;
         packages.retain(|package| is_listed(package, &locked));
         packages
@@ -72,22 +79,36 @@ impl ProviderStore {
     pub async fn link_locked(&self, project: Project<'_>) -> Vec<Package> {
         self.unlink(project, INSTALLED);
         let (mut packages, folder) = (self.listed(project).await, project.folder());
-        packages
-            .retain(|package| folder.as_ref().is_ok_and(|folder| folder.link(&place(package), &package.dir()).is_ok()));
+        packages.retain(|package| {
+            folder
+                .as_ref()
+                .is_ok_and(|folder| folder.link(&place(package), &package.dir()).is_ok())
+        });
         packages
     }
 
     /// What the project may be linked to, to keep it from eviction.
     pub fn hold(&self, project: Project<'_>) -> Vec<Package> {
-        project.locked().iter().flatten().filter_map(|entry| self.stored(&entry.address, &entry.version)).collect()
+        project
+            .locked()
+            .iter()
+            .flatten()
+            .filter_map(|entry| self.stored(&entry.address, &entry.version))
+            .collect()
     }
 
     /// The packages that Terraform would start in the project, having found their checksums in its lock file.
     pub fn verified(&self, project: Project<'_>) -> Vec<Package> {
-        let locked = project.locked().filter(|locked| !locked.is_empty() && self.serves(project));
-        let (Some(locked), Ok(folder)) = (locked, project.folder()) else { return Vec::new() };
+        let locked = project
+            .locked()
+            .filter(|locked| !locked.is_empty() && self.serves(project));
+        let (Some(locked), Ok(folder)) = (locked, project.folder()) else {
+            return Vec::new();
+        };
         let mut packages = self.hold(project);
-        packages.retain(|package| is_listed(package, &locked) && folder.links_to(&place(package), &package.dir()));
+        packages.retain(|package| {
+            is_listed(package, &locked) && folder.links_to(&place(package), &package.dir())
+        });
         packages
     }
 
@@ -95,18 +116,28 @@ impl ProviderStore {
     /// download through them.
     pub fn unlink(&self, project: Project<'_>, folder: &str) {
         // Whatever stays is for Terraform to trip over and report.
-        let _ = project.folder().and_then(|dir| dir.descend(folder.as_ref())?.unlink_all(self.dir(), DEEPEST_LINK));
+        let _ = project.folder().and_then(|dir| {
+            dir.descend(folder.as_ref())?
+                .unlink_all(self.dir(), DEEPEST_LINK)
+        });
     }
 
     /// Terraform 0.12 has no provider addresses, and a run with sources of its own must get what they hold.
     pub(super) fn serves(&self, project: Project<'_>) -> bool {
         project.is_at_least(0, 13)
-            && Sources::of(project.env, project.dir).are_plainly(&Sources::of(&self.env, self.dir()))
+            && Sources::of(project.env, project.dir)
+                .are_plainly(&Sources::of(&self.env, self.dir()))
     }
 
     pub(super) async fn all_locked(&self, project: Project<'_>, locked: &[Locked]) -> Vec<Package> {
-        let fetches: Vec<_> = locked.iter().map(|entry| self.locked(project.terraform, entry)).collect();
-        let packages: Vec<_> = stream::iter(fetches).buffered(CONCURRENT_FETCHES).collect().await;
+        let fetches: Vec<_> = locked
+            .iter()
+            .map(|entry| self.locked(project.terraform, entry))
+            .collect();
+        let packages: Vec<_> = stream::iter(fetches)
+            .buffered(CONCURRENT_FETCHES)
+            .collect()
+            .await;
         packages.into_iter().flatten().collect()
     }
 }
@@ -117,5 +148,10 @@ pub(super) fn place(package: &Package) -> PathBuf {
 }
 
 fn is_listed(package: &Package, locked: &[Locked]) -> bool {
-    locked.iter().any(|entry| package.matches(entry) && package.hash().is_some_and(|hash| entry.hashes.contains(hash)))
+    locked.iter().any(|entry| {
+        package.matches(entry)
+            && package
+                .hash()
+                .is_some_and(|hash| entry.hashes.contains(hash))
+    })
 }

@@ -9,8 +9,13 @@ use std::{
 use super::{Env, folder::read_within};
 
 /// These move Terraform's search, or the place that it installs to.
-const VARIABLES: [&str; 5] =
-    ["TF_DATA_DIR", "TF_REATTACH_PROVIDERS", "XDG_CONFIG_HOME", "XDG_DATA_DIRS", "XDG_DATA_HOME"];
+const VARIABLES: [&str; 5] = [
+    "TF_DATA_DIR",
+    "TF_REATTACH_PROVIDERS",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_DIRS",
+    "XDG_DATA_HOME",
+];
 
 pub(super) struct Sources<'a> {
     variables: [Option<&'a String>; VARIABLES.len()],
@@ -23,18 +28,38 @@ pub(super) struct Sources<'a> {
 impl<'a> Sources<'a> {
     pub fn of(env: &'a Env, dir: &Path) -> Self {
         let home = PathBuf::from(env.get("HOME").map_or("/", String::as_str));
-        let named = ["TF_CLI_CONFIG_FILE", "TERRAFORM_CONFIG"].into_iter().flat_map(|name| env.get(name));
+        let named = ["TF_CLI_CONFIG_FILE", "TERRAFORM_CONFIG"]
+            .into_iter()
+            .flat_map(|name| env.get(name));
         let files: Vec<_> = match named.into_iter().find(|file| !file.is_empty()) {
             Some(file) => vec![dir.join(file)],
             None => {
-                let more =
-                    fs::read_dir(home.join(".terraform.d")).into_iter().flatten().flatten().map(|file| file.path());
-                let more = more.filter(|file| file.to_string_lossy().trim_end_matches(".json").ends_with(".tfrc"));
-                [".terraformrc", ".tofurc"].iter().map(|name| home.join(name)).chain(more).collect()
+                let more = fs::read_dir(home.join(".terraform.d"))
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|file| file.path());
+                let more = more.filter(|file| {
+                    file.to_string_lossy()
+                        .trim_end_matches(".json")
+                        .ends_with(".tfrc")
+                });
+                [".terraformrc", ".tofurc"]
+                    .iter()
+                    .map(|name| home.join(name))
+                    .chain(more)
+                    .collect()
             }
         };
-        let texts: Vec<_> = files.iter().flat_map(|file| read_within("/".as_ref(), file)).collect();
-        let installation = |text: &String| Some(without_plugin_cache(text.split_once("provider_installation")?.1));
+        let texts: Vec<_> = files
+            .iter()
+            .flat_map(|file| read_within("/".as_ref(), file))
+            .collect();
+        let installation = |text: &String| {
+            Some(without_plugin_cache(
+                text.split_once("provider_installation")?.1,
+            ))
+        };
         let folders = [
             dir.join("terraform.d/plugins"),
             home.join(".terraform.d/plugins"),
@@ -52,15 +77,29 @@ impl<'a> Sources<'a> {
     pub fn are_plainly(&self, operators: &Self) -> bool {
         let is_redirected = self.has_cache
             || self.variables[..2] != [None, None]
-            || self.installation.iter().any(|text| text.contains("dev_overrides"));
+            || self
+                .installation
+                .iter()
+                .any(|text| text.contains("dev_overrides"));
         !is_redirected
             && (self.variables, &self.installation, self.has_plugin_folders)
-                == (operators.variables, &operators.installation, operators.has_plugin_folders)
+                == (
+                    operators.variables,
+                    &operators.installation,
+                    operators.has_plugin_folders,
+                )
     }
 }
 
 /// A CLI configuration less its `plugin_cache_dir`, which the store replaces.
 pub fn without_plugin_cache(config: &str) -> String {
-    let is_setting = |line: &&str| line.split('=').next().is_some_and(|name| name.trim() == "plugin_cache_dir");
-    config.split_inclusive('\n').filter(|line| !is_setting(line)).collect()
+    let is_setting = |line: &&str| {
+        line.split('=')
+            .next()
+            .is_some_and(|name| name.trim() == "plugin_cache_dir")
+    };
+    config
+        .split_inclusive('\n')
+        .filter(|line| !is_setting(line))
+        .collect()
 }

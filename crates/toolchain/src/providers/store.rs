@@ -44,7 +44,12 @@ struct Answer {
 impl ProviderStore {
     /// `env` is the operator's environment, with the operator's `HOME`. Touches nothing.
     pub fn new(data_dir: &Path, env: Env) -> Self {
-        Self { root: data_dir.join("providers"), env, leases: Mutex::default(), fetching: Turns::default() }
+        Self {
+            root: data_dir.join("providers"),
+            env,
+            leases: Mutex::default(),
+            fetching: Turns::default(),
+        }
     }
 
     /// A run must be able to read and execute in it, and must never write there.
@@ -61,15 +66,27 @@ impl ProviderStore {
         // A lock file that was written on another platform knows this one's package only by its archive.
         let archives = locked.archive_hashes();
         if !archives.is_empty() {
-            let checked =
-                self.obtain(terraform, &locked.address, Want::Exactly(locked.version.clone(), archives)).await;
+            let checked = self
+                .obtain(
+                    terraform,
+                    &locked.address,
+                    Want::Exactly(locked.version.clone(), archives),
+                )
+                .await;
             if checked.is_some() {
                 return checked;
             }
         }
         match stored() {
             Some(package) => Some(package),
-            None => self.obtain(terraform, &locked.address, Want::Exactly(locked.version.clone(), [].into())).await,
+            None => {
+                self.obtain(
+                    terraform,
+                    &locked.address,
+                    Want::Exactly(locked.version.clone(), [].into()),
+                )
+                .await
+            }
         }
     }
 
@@ -80,14 +97,24 @@ impl ProviderStore {
         address: &Address,
         constraints: Constraints,
     ) -> Option<Package> {
-        self.obtain(terraform, address, Want::Newest(constraints)).await
+        self.obtain(terraform, address, Want::Newest(constraints))
+            .await
     }
 
     /// Frees `wanted` bytes if it can, and returns how many it did. The packages that were used longest ago go first,
     /// but none that is held or was used within `idle`. Blocks.
     pub fn evict(&self, wanted: u64, idle: Duration) -> io::Result<u64> {
-        for scratch in fs::read_dir(self.root.join(SCRATCH)).into_iter().flatten().flatten() {
-            if scratch.metadata()?.modified()?.elapsed().is_ok_and(|age| age > ABANDONED) {
+        for scratch in fs::read_dir(self.root.join(SCRATCH))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            if scratch
+                .metadata()?
+                .modified()?
+                .elapsed()
+                .is_ok_and(|age| age > ABANDONED)
+            {
                 fs::remove_dir_all(scratch.path())?;
             }
         }
@@ -101,7 +128,10 @@ impl ProviderStore {
             // Declared first, so that the slow removal comes after the lock is released.
             let bin = self.scratch()?;
             let leases = self.leases();
-            if leases.get(&entry).is_none_or(|lease| lease.strong_count() == 0) {
+            if leases
+                .get(&entry)
+                .is_none_or(|lease| lease.strong_count() == 0)
+            {
                 fs::rename(&entry, bin.path().join("evicted"))?;
                 freed += bytes;
             }
@@ -114,22 +144,42 @@ impl ProviderStore {
         let asked = Instant::now();
         let mut answers = self.fetching.wait(address.clone()).await;
         let is_same = |answer: &Answer| answer.want == want && answer.terraform == terraform;
-        if let Some(answer) = answers.iter().find(|answer| is_same(answer) && answer.given > asked) {
+        if let Some(answer) = answers
+            .iter()
+            .find(|answer| is_same(answer) && answer.given > asked)
+        {
             return answer.package.clone();
         }
         let outcome = self.fetch_and_keep(terraform, address, &want).await;
-        let package = outcome.inspect_err(|error| tracing::warn!(%address, %error, "could not store a provider")).ok();
+        let package = outcome
+            .inspect_err(|error| tracing::warn!(%address, %error, "could not store a provider"))
+            .ok();
         answers.retain(|answer| !is_same(answer));
-        answers.push(Answer { terraform: terraform.to_owned(), want, given: Instant::now(), package: package.clone() });
+        answers.push(Answer {
+            terraform: terraform.to_owned(),
+            want,
+            given: Instant::now(),
+            package: package.clone(),
+        });
         package
     }
 
-    async fn fetch_and_keep(&self, terraform: &Path, address: &Address, want: &Want) -> io::Result<Package> {
+    async fn fetch_and_keep(
+        &self,
+        terraform: &Path,
+        address: &Address,
+        want: &Want,
+    ) -> io::Result<Package> {
         let stored = match want {
             Want::Newest(_) => self.versions_of(address),
             Want::Exactly(version, archives) => {
                 let suffices = |package: &Package| {
-                    archives.is_empty() || package.record.archives.iter().any(|set| set.is_subset(archives))
+                    archives.is_empty()
+                        || package
+                            .record
+                            .archives
+                            .iter()
+                            .any(|set| set.is_subset(archives))
                 };
                 if let Some(package) = self.stored(address, version).filter(suffices) {
                     return Ok(package);
@@ -138,20 +188,40 @@ impl ProviderStore {
             }
         };
         let scratch = self.scratch()?;
-        let fetched = fetch(Request { terraform, address, want, stored: &stored }, &self.env, scratch.path()).await?;
-        if let Some(package) = stored.into_iter().find(|package| package.version == fetched.version) {
+        let fetched = fetch(
+            Request {
+                terraform,
+                address,
+                want,
+                stored: &stored,
+            },
+            &self.env,
+            scratch.path(),
+        )
+        .await?;
+        if let Some(package) = stored
+            .into_iter()
+            .find(|package| package.version == fetched.version)
+        {
             return Ok(package);
         }
 
-        let (version, mut entry) = (fetched.version.clone(), self.entry(address, &fetched.version));
+        let (version, mut entry) = (
+            fetched.version.clone(),
+            self.entry(address, &fetched.version),
+        );
         if let Ok(target) = fs::read_link(&fetched.path) {
             let place = hex::encode(&digest(&SHA256, target.as_os_str().as_bytes()).as_ref()[..8]);
             entry.as_mut_os_string().push(format!("@{place}"));
         }
         let _lease = self.lease(&entry);
         let (owned_address, destination) = (address.clone(), entry.clone());
-        tokio::task::spawn_blocking(move || keep(&owned_address, fetched, scratch.path(), &destination)).await??;
-        self.open(address, &version, entry).ok_or_else(|| io::Error::other("the new entry cannot be read"))
+        tokio::task::spawn_blocking(move || {
+            keep(&owned_address, fetched, scratch.path(), &destination)
+        })
+        .await??;
+        self.open(address, &version, entry)
+            .ok_or_else(|| io::Error::other("the new entry cannot be read"))
     }
 
     pub(super) fn stored(&self, address: &Address, version: &Version) -> Option<Package> {
@@ -162,31 +232,63 @@ impl ProviderStore {
         let lease = self.lease(&entry);
         let record = read_record(&entry)?;
         // Only the order of eviction depends on this.
-        let _ = File::open(entry.join(RECORD)).and_then(|file| file.set_modified(SystemTime::now()));
-        Some(Package { address: address.clone(), version: version.clone(), entry, record, _lease: lease })
+        let _ =
+            File::open(entry.join(RECORD)).and_then(|file| file.set_modified(SystemTime::now()));
+        Some(Package {
+            address: address.clone(),
+            version: version.clone(),
+            entry,
+            record,
+            _lease: lease,
+        })
     }
 
     fn versions_of(&self, address: &Address) -> Vec<Package> {
         let prefix = entry_prefix(address);
         let package = |entry: fs::DirEntry| {
-            let version = entry.file_name().to_str()?.strip_prefix(&prefix)?.parse().ok()?;
+            let version = entry
+                .file_name()
+                .to_str()?
+                .strip_prefix(&prefix)?
+                .parse()
+                .ok()?;
             let (entry, lease) = (entry.path(), self.lease(&entry.path()));
-            Some(Package { address: address.clone(), version, record: read_record(&entry)?, entry, _lease: lease })
+            Some(Package {
+                address: address.clone(),
+                version,
+                record: read_record(&entry)?,
+                entry,
+                _lease: lease,
+            })
         };
-        fs::read_dir(&self.root).into_iter().flatten().flatten().filter_map(package).collect()
+        fs::read_dir(&self.root)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(package)
+            .collect()
     }
 
     /// The time of last use, the path and the size of each.
     fn entries(&self) -> Vec<(SystemTime, PathBuf, u64)> {
         let describe = |entry: PathBuf| {
-            let (used, bytes) = (fs::metadata(entry.join(RECORD)).ok()?.modified().ok()?, read_record(&entry)?.bytes);
+            let (used, bytes) = (
+                fs::metadata(entry.join(RECORD)).ok()?.modified().ok()?,
+                read_record(&entry)?.bytes,
+            );
             Some((used, entry, bytes))
         };
-        fs::read_dir(&self.root).into_iter().flatten().flatten().filter_map(|entry| describe(entry.path())).collect()
+        fs::read_dir(&self.root)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| describe(entry.path()))
+            .collect()
     }
 
     fn entry(&self, address: &Address, version: &Version) -> PathBuf {
-        self.root.join(format!("{}{version}", entry_prefix(address)))
+        self.root
+            .join(format!("{}{version}", entry_prefix(address)))
     }
 
     fn scratch(&self) -> io::Result<TempDir> {
@@ -198,7 +300,10 @@ impl ProviderStore {
     fn lease(&self, entry: &Path) -> Arc<()> {
         let mut leases = self.leases();
         leases.retain(|_, lease| lease.strong_count() > 0);
-        let lease = leases.get(entry).and_then(Weak::upgrade).unwrap_or_default();
+        let lease = leases
+            .get(entry)
+            .and_then(Weak::upgrade)
+            .unwrap_or_default();
         leases.insert(entry.to_owned(), Arc::downgrade(&lease));
         lease
     }
@@ -218,8 +323,13 @@ fn keep(address: &Address, fetched: Fetched, scratch: &Path, entry: &Path) -> io
     let fresh = assemble(&draft, address, &fetched.version, &fetched.path)?;
     let existing = read_record(entry);
     let mut record = existing.clone().unwrap_or_else(|| fresh.clone());
-    if record.hashes.as_ref().map(|hashes| &hashes.package) != fresh.hashes.as_ref().map(|hashes| &hashes.package) {
-        return Err(io::Error::other(format!("version {} differs from the stored one", fetched.version)));
+    if record.hashes.as_ref().map(|hashes| &hashes.package)
+        != fresh.hashes.as_ref().map(|hashes| &hashes.package)
+    {
+        return Err(io::Error::other(format!(
+            "version {} differs from the stored one",
+            fetched.version
+        )));
     }
     if !fetched.archives.is_empty() && record.hashes.is_some() {
         record.archives.truncate(MAX_ARCHIVE_SETS - 1);

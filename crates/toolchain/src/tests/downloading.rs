@@ -33,8 +33,16 @@ async fn mirror(trust_its_key: bool) -> (ReleaseSite, Toolchains, TempDir) {
 }
 
 async fn refusal(toolchains: &Toolchains) -> String {
-    let error = toolchains.install(&terraform("1.5.7")).await.unwrap_err().to_string();
-    assert_eq!(fs::read_dir(&toolchains.bin).into_iter().flatten().count(), 0, "left something behind after: {error}");
+    let error = toolchains
+        .install(&terraform("1.5.7"))
+        .await
+        .unwrap_err()
+        .to_string();
+    assert_eq!(
+        fs::read_dir(&toolchains.bin).into_iter().flatten().count(),
+        0,
+        "left something behind after: {error}"
+    );
     error
 }
 
@@ -46,14 +54,27 @@ async fn a_real_release_is_downloaded_once_and_runs() {
     let (release, last) = (terraform("0.12.31"), Mutex::new(None));
     let progress = |progress| *last.lock().unwrap() = Some(progress);
 
-    let binaries = join_all((0..4).map(|_| toolchains.install_with_progress(&release, &progress))).await;
+    let binaries =
+        join_all((0..4).map(|_| toolchains.install_with_progress(&release, &progress))).await;
 
-    assert!(binaries.iter().all(|binary| binary.as_ref().unwrap().ends_with("bin/terraform0.12.31")));
+    assert!(
+        binaries
+            .iter()
+            .all(|binary| binary.as_ref().unwrap().ends_with("bin/terraform0.12.31"))
+    );
     assert_eq!(site.requests_for(".zip"), 1);
     let last = last.lock().unwrap().unwrap();
     assert!(last.received > real.len() as u64 && last.total == Some(last.received));
-    let shim = toolchains.shim_dir(&release).await.unwrap().join("terraform");
-    let output = Command::new(shim).arg("version").env("CHECKPOINT_DISABLE", "1").output().unwrap();
+    let shim = toolchains
+        .shim_dir(&release)
+        .await
+        .unwrap()
+        .join("terraform");
+    let output = Command::new(shim)
+        .arg("version")
+        .env("CHECKPOINT_DISABLE", "1")
+        .output()
+        .unwrap();
     assert!(output.stdout.starts_with(b"Terraform v0.12.31"));
 }
 
@@ -69,15 +90,31 @@ async fn a_tampered_or_cut_off_download_installs_nothing() {
 
     let forged = zip("terraform", b"forged");
     site.put(&archive, forged.clone());
-    assert!(refusal(&toolchains).await.contains("does not match its published checksum"));
+    assert!(
+        refusal(&toolchains)
+            .await
+            .contains("does not match its published checksum")
+    );
     site.put(&list, checksum_line(&archive, &forged));
-    assert!(refusal(&toolchains).await.contains("is not signed by a trusted key"));
+    assert!(
+        refusal(&toolchains)
+            .await
+            .contains("is not signed by a trusted key")
+    );
 
-    site.publish("/terraform/1.5.7/terraform_1.0.0_linux_amd64.zip", forged, &list, ".sig");
+    site.publish(
+        "/terraform/1.5.7/terraform_1.0.0_linux_amd64.zip",
+        forged,
+        &list,
+        ".sig",
+    );
     assert!(refusal(&toolchains).await.contains("does not list"));
 
     site.publish_terraform("1.5.7", b"genuine");
-    assert_eq!(fs::read(toolchains.install(&terraform("1.5.7")).await.unwrap()).unwrap(), b"genuine");
+    assert_eq!(
+        fs::read(toolchains.install(&terraform("1.5.7")).await.unwrap()).unwrap(),
+        b"genuine"
+    );
 }
 
 #[tokio::test]
@@ -92,11 +129,19 @@ async fn a_mirrors_key_must_be_named() {
 async fn opentofu_answers_to_terraforms_names_too() {
     let (site, toolchains, _data) = mirror(true).await;
     let archive = format!("/v1.9.0/tofu_1.9.0_{}.tar.gz", crate::site::platform());
-    site.publish(&archive, tar_gz("tofu", b"tofu"), "/v1.9.0/tofu_1.9.0_SHA256SUMS", ".gpgsig");
+    site.publish(
+        &archive,
+        tar_gz("tofu", b"tofu"),
+        "/v1.9.0/tofu_1.9.0_SHA256SUMS",
+        ".gpgsig",
+    );
     site.publish_terraform("1.9.0", b"terraform");
     toolchains.install(&terraform("1.9.0")).await.unwrap();
 
-    let release = Release { distribution: Distribution::OpenTofu, version: Version::new(1, 9, 0) };
+    let release = Release {
+        distribution: Distribution::OpenTofu,
+        version: Version::new(1, 9, 0),
+    };
     let shims = toolchains.shim_dir(&release).await.unwrap();
 
     for name in ["tofu", "tofu1.9.0", "terraform", "terraform1.9.0"] {
@@ -108,13 +153,29 @@ async fn opentofu_answers_to_terraforms_names_too() {
 async fn conftest_is_checked_against_its_checksum() {
     let (site, toolchains, _data) = mirror(false).await;
     let version = Version::new(0, 50, 0);
-    let path = format!("/conftest/v0.50.0/{}", toolchains.conftest.files(&version).archive);
+    let path = format!(
+        "/conftest/v0.50.0/{}",
+        toolchains.conftest.files(&version).archive
+    );
     let genuine = tar_gz("conftest", b"genuine");
-    site.put("/conftest/v0.50.0/checksums.txt", checksum_line(&path, &genuine));
+    site.put(
+        "/conftest/v0.50.0/checksums.txt",
+        checksum_line(&path, &genuine),
+    );
     site.put(&path, tar_gz("conftest", b"forged"));
-    assert!(toolchains.conftest(Some(&version)).await.unwrap_err().to_string().contains("checksum"));
+    assert!(
+        toolchains
+            .conftest(Some(&version))
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("checksum")
+    );
     site.put(&path, genuine);
-    assert_eq!(fs::read(toolchains.conftest(Some(&version)).await.unwrap()).unwrap(), b"genuine");
+    assert_eq!(
+        fs::read(toolchains.conftest(Some(&version)).await.unwrap()).unwrap(),
+        b"genuine"
+    );
 }
 
 #[test]
@@ -123,7 +184,9 @@ fn the_embedded_keys_have_the_fingerprints_that_their_makers_publish() {
         (HASHICORP_KEY, "C874011F0AB405110D02105534365D9472D7468F"),
         (OPENTOFU_KEY, "E3E6E43D84CB852EADB0051D0C0AF313E5FD9F80"),
     ] {
-        let [key] = &parse_keys(key.as_bytes())[..] else { panic!("expected one key") };
+        let [key] = &parse_keys(key.as_bytes())[..] else {
+            panic!("expected one key")
+        };
         assert_eq!(hex::encode_upper(key.fingerprint().as_bytes()), fingerprint);
         key.verify_bindings().unwrap();
     }

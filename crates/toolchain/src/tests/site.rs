@@ -12,7 +12,8 @@ use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
 use pgp::{
     composed::{
-        DetachedSignature, KeyType, SecretKeyParamsBuilder, SignedPublicKey, SignedSecretKey, SubkeyParamsBuilder,
+        DetachedSignature, KeyType, SecretKeyParamsBuilder, SignedPublicKey, SignedSecretKey,
+        SubkeyParamsBuilder,
     },
     crypto::hash::HashAlgorithm,
     ser::Serialize,
@@ -65,7 +66,9 @@ impl ReleaseSite {
     async fn listen(tls: Option<TlsAcceptor>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let url = format!("{scheme}://{}", listener.local_addr().unwrap()).parse().unwrap();
+        let url = format!("{scheme}://{}", listener.local_addr().unwrap())
+            .parse()
+            .unwrap();
         let content = Arc::<Mutex<Content>>::default();
         let shared = content.clone();
         tokio::spawn(async move {
@@ -80,32 +83,62 @@ impl ReleaseSite {
             }
         });
         // Like HashiCorp's, it signs with a subkey.
-        let subkey = SubkeyParamsBuilder::default().key_type(KeyType::Ed25519Legacy).can_sign(true).build().unwrap();
+        let subkey = SubkeyParamsBuilder::default()
+            .key_type(KeyType::Ed25519Legacy)
+            .can_sign(true)
+            .build()
+            .unwrap();
         let mut key = SecretKeyParamsBuilder::default();
-        key.key_type(KeyType::Ed25519Legacy).can_certify(true).primary_user_id("mirror".into()).subkeys(vec![subkey]);
-        Self { url, content, key: key.build().unwrap().generate(&mut rand::rng()).unwrap() }
+        key.key_type(KeyType::Ed25519Legacy)
+            .can_certify(true)
+            .primary_user_id("mirror".into())
+            .subkeys(vec![subkey]);
+        Self {
+            url,
+            content,
+            key: key.build().unwrap().generate(&mut rand::rng()).unwrap(),
+        }
     }
 
     pub fn write_key(&self, dir: &Path) -> PathBuf {
         let file = dir.join("mirror.asc");
-        fs::write(&file, SignedPublicKey::from(self.key.clone()).to_armored_string(Default::default()).unwrap())
-            .unwrap();
+        fs::write(
+            &file,
+            SignedPublicKey::from(self.key.clone())
+                .to_armored_string(Default::default())
+                .unwrap(),
+        )
+        .unwrap();
         file
     }
 
     pub fn put(&self, path: &str, body: impl Into<Bytes>) {
-        self.content.lock().unwrap().files.insert(path.to_owned(), body.into());
+        self.content
+            .lock()
+            .unwrap()
+            .files
+            .insert(path.to_owned(), body.into());
     }
 
     pub fn requests_for(&self, ending: &str) -> usize {
-        self.content.lock().unwrap().requests.iter().filter(|path| path.ends_with(ending)).count()
+        self.content
+            .lock()
+            .unwrap()
+            .requests
+            .iter()
+            .filter(|path| path.ends_with(ending))
+            .count()
     }
 
     pub fn list_terraform(&self, versions: &[&str]) {
-        let (os, arch) = platform().split_once('_').map(|(os, arch)| (os.to_owned(), arch.to_owned())).unwrap();
+        let (os, arch) = platform()
+            .split_once('_')
+            .map(|(os, arch)| (os.to_owned(), arch.to_owned()))
+            .unwrap();
         let mut listing = serde_json::json!({"versions": {"1.99.0": {"builds": [{"os": "plan9", "arch": arch}]}}});
         for version in versions {
-            listing["versions"][version] = serde_json::json!({"builds": [{"os": os, "arch": arch}]});
+            listing["versions"][version] =
+                serde_json::json!({"builds": [{"os": os, "arch": arch}]});
         }
         self.put("/terraform/index.json", listing.to_string());
     }
@@ -113,7 +146,10 @@ impl ReleaseSite {
     /// Returns the paths of the archive and of the checksum list.
     pub fn publish_terraform(&self, version: &str, binary: &[u8]) -> (String, String) {
         let stem = format!("/terraform/{version}/terraform_{version}");
-        let paths = (format!("{stem}_{}.zip", platform()), format!("{stem}_SHA256SUMS"));
+        let paths = (
+            format!("{stem}_{}.zip", platform()),
+            format!("{stem}_SHA256SUMS"),
+        );
         self.publish(&paths.0, zip("terraform", binary), &paths.1, ".sig");
         paths
     }
@@ -121,22 +157,36 @@ impl ReleaseSite {
     pub fn publish(&self, path: &str, archive: Vec<u8>, list_path: &str, signature_suffix: &str) {
         let list = checksum_line(path, &archive);
         let (signer, hash) = (&self.key.secret_subkeys[0].key, HashAlgorithm::Sha256);
-        let signature =
-            DetachedSignature::sign_binary_data(&mut rand::rng(), signer, &Password::empty(), hash, list.as_bytes());
-        self.put(&format!("{list_path}{signature_suffix}"), signature.unwrap().to_bytes().unwrap());
+        let signature = DetachedSignature::sign_binary_data(
+            &mut rand::rng(),
+            signer,
+            &Password::empty(),
+            hash,
+            list.as_bytes(),
+        );
+        self.put(
+            &format!("{list_path}{signature_suffix}"),
+            signature.unwrap().to_bytes().unwrap(),
+        );
         self.put(list_path, list);
         self.put(path, archive);
     }
 }
 
-async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, content: Arc<Mutex<Content>>) -> std::io::Result<()> {
+async fn answer(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    content: Arc<Mutex<Content>>,
+) -> std::io::Result<()> {
     let (mut stream, mut head) = (BufReader::new(stream), String::new());
     while stream.read_line(&mut head).await? > 2 {}
     let path = head.split(' ').nth(1).unwrap_or_default();
     let (file, cut_off) = {
         let mut content = content.lock().unwrap();
         content.requests.push(path.to_owned());
-        (content.files.get(path).cloned(), content.cut_off && path.ends_with(".zip"))
+        (
+            content.files.get(path).cloned(),
+            content.cut_off && path.ends_with(".zip"),
+        )
     };
     let (status, body) = file.map_or(("404 Not Found", Bytes::new()), |body| ("200 OK", body));
     let head = format!(
@@ -144,17 +194,28 @@ async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, content: Arc<Mutex<
         body.len()
     );
     stream.write_all(head.as_bytes()).await?;
-    stream.write_all(&body[..if cut_off { body.len() / 2 } else { body.len() }]).await?;
+    stream
+        .write_all(&body[..if cut_off { body.len() / 2 } else { body.len() }])
+        .await?;
     stream.shutdown().await
 }
 
 pub fn checksum_line(path: &str, archive: &[u8]) -> String {
-    format!("{}  {}\n", hex::encode(digest(&SHA256, archive)), path.rsplit('/').next().unwrap())
+    format!(
+        "{}  {}\n",
+        hex::encode(digest(&SHA256, archive)),
+        path.rsplit('/').next().unwrap()
+    )
 }
 
 pub fn zip(name: &str, content: &[u8]) -> Vec<u8> {
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
-    archive.start_file(name, SimpleFileOptions::default().compression_method(CompressionMethod::Stored)).unwrap();
+    archive
+        .start_file(
+            name,
+            SimpleFileOptions::default().compression_method(CompressionMethod::Stored),
+        )
+        .unwrap();
     archive.write_all(content).unwrap();
     archive.finish().unwrap().into_inner()
 }

@@ -18,7 +18,10 @@ pub struct Mistake {
 }
 
 fn mistake(field: &'static str, message: impl ToString) -> Mistake {
-    Mistake { field, message: message.to_string() }
+    Mistake {
+        field,
+        message: message.to_string(),
+    }
 }
 
 fn parsed<T: FromStr<Err: ToString>>(field: &'static str, text: &str) -> Result<T, Mistake> {
@@ -56,9 +59,15 @@ struct Place {
 /// Which projects there are depends on the branch, and these names do not tell it.
 fn may_be_no_branch(name: &str) -> bool {
     let is_commit = name.len() >= 7 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let numbers: Vec<_> =
-        name.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default().split('.').collect();
-    let is_version = numbers.len() > 1 && numbers.iter().all(|number| number.parse::<u64>().is_ok());
+    let numbers: Vec<_> = name
+        .trim_start_matches('v')
+        .split(['-', '+'])
+        .next()
+        .unwrap_or_default()
+        .split('.')
+        .collect();
+    let is_version =
+        numbers.len() > 1 && numbers.iter().all(|number| number.parse::<u64>().is_ok());
     is_commit
         || is_version
         || name.starts_with("refs/tags/")
@@ -67,7 +76,8 @@ fn may_be_no_branch(name: &str) -> bool {
 
 impl Body {
     pub fn parse(bytes: &[u8]) -> Result<Self, Mistake> {
-        let value = serde_json::from_slice(bytes).and_then(|value| serde_json::from_value(as_go_reads(value)));
+        let value = serde_json::from_slice(bytes)
+            .and_then(|value| serde_json::from_value(as_go_reads(value)));
         value.map_err(|error| mistake("body", error))
     }
 
@@ -84,26 +94,65 @@ impl Body {
             Some("apply") => true,
             Some(_) => return Err(mistake("action", "it must be plan or apply")),
         };
-        let workspaces = self.workspaces.iter().map(|name| parsed("workspaces", name)).collect::<Result<_, _>>()?;
-        Ok(RemedyCall { call: self.call(applies)?, workspaces, drift_only: self.drift_only })
+        let workspaces = self
+            .workspaces
+            .iter()
+            .map(|name| parsed("workspaces", name))
+            .collect::<Result<_, _>>()?;
+        Ok(RemedyCall {
+            call: self.call(applies)?,
+            workspaces,
+            drift_only: self.drift_only,
+        })
     }
 
     fn call(&self, applies: bool) -> Result<ApiCall, Mistake> {
-        let (repo, forge) = (parsed("repository", &self.repository)?, parsed("type", &self.forge)?);
+        let (repo, forge) = (
+            parsed("repository", &self.repository)?,
+            parsed("type", &self.forge)?,
+        );
         let git_ref: String = parsed("ref", &self.git_ref)?;
         if self.base_branch.is_none() && may_be_no_branch(&git_ref) {
-            return Err(mistake("base_branch", "it is required when ref may be a commit or a tag"));
+            return Err(mistake(
+                "base_branch",
+                "it is required when ref may be a commit or a tag",
+            ));
         }
-        let named = |name: &String| Target { project: Some(name.clone()), ..Target::default() };
+        let named = |name: &String| Target {
+            project: Some(name.clone()),
+            ..Target::default()
+        };
         let mut targets: Vec<_> = self.projects.iter().map(named).collect();
-        for Place { directory, workspace } in &self.paths {
+        for Place {
+            directory,
+            workspace,
+        } in &self.paths
+        {
             if directory.starts_with('/') || directory.contains(['*', '?', '[']) {
-                return Err(mistake("paths", "a directory is relative to the repository, and is no pattern"));
+                return Err(mistake(
+                    "paths",
+                    "a directory is relative to the repository, and is no pattern",
+                ));
             }
-            let workspace = workspace.as_deref().map(|name| parsed("paths", name)).transpose()?;
-            targets.push(Target { dir: Some(parsed("paths", directory)?), workspace, project: None });
+            let workspace = workspace
+                .as_deref()
+                .map(|name| parsed("paths", name))
+                .transpose()?;
+            targets.push(Target {
+                dir: Some(parsed("paths", directory)?),
+                workspace,
+                project: None,
+            });
         }
-        Ok(ApiCall { forge, repo, git_ref, pull: None, base_branch: self.base_branch.clone(), targets, applies })
+        Ok(ApiCall {
+            forge,
+            repo,
+            git_ref,
+            pull: None,
+            base_branch: self.base_branch.clone(),
+            targets,
+            applies,
+        })
     }
 }
 
@@ -126,19 +175,29 @@ pub struct Lookup {
 impl Lookup {
     pub(super) fn repo(&self, engine: &Engine) -> Result<RepoId, Failure> {
         let name = parsed("repository", &self.repository).map_err(Failure::Mistake)?;
-        let repo = engine.repo_of_call(&parsed::<String>("type", &self.forge).map_err(Failure::Mistake)?, &name)?;
+        let repo = engine.repo_of_call(
+            &parsed::<String>("type", &self.forge).map_err(Failure::Mistake)?,
+            &name,
+        )?;
         match engine.settings.pulls.repo_allowlist.allows(&repo) {
             true => Ok(repo),
-            false => Err(Problem::new(axum::http::StatusCode::FORBIDDEN, "repo not allowlisted").into()),
+            false => {
+                Err(Problem::new(axum::http::StatusCode::FORBIDDEN, "repo not allowlisted").into())
+            }
         }
     }
 
     pub fn matches(&self, check: &Check) -> bool {
         let fits = |wanted: &Option<String>, actual: &str| {
-            wanted.as_deref().is_none_or(|wanted| wanted.trim_start_matches("refs/heads/") == actual)
+            wanted
+                .as_deref()
+                .is_none_or(|wanted| wanted.trim_start_matches("refs/heads/") == actual)
         };
         fits(&self.project, name_of(&check.project))
-            && self.path.as_ref().is_none_or(|dir| *dir == check.project.dir)
+            && self
+                .path
+                .as_ref()
+                .is_none_or(|dir| *dir == check.project.dir)
             && fits(&self.workspace, check.project.workspace.as_str())
             && fits(&self.git_ref, &check.git_ref)
             && fits(&self.base_branch, &check.base_branch)

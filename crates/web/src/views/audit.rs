@@ -48,16 +48,22 @@ impl HtmlSafe for Entry {}
 
 impl From<Deed> for Entry {
     fn from(deed: Deed) -> Self {
-        let status = deed.outcome.map(|outcome| match (deed.verb, outcome.into()) {
-            (Verb::DriftCheck, Status::Changes) => Status::Drifted,
-            (Verb::DriftCheck, Status::NoChanges) => Status::InSync,
-            (_, status) => status,
-        });
+        let status = deed
+            .outcome
+            .map(|outcome| match (deed.verb, outcome.into()) {
+                (Verb::DriftCheck, Status::Changes) => Status::Drifted,
+                (Verb::DriftCheck, Status::NoChanges) => Status::InSync,
+                (_, status) => status,
+            });
         Self {
             at: deed.at.into(),
             actor: deed.actor,
             action: deed.verb,
-            project: deed.pull.as_ref().zip(deed.project).map(|(pull, project)| ProjectLink::new(&pull.repo, &project)),
+            project: deed
+                .pull
+                .as_ref()
+                .zip(deed.project)
+                .map(|(pull, project)| ProjectLink::new(&pull.repo, &project)),
             pull: deed.pull.as_ref().map(Into::into),
             commit: deed.commit.as_ref().map(Into::into),
             run: deed.run.map(|run| run.to_string()),
@@ -77,14 +83,33 @@ impl View for Audit {
     type Parameters = Filter;
 
     async fn load(visit: &Visit, filter: Filter) -> Result<Self, Problem> {
-        let scope = match filter.repo.as_deref().map(|repo| repo.trim().parse::<RepoId>()).transpose()? {
+        let scope = match filter
+            .repo
+            .as_deref()
+            .map(|repo| repo.trim().parse::<RepoId>())
+            .transpose()?
+        {
             Some(repo) => visit.admit(&repo).await.map(|()| (&repo).into())?,
             None => visit.scope().await?,
         };
-        let (actor, action) = (filter.actor.as_deref().map(str::trim), filter.action.map(Verb::as_str));
-        let keys = AuditKeys { actor, action, ..AuditKeys::default() };
-        let page = visit.engine.store.audit_log::<Deed>(&scope, keys, window(filter.from)).await?;
-        Ok(Self { entries: Paged::new(visit, page), filter })
+        let (actor, action) = (
+            filter.actor.as_deref().map(str::trim),
+            filter.action.map(Verb::as_str),
+        );
+        let keys = AuditKeys {
+            actor,
+            action,
+            ..AuditKeys::default()
+        };
+        let page = visit
+            .engine
+            .store
+            .audit_log::<Deed>(&scope, keys, window(filter.from))
+            .await?;
+        Ok(Self {
+            entries: Paged::new(visit, page),
+            filter,
+        })
     }
 
     fn title(&self) -> String {

@@ -66,8 +66,18 @@ impl View for Drift {
     async fn load(visit: &Visit, Start { from }: Start) -> Result<Self, Problem> {
         let (store, scope) = (&visit.engine.store, visit.scope().await?);
         let [drifted, failed, without_drift] = store.drift_census(&scope).await?;
-        let results = Paged::new(visit, store.drift::<Check>(&scope, Concern::None, window(from)).await?);
-        Ok(Self { drifted, failed, without_drift, results })
+        let results = Paged::new(
+            visit,
+            store
+                .drift::<Check>(&scope, Concern::None, window(from))
+                .await?,
+        );
+        Ok(Self {
+            drifted,
+            failed,
+            without_drift,
+            results,
+        })
     }
 
     fn title(&self) -> String {

@@ -60,9 +60,27 @@ pub struct ProjectVersions {
 }
 
 impl From<Versions> for ProjectVersions {
-    fn from(Versions { project, pull, at, choice, providers }: Versions) -> Self {
-        let (project, release) = (ProjectLink::new(&pull.repo, &project), choice.release.to_string());
-        Self { project, release, why: plain(&choice.why), providers, pull: (&pull).into(), planned_at: at.into() }
+    fn from(
+        Versions {
+            project,
+            pull,
+            at,
+            choice,
+            providers,
+        }: Versions,
+    ) -> Self {
+        let (project, release) = (
+            ProjectLink::new(&pull.repo, &project),
+            choice.release.to_string(),
+        );
+        Self {
+            project,
+            release,
+            why: plain(&choice.why),
+            providers,
+            pull: (&pull).into(),
+            planned_at: at.into(),
+        }
     }
 }
 
@@ -74,17 +92,30 @@ impl View for Estate {
         let mut by_name = BTreeMap::<String, Vec<Use>>::new();
         for (text, projects) in store.version_census(&scope).await? {
             let (name, version) = text.rsplit_once(' ').unwrap_or_default();
-            by_name.entry(name.to_owned()).or_default().push(Use { version: version.to_owned(), projects });
+            by_name.entry(name.to_owned()).or_default().push(Use {
+                version: version.to_owned(),
+                projects,
+            });
         }
         let describe = |(name, mut versions): (String, Vec<Use>)| {
             versions.sort_by_cached_key(|it| Reverse(parse_version(&it.version).ok()));
-            Software { name, projects: versions.iter().map(|it| it.projects).sum(), versions }
+            Software {
+                name,
+                projects: versions.iter().map(|it| it.projects).sum(),
+                versions,
+            }
         };
         let mut software: Vec<_> = by_name.into_iter().map(describe).collect();
         software.sort_by_key(|it| (it.name.contains('/'), Reverse(it.projects)));
         let (text, uses) = (filter.q.as_deref().map(str::trim), filter.uses.as_deref());
-        let page = store.estate::<Versions>(&scope, text, uses, window(filter.from)).await?;
-        Ok(Self { software, projects: Paged::new(visit, page), filter })
+        let page = store
+            .estate::<Versions>(&scope, text, uses, window(filter.from))
+            .await?;
+        Ok(Self {
+            software,
+            projects: Paged::new(visit, page),
+            filter,
+        })
     }
 
     fn title(&self) -> String {

@@ -35,7 +35,11 @@ struct Node {
 
 /// Keeps the end, which is what tells directories apart.
 fn shortened(label: String) -> String {
-    match label.char_indices().nth_back(LONGEST_LABEL - 1).filter(|&(at, _)| at > 0) {
+    match label
+        .char_indices()
+        .nth_back(LONGEST_LABEL - 1)
+        .filter(|&(at, _)| at > 0)
+    {
         Some((at, _)) => format!("…{}", &label[at..]),
         None => label,
     }
@@ -44,20 +48,55 @@ fn shortened(label: String) -> String {
 impl Graph {
     /// Only projects with a dependency or a dependant are drawn.
     pub fn of(projects: &[Member]) -> Option<Self> {
-        let pairs = projects.iter().enumerate().flat_map(|(to, it)| it.upstream.iter().map(move |&from| (from, to)));
+        let pairs = projects
+            .iter()
+            .enumerate()
+            .flat_map(|(to, it)| it.upstream.iter().map(move |&from| (from, to)));
         let linked: BTreeSet<_> = pairs.clone().flat_map(|(from, to)| [from, to]).collect();
-        let slots: Vec<_> = projects.iter().map(|it| Slot { group: 0, after: it.upstream.clone() }).collect();
+        let slots: Vec<_> = projects
+            .iter()
+            .map(|it| Slot {
+                group: 0,
+                after: it.upstream.clone(),
+            })
+            .collect();
         let (columns, mut rows) = (waves(&slots, true), BTreeMap::<i64, i64>::new());
         let place = |index: usize| {
-            let (Member { project, status, .. }, row) = (&projects[index], rows.entry(columns[index]).or_default());
-            let (x, y) = (columns[index] * COLUMN + 1, std::mem::replace(row, *row + 1) * ROW + 1);
-            (index, Node { x, y, label: shortened(project.label()), href: project.href(), status: *status })
+            let (
+                Member {
+                    project, status, ..
+                },
+                row,
+            ) = (&projects[index], rows.entry(columns[index]).or_default());
+            let (x, y) = (
+                columns[index] * COLUMN + 1,
+                std::mem::replace(row, *row + 1) * ROW + 1,
+            );
+            (
+                index,
+                Node {
+                    x,
+                    y,
+                    label: shortened(project.label()),
+                    href: project.href(),
+                    status: *status,
+                },
+            )
         };
         let nodes: BTreeMap<_, _> = linked.into_iter().map(place).collect();
         let edge = |(from, to)| {
             let (from, to): (&Node, &Node) = (&nodes[&from], &nodes[&to]);
-            let (x1, y1, x2, y2) = (from.x + WIDTH, from.y + HEIGHT / 2, to.x - 2, to.y + HEIGHT / 2);
-            format!("M{x1} {y1}C{} {y1} {} {y2} {x2} {y2}m-6 -4l6 4l-6 4", x1 + 36, x2 - 36)
+            let (x1, y1, x2, y2) = (
+                from.x + WIDTH,
+                from.y + HEIGHT / 2,
+                to.x - 2,
+                to.y + HEIGHT / 2,
+            );
+            format!(
+                "M{x1} {y1}C{} {y1} {} {y2} {x2} {y2}m-6 -4l6 4l-6 4",
+                x1 + 36,
+                x2 - 36
+            )
         };
         Some(Self {
             width: nodes.values().map(|node| node.x).max()? + WIDTH + 1,

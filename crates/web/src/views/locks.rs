@@ -47,8 +47,16 @@ struct Claimant {
 
 impl From<Claim> for Claimant {
     fn from(Claim { since, by, .. }: Claim) -> Self {
-        let (project, pull) = (ProjectLink::new(&by.pull.repo, &by.project), (&by.pull).into());
-        Self { project, pull, user: by.user, since: since.into() }
+        let (project, pull) = (
+            ProjectLink::new(&by.pull.repo, &by.project),
+            (&by.pull).into(),
+        );
+        Self {
+            project,
+            pull,
+            user: by.user,
+            since: since.into(),
+        }
     }
 }
 
@@ -68,12 +76,16 @@ impl Lock {
     }
 
     pub fn all(visit: &Visit, held: Vec<HeldLock>) -> Vec<Self> {
-        held.into_iter().map(|lock| Self::new(visit, lock)).collect()
+        held.into_iter()
+            .map(|lock| Self::new(visit, lock))
+            .collect()
     }
 
     fn warning(&self) -> &'static str {
         match self.status {
-            Status::Applied => "It was applied and is not merged, so the next plan will undo its changes.",
+            Status::Applied => {
+                "It was applied and is not merged, so the next plan will undo its changes."
+            }
             Status::Interrupted => "Its apply was interrupted. Check the state first.",
             _ => "Its plan will be deleted.",
         }
@@ -84,9 +96,20 @@ impl View for Locks {
     type Parameters = Start;
 
     async fn load(visit: &Visit, Start { from }: Start) -> Result<Self, Problem> {
-        let Page { items, next } =
-            visit.engine.store.held_locks(&visit.scope().await?, WhichLocks::All, window(from)).await?;
-        Ok(Self { locks: Paged::new(visit, Page { items: Lock::all(visit, items), next }) })
+        let Page { items, next } = visit
+            .engine
+            .store
+            .held_locks(&visit.scope().await?, WhichLocks::All, window(from))
+            .await?;
+        Ok(Self {
+            locks: Paged::new(
+                visit,
+                Page {
+                    items: Lock::all(visit, items),
+                    next,
+                },
+            ),
+        })
     }
 
     fn title(&self) -> String {
@@ -98,7 +121,9 @@ impl View for OneLock {
     type Parameters = LockQuery;
 
     async fn load(visit: &Visit, query: LockQuery) -> Result<Self, Problem> {
-        Ok(Self { lock: Lock::new(visit, find(visit, &query.id()?).await?) })
+        Ok(Self {
+            lock: Lock::new(visit, find(visit, &query.id()?).await?),
+        })
     }
 
     fn title(&self) -> String {

@@ -54,15 +54,27 @@ struct LiveRun {
 }
 
 impl From<Underway<Order>> for Work {
-    fn from(Underway { command, runs, runs_done, live }: Underway<Order>) -> Self {
+    fn from(
+        Underway {
+            command,
+            runs,
+            runs_done,
+            live,
+        }: Underway<Order>,
+    ) -> Self {
         let order = &command.document;
         let describe = |(id, project, state): (landfall_store::RunId, _, _)| LiveRun {
             id: id.to_string(),
             project: ProjectLink::new(&order.pull.id.repo, &project),
-            status: if state == RunState::Started { Status::Running } else { Status::Queued },
+            status: if state == RunState::Started {
+                Status::Running
+            } else {
+                Status::Queued
+            },
         };
         let live: Vec<_> = live.into_iter().take(12).map(describe).collect();
-        let awaits_a_worker = !live.is_empty() && live.iter().all(|run| run.status == Status::Queued);
+        let awaits_a_worker =
+            !live.is_empty() && live.iter().all(|run| run.status == Status::Queued);
         Self {
             action: order.verb(),
             status: if command.state == CommandState::Queued || awaits_a_worker {
@@ -82,7 +94,8 @@ impl From<Underway<Order>> for Work {
 
 /// Leaves out the unlock that tidies up after an API call or a drift check.
 pub fn asked_for(mut page: Page<Underway<Order>>) -> Page<Underway<Order>> {
-    let tidies = |order: &Order| order.verb() == Verb::Unlock && matches!(order.origin, Origin::Api { .. });
+    let tidies =
+        |order: &Order| order.verb() == Verb::Unlock && matches!(order.origin, Origin::Api { .. });
     page.items.retain(|it| !tidies(&it.command.document));
     page
 }
@@ -92,19 +105,35 @@ impl View for Overview {
 
     async fn load(visit: &Visit, Start { from }: Start) -> Result<Self, Problem> {
         let (store, scope) = (&visit.engine.store, &visit.scope().await?);
-        let mut locks = store.held_locks(scope, WhichLocks::WithLine, first(SHOWN)).await?;
-        for lock in store.held_locks(scope, WhichLocks::All, first(SHOWN)).await?.items {
-            if locks.items.len() < SHOWN as usize && !locks.items.iter().any(|other| other.claim == lock.claim) {
+        let mut locks = store
+            .held_locks(scope, WhichLocks::WithLine, first(SHOWN))
+            .await?;
+        for lock in store
+            .held_locks(scope, WhichLocks::All, first(SHOWN))
+            .await?
+            .items
+        {
+            if locks.items.len() < SHOWN as usize
+                && !locks.items.iter().any(|other| other.claim == lock.claim)
+            {
                 locks.items.push(lock);
             }
         }
         Ok(Self {
             applies_off_since: store.applies_off_since().await?.map(Into::into),
-            may_switch_applies: visit.is_admin() && !visit.engine.settings.web.disable_global_apply_lock,
-            work: Paged::new(visit, asked_for(store.underway(scope, None, window(from)).await?)),
+            may_switch_applies: visit.is_admin()
+                && !visit.engine.settings.web.disable_global_apply_lock,
+            work: Paged::new(
+                visit,
+                asked_for(store.underway(scope, None, window(from)).await?),
+            ),
             locks: Lock::all(visit, locks.items),
-            drifted: all(store.drift::<landfall_engine::drift::Check>(scope, Concern::Drifted, first(SHOWN)).await?),
-            recent: all(store.audit_log::<Deed>(scope, AuditKeys::default(), first(SHOWN)).await?),
+            drifted: all(store
+                .drift::<landfall_engine::drift::Check>(scope, Concern::Drifted, first(SHOWN))
+                .await?),
+            recent: all(store
+                .audit_log::<Deed>(scope, AuditKeys::default(), first(SHOWN))
+                .await?),
         })
     }
 

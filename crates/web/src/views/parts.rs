@@ -45,7 +45,11 @@ pub struct More(pub Option<String>);
 impl<T> Paged<T> {
     pub fn new<S: Into<T>>(visit: &Visit, page: Page<S>) -> Self {
         let more = More(page.next.map(|next| visit.continued(next)));
-        Self { items: page.items.into_iter().map(Into::into).collect(), next: page.next, more }
+        Self {
+            items: page.items.into_iter().map(Into::into).collect(),
+            next: page.next,
+            more,
+        }
     }
 }
 
@@ -83,7 +87,10 @@ impl Time {
 }
 
 #[derive(Serialize, JsonSchema, Template)]
-#[template(ext = "html", source = r#"<a class="pull" href="{{ self.href() }}">{{ self.label() }}</a>"#)]
+#[template(
+    ext = "html",
+    source = r#"<a class="pull" href="{{ self.href() }}">{{ self.label() }}</a>"#
+)]
 pub struct PullLink {
     /// `host/owner/name`.
     pub repo: String,
@@ -93,7 +100,10 @@ pub struct PullLink {
 
 impl From<&PullId> for PullLink {
     fn from(pull: &PullId) -> Self {
-        Self { repo: pull.repo.to_string(), number: pull.number }
+        Self {
+            repo: pull.repo.to_string(),
+            number: pull.number,
+        }
     }
 }
 
@@ -119,7 +129,10 @@ impl PullLink {
 }
 
 #[derive(Serialize, JsonSchema, Template)]
-#[template(ext = "html", source = r#"<a class="project" href="{{ self.href() }}">{{ self.label() }}</a>"#)]
+#[template(
+    ext = "html",
+    source = r#"<a class="project" href="{{ self.href() }}">{{ self.label() }}</a>"#
+)]
 pub struct ProjectLink {
     /// `host/owner/name`.
     pub repo: String,
@@ -128,21 +141,53 @@ pub struct ProjectLink {
     pub name: Option<String>,
 }
 
-pub fn project_id(dir: &str, workspace: Option<String>, name: Option<String>) -> Result<ProjectId, Problem> {
-    let workspace = workspace.map(|it| it.parse()).transpose()?.unwrap_or_default();
-    Ok(ProjectId { dir: dir.parse()?, workspace, name: name.map(|it| it.parse()).transpose()? })
+pub fn project_id(
+    dir: &str,
+    workspace: Option<String>,
+    name: Option<String>,
+) -> Result<ProjectId, Problem> {
+    let workspace = workspace
+        .map(|it| it.parse())
+        .transpose()?
+        .unwrap_or_default();
+    Ok(ProjectId {
+        dir: dir.parse()?,
+        workspace,
+        name: name.map(|it| it.parse()).transpose()?,
+    })
 }
 
 impl ProjectLink {
-    pub fn new(repo: &RepoId, ProjectId { dir, workspace, name }: &ProjectId) -> Self {
-        let (dir, workspace, name) = (dir.to_string(), workspace.to_string(), name.as_ref().map(ToString::to_string));
-        Self { repo: repo.to_string(), dir, workspace, name }
+    pub fn new(
+        repo: &RepoId,
+        ProjectId {
+            dir,
+            workspace,
+            name,
+        }: &ProjectId,
+    ) -> Self {
+        let (dir, workspace, name) = (
+            dir.to_string(),
+            workspace.to_string(),
+            name.as_ref().map(ToString::to_string),
+        );
+        Self {
+            repo: repo.to_string(),
+            dir,
+            workspace,
+            name,
+        }
     }
 
     /// Without the repository.
     pub fn query(&self) -> String {
         let name = self.name.as_deref().unwrap_or_default();
-        format!("dir={}&workspace={}&name={}", encode(&self.dir), encode(&self.workspace), encode(name))
+        format!(
+            "dir={}&workspace={}&name={}",
+            encode(&self.dir),
+            encode(&self.workspace),
+            encode(name)
+        )
     }
 
     pub fn href(&self) -> String {
@@ -166,7 +211,10 @@ impl ProjectLink {
 /// Where a run, a project, a lock or a pull request stands.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, JsonSchema, Template)]
 #[serde(rename_all = "snake_case")]
-#[template(ext = "html", source = r#"<span class="badge {{ self.tone() }}">{{ self.label() }}</span>"#)]
+#[template(
+    ext = "html",
+    source = r#"<span class="badge {{ self.tone() }}">{{ self.label() }}</span>"#
+)]
 pub enum Status {
     Queued,
     Running,
@@ -214,11 +262,18 @@ impl Status {
             Self::Running => "busy",
             Self::Succeeded | Self::Applied | Self::InSync | Self::Open => "good",
             Self::Failed | Self::Interrupted => "bad",
-            Self::Refused | Self::Drifted | Self::Outdated | Self::InLine | Self::AwaitsUpstream => "warn",
+            Self::Refused
+            | Self::Drifted
+            | Self::Outdated
+            | Self::InLine
+            | Self::AwaitsUpstream => "warn",
             Self::Changes | Self::Planned | Self::AheadOfBranch | Self::Merged => "info",
-            Self::Queued | Self::Skipped | Self::NoChanges | Self::Cancelled | Self::Discarded | Self::Closed => {
-                "quiet"
-            }
+            Self::Queued
+            | Self::Skipped
+            | Self::NoChanges
+            | Self::Cancelled
+            | Self::Discarded
+            | Self::Closed => "quiet",
         }
     }
 }
@@ -247,7 +302,10 @@ pub struct Tally(pub Option<Counts>);
 
 #[derive(Serialize, JsonSchema, Template)]
 #[schemars(inline)]
-#[template(ext = "html", source = r#"<code title="{{ self.0 }}">{{ self.short() }}</code>"#)]
+#[template(
+    ext = "html",
+    source = r#"<code title="{{ self.0 }}">{{ self.short() }}</code>"#
+)]
 pub struct Commit(String);
 
 impl From<&landfall_core::Sha> for Commit {

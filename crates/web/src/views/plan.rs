@@ -42,7 +42,10 @@ pub struct Which {
 
 impl Plan {
     fn groups(&self) -> Vec<&[Change]> {
-        self.changes.items.chunk_by(|a, b| a.effect == b.effect).collect()
+        self.changes
+            .items
+            .chunk_by(|a, b| a.effect == b.effect)
+            .collect()
     }
 
     fn unfolds(&self, change: &Change) -> bool {
@@ -55,8 +58,16 @@ fn class(variant: impl std::fmt::Debug) -> String {
 }
 
 fn mentions(change: &Change, text: &str) -> bool {
-    let values = change.lines.iter().flat_map(|line| [&line.text].into_iter().chain(&line.before).chain(&line.after));
-    [&change.address].into_iter().chain(values).any(|part| part.to_lowercase().contains(text))
+    let values = change.lines.iter().flat_map(|line| {
+        [&line.text]
+            .into_iter()
+            .chain(&line.before)
+            .chain(&line.after)
+    });
+    [&change.address]
+        .into_iter()
+        .chain(values)
+        .any(|part| part.to_lowercase().contains(text))
 }
 
 impl View for Plan {
@@ -71,17 +82,38 @@ impl View for Plan {
         if log.text.is_empty() {
             return Err(jobs::missing());
         }
-        let (incomplete, wanted) = (log.cut, which.q.as_deref().map(|text| text.trim().to_lowercase()));
+        let (incomplete, wanted) = (
+            log.cut,
+            which.q.as_deref().map(|text| text.trim().to_lowercase()),
+        );
         let read = move || {
-            let mut changes = plan_text::changes(without_colours(&log.text).lines().map(without_terragrunt_prefix));
+            let mut changes = plan_text::changes(
+                without_colours(&log.text)
+                    .lines()
+                    .map(without_terragrunt_prefix),
+            );
             changes.retain(|change| wanted.as_ref().is_none_or(|text| mentions(change, text)));
             changes
         };
-        let changes = tokio::task::spawn_blocking(read).await.map_err(anyhow::Error::from)?;
+        let changes = tokio::task::spawn_blocking(read)
+            .await
+            .map_err(anyhow::Error::from)?;
         let from = which.from.unwrap_or(0) as usize;
         let next = (changes.len() > from + PAGE).then_some((from + PAGE) as i64);
-        let page = Page { items: changes.into_iter().skip(from).take(PAGE).collect::<Vec<_>>(), next };
-        Ok(Self { run, changes: Paged::new(visit, page), incomplete, which })
+        let page = Page {
+            items: changes
+                .into_iter()
+                .skip(from)
+                .take(PAGE)
+                .collect::<Vec<_>>(),
+            next,
+        };
+        Ok(Self {
+            run,
+            changes: Paged::new(visit, page),
+            incomplete,
+            which,
+        })
     }
 
     fn title(&self) -> String {

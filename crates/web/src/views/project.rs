@@ -40,16 +40,42 @@ impl View for Project {
     type Parameters = Which;
 
     async fn load(visit: &Visit, which: Which) -> Result<Self, Problem> {
-        let (repo, id): (RepoId, _) = (which.repo.parse()?, project_id(&which.dir, which.workspace, which.name)?);
+        let (repo, id): (RepoId, _) = (
+            which.repo.parse()?,
+            project_id(&which.dir, which.workspace, which.name)?,
+        );
         visit.admit(&repo).await?;
         let (store, scope, lock_id) = (&visit.engine.store, (&repo).into(), id.lock_id(&repo.name));
-        let keys = AuditKeys { project: Some(&id), ..AuditKeys::default() };
+        let keys = AuditKeys {
+            project: Some(&id),
+            ..AuditKeys::default()
+        };
         Ok(Self {
             project: ProjectLink::new(&repo, &id),
-            versions: store.versions_of::<Versions>(&repo, &id).await?.map(Into::into),
-            lock: Lock::all(visit, store.held_locks(&scope, WhichLocks::Named(&lock_id), first(1)).await?.items).pop(),
-            drift: store.drift_in::<Check>(&repo, Some(&id)).await?.into_iter().map(Into::into).collect(),
-            history: Paged::new(visit, store.audit_log::<Deed>(&scope, keys, window(which.from)).await?),
+            versions: store
+                .versions_of::<Versions>(&repo, &id)
+                .await?
+                .map(Into::into),
+            lock: Lock::all(
+                visit,
+                store
+                    .held_locks(&scope, WhichLocks::Named(&lock_id), first(1))
+                    .await?
+                    .items,
+            )
+            .pop(),
+            drift: store
+                .drift_in::<Check>(&repo, Some(&id))
+                .await?
+                .into_iter()
+                .map(Into::into)
+                .collect(),
+            history: Paged::new(
+                visit,
+                store
+                    .audit_log::<Deed>(&scope, keys, window(which.from))
+                    .await?,
+            ),
         })
     }
 

@@ -72,7 +72,9 @@ fn status_of(record: &Record, pull: &PullRequest) -> Status {
         Standing::Planning => Status::Running,
         Standing::InLine => Status::InLine,
         Standing::AwaitsUpstream => Status::AwaitsUpstream,
-        Standing::PlanFailed | Standing::ApplyFailed(_) | Standing::Shadowed(None) => Status::Failed,
+        Standing::PlanFailed | Standing::ApplyFailed(_) | Standing::Shadowed(None) => {
+            Status::Failed
+        }
         Standing::Planned(plan) if !plan.has_changes => Status::NoChanges,
         Standing::Planned(_) | Standing::Shadowed(_) => Status::Planned,
         Standing::Applied => Status::Applied,
@@ -82,13 +84,19 @@ fn status_of(record: &Record, pull: &PullRequest) -> Status {
 }
 
 fn members(pull: &PullRequest, records: &[Record], last_runs: Vec<Deed>) -> Vec<Member> {
-    let mut last: BTreeMap<_, _> = last_runs.into_iter().filter_map(|it| Some((it.project.clone()?, it))).collect();
+    let mut last: BTreeMap<_, _> = last_runs
+        .into_iter()
+        .filter_map(|it| Some((it.project.clone()?, it)))
+        .collect();
     let member = |id: &_, status, deed: Option<Deed>| Member {
         project: ProjectLink::new(&pull.id.repo, id),
         status,
         reasons: vec![],
         upstream: vec![],
-        run: deed.as_ref().and_then(|deed| deed.run).map(|run| run.to_string()),
+        run: deed
+            .as_ref()
+            .and_then(|deed| deed.run)
+            .map(|run| run.to_string()),
         counts: Tally(deed.and_then(|deed| deed.counts)),
     };
     // A closed pull request keeps no records, so its last runs stand in.
@@ -99,11 +107,28 @@ fn members(pull: &PullRequest, records: &[Record], last_runs: Vec<Deed>) -> Vec<
         };
         return last.into_iter().map(describe).collect();
     }
-    let places: BTreeMap<_, _> = records.iter().map(|record| record.subject.id()).zip(0..).collect();
+    let places: BTreeMap<_, _> = records
+        .iter()
+        .map(|record| record.subject.id())
+        .zip(0..)
+        .collect();
     let describe = |record: &Record| Member {
-        reasons: record.subject.reasons.iter().map(|reason| plain(reason)).collect(),
-        upstream: record.upstream.iter().filter_map(|id| places.get(id).copied()).collect(),
-        ..member(record.subject.id(), status_of(record, pull), last.remove(record.subject.id()))
+        reasons: record
+            .subject
+            .reasons
+            .iter()
+            .map(|reason| plain(reason))
+            .collect(),
+        upstream: record
+            .upstream
+            .iter()
+            .filter_map(|id| places.get(id).copied())
+            .collect(),
+        ..member(
+            record.subject.id(),
+            status_of(record, pull),
+            last.remove(record.subject.id()),
+        )
     };
     records.iter().map(describe).collect()
 }
@@ -112,14 +137,26 @@ impl View for Pull {
     type Parameters = Which;
 
     async fn load(visit: &Visit, which: Which) -> Result<Self, Problem> {
-        let (store, id) = (&visit.engine.store, PullId { repo: which.repo.parse()?, number: which.number });
+        let (store, id) = (
+            &visit.engine.store,
+            PullId {
+                repo: which.repo.parse()?,
+                number: which.number,
+            },
+        );
         visit.admit(&id.repo).await?;
         let mut view = store.view(&id).await?;
-        let (known, records): (Option<Known>, Vec<Record>) = (view.pull().await?, view.projects().await?);
+        let (known, records): (Option<Known>, Vec<Record>) =
+            (view.pull().await?, view.projects().await?);
         drop(view);
-        let pull = known.ok_or_else(|| Problem::not_found(format!("this server has not seen {id}")))?.pull;
+        let pull = known
+            .ok_or_else(|| Problem::not_found(format!("this server has not seen {id}")))?
+            .pull;
         let projects = members(&pull, &records, store.last_runs(&id).await?);
-        let keys = AuditKeys { pull: Some(&id), ..AuditKeys::default() };
+        let keys = AuditKeys {
+            pull: Some(&id),
+            ..AuditKeys::default()
+        };
         Ok(Self {
             pull: (&id).into(),
             url: web_address(&pull.url),
@@ -134,9 +171,22 @@ impl View for Pull {
             base_branch: pull.base_branch,
             graph: Graph::of(&projects),
             projects,
-            work: all(asked_for(store.underway(&Scope::All, Some(&id), window(None)).await?)),
-            locks: Lock::all(visit, store.held_locks(&Scope::All, WhichLocks::Of(&id), window(None)).await?.items),
-            history: Paged::new(visit, store.audit_log::<Deed>(&Scope::All, keys, window(which.from)).await?),
+            work: all(asked_for(
+                store.underway(&Scope::All, Some(&id), window(None)).await?,
+            )),
+            locks: Lock::all(
+                visit,
+                store
+                    .held_locks(&Scope::All, WhichLocks::Of(&id), window(None))
+                    .await?
+                    .items,
+            ),
+            history: Paged::new(
+                visit,
+                store
+                    .audit_log::<Deed>(&Scope::All, keys, window(which.from))
+                    .await?,
+            ),
         })
     }
 

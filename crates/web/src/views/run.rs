@@ -56,7 +56,12 @@ impl Log {
             bytes.extend(page.bytes);
             if is_at_end || bytes.len() >= MOST_BYTES {
                 let text = String::from_utf8_lossy(&bytes).into_owned();
-                return Ok(Self { text, next: page.next, ended: page.ended, cut: !is_at_end });
+                return Ok(Self {
+                    text,
+                    next: page.next,
+                    ended: page.ended,
+                    cut: !is_at_end,
+                });
             }
         }
     }
@@ -104,14 +109,37 @@ impl HtmlSafe for Facts {}
 
 impl Facts {
     pub async fn find(visit: &Visit, id: RunId) -> Result<Option<Self>, Problem> {
-        let found: Option<FoundRun<Job, RunResult, Order>> = visit.engine.store.find_run(id).await?;
-        let Some(FoundRun { run, command: order, started_at, finished_at }) = found else { return Ok(None) };
+        let found: Option<FoundRun<Job, RunResult, Order>> =
+            visit.engine.store.find_run(id).await?;
+        let Some(FoundRun {
+            run,
+            command: order,
+            started_at,
+            finished_at,
+        }) = found
+        else {
+            return Ok(None);
+        };
         let (subject, result) = (run.job.subject, run.result.as_ref());
-        let (conclusion, choice) = (result.map(|it| &it.conclusion), result.and_then(|it| it.choice.as_ref()));
-        let published = visit.engine.store.view(&order.pull.id).await?.publication(run.command).await?;
+        let (conclusion, choice) = (
+            result.map(|it| &it.conclusion),
+            result.and_then(|it| it.choice.as_ref()),
+        );
+        let published = visit
+            .engine
+            .store
+            .view(&order.pull.id)
+            .await?
+            .publication(run.command)
+            .await?;
         // From the end of this run until the comment had arrived, which includes waiting for the command's other runs.
-        let report = published.zip(finished_at).and_then(|(published, ended)| u64::try_from(published.at - ended).ok());
-        let report = report.map(|millis| PhaseTime { phase: "report".into(), millis });
+        let report = published
+            .zip(finished_at)
+            .and_then(|(published, ended)| u64::try_from(published.at - ended).ok());
+        let report = report.map(|millis| PhaseTime {
+            phase: "report".into(),
+            millis,
+        });
         Ok(Some(Self {
             id,
             action: order.verb_of(&run.job.act),
@@ -133,10 +161,16 @@ impl Facts {
             why: choice.map(|choice| plain(&choice.why)),
             counts: Tally(conclusion.and_then(|it| it.summary()?.counts)),
             error: match conclusion {
-                Some(Conclusion::Errored { error, .. } | Conclusion::Refused(error)) => Some(error.clone()),
+                Some(Conclusion::Errored { error, .. } | Conclusion::Refused(error)) => {
+                    Some(error.clone())
+                }
                 _ => None,
             },
-            phases: result.into_iter().flat_map(|it| it.phases.clone()).chain(report).collect(),
+            phases: result
+                .into_iter()
+                .flat_map(|it| it.phases.clone())
+                .chain(report)
+                .collect(),
             remote_url: result.and_then(|it| web_address(it.remote_url.as_ref()?)),
             has_plan: conclusion.is_some_and(|it| it.summary().is_some()),
             shows_plan: false,
@@ -154,7 +188,12 @@ impl Facts {
 
     /// Each phase's name and duration, with where its bar starts and how long it is, in percent.
     fn bars(&self) -> Vec<(&str, String, f64, f64)> {
-        let total = self.phases.iter().map(|it| it.millis as f64).sum::<f64>().max(1.0);
+        let total = self
+            .phases
+            .iter()
+            .map(|it| it.millis as f64)
+            .sum::<f64>()
+            .max(1.0);
         let mut end = 0.0;
         let bars = self.phases.iter().map(|PhaseTime { phase, millis }| {
             let duration = match millis {
@@ -172,7 +211,11 @@ impl Facts {
 
 impl Run {
     fn is_live(&self) -> bool {
-        !self.log.cut && self.run.as_ref().map_or(!self.log.ended, Facts::is_unfinished)
+        !self.log.cut
+            && self
+                .run
+                .as_ref()
+                .map_or(!self.log.ended, Facts::is_unfinished)
     }
 }
 
@@ -184,7 +227,15 @@ impl View for Run {
         // In this order, a run that is seen to have ended comes with all of its log.
         let run = Facts::find(visit, id).await?;
         let log = Log::read(&visit.engine.store, id, which.from.unwrap_or(0)).await?;
-        if run.is_none() && log.next == 0 { Err(jobs::missing()) } else { Ok(Self { id: id.to_string(), run, log }) }
+        if run.is_none() && log.next == 0 {
+            Err(jobs::missing())
+        } else {
+            Ok(Self {
+                id: id.to_string(),
+                run,
+                log,
+            })
+        }
     }
 
     fn title(&self) -> String {

@@ -22,7 +22,10 @@ fn gallery() -> Result<()> {
 resource "terraform_data" "gateway" {{ input = {{ size = "{size}", zone = "eu-west-1a" }} }}
 resource "null_resource" "{last}" {{ triggers = {{ key = sensitive("k") }} }}"#
         );
-        ("network/main.tf".to_owned(), scene.backend("network") + &resources)
+        (
+            "network/main.tf".to_owned(),
+            scene.backend("network") + &resources,
+        )
     };
     let gate = scene.gate("slow");
     let projects = json!({"version": 3, "projects": [
@@ -50,13 +53,21 @@ resource "null_resource" "{last}" {{ triggers = {{ key = sensitive("k") }} }}"#
     let browser = Browser::start(&scene)?;
     let shoot = |name: &str, page: &str| -> Result<()> {
         browser.open(page)?;
-        for (look, width, scheme) in [("light", 1280, "light"), ("dark", 1280, "dark"), ("phone", 390, "light")] {
+        for (look, width, scheme) in [
+            ("light", 1280, "light"),
+            ("dark", 1280, "dark"),
+            ("phone", 390, "light"),
+        ] {
             browser.devtools(
                 "Emulation.setEmulatedMedia",
                 json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
             )?;
             browser.resize(width, 900)?;
-            assert_eq!(browser.evaluate("document.documentElement.scrollWidth")?, width, "{name} is too wide");
+            assert_eq!(
+                browser.evaluate("document.documentElement.scrollWidth")?,
+                width,
+                "{name} is too wide"
+            );
             browser.photograph(&folder.join(format!("{name}-{look}.png")))?;
         }
         Ok(())
@@ -73,7 +84,9 @@ resource "null_resource" "{last}" {{ triggers = {{ key = sensitive("k") }} }}"#
     let first = scene.open(files(network("10.0.1.0/24", "small", "bastion"), "one"))?;
     assert_says(&first.say("atlantis apply")?, ["Apply complete"]);
     first.merge()?.news()?;
-    scene.open(files(network("10.0.8.0/22", "large", "vpn"), "two"))?.news()?;
+    scene
+        .open(files(network("10.0.8.0/22", "large", "vpn"), "two"))?
+        .news()?;
     for value in ["three", "hotfix"] {
         let waiting = scene.open([scene.main_tf("app", value)])?;
         waiting.news()?;

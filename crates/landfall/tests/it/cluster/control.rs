@@ -34,7 +34,9 @@ impl Control {
         fs::create_dir_all(&folder)?;
         let start = |program: &str, args: &str| {
             let mut command = Command::new(program);
-            command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+            command
+                .env_clear()
+                .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
             Daemon::start(
                 command.args(args.split_whitespace()).current_dir(&folder),
                 folder.join(format!("{program}.log")),
@@ -42,10 +44,20 @@ impl Control {
         };
         let certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out ca.crt \
              -subj /CN=cluster -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
-        output(Command::new("openssl").args(certificate.split_whitespace()).current_dir(&folder))?;
-        fs::write(folder.join("tokens.csv"), format!("{ADMIN_TOKEN},admin,admin,system:masters\n"))?;
+        output(
+            Command::new("openssl")
+                .args(certificate.split_whitespace())
+                .current_dir(&folder),
+        )?;
+        fs::write(
+            folder.join("tokens.csv"),
+            format!("{ADMIN_TOKEN},admin,admin,system:masters\n"),
+        )?;
         let (etcd, peer, port) = (free_port()?, free_port()?, free_port()?);
-        let (etcd, peer) = (format!("http://127.0.0.1:{etcd}"), format!("http://127.0.0.1:{peer}"));
+        let (etcd, peer) = (
+            format!("http://127.0.0.1:{etcd}"),
+            format!("http://127.0.0.1:{peer}"),
+        );
         let url = format!("https://127.0.0.1:{port}");
         let store = format!(
             "--listen-client-urls={etcd} --advertise-client-urls={etcd} --listen-peer-urls={peer}
@@ -70,26 +82,52 @@ impl Control {
         fs::write(folder.join("kubeconfig"), config.to_string())?;
 
         let trusted = Certificate::from_pem(&fs::read(folder.join("ca.crt"))?)?;
-        let client = landfall_https::client(Client::builder().no_proxy().tls_certs_only([trusted]))?;
-        let mut control = Self { url, runtime: Runtime::new()?, folder: folder.clone(), client, daemons };
+        let client =
+            landfall_https::client(Client::builder().no_proxy().tls_certs_only([trusted]))?;
+        let mut control = Self {
+            url,
+            runtime: Runtime::new()?,
+            folder: folder.clone(),
+            client,
+            daemons,
+        };
         eventually("the API server", PATIENCE, || {
-            ensure!(control.daemons[1].child.try_wait()?.is_none(), "the API server has exited");
+            ensure!(
+                control.daemons[1].child.try_wait()?.is_none(),
+                "the API server has exited"
+            );
             std::thread::sleep(Duration::from_millis(200));
             Ok(control.call(Method::GET, "/readyz", &Value::Null).ok())
         })?;
         let level = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-        control.call(Method::POST, "/api/v1/namespaces", &json!({"metadata": {"name": NAMESPACE, "labels": level}}))?;
-        let controllers =
-            "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --controllers=deployment,replicaset,job";
-        control.daemons.push(start("kube-controller-manager", controllers)?);
+        control.call(
+            Method::POST,
+            "/api/v1/namespaces",
+            &json!({"metadata": {"name": NAMESPACE, "labels": level}}),
+        )?;
+        let controllers = "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --controllers=deployment,replicaset,job";
+        control
+            .daemons
+            .push(start("kube-controller-manager", controllers)?);
         Ok(control)
     }
 
     /// A path with no leading slash is one of the namespace's core objects.
     pub fn call(&self, method: Method, path: &str, body: &Value) -> Result<Value> {
-        let within = if path.starts_with('/') { String::new() } else { format!("/api/v1/namespaces/{NAMESPACE}/") };
-        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let mut request = self.client.request(method, format!("{}{within}{path}", self.url)).bearer_auth(ADMIN_TOKEN);
+        let within = if path.starts_with('/') {
+            String::new()
+        } else {
+            format!("/api/v1/namespaces/{NAMESPACE}/")
+        };
+        let kind = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let mut request = self
+            .client
+            .request(method, format!("{}{within}{path}", self.url))
+            .bearer_auth(ADMIN_TOKEN);
         if !body.is_null() {
             request = request.header("content-type", kind).body(body.to_string());
         }
@@ -106,27 +144,39 @@ impl Control {
     }
 
     pub fn pods(&self, labels: &str) -> Result<Vec<Value>> {
-        Ok(serde_json::from_value(self.get(&format!("pods?labelSelector={labels}"))?["items"].take())?)
+        Ok(serde_json::from_value(
+            self.get(&format!("pods?labelSelector={labels}"))?["items"].take(),
+        )?)
     }
 
     pub fn secret(&self, name: &str, key: &str) -> Result<String> {
         let secret = self.get(&format!("secrets/{name}"))?;
-        let value = secret["data"][key].as_str().with_context(|| format!("the Secret {name} has no {key}"))?;
+        let value = secret["data"][key]
+            .as_str()
+            .with_context(|| format!("the Secret {name} has no {key}"))?;
         Ok(String::from_utf8(STANDARD.decode(value)?)?)
     }
 
     /// Writes what the kubelet would mount for a service account.
     pub fn mount_account(&self, account: &str, folder: &Path) -> Result<()> {
-        let issued = self.call(Method::POST, &format!("serviceaccounts/{account}/token"), &json!({"spec": {}}))?;
+        let issued = self.call(
+            Method::POST,
+            &format!("serviceaccounts/{account}/token"),
+            &json!({"spec": {}}),
+        )?;
         fs::create_dir_all(folder)?;
-        fs::write(folder.join("token"), issued["status"]["token"].as_str().context("no token")?)?;
+        fs::write(
+            folder.join("token"),
+            issued["status"]["token"].as_str().context("no token")?,
+        )?;
         fs::write(folder.join("namespace"), NAMESPACE)?;
         Ok(fs::copy(self.folder.join("ca.crt"), folder.join("ca.crt")).map(drop)?)
     }
 
     /// `preset` is a file in the chart's `ci` folder, which `values` add to.
     pub fn install(&self, release: &str, preset: &str, values: &Value) -> Result<()> {
-        output(helm(&self.folder, preset, values)?.args(["upgrade", "--install", release, "."])).map(drop)
+        output(helm(&self.folder, preset, values)?.args(["upgrade", "--install", release, "."]))
+            .map(drop)
     }
 }
 
@@ -134,9 +184,12 @@ impl Control {
 pub fn helm(folder: &Path, preset: &str, values: &Value) -> Result<Command> {
     fs::write(folder.join("values.json"), values.to_string())?;
     let mut helm = Command::new("helm");
-    helm.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    helm.env("HOME", folder).env("KUBECONFIG", folder.join("kubeconfig"));
+    helm.env_clear()
+        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    helm.env("HOME", folder)
+        .env("KUBECONFIG", folder.join("kubeconfig"));
     helm.current_dir(format!("{REPOSITORY}/charts/landfall"));
-    helm.arg(format!("--values=ci/{preset}-values.yaml")).arg(format!("--values={}/values.json", folder.display()));
+    helm.arg(format!("--values=ci/{preset}-values.yaml"))
+        .arg(format!("--values={}/values.json", folder.display()));
     Ok(helm)
 }

@@ -35,11 +35,20 @@ impl<'a> Jobs<'a> {
     /// A pull request whose `stage` prints a line and then waits at a gate.
     fn gated(&self, dir: &str, stage: &str) -> Result<(Pull<'a>, Gate)> {
         let gate = self.world.gate(dir);
-        let mut workflow = json!({"plan": {"steps": ["init", "plan"]}, "apply": {"steps": ["apply"]}});
-        let steps = workflow[stage]["steps"].as_array_mut().context("no such stage")?;
-        steps.insert(0, json!({"run": format!("echo waiting in {dir}; {}", gate.command())}));
+        let mut workflow =
+            json!({"plan": {"steps": ["init", "plan"]}, "apply": {"steps": ["apply"]}});
+        let steps = workflow[stage]["steps"]
+            .as_array_mut()
+            .context("no such stage")?;
+        steps.insert(
+            0,
+            json!({"run": format!("echo waiting in {dir}; {}", gate.command())}),
+        );
         let config = json!({"version": 3, "projects": [{"dir": dir, "workflow": "w"}], "workflows": {"w": workflow}});
-        let pull = self.world.open([self.world.main_tf(dir, "one"), ("atlantis.yaml".into(), config.to_string())])?;
+        let pull = self.world.open([
+            self.world.main_tf(dir, "one"),
+            ("atlantis.yaml".into(), config.to_string()),
+        ])?;
         if stage == "apply" {
             pull.news()?;
             pull.comment(&pull.with(|pull| pull.author.clone()), "atlantis apply")?;
@@ -50,7 +59,9 @@ impl<'a> Jobs<'a> {
 
     fn open_in(&self, repo: &str) -> Result<Pull<'a>> {
         self.world.hub.state().create_repo(repo)?;
-        let pull = self.world.prepare(repo, [self.world.main_tf(repo, "one")], |_| {})?;
+        let pull = self
+            .world
+            .prepare(repo, [self.world.main_tf(repo, "one")], |_| {})?;
         pull.announce("opened")?;
         Ok(pull)
     }
@@ -65,21 +76,43 @@ impl<'a> Jobs<'a> {
         let source = "resource \"terraform_data\" \"kept\" {}\n";
         let pull = world.open([("loose/main.tf", source)])?;
         assert_says(&pull.news()?, ["1 to add"]);
-        assert_says(&pull.say("atlantis apply")?, ["Apply complete! Resources: 1 added"]);
+        assert_says(
+            &pull.say("atlantis apply")?,
+            ["Apply complete! Resources: 1 added"],
+        );
         assert_says(&pull.say("atlantis plan")?, ["No changes"]);
 
         let containers = self.kubelet.containers();
-        let accounts: Vec<_> = containers.iter().map(|it| text(&it.pod["spec"]["serviceAccountName"])).collect();
-        assert_eq!(accounts, ["landfall-plan", "landfall-apply", "landfall-plan"]);
-        let apply = &containers[1];
-        assert_eq!(Vec::from_iter(apply.env.keys()), ["LANDFALL_POD_TICKET", "LANDFALL_POD_URL", "STAGE"]);
-        let shown = apply.pod.to_string();
-        assert!([TOKEN, *API_SECRET, &apply.env["LANDFALL_POD_TICKET"]].iter().all(|secret| !shown.contains(secret)));
+        let accounts: Vec<_> = containers
+            .iter()
+            .map(|it| text(&it.pod["spec"]["serviceAccountName"]))
+            .collect();
         assert_eq!(
-            (&apply.pod["spec"]["restartPolicy"], &apply.pod["spec"]["automountServiceAccountToken"]),
+            accounts,
+            ["landfall-plan", "landfall-apply", "landfall-plan"]
+        );
+        let apply = &containers[1];
+        assert_eq!(
+            Vec::from_iter(apply.env.keys()),
+            ["LANDFALL_POD_TICKET", "LANDFALL_POD_URL", "STAGE"]
+        );
+        let shown = apply.pod.to_string();
+        assert!(
+            [TOKEN, *API_SECRET, &apply.env["LANDFALL_POD_TICKET"]]
+                .iter()
+                .all(|secret| !shown.contains(secret))
+        );
+        assert_eq!(
+            (
+                &apply.pod["spec"]["restartPolicy"],
+                &apply.pod["spec"]["automountServiceAccountToken"]
+            ),
             (&json!("Never"), &json!(false))
         );
-        assert_eq!(fs::read_to_string(world.scratch("entered"))?, "2\n10\n".repeat(3));
+        assert_eq!(
+            fs::read_to_string(world.scratch("entered"))?,
+            "2\n10\n".repeat(3)
+        );
         Ok(())
     }
 
@@ -99,10 +132,15 @@ impl<'a> Jobs<'a> {
         let log = eventually("the link to the log", self.world.patience, links)?;
         let streamed = || {
             self.control.runtime.block_on(async {
-                let mut page = self.replicas[1].request(Method::GET, &format!("/jobs/{log}")).send().await?;
+                let mut page = self.replicas[1]
+                    .request(Method::GET, &format!("/jobs/{log}"))
+                    .send()
+                    .await?;
                 let mut seen = String::new();
                 while !seen.contains("waiting in lasting") {
-                    let Some(chunk) = page.chunk().await? else { return Ok(None) };
+                    let Some(chunk) = page.chunk().await? else {
+                        return Ok(None);
+                    };
                     seen += &String::from_utf8_lossy(&chunk);
                 }
                 Ok(Some(()))
@@ -111,14 +149,23 @@ impl<'a> Jobs<'a> {
         eventually("the log to stream", self.world.patience, streamed)?;
 
         // The same pod again, as after a fault in the control plane.
-        let (pod, env) =
-            self.kubelet.containers().last().map(|it| (it.pod.clone(), it.env.clone())).context("no pod")?;
+        let (pod, env) = self
+            .kubelet
+            .containers()
+            .last()
+            .map(|it| (it.pod.clone(), it.env.clone()))
+            .context("no pod")?;
         let mut twin = self.kubelet.spawn(&pod, &env, "twin")?;
         twin.child.wait()?;
         assert_says(&twin.log(), ["no use for this pod"]);
-        let id = env["LANDFALL_POD_URL"].rsplit('/').next().unwrap_or_default();
+        let id = env["LANDFALL_POD_URL"]
+            .rsplit('/')
+            .next()
+            .unwrap_or_default();
         for key in ["", &env["LANDFALL_POD_TICKET"]] {
-            let request = self.replicas[0].request(Method::GET, &format!("/pods/{id}/errand")).bearer_auth(key);
+            let request = self.replicas[0]
+                .request(Method::GET, &format!("/pods/{id}/errand"))
+                .bearer_auth(key);
             assert_eq!(self.replicas[0].send(request)?.0, 410);
         }
 
@@ -127,10 +174,19 @@ impl<'a> Jobs<'a> {
         assert!(self.replicas[0].exit()?.success());
         self.replicas[1].kill();
         self.kubelet.signal_newest("TERM")?;
-        self.replicas.iter().try_for_each(|replica| replica.start())?;
+        self.replicas
+            .iter()
+            .try_for_each(|replica| replica.start())?;
         gate.open()?;
         assert_says(&pull.news()?, ["Apply complete!"]);
-        assert_eq!((gate.arrivals(), self.started(), self.world.applied("lasting")), (1, started, Some("one".into())));
+        assert_eq!(
+            (
+                gate.arrivals(),
+                self.started(),
+                self.world.applied("lasting")
+            ),
+            (1, started, Some("one".into()))
+        );
         Ok(())
     }
 
@@ -139,13 +195,31 @@ impl<'a> Jobs<'a> {
         let started = self.started();
         self.kubelet.evict_newest()?;
         assert_says(&pull.news()?.to_lowercase(), ["interrupted"]);
-        let job = self.kubelet.containers()[started - 1].pod["metadata"]["ownerReferences"][0]["name"].clone();
+        let job =
+            self.kubelet.containers()[started - 1].pod["metadata"]["ownerReferences"][0]["name"]
+                .clone();
         eventually("the Job to fail", self.world.patience, || {
-            let job = self.control.get(&format!("/apis/batch/v1/namespaces/{NAMESPACE}/jobs/{}", text(&job)))?;
-            Ok(items(&job["status"]["conditions"]).any(|condition| condition["type"] == "Failed").then_some(()))
+            let job = self.control.get(&format!(
+                "/apis/batch/v1/namespaces/{NAMESPACE}/jobs/{}",
+                text(&job)
+            ))?;
+            Ok(items(&job["status"]["conditions"])
+                .any(|condition| condition["type"] == "Failed")
+                .then_some(()))
         })?;
-        assert_eq!((gate.arrivals(), self.started(), self.world.applied("evicted")), (1, started, None));
-        assert!(self.world.locks()?.contains(&format!("evicted#{}", pull.number)));
+        assert_eq!(
+            (
+                gate.arrivals(),
+                self.started(),
+                self.world.applied("evicted")
+            ),
+            (1, started, None)
+        );
+        assert!(
+            self.world
+                .locks()?
+                .contains(&format!("evicted#{}", pull.number))
+        );
         Ok(())
     }
 
@@ -196,14 +270,20 @@ impl<'a> Jobs<'a> {
         let hooked = self.open_in("acme/hooked")?;
         assert_says(&hooked.news()?, ["1 to add"]);
         let started = self.started();
-        assert_says(&hooked.push([("more", "")])?.news()?, ["changed made.tf", "run_in_pods: false"]);
+        assert_says(
+            &hooked.push([("more", "")])?.news()?,
+            ["changed made.tf", "run_in_pods: false"],
+        );
         assert_says(&self.open_in("acme/local")?.news()?, ["1 to add"]);
         assert_eq!(self.started(), started);
         Ok(())
     }
 
     pub fn a_pod_that_never_comes_costs_no_plan(&self) -> Result<()> {
-        assert_says(&self.open_in("acme/mistyped")?.news()?, ["landfall-missing", "forbidden"]);
+        assert_says(
+            &self.open_in("acme/mistyped")?.news()?,
+            ["landfall-missing", "forbidden"],
+        );
 
         let pull = self.open_in("acme/nowhere")?;
         pull.news()?;
@@ -225,7 +305,8 @@ impl<'a> Jobs<'a> {
         assert_says(&format!("{:?}", self.control.get(&job)), ["NotFound"]);
 
         let anywhere = json!({"template": {"spec": {"nodeSelector": null}}});
-        self.control.call(Method::PATCH, "podtemplates/landfall-nowhere", &anywhere)?;
+        self.control
+            .call(Method::PATCH, "podtemplates/landfall-nowhere", &anywhere)?;
         assert_says(&pull.say("atlantis apply")?, ["Apply complete!"]);
         Ok(())
     }
@@ -234,14 +315,32 @@ impl<'a> Jobs<'a> {
         let pull = self.open_in("acme/impatient")?;
         assert_says(&pull.news()?, ["1 to add"]);
         self.replicas.iter().for_each(|replica| replica.kill());
-        let successor = successor.flag("apply-pod-template", "landfall-stuck").flag("pod-start-timeout", "1s");
-        successor.flag("plan-pod-template", "landfall-absent").flag("pod-server-url", "http://127.0.0.1:1").start()?;
+        let successor = successor
+            .flag("apply-pod-template", "landfall-stuck")
+            .flag("pod-start-timeout", "1s");
+        successor
+            .flag("plan-pod-template", "landfall-absent")
+            .flag("pod-server-url", "http://127.0.0.1:1")
+            .start()?;
 
-        assert_says(&pull.say("atlantis apply")?, ["did not start within --pod-start-timeout"]);
+        assert_says(
+            &pull.say("atlantis apply")?,
+            ["did not start within --pod-start-timeout"],
+        );
         let is_stuck = |pod: &Value| pod["spec"]["serviceAccountName"] == "landfall-stuck";
-        let stuck = self.control.pods("app.kubernetes.io/component=run")?.into_iter().find(is_stuck);
-        assert_says(&stuck.context("no pod was made")?.to_string(), ["http://127.0.0.1:1/pods/"]);
-        assert_says(&pull.say("atlantis plan")?, ["landfall-absent", "forbidden"]);
+        let stuck = self
+            .control
+            .pods("app.kubernetes.io/component=run")?
+            .into_iter()
+            .find(is_stuck);
+        assert_says(
+            &stuck.context("no pod was made")?.to_string(),
+            ["http://127.0.0.1:1/pods/"],
+        );
+        assert_says(
+            &pull.say("atlantis plan")?,
+            ["landfall-absent", "forbidden"],
+        );
         Ok(())
     }
 }
