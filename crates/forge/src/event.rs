@@ -1,7 +1,6 @@
 //! What a webhook says, in terms that every host shares.
 
-use landfall_core::{CommentId, PullId, PullRequest, Sha, User};
-use serde::{Deserialize, Serialize};
+use landfall_core::{CommentId, PullChange, PullId, PullRequest, RepoId, Sha, User};
 
 #[derive(Debug, Clone, PartialEq)]
 #[expect(
@@ -21,8 +20,7 @@ pub struct Delivery {
     pub event: Event,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Event {
     Pull {
         change: PullChange,
@@ -37,26 +35,22 @@ pub enum Event {
     },
     /// A merge queue wants statuses for `head`, which is the pull request on top of `base`.
     MergeGroup { pull: PullId, head: Sha, base: Sha },
+    /// A branch was created or moved.
+    Push {
+        repo: RepoId,
+        branch: String,
+        tip: Sha,
+    },
 }
 
 impl Event {
-    pub fn pull_id(&self) -> &PullId {
+    pub fn repo(&self) -> &RepoId {
         match self {
-            Self::Pull { pull, .. } => &pull.id,
-            Self::Comment { pull, .. } | Self::MergeGroup { pull, .. } => pull,
+            Self::Pull { pull, .. } => &pull.id.repo,
+            Self::Comment { pull, .. } | Self::MergeGroup { pull, .. } => &pull.repo,
+            Self::Push { repo, .. } => repo,
         }
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum PullChange {
-    Opened,
-    Reopened,
-    ReadyForReview,
-    Pushed,
-    BaseChanged,
-    Closed,
 }
 
 #[derive(Debug, thiserror::Error)]

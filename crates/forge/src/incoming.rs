@@ -1,9 +1,9 @@
 //! What reading a webhook takes on every host.
 
-use landfall_core::{CommentId, PullId, RepoId, RepoName, Secret, User};
+use landfall_core::{CommentId, PullId, RepoId, RepoName, Secret, Sha, User};
 use reqwest::header::HeaderMap;
 use ring::{digest, hmac};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use url::{Url, form_urlencoded};
 
 use crate::{BadWebhook, Delivery, Event, Webhook};
@@ -87,6 +87,31 @@ impl Incoming<'_> {
             id: format!("{}/{id}", self.host),
             event,
         })
+    }
+
+    /// Reads the two fields that every host's push payload has. A tag or a deleted branch is ignored.
+    pub fn deliver_push(&self, id: &str, repo: RepoId) -> Result<Webhook> {
+        #[derive(Deserialize)]
+        struct Payload {
+            #[serde(rename = "ref")]
+            git_ref: String,
+            after: Sha,
+        }
+        let Payload { git_ref, after } = self.payload()?;
+        let Some(branch) = git_ref.strip_prefix("refs/heads/") else {
+            return Ok(Webhook::Ignored(
+                "Ignoring a push that is not to a branch".into(),
+            ));
+        };
+        if after.as_str().bytes().all(|digit| digit == b'0') {
+            return Ok(Webhook::Ignored("Ignoring a deleted branch".into()));
+        }
+        let event = Event::Push {
+            repo,
+            branch: branch.to_owned(),
+            tip: after,
+        };
+        Ok(self.deliver(id, event))
     }
 
     /// Goes by the comment's id. The delivery's is unsigned, and differs when two webhooks report the same comment.

@@ -7,14 +7,16 @@ mod gitlab;
 mod http;
 mod incoming;
 mod rest;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use landfall_core::{
-    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, RepoId, RepoName, Review,
-    Sha, Status, StatusState, access::TeamAllowlist,
+    CommentId, GitRemote, MergeMethod, Mergeability, PostedComment, PullId, PullRequest, RepoId,
+    RepoName, Review, ScopeId, Sha, Status, StatusState, access::TeamAllowlist,
 };
 use reqwest::header::HeaderMap;
 
@@ -29,7 +31,7 @@ pub trait Forge: Send + Sync {
     /// The host's name without a port, as in [`RepoId`].
     fn host(&self) -> &str;
 
-    fn traits(&self) -> &Traits;
+    fn capabilities(&self) -> &ForgeCapabilities;
 
     /// The names under which the bot can be addressed.
     fn bot_names(&self) -> Vec<String>;
@@ -58,6 +60,7 @@ pub trait Forge: Send + Sync {
         Ok(false)
     }
 
+    /// Given an earlier name, it answers with the present one.
     async fn repository(&self, repo: &RepoId) -> Result<Repository>;
 
     /// The user's own teams, and those of `named` that they belong to through a child team.
@@ -74,9 +77,12 @@ pub trait Forge: Send + Sync {
     /// The latest status of each context.
     async fn statuses(&self, repo: &RepoId, commit: &Sha) -> Result<Vec<Status>>;
 
-    async fn set_status(&self, pull: &PullId, commit: &Sha, status: &Status) -> Result<()>;
+    async fn set_status(&self, scope: &ScopeId, commit: &Sha, status: &Status) -> Result<()>;
 
-    async fn comment(&self, pull: &PullId, body: &str) -> Result<CommentId>;
+    async fn comment(&self, pull: &PullId, body: &str) -> Result<PostedComment>;
+
+    /// The highest id among anybody's comments.
+    async fn last_comment(&self, pull: &PullId) -> Result<Option<CommentId>>;
 
     /// The bot's comments, oldest first.
     async fn own_comments(&self, pull: &PullId) -> Result<Vec<OwnComment>>;
@@ -97,7 +103,7 @@ pub trait Forge: Send + Sync {
 
 /// How a host differs from the others, beyond its calls.
 #[derive(Debug, Clone)]
-pub struct Traits {
+pub struct ForgeCapabilities {
     pub name: &'static str,
     /// The `Type` by which API requests name this kind of host.
     pub api_type: &'static str,
@@ -116,11 +122,20 @@ pub struct Traits {
 
 #[derive(Debug, serde::Deserialize)]
 pub struct Repository {
+    /// The host's own id, which survives a rename or a transfer.
+    pub id: i64,
     /// As its webhooks spell it. A host also answers to another case, and to an earlier name.
     #[serde(rename = "full_name", alias = "path_with_namespace")]
     pub name: RepoName,
     /// `None` while it is empty.
     pub default_branch: Option<String>,
+}
+
+/// A repository where only its name is needed, such as the source of a pull request.
+#[derive(serde::Deserialize)]
+struct NamedRepository {
+    #[serde(rename = "full_name", alias = "path_with_namespace")]
+    name: RepoName,
 }
 
 /// What a git credential must be good for. A personal token cannot be narrowed, and serves for both.
@@ -134,6 +149,8 @@ pub enum Access {
 pub struct OwnComment {
     pub id: CommentId,
     pub body: String,
+    /// By the host's clock.
+    pub created_at: jiff::Timestamp,
     /// What the host needs in order to hide it.
     pub handle: String,
 }

@@ -100,6 +100,13 @@ impl Git {
         Ok(git)
     }
 
+    pub(crate) fn move_to(&mut self, path: &Path) -> Result<()> {
+        fs::create_dir_all(path.parent().context("a repository needs a folder")?)?;
+        fs::rename(&self.path, path)?;
+        path.clone_into(&mut self.path);
+        Ok(())
+    }
+
     pub fn run(&self, args: &[&str]) -> Result<String> {
         output(command().current_dir(&self.path).args(args))
     }

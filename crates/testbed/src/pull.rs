@@ -100,6 +100,20 @@ impl<'w> Pull<'w> {
         self.announce("closed")
     }
 
+    pub fn merge_as(&self, user: &str) -> Result<&Self> {
+        self.in_repo(|repo| repo.merge_as(self.number, user))?;
+        self.announce("closed")
+    }
+
+    /// Makes every review name the present head as its commit, as GitHub may after a push.
+    pub fn move_reviews_to_head(&self) {
+        self.with(|pull| {
+            for review in &mut pull.reviews {
+                review.commit.clone_from(&pull.head);
+            }
+        });
+    }
+
     /// `state` is `APPROVED`, `CHANGES_REQUESTED` or `COMMENTED`.
     pub fn review(&self, user: &str, state: &'static str) {
         self.world

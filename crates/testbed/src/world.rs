@@ -161,6 +161,19 @@ impl World {
         self.hub.state().repo(REPO).commit("main", files)
     }
 
+    /// Commits to `main` and sends the push webhook. It does not wait for the servers.
+    pub fn push(&self, files: impl Into<Files>) -> Result<String> {
+        let commit = self.commit(files)?;
+        self.announce_push(REPO, "main")?;
+        Ok(commit)
+    }
+
+    /// Sends a push webhook with the branch's present tip.
+    pub fn announce_push(&self, repo: &str, branch: &str) -> Result<()> {
+        let hook = self.hub.state().push_hook(repo, branch);
+        self.deliver(&hook)
+    }
+
     /// Opens a pull request, and does not wait for the servers.
     pub fn open(&self, files: impl Into<Files>) -> Result<Pull<'_>> {
         self.open_with(files, |_| {})

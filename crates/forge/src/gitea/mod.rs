@@ -7,15 +7,15 @@ mod wire;
 
 use async_trait::async_trait;
 use landfall_core::{
-    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, RepoId, Review, Secret,
-    Sha, Status, Verdict, settings::Settings,
+    CommentId, GitRemote, MergeMethod, Mergeability, PostedComment, PullId, PullRequest, RepoId,
+    Review, ScopeId, Secret, Sha, Status, Verdict, settings::Settings,
 };
 use reqwest::{Method, header::HeaderMap};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::{
-    Access, BadWebhook, Forge, ForgeError, OwnComment, Result, Traits, Webhook, found,
+    Access, BadWebhook, Forge, ForgeCapabilities, ForgeError, OwnComment, Result, Webhook, found,
     incoming::Incoming,
     rest::{Account, Call},
     text::folded,
@@ -23,7 +23,7 @@ use crate::{
 
 pub struct Gitea {
     account: Account,
-    traits: Traits,
+    capabilities: ForgeCapabilities,
     webhook_secret: Secret,
     page_size: u32,
     ignored_status_names: Vec<String>,
@@ -42,7 +42,7 @@ impl Gitea {
         };
         Ok(Self {
             account: Account::new(&own.gitea_base_url, "v1", user, token)?,
-            traits: Traits {
+            capabilities: ForgeCapabilities {
                 name: "Gitea",
                 api_type: "Gitea",
                 notification_type: 5,
@@ -110,6 +110,13 @@ impl Gitea {
         self.list(self.pull_call(pull, "pulls", &["reviews"])).await
     }
 
+    /// This list has no pages.
+    async fn comments(&self, pull: &PullId) -> Result<Vec<wire::Comment>> {
+        self.account
+            .fetch(self.pull_call(pull, "issues", &["comments"]))
+            .await
+    }
+
     async fn branch(&self, repo: &RepoId, branch: &str) -> Result<wire::Branch> {
         self.account
             .fetch(self.repo_call(repo, &["branches", branch]))
@@ -123,8 +130,8 @@ impl Forge for Gitea {
         self.account.host()
     }
 
-    fn traits(&self) -> &Traits {
-        &self.traits
+    fn capabilities(&self) -> &ForgeCapabilities {
+        &self.capabilities
     }
 
     fn bot_names(&self) -> Vec<String> {
@@ -242,7 +249,7 @@ impl Forge for Gitea {
         Ok(statuses.into_iter().map(Status::from).collect())
     }
 
-    async fn set_status(&self, pull: &PullId, commit: &Sha, status: &Status) -> Result<()> {
+    async fn set_status(&self, scope: &ScopeId, commit: &Sha, status: &Status) -> Result<()> {
         let Status {
             context,
             state,
@@ -252,28 +259,31 @@ impl Forge for Gitea {
         let body = json!({"state": state, "context": context, "description": description, "target_url": url});
         self.account
             .send(
-                self.repo_call(&pull.repo, &["statuses", commit.as_str()])
+                self.repo_call(scope.repo(), &["statuses", commit.as_str()])
                     .post(body),
             )
             .await
             .map(drop)
     }
 
-    async fn comment(&self, pull: &PullId, body: &str) -> Result<CommentId> {
+    async fn comment(&self, pull: &PullId, body: &str) -> Result<PostedComment> {
         let call = self
             .pull_call(pull, "issues", &["comments"])
             .post(json!({"body": body}));
-        Ok(CommentId(
-            self.account.fetch::<wire::Comment>(call).await?.id,
-        ))
+        let comment: wire::Comment = self.account.fetch(call).await?;
+        Ok(PostedComment {
+            id: CommentId(comment.id),
+            created_at: comment.created_at,
+        })
+    }
+
+    async fn last_comment(&self, pull: &PullId) -> Result<Option<CommentId>> {
+        let comments = self.comments(pull).await?;
+        Ok(comments.iter().map(|comment| CommentId(comment.id)).max())
     }
 
     async fn own_comments(&self, pull: &PullId) -> Result<Vec<OwnComment>> {
-        // This list has no pages.
-        let comments =
-            self.account
-                .fetch::<Vec<wire::Comment>>(self.pull_call(pull, "issues", &["comments"]));
-        let (login, comments) = tokio::try_join!(self.account.login(), comments)?;
+        let (login, comments) = tokio::try_join!(self.account.login(), self.comments(pull))?;
         let own = comments
             .into_iter()
             .filter(|comment| comment.user.login.eq_ignore_ascii_case(login));
@@ -281,6 +291,7 @@ impl Forge for Gitea {
             .map(|it| OwnComment {
                 id: CommentId(it.id),
                 body: it.body,
+                created_at: it.created_at,
                 handle: it.id.to_string(),
             })
             .collect())

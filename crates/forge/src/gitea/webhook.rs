@@ -1,13 +1,13 @@
 //! Verifies a webhook and turns it into an event.
 
-use landfall_core::{CommentId, PullId, RepoName, Secret};
+use landfall_core::{CommentId, PullChange, PullId, RepoName, Secret};
 use ring::hmac;
 use serde::{Deserialize, de::IgnoredAny};
 use url::Url;
 
 use super::wire;
 use crate::{
-    BadWebhook, Event, PullChange, Webhook,
+    BadWebhook, Event, Webhook,
     incoming::{Incoming, Result},
 };
 
@@ -22,6 +22,7 @@ pub fn receive(hook: &Incoming, secret: &Secret) -> Option<Result<Webhook>> {
             .and_then(|()| match kind {
                 "pull_request" => pull_request(hook),
                 "issue_comment" => comment(hook),
+                "push" => push(hook),
                 _ => Ok(Webhook::Ignored("Ignoring unsupported event".into())),
             }),
     )
@@ -90,6 +91,16 @@ fn pull_request(hook: &Incoming) -> Result<Webhook> {
 fn was_draft(earlier: &str, title: &str) -> bool {
     let upper = earlier.to_uppercase();
     upper.starts_with("WIP:") || upper.starts_with("[WIP]") || earlier.ends_with(title)
+}
+
+fn push(hook: &Incoming) -> Result<Webhook> {
+    #[derive(Deserialize)]
+    struct Payload {
+        repository: Repository,
+    }
+    let Payload { repository } = hook.payload()?;
+    let repo = hook.repo(repository.full_name, &repository.clone_url)?;
+    hook.deliver_push(&hook.digest(), repo)
 }
 
 fn comment(hook: &Incoming) -> Result<Webhook> {

@@ -36,6 +36,7 @@ pub struct Pull {
     /// Says only that git can merge it, and is false while Gitea is finding out.
     pub mergeable: bool,
     pub merged: bool,
+    merged_by: Option<User>,
     merge_commit_sha: Option<String>,
     pub head: Side,
     pub base: Side,
@@ -52,7 +53,7 @@ pub struct Side {
     pub label: String,
     /// Empty if the commit is gone.
     pub sha: String,
-    repo: Option<crate::Repository>,
+    repo: Option<crate::NamedRepository>,
 }
 
 impl Pull {
@@ -62,17 +63,24 @@ impl Pull {
 
     /// `None` if it has no head commit.
     pub fn within(self, repo: RepoId) -> Option<core::PullRequest> {
-        let state = match self
-            .merge_commit_sha
-            .as_ref()
-            .and_then(|sha| sha.parse().ok())
+        let state = if self.is_open() {
+            PullState::Open
+        } else if self.merged
+            && let Some(commit) = self.merge_commit_sha.and_then(|sha| sha.parse().ok())
         {
-            _ if self.is_open() => PullState::Open,
-            Some(commit) if self.merged => PullState::Merged { commit },
-            _ => PullState::Closed,
+            PullState::Merged {
+                commit,
+                by: self.merged_by.map(|user| user.login),
+            }
+        } else {
+            PullState::Closed
         };
         // Any reader can open one with no branch, by pushing to `refs/for/`. It is as foreign as a fork's.
-        let has_branch = !self.head.label.is_empty();
+        let (head_repo, head_branch) = if self.head.label.is_empty() {
+            (None, format!("pull/{}", self.number))
+        } else {
+            (self.head.repo.map(|repo| repo.name), self.head.label)
+        };
         Some(core::PullRequest {
             id: PullId {
                 repo,
@@ -90,12 +98,8 @@ impl Pull {
                 .map(|label| label.name)
                 .collect(),
             head: self.head.sha.parse().ok()?,
-            head_repo: self.head.repo.filter(|_| has_branch).map(|repo| repo.name),
-            head_branch: if has_branch {
-                self.head.label
-            } else {
-                format!("pull/{}", self.number)
-            },
+            head_repo,
+            head_branch,
             base_branch: self.base.label,
         })
     }
@@ -106,6 +110,7 @@ pub struct Comment {
     pub id: i64,
     pub body: String,
     pub user: User,
+    pub created_at: Timestamp,
 }
 
 #[derive(Deserialize)]

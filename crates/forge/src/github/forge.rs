@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use landfall_core::{
-    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, PullState, RepoId,
-    Review, Sha, Status, Verdict,
+    CommentId, GitRemote, MergeMethod, Mergeability, PostedComment, PullId, PullRequest, RepoId,
+    Review, ScopeId, Sha, Status, Verdict,
 };
 use reqwest::{Method, header::HeaderMap};
 use serde::{Deserialize, de::IgnoredAny};
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{Credentials, GitHub, wire};
 use crate::{
-    Access, BadWebhook, Forge, ForgeError, OwnComment, Result, Traits, Webhook, found,
+    Access, BadWebhook, Forge, ForgeCapabilities, ForgeError, OwnComment, Result, Webhook, found,
     incoming::Incoming,
     rest::Call,
     text::{fit, fit_context},
@@ -44,8 +44,8 @@ impl Forge for GitHub {
         self.site.host()
     }
 
-    fn traits(&self) -> &Traits {
-        &self.traits
+    fn capabilities(&self) -> &ForgeCapabilities {
+        &self.capabilities
     }
 
     fn bot_names(&self) -> Vec<String> {
@@ -220,12 +220,8 @@ impl Forge for GitHub {
         Ok(statuses.into_iter().map(Status::from).collect())
     }
 
-    async fn set_status(
-        &self,
-        PullId { repo, .. }: &PullId,
-        commit: &Sha,
-        status: &Status,
-    ) -> Result<()> {
+    async fn set_status(&self, scope: &ScopeId, commit: &Sha, status: &Status) -> Result<()> {
+        let repo = scope.repo();
         let body = json!({
             "state": status.state,
             "context": fit_context(&status.context),
@@ -241,19 +237,24 @@ impl Forge for GitHub {
         .map(drop)
     }
 
-    async fn comment(&self, pull: &PullId, body: &str) -> Result<CommentId> {
+    async fn comment(&self, pull: &PullId, body: &str) -> Result<PostedComment> {
         let call = self
             .pull_call(pull, "issues", &["comments"])
             .post(json!({"body": body}));
-        Ok(CommentId(
-            self.fetch::<wire::Comment>(&pull.repo, call).await?.id,
-        ))
+        let comment: wire::Comment = self.fetch(&pull.repo, call).await?;
+        Ok(PostedComment {
+            id: CommentId(comment.id),
+            created_at: comment.created_at,
+        })
+    }
+
+    async fn last_comment(&self, pull: &PullId) -> Result<Option<CommentId>> {
+        let comments = self.comments(pull).await?;
+        Ok(comments.iter().map(|comment| CommentId(comment.id)).max())
     }
 
     async fn own_comments(&self, pull: &PullId) -> Result<Vec<OwnComment>> {
-        let comments =
-            self.list::<wire::Comment>(&pull.repo, self.pull_call(pull, "issues", &["comments"]));
-        let (login, comments) = tokio::try_join!(self.login(), comments)?;
+        let (login, comments) = tokio::try_join!(self.login(), self.comments(pull))?;
         let own = comments.into_iter().filter(|it| {
             it.user
                 .as_ref()
@@ -263,6 +264,7 @@ impl Forge for GitHub {
             .map(|it| OwnComment {
                 id: CommentId(it.id),
                 body: it.body.unwrap_or_default(),
+                created_at: it.created_at,
                 handle: it.node_id,
             })
             .collect())
@@ -302,7 +304,7 @@ impl Forge for GitHub {
         delete_branch: bool,
     ) -> Result<()> {
         let pull = self.pull(id).await?;
-        if !(matches!(pull.state, PullState::Merged { .. }) && pull.head == *head) {
+        if !(pull.is_merged() && pull.head == *head) {
             let method = match method {
                 Some(method) => method,
                 None => self.first_merge_method(&id.repo).await?,
@@ -344,6 +346,11 @@ impl Forge for GitHub {
 impl GitHub {
     pub(super) async fn branch(&self, repo: &RepoId, branch: &str) -> Result<wire::Branch> {
         self.fetch(repo, self.repo_call(repo, &["branches", branch]))
+            .await
+    }
+
+    async fn comments(&self, pull: &PullId) -> Result<Vec<wire::Comment>> {
+        self.list(&pull.repo, self.pull_call(pull, "issues", &["comments"]))
             .await
     }
 

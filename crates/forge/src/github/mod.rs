@@ -21,11 +21,11 @@ use tokio::sync::OnceCell;
 pub use self::oauth::Grant;
 pub use self::setup::{AppForm, NewApp};
 use self::{app::App, site::Site};
-use crate::{ForgeError, Result, Traits, http, text::trimmed};
+use crate::{ForgeCapabilities, ForgeError, Result, http, text::trimmed};
 
 pub struct GitHub {
     site: Site,
-    traits: Traits,
+    capabilities: ForgeCapabilities,
     credentials: Credentials,
     webhook_secret: Option<Secret>,
     app_slug: Option<String>,
@@ -58,7 +58,7 @@ impl GitHub {
     pub fn with_client(settings: &GithubSettings, client: ClientBuilder) -> Result<Self> {
         Ok(Self {
             site: Site::new(&settings.gh_hostname, http::client(client)?)?,
-            traits: Traits {
+            capabilities: ForgeCapabilities {
                 name: "GitHub",
                 api_type: "Github",
                 notification_type: 0,
@@ -79,7 +79,7 @@ impl GitHub {
     }
 
     pub fn governed_by(mut self, teams: TeamAllowlist) -> Self {
-        self.traits.teams = teams;
+        self.capabilities.teams = teams;
         self
     }
 

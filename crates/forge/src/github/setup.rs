@@ -49,7 +49,7 @@ impl GitHub {
             "redirect_url": format!("{base}/github-app/exchange-code"),
             "hook_attributes": {"url": format!("{base}/events"), "active": true},
             "public": false,
-            "default_events": ["issue_comment", "merge_group", "pull_request"],
+            "default_events": ["issue_comment", "merge_group", "pull_request", "push"],
             "default_permissions": {
                 "actions": "read",
                 "checks": "read",

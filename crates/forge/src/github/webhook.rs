@@ -1,13 +1,13 @@
 //! Verifies a webhook and turns it into an event.
 
-use landfall_core::{CommentId, PullId, RepoId, RepoName, Secret, Sha};
+use landfall_core::{CommentId, PullChange, PullId, RepoId, RepoName, Secret, Sha};
 use ring::hmac;
 use serde::{Deserialize, de::IgnoredAny};
 use url::Url;
 
 use super::wire;
 use crate::{
-    BadWebhook, Event, PullChange, Webhook,
+    BadWebhook, Event, Webhook,
     incoming::{Incoming, Result},
 };
 
@@ -20,6 +20,7 @@ impl Incoming<'_> {
             "pull_request" => self.pull_request(),
             "issue_comment" => self.issue_comment(),
             "merge_group" => self.merge_group(),
+            "push" => self.push(),
             _ => Ok(self.ignore("Ignoring unsupported event")),
         }))
     }
@@ -84,8 +85,14 @@ impl Incoming<'_> {
         struct Payload {
             action: String,
             issue: Issue,
-            comment: wire::Comment,
+            comment: Comment,
             repository: Repository,
+        }
+        #[derive(Deserialize)]
+        struct Comment {
+            id: i64,
+            body: Option<String>,
+            user: Option<wire::User>,
         }
         #[derive(Deserialize)]
         struct Issue {
@@ -153,6 +160,15 @@ impl Incoming<'_> {
                 base: group.base_sha,
             },
         ))
+    }
+
+    fn push(&self) -> Result<Webhook> {
+        #[derive(Deserialize)]
+        struct Payload {
+            repository: Repository,
+        }
+        let Payload { repository } = self.payload()?;
+        self.deliver_push(&self.delivery_id(), self.github_repo(repository)?)
     }
 
     fn github_repo(&self, repository: Repository) -> Result<RepoId> {

@@ -37,6 +37,8 @@ pub struct Pull {
     #[serde(default)]
     labels: Vec<Label>,
     merged_at: Option<String>,
+    /// Left out in lists.
+    merged_by: Option<User>,
     merge_commit_sha: Option<String>,
     pub mergeable_state: Option<String>,
     pub head: Side,
@@ -53,7 +55,7 @@ pub struct Side {
     #[serde(rename = "ref")]
     pub branch: String,
     pub sha: Sha,
-    repo: Option<crate::Repository>,
+    repo: Option<crate::NamedRepository>,
 }
 
 impl Pull {
@@ -64,14 +66,16 @@ impl Pull {
     pub fn within(self, repo: RepoId) -> core::PullRequest {
         let open = self.is_open();
         // Until the merge, this field names a trial merge.
-        let state = match self
-            .merged_at
-            .and(self.merge_commit_sha)
-            .and_then(|sha| sha.parse().ok())
-        {
-            _ if open => PullState::Open,
-            Some(commit) => PullState::Merged { commit },
-            None => PullState::Closed,
+        let merge_commit = self.merged_at.and(self.merge_commit_sha);
+        let state = if open {
+            PullState::Open
+        } else if let Some(commit) = merge_commit.and_then(|sha| sha.parse().ok()) {
+            PullState::Merged {
+                commit,
+                by: self.merged_by.map(|user| user.login),
+            }
+        } else {
+            PullState::Closed
         };
         core::PullRequest {
             id: PullId {
@@ -99,6 +103,7 @@ pub struct Comment {
     pub node_id: String,
     pub body: Option<String>,
     pub user: Option<User>,
+    pub created_at: Timestamp,
 }
 
 #[derive(Deserialize)]

@@ -9,15 +9,15 @@ mod wire;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use landfall_core::{
-    CommentId, GitRemote, MergeMethod, Mergeability, PullId, PullRequest, RepoId, RepoName, Review,
-    Secret, Sha, Status, settings::Settings,
+    CommentId, GitRemote, MergeMethod, Mergeability, PostedComment, PullId, PullRequest, RepoId,
+    RepoName, Review, ScopeId, Secret, Sha, Status, settings::Settings,
 };
 use reqwest::{Method, StatusCode, header::HeaderMap};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
 use crate::{
-    Access, BadWebhook, Forge, ForgeError, OwnComment, Result, Traits, Webhook, found,
+    Access, BadWebhook, Forge, ForgeCapabilities, ForgeError, OwnComment, Result, Webhook, found,
     incoming::Incoming,
     rest::{Account, Call, linked_pages},
     text::{folded, trimmed},
@@ -31,7 +31,7 @@ const COMMENT_LIMIT: usize = 500_000;
 
 pub struct GitLab {
     account: Account,
-    traits: Traits,
+    capabilities: ForgeCapabilities,
     webhook_secret: Secret,
     waits_long_for_pipeline: bool,
     ignored_status_names: Vec<String>,
@@ -52,7 +52,7 @@ impl GitLab {
         };
         Ok(Self {
             account: Account::new(&own.gitlab_hostname, "v4", user, token)?,
-            traits: Traits {
+            capabilities: ForgeCapabilities {
                 name: "GitLab",
                 api_type: "Gitlab",
                 notification_type: 1,
@@ -112,16 +112,15 @@ impl GitLab {
         repo: &RepoId,
         request: &wire::MergeRequest,
     ) -> Result<Option<RepoName>> {
-        Ok(match request.source_project_id {
-            None => None,
-            Some(_) if !request.is_from_fork() => Some(repo.name.clone()),
-            Some(id) => {
-                let fork = self
-                    .account
-                    .fetch::<crate::Repository>(self.account.call(&["projects", &id.to_string()]));
-                found(fork.await)?.map(|fork| fork.name)
-            }
-        })
+        if !request.is_from_fork() {
+            return Ok(Some(repo.name.clone()));
+        }
+        let Some(id) = request.source_project_id else {
+            return Ok(None);
+        };
+        let call = self.account.call(&["projects", &id.to_string()]);
+        let fork = found(self.account.fetch::<crate::NamedRepository>(call).await)?;
+        Ok(fork.map(|fork| fork.name))
     }
 
     async fn notes(&self, pull: &PullId) -> Result<Vec<wire::Note>> {
@@ -168,8 +167,8 @@ impl Forge for GitLab {
         self.account.host()
     }
 
-    fn traits(&self) -> &Traits {
-        &self.traits
+    fn capabilities(&self) -> &ForgeCapabilities {
+        &self.capabilities
     }
 
     fn bot_names(&self) -> Vec<String> {
@@ -279,15 +278,25 @@ impl Forge for GitLab {
         self.latest_statuses(repo, commit).await
     }
 
-    async fn set_status(&self, pull: &PullId, commit: &Sha, status: &Status) -> Result<()> {
-        self.report(pull, commit, status).await
+    async fn set_status(&self, scope: &ScopeId, commit: &Sha, status: &Status) -> Result<()> {
+        self.report(scope, commit, status).await
     }
 
-    async fn comment(&self, pull: &PullId, body: &str) -> Result<CommentId> {
+    async fn comment(&self, pull: &PullId, body: &str) -> Result<PostedComment> {
         let call = self
             .pull_call(pull, &["notes"])
             .post(json!({"body": without_quick_actions(body)}));
-        Ok(CommentId(self.account.fetch::<wire::Note>(call).await?.id))
+        let note: wire::Note = self.account.fetch(call).await?;
+        Ok(PostedComment {
+            id: CommentId(note.id),
+            created_at: note.created_at,
+        })
+    }
+
+    async fn last_comment(&self, pull: &PullId) -> Result<Option<CommentId>> {
+        let notes = self.notes(pull).await?;
+        let comments = notes.iter().filter(|note| !note.system);
+        Ok(comments.map(|note| CommentId(note.id)).max())
     }
 
     async fn own_comments(&self, pull: &PullId) -> Result<Vec<OwnComment>> {
@@ -299,6 +308,7 @@ impl Forge for GitLab {
             .map(|it| OwnComment {
                 id: CommentId(it.id),
                 body: it.body,
+                created_at: it.created_at,
                 handle: it.id.to_string(),
             })
             .collect())

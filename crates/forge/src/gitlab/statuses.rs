@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use landfall_core::{PullId, RepoId, Sha, Status, StatusState};
+use landfall_core::{PullId, RepoId, ScopeId, Sha, Status, StatusState};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -52,7 +52,8 @@ impl Job {
 /// Where a status goes. Without an id, GitLab takes the commit's latest pipeline for the ref, or makes one.
 struct Place {
     pipeline_id: Option<i64>,
-    git_ref: String,
+    /// Without one, GitLab takes a branch that has the commit.
+    git_ref: Option<String>,
 }
 
 impl wire::MergeRequest {
@@ -106,12 +107,17 @@ impl GitLab {
         Ok(latest.into_values().map(status).collect())
     }
 
-    pub(super) async fn report(&self, pull: &PullId, commit: &Sha, status: &Status) -> Result<()> {
+    pub(super) async fn report(
+        &self,
+        scope: &ScopeId,
+        commit: &Sha,
+        status: &Status,
+    ) -> Result<()> {
         let name = fit_context(&status.context);
         for Place {
             pipeline_id,
             git_ref,
-        } in self.places(pull, commit, &name, status.state).await?
+        } in self.places(scope, commit, &name, status.state).await?
         {
             let mut body = json!({
                 "state": match status.state {
@@ -120,9 +126,11 @@ impl GitLab {
                     StatusState::Failure => "failed",
                 },
                 "name": name,
-                "ref": git_ref,
                 "description": fit(&status.description, LIMIT, "..."),
             });
+            if let Some(git_ref) = git_ref {
+                body["ref"] = git_ref.into();
+            }
             if let Some(id) = pipeline_id {
                 body["pipeline_id"] = id.into();
             }
@@ -130,7 +138,7 @@ impl GitLab {
                 body["target_url"] = url.into();
             }
             self.post_status(
-                self.repo_call(&pull.repo, &["statuses", commit.as_str()])
+                self.repo_call(scope.repo(), &["statuses", commit.as_str()])
                     .post(body),
             )
             .await?;
@@ -140,18 +148,23 @@ impl GitLab {
 
     async fn places(
         &self,
-        pull: &PullId,
+        scope: &ScopeId,
         commit: &Sha,
         name: &str,
         state: StatusState,
     ) -> Result<Vec<Place>> {
-        let request = self.with_pipeline_of(pull, commit).await?;
-        let head = request.pipeline_of(commit);
+        let request = match scope {
+            ScopeId::Pull(pull) => Some(self.with_pipeline_of(pull, commit).await?),
+            ScopeId::Branch(_) => None,
+        };
+        let head = request
+            .as_ref()
+            .and_then(|request| request.pipeline_of(commit));
         let mut places = Vec::new();
         if state != StatusState::Pending {
             // It may have begun in another pipeline, which would otherwise run for ever.
             let jobs: Vec<Job> = self
-                .list(self.jobs_call(&pull.repo, commit).query("name", name))
+                .list(self.jobs_call(scope.repo(), commit).query("name", name))
                 .await?;
             let begun = jobs
                 .into_iter()
@@ -160,7 +173,7 @@ impl GitLab {
             places.extend(elsewhere.filter_map(|job| {
                 Some(Place {
                     pipeline_id: job.pipeline_id,
-                    git_ref: job.git_ref?,
+                    git_ref: Some(job.git_ref?),
                 })
             }));
         }
@@ -168,11 +181,11 @@ impl GitLab {
         match head {
             Some(head) => places.push(Place {
                 pipeline_id: Some(head.id),
-                git_ref: head.git_ref.clone(),
+                git_ref: Some(head.git_ref.clone()),
             }),
             None if places.is_empty() => places.push(Place {
                 pipeline_id: None,
-                git_ref: request.ref_for_statuses(),
+                git_ref: request.map(|request| request.ref_for_statuses()),
             }),
             None => {}
         }

@@ -1,12 +1,12 @@
 //! Verifies a webhook and turns it into an event.
 
-use landfall_core::{CommentId, PullId, PullRequest, RepoName, Secret, Sha, User};
+use landfall_core::{CommentId, PullChange, PullId, PullRequest, RepoName, Secret, Sha, User};
 use serde::{Deserialize, de::IgnoredAny};
 use url::Url;
 
 use super::wire;
 use crate::{
-    BadWebhook, Event, PullChange, Webhook,
+    BadWebhook, Event, Webhook,
     incoming::{Incoming, Result},
 };
 
@@ -17,9 +17,12 @@ pub fn receive(hook: &Incoming, secret: &Secret) -> Option<Result<Webhook>> {
         Some(token) if token.is_empty() || !secret.matches(token.as_bytes()) => {
             Err(BadWebhook::WrongSignature)
         }
-        Some(_) if kind == "Merge Request Hook" => merge_request(hook),
-        Some(_) if kind == "Note Hook" => note(hook),
-        Some(_) => Ok(Webhook::Ignored("Ignoring unsupported event".into())),
+        Some(_) => match kind {
+            "Merge Request Hook" => merge_request(hook),
+            "Note Hook" => note(hook),
+            "Push Hook" => push(hook),
+            _ => Ok(Webhook::Ignored("Ignoring unsupported event".into())),
+        },
     })
 }
 
@@ -62,7 +65,7 @@ fn merge_request(hook: &Incoming) -> Result<Webhook> {
         work_in_progress: Option<bool>,
         last_commit: Option<wire::Commit>,
         merge_commit_sha: Option<Sha>,
-        source: Option<crate::Repository>,
+        source: Option<crate::NamedRepository>,
         source_branch: String,
         target_branch: String,
     }
@@ -120,6 +123,8 @@ fn merge_request(hook: &Incoming) -> Result<Webhook> {
     let Some(head) = request.last_commit.map(|commit| commit.id) else {
         return Ok(ignored());
     };
+    let is_merge = request.action.as_deref() == Some("merge");
+    let merged_by = is_merge.then(|| sender.username.clone());
     let pull = PullRequest {
         id: PullId {
             repo: hook.repo(project.path_with_namespace, &project.git_http_url)?,
@@ -129,7 +134,7 @@ fn merge_request(hook: &Incoming) -> Result<Webhook> {
         // The payload has only the author's number. Their name comes when the merge request is read afresh.
         author: String::new(),
         body: request.description.unwrap_or_default(),
-        state: wire::state(&request.state, request.merge_commit_sha, &head),
+        state: wire::state(&request.state, request.merge_commit_sha, merged_by, &head),
         draft,
         labels: labels.into_iter().map(|label| label.title).collect(),
         head,
@@ -146,6 +151,16 @@ fn merge_request(hook: &Incoming) -> Result<Webhook> {
             sender: user(sender),
         },
     ))
+}
+
+fn push(hook: &Incoming) -> Result<Webhook> {
+    #[derive(Deserialize)]
+    struct Payload {
+        project: Project,
+    }
+    let Payload { project } = hook.payload()?;
+    let repo = hook.repo(project.path_with_namespace, &project.git_http_url)?;
+    hook.deliver_push(&hook.digest(), repo)
 }
 
 fn note(hook: &Incoming) -> Result<Webhook> {
@@ -176,10 +191,12 @@ fn note(hook: &Incoming) -> Result<Webhook> {
         merge_request,
     } = hook.payload()?;
     let is_new = !note.system && note.action.is_none_or(|action| action == "create");
-    let Some(request) = merge_request.filter(|_| is_new) else {
-        return Ok(Webhook::Ignored(
-            "Ignoring what is no new comment on a merge request".into(),
-        ));
+    let ignored = || Webhook::Ignored("Ignoring what is no new comment on a merge request".into());
+    if !is_new {
+        return Ok(ignored());
+    }
+    let Some(request) = merge_request else {
+        return Ok(ignored());
     };
     let pull = PullId {
         repo: hook.repo(project.path_with_namespace, &project.git_http_url)?,

@@ -23,6 +23,9 @@ pub struct MergeRequest {
     pub sha: Option<Sha>,
     merge_commit_sha: Option<Sha>,
     squash_commit_sha: Option<Sha>,
+    merge_user: Option<User>,
+    /// What older releases call `merge_user`.
+    merged_by: Option<User>,
     project_id: i64,
     pub source_project_id: Option<i64>,
     pub source_branch: String,
@@ -61,6 +64,7 @@ impl MergeRequest {
             state: state(
                 &self.state,
                 self.merge_commit_sha.or(self.squash_commit_sha),
+                self.merge_user.or(self.merged_by).map(|user| user.username),
                 &head,
             ),
             draft: self.draft,
@@ -74,11 +78,17 @@ impl MergeRequest {
 }
 
 /// A merge request is "locked" while it is being merged, and a fast-forward makes no commit of its own.
-pub fn state(word: &str, merged_as: Option<Sha>, head: &Sha) -> PullState {
+pub fn state(
+    word: &str,
+    merged_as: Option<Sha>,
+    merged_by: Option<String>,
+    head: &Sha,
+) -> PullState {
     match word {
         "opened" | "locked" => PullState::Open,
         "merged" => PullState::Merged {
             commit: merged_as.unwrap_or_else(|| head.clone()),
+            by: merged_by,
         },
         _ => PullState::Closed,
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Answer, Call, Comment, Hook, PullState, Repo, State, Status, WEBHOOK_SECRET};
+use super::{Answer, Call, Comment, Hook, PullState, Repo, Review, State, Status, WEBHOOK_SECRET};
 
 pub const BASE_PATH: &str = "gitlab";
 
@@ -90,14 +90,24 @@ impl GitLab {
             "author": self.user(&pull.author), "description": null, "draft": pull.draft, "labels": pull.labels,
             "state": if pull.merge_commit.is_some() { "merged" } else if pull.closed { "closed" } else { "opened" },
             "sha": pull.head, "merge_commit_sha": pull.merge_commit, "squash_commit_sha": null,
+            "merge_user": pull.merged_by.as_ref().map(|login| self.user(login)),
             "source_branch": pull.branch, "target_branch": pull.base,
             "detailed_merge_status": self.merge_status(pull),
         })
     }
 
-    fn note(&mut self, id: i64, author: &str, body: &str, system_at: Option<Timestamp>) -> Value {
-        let (author, at) = (self.user(author), system_at.unwrap_or_default());
-        json!({"id": id, "author": author, "body": body, "system": system_at.is_some(), "created_at": at})
+    fn note(&mut self, comment: &Comment) -> Value {
+        json!({
+            "id": comment.id, "author": self.user(&comment.author), "body": comment.body,
+            "system": false, "created_at": comment.created_at,
+        })
+    }
+
+    fn approval_note(&mut self, review: &Review) -> Value {
+        json!({
+            "id": review.id, "author": self.user(&review.author), "body": "approved this merge request",
+            "system": true, "created_at": review.at,
+        })
     }
 
     fn set_status(&mut self, repo: &mut Repo, commit: &str, body: &Value) -> Answer {
@@ -196,7 +206,13 @@ impl State {
         if self.grant(authorization).is_none() {
             return Answer::error(401, "401 Unauthorized");
         }
-        let path: Vec<_> = call.segments.iter().map(String::as_str).collect();
+        let mut segments = call.segments.clone();
+        if let [section, name, ..] = &mut segments[..]
+            && section == "projects"
+        {
+            *name = self.present_name(name);
+        }
+        let path: Vec<_> = segments.iter().map(String::as_str).collect();
         match self.gitlab_route(call, &path) {
             Some(Answer {
                 status: 200,
@@ -221,7 +237,8 @@ impl State {
             }
             ("GET", ["projects", "0"]) => json!({"path_with_namespace": "author/infra"}),
             ("GET", ["projects", name]) => {
-                json!({"path_with_namespace": self.repos.get_key_value(*name)?.0, "default_branch": "main"})
+                let repo = self.repos.get(*name)?;
+                json!({"id": repo.id, "path_with_namespace": repo.name, "default_branch": "main"})
             }
             ("GET", ["projects", _, "members", "all", id]) => {
                 match self.permissions.get(&lab.login(id)?) {
@@ -309,7 +326,7 @@ impl State {
                         "reviewed"
                     }
                 };
-                let reviewer = |it: &super::Review| json!({"user": lab.user(&it.author), "state": state(it.state), "created_at": it.at});
+                let reviewer = |it: &Review| json!({"user": lab.user(&it.author), "state": state(it.state), "created_at": it.at});
                 last.into_values().map(reviewer).collect()
             }
             ("GET", ["approvals"]) => {
@@ -338,34 +355,20 @@ impl State {
                 return Some(Answer::new(202, json!(202)));
             }
             ("GET", ["notes"]) => {
-                let mut notes: Vec<_> = pull
-                    .comments
-                    .iter()
-                    .map(|it| lab.note(it.id, &it.author, &it.body, None))
-                    .collect();
+                let mut notes: Vec<_> = pull.comments.iter().map(|it| lab.note(it)).collect();
                 let approved = pull
                     .reviews
                     .iter()
                     .filter(|review| review.state == "APPROVED");
-                notes.extend(approved.map(|it| {
-                    lab.note(
-                        it.id,
-                        &it.author,
-                        "approved this merge request",
-                        Some(it.at),
-                    )
-                }));
+                notes.extend(approved.map(|it| lab.approval_note(it)));
                 notes.sort_by_key(|note| note["id"].as_i64());
                 notes.into()
             }
             ("POST", ["notes"]) => {
-                let (bot, text) = (self.bot.clone(), call.body["body"].as_str()?);
+                let text = call.body["body"].as_str()?;
                 run_quick_actions(repo.pull(number), text);
-                let id = self.add_comment(name, number, &bot, text).id;
-                return Some(Answer::new(
-                    201,
-                    self.gitlab.as_mut()?.note(id, &bot, text, None),
-                ));
+                let comment = self.add_comment(name, number, &self.bot.clone(), text);
+                return Some(Answer::new(201, self.gitlab.as_mut()?.note(&comment)));
             }
             ("PUT", ["notes", id]) => {
                 let text = call.body["body"].as_str()?;
@@ -400,7 +403,7 @@ impl State {
                 let branch =
                     (call.body["should_remove_source_branch"] == true).then(|| pull.branch.clone());
                 if let Err(error) = repo
-                    .merge(number)
+                    .merge_as(number, &self.bot)
                     .and_then(|()| branch.iter().try_for_each(|it| repo.delete_branch(it)))
                 {
                     return Some(Answer::broken(error));
@@ -417,7 +420,13 @@ impl State {
         Some(Answer::new(200, body))
     }
 
-    fn gitlab_hook(&self, kind: &str, repo: &str, sender: &str, mut payload: Value) -> Hook {
+    pub(super) fn gitlab_hook(
+        &self,
+        kind: &str,
+        repo: &str,
+        sender: &str,
+        mut payload: Value,
+    ) -> Hook {
         let url = format!("{}/{BASE_PATH}/{repo}.git", self.site);
         payload["project"] = json!({"path_with_namespace": repo, "git_http_url": url});
         payload["user"] = json!({"id": 0, "username": sender});
@@ -471,7 +480,8 @@ impl State {
             .map(|title| json!({"title": title}))
             .collect();
         let payload = json!({"object_attributes": request, "changes": changes, "labels": labels});
-        self.gitlab_hook("Merge Request Hook", name, &pull.author, payload)
+        let sender = pull.merged_by.as_ref().unwrap_or(&pull.author);
+        self.gitlab_hook("Merge Request Hook", name, sender, payload)
     }
 
     pub(super) fn note_hook(&self, name: &str, number: usize, comment: &Comment) -> Hook {

@@ -90,11 +90,12 @@ impl State {
                 json!({"childTeams": children.map(|it| team(&it.slug)).collect::<Value>()})
             }
             "repository" => {
-                let repo = self.repos.get(&format!(
+                let name = format!(
                     "{}/{}",
                     arguments["owner"].as_str()?,
                     arguments["name"].as_str()?
-                ))?;
+                );
+                let repo = self.repos.get(&self.present_name(&name))?;
                 json!({"nameWithOwner": repo.name, "databaseId": repo.id})
             }
             "pullRequest" => {

@@ -33,7 +33,7 @@ impl Hook {
 
 impl State {
     pub fn hook(&self, kind: &str, repo: &str, sender: &str, mut payload: Value) -> Hook {
-        payload["repository"] = self.repo_json(&self.repos[repo], None);
+        payload["repository"] = self.repo_json(&self.repos[&self.present_name(repo)], None);
         payload["sender"] = self.user_json(sender);
         if let Some(id) = self.app.as_ref().and_then(|app| app.installation_on(repo)) {
             payload["installation"] = json!({"id": id, "node_id": format!("II_{id}")});
@@ -43,6 +43,7 @@ impl State {
 
     /// `payload` holds the action and whatever goes with it.
     pub fn pull_hook(&self, repo: &str, number: usize, mut payload: Value) -> Hook {
+        let repo = &self.present_name(repo);
         if self.gitlab.is_some() {
             return self.merge_request_hook(repo, number, &payload);
         }
@@ -52,7 +53,20 @@ impl State {
         self.hook("pull_request", repo, &pull.author, payload)
     }
 
+    /// Reports where a branch is now, or that it was deleted.
+    pub fn push_hook(&self, repo: &str, branch: &str) -> Hook {
+        let repo = &self.present_name(repo);
+        let tip = self.repos[repo].branches.get(branch);
+        let after = tip.cloned().unwrap_or_else(|| "0".repeat(40));
+        let payload = json!({"ref": format!("refs/heads/{branch}"), "after": after});
+        if self.gitlab.is_some() {
+            return self.gitlab_hook("Push Hook", repo, "author", payload);
+        }
+        self.hook("push", repo, "author", payload)
+    }
+
     pub fn comment_hook(&self, name: &str, number: usize, comment: &Comment) -> Hook {
+        let name = &self.present_name(name);
         if self.gitlab.is_some() {
             return self.note_hook(name, number, comment);
         }

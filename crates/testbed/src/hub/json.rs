@@ -115,6 +115,7 @@ impl State {
             "labels": (1..).zip(&pull.labels).map(label).collect::<Value>(), "author_association": "MEMBER",
             "head": side(&pull.branch, &pull.head, pull.fork.then_some(pull.author.as_str())),
             "base": side(&pull.base, base, None),
+            "merged_by": pull.merged_by.as_ref().map(|login| self.user_json(login)),
             "merged": pull.merge_commit.is_some(), "merge_commit_sha": pull.merge_commit,
             "merged_at": pull.merge_commit.as_ref().map(|_| LONG_AGO), "closed_at": pull.closed.then_some(LONG_AGO),
             "mergeable": (pull.unknown_for == 0).then_some(!pull.conflicts), "mergeable_state": repo.mergeable_state(pull),
@@ -125,7 +126,7 @@ impl State {
                 &url,
                 "comments commits diff issue patch review_comment review_comments statuses",
             )
-            .pad("assignee auto_merge body merged_by milestone", Value::Null)
+            .pad("assignee auto_merge body milestone", Value::Null)
             .pad("additions comments commits deletions review_comments", 0)
             .pad("locked maintainer_can_modify", false)
     }
@@ -153,6 +154,7 @@ impl State {
             json!({"body": comment.body, "user": self.user_json(&comment.author), "html_url": page}),
         )
         .urls(&self.api(&format!("repos/{}/issues/comments/{}", repo.name, comment.id)), "issue")
+        .pad("created_at updated_at", format!("{:.0}", comment.created_at))
     }
 
     pub(super) fn reaction_json(&self, id: i64, content: &str) -> Value {
@@ -220,7 +222,7 @@ impl State {
     pub(super) fn app_json(&self) -> Value {
         let fields = json!({
             "slug": APP_SLUG, "name": APP_SLUG, "description": "", "owner": self.user_json("acme"),
-            "events": ["issue_comment", "pull_request"], "permissions": json!({}).pad("contents statuses", "write"),
+            "events": ["issue_comment", "pull_request", "push"], "permissions": json!({}).pad("contents statuses", "write"),
         });
         entity("A", APP_ID, fields).urls(&self.site, "external html")
     }

@@ -57,10 +57,16 @@ impl State {
     }
 
     fn in_repo(&mut self, call: &Call, name: &str, path: &[&str]) -> Option<Answer> {
+        let present = self.present_name(name);
+        // GitHub redirects every call to an earlier name. Here the others are answered directly.
+        if present != name && path.is_empty() {
+            let location = format!("{}/api/v3/repos/{present}", self.site);
+            return Some(Answer::error(301, "Moved Permanently").header("location", location));
+        }
         let (name, repo) = self
             .repos
             .iter()
-            .find(|(own, _)| own.eq_ignore_ascii_case(name))?;
+            .find(|(own, _)| own.eq_ignore_ascii_case(&present))?;
         let name = &name.clone();
         let commit = |reference: &[&str]| {
             repo.branches
@@ -243,6 +249,7 @@ impl State {
 
     /// Every method makes a merge commit here.
     fn merge(&mut self, name: &str, number: usize, body: &Value) -> Answer {
+        let bot = self.bot.clone();
         let repo = self.repo(name);
         let pull = &repo.pulls[number - 1];
         if pull.closed || repo.mergeable_state(pull) != "clean" {
@@ -260,7 +267,7 @@ impl State {
                 "Head branch was modified. Review and try the merge again.",
             );
         }
-        if let Err(error) = repo.merge(number) {
+        if let Err(error) = repo.merge_as(number, &bot) {
             return Answer::broken(error);
         }
         let merged =

@@ -255,7 +255,7 @@ async fn git_backend(
             )
                 .into_response());
         };
-        let repo = format!("{owner}/{}", name.trim_end_matches(".git"));
+        let repo = state.present_name(&format!("{owner}/{}", name.trim_end_matches(".git")));
         if !state.repos.contains_key(&repo)
             || grant.account.as_ref().is_some_and(|own| own != owner)
         {

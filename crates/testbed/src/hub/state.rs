@@ -18,6 +18,7 @@ pub type FaultRule = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
 pub struct State {
     /// `https://localhost:<port>`.
     pub site: String,
+    /// By their present names.
     pub repos: BTreeMap<String, Repo>,
     /// `read`, `admin` or `none` by `login` or `login@owner/name`. Everyone else may write.
     pub permissions: HashMap<String, &'static str>,
@@ -64,6 +65,8 @@ pub struct Team {
 pub struct Repo {
     pub id: i64,
     pub name: String,
+    /// It answers to these as well.
+    pub earlier_names: Vec<String>,
     pub git: Git,
     pub branches: HashMap<String, String>,
     pub pulls: Vec<PullState>,
@@ -98,6 +101,7 @@ pub struct PullState {
     pub fork: bool,
     pub closed: bool,
     pub merge_commit: Option<String>,
+    pub merged_by: Option<String>,
     pub labels: Vec<String>,
     pub reviews: Vec<Review>,
     pub comments: Vec<Comment>,
@@ -121,6 +125,7 @@ pub struct Comment {
     pub id: i64,
     pub author: String,
     pub body: String,
+    pub created_at: Timestamp,
     pub hidden: bool,
     pub reactions: Vec<String>,
 }
@@ -183,6 +188,7 @@ impl State {
         let mut repo = Repo {
             id: self.next_id(),
             name: name.to_owned(),
+            earlier_names: Vec::new(),
             git: Git::create(&self.root.join(format!("{name}.git")))?,
             branches: HashMap::new(),
             pulls: Vec::new(),
@@ -196,19 +202,43 @@ impl State {
         Ok(self.repos.entry(name.to_owned()).or_insert(repo))
     }
 
+    /// Renames or transfers a repository. It keeps its id, and goes on answering to the old name.
+    pub fn rename_repo(&mut self, old: &str, new: &str) -> Result<()> {
+        let mut repo = self
+            .repos
+            .remove(old)
+            .context("there is no such repository")?;
+        repo.git.move_to(&self.root.join(format!("{new}.git")))?;
+        repo.earlier_names.push(old.to_owned());
+        repo.name = new.to_owned();
+        self.repos.insert(new.to_owned(), repo);
+        Ok(())
+    }
+
+    /// Follows a rename, unless another repository has taken the name since.
+    pub(super) fn present_name(&self, name: &str) -> String {
+        let was_renamed = |repo: &&Repo| repo.earlier_names.iter().any(|earlier| earlier == name);
+        let repo = self
+            .repos
+            .get(name)
+            .or_else(|| self.repos.values().find(was_renamed));
+        repo.map_or(name, |repo| &repo.name).to_owned()
+    }
+
     /// Panics if there is none, as indexing does.
     pub fn repo(&mut self, name: &str) -> &mut Repo {
+        let name = self.present_name(name);
         self.repos
-            .get_mut(name)
+            .get_mut(&name)
             .unwrap_or_else(|| panic!("there is no repository {name}"))
     }
 
     pub fn add_comment(&mut self, repo: &str, number: usize, author: &str, body: &str) -> Comment {
-        let (id, author, body) = (self.next_id(), author.to_owned(), body.to_owned());
         let comment = Comment {
-            id,
-            author,
-            body,
+            id: self.next_id(),
+            author: author.to_owned(),
+            body: body.to_owned(),
+            created_at: Timestamp::now(),
             hidden: false,
             reactions: Vec::new(),
         };
@@ -308,7 +338,13 @@ impl Repo {
         self.compare(number)
     }
 
+    /// Merges as the pull request's author.
     pub fn merge(&mut self, number: usize) -> Result<()> {
+        let author = self.pull(number).author.clone();
+        self.merge_as(number, &author)
+    }
+
+    pub fn merge_as(&mut self, number: usize, user: &str) -> Result<()> {
         let pull = &mut self.pulls[number - 1];
         let base = self
             .branches
@@ -320,7 +356,9 @@ impl Repo {
             .context("the pull request conflicts with its base")?;
         self.git
             .run(&["update-ref", &format!("refs/heads/{}", pull.base), &commit])?;
-        (pull.closed, pull.merge_commit) = (true, Some(commit.clone()));
+        pull.closed = true;
+        pull.merge_commit = Some(commit.clone());
+        pull.merged_by = Some(user.to_owned());
         let base = pull.base.clone();
         self.moved(&base, commit).map(drop)
     }

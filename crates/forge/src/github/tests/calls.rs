@@ -72,11 +72,14 @@ async fn pull_requests_are_read_in_each_state() {
         github.pull(&hub.pull).await.unwrap().state,
         PullState::Closed
     );
-    hub.in_repo(|repo| repo.merge(1)).unwrap();
+    hub.in_repo(|repo| repo.merge_as(1, "maintainer")).unwrap();
     let commit = github.branch_head(&hub.repo, "main").await.unwrap();
     assert_eq!(
         github.pull(&hub.pull).await.unwrap().state,
-        PullState::Merged { commit }
+        PullState::Merged {
+            commit,
+            by: Some("maintainer".into())
+        }
     );
     assert_eq!(github.open_pulls(&hub.repo).await.unwrap(), []);
 }
@@ -209,7 +212,7 @@ async fn the_latest_status_of_every_context_is_read() {
         .chain([last.clone()])
     {
         github
-            .set_status(&hub.pull, &hub.head, &status)
+            .set_status(&hub.pull.clone().into(), &hub.head, &status)
             .await
             .unwrap();
     }
@@ -232,7 +235,7 @@ async fn statuses_are_made_to_fit_and_stay_apart() {
             ..status(&context, StatusState::Success)
         };
         github
-            .set_status(&hub.pull, &hub.head, &status)
+            .set_status(&hub.pull.clone().into(), &hub.head, &status)
             .await
             .unwrap();
     }
@@ -250,9 +253,19 @@ async fn only_the_bots_comments_are_listed_and_hidden() {
     for author in [BOT, "someone"].repeat(60) {
         hub.state().add_comment(REPO, 1, author, "Ran Plan");
     }
-    let id = github.comment(&hub.pull, "last").await.unwrap();
+    assert_eq!(
+        github.last_comment(&hub.pull).await.unwrap(),
+        hub.in_pull(|pull| pull.comments.last().map(|it| CommentId(it.id)))
+    );
+    let posted = github.comment(&hub.pull, "last").await.unwrap();
     let own = github.own_comments(&hub.pull).await.unwrap();
-    assert_eq!((own.len(), own[60].id, &*own[60].body), (61, id, "last"));
+    assert_eq!(
+        (own.len(), own[60].id, &*own[60].body),
+        (61, posted.id, "last")
+    );
+    assert_eq!(own[60].created_at, posted.created_at);
+    let written_at = hub.in_pull(|pull| pull.comments[120].created_at);
+    assert_eq!(posted.created_at.as_second(), written_at.as_second());
 
     github.hide(&hub.pull, &own[..60]).await.unwrap();
     hub.in_pull(|pull| {
@@ -353,4 +366,18 @@ async fn an_app_is_created_from_a_manifest() {
             .to_string()
             .contains("stale-code")
     );
+}
+
+#[tokio::test]
+async fn a_renamed_repository_keeps_its_id_and_tells_its_new_name() {
+    let hub = Fixture::new();
+    let github = hub.client();
+    let before = github.repository(&hub.repo).await.unwrap();
+    hub.state().rename_repo(REPO, "acme/platform").unwrap();
+    let after = github.repository(&hub.repo).await.unwrap();
+    assert_eq!(
+        (after.id, after.name.as_str()),
+        (before.id, "acme/platform")
+    );
+    assert_eq!(github.pull(&hub.pull).await.unwrap().head, hub.head);
 }

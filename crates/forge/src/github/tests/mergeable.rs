@@ -74,7 +74,7 @@ async fn the_bypass_excuses_only_apply_and_ignored_names() {
     });
     let set = async |context, state| {
         github
-            .set_status(&hub.pull, &hub.head, &status(context, state))
+            .set_status(&hub.pull.clone().into(), &hub.head, &status(context, state))
             .await
             .unwrap()
     };

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use landfall_core::{CommentId, Secret, User};
+use landfall_core::{CommentId, PullChange, PullRequest, Secret, User};
 use landfall_testbed::{
     REPO,
     hub::{Hook, WEBHOOK_SECRET},
@@ -10,7 +10,7 @@ use ring::hmac;
 use serde_json::{Value, json};
 
 use super::{Fixture, published};
-use crate::{BadWebhook, Delivery, Event, PullChange, Webhook, incoming::Incoming};
+use crate::{BadWebhook, Delivery, Event, Webhook, incoming::Incoming};
 
 fn receive_at(host: &str, hook: &Hook) -> Option<Result<Webhook, BadWebhook>> {
     let headers: HeaderMap = hook
@@ -127,7 +127,8 @@ fn a_merge_group_names_its_pull_request() {
         "author",
         json!({"action": "checks_requested", "merge_group": group}),
     );
-    assert_eq!(delivery(&hook).unwrap().event.pull_id(), &hub.pull);
+    let event = delivery(&hook).unwrap().event;
+    assert!(matches!(event, Event::MergeGroup { pull, .. } if pull == hub.pull));
 }
 
 #[test]
@@ -207,17 +208,19 @@ fn what_cannot_be_trusted_or_read_is_refused() {
 }
 
 #[test]
-fn a_damaged_payload_gives_an_error_or_a_storable_event() {
+fn a_damaged_payload_gives_an_error_or_a_storable_pull_request() {
     let (sound, mut random) = (opened(&Fixture::new()).body, fastrand::Rng::with_seed(1));
     for _ in 0..300 {
         let mut body = sound.clone();
         body[random.usize(..sound.len())] = random.u8(..);
-        if let Ok(Webhook::Delivery(Delivery { event, .. })) =
-            receive(&Hook::signed("pull_request", body))
+        if let Ok(Webhook::Delivery(Delivery {
+            event: Event::Pull { pull, .. },
+            ..
+        })) = receive(&Hook::signed("pull_request", body))
         {
             assert_eq!(
-                serde_json::from_value::<Event>(json!(event)).unwrap(),
-                event
+                serde_json::from_value::<PullRequest>(json!(pull)).unwrap(),
+                pull
             );
         }
     }
@@ -239,7 +242,10 @@ fn every_payload_that_github_publishes_is_understood() {
             let host = url.split('/').nth(2).unwrap_or_default();
             match receive_at(host, &Hook::signed(name, example.to_string().into())).unwrap() {
                 Ok(Webhook::Delivery(_)) => {
-                    delivered.insert(format!("{name}.{}", example["action"].as_str().unwrap()));
+                    delivered.insert(format!(
+                        "{name}.{}",
+                        example["action"].as_str().unwrap_or_default()
+                    ));
                 }
                 Ok(Webhook::Ignored(_)) => {}
                 Err(error) => panic!("{name} {}: {error}", example["action"]),
@@ -254,6 +260,7 @@ fn every_payload_that_github_publishes_is_understood() {
         "synchronize",
     ]
     .map(|it| format!("pull_request.{it}"));
+    assert!(delivered.contains("push."), "{delivered:?}");
     assert!(
         expected.iter().all(|action| delivered.contains(action)),
         "{delivered:?}"
