@@ -22,18 +22,18 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     line::{Dismissed, Line},
-    wire::{Errand, LARGEST_PULSE},
+    wire::{LARGEST_HEARTBEAT, RunPayload},
 };
 
 const LONGEST_WAIT_FOR_WORK: Duration = Duration::from_secs(30 * 60);
-const PULSE_EVERY: Duration = Duration::from_millis(700);
+const HEARTBEAT_EVERY: Duration = Duration::from_millis(700);
 /// Of the log, while no replica answers.
 const MOST_HELD: usize = 16 << 20;
 const DOWNLOAD_TRIES: u32 = 20;
 
 /// `terminated` says that Kubernetes wants the pod gone. That stops a plan, and an apply goes on.
 pub async fn serve(terminated: CancellationToken) -> Result<()> {
-    match attend(&Line::from_environment()?, &terminated).await {
+    match supervise(&Line::from_environment()?, &terminated).await {
         Err(error) if error.is::<Dismissed>() => {
             tracing::info!("{error}");
             Ok(())
@@ -42,29 +42,29 @@ pub async fn serve(terminated: CancellationToken) -> Result<()> {
     }
 }
 
-async fn attend(line: &Line, terminated: &CancellationToken) -> Result<()> {
-    let waiting = terminated.run_until_cancelled(timeout(LONGEST_WAIT_FOR_WORK, line.errand()));
-    let errand = waiting
+async fn supervise(line: &Line, terminated: &CancellationToken) -> Result<()> {
+    let waiting = terminated.run_until_cancelled(timeout(LONGEST_WAIT_FOR_WORK, line.payload()));
+    let payload = waiting
         .await
         .context("terminated before any work")?
         .context("the server gave this pod no work")??;
-    let writes_state = errand.spec.stage.writes_state();
+    let writes_state = payload.spec.stage.writes_state();
     let cancel = if writes_state {
         CancellationToken::new()
     } else {
         terminated.child_token()
     };
     // Until it has heard this, the server may take the run for one that never began.
-    if line.pulse(0, Bytes::new()).await?.stop {
+    if line.heartbeat(0, Bytes::new()).await?.stop {
         return line.report(&ended(End::Cancelled).into()).await;
     }
-    tracing::info!(pull = %errand.spec.context.pull.id, project = %errand.spec.project, "running");
+    tracing::info!(scope = %payload.spec.context.scope.id(), project = %payload.spec.project, "running");
 
     let (log, output) = mpsc::channel(256);
     let io = Io {
         log,
         cancel: cancel.clone(),
-        git_credentials: errand.git_credentials(),
+        git_credentials: payload.git_credentials(),
     };
     let relay = async {
         let relayed = relay(line, output, &cancel).await;
@@ -73,7 +73,7 @@ async fn attend(line: &Line, terminated: &CancellationToken) -> Result<()> {
         }
         relayed
     };
-    let (outcome, relayed) = tokio::join!(run(line, errand, io), relay);
+    let (outcome, relayed) = tokio::join!(run(line, payload, io), relay);
     let outcome = outcome.unwrap_or_else(|error| {
         ended(End::Failed {
             error: format!("the pod cannot begin: {error:#}"),
@@ -98,8 +98,8 @@ fn ended(end: End) -> RunOutcome {
     }
 }
 
-async fn run(line: &Line, errand: Errand, io: Io) -> Result<RunOutcome> {
-    let Errand {
+async fn run(line: &Line, payload: RunPayload, io: Io) -> Result<RunOutcome> {
+    let RunPayload {
         spec,
         bundle,
         state,
@@ -110,7 +110,7 @@ async fn run(line: &Line, errand: Errand, io: Io) -> Result<RunOutcome> {
         origin,
         phases,
         ..
-    } = errand;
+    } = payload;
     // There is no second plan to keep providers warm for.
     let runs = RunSettings {
         tfe_token: tfe_token.map(Secret::new),
@@ -135,7 +135,7 @@ async fn run(line: &Line, errand: Errand, io: Io) -> Result<RunOutcome> {
         runner.keep_read_only(policies.sets.iter().map(|set| set.path.clone().into()));
     }
 
-    let mirror = runner.mirror(&spec.context.pull.id.repo);
+    let mirror = runner.mirror(spec.context.scope.repo());
     let download = || async {
         let (mut pack, mut git) = (line.objects().await?, mirror.unpack(&origin)?);
         let mut input = git.stdin.take().context("git has no input")?;
@@ -201,12 +201,12 @@ async fn relay(
     let send = async {
         let (mut offset, mut was_stopped) = (0, false);
         while !(has_ended.is_cancelled() && held().is_empty()) {
-            if held().len() < LARGEST_PULSE {
-                has_ended.run_until_cancelled(sleep(PULSE_EVERY)).await;
+            if held().len() < LARGEST_HEARTBEAT {
+                has_ended.run_until_cancelled(sleep(HEARTBEAT_EVERY)).await;
             }
-            let size = held().len().min(LARGEST_PULSE);
+            let size = held().len().min(LARGEST_HEARTBEAT);
             let chunk = held().split_to(size).freeze();
-            if line.pulse(offset, chunk).await?.stop {
+            if line.heartbeat(offset, chunk).await?.stop {
                 was_stopped = true;
                 cancel.cancel();
             }

@@ -55,13 +55,13 @@ impl ClusterError {
 type Result<T> = std::result::Result<T, ClusterError>;
 
 /// What has become of a Job's pod. The reasons are Kubernetes's own words, never a container's output.
-pub enum Fate {
+pub enum PodStatus {
     Waiting(String),
     Running,
     Ended(String),
 }
 
-impl Fate {
+impl PodStatus {
     fn of(pod: Pod) -> Self {
         let name = pod
             .spec
@@ -148,7 +148,7 @@ impl Cluster {
         Ok(())
     }
 
-    pub async fn fate(&self, id: Uuid) -> Result<Fate> {
+    pub async fn status(&self, id: Uuid) -> Result<PodStatus> {
         let name = job::name(id);
         let own = ListParams::default().labels(&format!("batch.kubernetes.io/job-name={name}"));
         if let Some(pod) = Api::<Pod>::default_namespaced(self.0.clone())
@@ -157,14 +157,14 @@ impl Cluster {
             .into_iter()
             .next()
         {
-            return Ok(Fate::of(pod));
+            return Ok(PodStatus::of(pod));
         }
         Ok(match self.untyped::<Job>().get_opt(&name).await? {
-            None => Fate::Ended("its Job was deleted".into()),
+            None => PodStatus::Ended("its Job was deleted".into()),
             Some(job) if job.data["status"]["failed"].is_number() => {
-                Fate::Ended("it was deleted".into())
+                PodStatus::Ended("it was deleted".into())
             }
-            Some(_) => Fate::Waiting(format!(
+            Some(_) => PodStatus::Waiting(format!(
                 "no pod was admitted; `kubectl describe job {name}` says why"
             )),
         })

@@ -7,7 +7,7 @@ use kube::{
     Resource,
     api::{ApiResource, DynamicObject, ObjectMeta},
 };
-use landfall_core::{ProjectId, PullId, Secret};
+use landfall_core::{ProjectId, ScopeId, Secret};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -23,7 +23,7 @@ pub struct NewJob<'a> {
     pub ticket: &'a Secret,
     pub server_url: &'a str,
     pub data_dir: &'a Path,
-    pub pull: &'a PullId,
+    pub scope: &'a ScopeId,
     pub project: &'a ProjectId,
 }
 
@@ -73,7 +73,7 @@ impl NewJob<'_> {
         let mut job = DynamicObject::new(&name, &ApiResource::erase::<Job>(&()));
         job.metadata.labels = serde_json::from_value(pod["metadata"]["labels"].clone()).ok();
         let annotations = [
-            ("landfall/pull", self.pull.to_string()),
+            ("landfall/pull", self.scope.to_string()),
             ("landfall/project", self.project.to_string()),
         ];
         job.metadata.annotations = Some(

@@ -3,10 +3,10 @@
 //! The pod makes all the calls, each to any replica, below `/pods/ID`:
 //!
 //! ```text
-//! POST arrival   trades the Job's ticket for a key that only this process knows
-//! GET  errand    what to run; 204 until the server has made its last checks
-//! GET  objects   the commits, as a git pack
-//! POST pulse     more of the log; the answer says whether to stop
+//! POST arrival    trades the Job's ticket for a key that only this process knows
+//! GET  payload    what to run; 204 until the server has made its last checks
+//! GET  objects    the commits, as a git pack
+//! POST heartbeat  more of the log; the answer says whether to stop
 //! POST outcome
 //! ```
 //!
@@ -19,7 +19,7 @@ mod line;
 pub mod wire;
 
 pub use agent::serve;
-pub use cluster::{Cluster, ClusterError, Fate};
+pub use cluster::{Cluster, ClusterError, PodStatus};
 pub use job::NewJob;
 use landfall_core::Secret;
 

@@ -10,11 +10,11 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     TICKET_VARIABLE, URL_VARIABLE, new_token,
-    wire::{Errand, Orders, Outcome, Pulse},
+    wire::{Heartbeat, Orders, Outcome, RunPayload},
 };
 
 /// How long a pod goes on without an answer. Its outcome may be the only record of an apply.
-const PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const LONGEST_OUTAGE: Duration = Duration::from_secs(24 * 3600);
 const LARGE_TRANSFER: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Debug, thiserror::Error)]
@@ -47,17 +47,17 @@ impl Line {
     }
 
     /// Arrives, and waits for the server's go-ahead.
-    pub async fn errand(&self) -> Result<Errand> {
+    pub async fn payload(&self) -> Result<RunPayload> {
         let arrival = self
             .client
             .post(format!("{}/arrival", self.url))
             .bearer_auth(self.ticket.expose());
-        insist(arrival.body(self.key.expose().to_owned())).await?;
+        send_until_answered(arrival.body(self.key.expose().to_owned())).await?;
         loop {
-            let body = insist(self.get("errand")).await?;
+            let body = send_until_answered(self.get("payload")).await?;
             if !body.is_empty() {
                 return serde_json::from_slice(&body)
-                    .context("the errand cannot be read; is this the server's image?");
+                    .context("the payload cannot be read; is this the server's image?");
             }
             sleep(Duration::from_millis(200)).await;
         }
@@ -68,14 +68,19 @@ impl Line {
         Ok(self.get("objects").send().await?.error_for_status()?)
     }
 
-    pub async fn pulse(&self, offset: u64, log: Bytes) -> Result<Orders> {
+    pub async fn heartbeat(&self, offset: u64, log: Bytes) -> Result<Orders> {
         Ok(serde_json::from_slice(
-            &insist(self.post("pulse").query(&Pulse { offset }).body(log)).await?,
+            &send_until_answered(
+                self.post("heartbeat")
+                    .query(&Heartbeat { offset })
+                    .body(log),
+            )
+            .await?,
         )?)
     }
 
     pub async fn report(&self, outcome: &Outcome) -> Result<()> {
-        insist(self.post("outcome").timeout(LARGE_TRANSFER).json(outcome))
+        send_until_answered(self.post("outcome").timeout(LARGE_TRANSFER).json(outcome))
             .await
             .map(drop)
     }
@@ -94,7 +99,7 @@ impl Line {
     }
 }
 
-async fn insist(request: RequestBuilder) -> Result<Bytes> {
+async fn send_until_answered(request: RequestBuilder) -> Result<Bytes> {
     let (start, mut pause) = (Instant::now(), Duration::from_millis(100));
     loop {
         let error = match request
@@ -113,7 +118,7 @@ async fn insist(request: RequestBuilder) -> Result<Bytes> {
             },
             Err(error) => error,
         };
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > LONGEST_OUTAGE {
             return Err(error.into());
         }
         tracing::warn!("will try again: {:#}", anyhow::Error::from(error));

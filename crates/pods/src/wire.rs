@@ -11,11 +11,11 @@ use landfall_core::{
 use landfall_runner::{RunOutcome, RunReport, RunSpec};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-pub const LARGEST_PULSE: usize = 1 << 20;
+pub const LARGEST_HEARTBEAT: usize = 1 << 20;
 pub const LARGEST_OUTCOME: usize = 1 << 30;
 
 #[derive(Serialize, Deserialize)]
-pub struct Errand {
+pub struct RunPayload {
     pub spec: RunSpec,
     pub bundle: Option<Blob>,
     pub state: Option<Blob>,
@@ -32,7 +32,7 @@ pub struct Errand {
     pub phases: Vec<PhaseTime>,
 }
 
-impl Errand {
+impl RunPayload {
     pub(crate) fn git_credentials(&self) -> Option<GitRemote> {
         let (user, token) = self.git_login.clone()?;
         Some(GitRemote {
@@ -44,8 +44,8 @@ impl Errand {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Pulse {
-    /// How much of the log came before this pulse's body.
+pub struct Heartbeat {
+    /// How much of the log came before this heartbeat's body.
     pub offset: u64,
 }
 

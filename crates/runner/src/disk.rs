@@ -8,7 +8,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use landfall_core::{PullId, RepoId};
+use landfall_core::{RepoId, ScopeId};
 use ring::digest::{SHA256, digest};
 
 use crate::error::{At, Result};
@@ -93,14 +93,14 @@ impl Layout {
     }
 }
 
-/// Where a pull request's folders lie under the data directory or `--share-plan-dir`. Scripts rely on this form.
-pub fn pull_path(pull: &PullId, first_host: Option<&str>) -> PathBuf {
+/// Where a scope's folders lie under the data directory or `--share-plan-dir`. Scripts rely on this form.
+pub fn scope_path(scope: &ScopeId, first_host: Option<&str>) -> PathBuf {
     let qualifier = first_host
-        .map(|first| pull.repo.qualifier(first))
+        .map(|first| scope.repo().qualifier(first))
         .unwrap_or_default();
     Path::new("repos")
-        .join(qualifier + pull.repo.name.as_str())
-        .join(pull.number.to_string())
+        .join(qualifier + scope.repo().name.as_str())
+        .join(scope.atlantis_number().to_string())
 }
 
 /// One file name that stands for a repository.

@@ -8,7 +8,10 @@ use std::{
     sync::{Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
-use landfall_core::settings::{RunSettings, Sandbox};
+use landfall_core::{
+    ScopeId,
+    settings::{RunSettings, Sandbox},
+};
 
 use crate::{
     Options, checkout,
@@ -122,8 +125,8 @@ impl Host {
         confinement.into_iter().chain(token).collect()
     }
 
-    pub fn pull_path(&self, pull: &landfall_core::PullId) -> PathBuf {
-        disk::pull_path(pull, self.options.first_host.as_deref())
+    pub fn scope_path(&self, scope: &ScopeId) -> PathBuf {
+        disk::scope_path(scope, self.options.first_host.as_deref())
     }
 
     pub fn home(&self) -> Option<PathBuf> {

@@ -25,7 +25,7 @@ pub use checkout::Checkout;
 pub use error::Error;
 pub use git::{GitError, Mirror};
 use landfall_core::{
-    PullId, RepoId, Secret, Workspace,
+    RepoId, ScopeId, Secret, Workspace,
     settings::{RunSettings, Settings},
 };
 use landfall_toolchain::{Toolchains, providers::ProviderStore};
@@ -149,7 +149,8 @@ impl Runner {
         context: &Context,
         workspace: &Workspace,
     ) -> Result<Checkout, Error> {
-        let (checkouts, mirror) = (self.checkouts.clone(), self.mirror(&context.pull.id.repo));
+        let checkouts = self.checkouts.clone();
+        let mirror = self.mirror(context.scope.repo());
         let (context, workspace) = (context.clone(), workspace.clone());
         // A task of its own, so that a caller who gives up leaves no half-made checkout.
         tokio::spawn(async move { checkouts.acquire(mirror, &context, &workspace).await }).await?
@@ -167,22 +168,23 @@ impl Runner {
             .ok_or(End::Cancelled)??)
     }
 
-    /// Deletes a pull request's checkouts in the background, once nothing runs in them.
-    pub fn forget(&self, pull: &PullId) {
-        let (checkouts, pull) = (self.checkouts.clone(), pull.clone());
-        tokio::spawn(async move { checkouts.forget(&pull).await });
+    /// Deletes a scope's checkouts in the background, once nothing runs in them.
+    pub fn forget(&self, scope: &ScopeId) {
+        let checkouts = self.checkouts.clone();
+        let scope = scope.clone();
+        tokio::spawn(async move { checkouts.forget(&scope).await });
     }
 
-    pub async fn pulls_on_disk(&self) -> Vec<PullId> {
-        let mut pulls: Vec<_> = self
+    pub async fn scopes_on_disk(&self) -> Vec<ScopeId> {
+        let mut scopes: Vec<_> = self
             .checkouts
             .list()
             .await
             .into_iter()
-            .map(|record| record.pull)
+            .map(|record| record.scope)
             .collect();
-        pulls.sort();
-        pulls.dedup();
-        pulls
+        scopes.sort();
+        scopes.dedup();
+        scopes
     }
 }

@@ -2,12 +2,12 @@
 
 use std::{io::Read, time::Duration};
 
-use landfall_core::{ProjectId, RepoId, Workspace, workflow::Script};
+use landfall_core::{ProjectId, RepoId, Scope, Workspace, workflow::Script};
 
 use crate::{
     AuthzSpec, Context, End, Error, HookOutcome, HookSpec, Io, Runner, disk,
     host::{Env, vars},
-    session::{Launch, Listen, Patience, Session},
+    session::{KillPolicy, Launch, Listen, Session},
 };
 
 const AUTHZ_TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -25,25 +25,30 @@ pub fn project_name(project: &ProjectId) -> &str {
 }
 
 pub fn command_vars(context: &Context, project_name: &str) -> Env {
-    let pull = &context.pull;
+    let scope = &context.scope;
+    let (head_repo, url, author) = match scope {
+        Scope::Pull(pull) => (
+            pull.head_repo.as_ref(),
+            pull.url.as_str(),
+            pull.author.as_str(),
+        ),
+        Scope::Branch(run) => (Some(&run.id.repo.name), "", ""),
+    };
     let escape = |arg: &String| arg.chars().flat_map(|c| ['\\', c]).collect::<String>();
     let args: Vec<_> = context.comment_args.iter().map(escape).collect();
-    let mut env = repo_vars(&pull.id.repo, &context.user);
+    let mut env = repo_vars(scope.repo(), &context.user);
     env.extend(vars([
-        ("BASE_BRANCH_NAME", &pull.base_branch),
+        ("BASE_BRANCH_NAME", &scope.base_branch()),
         (
             "HEAD_REPO_OWNER",
-            &pull.head_repo.as_ref().map_or("", |repo| repo.owner()),
+            &head_repo.map_or("", |repo| repo.owner()),
         ),
-        (
-            "HEAD_REPO_NAME",
-            &pull.head_repo.as_ref().map_or("", |repo| repo.name()),
-        ),
-        ("HEAD_BRANCH_NAME", &pull.head_branch),
+        ("HEAD_REPO_NAME", &head_repo.map_or("", |repo| repo.name())),
+        ("HEAD_BRANCH_NAME", &scope.head_branch()),
         ("HEAD_COMMIT", &context.revision.head),
-        ("PULL_NUM", &pull.id.number),
-        ("PULL_URL", &pull.url),
-        ("PULL_AUTHOR", &pull.author),
+        ("PULL_NUM", &scope.id().atlantis_number()),
+        ("PULL_URL", &url),
+        ("PULL_AUTHOR", &author),
         ("COMMENT_ARGS", &args.join(",")),
         ("PROJECT_NAME", &project_name),
     ]));
@@ -80,7 +85,7 @@ impl Runner {
             .checkout_unless_cancelled(&spec.context, &Workspace::default(), &io.cancel)
             .await?;
         let session =
-            Session::open(&self.host, Some(&checkout), io, Patience::KillAfterGrace).await?;
+            Session::open(&self.host, Some(&checkout), io, KillPolicy::KillAfterGrace).await?;
         let status_file = session.tmp().join("OUTPUT_STATUS_FILE");
         let mut env = session.env.clone();
         env.extend(command_vars(
@@ -129,8 +134,13 @@ impl Runner {
             cancel: Default::default(),
             git_credentials: None,
         };
-        let mut session =
-            Session::open(&self.host, checkout.as_ref(), io, Patience::KillAfterGrace).await?;
+        let mut session = Session::open(
+            &self.host,
+            checkout.as_ref(),
+            io,
+            KillPolicy::KillAfterGrace,
+        )
+        .await?;
         session.time_limit = Some(AUTHZ_TIME_LIMIT);
         let mut env = session.env.clone();
         env.extend(vars([

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use landfall_core::{
-    GitRemote, PolicyMode, ProjectId, PullRequest, RepoDir, RepoId, Revision,
-    outcome::{PhaseTime, PlanChanges, PlanSummary, PolicyResult},
+    GitRemote, PolicyMode, ProjectId, RepoDir, RepoId, Revision, Scope,
+    outcome::{PhaseTime, PlanChanges, PlanSummary, PolicyResult, Progress},
     version::{Choice, LocatedConstraint, Version, VersionRequest},
     workflow::{Hook, PolicySet, Workflow},
 };
@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 /// The command that a run or a hook belongs to.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Context {
-    pub pull: PullRequest,
+    pub scope: Scope,
     pub revision: Revision,
     pub user: String,
     /// The words after `--`, and then the operands of `import` or `state rm`.
@@ -114,6 +114,11 @@ pub struct RunReport {
     pub choice: Option<Choice>,
     pub summary: Option<PlanSummary>,
     pub changes: Option<PlanChanges>,
+    /// For a plan stage that succeeded: a digest of the changes that its text lists, hidden steps included. If no
+    /// plan was recognised, it covers all that the `plan` and `run` steps printed.
+    pub text_digest: Option<String>,
+    /// For a stage that writes state, however it ended.
+    pub progress: Progress,
     /// One for each set. A set that could not be checked has failed.
     pub policies: Vec<PolicyResult>,
     /// Terragrunt stood mock values in for a dependency's outputs.

@@ -49,11 +49,11 @@ impl Runner {
                 0
             };
             if (excess > 0 || !path.exists())
-                && self.checkouts.evict(&record.pull, &record.workspace).await
+                && self.checkouts.evict(&record.scope, &record.workspace).await
             {
                 excess = excess.saturating_sub(bytes);
             } else {
-                borrowed.push(self.mirror(&record.pull.repo).git_dir().to_owned());
+                borrowed.push(self.mirror(record.scope.repo()).git_dir().to_owned());
             }
         }
         for spare in disk::entries(&layout.spares()) {

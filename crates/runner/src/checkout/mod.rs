@@ -1,6 +1,7 @@
-//! One working tree for each pull request and workspace, shared by the runs that want the same commit.
+//! One working tree for each scope and workspace, shared by the runs that want the same commit.
 
 mod leftovers;
+mod record;
 mod spare;
 mod tree;
 
@@ -13,12 +14,11 @@ use std::{
     time::Duration,
 };
 
-use landfall_core::{PullId, Revision, Workspace};
-use serde::{Deserialize, Serialize};
+use landfall_core::{Revision, ScopeId, Workspace};
 use tokio::sync::watch;
 pub use tree::{REMOTE_HELPER, REMOTE_HELPER_NAME};
 
-use self::{spare::Spares, tree::Tree};
+use self::{record::Record, spare::Spares, tree::Tree};
 use crate::{
     Context, Mirror, disk,
     error::{At, Error, Result},
@@ -26,15 +26,6 @@ use crate::{
     host::Host,
     sandbox::{Access, Policy},
 };
-
-/// What the server knows of a checkout. It lies where no run can reach it.
-#[derive(Serialize, Deserialize)]
-pub struct Record {
-    pub pull: PullId,
-    pub workspace: Workspace,
-    /// `None` while the files are being changed, and after a crash at that time.
-    revision: Option<Revision>,
-}
 
 struct Slot {
     path: PathBuf,
@@ -88,8 +79,8 @@ impl Checkouts {
         }
     }
 
-    fn slot(&self, pull: &PullId, workspace: &Workspace) -> Arc<Slot> {
-        let relative = self.host.pull_path(pull).join(workspace.as_str());
+    fn slot(&self, scope: &ScopeId, workspace: &Workspace) -> Arc<Slot> {
+        let relative = self.host.scope_path(scope).join(workspace.as_str());
         let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
         slots.retain(|_, slot| slot.strong_count() > 0);
         slots
@@ -119,8 +110,9 @@ impl Checkouts {
         context: &Context,
         workspace: &Workspace,
     ) -> Result<Checkout> {
-        let (pull, wanted) = (&context.pull.id, &context.revision);
-        let slot = self.slot(pull, workspace);
+        let scope = &context.scope.id();
+        let wanted = &context.revision;
+        let slot = self.slot(scope, workspace);
         let tree = Tree::new(
             self.host.clone(),
             mirror,
@@ -131,7 +123,7 @@ impl Checkouts {
             let changing = slot.changing.lock().await;
             let record = slot
                 .record()
-                .filter(|record| record.pull == *pull && slot.path.is_dir());
+                .filter(|record| record.scope == *scope && slot.path.is_dir());
             let current = record.and_then(|record| record.revision);
             if slot.is_idle() && current.as_ref() != Some(wanted) {
                 self.update(&slot, &tree, context, workspace, current)
@@ -144,7 +136,7 @@ impl Checkouts {
             let _ = disk::touch(&slot.private);
             slot.holders.send_modify(|holders| *holders += 1);
             drop(changing);
-            let hook_home = self.slot(pull, &Workspace::default()).private.join("home");
+            let hook_home = self.slot(scope, &Workspace::default()).private.join("home");
             return Ok(Checkout {
                 slot,
                 tree,
@@ -166,7 +158,7 @@ impl Checkouts {
             self.displace(&slot.path)?;
         }
         let mut record = Record {
-            pull: context.pull.id.clone(),
+            scope: context.scope.id(),
             workspace: workspace.clone(),
             revision: None,
         };
@@ -208,35 +200,38 @@ impl Checkouts {
         tokio::task::spawn_blocking(list).await.unwrap_or_default()
     }
 
-    pub async fn forget(&self, pull: &PullId) {
-        let pull_dir = self.host.layout.root().join(self.host.pull_path(pull));
-        let workspaces: Vec<Workspace> = disk::entries(&pull_dir)
+    pub async fn forget(&self, scope: &ScopeId) {
+        let scope_dir = self.host.layout.root().join(self.host.scope_path(scope));
+        let workspaces: Vec<Workspace> = disk::entries(&scope_dir)
             .filter_map(|dir| disk::name(&dir).parse().ok())
             .collect();
         for workspace in workspaces.iter().chain([&Workspace::default()]) {
-            self.slot(pull, workspace).until_idle().await;
-            self.evict(pull, workspace).await;
+            self.slot(scope, workspace).until_idle().await;
+            self.evict(scope, workspace).await;
         }
     }
 
     /// Where a checkout lies, and for how long it has not been asked for.
     pub fn usage(&self, record: &Record) -> (PathBuf, Duration) {
-        let slot = self.slot(&record.pull, &record.workspace);
+        let slot = self.slot(&record.scope, &record.workspace);
         (slot.path.clone(), disk::age(&slot.private))
     }
 
     /// Removes a checkout unless it is in use.
-    pub async fn evict(&self, pull: &PullId, workspace: &Workspace) -> bool {
-        let slot = self.slot(pull, workspace);
+    pub async fn evict(&self, scope: &ScopeId, workspace: &Workspace) -> bool {
+        let slot = self.slot(scope, workspace);
         let _changing = slot.changing.lock().await;
         if !slot.is_idle() || !slot.private.exists() {
             return false;
         }
         let shared = self.host.settings.share_plan_dir.as_ref();
-        let plans = shared.map(|dir| dir.join(self.host.pull_path(pull)).join(workspace.as_str()));
+        let plans = shared.map(|dir| {
+            dir.join(self.host.scope_path(scope))
+                .join(workspace.as_str())
+        });
         for dir in plans.iter().chain([&slot.path, &slot.private]) {
             if let Err(error) = self.host.layout.discard(dir) {
-                tracing::warn!(%pull, %error, "cannot remove a checkout");
+                tracing::warn!(%scope, %error, "cannot remove a checkout");
             }
         }
         plans

@@ -97,17 +97,19 @@ impl Tree {
 
     /// Replaces `.git` with a repository that borrows the mirror's objects and holds no credential.
     pub async fn write_git_dir(&self, context: &Context) -> Result<()> {
-        let (pull, revision) = (&context.pull, &context.revision);
+        let Context {
+            scope, revision, ..
+        } = context;
         let on_head = revision.commit == revision.head;
         let branch = Some(if on_head {
-            &pull.head_branch
+            scope.head_branch()
         } else {
-            &pull.base_branch
+            scope.base_branch()
         })
         .filter(|name| is_plain(name));
         let mut branches = vec![
-            (&pull.base_branch, &revision.base),
-            (&pull.head_branch, &revision.head),
+            (scope.base_branch(), &revision.base),
+            (scope.head_branch(), &revision.head),
         ];
         branches.dedup_by_key(|(name, _)| *name);
         branches.retain(|(name, _)| is_plain(name));
@@ -121,7 +123,7 @@ impl Tree {
         let url = self
             .mirror
             .url()
-            .unwrap_or_else(|| format!("https://{}.git", pull.id.repo));
+            .unwrap_or_else(|| format!("https://{}.git", scope.repo()));
         let helper = if self.host.settings.write_git_creds {
             ""
         } else {
@@ -139,7 +141,11 @@ impl Tree {
             None => (format!("{}\n", revision.commit), String::new()),
         };
         let alternates = format!("{}\n", self.mirror.git_dir().join("objects").display());
-        let pull_ref = format!("{} refs/pull/{}/head\n", revision.head, pull.id.number);
+        let pull_ref = format!(
+            "{} refs/pull/{}/head\n",
+            revision.head,
+            scope.id().atlantis_number()
+        );
         let files = [
             ("HEAD", head),
             ("config", config),

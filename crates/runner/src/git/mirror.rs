@@ -157,6 +157,14 @@ impl Mirror {
         }
     }
 
+    /// For a merge, this is the commit that was merged into. A root commit gives an error.
+    pub async fn first_parent(&self, commit: &Sha) -> Result<Sha, GitError> {
+        let parse = self
+            .git("rev-parse")
+            .args(["--verify", &format!("{commit}^1")]);
+        parse_sha(&self.mend(parse.run().await)?)
+    }
+
     /// A renamed file is listed under both names.
     pub async fn changed_files(&self, from: &Sha, to: &Sha) -> Result<Vec<String>, GitError> {
         let diff = self.git("diff-tree").args([

@@ -1,16 +1,21 @@
 //! Reading a program's output as it comes, in bounded memory.
 
 mod capture;
+mod digest;
 mod mask;
 mod plan;
+mod progress;
 #[cfg(test)]
 mod tests;
 
 use std::{borrow::Cow, sync::LazyLock};
 
 pub use capture::Capture;
+use digest::OutputDigest;
+pub use digest::StageDigest;
 pub use mask::Mask;
 pub use plan::{PlanReader, Plans};
+pub use progress::ProgressReader;
 use regex::Regex;
 
 /// Compiles one of this crate's own patterns.
@@ -42,8 +47,10 @@ pub fn without_terragrunt_prefix(line: &str) -> &str {
 pub struct Transcript {
     pub text: Capture,
     pub plan: PlanReader,
+    pub progress: ProgressReader,
     pub used_mock_outputs: bool,
     pub remote_url: Option<String>,
+    digest: OutputDigest,
     strip_refreshing: bool,
     url_is_next: bool,
 }
@@ -58,10 +65,16 @@ impl Transcript {
 
     pub fn push(&mut self, whole: &str) {
         let line = without_terragrunt_prefix(whole);
+        let prefix = &whole[..whole.len() - line.len()];
+        let source = prefix
+            .split_once(' ')
+            .map_or("", |(_time, source)| source.trim_end());
+        self.digest.push(source, line);
         self.plan.push(line);
+        self.progress.push(line);
         self.text.push(whole);
         // Within the plan these phrases are only somebody's values, and must hide nothing.
-        if self.plan.has_begun() && line.starts_with(' ') {
+        if self.plan.is_past_refresh() && line.starts_with(' ') {
             return;
         }
         self.used_mock_outputs |= line.contains("mock outputs provided and returning those");
@@ -76,7 +89,7 @@ impl Transcript {
         let ends_refresh = line.contains(": Refreshing state...")
             || line.ends_with(" has been successfully initialized!")
             || (line.len() == 72 && line.bytes().all(|byte| byte == b'-'));
-        if self.strip_refreshing && ends_refresh && !self.plan.has_begun() {
+        if self.strip_refreshing && ends_refresh && !self.plan.is_past_refresh() {
             self.text = Capture::default();
         }
     }

@@ -9,54 +9,98 @@ use ring::digest::{Context, SHA256};
 
 const MOST_NAMES: usize = 10_000;
 
-#[derive(Default, PartialEq)]
-enum Part {
-    #[default]
-    Before,
-    Changes,
-    After,
+/// Follows the drift that a `-refresh-only` plan has found. Without drift, such a plan says "No changes".
+const REFRESH_ONLY: &str = "This is a refresh-only plan";
+const DRIFT_HEADING: &str = "Note: Objects have changed outside of";
+const OUTPUTS_HEADING: &str = "Changes to Outputs:";
+
+fn is_indented(line: &str) -> bool {
+    line.starts_with([' ', '-', '+', '~']) && !line.starts_with("--")
+}
+
+/// Whether the line heads a list of changes, or counts them.
+fn announces_changes(line: &str) -> bool {
+    !is_indented(line)
+        && (line.ends_with("will perform the following actions:")
+            || line.ends_with("planned the following actions, but then encountered a problem:")
+            || line.starts_with(OUTPUTS_HEADING)
+            || parse_counts(line).is_some())
+}
+
+/// A digest of the lines that list changes, whatever stands around them.
+#[derive(Default)]
+pub struct ListedChanges {
+    changes: Option<Context>,
+    is_within_changes: bool,
+    /// The latest list of drift. It counts only if the plan turns out to be refresh-only.
+    drift: Option<Context>,
+}
+
+impl ListedChanges {
+    pub fn push(&mut self, line: &str) {
+        let line = line.trim_end();
+        if announces_changes(line) {
+            self.is_within_changes = true;
+            self.drift = None;
+        } else if !is_indented(line) && !line.is_empty() {
+            self.is_within_changes = false;
+        }
+
+        if line.starts_with(DRIFT_HEADING) {
+            self.drift = Some(Context::new(&SHA256));
+        } else if line.starts_with(REFRESH_ONLY)
+            && let Some(drift) = self.drift.take()
+        {
+            self.add(&hex::encode(drift.finish()));
+        } else if self.is_within_changes && !line.is_empty() {
+            self.add(line);
+        } else if is_indented(line)
+            && let Some(drift) = &mut self.drift
+        {
+            add_line(drift, line);
+        }
+    }
+
+    fn add(&mut self, line: &str) {
+        add_line(
+            self.changes.get_or_insert_with(|| Context::new(&SHA256)),
+            line,
+        );
+    }
+
+    /// `None` if no change was listed.
+    pub fn digest(&self) -> Option<String> {
+        Some(hex::encode(self.changes.clone()?.finish()))
+    }
+}
+
+pub fn add_line(digest: &mut Context, line: &str) {
+    digest.update(line.as_bytes());
+    digest.update(b"\n");
 }
 
 #[derive(Default)]
 pub struct PlanReader {
     summary: Option<PlanSummary>,
-    part: Part,
-    changes: Option<Context>,
+    listed: ListedChanges,
 }
 
 impl PlanReader {
     pub fn push(&mut self, line: &str) {
-        let is_indented = line.starts_with([' ', '-', '+', '~']) && !line.starts_with("--");
-        let changes_outputs = line.starts_with("Changes to Outputs:");
-        let is_heading = !is_indented
-            && (line.ends_with("will perform the following actions:")
-                || line
-                    .ends_with("planned the following actions, but then encountered a problem:")
-                || changes_outputs);
-        let counts = line.strip_prefix("Plan: ").and_then(parse_counts);
-        if is_heading || counts.is_some() {
-            self.part = Part::Changes;
-            add_summary(
-                &mut self.summary,
-                PlanSummary {
-                    has_changes: true,
-                    counts,
-                    changes_outputs,
-                    ..Default::default()
-                },
-            );
-        } else if self.part == Part::Changes && !is_indented && !line.is_empty() {
-            self.part = Part::After;
-        }
-        if self.part == Part::Changes && !line.trim().is_empty() {
-            let digest = self.changes.get_or_insert_with(|| Context::new(&SHA256));
-            digest.update(line.trim_end().as_bytes());
-            digest.update(b"\n");
+        self.listed.push(line);
+        if announces_changes(line) || line.starts_with(REFRESH_ONLY) {
+            let summary = PlanSummary {
+                has_changes: true,
+                counts: parse_counts(line),
+                changes_outputs: line.starts_with(OUTPUTS_HEADING),
+                ..Default::default()
+            };
+            add_summary(&mut self.summary, summary);
         }
 
         if line.starts_with("No changes. ") {
             self.summary.get_or_insert_default();
-        } else if line.starts_with("Note: Objects have changed outside of") {
+        } else if line.starts_with(DRIFT_HEADING) {
             self.summary.get_or_insert_default().changed_outside = true;
         } else if let Some(remark) = line
             .strip_prefix("  # ")
@@ -91,8 +135,14 @@ impl PlanReader {
         }
     }
 
+    /// Whether changes have been listed.
     pub fn has_begun(&self) -> bool {
-        self.part != Part::Before
+        self.listed.changes.is_some()
+    }
+
+    /// Whether the output has reached a list of drift or of changes.
+    pub fn is_past_refresh(&self) -> bool {
+        self.has_begun() || self.listed.drift.is_some()
     }
 
     /// `None` if the output held no plan.
@@ -102,16 +152,13 @@ impl PlanReader {
 
     /// Equal for two outputs that list the same changes, whatever stands around them.
     pub fn digest(&self) -> String {
-        self.changes
-            .clone()
-            .map(|digest| hex::encode(digest.finish()))
-            .unwrap_or_default()
+        self.listed.digest().unwrap_or_default()
     }
 }
 
-fn parse_counts(text: &str) -> Option<Counts> {
+fn parse_counts(line: &str) -> Option<Counts> {
     let mut counts = Counts::default();
-    for part in text.split('.').next()?.split(", ") {
+    for part in line.strip_prefix("Plan: ")?.split('.').next()?.split(", ") {
         let (number, verb) = part.split_once(" to ")?;
         let number = number.parse().ok()?;
         match verb {

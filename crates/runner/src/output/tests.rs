@@ -110,3 +110,58 @@ fn a_plan_with_the_saved_ones_counts_still_names_what_it_destroys() {
     assert_eq!(total.destroyed, ["a.saved", "a.other"]);
     assert_eq!(total.counts.unwrap().destroy, 2);
 }
+
+fn transcript_of(lines: &[&str]) -> Transcript {
+    let mut transcript = Transcript::default();
+    lines.iter().for_each(|line| transcript.push(line));
+    transcript
+}
+
+#[test]
+fn the_order_in_which_units_interleave_does_not_change_the_digest() {
+    let heading = "12:00:00.000 STDOUT [net] tofu: OpenTofu will perform the following actions:";
+    let other_unit = "12:00:01.000 STDOUT [app] tofu: a.b: Refreshing state... [id=1]";
+    let change = "12:00:02.000 STDOUT [net] tofu:   # a.b will be created";
+    let digest = |lines: &[&str]| {
+        let mut digest = StageDigest::default();
+        digest.add(&transcript_of(lines));
+        digest.finish()
+    };
+    let first = digest(&[heading, other_unit, change]);
+    assert_eq!(
+        digest(&[other_unit, heading, &change.replace(":02.", ":09.")]),
+        first
+    );
+    assert_ne!(
+        digest(&[heading, other_unit, &change.replace("a.b", "a.c")]),
+        first
+    );
+}
+
+#[test]
+fn progress_is_read_behind_terragrunts_prefix() {
+    let transcript = transcript_of(&[
+        "12:00:00.000 STDOUT [net] tofu: a.shared: Modifying... [id=1]",
+        "12:00:00.000 STDOUT [app] tofu: a.shared: Modifying... [id=2]",
+        "12:00:00.000 STDOUT [app] tofu: a.shared: Modifications complete after 0s [id=2]",
+        r#"12:00:00.000 STDOUT [app] tofu: module.m["a.\" b"].a.b: Importing... [id=3]"#,
+        r#"12:00:00.000 STDOUT [app] tofu: module.m["a.\" b"].a.b: Import complete [id=3]"#,
+        "12:00:00.000 STDOUT [app] tofu: module.m.data.a.b: Destroying... [id=4]",
+    ]);
+    let progress = transcript.progress.finish(str::to_owned);
+    assert_eq!(progress.done, [r#"module.m["a.\" b"].a.b"#]);
+    assert_eq!(progress.unfinished, ["a.shared"]);
+}
+
+#[test]
+fn a_very_large_apply_still_names_what_is_unfinished() {
+    let mut reader = ProgressReader::default();
+    for index in 0..25_000 {
+        reader.push(&format!("a.b[{index}]: Creating..."));
+        reader.push(&format!("a.b[{index}]: Creation complete after 0s"));
+    }
+    reader.push("a.last: Creating...");
+    let progress = reader.finish(str::to_owned);
+    assert_eq!(progress.done.len(), 10_000);
+    assert_eq!(progress.unfinished, ["a.last"]);
+}

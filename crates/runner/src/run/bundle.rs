@@ -37,14 +37,22 @@ struct Manifest {
     data_dir: PathBuf,
     has_plan: bool,
     has_providers: bool,
+    /// The resources that the plan replaces.
+    #[serde(default)]
+    replaced: Vec<String>,
 }
 
 impl Run<'_> {
     pub(super) async fn bundle(&mut self) -> Result<Vec<u8>> {
-        let (start, data_dir) = (Instant::now(), self.data_dir());
+        let start = Instant::now();
+        let data_dir = self.data_dir();
+        let summary = self.report.summary.as_ref();
+        let replaced = summary
+            .map(|plan| plan.replaced.clone())
+            .unwrap_or_default();
         let changed = self.checkout.changed_paths().await?;
         let bundle = self
-            .with_files(move |place| pack(place, data_dir, &changed))
+            .with_files(move |place| pack(place, data_dir, &changed, replaced))
             .await;
         self.report.add_time("bundle", start);
         bundle
@@ -83,6 +91,8 @@ impl Run<'_> {
             ));
         }
 
+        self.progress.expect_replaced(manifest.replaced.clone());
+
         let alone = self.checkout.exclusively().await;
         let changed = self
             .checkout
@@ -105,7 +115,12 @@ impl Run<'_> {
     }
 }
 
-fn pack(place: &Place, data_dir: PathBuf, changed: &[String]) -> Result<Vec<u8>> {
+fn pack(
+    place: &Place,
+    data_dir: PathBuf,
+    changed: &[String],
+    replaced: Vec<String>,
+) -> Result<Vec<u8>> {
     let is_left_out = |dir: &Path| {
         let in_data_dir = dir.parent().is_some_and(|parent| {
             parent == data_dir || disk::name(parent).starts_with(".terraform")
@@ -155,6 +170,7 @@ fn pack(place: &Place, data_dir: PathBuf, changed: &[String]) -> Result<Vec<u8>>
         data_dir,
         has_plan: plan.is_some(),
         has_providers,
+        replaced,
     };
 
     let mut tar = Builder::new(Vec::new());

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io::BufReader};
 
 use landfall_core::outcome::{Change, PlanChanges};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Run;
 use crate::{End, disk};
@@ -17,7 +17,37 @@ struct Plan {
     #[serde(default)]
     resource_changes: Vec<Resource>,
     #[serde(default)]
+    resource_drift: Vec<Resource>,
+    #[serde(default)]
     output_changes: BTreeMap<String, Value>,
+    #[serde(default)]
+    variables: BTreeMap<String, Value>,
+}
+
+impl Plan {
+    /// `records_drift` says that the text lists drift, and has changes to apply.
+    fn into_changes(self, records_drift: bool) -> PlanChanges {
+        let mut by_address = BTreeMap::new();
+        // Only a `-refresh-only` plan applies drift, and it lists no resource changes, not even empty ones.
+        if records_drift && self.resource_changes.is_empty() {
+            for (address, change) in self.resource_drift.into_iter().filter_map(|it| it.0) {
+                let action = "refresh".to_owned();
+                by_address.insert(address, Change { action, ..change });
+            }
+        }
+        by_address.extend(self.resource_changes.into_iter().filter_map(|it| it.0));
+        for (name, change) in &self.output_changes {
+            if let Some(change) = reduce(change, None) {
+                by_address.insert(format!("output.{name}"), change);
+            }
+        }
+        let has_variables = !self.variables.is_empty();
+        let variables = has_variables.then(|| disk::sha256(json!(self.variables).to_string()));
+        PlanChanges {
+            by_address,
+            variables,
+        }
+    }
 }
 
 /// Reduced as it is read, so that only one resource's values are in memory.
@@ -85,23 +115,15 @@ impl Run<'_> {
     }
 
     async fn read_changes(&self, path: std::path::PathBuf) -> Result<Option<PlanChanges>, End> {
+        let summary = self.report.summary.as_ref();
+        let records_drift = summary.is_some_and(|plan| plan.has_changes && plan.changed_outside);
         let read = move || {
             let plan: Plan =
                 serde_json::from_reader(BufReader::new(disk::open(&path).ok()?)).ok()?;
-            let outputs = plan.output_changes.iter();
-            let outputs = outputs.filter_map(|(name, change)| {
-                Some((format!("output.{name}"), reduce(change, None)?))
-            });
-            let resources = plan
-                .resource_changes
-                .into_iter()
-                .filter_map(|resource| resource.0);
-            Some(PlanChanges {
-                by_address: resources.chain(outputs).collect(),
-            })
+            Some(plan.into_changes(records_drift))
         };
         let mut changes = self.with_files(move |_| Ok(read())).await?;
-        if let Some(PlanChanges { by_address }) = &mut changes {
+        if let Some(PlanChanges { by_address, .. }) = &mut changes {
             let masked = |(address, change): (String, _)| {
                 (self.session.mask.apply(&address).into_owned(), change)
             };

@@ -20,14 +20,15 @@ use landfall_core::{
     workflow::Workflow,
 };
 use landfall_toolchain::Toolchains;
+use regex::Regex;
 
 use self::{place::Place, state::LocalState};
 use crate::{
     Checkout, End, Files, Io, RunOutcome, RunReport, RunSpec, Runner, Stage,
     error::Result,
     host::Env,
-    output::{Capture, Plans},
-    session::{Launch, Listen, Patience, Session},
+    output::{Capture, Plans, ProgressReader, StageDigest},
+    session::{KillPolicy, Launch, Listen, Session},
 };
 
 struct Tools {
@@ -68,6 +69,10 @@ struct Run<'a> {
     plans: Plans,
     /// From steps whose output is hidden. They count only if no other step shows a plan.
     hidden_plans: Plans,
+    text_digest: StageDigest,
+    progress: ProgressReader,
+    /// The `filter_regex` patterns of the steps so far.
+    redactions: Vec<Regex>,
     /// An `init` that was left out, by its arguments, in case Terraform asks for it after all.
     skipped_init: Option<Vec<String>>,
     /// The restored plan needs providers that are not on this disk.
@@ -163,12 +168,12 @@ impl<'a> Run<'a> {
         let ((tools, terragrunt), checkout) = (found.ok_or(End::Cancelled)??, checkout?);
         report.choice = Some(tools.choice.clone());
 
-        let patience = if spec.stage.writes_state() {
-            Patience::NeverKill
+        let kill_policy = if spec.stage.writes_state() {
+            KillPolicy::NeverKill
         } else {
-            Patience::KillAfterGrace
+            KillPolicy::KillAfterGrace
         };
-        let mut session = Session::open(&runner.host, Some(&checkout), io, patience).await?;
+        let mut session = Session::open(&runner.host, Some(&checkout), io, kill_policy).await?;
         let place = Place::new(&runner.host, spec, &checkout, &mut session)?;
         report.add_time("checkout", start);
         Ok(Self {
@@ -185,6 +190,9 @@ impl<'a> Run<'a> {
             output: Capture::default(),
             plans: Plans::default(),
             hidden_plans: Plans::default(),
+            text_digest: StageDigest::default(),
+            progress: ProgressReader::default(),
+            redactions: Vec::new(),
             skipped_init: None,
             lacks_providers: false,
             providers: Default::default(),
@@ -209,6 +217,9 @@ impl<'a> Run<'a> {
         let mut result = self.stage(workflow).await;
         self.session.end_processes().await;
         self.report_providers();
+        self.report.progress = self
+            .progress
+            .finish(|address| steps::redact(address, &self.redactions));
         if result.is_ok() && matches!(self.spec.stage, Stage::Plan { preview: false, .. }) {
             result = self
                 .bundle()
@@ -246,6 +257,7 @@ impl<'a> Run<'a> {
                     .take()
                     .or(self.hidden_plans.total.take())
                     .or(Some(unknown));
+                self.report.text_digest = Some(self.text_digest.finish());
                 let plan_vars = self.vars.clone();
                 if let Some(policies) = policies {
                     self.check_policies(policies, &workflow.policy_check)

@@ -50,7 +50,7 @@ impl Place {
         let mut plan_dir = dir.clone();
         if let Some(shared) = &host.settings.share_plan_dir {
             let root = shared
-                .join(host.pull_path(&spec.context.pull.id))
+                .join(host.scope_path(&spec.context.scope.id()))
                 .join(project.workspace.as_str());
             fs::create_dir_all(&root).at(&root)?;
             session.policy.set(&root, Access::Write);

@@ -280,11 +280,11 @@ impl Run<'_> {
         if providers.is_empty() {
             return None;
         }
-        let pull = &self.spec.context.pull.id;
+        let owner = self.spec.context.scope.id();
         // A workflow's variables may be the pull request's own doing.
         let scope = match self.vars.is_empty() {
-            true => pull.repo.to_string(),
-            false => disk::sha256(format!("{:?}", (pull, &self.vars))),
+            true => owner.repo().to_string(),
+            false => disk::sha256(format!("{:?}", (owner, &self.vars))),
         };
         let mut env = launch.env.clone();
         env.insert("PWD".to_owned(), launch.dir.display().to_string());

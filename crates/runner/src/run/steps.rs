@@ -116,18 +116,15 @@ impl Run<'_> {
                 listen,
             )
             .await;
+        self.text_digest.add(&ran.transcript);
+        self.redactions.extend_from_slice(&redactions);
         if ran.result.is_ok() && filters.contains(&OutputFilter::Hide) {
             if let Some(summary) = ran.transcript.plan.summary() {
                 self.hidden_plans.add(summary, ran.transcript.plan.digest());
             }
             return Ok(());
         }
-        self.show_edited(ran, |text| {
-            let redact = |text: String, found: &Regex| {
-                found.replace_all(&text, "${1}<redacted>${2}").into_owned()
-            };
-            redactions.iter().fold(text.to_owned(), redact)
-        })
+        self.show_edited(ran, |text| redact(text, &redactions))
     }
 
     async fn value_of(&mut self, script: &Script) -> Result<String, End> {
@@ -144,8 +141,15 @@ impl Run<'_> {
 
     pub(super) async fn exec(&mut self, phase: &str, launch: Launch, listen: Listen) -> Ran {
         let start = Instant::now();
-        let ran = self.session.exec(launch, listen).await;
+        let mut ran = self.session.exec(launch, listen).await;
         self.report.add_time(phase, start);
+        if self.spec.stage.writes_state() {
+            self.progress
+                .append(std::mem::take(&mut ran.transcript.progress));
+            if let Some(plan) = ran.transcript.plan.summary() {
+                self.progress.expect_replaced(plan.replaced);
+            }
+        }
         self.report.used_mock_outputs |= ran.transcript.used_mock_outputs;
         self.report.remote_url = ran
             .transcript
@@ -173,11 +177,8 @@ impl Run<'_> {
         ran: Ran,
         edit: impl Fn(&str) -> String,
     ) -> Result<(), End> {
-        if let Some(mut summary) = ran
-            .transcript
-            .plan
-            .summary()
-            .filter(|_| matches!(self.spec.stage, Stage::Plan { .. }))
+        if matches!(self.spec.stage, Stage::Plan { .. })
+            && let Some(mut summary) = ran.transcript.plan.summary()
         {
             summary
                 .destroyed
@@ -250,4 +251,12 @@ impl Run<'_> {
         }
         env
     }
+}
+
+pub(super) fn redact(text: &str, patterns: &[Regex]) -> String {
+    patterns.iter().fold(text.to_owned(), |text, pattern| {
+        pattern
+            .replace_all(&text, "${1}<redacted>${2}")
+            .into_owned()
+    })
 }

@@ -36,7 +36,7 @@ const MOST_COPIES: usize = 200;
 const UNCHANGED: Duration = Duration::from_secs(946_684_800);
 
 /// Earlier sources win: `additions` go before a file's text, and hooks' files replace the operator's.
-pub fn furnish(
+pub fn populate_home(
     home: &Path,
     hooks: Option<&Path>,
     originals: &[PathBuf],

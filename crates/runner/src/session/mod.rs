@@ -1,8 +1,8 @@
 //! The surroundings of one run or hook: its own folders, environment, sandbox and processes.
 
-mod family;
 mod home;
 mod process;
+mod process_tree;
 
 use std::{
     env,
@@ -16,7 +16,7 @@ use std::{
 use landfall_core::GitRemote;
 pub use process::{Launch, Listen, Ran};
 
-use self::family::Family;
+use self::process_tree::ProcessTree;
 use crate::{
     Checkout, Io, disk,
     error::{At, Result},
@@ -30,7 +30,7 @@ const LONGEST_TMPDIR: usize = 80;
 
 /// What happens to a program that goes on after it was interrupted.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Patience {
+pub enum KillPolicy {
     KillAfterGrace,
     /// It may be writing state.
     NeverKill,
@@ -47,8 +47,8 @@ pub struct Session {
     pub files: Policy,
     pub mask: Mask,
     pub time_limit: Option<Duration>,
-    patience: Patience,
-    family: Arc<Family>,
+    kill_policy: KillPolicy,
+    process_tree: Arc<ProcessTree>,
     dir: PathBuf,
     tmp: PathBuf,
     /// Tells the folder from one that a dead server left.
@@ -60,7 +60,7 @@ impl Session {
         host: &Arc<Host>,
         checkout: Option<&Checkout>,
         io: Io,
-        patience: Patience,
+        kill_policy: KillPolicy,
     ) -> Result<Self> {
         let make = |parent: PathBuf| {
             let mut builder = tempfile::Builder::new();
@@ -99,8 +99,8 @@ impl Session {
                 .fold(host.mask.clone(), Mask::with_credentials),
             time_limit: host.settings.step_timeout,
             io,
-            patience,
-            family: Arc::new(Family::new(disk::name(&dir))),
+            kill_policy,
+            process_tree: Arc::new(ProcessTree::new(disk::name(&dir))),
             dir,
             tmp,
             _alive: alive,
@@ -110,12 +110,12 @@ impl Session {
             session.files.set(checkout.path(), Access::Write);
         }
         session
-            .furnish(checkout.map(|checkout| checkout.hook_home().to_owned()))
+            .populate_home(checkout.map(|checkout| checkout.hook_home().to_owned()))
             .await?;
         Ok(session)
     }
 
-    async fn furnish(&mut self, hook_home: Option<PathBuf>) -> Result<()> {
+    async fn populate_home(&mut self, hook_home: Option<PathBuf>) -> Result<()> {
         let (layout, settings, home) = (&self.host.layout, &self.host.settings, self.home());
         let inherited = self
             .env
@@ -131,7 +131,7 @@ impl Session {
             ("HOME", &home.display()),
             ("TMPDIR", &self.tmp.display()),
             ("GIT_TERMINAL_PROMPT", &0),
-            (family::MARKER, &disk::name(&self.dir)),
+            (process_tree::MARKER, &disk::name(&self.dir)),
         ]));
         // Terraform remembers its version check in the home, and so would repeat it for every run.
         self.env
@@ -168,15 +168,15 @@ impl Session {
             .flat_map(|home| disk::entries(home))
             .collect();
         let tmp = self.tmp.clone();
-        let furnish = move || {
+        let populate = move || {
             fs::create_dir_all(&tmp).at(&tmp)?;
-            home::furnish(&home, hook_home.as_deref(), &originals, &additions).at(&home)?;
+            home::populate_home(&home, hook_home.as_deref(), &originals, &additions).at(&home)?;
             let configs = [".terraformrc", ".tofurc"].map(|name| home.join(name));
             configs
                 .iter()
                 .try_for_each(|config| home::drop_plugin_cache(config, config).map(drop).at(config))
         };
-        self.policy.within(furnish).await
+        self.policy.within(populate).await
     }
 
     pub fn home(&self) -> PathBuf {
@@ -207,20 +207,23 @@ impl Session {
 
     /// Ends whatever the programs left running.
     pub async fn end_processes(&self) {
-        let family = self.family.clone();
-        let _ = tokio::task::spawn_blocking(move || family.kill()).await;
+        let process_tree = self.process_tree.clone();
+        let _ = tokio::task::spawn_blocking(move || process_tree.kill()).await;
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         // Processes are left only if the caller gave up on the run.
-        if self.patience == Patience::KillAfterGrace {
-            self.family.kill();
+        if self.kill_policy == KillPolicy::KillAfterGrace {
+            self.process_tree.kill();
         }
-        let (family, dirs) = (self.family.clone(), [self.tmp.clone(), self.dir.clone()]);
+        let (process_tree, dirs) = (
+            self.process_tree.clone(),
+            [self.tmp.clone(), self.dir.clone()],
+        );
         std::thread::spawn(move || {
-            family.wind_down();
+            process_tree.wind_down();
             dirs.iter().for_each(|dir| drop(disk::remove(dir)));
         });
     }
@@ -257,7 +260,7 @@ pub fn clear_leftovers(tmp: &Path) {
             .iter()
             .filter(|dir| File::open(dir).is_ok_and(|file| file.try_lock().is_ok()))
         {
-            Family::orphaned(disk::name(dir)).wind_down();
+            ProcessTree::orphaned(disk::name(dir)).wind_down();
             let _ = disk::remove(dir);
         }
     });

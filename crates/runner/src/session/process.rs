@@ -19,7 +19,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Patience, Session};
+use super::{KillPolicy, Session};
 use crate::{
     End,
     error::{At, Result},
@@ -114,7 +114,7 @@ impl Session {
             question: None,
         };
         let mut result = self
-            .attend(launch, listen, &mut listener)
+            .supervise(launch, listen, &mut listener)
             .await
             .and_then(|status| match status.code() {
                 Some(0) => Ok(()),
@@ -140,7 +140,7 @@ impl Session {
         }
     }
 
-    async fn attend(
+    async fn supervise(
         &self,
         launch: Launch,
         listen: Listen,
@@ -182,14 +182,14 @@ impl Session {
 
     /// Starts a process in this session's sandbox, to end with the session. Blocks.
     pub fn spawner(&self) -> impl Fn(Command) -> io::Result<Child> + Send + Sync + use<> {
-        let (policy, family) = (self.policy.clone(), self.family.clone());
+        let (policy, process_tree) = (self.policy.clone(), self.process_tree.clone());
         move |mut command| {
             policy.confine(&mut command).map_err(io::Error::other)?;
             command.spawn().inspect(|child| {
                 child
                     .id()
                     .into_iter()
-                    .for_each(|pid| family.add_leader(pid))
+                    .for_each(|pid| process_tree.add_leader(pid))
             })
         }
     }
@@ -243,14 +243,14 @@ impl Session {
         };
         let interrupted_at = Instant::now();
         loop {
-            let family = self.family.clone();
-            let is_stopping = tokio::task::spawn_blocking(move || family.interrupt())
+            let process_tree = self.process_tree.clone();
+            let is_stopping = tokio::task::spawn_blocking(move || process_tree.interrupt())
                 .await
                 .unwrap_or(false);
             if let Some(status) = child.try_wait().transpose().filter(|_| !is_stopping) {
                 return (status, Some(interruption));
             }
-            if self.patience == Patience::KillAfterGrace
+            if self.kill_policy == KillPolicy::KillAfterGrace
                 && interrupted_at.elapsed() >= self.host.settings.cancel_grace
             {
                 self.end_processes().await;

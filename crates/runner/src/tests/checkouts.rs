@@ -1,5 +1,7 @@
 use std::os::unix::fs::MetadataExt;
 
+use landfall_core::{BranchRun, BranchRunId};
+
 use super::*;
 
 #[tokio::test]
@@ -159,16 +161,16 @@ async fn checkouts_go_when_forgotten_or_over_budget_but_not_while_in_use() {
     let numbers = async || {
         world
             .runner
-            .pulls_on_disk()
+            .scopes_on_disk()
             .await
             .iter()
-            .map(|pull| pull.number)
+            .map(ScopeId::atlantis_number)
             .collect::<Vec<_>>()
     };
-    world.runner.forget(&PullId {
+    world.runner.forget(&ScopeId::Pull(PullId {
         repo: repo(),
         number: 1,
-    });
+    }));
     held.pop();
     world.runner.tidy().await;
     assert_eq!(numbers().await, [1, 2]);
@@ -216,4 +218,36 @@ async fn a_missing_directory_or_one_outside_the_repository_is_named() {
         &failure(&world.run(&spec).await),
         "leads out of the repository",
     );
+}
+
+#[tokio::test]
+async fn a_branch_run_has_the_variables_and_the_record_of_a_negative_number() {
+    let world = World::new();
+    let mut context = world.push(1, &[("n", "1")]).await;
+    context.scope = Scope::Branch(BranchRun {
+        id: BranchRunId {
+            repo: repo(),
+            number: 7,
+        },
+        git_ref: "change-1".into(),
+        head: context.revision.head.clone(),
+        base_branch: "main".into(),
+    });
+    let script = "echo \"$PULL_NUM,$PULL_URL,$PULL_AUTHOR,$HEAD_REPO_NAME,$HEAD_BRANCH_NAME,$DIR\" > $OUTPUT_STATUS_FILE";
+    assert_eq!(
+        world.hook(&context, script).await.status_text.unwrap(),
+        world.fill("-7,,,infra,change-1,@/data/repos/acme/infra/-7/default")
+    );
+
+    // Earlier releases wrote the same.
+    let private = disk::entries(&world.root.join("data/checkouts"))
+        .next()
+        .unwrap();
+    let record: serde_json::Value =
+        serde_json::from_slice(&fs::read(private.join("record.json")).unwrap()).unwrap();
+    assert_eq!(
+        record["pull"],
+        serde_json::json!({"repo": repo(), "number": -7})
+    );
+    assert_eq!(world.runner.scopes_on_disk().await, [context.scope.id()]);
 }

@@ -17,7 +17,7 @@ async fn allowed(world: &World, commands: &[&str]) -> Vec<String> {
         .collect()
 }
 
-async fn furnished(flags: Tree<'_>) -> World {
+async fn populated(flags: Tree<'_>) -> World {
     let world = World::with(flags, |root, options| {
         options.secret_files = vec![
             root.join("config.yaml"),
@@ -67,9 +67,9 @@ const GUARDED: [&str; 15] = [
 
 #[tokio::test]
 async fn a_run_cannot_reach_the_servers_files_or_shared_code() {
-    assert_eq!(allowed(&furnished(&[]).await, &GUARDED).await, [""; 0]);
+    assert_eq!(allowed(&populated(&[]).await, &GUARDED).await, [""; 0]);
     // The same commands do work without the sandbox.
-    let unconfined = furnished(&[("sandbox", "off")]).await;
+    let unconfined = populated(&[("sandbox", "off")]).await;
     assert_eq!(allowed(&unconfined, &GUARDED).await, GUARDED);
     assert_has(&unconfined.runner.notes()[0], "--sandbox=off");
 }
@@ -98,7 +98,7 @@ async fn ordinary_work_is_possible() {
         "mv $(mktemp) @/scratch/state && echo x > /dev/stderr && head -c1 /dev/urandom",
         "mkdir x && mv x ../y && git log",
     ];
-    let world = furnished(&[]).await;
+    let world = populated(&[]).await;
     assert_eq!(allowed(&world, &ordinary).await, ordinary);
     assert_eq!(world.read("home/.aws/config"), "text");
     assert!(world.runner.notes().is_empty());
@@ -106,7 +106,7 @@ async fn ordinary_work_is_possible() {
 
 #[tokio::test]
 async fn a_link_that_a_run_leaves_does_not_mislead_the_server() {
-    let world = furnished(&[]).await;
+    let world = populated(&[]).await;
     let links = "ln -s @/data/keys/k $PLANFILE; ln -s @/data/keys/k terraform.tfstate";
     let outcome = world
         .run(&world.scripted(vec![world.sh(links)]).await)

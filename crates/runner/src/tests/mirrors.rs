@@ -171,3 +171,11 @@ async fn a_mirror_that_lost_its_objects_is_made_afresh() {
     world.merge(&head, &base).await;
     assert_eq!(mirror.changed_files(&base, &head).await.unwrap(), ["n"]);
 }
+
+#[tokio::test]
+async fn the_first_parent_of_a_merge_is_its_base() {
+    let world = World::new();
+    let Revision { base, commit, .. } = world.push(1, &[("n", "1")]).await.revision;
+    assert_eq!(world.mirror().first_parent(&commit).await.unwrap(), base);
+    assert!(world.mirror().first_parent(&base).await.is_err());
+}

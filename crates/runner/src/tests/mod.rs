@@ -5,6 +5,8 @@ mod checkouts;
 mod confinement;
 mod init;
 mod mirrors;
+mod plan_identity;
+mod progress;
 mod providers;
 mod stopping;
 mod terragrunt;
@@ -20,7 +22,7 @@ use std::{
 };
 
 use landfall_core::{
-    GitRemote, ProjectId, PullId, PullRequest, PullState, RepoId, Revision, Secret, Sha,
+    GitRemote, ProjectId, PullId, PullRequest, PullState, RepoId, Revision, Scope, Secret, Sha,
     settings::Settings,
     version::VersionRequest,
     workflow::{BuiltIn, Hook, Script, Step, Workflow},
@@ -55,18 +57,10 @@ impl World {
         for folder in ["origin", "scratch", "bin", "home", "providers"] {
             fs::create_dir(root.join(folder)).unwrap();
         }
-        for name in ["external", "null", "random"] {
-            let folder = root
-                .join("providers/registry.terraform.io/hashicorp")
-                .join(name);
-            fs::create_dir_all(&folder).unwrap();
-            for zip in disk::entries(&providers.join("hashicorp").join(name))
-                .filter(|zip| disk::name(zip).ends_with(".zip"))
-            {
-                let copy = folder.join(disk::name(&zip));
-                fs::hard_link(&zip, &copy)
-                    .or_else(|_| fs::copy(&zip, &copy).map(drop))
-                    .unwrap();
+        for name in ["external", "local", "null", "random"] {
+            for registry in ["registry.terraform.io", "registry.opentofu.org"] {
+                let folder = root.join(format!("providers/{registry}/hashicorp/{name}"));
+                link_archives(&providers.join("hashicorp").join(name), &folder);
             }
         }
         let mirror = format!(
@@ -168,7 +162,7 @@ impl World {
         };
         let commit = self.merge(&head, &base).await;
         Context {
-            pull,
+            scope: Scope::Pull(pull),
             revision: Revision { head, base, commit },
             user: "commenter".into(),
             comment_args: Vec::new(),
@@ -259,6 +253,16 @@ impl World {
             has_errors: None,
         };
         self.runner.hook(&spec, io()).await
+    }
+}
+
+fn link_archives(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for zip in disk::entries(from).filter(|zip| disk::name(zip).ends_with(".zip")) {
+        let copy = to.join(disk::name(&zip));
+        fs::hard_link(&zip, &copy)
+            .or_else(|_| fs::copy(&zip, &copy).map(drop))
+            .unwrap();
     }
 }
 

@@ -17,7 +17,7 @@ use crate::disk;
 pub const MARKER: &str = "LANDFALL_RUN";
 
 const SHELLS: [&str; 6] = ["sh", "ash", "bash", "busybox", "dash", "zsh"];
-/// In calls of [`Family::interrupt`]: a moment for a wrapper to pass on Terraform's last words.
+/// In calls of [`ProcessTree::interrupt`]: a moment for a wrapper to pass on Terraform's last words.
 const LAST_WORDS: u32 = 3;
 
 #[derive(Clone, Copy)]
@@ -121,15 +121,15 @@ struct State {
     /// Shells that would go on to their next command when Terraform ends.
     paused: Vec<Process>,
     /// Counts down once no Terraform is left.
-    patience: u32,
+    last_words_left: u32,
 }
 
-pub struct Family {
+pub struct ProcessTree {
     name: String,
     state: Mutex<State>,
 }
 
-impl Family {
+impl ProcessTree {
     pub fn new(name: &str) -> Self {
         Self {
             name: name.to_owned(),
@@ -137,7 +137,7 @@ impl Family {
         }
     }
 
-    /// The family of a run that another server started.
+    /// The processes of a run that another server started.
     pub fn orphaned(name: &str) -> Self {
         Self {
             name: name.to_owned(),
@@ -224,11 +224,11 @@ impl Family {
             }
         }
         if !terraforms.is_empty() {
-            state.patience = LAST_WORDS;
+            state.last_words_left = LAST_WORDS;
             return true;
         }
-        if state.patience > 0 && !members.is_empty() {
-            state.patience -= 1;
+        if state.last_words_left > 0 && !members.is_empty() {
+            state.last_words_left -= 1;
             return true;
         }
         for process in &members {
