@@ -5,7 +5,7 @@
 use std::{fs, hint::black_box, path::Path, process::Command, time::Instant};
 
 use landfall_core::{Sha, config::RepoRules};
-use landfall_inspect::{Estate, Options, ParseCache, Tree};
+use landfall_inspect::{Options, ParseCache, RepoIndex, Tree};
 
 const ROUNDS: usize = 5;
 const MODULES: usize = 20;
@@ -41,17 +41,17 @@ fn main() {
     let cache = ParseCache::default();
     let select = |commit: &Sha, changed: &[String]| {
         let tree = Tree::from_git(&root.join(".git"), commit).unwrap();
-        let estate = Estate::new(tree, &cache, Options::default()).unwrap();
-        let catalog = estate.catalog(&RepoRules::permissive(), "main").unwrap();
-        let reached: Vec<_> = estate
+        let index = RepoIndex::new(tree, &cache, Options::default()).unwrap();
+        let catalog = index.catalog(&RepoRules::permissive(), "main").unwrap();
+        let reached: Vec<_> = index
             .reached(&catalog, changed)
             .unwrap()
             .into_iter()
             .map(|it| it.project)
             .collect();
         black_box((
-            estate.facts(&reached[0]),
-            estate.upstream(&catalog, &reached).unwrap(),
+            index.facts(&reached[0]),
+            index.upstream(&catalog, &reached).unwrap(),
         ));
         reached.len()
     };
@@ -78,14 +78,14 @@ fn main() {
 
 /// What `landfall inspect` asks.
 fn inspect_all(root: &Path, count: usize) {
-    let estate = Estate::new(
+    let index = RepoIndex::new(
         Tree::from_dir(root).unwrap(),
         &ParseCache::default(),
         Options::default(),
     )
     .unwrap();
-    let catalog = estate.catalog(&RepoRules::permissive(), "main").unwrap();
-    let projects: Vec<_> = estate
+    let catalog = index.catalog(&RepoRules::permissive(), "main").unwrap();
+    let projects: Vec<_> = index
         .all(&catalog)
         .into_iter()
         .map(|selected| selected.project)
@@ -93,12 +93,12 @@ fn inspect_all(root: &Path, count: usize) {
     assert_eq!(projects.len(), count);
     for project in &projects {
         black_box((
-            estate.version(project),
-            estate.modules(project),
-            estate.findings(project),
+            index.version(project),
+            index.modules(project),
+            index.findings(project),
         ));
     }
-    black_box(estate.upstream(&catalog, &projects).unwrap());
+    black_box(index.upstream(&catalog, &projects).unwrap());
 }
 
 fn time(what: &str, work: impl Fn(usize)) {

@@ -6,10 +6,10 @@ use landfall_core::{Project, ProjectId, RepoDir, config::Catalog};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Estate,
-    estate::Root,
+    RepoIndex,
     inputs::Changes,
     path,
+    repo_index::Root,
     terraform::is_config_file,
     terragrunt::{STACK_FILE, UNIT_FILE},
 };
@@ -23,8 +23,8 @@ pub struct Deleted {
     pub moved_to: Option<RepoDir>,
 }
 
-impl Estate {
-    /// Whether it is worth reading the base commit to call [`Estate::deleted`].
+impl RepoIndex {
+    /// Whether it is worth reading the base commit to call [`RepoIndex::deleted`].
     pub fn may_have_deleted(&self, changed: &[String]) -> bool {
         changed
             .iter()
@@ -38,7 +38,7 @@ impl Estate {
     /// The projects of `base` whose Terraform the change removes.
     pub fn deleted(
         &self,
-        base: &Estate,
+        base: &RepoIndex,
         base_catalog: &Catalog,
         changed: &[String],
     ) -> Vec<Deleted> {
@@ -105,7 +105,7 @@ impl Estate {
     /// What stays the same when a project moves with its state: the address, or failing that the backend block and
     /// what it declares.
     fn identity(&self, root: &Root) -> Option<String> {
-        self.state_address(root).or_else(|| {
+        self.certain_address(root).or_else(|| {
             let backend = self
                 .backend(root)
                 .filter(|_| !self.units.contains_key(&root.dir))?;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::{
-    estate::{Unit, Variants},
     inputs::is_settings_file,
     path,
+    repo_index::{Unit, Variants},
     terraform::{Module, is_var_file},
     terraspace,
     tree::Tree,

@@ -4,17 +4,18 @@ use std::collections::BTreeSet;
 
 use landfall_core::{
     Project, RepoDir,
+    inputs::{Inputs, Watch},
     version::{LocatedConstraint, VersionRequest},
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Estate, Finding, Inputs, Terragrunt,
+    Finding, RepoIndex, Terragrunt,
     cache::{Content, Syntax, sha256},
-    estate::Root,
-    inputs::Watch,
+    input_graph::Reach,
+    inputs::covered_files,
     path,
-    route::Reach,
+    repo_index::Root,
     syntax::Document,
     terraform::{LOCK_FILE, Locked},
     tree::ContentId,
@@ -37,7 +38,7 @@ pub struct Facts {
     pub terragrunt: Option<Terragrunt>,
 }
 
-impl Estate {
+impl RepoIndex {
     pub fn facts(&self, project: &Project) -> Facts {
         let root = self.root(project);
         let inputs = self.inputs(&root);
@@ -48,7 +49,7 @@ impl Estate {
             findings: self.findings(project),
             has_backend: self.backend(&root).is_some()
                 || terragrunt.is_some_and(|it| it.state.is_some() || it.generates_backend),
-            state_address: self.state_address(&root),
+            state_address: self.certain_address(&root),
             fingerprint: self.fingerprint(&root, &inputs),
             terragrunt: terragrunt.map(|settings| settings.run.clone()),
             inputs,
@@ -62,7 +63,7 @@ impl Estate {
             .terragrunt(&root.dir)
             .map(|settings| settings.required.clone())
             .unwrap_or_default();
-        for module in self.route(&root, Reach::Modules).modules() {
+        for module in self.input_graph(&root, Reach::Modules).modules() {
             required.extend(
                 module
                     .required_versions()
@@ -84,11 +85,16 @@ impl Estate {
         }
     }
 
+    /// [`Facts::state_address`] alone.
+    pub fn state_address(&self, project: &Project) -> Option<String> {
+        self.certain_address(&self.root(project))
+    }
+
     /// [`Facts::modules`] alone.
     pub fn modules(&self, project: &Project) -> Vec<RepoDir> {
         let root = self.root(project);
-        let route = self.route(&root, Reach::Modules);
-        let used = route.modules().filter(|module| *module.dir != root.dir);
+        let graph = self.input_graph(&root, Reach::Modules);
+        let used = graph.modules().filter(|module| *module.dir != root.dir);
         used.filter_map(|module| path::repo_dir(&module.dir))
             .collect::<BTreeSet<_>>()
             .into_iter()
@@ -97,9 +103,11 @@ impl Estate {
 
     pub(crate) fn inputs(&self, root: &Root) -> Inputs {
         let mut watches = Vec::new();
-        self.for_each_watch(root, &self.route(root, Reach::Dependencies), |watch, _| {
-            watches.push(watch.clone())
-        });
+        self.for_each_watch(
+            root,
+            &self.input_graph(root, Reach::Dependencies),
+            |watch, _| watches.push(watch.clone()),
+        );
         if let Some(patterns) = &root.project.when_modified {
             watches.push(Watch::Patterns(
                 root.project.id.dir.clone(),
@@ -118,7 +126,7 @@ impl Estate {
         let files: BTreeSet<_> = inputs
             .0
             .iter()
-            .flat_map(|watch| watch.files(self.tree()))
+            .flat_map(|watch| covered_files(watch, self.tree()))
             .collect();
         // Version and lock files count for what they choose. `init` adds hashes to the latter.
         let kept = files.iter().filter(|it| {

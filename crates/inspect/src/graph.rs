@@ -7,12 +7,12 @@ use std::{
 
 use landfall_core::{Project, config::Catalog};
 
-use crate::{Error, Estate, cache::on_deep_stack, eval::Machine, path, state::Address};
+use crate::{Error, RepoIndex, cache::on_deep_stack, eval::Machine, path, state::Address};
 
 /// For each node, those that it depends on.
 type Edges = Vec<Vec<usize>>;
 
-impl Estate {
+impl RepoIndex {
     /// For each of `projects`, the indices of those among them that it depends on, directly or through projects that
     /// are not in the list. The result has no cycle.
     pub fn upstream(

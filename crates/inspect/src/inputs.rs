@@ -5,8 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use landfall_core::{RepoDir, patterns::FilePatterns};
-use serde::{Deserialize, Serialize};
+use landfall_core::{
+    RepoDir,
+    inputs::{Inputs, Watch},
+    patterns::FilePatterns,
+};
 
 use crate::{
     eval::{self, Value},
@@ -15,33 +18,13 @@ use crate::{
     tree::Tree,
 };
 
-/// All that a project's plan is made from. It is stored with the plan.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Inputs(pub(crate) Vec<Watch>);
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Watch {
-    /// The Terraform files directly in a directory.
-    Module(Arc<str>),
-    /// The variable, lock and Terragrunt files directly in a directory.
-    Settings(Arc<str>),
-    /// A file, or a directory with all that is below it.
-    Path(Arc<str>),
-    /// A link, a submodule or a missing name on the way to an input, without what is below it.
-    Entry(Arc<str>),
-    /// Dockerignore rules, relative to a directory.
-    Patterns(RepoDir, Arc<[String]>),
-}
-
-impl Inputs {
-    /// One of the changed files that is an input, if there is any.
-    pub fn first_touched<'a>(&self, changed: &'a [String]) -> Option<&'a str> {
-        let changes = Changes::new(changed);
-        self.0
-            .iter()
-            .find_map(|watch| changes.first(watch, |_| true))
-    }
+/// One of the changed files that is an input, if there is any.
+pub fn first_touched<'a>(inputs: &Inputs, changed: &'a [String]) -> Option<&'a str> {
+    let changes = Changes::new(changed);
+    inputs
+        .0
+        .iter()
+        .find_map(|watch| changes.first(watch, |_| true))
 }
 
 pub(crate) fn is_settings_file(name: &str) -> bool {
@@ -55,33 +38,31 @@ pub(crate) fn is_settings_file(name: &str) -> bool {
         .contains(&name)
 }
 
-impl Watch {
-    /// The files of a tree that this covers.
-    pub fn files(&self, tree: &Tree) -> Vec<String> {
-        match self {
-            Self::Module(dir) | Self::Settings(dir) => tree
-                .names(dir)
-                .filter(|name| self.covers_name(name))
-                .map(|name| path::child(dir, name))
-                .collect(),
-            Self::Path(top) => tree.files_within(top),
-            Self::Entry(_) => Vec::new(),
-            Self::Patterns(dir, patterns) => {
-                let files = fixed_parts(dir, patterns)
-                    .into_iter()
-                    .flat_map(|top| tree.files_within(&top));
-                let matches = matcher(dir, patterns);
-                files.filter(|file| matches(file)).collect()
-            }
+/// The files of a tree that a watch covers.
+pub(crate) fn covered_files(watch: &Watch, tree: &Tree) -> Vec<String> {
+    match watch {
+        Watch::Module(dir) | Watch::Settings(dir) => tree
+            .names(dir)
+            .filter(|name| covers_name(watch, name))
+            .map(|name| path::child(dir, name))
+            .collect(),
+        Watch::Path(top) => tree.files_within(top),
+        Watch::Entry(_) => Vec::new(),
+        Watch::Patterns(dir, patterns) => {
+            let files = fixed_parts(dir, patterns)
+                .into_iter()
+                .flat_map(|top| tree.files_within(&top));
+            let matches = matcher(dir, patterns);
+            files.filter(|file| matches(file)).collect()
         }
     }
+}
 
-    fn covers_name(&self, name: &str) -> bool {
-        if matches!(self, Self::Module(_)) {
-            is_config_file(name)
-        } else {
-            is_settings_file(name)
-        }
+fn covers_name(watch: &Watch, name: &str) -> bool {
+    if matches!(watch, Watch::Module(_)) {
+        is_config_file(name)
+    } else {
+        is_settings_file(name)
     }
 }
 
@@ -148,7 +129,7 @@ impl<'a> Changes<'a> {
                 .get(&**dir)?
                 .iter()
                 .copied()
-                .find(|file| watch.covers_name(path::name(file)) && counts(file)),
+                .find(|file| covers_name(watch, path::name(file)) && counts(file)),
             Watch::Path(top) => self.within(top).find(|file| counts(file)),
             Watch::Entry(name) => self
                 .within(name)

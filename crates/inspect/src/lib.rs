@@ -1,20 +1,20 @@
 //! Reads a source tree: modules, inputs, affected projects, constraints and findings.
 //!
-//! A [`Tree`] lists files, the [`ParseCache`] holds what each says, and an [`Estate`] links them into modules and
+//! A [`Tree`] lists files, the [`ParseCache`] holds what each says, and a [`RepoIndex`] links them into modules and
 //! projects. Everything here is synchronous, and runs none of the repository's code.
 
 mod cache;
 mod deleted;
 mod discovery;
 mod error;
-mod estate;
 mod eval;
 mod facts;
 mod findings;
 mod graph;
+mod input_graph;
 mod inputs;
 mod path;
-mod route;
+mod repo_index;
 mod select;
 mod state;
 mod syntax;
@@ -30,11 +30,11 @@ mod version_file;
 pub use cache::ParseCache;
 pub use deleted::Deleted;
 pub use error::Error;
-pub use estate::{Estate, Options};
 pub use facts::Facts;
 pub use findings::Edit;
-pub use inputs::Inputs;
+pub use inputs::first_touched;
 pub use landfall_core::outcome::{Finding, Severity};
+pub use repo_index::{Options, RepoIndex};
 pub use select::Selected;
 pub use terragrunt::Terragrunt;
 pub use tree::Tree;

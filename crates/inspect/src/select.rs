@@ -5,16 +5,16 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use landfall_core::{Project, ProjectId, RepoDir, Workspace, config::Catalog};
+use landfall_core::{Project, ProjectId, RepoDir, Workspace, config::Catalog, inputs::Watch};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, Estate,
+    Error, RepoIndex,
     discovery::is_under_modules,
-    estate::Root,
-    inputs::{Changes, Watch, is_settings_file},
+    input_graph::{Origin, Reach, has_scripts},
+    inputs::{Changes, is_settings_file},
     path,
-    route::{Origin, Reach, has_scripts},
+    repo_index::Root,
     syntax::{Expr, find},
     terraform::{Backend, is_config_file},
     version_file,
@@ -57,14 +57,14 @@ enum Listing {
 
 /// One look at what a change reaches.
 struct Search<'a> {
-    estate: &'a Estate,
+    index: &'a RepoIndex,
     changes: Changes<'a>,
     has_version_file: bool,
     /// The changed files and directories that some project uses from outside its own directory.
     used: HashSet<Arc<str>>,
 }
 
-impl Estate {
+impl RepoIndex {
     /// The configured projects, then the discovered ones.
     pub fn all(&self, catalog: &Catalog) -> Vec<Selected> {
         let roots = self.discovery.roots.iter().map(String::as_str);
@@ -90,10 +90,26 @@ impl Estate {
         })
     }
 
+    /// Whether a project that was chosen earlier can still be run under this id. An unnamed one has been replaced
+    /// once the catalog lists others in its directory and workspace.
+    pub fn has_project(&self, catalog: &Catalog, id: &ProjectId) -> bool {
+        let mut listed = catalog.configured().iter().map(|project| &project.id);
+        let is_listed = listed.clone().any(|other| other == id);
+        let place_is_taken =
+            listed.any(|other| other.dir == id.dir && other.workspace == id.workspace);
+        let id_holds = is_listed || (id.name.is_none() && !place_is_taken);
+        id_holds && self.has_dir(catalog, id)
+    }
+
+    /// Whether the project's directory holds something to run.
+    pub fn has_dir(&self, catalog: &Catalog, id: &ProjectId) -> bool {
+        self.check_dir(&self.project(catalog, id)).is_ok()
+    }
+
     /// The configured projects that a change reaches, whether or not they autoplan, then the discovered ones.
     pub fn reached(&self, catalog: &Catalog, changed: &[String]) -> Result<Vec<Selected>, Error> {
         let mut search = Search {
-            estate: self,
+            index: self,
             changes: Changes::new(changed),
             has_version_file: changed
                 .iter()
@@ -186,11 +202,11 @@ impl Estate {
 
 impl Search<'_> {
     fn reasons(&mut self, project: &Project, listing: Listing) -> Vec<String> {
-        let estate = self.estate;
-        let root = estate.root(project);
-        let (route, follows) = (
-            estate.route(&root, Reach::Dependencies),
-            estate.follows(&root),
+        let index = self.index;
+        let root = index.root(project);
+        let (graph, follows) = (
+            index.input_graph(&root, Reach::Dependencies),
+            index.follows(&root),
         );
         let mut found: Vec<(&str, Origin)> = Vec::new();
         if listing == Listing::Configured {
@@ -209,8 +225,8 @@ impl Search<'_> {
         let counts = |file: &str| {
             let name = path::name(file);
             let is_terraforms = is_config_file(name) || is_settings_file(name);
-            !estate.pins.is_unrelated(file, estate.tree())
-                && (listing == Listing::Configured || !is_terraforms || is_listed(estate, file))
+            !index.pins.is_unrelated(file, index.tree())
+                && (listing == Listing::Configured || !is_terraforms || is_listed(index, file))
         };
         let mut visit = |watch: &Watch, origin| {
             let applies = match origin {
@@ -227,25 +243,24 @@ impl Search<'_> {
                 found.push((file, origin));
             }
         };
-        estate.for_each_watch(&root, &route, &mut visit);
+        index.for_each_watch(&root, &graph, &mut visit);
         if self.has_version_file && project.terraform_version.is_none() {
             let mut watches = Vec::new();
-            version_file::watch(&root.dir, root.pin, estate.tree(), &mut watches);
+            version_file::watch(&root.dir, root.pin, index.tree(), &mut watches);
             watches
                 .iter()
                 .for_each(|watch| visit(watch, Origin::Followed(0)));
         }
         found
             .into_iter()
-            .map(|(file, origin)| route.explain(file, origin))
+            .map(|(file, origin)| graph.explain(file, origin))
             .collect()
     }
 
     fn discover(&mut self, catalog: &Catalog) -> Vec<Selected> {
-        let estate = self.estate;
+        let index = self.index;
         let mut selected = BTreeMap::new();
-        for project in estate.discovered(catalog, estate.discovery.roots.iter().map(String::as_str))
-        {
+        for project in index.discovered(catalog, index.discovery.roots.iter().map(String::as_str)) {
             let reasons = self.reasons(&project, Listing::Discovered);
             if !reasons.is_empty() {
                 selected.insert(project.id.dir.clone(), Selected { project, reasons });
@@ -257,13 +272,13 @@ impl Search<'_> {
             .changes
             .sorted
             .iter()
-            .filter(|file| is_listed(estate, file))
+            .filter(|file| is_listed(index, file))
         {
             if let Some(dir) = self.owner(file, with_scripts) {
                 owners.entry(dir).or_insert(file);
             }
         }
-        for project in estate.discovered(catalog, owners.keys().copied()) {
+        for project in index.discovered(catalog, owners.keys().copied()) {
             let reasons = owners
                 .get(path::of(&project.id.dir))
                 .map(|file| (*file).to_owned())
@@ -278,31 +293,31 @@ impl Search<'_> {
 
     /// The project that Atlantis gives a file to by its place alone, where the code does not say otherwise.
     fn owner<'f>(&self, file: &'f str, with_scripts: bool) -> Option<&'f str> {
-        let estate = self.estate;
-        let is_root = |dir: &&str| estate.discovery.roots.contains(*dir);
+        let index = self.index;
+        let is_root = |dir: &&str| index.discovery.roots.contains(*dir);
         let mut dir = path::parent(file);
-        if path::name(dir) == "env" && !estate.holds_terraform(dir) {
+        if path::name(dir) == "env" && !index.holds_terraform(dir) {
             dir = path::parent(dir);
         }
         if is_root(&dir) {
             return Some(dir);
         }
         if is_under_modules(dir) {
-            let is_followed = estate.options.autoplan_modules != Some(false)
-                && estate.discovery.called.contains(dir);
+            let is_followed = index.options.autoplan_modules != Some(false)
+                && index.discovery.called.contains(dir);
             let above = path::ancestors(dir).find(|dir| !is_under_modules(dir));
             return above.filter(|above| is_root(above) && !is_followed);
         }
         // Scripts can plan a directory that holds no Terraform.
-        let is_free = !estate.holds_terraform(dir)
+        let is_free = !index.holds_terraform(dir)
             && !path::ancestors(file).any(|path| self.used.contains(path));
-        (with_scripts && is_free && estate.tree().is_dir(dir) && !is_config_file(path::name(file)))
+        (with_scripts && is_free && index.tree().is_dir(dir) && !is_config_file(path::name(file)))
             .then_some(dir)
     }
 }
 
-fn is_listed(estate: &Estate, file: &str) -> bool {
+fn is_listed(index: &RepoIndex, file: &str) -> bool {
     !file.contains("terraform.tfstate")
         && !file.contains("tflint.hcl")
-        && estate.options.autoplan_file_list.matches(file)
+        && index.options.autoplan_file_list.matches(file)
 }

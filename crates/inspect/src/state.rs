@@ -5,12 +5,12 @@ use std::sync::Arc;
 use landfall_core::workflow::Step;
 
 use crate::{
-    Estate,
+    RepoIndex,
     cache::on_deep_stack,
-    estate::Root,
     eval::{self, Machine, Value},
+    input_graph::{Reach, has_scripts},
     path,
-    route::{Reach, has_scripts},
+    repo_index::Root,
     syntax::Document,
     terraform::{Backend, Module, ModuleScope, Placed, is_var_file},
 };
@@ -159,12 +159,13 @@ pub struct RemoteState {
     pub config: serde_json::Value,
 }
 
-impl Estate {
+impl RepoIndex {
     pub(crate) fn backend(&self, root: &Root) -> Option<Placed<'_, Backend>> {
         self.top_modules(root).into_iter().find_map(Module::backend)
     }
 
-    pub(crate) fn state_address(&self, root: &Root) -> Option<String> {
+    /// Where a project's state is kept, unless something that cannot be read here may move it.
+    pub(crate) fn certain_address(&self, root: &Root) -> Option<String> {
         let mut steps = root
             .project
             .workflow
@@ -243,9 +244,9 @@ impl Estate {
 
     /// The states that a project's `terraform_remote_state` blocks read.
     pub(crate) fn read_states(&self, root: &Root, machine: &Machine) -> Vec<Address> {
-        let route = self.route(root, Reach::Modules);
+        let graph = self.input_graph(root, Reach::Modules);
         let mut addresses = Vec::new();
-        for module in route
+        for module in graph
             .modules()
             .filter(|module| module.configs().any(|it| !it.remote_states.is_empty()))
         {

@@ -7,9 +7,9 @@ use landfall_core::{
 };
 use regex::Regex;
 
-use crate::{Error, Estate, Selected, error::listed, path};
+use crate::{Error, RepoIndex, Selected, error::listed, path};
 
-impl Estate {
+impl RepoIndex {
     /// An empty list means that the command is to be ignored in silence. `changed` is given for a plan, which
     /// `--restrict-file-list` may then refuse.
     pub fn targeted(

@@ -6,9 +6,9 @@ use regex::Regex;
 
 use crate::{
     cache::Files,
-    estate::Unit,
     inputs::watch_path,
     path,
+    repo_index::Unit,
     tree::{Kind, Tree},
 };
 

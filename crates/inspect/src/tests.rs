@@ -16,7 +16,7 @@ use landfall_core::{
 };
 use tempfile::TempDir;
 
-use crate::{Estate, Facts, Options, ParseCache, Tree};
+use crate::{Facts, Options, ParseCache, RepoIndex, Tree};
 
 const RESOURCE: &str = "resource \"terraform_data\" \"main\" {}\n";
 
@@ -89,8 +89,8 @@ impl Repo {
         self.git(&["rev-parse", "HEAD"]).parse().unwrap()
     }
 
-    fn at(&self, commit: &Sha, cache: &ParseCache) -> Estate {
-        Estate::new(
+    fn at(&self, commit: &Sha, cache: &ParseCache) -> RepoIndex {
+        RepoIndex::new(
             Tree::from_git(&self.path().join(".git"), commit).unwrap(),
             cache,
             self.options.clone(),
@@ -98,8 +98,8 @@ impl Repo {
         .unwrap()
     }
 
-    fn estate(&self) -> Estate {
-        Estate::new(
+    fn index(&self) -> RepoIndex {
+        RepoIndex::new(
             Tree::from_dir(self.path()).unwrap(),
             &ParseCache::default(),
             self.options.clone(),
@@ -108,15 +108,15 @@ impl Repo {
     }
 
     fn all(&self) -> Vec<String> {
-        projects(&self.estate())
+        projects(&self.index())
             .iter()
             .map(|project| project.id.dir.to_string())
             .collect()
     }
 
     fn reached(&self, changed: &[&str]) -> Vec<String> {
-        let estate = self.estate();
-        let reached = estate.reached(&catalog(&estate), &owned(changed)).unwrap();
+        let index = self.index();
+        let reached = index.reached(&catalog(&index), &owned(changed)).unwrap();
         reached
             .iter()
             .map(|selected| selected.project.id.dir.to_string())
@@ -124,18 +124,18 @@ impl Repo {
     }
 
     fn facts(&self, dir: &str) -> Facts {
-        let estate = self.estate();
-        estate.facts(&project(&estate, dir))
+        let index = self.index();
+        index.facts(&project(&index, dir))
     }
 
     /// Each project's upstream, as `dir: dir dir`, for those that have any.
     fn edges(&self) -> Result<Vec<String>, String> {
-        let estate = self.estate();
-        let projects = projects(&estate);
-        let upstream = estate
-            .upstream(&catalog(&estate), &projects)
+        let index = self.index();
+        let projects = projects(&index);
+        let upstream = index
+            .upstream(&catalog(&index), &projects)
             .map_err(|error| error.to_string())?;
-        let dir = |index: &usize| projects[*index].id.dir.as_str();
+        let dir = |at: &usize| projects[*at].id.dir.as_str();
         let edges = upstream
             .iter()
             .enumerate()
@@ -152,23 +152,23 @@ impl Repo {
     }
 }
 
-fn catalog(estate: &Estate) -> Catalog {
-    estate.catalog(&RepoRules::permissive(), "main").unwrap()
+fn catalog(index: &RepoIndex) -> Catalog {
+    index.catalog(&RepoRules::permissive(), "main").unwrap()
 }
 
-fn projects(estate: &Estate) -> Vec<Project> {
-    estate
-        .all(&catalog(estate))
+fn projects(index: &RepoIndex) -> Vec<Project> {
+    index
+        .all(&catalog(index))
         .into_iter()
         .map(|selected| selected.project)
         .collect()
 }
 
-fn project(estate: &Estate, dir: &str) -> Project {
-    let found = projects(estate)
+fn project(index: &RepoIndex, dir: &str) -> Project {
+    let found = projects(index)
         .into_iter()
         .find(|project| project.id.dir.as_str() == dir);
-    found.unwrap_or_else(|| catalog(estate).unlisted(dir.parse().unwrap(), Workspace::default()))
+    found.unwrap_or_else(|| catalog(index).unlisted(dir.parse().unwrap(), Workspace::default()))
 }
 
 fn owned(texts: &[&str]) -> Vec<String> {

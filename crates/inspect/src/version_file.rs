@@ -2,14 +2,12 @@
 
 use std::collections::HashMap;
 
-use landfall_core::version::{Distribution, LocatedConstraint};
-
-use crate::{
-    cache::Files,
-    inputs::{Watch, watch_path},
-    path,
-    tree::Tree,
+use landfall_core::{
+    inputs::Watch,
+    version::{Distribution, LocatedConstraint},
 };
+
+use crate::{cache::Files, inputs::watch_path, path, tree::Tree};
 
 const TOOL_VERSIONS: &str = ".tool-versions";
 /// Within one directory, the first counts.

@@ -10,10 +10,10 @@ use landfall_core::Project;
 
 use super::{Subject, source};
 use crate::{
-    Estate,
+    RepoIndex,
     cache::on_deep_stack,
+    input_graph::Reach,
     path,
-    route::Reach,
     terraform::{Module, SourceFile},
 };
 
@@ -26,14 +26,14 @@ pub struct Edit {
     pub is_new: bool,
 }
 
-impl Estate {
+impl RepoIndex {
     /// Mends each `missing-provider-source` that has one clear answer.
     pub fn fixes(&self, projects: &[Project]) -> Vec<Edit> {
         let mut wanted = BTreeMap::<_, BTreeSet<_>>::new();
         for project in projects {
             let root = self.root(project);
-            let route = self.route(&root, Reach::Modules);
-            let subject = Subject::new(self, &root, &route);
+            let graph = self.input_graph(&root, Reach::Modules);
+            let subject = Subject::new(self, &root, &graph);
             for missing in source::missing(&subject) {
                 let Some(file) = self.file_for(missing.module, missing.name) else {
                     continue;

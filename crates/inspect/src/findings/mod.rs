@@ -10,16 +10,16 @@ pub use fix::Edit;
 use landfall_core::{Project, version::Distribution};
 
 use crate::{
-    Estate, Finding, Severity,
-    estate::Root,
+    Finding, RepoIndex, Severity,
+    input_graph::{InputGraph, Reach},
     path,
-    route::{Reach, Route},
+    repo_index::Root,
     terraform::{LOCK_FILE, Locked, Module},
 };
 
 /// One project's modules, as the checks see them.
 struct Subject<'a> {
-    estate: &'a Estate,
+    index: &'a RepoIndex,
     root: &'a Root<'a>,
     /// Those that could be read in full. What the others lack may be in the part that could not.
     modules: Vec<&'a Module>,
@@ -41,13 +41,13 @@ fn finding(
     }
 }
 
-impl Estate {
+impl RepoIndex {
     /// [`crate::Facts::findings`] alone.
     pub fn findings(&self, project: &Project) -> Vec<Finding> {
         let root = self.root(project);
-        let route = self.route(&root, Reach::Modules);
-        let subject = Subject::new(self, &root, &route);
-        let files = route.modules().flat_map(|module| &module.files);
+        let graph = self.input_graph(&root, Reach::Modules);
+        let subject = Subject::new(self, &root, &graph);
+        let files = graph.modules().flat_map(|module| &module.files);
         let flaws = files.filter_map(|file| Some((&file.path, file.config.flaw.as_ref()?)));
         let wrapper_flaws = self
             .terragrunt(&root.dir)
@@ -79,11 +79,11 @@ impl Estate {
 }
 
 impl<'a> Subject<'a> {
-    fn new(estate: &'a Estate, root: &'a Root<'a>, route: &'a Route) -> Self {
-        let locked = Locked::read(&estate.files, &path::child(&root.dir, LOCK_FILE));
-        let modules = route.modules().filter(|module| module.is_sound()).collect();
+    fn new(index: &'a RepoIndex, root: &'a Root<'a>, graph: &'a InputGraph) -> Self {
+        let locked = Locked::read(&index.files, &path::child(&root.dir, LOCK_FILE));
+        let modules = graph.modules().filter(|module| module.is_sound()).collect();
         Self {
-            estate,
+            index,
             root,
             modules,
             locked,
@@ -92,10 +92,10 @@ impl<'a> Subject<'a> {
 
     /// Whether the module shares its directory, when it runs, with files from elsewhere.
     fn is_partial(&self, module: &Module) -> bool {
-        let Some(unit) = self.estate.units.get(&self.root.dir) else {
+        let Some(unit) = self.index.units.get(&self.root.dir) else {
             return false;
         };
-        let tops = self.estate.top_modules(self.root);
+        let tops = self.index.top_modules(self.root);
         let is_top = tops.iter().any(|top| top.dir == module.dir);
         is_top
             && (tops.len() > 1

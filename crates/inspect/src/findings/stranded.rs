@@ -6,8 +6,8 @@ use landfall_core::Project;
 
 use super::finding;
 use crate::{
-    Estate, Finding, Severity,
-    estate::Root,
+    Finding, RepoIndex, Severity,
+    repo_index::Root,
     terraform::{Module, ProviderRef},
 };
 
@@ -19,10 +19,10 @@ struct Visit<'a> {
     after: Option<&'a Module>,
 }
 
-impl Estate {
+impl RepoIndex {
     /// Finds the modules that were removed since `base` along with their own `provider` block. The places are those
     /// of the base commit.
-    pub fn stranded(&self, base: &Estate, project: &Project) -> Vec<Finding> {
+    pub fn stranded(&self, base: &RepoIndex, project: &Project) -> Vec<Finding> {
         let (root, base_root) = (self.root(project), base.root(project));
         let tops = base
             .top_modules(&base_root)

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use landfall_core::version::Distribution;
+use landfall_core::{inputs::Watch, version::Distribution};
 
 use super::{
     FileName, ModuleScope,
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     eval::{self, Machine, Value},
-    inputs::{Named, Watch, follow},
+    inputs::{Named, follow},
     path,
     syntax::{Expr, has_erb},
     tree::Tree,

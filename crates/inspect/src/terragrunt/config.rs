@@ -6,11 +6,13 @@ use std::{
     rc::Rc,
 };
 
+use landfall_core::inputs::Watch;
+
 use super::UNIT_FILE;
 use crate::{
     cache::Files,
     eval::{self, Lazy, Machine, Map, Scope, Value},
-    inputs::{Named, Watch, follow, watch_path},
+    inputs::{Named, follow, watch_path},
     path,
     syntax::{Block, Body, Document, Flaw},
 };

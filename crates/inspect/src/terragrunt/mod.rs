@@ -10,6 +10,7 @@ use std::{
 
 use landfall_core::{
     RepoDir,
+    inputs::Watch,
     version::{Distribution, LocatedConstraint},
 };
 use serde::{Deserialize, Serialize};
@@ -18,10 +19,10 @@ use self::config::{Config, Reading};
 use crate::{
     cache::Files,
     discovery::is_under_modules,
-    estate::Unit,
     eval::{Machine, Value},
-    inputs::{Watch, watch_path},
+    inputs::watch_path,
     path,
+    repo_index::Unit,
     state::RemoteState,
     syntax::{Document, Flaw},
 };

@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use landfall_core::{
     RepoDir,
+    inputs::Watch,
     version::{Distribution, LocatedConstraint},
 };
 use regex::Regex;
@@ -13,10 +14,10 @@ use super::{
     config::{Config, Reading},
 };
 use crate::{
-    estate::Unit,
     eval::{self, Value},
-    inputs::{Named, Watch, follow, option_values},
+    inputs::{Named, follow, option_values},
     path,
+    repo_index::Unit,
     state::RemoteState,
     syntax::Flaw,
 };

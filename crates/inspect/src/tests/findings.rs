@@ -78,9 +78,9 @@ fn passing(name: &str, map: &str) -> String {
 }
 
 fn fix(repo: &Repo) {
-    let estate = repo.estate();
-    estate
-        .fixes(&projects(&estate))
+    let index = repo.index();
+    index
+        .fixes(&projects(&index))
         .iter()
         .for_each(|edit| repo.write(&[(&edit.file, &edit.text)]));
 }
@@ -321,10 +321,10 @@ fn removing_a_module_with_its_own_provider_strands_its_resources() {
             ("n/main.tf", NULL),
         ]);
         terraform(&repo, &["apply", "-auto-approve"]).unwrap();
-        let base = repo.estate();
+        let base = repo.index();
         repo.write(&[("a/main.tf", after)]);
         assert_eq!(
-            places(&repo.estate().stranded(&base, &project(&base, "a"))),
+            places(&repo.index().stranded(&base, &project(&base, "a"))),
             expected
         );
         let outcome = terraform(&repo, &["plan"]);

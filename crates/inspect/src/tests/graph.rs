@@ -49,10 +49,10 @@ fn dependencies_pass_through_projects_that_are_not_planned() {
         "- {dir: a, name: a, depends_on: [b, unknown]}\n- {dir: b, name: b}\n- {dir: c, name: c}\n",
     );
     repo.write(&[("b/read.tf", &reads(r#"bucket = "states", key = "c""#))]);
-    let estate = repo.estate();
-    let planned = [project(&estate, "c"), project(&estate, "a")];
+    let index = repo.index();
+    let planned = [project(&index, "c"), project(&index, "a")];
     assert_eq!(
-        estate.upstream(&catalog(&estate), &planned).unwrap(),
+        index.upstream(&catalog(&index), &planned).unwrap(),
         [vec![], vec![0]]
     );
 }

@@ -1,5 +1,7 @@
+use landfall_core::inputs::Inputs;
+
 use super::*;
-use crate::Inputs;
+use crate::first_touched;
 
 #[track_caller]
 fn assert_inputs(repo: &Repo, dir: &str, inputs: &[&str], others: &[&str]) {
@@ -7,7 +9,7 @@ fn assert_inputs(repo: &Repo, dir: &str, inputs: &[&str], others: &[&str]) {
         serde_json::from_str(&serde_json::to_string(&repo.facts(dir).inputs).unwrap()).unwrap();
     for file in inputs.iter().chain(others) {
         assert_eq!(
-            stored.first_touched(&owned(&[file])).is_some(),
+            first_touched(&stored, &owned(&[file])).is_some(),
             inputs.contains(file),
             "{file} in {stored:?}"
         );
@@ -232,7 +234,9 @@ fn a_state_address_is_given_only_when_it_is_certain() {
     );
     assert_eq!(address("outside").unwrap(), "local:/srv/x.tfstate");
     assert!(repo.facts("partial").has_backend && !repo.facts("none").has_backend);
-    let estate = repo.estate();
-    let staging = catalog(&estate).unlisted("a".parse().unwrap(), "staging".parse().unwrap());
-    assert_ne!(estate.facts(&staging).state_address, address("a"));
+    let index = repo.index();
+    let staging = catalog(&index).unlisted("a".parse().unwrap(), "staging".parse().unwrap());
+    assert_ne!(index.facts(&staging).state_address, address("a"));
+    assert_eq!(index.state_address(&project(&index, "a")), address("a"));
+    assert_eq!(index.state_address(&project(&index, "partial")), None);
 }

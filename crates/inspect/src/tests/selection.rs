@@ -1,4 +1,4 @@
-use landfall_core::comment::Target;
+use landfall_core::{ProjectId, comment::Target};
 
 use super::*;
 
@@ -17,13 +17,13 @@ fn library() -> Repo {
 
 #[test]
 fn a_module_change_reaches_its_callers_and_says_how() {
-    let estate = library().estate();
+    let index = library().index();
     let changed = owned(&[
         "lib/inner/policy.json",
         "other/terraform.tfvars",
         "prod/README.md",
     ]);
-    let reached = estate.reached(&catalog(&estate), &changed).unwrap();
+    let reached = index.reached(&catalog(&index), &changed).unwrap();
     let reasons: Vec<_> = reached
         .iter()
         .map(|selected| selected.reasons.join(", "))
@@ -175,7 +175,7 @@ fn discovery_adds_to_configured_projects_and_heeds_ignore_paths() {
         repo.reached(&["a/main.tf", "old/x/main.tf", "z/main.tf"]),
         ["z", "a"]
     );
-    assert_eq!(project(&repo.estate(), "a").id.workspace.as_str(), "live");
+    assert_eq!(project(&repo.index(), "a").id.workspace.as_str(), "live");
 }
 
 #[test]
@@ -185,7 +185,7 @@ fn a_config_that_cannot_be_read_is_an_error() {
         ("atlantis.yaml", "-> ../outside", "inside the repository"),
     ] {
         let error = Repo::new(&[(file, text)])
-            .estate()
+            .index()
             .catalog(&RepoRules::permissive(), "main")
             .unwrap_err();
         assert!(error.to_string().contains(expected), "{error}");
@@ -207,8 +207,8 @@ fn target(flags: &[(&str, &str)], [dir, workspace, name]: [&str; 3], changed: &[
         workspace: given(workspace).map(|workspace| workspace.parse().unwrap()),
         project: given(name),
     };
-    let estate = repo.estate();
-    match estate.targeted(&catalog(&estate), &target, Some(&owned(changed))) {
+    let index = repo.index();
+    match index.targeted(&catalog(&index), &target, Some(&owned(changed))) {
         Ok(selected) => selected
             .iter()
             .map(|it| it.project.id.to_string())
@@ -273,13 +273,13 @@ fn deleted_and_moved_projects_are_found() {
         ("from/main.tf", &backend("k")),
         ("m/main.tf", ""),
     ]);
-    let base = repo.estate();
+    let base = repo.index();
     ["old/main.tf", "from/main.tf", "m/main.tf"]
         .iter()
         .for_each(|file| repo.remove(file));
     repo.write(&[("to/main.tf", &backend("k"))]);
     let (head, changed) = (
-        repo.estate(),
+        repo.index(),
         owned(&["old/main.tf", "from/main.tf", "m/main.tf", "to/main.tf"]),
     );
     assert!(head.may_have_deleted(&changed) && !head.may_have_deleted(&owned(&["to/other.tf"])));
@@ -297,4 +297,37 @@ fn deleted_and_moved_projects_are_found() {
         (&deleted.resources, &deleted.moved_to),
         (&owned(&["terraform_data.main", "module.m"]), &None)
     );
+}
+
+#[test]
+fn a_project_is_still_there_if_its_directory_and_its_id_are() {
+    let config =
+        "version: 3\nprojects:\n- {dir: named, name: app}\n- {dir: plain}\n- {dir: gone}\n";
+    let repo = Repo::new(&[
+        ("atlantis.yaml", config),
+        ("named/main.tf", RESOURCE),
+        ("plain/main.tf", RESOURCE),
+        ("unlisted/main.tf", RESOURCE),
+        ("gone/README.md", "moved"),
+    ]);
+    let index = repo.index();
+    let catalog = catalog(&index);
+    for (dir, workspace, name, has_dir, has_project) in [
+        ("named", "default", Some("app"), true, true),
+        ("named", "default", Some("renamed"), true, false),
+        ("named", "default", None, true, false),
+        ("named", "staging", None, true, true),
+        ("plain", "default", None, true, true),
+        ("plain", "default", Some("app"), true, false),
+        ("unlisted", "default", None, true, true),
+        ("gone", "default", None, false, false),
+    ] {
+        let id = ProjectId {
+            dir: dir.parse().unwrap(),
+            workspace: workspace.parse().unwrap(),
+            name: name.map(|name| name.parse().unwrap()),
+        };
+        assert_eq!(index.has_dir(&catalog, &id), has_dir, "{id:?}");
+        assert_eq!(index.has_project(&catalog, &id), has_project, "{id:?}");
+    }
 }

@@ -14,9 +14,9 @@ fn a_commit_and_its_checkout_give_the_same_facts() {
         ("linked", "-> m"),
         ("m/main.tf", RESOURCE),
     ]);
-    let estate = repo.at(&repo.commit(), &ParseCache::default());
-    assert_eq!(projects(&estate), projects(&repo.estate()));
-    let facts = estate.facts(&project(&estate, "a b"));
+    let index = repo.at(&repo.commit(), &ParseCache::default());
+    assert_eq!(projects(&index), projects(&repo.index()));
+    let facts = index.facts(&project(&index, "a b"));
     assert_eq!((facts.version.required.len(), facts.modules.len()), (1, 1));
     assert_eq!(facts, repo.facts("a b"));
 }
@@ -48,8 +48,8 @@ fn a_link_out_of_the_tree_is_not_followed() {
         &format!("-> {}/outside.tf", outer.path().display()),
     )]);
     let tree = Tree::from_dir(&outer.path().join("repo")).unwrap();
-    let estate = Estate::new(tree, &ParseCache::default(), Options::default()).unwrap();
-    assert_eq!(estate.version(&project(&estate, "a")).required, []);
+    let index = RepoIndex::new(tree, &ParseCache::default(), Options::default()).unwrap();
+    assert_eq!(index.version(&project(&index, "a")).required, []);
 }
 
 #[test]
@@ -59,12 +59,12 @@ fn a_missing_object_is_an_error_and_not_an_empty_repository() {
     assert!(Tree::from_git(&git_dir, &"0".repeat(40).parse().unwrap()).is_err());
     let blob = repo.git(&["rev-parse", "HEAD:a/main.tf"]);
     repo.remove(&format!(".git/objects/{}/{}", &blob[..2], &blob[2..]));
-    let estate = Estate::new(
+    let index = RepoIndex::new(
         Tree::from_git(&git_dir, &commit).unwrap(),
         &ParseCache::default(),
         Options::default(),
     );
-    assert!(estate.is_err_and(|error| error.to_string().contains("missing")));
+    assert!(index.is_err_and(|error| error.to_string().contains("missing")));
 }
 
 #[test]
@@ -80,8 +80,8 @@ fn what_a_run_leaves_behind_keeps_the_fingerprint() {
         let tree = Tree::from_dir(repo.path())
             .unwrap()
             .with_leftovers(owned(leftovers).into_iter().collect());
-        let estate = Estate::new(tree, &ParseCache::default(), Options::default()).unwrap();
-        estate.facts(&project(&estate, "a")).fingerprint
+        let index = RepoIndex::new(tree, &ParseCache::default(), Options::default()).unwrap();
+        index.facts(&project(&index, "a")).fingerprint
     };
     let (first, left) = (fingerprint(&[]), ["a/default.tfplan", "a/backend.tf"]);
     repo.write(&[

@@ -7,27 +7,28 @@ use std::{
 
 use landfall_core::{
     Project,
+    inputs::Watch,
     workflow::{Step, Workflow},
 };
 
 use crate::{
-    Estate,
-    estate::Root,
+    RepoIndex,
     eval::Value,
-    inputs::{Named, Watch, follow, is_settings_file, option_values, watch_path},
+    inputs::{Named, follow, is_settings_file, option_values, watch_path},
     path,
+    repo_index::Root,
     terraform::Module,
 };
 
 /// The directories that a project uses, nearest first, starting with its own.
-pub struct Route<'a>(pub Vec<Stop<'a>>);
+pub struct InputGraph<'a>(pub Vec<Node<'a>>);
 
-pub struct Stop<'a> {
+pub struct Node<'a> {
     pub dir: &'a str,
     pub module: Option<&'a Module>,
-    /// The stop that uses this one.
+    /// The node that uses this one.
     from: Option<usize>,
-    /// The stop at which Terraform runs: the first, or a Terragrunt dependency.
+    /// The node at which Terraform runs: the first, or a Terragrunt dependency.
     root: usize,
 }
 
@@ -44,24 +45,24 @@ pub enum Reach {
 pub enum Origin {
     /// The files of its own directory.
     Own,
-    /// Something that the stop with this index uses or is.
+    /// Something that the node with this index uses or is.
     Followed(usize),
 }
 
-impl Route<'_> {
+impl InputGraph<'_> {
     pub fn modules(&self) -> impl Iterator<Item = &Module> {
-        self.0.iter().filter_map(|stop| stop.module)
+        self.0.iter().filter_map(|node| node.module)
     }
 
     /// `lib/inner/main.tf → lib/outer → prod`.
     pub fn explain(&self, file: &str, origin: Origin) -> String {
-        let stop = if let Origin::Followed(stop) = origin {
-            stop
+        let node = if let Origin::Followed(node) = origin {
+            node
         } else {
             0
         };
-        let dirs = std::iter::successors(Some(stop), |&stop| self.0[stop].from)
-            .map(|stop| self.0[stop].dir);
+        let dirs = std::iter::successors(Some(node), |&node| self.0[node].from)
+            .map(|node| self.0[node].dir);
         let mut steps = vec![file];
         steps.extend(
             dirs.enumerate()
@@ -72,24 +73,24 @@ impl Route<'_> {
     }
 }
 
-impl Estate {
-    pub(crate) fn route<'a>(&'a self, root: &'a Root, reach: Reach) -> Route<'a> {
-        let stop = |dir: &'a str, from, at| Stop {
+impl RepoIndex {
+    pub(crate) fn input_graph<'a>(&'a self, root: &'a Root, reach: Reach) -> InputGraph<'a> {
+        let node = |dir: &'a str, from, at| Node {
             dir,
             module: self.module(dir, root.distribution),
             from,
             root: at,
         };
-        let mut stops = vec![stop(&root.dir, None, 0)];
+        let mut nodes = vec![node(&root.dir, None, 0)];
         let (mut modules, mut units) = (HashSet::from([&*root.dir]), HashSet::from([&*root.dir]));
         let mut dependencies = VecDeque::new();
         let mut index = 0;
-        while let Some(&Stop {
+        while let Some(&Node {
             dir,
             module,
             root: at,
             ..
-        }) = stops.get(index)
+        }) = nodes.get(index)
         {
             let unit = self.units.get(dir).filter(|_| at == index);
             let called = module
@@ -100,9 +101,9 @@ impl Estate {
                 .into_iter()
                 .flat_map(|unit| &unit.modules)
                 .chain(called);
-            stops.extend(
+            nodes.extend(
                 used.filter(|dir| modules.insert(dir))
-                    .map(|dir| stop(dir, Some(index), at)),
+                    .map(|dir| node(dir, Some(index), at)),
             );
             if let Some(unit) =
                 unit.filter(|unit| reach == Reach::Dependencies && unit.terragrunt.is_some())
@@ -115,53 +116,53 @@ impl Estate {
                 );
             }
             index += 1;
-            if index == stops.len() {
-                stops.extend(
+            if index == nodes.len() {
+                nodes.extend(
                     dependencies
                         .pop_front()
-                        .map(|(dir, from)| stop(dir, Some(from), index)),
+                        .map(|(dir, from)| node(dir, Some(from), index)),
                 );
             }
         }
-        Route(stops)
+        InputGraph(nodes)
     }
 
     /// All of a project's inputs but `when_modified` and version files.
     pub(crate) fn for_each_watch(
         &self,
         root: &Root,
-        route: &Route,
+        graph: &InputGraph,
         mut visit: impl FnMut(&Watch, Origin),
     ) {
         let (tree, project) = (self.tree(), root.project);
         let mut found = Vec::new();
-        for (index, stop) in route.0.iter().enumerate() {
+        for (index, node) in graph.0.iter().enumerate() {
             let followed = Origin::Followed(index);
             let own = if index == 0 { Origin::Own } else { followed };
-            let dir = stop
+            let dir = node
                 .module
-                .map_or_else(|| Arc::from(stop.dir), |module| module.dir.clone());
+                .map_or_else(|| Arc::from(node.dir), |module| module.dir.clone());
             visit(&Watch::Module(dir.clone()), own);
-            if stop.root == index {
+            if node.root == index {
                 visit(&Watch::Settings(dir), own);
                 for link in tree
-                    .link_names(stop.dir)
+                    .link_names(node.dir)
                     .filter(|name| is_settings_file(name))
                 {
-                    watch_path(tree, &path::child(stop.dir, link), &mut found);
+                    watch_path(tree, &path::child(node.dir, link), &mut found);
                 }
                 self.units
-                    .get(stop.dir)
+                    .get(node.dir)
                     .into_iter()
                     .flat_map(|unit| &unit.watches)
                     .for_each(|it| visit(it, followed));
             }
-            if let Some(module) = stop.module {
+            if let Some(module) = node.module {
                 module
                     .watches
                     .iter()
                     .for_each(|watch| visit(watch, followed));
-                let working_dir = route.0[stop.root].dir;
+                let working_dir = graph.0[node.root].dir;
                 let copied = self
                     .units
                     .get(working_dir)

@@ -8,6 +8,7 @@ use std::{
 use landfall_core::{
     Project,
     config::{Catalog, DiscoveryMode, RepoConfig, RepoRules},
+    inputs::Watch,
     patterns::FilePatterns,
     settings::Settings,
     version::Distribution,
@@ -18,7 +19,7 @@ use crate::{
     cache::{Files, ParseCache, on_deep_stack},
     discovery::Discovery,
     eval::Machine,
-    inputs::{Watch, watch_path},
+    inputs::watch_path,
     path,
     terraform::{ConfigFile, Module, is_config_file, is_tofu_file},
     terragrunt, terraspace,
@@ -67,7 +68,7 @@ impl Default for Options {
 }
 
 /// All that can be known about a tree's Terraform without running it.
-pub struct Estate {
+pub struct RepoIndex {
     pub(crate) files: Files,
     pub(crate) options: Options,
     pub(crate) modules: HashMap<String, Variants>,
@@ -95,7 +96,7 @@ pub(crate) struct Unit {
     pub terragrunt: Option<terragrunt::Settings>,
 }
 
-impl Estate {
+impl RepoIndex {
     pub fn new(tree: Tree, cache: &ParseCache, options: Options) -> Result<Self, Error> {
         let files = Files {
             tree,
