@@ -47,9 +47,9 @@ impl Reply {
 
     /// The protobuf of a call that succeeded.
     pub fn message(&self) -> Option<&[u8]> {
-        self.body
-            .get(PREFIX..)
-            .filter(|_| self.has_status(OK) && self.body[0] == 0)
+        let message = self.body.get(PREFIX..)?;
+        let is_uncompressed = self.body[0] == 0;
+        (self.has_status(OK) && is_uncompressed).then_some(message)
     }
 
     pub fn send(self, mut to: SendResponse<Bytes>) -> Result<(), h2::Error> {

@@ -79,11 +79,8 @@ impl Broker {
         });
         kept.until = until;
         let profile = kept.profile.clone();
-        if let Some(first) = all
-            .values()
-            .map(|kept| kept.until)
-            .min()
-            .filter(|_| all.len() > MAX_PROFILES)
+        if all.len() > MAX_PROFILES
+            && let Some(first) = all.values().map(|kept| kept.until).min()
         {
             all.retain(|_, kept| kept.until > first);
         }

@@ -105,7 +105,8 @@ impl Process {
         let (sender, connection) = settings.handshake(stream).await.map_err(io::Error::other)?;
 
         let end = run.over.child_token();
-        let (caller, ended) = (sender.clone(), end.clone());
+        let caller = sender.clone();
+        let ended = end.clone();
         run.tasks.spawn(async move {
             // A provider that prints blocks unless someone reads. Terraform only logs it.
             let mut nowhere = tokio::io::sink();

@@ -35,12 +35,11 @@ impl Profile {
         };
         let identities_are_clean = identities.has_status(grpc::UNIMPLEMENTED)
             || clean(&identities, IDENTITY_DIAGNOSTICS).is_some();
-        let Some(parts) = clean(&schema, SCHEMA_DIAGNOSTICS).filter(|_| identities_are_clean)
-        else {
-            return Err(io::Error::other(
-                "the provider reported a problem with its schema",
-            ));
-        };
+        let problem = || io::Error::other("the provider reported a problem with its schema");
+        if !identities_are_clean {
+            return Err(problem());
+        }
+        let parts = clean(&schema, SCHEMA_DIAGNOSTICS).ok_or_else(problem)?;
         let capabilities = parts
             .into_iter()
             .find(|(number, _)| *number == SCHEMA_CAPABILITIES);

@@ -63,7 +63,8 @@ fn text(output: &Output) -> String {
 
 impl Project {
     async fn new(program: &str, config: &str) -> Self {
-        let (root, path) = (TempDir::new().unwrap(), env::var("PATH").unwrap());
+        let root = TempDir::new().unwrap();
+        let path = env::var("PATH").unwrap();
         let terraform = env::split_paths(&path)
             .map(|dir| dir.join(program))
             .find(|file| file.exists());
@@ -220,11 +221,10 @@ impl Project {
             }
             plan
         };
-        let (plan, show) = (["plan", "-out=plan"], ["show", "-json", "plan"]);
-        let (expected_report, expected_json) = (
-            report(&self.run(None, &plan).await),
-            json(self.run(None, &show).await),
-        );
+        let plan = ["plan", "-out=plan"];
+        let show = ["show", "-json", "plan"];
+        let expected_report = report(&self.run(None, &plan).await);
+        let expected_json = json(self.run(None, &show).await);
         for _ in 0..2 {
             assert_eq!(report(&self.run_brokered(&plan).await.0), expected_report);
             assert_eq!(json(self.run(None, &show).await), expected_json);

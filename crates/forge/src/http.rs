@@ -44,7 +44,8 @@ pub async fn send(request: RequestBuilder, what: String) -> Result<Reply> {
     );
     metrics::time("forge_request_seconds", &[], start.elapsed());
     let mut response = response.map_err(failed)?;
-    let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+    let status = response.status();
+    let headers = std::mem::take(response.headers_mut());
     let body = response.bytes().await.map_err(failed)?;
     tracing::debug!(status = status.as_u16(), "{what}");
     let reply = Reply {
@@ -96,9 +97,11 @@ impl Reply {
 
     pub fn rate_limited(&self) -> ForgeError {
         let now = jiff::Timestamp::now().as_second().unsigned_abs();
-        let reset = self
-            .number("x-ratelimit-reset")
-            .filter(|_| self.quota_is_spent());
+        let reset = if self.quota_is_spent() {
+            self.number("x-ratelimit-reset")
+        } else {
+            None
+        };
         let seconds = self
             .number("retry-after")
             .or(reset.map(|reset| reset.saturating_add(1).saturating_sub(now)));

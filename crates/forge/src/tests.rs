@@ -1,7 +1,11 @@
-//! What every host must read alike.
+//! What all hosts share, and the client against a real Gitea.
 
-use landfall_core::{RepoId, settings::Settings};
-use landfall_testbed::hub::{BOT, Hook, TOKEN, WEBHOOK_SECRET};
+use landfall_core::{PullId, PullState, RepoId, settings::Settings};
+use landfall_testbed::{
+    Host, REPO, World, eventually,
+    hub::{BOT, Hook, TOKEN, WEBHOOK_SECRET},
+};
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{Event, Forge, GitHub, GitLab, Gitea, Webhook};
@@ -99,5 +103,62 @@ fn tags_and_deleted_branches_are_ignored() {
     assert_eq!(
         push_events("refs/heads/main", &"0".repeat(40)),
         [None, None, None]
+    );
+}
+
+#[tokio::test]
+async fn a_real_gitea_tells_of_comments_mergers_and_renames() {
+    // No server is started, so any binary will do.
+    let world = World::new("landfall").unwrap();
+    let host = landfall_testbed::Gitea::start(&world).unwrap();
+    let request = json!({"name": "test", "scopes": ["all"]});
+    let token = host
+        .call(BOT, Method::POST, &format!("users/{BOT}/tokens"), request)
+        .unwrap();
+    let settings = Settings::from_values([
+        ("gitea-base-url", host.url.as_str()),
+        ("gitea-user", BOT),
+        ("gitea-token", token["sha1"].as_str().unwrap()),
+        ("gitea-webhook-secret", *WEBHOOK_SECRET),
+    ])
+    .unwrap();
+    let gitea = Gitea::new(&settings).unwrap();
+    let repo = RepoId {
+        host: gitea.host().to_owned(),
+        name: REPO.parse().unwrap(),
+    };
+    host.open([("main.tf", "\n")].into(), false).unwrap();
+    let pull = PullId {
+        repo: repo.clone(),
+        number: 1,
+    };
+
+    assert_eq!(gitea.last_comment(&pull).await.unwrap(), None);
+    let posted = gitea.comment(&pull, "Ran Plan").await.unwrap();
+    let own = gitea.own_comments(&pull).await.unwrap();
+    assert_eq!(own[0].created_at, posted.created_at);
+    host.comment(1, "author", "atlantis apply").unwrap();
+    assert!(gitea.last_comment(&pull).await.unwrap() > Some(posted.id));
+
+    // Gitea refuses until it has checked for conflicts.
+    let merge = || {
+        host.in_repo(
+            "reviewer",
+            Method::POST,
+            "/pulls/1/merge",
+            json!({"Do": "merge"}),
+        )
+    };
+    eventually("the merge", world.patience, || Ok(merge().ok())).unwrap();
+    let state = gitea.pull(&pull).await.unwrap().state;
+    assert!(matches!(state, PullState::Merged { by: Some(by), .. } if by == "reviewer"));
+
+    let before = gitea.repository(&repo).await.unwrap();
+    host.in_repo(BOT, Method::PATCH, "", json!({"name": "platform"}))
+        .unwrap();
+    let after = gitea.repository(&repo).await.unwrap();
+    assert_eq!(
+        (after.id, after.name.as_str()),
+        (before.id, "acme/platform")
     );
 }

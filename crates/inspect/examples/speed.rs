@@ -102,7 +102,8 @@ fn inspect_all(root: &Path, count: usize) {
 }
 
 fn time(what: &str, work: impl Fn(usize)) {
-    let (before, start) = (cpu_ms(), Instant::now());
+    let before = cpu_ms();
+    let start = Instant::now();
     (0..ROUNDS).for_each(work);
     println!(
         "{what}: {} ms of CPU, {} ms elapsed",

@@ -106,9 +106,10 @@ impl RepoIndex {
     /// what it declares.
     fn identity(&self, root: &Root) -> Option<String> {
         self.certain_address(root).or_else(|| {
-            let backend = self
-                .backend(root)
-                .filter(|_| !self.units.contains_key(&root.dir))?;
+            if self.units.contains_key(&root.dir) {
+                return None;
+            }
+            let backend = self.backend(root)?;
             serde_json::to_string(&(&backend.kind, &backend.settings, self.declared(root))).ok()
         })
     }

@@ -90,10 +90,10 @@ impl RepoIndex {
             }
             by_state
         });
-        let (mut declared, mut inferred) =
-            (vec![Vec::new(); nodes.len()], vec![Vec::new(); nodes.len()]);
-        let (mut pending, mut seen): (Vec<_>, HashSet<_>) =
-            ((0..count).collect(), (0..count).collect());
+        let mut declared = vec![Vec::new(); nodes.len()];
+        let mut inferred = vec![Vec::new(); nodes.len()];
+        let mut pending: Vec<_> = (0..count).collect();
+        let mut seen: HashSet<_> = (0..count).collect();
         while let Some(node) = pending.pop() {
             let root = self.root(nodes[node]);
             declared[node].extend(
@@ -131,7 +131,9 @@ impl RepoIndex {
         dir: &str,
         by_dir: &'a HashMap<&str, Vec<usize>>,
     ) -> Vec<&'a [usize]> {
-        let (mut found, mut pending, mut seen) = (Vec::new(), vec![dir], HashSet::new());
+        let mut found = Vec::new();
+        let mut pending = vec![dir];
+        let mut seen = HashSet::new();
         while let Some(dir) = pending.pop() {
             for needed in self
                 .units
@@ -139,8 +141,10 @@ impl RepoIndex {
                 .into_iter()
                 .flat_map(|unit| &unit.dependencies)
             {
+                if !seen.insert(needed) {
+                    continue;
+                }
                 match by_dir.get(needed.as_str()) {
-                    _ if !seen.insert(needed) => {}
                     Some(projects) => found.push(projects.as_slice()),
                     None => pending.push(needed),
                 }
@@ -164,7 +168,8 @@ fn owners(read: &Address, named: &[(usize, Address)]) -> Vec<usize> {
 
 /// The nodes that `start` leads to, going on only from those that `passes` lets through.
 fn reachable(edges: &Edges, start: usize, passes: impl Fn(usize) -> bool) -> BTreeSet<usize> {
-    let (mut seen, mut pending) = (BTreeSet::new(), vec![start]);
+    let mut seen = BTreeSet::new();
+    let mut pending = vec![start];
     while let Some(node) = pending.pop() {
         pending.extend(
             edges[node]
@@ -200,7 +205,8 @@ fn tangled(edges: &Edges) -> Vec<bool> {
 fn find_cycle(edges: &Edges) -> Option<Vec<usize>> {
     let tangled = tangled(edges);
     let mut node = tangled.iter().position(|is_tangled| *is_tangled)?;
-    let (mut walk, mut seen) = (vec![node], HashSet::new());
+    let mut walk = vec![node];
+    let mut seen = HashSet::new();
     while seen.insert(node) {
         node = *edges[node].iter().find(|&&next| tangled[next])?;
         walk.push(node);

@@ -82,7 +82,8 @@ impl RepoIndex {
             root: at,
         };
         let mut nodes = vec![node(&root.dir, None, 0)];
-        let (mut modules, mut units) = (HashSet::from([&*root.dir]), HashSet::from([&*root.dir]));
+        let mut modules = HashSet::from([&*root.dir]);
+        let mut units = HashSet::from([&*root.dir]);
         let mut dependencies = VecDeque::new();
         let mut index = 0;
         while let Some(&Node {
@@ -92,7 +93,11 @@ impl RepoIndex {
             ..
         }) = nodes.get(index)
         {
-            let unit = self.units.get(dir).filter(|_| at == index);
+            let unit = if at == index {
+                self.units.get(dir)
+            } else {
+                None
+            };
             let called = module
                 .into_iter()
                 .flat_map(|module| &module.calls)
@@ -134,7 +139,8 @@ impl RepoIndex {
         graph: &InputGraph,
         mut visit: impl FnMut(&Watch, Origin),
     ) {
-        let (tree, project) = (self.tree(), root.project);
+        let tree = self.tree();
+        let project = root.project;
         let mut found = Vec::new();
         for (index, node) in graph.0.iter().enumerate() {
             let followed = Origin::Followed(index);
@@ -191,15 +197,12 @@ impl RepoIndex {
             .iter()
             .for_each(|watch| visit(watch, Origin::Followed(0)));
         // With scripts, such a directory is a project of its own, as it is in Atlantis.
-        for dir in self
-            .discovery
-            .var_dirs
-            .get(&root.dir)
-            .into_iter()
-            .flatten()
-            .filter(|_| !has_scripts(project))
+        if !has_scripts(project)
+            && let Some(var_dirs) = self.discovery.var_dirs.get(&root.dir)
         {
-            visit(&Watch::Settings(dir.as_str().into()), Origin::Own);
+            for dir in var_dirs {
+                visit(&Watch::Settings(dir.as_str().into()), Origin::Own);
+            }
         }
     }
 }

@@ -243,7 +243,8 @@ pub(crate) fn follow(tree: &Tree, path: &str, watches: &mut Vec<Watch>) -> Optio
 
 /// Watches a file or a directory, and whatever the links at or below it lead to.
 pub(crate) fn watch_path(tree: &Tree, path: &str, watches: &mut Vec<Watch>) {
-    let (mut pending, mut seen) = (vec![path], HashSet::new());
+    let mut pending = vec![path];
+    let mut seen = HashSet::new();
     while let Some(path) = pending.pop() {
         let Some(real) = follow(tree, path, watches) else {
             continue;

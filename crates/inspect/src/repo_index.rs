@@ -173,13 +173,10 @@ impl RepoIndex {
 
     pub(crate) fn module(&self, dir: &str, distribution: Distribution) -> Option<&Module> {
         let variants = self.modules.get(dir)?;
-        Some(
-            variants
-                .tofu
-                .as_ref()
-                .filter(|_| distribution == Distribution::OpenTofu)
-                .unwrap_or(&variants.terraform),
-        )
+        match (distribution, &variants.tofu) {
+            (Distribution::OpenTofu, Some(tofu)) => Some(tofu),
+            _ => Some(&variants.terraform),
+        }
     }
 
     /// The root module, which Terragrunt and Terraspace put together from several directories.

@@ -165,7 +165,9 @@ impl RepoIndex {
             .iter()
             .map(|project| &project.id.dir)
             .collect();
-        dirs.take_while(|_| catalog.discovers())
+        let dirs = catalog.discovers().then_some(dirs);
+        dirs.into_iter()
+            .flatten()
             .filter_map(path::repo_dir)
             .filter(move |dir| !taken.contains(dir) && !catalog.ignores(dir))
             .map(|dir| {
@@ -177,8 +179,10 @@ impl RepoIndex {
         let backend = self
             .module(path::of(dir), self.options.default_distribution)?
             .backend()?;
-        let workspaces =
-            find(&backend.settings, "workspaces").filter(|_| backend.kind == Backend::CLOUD)?;
+        if backend.kind != Backend::CLOUD {
+            return None;
+        }
+        let workspaces = find(&backend.settings, "workspaces")?;
         let Expr::Object(workspaces) = &workspaces.value else {
             return None;
         };
@@ -204,10 +208,8 @@ impl Search<'_> {
     fn reasons(&mut self, project: &Project, listing: Listing) -> Vec<String> {
         let index = self.index;
         let root = index.root(project);
-        let (graph, follows) = (
-            index.input_graph(&root, Reach::Dependencies),
-            index.follows(&root),
-        );
+        let graph = index.input_graph(&root, Reach::Dependencies);
+        let follows = index.follows(&root);
         let mut found: Vec<(&str, Origin)> = Vec::new();
         if listing == Listing::Configured {
             let patterns = project

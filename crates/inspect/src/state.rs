@@ -110,11 +110,11 @@ impl Address {
             ),
             _ => format!("{} in workspace {workspace}", first?),
         };
-        let inside = eval::locate(dir, &name).filter(|_| backend == "local");
+        let mut is_in_checkout = false;
         if backend == "local" {
-            name = inside
-                .clone()
-                .or_else(|| Some(format!("/{}", path::join("", &name)?)))?;
+            let inside = eval::locate(dir, &name);
+            is_in_checkout = inside.is_some();
+            name = inside.or_else(|| Some(format!("/{}", path::join("", &name)?)))?;
         }
         // An address is stored and shown, so it may hold no password.
         let is_usable =
@@ -122,7 +122,7 @@ impl Address {
         is_usable.then(|| Self {
             name: format!("{backend}:{name}"),
             place: parts.collect(),
-            is_in_checkout: inside.is_some(),
+            is_in_checkout,
         })
     }
 

@@ -25,8 +25,9 @@ impl RepoIndex {
         projects
             .iter()
             .try_for_each(|project| self.check_dir(project))?;
-        if let Some(changed) =
-            changed.filter(|_| self.options.restrict_file_list && !projects.is_empty())
+        if self.options.restrict_file_list
+            && !projects.is_empty()
+            && let Some(changed) = changed
         {
             self.restrict(catalog, target, changed, &mut projects)?;
         }
@@ -100,10 +101,8 @@ impl RepoIndex {
     }
 
     fn by_place(&self, catalog: &Catalog, target: &Target) -> Result<Vec<Project>, Error> {
-        let (dir, workspace) = (
-            target.dir.clone().unwrap_or_default(),
-            target.workspace.clone().unwrap_or_default(),
-        );
+        let dir = target.dir.clone().unwrap_or_default();
+        let workspace = target.workspace.clone().unwrap_or_default();
         let glob = DirGlob::is_glob(dir.as_str())
             .then(|| DirGlob::new(dir.as_str()).ok())
             .flatten();
@@ -144,7 +143,9 @@ impl RepoIndex {
             });
         }
         let literal = catalog.unlisted(dir, workspace);
-        if let Some(glob) = glob.filter(|_| self.check_dir(&literal).is_err()) {
+        if let Some(glob) = glob
+            && self.check_dir(&literal).is_err()
+        {
             let mut found: Vec<_> = self
                 .all(catalog)
                 .into_iter()

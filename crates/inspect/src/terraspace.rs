@@ -52,7 +52,8 @@ fn is_terraspace(tree: &Tree, root: &str) -> bool {
 }
 
 fn stack(files: &Files, root: &str, stacks_dir: &str, name: &str) -> Unit {
-    let (tree, dir) = (&files.tree, path::child(stacks_dir, name));
+    let tree = &files.tree;
+    let dir = path::child(stacks_dir, name);
     let mut unit = Unit {
         modules: vec![path::child(root, "config/terraform").into()],
         ..Unit::default()
@@ -102,7 +103,10 @@ fn stack(files: &Files, root: &str, stacks_dir: &str, name: &str) -> Unit {
 
 /// The top of the Terraspace project that a unit is a stack of.
 pub fn root_of<'a>(dir: &'a str, unit: &Unit) -> Option<&'a str> {
-    root_above(path::parent(dir)).filter(|_| unit.terragrunt.is_none())
+    if unit.terragrunt.is_some() {
+        return None;
+    }
+    root_above(path::parent(dir))
 }
 
 /// Whether a directory is among the sources of one of these Terraspace projects.

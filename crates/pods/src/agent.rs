@@ -137,7 +137,8 @@ async fn run(line: &Line, payload: RunPayload, io: Io) -> Result<RunOutcome> {
 
     let mirror = runner.mirror(spec.context.scope.repo());
     let download = || async {
-        let (mut pack, mut git) = (line.objects().await?, mirror.unpack(&origin)?);
+        let mut pack = line.objects().await?;
+        let mut git = mirror.unpack(&origin)?;
         let mut input = git.stdin.take().context("git has no input")?;
         while let Some(chunk) = pack.chunk().await? {
             input.write_all(&chunk).await?;
@@ -178,7 +179,8 @@ async fn relay(
     mut output: mpsc::Receiver<Bytes>,
     cancel: &CancellationToken,
 ) -> Result<bool> {
-    let (held, has_ended) = (Mutex::new(BytesMut::new()), CancellationToken::new());
+    let held = Mutex::new(BytesMut::new());
+    let has_ended = CancellationToken::new();
     let held = || held.lock().unwrap_or_else(PoisonError::into_inner);
     let collect = async {
         let mut dropped = 0;
@@ -199,7 +201,8 @@ async fn relay(
         std::future::pending().await
     };
     let send = async {
-        let (mut offset, mut was_stopped) = (0, false);
+        let mut offset = 0;
+        let mut was_stopped = false;
         while !(has_ended.is_cancelled() && held().is_empty()) {
             if held().len() < LARGEST_HEARTBEAT {
                 has_ended.run_until_cancelled(sleep(HEARTBEAT_EVERY)).await;

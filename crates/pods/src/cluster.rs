@@ -122,7 +122,8 @@ impl Cluster {
         let mut config = Config::new(settings.kubernetes_url.parse()?);
         config.auth_info.token_file = Some(file("token")?.display().to_string());
         config.default_namespace = fs::read_to_string(file("namespace")?)?.trim().to_owned();
-        (config.root_cert, config.root_cert_file) = (Some(Vec::new()), Some(file("ca.crt")?));
+        config.root_cert = Some(Vec::new());
+        config.root_cert_file = Some(file("ca.crt")?);
         config.read_timeout = Some(Duration::from_secs(30));
         // The queue tries again, and can be cancelled meanwhile.
         config.default_retry = false;

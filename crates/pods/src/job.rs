@@ -53,7 +53,8 @@ impl NewJob<'_> {
             &mut container["env"],
             json!({"name": TICKET_VARIABLE, "valueFrom": ticket}),
         );
-        let (mounts, data_dir) = (&mut container["volumeMounts"], self.data_dir.to_str()?);
+        let mounts = &mut container["volumeMounts"];
+        let data_dir = self.data_dir.to_str()?;
         if !mounts
             .as_array()
             .into_iter()

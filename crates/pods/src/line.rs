@@ -100,7 +100,8 @@ impl Line {
 }
 
 async fn send_until_answered(request: RequestBuilder) -> Result<Bytes> {
-    let (start, mut pause) = (Instant::now(), Duration::from_millis(100));
+    let start = Instant::now();
+    let mut pause = Duration::from_millis(100);
     loop {
         let error = match request
             .try_clone()

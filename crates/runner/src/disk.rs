@@ -181,7 +181,8 @@ pub fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// Every file and link at or under `path`, leaving out the folders that `skip` names.
 pub fn files_under(path: &Path, skip: impl Fn(&Path) -> bool) -> Vec<(PathBuf, Metadata)> {
-    let (mut found, mut pending) = (Vec::new(), vec![path.to_owned()]);
+    let mut found = Vec::new();
+    let mut pending = vec![path.to_owned()];
     while let Some(path) = pending.pop() {
         match path.symlink_metadata() {
             Ok(metadata) if metadata.is_dir() && !skip(&path) => pending.extend(entries(&path)),

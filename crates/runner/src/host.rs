@@ -59,12 +59,15 @@ impl Host {
 
         let mask = Mask::new(&options.secrets);
         // A short secret may be part of an innocent value, as a password `postgres` is of a `PATH`.
-        let holds = |name: &str, value: &str, secret: &str| match secret.len() {
-            0 => false,
-            _ if name.starts_with("ATLANTIS_") => value.contains(secret),
-            1..8 => false,
-            8..16 => value.trim() == secret,
-            _ => value.contains(secret),
+        let holds = |name: &str, value: &str, secret: &str| {
+            if name.starts_with("ATLANTIS_") {
+                return !secret.is_empty() && value.contains(secret);
+            }
+            match secret.len() {
+                0..8 => false,
+                8..16 => value.trim() == secret,
+                _ => value.contains(secret),
+            }
         };
         let is_secret = |name: &String, value: &str| {
             options.secret_env_names.contains(name)
@@ -85,7 +88,7 @@ impl Host {
             env.insert(format!("TF_TOKEN_{host}"), token.expose().to_owned());
         }
         sandbox::shield_this_process(&options.secrets);
-        let (run_policy, read_only) = Default::default();
+
         Ok(Self {
             layout,
             settings,
@@ -93,8 +96,8 @@ impl Host {
             mask,
             support: sandbox::support(),
             options,
-            run_policy,
-            read_only,
+            run_policy: OnceLock::new(),
+            read_only: Mutex::default(),
         })
     }
 

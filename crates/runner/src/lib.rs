@@ -151,7 +151,8 @@ impl Runner {
     ) -> Result<Checkout, Error> {
         let checkouts = self.checkouts.clone();
         let mirror = self.mirror(context.scope.repo());
-        let (context, workspace) = (context.clone(), workspace.clone());
+        let context = context.clone();
+        let workspace = workspace.clone();
         // A task of its own, so that a caller who gives up leaves no half-made checkout.
         tokio::spawn(async move { checkouts.acquire(mirror, &context, &workspace).await }).await?
     }

@@ -94,7 +94,8 @@ impl Runner {
 
     /// The data directory's size, unless it is too soon to walk through it again.
     async fn measure(&self) -> Option<u64> {
-        let (mut due, start) = (self.next_measure.lock().await, Instant::now());
+        let mut due = self.next_measure.lock().await;
+        let start = Instant::now();
         if start < *due {
             return None;
         }
@@ -116,7 +117,8 @@ impl Runner {
 
 async fn size(path: PathBuf) -> u64 {
     let measure = move || {
-        let (mut total, mut pending) = (0, vec![path]);
+        let mut total = 0;
+        let mut pending = vec![path];
         while let Some(path) = pending.pop() {
             let Ok(metadata) = path.symlink_metadata() else {
                 continue;

@@ -115,7 +115,8 @@ impl<'w> Gitea<'w> {
                 chown(path, Some(NOBODY), Some(NOBODY))?;
             }
         }
-        let (log, password) = (fs::File::create(home.path().join("output"))?, new_secret());
+        let log = fs::File::create(home.path().join("output"))?;
+        let password = new_secret();
         let mut gitea = Self {
             url: format!("http://127.0.0.1:{port}"),
             world,
@@ -287,10 +288,8 @@ impl<'w> Gitea<'w> {
 
     /// Commits on top of the local branch `parent`, and pushes that as `user` to the ref `to`.
     pub fn commit(&self, user: &str, parent: &str, to: &str, files: &Files) -> Result<()> {
-        let (parent, local) = (
-            self.git.run(&["rev-parse", parent])?,
-            to.replace("refs/for/", "refs/heads/for/"),
-        );
+        let parent = self.git.run(&["rev-parse", parent])?;
+        let local = to.replace("refs/for/", "refs/heads/for/");
         self.git
             .commit(std::slice::from_ref(&local), Some(parent.trim()), files)?;
         self.send(user, &local, to)

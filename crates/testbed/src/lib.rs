@@ -63,10 +63,8 @@ pub fn eventually<T>(
 pub fn output(command: &mut Command) -> Result<String> {
     let done = command.stdin(Stdio::null()).output();
     let done = done.with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    let (program, errors) = (
-        command.get_program().display(),
-        String::from_utf8_lossy(&done.stderr),
-    );
+    let program = command.get_program().display();
+    let errors = String::from_utf8_lossy(&done.stderr);
     ensure!(done.status.success(), "{program} failed: {}", errors.trim());
     Ok(String::from_utf8_lossy(&done.stdout).into_owned())
 }

@@ -132,10 +132,8 @@ impl World {
         if let Some(url) = &self.database_url {
             settings["database-url"] = url.as_str().into();
         }
-        let (file, mut command) = (
-            self.scratch("admin-link.json"),
-            std::process::Command::new(&self.binary),
-        );
+        let file = self.scratch("admin-link.json");
+        let mut command = std::process::Command::new(&self.binary);
         std::fs::write(&file, settings.to_string())?;
         command
             .env_clear()

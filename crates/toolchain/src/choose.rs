@@ -70,11 +70,11 @@ impl Toolchains {
 
         // A version number means nothing to the other distribution.
         let is_default_distribution = request.distribution == self.settings.default_tf_distribution;
-        let default = self
-            .settings
-            .default_tf_version
-            .clone()
-            .filter(|_| is_default_distribution);
+        let default = if is_default_distribution {
+            self.settings.default_tf_version.clone()
+        } else {
+            None
+        };
         if required.is_empty() {
             if let Some(version) = default {
                 return Ok((version, "the server's default".to_owned()));
@@ -93,8 +93,10 @@ impl Toolchains {
 
         let quoted = Some(format!("`{range}`")).filter(|text| text.len() <= MAX_QUOTED);
         let quoted = quoted.unwrap_or_else(|| "every `required_version`".to_owned());
-        let default = default.filter(|_| self.settings.tf_version_policy != VersionPolicy::Newest);
-        if let Some(version) = default.filter(|version| range.allows(version)) {
+        if self.settings.tf_version_policy != VersionPolicy::Newest
+            && let Some(version) = default
+            && range.allows(&version)
+        {
             return Ok((
                 version,
                 format!("the server's default, which fits {quoted}"),

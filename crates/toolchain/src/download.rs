@@ -80,11 +80,9 @@ impl Downloader {
             return Err(Error::Checksum(files.archive));
         }
 
-        let (archive, name, target) = (
-            archive.into_std().await,
-            site.binary,
-            destination.to_owned(),
-        );
+        let archive = archive.into_std().await;
+        let name = site.binary;
+        let target = destination.to_owned();
         let unpacking = tokio::task::spawn_blocking(move || {
             let mut binary = NamedTempFile::new_in(dir)?;
             unpack(

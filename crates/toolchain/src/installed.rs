@@ -68,7 +68,9 @@ impl Installed {
             let version = file_name
                 .to_str()
                 .and_then(|file_name| file_name.strip_prefix(name)?.parse().ok());
-            if let Some(version) = version.filter(|_| is_program(&entry.path())) {
+            if let Some(version) = version
+                && is_program(&entry.path())
+            {
                 found.insert(version, entry.path());
             }
         }

@@ -117,7 +117,8 @@ impl Toolchains {
     /// A folder for the front of `PATH`, in which every name that a script may use for Terraform is this release.
     pub async fn shim_dir(&self, release: &Release) -> Result<PathBuf, Error> {
         let binary = self.install(release).await?;
-        let (own_name, version) = (release.distribution.binary_name(), &release.version);
+        let own_name = release.distribution.binary_name();
+        let version = &release.version;
         let dir = self.shims.join(format!("{own_name}{version}"));
         for name in ["terraform", own_name] {
             for link in [dir.join(name), dir.join(format!("{name}{version}"))] {
@@ -162,7 +163,9 @@ impl Toolchains {
                 .is_none_or(|constraints| constraints.allows(version))
         };
         let plain = self.installed.plain(NAME);
-        if let Some(plain) = plain.as_ref().filter(|_| constraints.is_none()) {
+        if constraints.is_none()
+            && let Some(plain) = &plain
+        {
             return Ok(plain.clone());
         }
         let plain_version = self
@@ -176,7 +179,8 @@ impl Toolchains {
             .rfind(|(version, _)| fits(version))
             .map(|(_, binary)| binary.clone());
         let chosen = match plain_version {
-            Some(version) => plain.filter(|_| fits(&version)).or(newest),
+            Some(version) if fits(&version) => plain.or(newest),
+            Some(_) => newest,
             // Some builds do not know their own version.
             None => newest.or(plain),
         };

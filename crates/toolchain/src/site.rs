@@ -89,7 +89,9 @@ impl Site {
     }
 
     pub fn files(&self, version: &Version) -> Files {
-        let (base, stem, platform) = (&self.base, format!("{}_{version}", self.binary), platform());
+        let base = &self.base;
+        let stem = format!("{}_{version}", self.binary);
+        let platform = platform();
         match self.maker {
             Maker::HashiCorp => Files {
                 folder: format!("{base}/{version}"),

@@ -25,8 +25,10 @@ impl Gitea {
         own_status_name: &str,
     ) -> Result<Option<String>> {
         let pull = self.settled_pull(id).await?;
+        if pull.draft {
+            return Ok(Some("the pull request is a draft".into()));
+        }
         let head = match pull.head.sha.parse() {
-            _ if pull.draft => return Ok(Some("the pull request is a draft".into())),
             Ok(head) if pull.is_open() && pull.mergeable => head,
             Ok(_) if pull.is_open() => {
                 return Ok(Some(format!(

@@ -138,7 +138,8 @@ impl Review {
             "REQUEST_CHANGES" => Verdict::ChangesRequested,
             _ => return None,
         };
-        let (author, commit) = (self.user?.login, self.commit_id.parse().ok());
+        let author = self.user?.login;
+        let commit = self.commit_id.parse().ok();
         Some(core::Review {
             id: self.id,
             author,

@@ -36,9 +36,13 @@ struct Demands {
 impl GitHub {
     pub(super) async fn judge(&self, id: &PullId, own_status_name: &str) -> Result<Mergeability> {
         let pull = self.settled_pull(id).await?;
+        if !pull.is_open() {
+            return Ok(Some("the pull request is closed".to_owned()).into());
+        }
+        if pull.draft {
+            return Ok(Some("the pull request is a draft".to_owned()).into());
+        }
         let reason = match pull.mergeable_state.as_deref().unwrap_or("unknown") {
-            _ if !pull.is_open() => Some("the pull request is closed".to_owned()),
-            _ if pull.draft => Some("the pull request is a draft".to_owned()),
             "clean" | "unstable" | "has_hooks" => None,
             "blocked" => self.blocker(id, &pull, own_status_name).await?,
             "dirty" => Some(format!("the branch conflicts with `{}`", pull.base.branch)),
@@ -72,7 +76,8 @@ impl GitHub {
         pull: &wire::Pull,
         own_status_name: &str,
     ) -> Result<Option<String>> {
-        let (repo, head) = (&id.repo, &pull.head.sha);
+        let repo = &id.repo;
+        let head = &pull.head.sha;
         let (demands, results) = tokio::try_join!(
             self.demands(repo, &pull.base.branch),
             self.results(repo, head)

@@ -29,7 +29,8 @@ impl Site {
         if given.path() != "/" || !given.username().is_empty() {
             return Err(invalid());
         }
-        let (authority, host) = (given.authority(), given.host_str().unwrap_or_default());
+        let authority = given.authority();
+        let host = given.host_str().unwrap_or_default();
         let is_cloud =
             matches!(host, "github.com" | "api.github.com") || host.ends_with(".ghe.com");
         let (web, rest, graphql) = if is_cloud {

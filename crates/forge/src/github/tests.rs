@@ -64,7 +64,8 @@ impl Fixture {
         let settings = Settings::from_values(given).unwrap().github;
         match &self.state().app {
             Some(app) => {
-                let (gh_app_id, gh_app_key) = (APP_ID.try_into().ok(), Some(Secret::new(&app.pem)));
+                let gh_app_id = APP_ID.try_into().ok();
+                let gh_app_key = Some(Secret::new(&app.pem));
                 GithubSettings {
                     gh_app_id,
                     gh_app_key,

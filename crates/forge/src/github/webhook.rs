@@ -13,9 +13,10 @@ use crate::{
 
 impl Incoming<'_> {
     pub(super) fn receive(&self, secret: Option<&Secret>) -> Option<Result<Webhook>> {
-        let kind = self
-            .header("x-github-event")
-            .filter(|_| self.gitea_header("event").is_none())?;
+        if self.gitea_header("event").is_some() {
+            return None;
+        }
+        let kind = self.header("x-github-event")?;
         Some(self.verify(secret).and_then(|()| match kind {
             "pull_request" => self.pull_request(),
             "issue_comment" => self.issue_comment(),
@@ -115,7 +116,8 @@ impl Incoming<'_> {
             repo: self.github_repo(repository)?,
             number: issue.number.into(),
         };
-        let (author, body) = (wire::user(comment.user), comment.body.unwrap_or_default());
+        let author = wire::user(comment.user);
+        let body = comment.body.unwrap_or_default();
         Ok(self.deliver_comment(pull, CommentId(comment.id), author, body))
     }
 

@@ -123,7 +123,8 @@ impl Review {
             "DISMISSED" => Verdict::Dismissed,
             _ => return None,
         };
-        let (author, submitted_at) = (self.user?.login, self.submitted_at?);
+        let author = self.user?.login;
+        let submitted_at = self.submitted_at?;
         Some(core::Review {
             id: self.id,
             author,

@@ -142,11 +142,13 @@ fn head_throughout(versions: &[Version], from: Timestamp, to: Timestamp) -> Opti
     let (earliest, later) = versions
         [first..versions.partition_point(|version| version.created_at <= to)]
         .split_first()?;
-    earliest.head_commit_sha.clone().filter(|_| {
-        later
-            .iter()
-            .all(|it| it.head_commit_sha == earliest.head_commit_sha)
-    })
+    if later
+        .iter()
+        .any(|it| it.head_commit_sha != earliest.head_commit_sha)
+    {
+        return None;
+    }
+    earliest.head_commit_sha.clone()
 }
 
 #[test]

@@ -24,12 +24,14 @@ impl MergeRequest {
     }
 
     fn obstacle(&self) -> Option<String> {
+        if self.is_being_checked() {
+            return Some("GitLab has not yet worked out whether it can be merged".into());
+        }
+        if self.awaits_pipeline() {
+            return Some("its pipeline has not succeeded".into());
+        }
         Some(match self.detailed_merge_status.as_str() {
             "mergeable" => return None,
-            _ if self.is_being_checked() => {
-                "GitLab has not yet worked out whether it can be merged".into()
-            }
-            _ if self.awaits_pipeline() => "its pipeline has not succeeded".into(),
             "not_open" => "the merge request is closed".into(),
             "draft_status" => "the merge request is a draft".into(),
             "conflict" | "broken_status" => {
@@ -61,7 +63,10 @@ impl GitLab {
             .sha
             .as_ref()
             .and_then(|head| request.pipeline_of(head));
-        let Some(pipeline) = pipeline.filter(|_| request.awaits_pipeline()) else {
+        if !request.awaits_pipeline() {
+            return Ok(request.obstacle());
+        }
+        let Some(pipeline) = pipeline else {
             return Ok(request.obstacle());
         };
         let mut jobs: Vec<Job> = self.list(self.jobs_call(&id.repo, &pipeline.sha)).await?;
@@ -83,7 +88,10 @@ impl GitLab {
                     .map(|how| format!("the job `{}` of its pipeline {how}", job.name))
             });
         // With no job of ours in it, something that the list does not show is holding the pipeline.
-        Ok(unmet.or_else(|| request.obstacle().filter(|_| own.is_empty())))
+        if unmet.is_none() && own.is_empty() {
+            return Ok(request.obstacle());
+        }
+        Ok(unmet)
     }
 
     /// The project's settings choose between a merge commit and a fast-forward. Only squashing can be asked for.

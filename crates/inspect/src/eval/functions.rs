@@ -46,8 +46,8 @@ impl Machine {
             "endswith" => Value::Bool(text(0)?.ends_with(&*text(1)?)),
             "strcontains" => Value::Bool(text(0)?.contains(&*text(1)?)),
             "split" => {
-                let (separator, whole) =
-                    (text(0).filter(|separator| !separator.is_empty())?, text(1)?);
+                let separator = text(0).filter(|separator| !separator.is_empty())?;
+                let whole = text(1)?;
                 self.spend(whole.matches(&*separator).count())?;
                 let segment = |part| {
                     if is_portable(part) {
@@ -67,7 +67,8 @@ impl Machine {
             "format" => self.format(&text(0)?, &args[1..])?,
             "replace" => self.replace(&text(0)?, &text(1)?, &text(2)?)?,
             "regex" => {
-                let (pattern, subject) = (self.pattern(&text(0)?)?, text(1)?);
+                let pattern = self.pattern(&text(0)?)?;
+                let subject = text(1)?;
                 match pattern.captures(&subject) {
                     Some(found) => groups(&pattern, &found),
                     None => is_portable(&subject).then_some(Value::Failed)?,
@@ -111,7 +112,8 @@ impl Machine {
                     .into(),
             ),
             "flatten" => {
-                let (mut flat, mut pending) = (Vec::new(), vec![args.first()?]);
+                let mut flat = Vec::new();
+                let mut pending = vec![args.first()?];
                 while let Some(value) = pending.pop() {
                     self.spend(1 + value.weight())?;
                     match value {
@@ -166,7 +168,9 @@ impl Machine {
 
     fn format(&self, template: &str, args: &[Value]) -> Option<Value> {
         self.spend(template.matches('%').count())?;
-        let (mut parts, mut args, mut rest) = (Vec::new(), args.iter(), template);
+        let mut parts = Vec::new();
+        let mut args = args.iter();
+        let mut rest = template;
         while let Some((before, after)) = rest.split_once('%') {
             parts.push(Value::text(before));
             match after.bytes().next() {
@@ -247,9 +251,11 @@ fn groups(pattern: &Regex, found: &Captures) -> Value {
         .enumerate()
         .filter_map(|(at, name)| Some((name?, value(at))))
         .collect();
-    match found.len() {
-        1 => value(0),
-        _ if !named.is_empty() => Value::map(named),
-        count => Value::List((1..count).map(value).collect()),
+    if found.len() == 1 {
+        value(0)
+    } else if named.is_empty() {
+        Value::List((1..found.len()).map(value).collect())
+    } else {
+        Value::map(named)
     }
 }

@@ -80,13 +80,12 @@ type Bound<'a> = Vec<(&'a str, Value)>;
 
 impl Machine {
     pub fn new() -> Self {
-        let (patterns, decoded) = Default::default();
         Self {
             pool: Cell::new(10 * STEPS_PER_TASK),
             steps: Cell::new(0),
             depth: Cell::new(0),
-            patterns,
-            decoded,
+            patterns: Default::default(),
+            decoded: Default::default(),
         }
     }
 
@@ -183,14 +182,14 @@ impl Machine {
 
     fn concatenate(&self, parts: &[Value]) -> Value {
         // The texts that are still growing, and those that an unknown part has ended.
-        let (mut open, mut ended) = (vec![String::new()], Vec::new());
+        let mut open = vec![String::new()];
+        let mut ended = Vec::new();
         for part in parts {
             if matches!(part, Value::Failed) {
                 return Value::Failed;
             }
-            if let Some(text) = part
-                .to_text()
-                .filter(|_| self.spend(open.len() * (1 + part.weight())).is_some())
+            if let Some(text) = part.to_text()
+                && self.spend(open.len() * (1 + part.weight())).is_some()
             {
                 open.iter_mut().for_each(|start| *start += &text);
                 continue;
@@ -243,8 +242,10 @@ impl Machine {
             _ => (self.eval_in(root, scope, bound), steps),
         };
         for step in steps {
+            if self.spend(1).is_none() {
+                return Value::unknown();
+            }
             value = match step {
-                _ if self.spend(1).is_none() => return Value::unknown(),
                 Step::Attribute(name) => value.index(&Value::text(name)),
                 Step::Index(index) => value.index(&self.eval_in(index, scope, bound)),
                 Step::Splat { .. } => return Value::unknown(),
@@ -276,7 +277,7 @@ impl Machine {
             },
             ("can", [Value::Unknown(_)]) => Value::unknown(),
             ("can", [arg]) => Value::Bool(!matches!(arg, Value::Failed)),
-            _ if args.iter().any(|arg| matches!(arg, Value::Failed)) => Value::Failed,
+            (_, args) if args.iter().any(|arg| matches!(arg, Value::Failed)) => Value::Failed,
             _ => self
                 .spend(args.iter().map(|arg| 1 + arg.weight()).sum())
                 .and_then(|()| {
@@ -291,23 +292,27 @@ impl Machine {
     fn comprehend<'a>(&self, each: &'a For, scope: &dyn Scope, bound: &mut Bound<'a>) -> Value {
         let collection = self.eval_in(&each.collection, scope, bound);
         let mut known = self.spend(collection.weight()).is_some() && !each.grouping;
-        let rounds: Vec<_> = match &collection {
-            _ if self.is_exhausted() => Vec::new(),
-            Value::List(items) => (0..)
-                .map(|at| Value::Number(f64::from(at)))
-                .zip(items.iter().cloned())
-                .collect(),
-            Value::Map(map) => map
-                .iter()
-                .map(|(key, value)| (Value::Text(key.clone()), value.clone()))
-                .collect(),
-            _ => {
-                // One round still shows which files the body reads.
-                known = false;
-                vec![(Value::unknown(), Value::unknown())]
+        let rounds: Vec<_> = if self.is_exhausted() {
+            Vec::new()
+        } else {
+            match &collection {
+                Value::List(items) => (0..)
+                    .map(|at| Value::Number(f64::from(at)))
+                    .zip(items.iter().cloned())
+                    .collect(),
+                Value::Map(map) => map
+                    .iter()
+                    .map(|(key, value)| (Value::Text(key.clone()), value.clone()))
+                    .collect(),
+                _ => {
+                    // One round still shows which files the body reads.
+                    known = false;
+                    vec![(Value::unknown(), Value::unknown())]
+                }
             }
         };
-        let (outer, mut results) = (bound.len(), Vec::new());
+        let outer = bound.len();
+        let mut results = Vec::new();
         for (key, value) in rounds {
             bound.extend(each.key_name.as_deref().map(|name| (name, key)));
             bound.push((&each.value_name, value));
@@ -324,8 +329,10 @@ impl Machine {
             }
             bound.truncate(outer);
         }
+        if !known {
+            return Value::unknown();
+        }
         match each.key {
-            _ if !known => Value::unknown(),
             Some(_) => object(results),
             None => Value::List(results.into_iter().map(|(_, value)| value).collect()),
         }
@@ -358,17 +365,13 @@ fn operate(operator: &str, operands: &[Value]) -> Option<Value> {
                 a.to_bool().and(b.to_bool())?
             })
         }
-        _ if operands
-            .iter()
-            .any(|operand| matches!(operand, Value::Failed)) =>
-        {
-            Value::Failed
-        }
+        (_, [Value::Failed, ..] | [.., Value::Failed]) => Value::Failed,
         ("!", [a]) => Value::Bool(!a.to_bool()?),
         ("-", [a]) => Value::Number(-a.to_number()?),
         ("==" | "!=", [a, b]) => Value::Bool(a.equals(b)? == (operator == "==")),
         (_, [a, b]) => {
-            let (a, b) = (a.to_number()?, b.to_number()?);
+            let a = a.to_number()?;
+            let b = b.to_number()?;
             match operator {
                 "<" => Value::Bool(a < b),
                 "<=" => Value::Bool(a <= b),

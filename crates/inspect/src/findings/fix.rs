@@ -184,11 +184,11 @@ fn appended(code: &str, block: &Block, item: &str) -> Option<(Range<usize>, Stri
     let item = indented(item, &format!("{indent}  "));
     let inside = span.start + code[span.clone()].find('{')? + 1..span.end - 1;
     let content = &code[inside.clone()];
+    if content.contains('\n') {
+        let at = inside.start + content.trim_end_matches([' ', '\t']).len();
+        return Some((at..at, item + "\n"));
+    }
     Some(match content.trim() {
-        _ if content.contains('\n') => {
-            let at = inside.start + content.trim_end_matches([' ', '\t']).len();
-            (at..at, item + "\n")
-        }
         "" => (inside, format!("\n{item}\n{indent}")),
         only => (inside, format!("\n{indent}  {only}\n{item}\n{indent}")),
     })
@@ -197,7 +197,8 @@ fn appended(code: &str, block: &Block, item: &str) -> Option<(Range<usize>, Stri
 /// Adds the source to an entry that is an object, or a bare version as in Terraform 0.12.
 fn completed(code: &str, value: &Expression, line: &str) -> Option<(Range<usize>, String)> {
     let span = value.span()?;
-    let (old, indent) = (&code[span.clone()], indent_at(code, span.start));
+    let old = &code[span.clone()];
+    let indent = indent_at(code, span.start);
     let aligned = if old.contains("version") || !value.is_object() {
         line.replacen(" =", "  =", 1)
     } else {

@@ -114,7 +114,9 @@ impl Missing<'_> {
     }
 
     pub fn finding(&self) -> Finding {
-        let (name, source, other) = (self.name, self.source(), &self.given[0]);
+        let name = self.name;
+        let source = self.source();
+        let other = &self.given[0];
         let message = format!(
             "This module uses the provider `{name}` without a `source`, so Terraform looks for `hashicorp/{name}`, while \
              {}:{} means `{source}`. A source holds only in its own module: add `{name} = {{ source = \"{source}\" }}` \

@@ -23,7 +23,8 @@ impl RepoIndex {
     /// Finds the modules that were removed since `base` along with their own `provider` block. The places are those
     /// of the base commit.
     pub fn stranded(&self, base: &RepoIndex, project: &Project) -> Vec<Finding> {
-        let (root, base_root) = (self.root(project), base.root(project));
+        let root = self.root(project);
+        let base_root = base.root(project);
         let tops = base
             .top_modules(&base_root)
             .into_iter()
@@ -35,7 +36,9 @@ impl RepoIndex {
                 after: Some(after),
             })
             .collect();
-        let (mut findings, mut seen, mut moved) = (Vec::new(), HashSet::new(), HashSet::new());
+        let mut findings = Vec::new();
+        let mut seen = HashSet::new();
+        let mut moved = HashSet::new();
         while let Some(Visit {
             address,
             before,
@@ -64,8 +67,10 @@ impl RepoIndex {
                     continue;
                 };
                 let name = format!("{address}module.{}", call.name);
+                if moved.contains(&name) {
+                    continue;
+                }
                 let now = match kept.get(&call.name) {
-                    _ if moved.contains(&name) => continue,
                     Some(dir) => match dir
                         .as_ref()
                         .and_then(|dir| self.module(dir, root.distribution))
@@ -118,8 +123,8 @@ impl RepoIndex {
         address: &str,
         moved: &HashSet<String>,
     ) -> bool {
-        let (mut pending, mut seen) =
-            (vec![(module, provider, address.to_owned())], HashSet::new());
+        let mut pending = vec![(module, provider, address.to_owned())];
+        let mut seen = HashSet::new();
         while let Some((module, provider, address)) = pending.pop() {
             let mut resources = module
                 .resources()

@@ -70,7 +70,8 @@ fn push_blocks(
 ) {
     for entries in objects(entry.value) {
         if labels.len() == count {
-            let (labels, body) = (labels.clone(), body(kind, entries));
+            let labels = labels.clone();
+            let body = body(kind, entries);
             blocks.push(Block {
                 kind: kind.to_owned(),
                 labels,

@@ -111,7 +111,8 @@ impl Cutter<'_> {
 
     /// Cuts at each of `separators` that is outside all brackets. Space and comments around the items are left out.
     fn items(&self, range: Range<usize>, separators: &[u8]) -> Vec<Range<usize>> {
-        let (mut items, mut item) = (Vec::new(), None::<Range<usize>>);
+        let mut items = Vec::new();
+        let mut item = None::<Range<usize>>;
         for token in self.tokens(range) {
             if token.depth == 0 && separators.contains(&token.first) {
                 items.extend(item.take());
@@ -151,7 +152,8 @@ impl Cutter<'_> {
                 Some((b'{', mark)) => {
                     let words = self.items(item.start..mark.start, b" \t").into_iter();
                     let mut words = words.map(|word| self.text[word].trim_matches('"').to_owned());
-                    let (kind, labels) = (words.next().unwrap_or_default(), words.collect());
+                    let kind = words.next().unwrap_or_default();
+                    let labels = words.collect();
                     let (inside, end) = self.inside(mark.start..item.end);
                     if end < item.end {
                         self.note(end, "a block must end its line");
@@ -192,14 +194,15 @@ impl Cutter<'_> {
         if let Some(expr) = self.parsed(range.clone()) {
             return expr;
         }
-        if depth < MAX_DEPTH
-            && let Some(expr) = self.bracketed(range.clone(), depth)
-        {
+        if depth >= MAX_DEPTH {
+            return Expr::Opaque(text.to_owned(), Vec::new());
+        }
+        if let Some(expr) = self.bracketed(range.clone(), depth) {
             return expr;
         }
         let mut calls = Vec::new();
         let mut done = range.start;
-        for found in CALL.find_iter(text).filter(|_| depth < MAX_DEPTH) {
+        for found in CALL.find_iter(text) {
             let opening = range.start + found.end() - 1;
             if opening >= done {
                 let closing = self
@@ -260,7 +263,7 @@ impl Cutter<'_> {
         match (bracket, name) {
             (b'[', "") => Some(Expr::List(items)),
             (b'(', "") if items.len() == 1 => items.pop(),
-            _ if bracket == b'(' => Some(Expr::Call {
+            (b'(', _) => Some(Expr::Call {
                 name: name.to_owned(),
                 args: items,
                 expand: false,
@@ -291,7 +294,8 @@ impl Iterator for Tokens<'_> {
         while let Some(length) = comment_length(&self.bytes[self.at..]) {
             self.at += length;
         }
-        let (start, rest) = (self.at, &self.bytes[self.at..]);
+        let start = self.at;
+        let rest = &self.bytes[self.at..];
         let first = *rest.first()?;
         self.at += match first {
             b'"' => string_length(rest),
@@ -361,9 +365,10 @@ fn heredoc_length(rest: &[u8]) -> Option<usize> {
     let marker = &tail[..tail
         .iter()
         .position(|&byte| !byte.is_ascii_alphanumeric() && !b"_-".contains(&byte))?];
-    let content = tail[marker.len()..]
-        .strip_prefix(b"\n")
-        .filter(|_| !marker.is_empty())?;
+    if marker.is_empty() {
+        return None;
+    }
+    let content = tail[marker.len()..].strip_prefix(b"\n")?;
     let mut length = rest.len() - content.len();
     for line in content.split(|&byte| byte == b'\n') {
         if line.trim_ascii() == marker {

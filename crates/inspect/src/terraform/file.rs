@@ -147,7 +147,9 @@ impl Content for ConfigFile {
 
 impl ConfigFile {
     fn declare(&mut self, block: Block) {
-        let (body, line, name) = (&block.body, block.line, block.label(0).to_owned());
+        let body = &block.body;
+        let line = block.line;
+        let name = block.label(0).to_owned();
         match block.kind.as_str() {
             "terraform" => self.declare_settings(body),
             "module" => {
@@ -219,7 +221,8 @@ impl ConfigFile {
     }
 
     fn declare_resource(&mut self, block: &Block) {
-        let (kind, is_managed) = (block.label(0), block.kind == "resource");
+        let kind = block.label(0);
+        let is_managed = block.kind == "resource";
         if kind == "terraform_remote_state" {
             self.remote_states.push(block.body.flattened());
         }
@@ -338,7 +341,8 @@ impl Passed {
 
 impl Requirement {
     fn new(entry: &Entry) -> Option<Self> {
-        let (name, line) = (entry.name().to_owned(), entry.line);
+        let name = entry.name().to_owned();
+        let line = entry.line;
         let Expr::Object(fields) = &entry.value else {
             return Some(Self {
                 name,

@@ -16,10 +16,8 @@ impl Locked {
             .iter()
             .flat_map(|lock| lock.body.blocks("provider"))
             .filter_map(|block| {
-                let (address, version) = (
-                    block.label(0).to_ascii_lowercase(),
-                    block.body.entry("version")?,
-                );
+                let address = block.label(0).to_ascii_lowercase();
+                let version = block.body.entry("version")?;
                 Some(Self {
                     address,
                     version: version.value.literal()?.to_owned(),

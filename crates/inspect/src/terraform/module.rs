@@ -120,10 +120,9 @@ impl Module {
         module.files.sort_by_key(|file| file.is_override);
         machine.start();
         let mut watches = Vec::new();
-        (module.calls, module.root_reads) = (
-            module.link(tree, machine, &mut watches),
-            module.locate_reads(tree, machine, &mut watches),
-        );
+        let calls = module.link(tree, machine, &mut watches);
+        module.root_reads = module.locate_reads(tree, machine, &mut watches);
+        module.calls = calls;
         if module.configs().any(|config| config.is_unread) || machine.is_exhausted() {
             watches.push(Watch::Path("".into()));
         }
@@ -146,24 +145,23 @@ impl Module {
                 let dir = source
                     .as_ref()
                     .and_then(|source| self.locate_source(source, tree, watches));
-                match by_name.get(&call.name).filter(|_| file.is_override) {
-                    Some(&earlier) => {
-                        let earlier: &mut Call = &mut calls[earlier];
-                        if source.is_some() {
-                            earlier.dir = dir;
-                        }
-                        if call.providers.is_some() {
-                            earlier.block = (file_index, index);
-                        }
+                if file.is_override
+                    && let Some(&earlier) = by_name.get(&call.name)
+                {
+                    let earlier: &mut Call = &mut calls[earlier];
+                    if source.is_some() {
+                        earlier.dir = dir;
                     }
-                    None => {
-                        by_name.insert(&call.name, calls.len());
-                        calls.push(Call {
-                            name: call.name.clone(),
-                            dir,
-                            block: (file_index, index),
-                        });
+                    if call.providers.is_some() {
+                        earlier.block = (file_index, index);
                     }
+                } else {
+                    by_name.insert(&call.name, calls.len());
+                    calls.push(Call {
+                        name: call.name.clone(),
+                        dir,
+                        block: (file_index, index),
+                    });
                 }
             }
         }
@@ -181,8 +179,10 @@ impl Module {
             || ["./", "../", eval::CHECKOUT]
                 .iter()
                 .any(|it| start.starts_with(it));
+        if !is_local {
+            return None;
+        }
         match source {
-            _ if !is_local => None,
             Value::Text(text) if !has_erb(text) => {
                 follow(tree, &eval::locate(&self.dir, text)?, watches).map(Arc::from)
             }

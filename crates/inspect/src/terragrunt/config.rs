@@ -69,9 +69,12 @@ struct FileScope<'a> {
 impl Reading<'_> {
     /// Where a file is kept, given where Terragrunt would see it.
     fn stored(&self, file: &str) -> String {
-        match self.template.filter(|_| path::is_within(file, self.dir)) {
-            Some(template) => path::join(template, &file[self.dir.len()..]).unwrap_or_default(),
-            None => file.to_owned(),
+        if let Some(template) = self.template
+            && path::is_within(file, self.dir)
+        {
+            path::join(template, &file[self.dir.len()..]).unwrap_or_default()
+        } else {
+            file.to_owned()
         }
     }
 
@@ -145,10 +148,8 @@ impl FileScope<'_> {
         let mut merged = Config::default();
         for include in self.includes.get_or_init(|| includes) {
             let strategy = include.strategy.as_ref().and_then(Value::as_str);
-            if let Some(config) = include
-                .config
-                .clone()
-                .filter(|_| strategy != Some("no_merge"))
+            if strategy != Some("no_merge")
+                && let Some(config) = include.config.clone()
             {
                 merged.absorb(config, false);
             }
@@ -242,11 +243,13 @@ impl FileScope<'_> {
 
     /// The directory of the included file that the `…_include` functions speak of.
     fn include_dir(&self, label: Option<&Value>) -> Option<&str> {
-        match (self.includes(), label) {
-            _ if self.is_included => Some(self.file_dir),
-            ([], _) => Some(self.config_dir),
-            ([only], _) => Some(&only.dir),
-            (all, label) => all
+        if self.is_included {
+            return Some(self.file_dir);
+        }
+        match self.includes() {
+            [] => Some(self.config_dir),
+            [only] => Some(&only.dir),
+            all => all
                 .iter()
                 .find(|it| label.and_then(Value::as_str) == Some(&it.label))
                 .map(|it| &*it.dir),
@@ -340,7 +343,8 @@ impl Scope for FileScope<'_> {
     }
 
     fn call(&self, name: &str, args: &[Value]) -> Option<Value> {
-        let (reading, dir) = (self.reading, self.config_dir);
+        let reading = self.reading;
+        let dir = self.config_dir;
         Some(match name {
             "get_terragrunt_dir" => eval::absolute(dir),
             "get_original_terragrunt_dir" => eval::absolute(reading.dir),
@@ -374,7 +378,7 @@ impl Scope for FileScope<'_> {
                 reading.locate(args.first()?, dir);
                 return None;
             }
-            _ if name.starts_with("file") || name == "templatefile" => {
+            other if other.starts_with("file") || other == "templatefile" => {
                 reading.locate(args.first()?, self.file_dir);
                 return None;
             }

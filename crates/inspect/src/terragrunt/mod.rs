@@ -90,10 +90,8 @@ pub(crate) fn units(files: &Files, machine: &Machine) -> BTreeMap<String, Unit> 
         paths.sort_unstable();
         paths
     };
-    let (unit_files, stack_files) = (
-        [holding(UNIT_FILE), holding("terragrunt.hcl.json")].concat(),
-        holding(STACK_FILE),
-    );
+    let unit_files = [holding(UNIT_FILE), holding("terragrunt.hcl.json")].concat();
+    let stack_files = holding(STACK_FILE);
     if !unit_files.is_empty() {
         // Parsed on all cores now, they are found in the cache later.
         files.load_all::<Document>(&unit_files);

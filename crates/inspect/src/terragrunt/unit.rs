@@ -41,10 +41,12 @@ pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<Rep
     {
         let is_glob = extra.prefix().contains('*') && !extra.prefix().starts_with('/');
         let (fixed, _) = extra.prefix().split_once('*').unwrap_or_default();
-        let named = match fixed {
-            _ if is_glob => Named::set(&Value::text("."), extra),
-            "" => Named::all(extra),
-            _ => Named::all(&Value::starting(fixed)),
+        let named = if is_glob {
+            Named::set(&Value::text("."), extra)
+        } else if fixed.is_empty() {
+            Named::all(extra)
+        } else {
+            Named::all(&Value::starting(fixed))
         };
         reading.watch(named, reading.dir);
     }
@@ -179,7 +181,8 @@ fn dependencies(reading: &Reading, config: &Config) -> (Vec<String>, Vec<RepoDir
         };
         Some(reading.files.tree.resolve(dir)?.path)
     };
-    let (mut all, mut mocked) = (Vec::new(), Vec::new());
+    let mut all = Vec::new();
+    let mut mocked = Vec::new();
     for block in blocks(config, "dependency")
         .filter(|block| block.get("enabled").and_then(Value::to_bool) != Some(false))
     {

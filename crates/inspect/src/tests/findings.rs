@@ -90,7 +90,8 @@ const WITH_ACME: &str = "\nresource \"null_resource\" \"main\" {\n  provider = a
 
 #[test]
 fn a_missing_source_is_found_in_either_direction_and_fixed() {
-    let (to_m, to_n) = (module("m", "../m"), module("n", "../n"));
+    let to_m = module("m", "../m");
+    let to_n = module("n", "../n");
     let down = Repo::new(&[
         ("a/main.tf", &(required(ACME) + &to_m)),
         ("m/main.tf", &to_n),
@@ -213,10 +214,8 @@ fn provider_constraints_must_hold_together_and_meet_the_lock_file() {
 fn an_alias_must_be_passed_at_each_level() {
     let declares =
         required(r#"null = { source = "hashicorp/null", configuration_aliases = [null.west] }"#);
-    let (passes, calls) = (
-        |name| passing(name, "null.west = null.west"),
-        |name| module(name, &format!("../{name}")),
-    );
+    let passes = |name| passing(name, "null.west = null.west");
+    let calls = |name| module(name, &format!("../{name}"));
     for (a, m, n, failure) in [
         (
             calls("m"),
@@ -257,10 +256,8 @@ fn an_alias_must_be_passed_at_each_level() {
 fn a_providers_map_cuts_off_a_default_only_where_it_is_passed_on() {
     let declares =
         required(r#"null = { source = "hashicorp/null", configuration_aliases = [null.west] }"#);
-    let (root, passes_on) = (
-        [WEST, "provider \"null\" {}\n"].concat(),
-        passing("n", "null = null"),
-    );
+    let root = [WEST, "provider \"null\" {}\n"].concat();
+    let passes_on = passing("n", "null = null");
     for (a, m, failure) in [
         (
             passing("m", "null.west = null.west"),

@@ -220,10 +220,8 @@ fn target(flags: &[(&str, &str)], [dir, workspace, name]: [&str; 3], changed: &[
 
 #[test]
 fn targets_select_projects() {
-    let (regexp, silent) = (
-        [("enable-regexp-cmd", "true")],
-        [("silence-no-projects", "true")],
-    );
+    let regexp = [("enable-regexp-cmd", "true")];
+    let silent = [("silence-no-projects", "true")];
     assert_eq!(target(&[], ["", "", "net"], &[]), "net");
     assert_eq!(target(&[], ["free", "x", ""], &[]), "free/x");
     assert_eq!(target(&[], ["envs/*", "prod", ""], &[]), "net envs/db/prod");
@@ -244,10 +242,8 @@ fn targets_select_projects() {
 
 #[test]
 fn bad_targets_are_explained() {
-    let (regexp, restrict) = (
-        [("enable-regexp-cmd", "true")],
-        [("restrict-file-list", "true")],
-    );
+    let regexp = [("enable-regexp-cmd", "true")];
+    let restrict = [("restrict-file-list", "true")];
     for (flags, given, expected) in [
         (&[][..], ["app", "", ""], "must specify project name"),
         (&[], ["envs/net", "", ""], "only configured for `prod`"),
@@ -278,10 +274,8 @@ fn deleted_and_moved_projects_are_found() {
         .iter()
         .for_each(|file| repo.remove(file));
     repo.write(&[("to/main.tf", &backend("k"))]);
-    let (head, changed) = (
-        repo.index(),
-        owned(&["old/main.tf", "from/main.tf", "m/main.tf", "to/main.tf"]),
-    );
+    let head = repo.index();
+    let changed = owned(&["old/main.tf", "from/main.tf", "m/main.tf", "to/main.tf"]);
     assert!(head.may_have_deleted(&changed) && !head.may_have_deleted(&owned(&["to/other.tf"])));
     let [moved, deleted] = &head.deleted(&base, &catalog(&base), &changed)[..] else {
         panic!("two were expected")

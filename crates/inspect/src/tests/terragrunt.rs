@@ -116,7 +116,8 @@ fn a_unit_has_its_own_versions_and_state() {
         ["live/root.hcl:3 >= 1.3", "catalog/inner/main.tf:2 >= 1.9"]
     );
     let facts = repo.facts("live/prod/db");
-    let (terragrunt, address) = (facts.terragrunt.unwrap(), facts.state_address.unwrap());
+    let terragrunt = facts.terragrunt.unwrap();
+    let address = facts.state_address.unwrap();
     assert_eq!(terragrunt.version_constraint.unwrap().constraint, ">= 0.50");
     assert_eq!(
         terragrunt.mocked_dependencies,
@@ -177,10 +178,8 @@ fn a_stack_generates_projects() {
         ),
         ("units/db/main.tf", &requires("1.9.8")),
     ]);
-    let (db, vpc) = (
-        "live/dev/.terragrunt-stack/data/db",
-        "live/dev/.terragrunt-stack/vpc",
-    );
+    let db = "live/dev/.terragrunt-stack/data/db";
+    let vpc = "live/dev/.terragrunt-stack/vpc";
     assert_eq!(repo.reached(&["live/dev/terragrunt.stack.hcl"]), [db, vpc]);
     assert_eq!(
         repo.reached(&["units/db/terragrunt.hcl", "units/db/main.tf"]),

@@ -55,7 +55,8 @@ fn a_link_out_of_the_tree_is_not_followed() {
 #[test]
 fn a_missing_object_is_an_error_and_not_an_empty_repository() {
     let repo = Repo::new(&[("a/main.tf", RESOURCE)]);
-    let (commit, git_dir) = (repo.commit(), repo.path().join(".git"));
+    let commit = repo.commit();
+    let git_dir = repo.path().join(".git");
     assert!(Tree::from_git(&git_dir, &"0".repeat(40).parse().unwrap()).is_err());
     let blob = repo.git(&["rev-parse", "HEAD:a/main.tf"]);
     repo.remove(&format!(".git/objects/{}/{}", &blob[..2], &blob[2..]));
@@ -83,7 +84,8 @@ fn what_a_run_leaves_behind_keeps_the_fingerprint() {
         let index = RepoIndex::new(tree, &ParseCache::default(), Options::default()).unwrap();
         index.facts(&project(&index, "a")).fingerprint
     };
-    let (first, left) = (fingerprint(&[]), ["a/default.tfplan", "a/backend.tf"]);
+    let first = fingerprint(&[]);
+    let left = ["a/default.tfplan", "a/backend.tf"];
     repo.write(&[
         (left[0], "x"),
         (left[1], &backend("a")),

@@ -152,7 +152,8 @@ impl Tree {
         if !self.is_dir(top) {
             return self.kind(top).map(|_| top.to_owned()).into_iter().collect();
         }
-        let (mut files, mut pending) = (Vec::new(), vec![top.to_owned()]);
+        let mut files = Vec::new();
+        let mut pending = vec![top.to_owned()];
         while let Some(dir) = pending.pop() {
             for entry in self.entries(&dir) {
                 let list = if entry.is_leaf() {
@@ -300,8 +301,10 @@ fn read_dir(dir: &Path) -> io::Result<Vec<Entry>> {
         let Ok(name) = entry.file_name().into_string() else {
             continue;
         };
+        if SKIPPED.contains(&name.as_str()) {
+            continue;
+        }
         let kind = match entry.file_type()? {
-            _ if SKIPPED.contains(&name.as_str()) => continue,
             kind if kind.is_dir() => Kind::Dir,
             kind if kind.is_file() => Kind::File(None),
             kind if kind.is_symlink() => {

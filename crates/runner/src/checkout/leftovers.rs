@@ -11,7 +11,8 @@ impl Checkout {
         let untracked = self
             .list(["--others", "-x.terraform*/", "-x.terragrunt-cache/"])
             .await?;
-        let (root, hook_times) = (self.path().to_owned(), self.hook_times());
+        let root = self.path().to_owned();
+        let hook_times = self.hook_times();
         let is_leftover = move |file: &String| {
             let changed =
                 fs::symlink_metadata(root.join(file)).map(|metadata| disk::changed_at(&metadata));

@@ -153,7 +153,8 @@ impl Checkouts {
         workspace: &Workspace,
         current: Option<Revision>,
     ) -> Result<()> {
-        let (layout, wanted) = (&self.host.layout, &context.revision);
+        let layout = &self.host.layout;
+        let wanted = &context.revision;
         if slot.path.exists() && !slot.private.exists() {
             self.displace(&slot.path)?;
         }

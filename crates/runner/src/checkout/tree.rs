@@ -156,7 +156,8 @@ impl Tree {
             ("origin/objects/info/alternates", alternates),
         ];
 
-        let (index, git_dir) = (self.index(), self.path.join(".git"));
+        let index = self.index();
+        let git_dir = self.path.join(".git");
         let policy = self
             .host
             .policy(Access::None)

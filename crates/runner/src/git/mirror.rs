@@ -214,10 +214,8 @@ impl Mirror {
 
     pub(super) fn keep(&self, name: &str, commit: &Sha) -> Result<(), Error> {
         // Written outside `refs`, where git would stumble over a half-written file.
-        let (draft, path) = (
-            self.dir.join("drafts").join(name),
-            self.dir.join("refs").join(name),
-        );
+        let draft = self.dir.join("drafts").join(name);
+        let path = self.dir.join("refs").join(name);
         disk::write_atomically(&draft, format!("{commit}\n"))?;
         let moved = fs::create_dir_all(path.parent().unwrap_or(&path))
             .and_then(|()| fs::rename(&draft, &path));

@@ -50,7 +50,8 @@ impl Capture {
                 // An empty entry closes the head.
                 self.left_out +=
                     left_out + self.tail.iter().filter(|line| !line.is_empty()).count();
-                (self.tail, self.tail_size) = (VecDeque::from([String::new()]), 0);
+                self.tail = VecDeque::from([String::new()]);
+                self.tail_size = 0;
             }
         };
         if other.left_out == 0 {

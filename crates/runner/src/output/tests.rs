@@ -5,10 +5,8 @@ use super::*;
 #[test]
 fn a_secret_is_masked_wherever_the_stream_is_cut() {
     const SECRET: &str = "hunter2-hunter2";
-    let (mut random, mask) = (
-        fastrand::Rng::with_seed(1),
-        Mask::new(&[Secret::new(SECRET)]),
-    );
+    let mut random = fastrand::Rng::with_seed(1);
+    let mask = Mask::new(&[Secret::new(SECRET)]);
     for round in 0..40 {
         // The first rounds are one line, too long to wait for its end.
         let (count, pieces) = if round < 3 {
@@ -17,7 +15,9 @@ fn a_secret_is_masked_wherever_the_stream_is_cut() {
             (200, &[SECRET, "é", "\n"][..])
         };
         let text: String = (0..count).map(|_| pieces[random.usize(..3)]).collect();
-        let (mut lines, mut heard, mut rest) = (Lines::default(), String::new(), text.as_bytes());
+        let mut lines = Lines::default();
+        let mut heard = String::new();
+        let mut rest = text.as_bytes();
         while !rest.is_empty() {
             let (chunk, after) = rest.split_at(random.usize(1..=rest.len().min(count / 10)));
             heard += &lines.push(chunk, &mask);
@@ -47,7 +47,8 @@ fn a_key_is_masked_by_the_line_and_a_token_in_base64() {
 fn a_capture_accounts_for_every_line() {
     let mut random = fastrand::Rng::with_seed(2);
     for _ in 0..20 {
-        let (mut whole, mut total) = (Capture::default(), 0);
+        let mut whole = Capture::default();
+        let mut total = 0;
         for _ in 0..3 {
             let mut part = Capture::default();
             for _ in 0..random.usize(1..300) {
@@ -56,7 +57,8 @@ fn a_capture_accounts_for_every_line() {
             }
             whole.append(&part, str::to_owned);
         }
-        let (text, mut next) = (whole.to_string(), 1);
+        let text = whole.to_string();
+        let mut next = 1;
         for line in text.lines().filter(|line| !line.is_empty()) {
             let number = |text: &str| text.split(' ').next().unwrap().parse::<usize>().unwrap();
             match line.strip_prefix("[… ") {

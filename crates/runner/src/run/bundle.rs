@@ -248,7 +248,8 @@ fn belongs_to_another(place: &Place, path: &Path) -> bool {
 
 /// Reads the whole bundle, so that a damaged one is refused before a file is touched.
 fn verify(bundle: &[u8]) -> io::Result<Manifest> {
-    let (mut manifest, mut archive) = (None::<Manifest>, Archive::new(bundle));
+    let mut manifest = None::<Manifest>;
+    let mut archive = Archive::new(bundle);
     for entry in archive.entries()? {
         let mut entry = entry?;
         let is_plain = entry
@@ -301,14 +302,15 @@ impl Present {
 
 /// Returns whether providers have to be installed.
 fn unpack(place: &Place, manifest: &Manifest, bundle: &[u8], present: &Present) -> Result<bool> {
-    let (data_dir, lock_file) = (&manifest.data_dir, place.dir.join(LOCK_FILE));
+    let data_dir = &manifest.data_dir;
+    let lock_file = place.dir.join(LOCK_FILE);
     place.discard_plan()?;
     let stale = disk::entries(data_dir).filter(|path| !PROVIDER_DIRS.contains(&disk::name(path)));
     // `TF_DATA_DIR` may name the project itself, or a folder that the bundle does not hold.
-    for path in
-        stale.filter(|_| !place.dir.starts_with(data_dir) && data_dir.starts_with(&place.root))
-    {
-        disk::remove(&path).at(&path)?;
+    if !place.dir.starts_with(data_dir) && data_dir.starts_with(&place.root) {
+        for path in stale {
+            disk::remove(&path).at(&path)?;
+        }
     }
     let mut archive = Archive::new(bundle);
     for entry in archive.entries().at(&place.dir)?.skip(1) {

@@ -45,23 +45,30 @@ impl Run<'_> {
             extra.is_empty() && (after_script || !self.checkout.hook_times().is_empty());
         let mut request = self.spec.stage.version_request().ok().cloned();
         loop {
-            let (inputs, stamp) = (self.init_inputs(&args), self.data_dir().join(STAMP));
-            let (data_dir, lock_file) = (self.data_dir(), lock_file.clone());
+            let inputs = self.init_inputs(&args);
+            let stamp = self.data_dir().join(STAMP);
+            let data_dir = self.data_dir();
+            let lock_file = lock_file.clone();
             let prepare = move |_: &_| {
                 let recorded = disk::read_text(&stamp);
                 if before_plan && recorded.is_some() && recorded == inputs.digest() {
                     return Ok(false);
                 }
+                let mut stale = Vec::new();
                 // A replica with an empty disk would know nothing of an earlier backend either.
-                let backend = ["terraform.tfstate", "environment"].map(|name| data_dir.join(name));
-                let stale = backend
-                    .into_iter()
-                    .filter(|_| !keep_backend)
-                    .chain((!is_locked).then_some(lock_file));
+                if !keep_backend {
+                    stale.extend(
+                        ["terraform.tfstate", "environment"].map(|name| data_dir.join(name)),
+                    );
+                }
+                if !is_locked {
+                    stale.push(lock_file);
+                }
+                stale.push(stamp);
                 // Terraform will say so if one of them stays and is in its way.
-                stale
-                    .chain([stamp])
-                    .for_each(|path| drop(disk::remove(&path)));
+                for path in stale {
+                    let _ = disk::remove(&path);
+                }
                 Ok(true)
             };
             if !self.with_files(prepare).await? {
@@ -74,7 +81,8 @@ impl Run<'_> {
 
             let ran = self.run_init(&args).await;
             if ran.result.is_ok() {
-                let (inputs, stamp) = (self.init_inputs(&args), self.data_dir().join(STAMP));
+                let inputs = self.init_inputs(&args);
+                let stamp = self.data_dir().join(STAMP);
                 let record = move |_: &_| {
                     inputs
                         .digest()

@@ -40,10 +40,8 @@ struct Tools {
 
 impl Tools {
     async fn install(toolchains: &Toolchains, choice: Choice) -> Result<Self, End> {
-        let (terraform, shims) = (
-            toolchains.install(&choice.release).await?,
-            toolchains.shim_dir(&choice.release).await?,
-        );
+        let terraform = toolchains.install(&choice.release).await?;
+        let shims = toolchains.shim_dir(&choice.release).await?;
         Ok(Self {
             choice,
             terraform,
@@ -145,19 +143,20 @@ impl<'a> Run<'a> {
         io: Io,
         report: &'a mut RunReport,
     ) -> Result<Self, End> {
-        let (start, toolchains) = (Instant::now(), &runner.toolchains);
+        let start = Instant::now();
+        let toolchains = &runner.toolchains;
         let find_tools = async {
             let choice = match spec.stage.version_request() {
                 Ok(request) => toolchains.choose(request).await?,
                 Err(recorded) => recorded.clone(),
             };
-            let terragrunt = match spec.terragrunt.as_ref().filter(|_| spec.workflow.is_none()) {
-                Some(unit) => Some(
-                    toolchains
-                        .terragrunt(unit.version_constraint.as_ref())
-                        .await?,
-                ),
-                None => None,
+            let terragrunt = if spec.workflow.is_none()
+                && let Some(unit) = &spec.terragrunt
+            {
+                let constraint = unit.version_constraint.as_ref();
+                Some(toolchains.terragrunt(constraint).await?)
+            } else {
+                None
             };
             Ok::<_, End>((Tools::install(toolchains, choice).await?, terragrunt))
         };
@@ -165,7 +164,8 @@ impl<'a> Run<'a> {
             io.cancel.run_until_cancelled(find_tools),
             runner.checkout_unless_cancelled(&spec.context, &spec.project.workspace, &io.cancel)
         );
-        let ((tools, terragrunt), checkout) = (found.ok_or(End::Cancelled)??, checkout?);
+        let (tools, terragrunt) = found.ok_or(End::Cancelled)??;
+        let checkout = checkout?;
         report.choice = Some(tools.choice.clone());
 
         let kill_policy = if spec.stage.writes_state() {

@@ -65,7 +65,8 @@ impl Run<'_> {
         let results = &mut self.report.policies;
         if let Some(trouble) = &trouble {
             for result in results.iter_mut().filter(|result| result.passed) {
-                (result.passed, result.output) = (false, format!("{}\n{trouble}", result.output));
+                result.passed = false;
+                result.output = format!("{}\n{trouble}", result.output);
             }
         }
         let output = trouble
@@ -103,13 +104,16 @@ impl Run<'_> {
             .concat();
         let input = self.place.show_file.display().to_string();
 
-        let (mut results, mut listing) = (Vec::new(), Vec::new());
+        let mut results = Vec::new();
+        let mut listing = Vec::new();
         for set in &policies.sets {
             let args = ["test", "-p", &set.path, &input, "--no-color"]
                 .map(str::to_owned)
                 .into_iter()
                 .chain(extra.clone());
-            let (title, program, args) = ("conftest".to_owned(), program.clone(), args.collect());
+            let title = "conftest".to_owned();
+            let program = program.clone();
+            let args = args.collect();
             let launch = Launch {
                 title,
                 program,

@@ -42,7 +42,8 @@ impl Providers {
 
 impl Run<'_> {
     fn project<'a>(&'a self, env: &'a Env) -> Project<'a> {
-        let (release, terraform) = (&self.tools.choice.release, &self.tools.terraform);
+        let release = &self.tools.choice.release;
+        let terraform = &self.tools.terraform;
         Project {
             checkout: &self.place.root,
             dir: &self.place.dir,
@@ -71,7 +72,8 @@ impl Run<'_> {
 
     /// For an apply, which uses the links that its plan left.
     pub(super) async fn hold_providers(&mut self) {
-        let (store, env) = (&self.runner.providers, self.terraform_env());
+        let store = &self.runner.providers;
+        let env = self.terraform_env();
         // The links in Terragrunt's folders lead nowhere after an eviction, until the same packages are back.
         self.providers.held = match self.terragrunt.is_some() && self.uses_store() {
             true => self
@@ -182,7 +184,8 @@ impl Run<'_> {
 
     /// Terragrunt runs `init` by itself, in a folder of its own, and is offered what the unit's lock file names.
     async fn plan_unit_from_store(&mut self, mut launch: Launch) -> Option<Ran> {
-        let (store, env) = (&self.runner.providers, self.terraform_env());
+        let store = &self.runner.providers;
+        let env = self.terraform_env();
         let is_served = self.uses_store() && !env.contains_key("TF_CLI_ARGS_init");
         let packages = if is_served {
             self.unless_cancelled(store.listed(self.project(&env)))
@@ -264,7 +267,8 @@ impl Run<'_> {
         }
         let packages = self.runner.providers.verified(self.project(&launch.env));
         let describe = |package: &Package| {
-            let (executable, checksum) = (package.executable()?, package.hash()?.to_owned());
+            let executable = package.executable()?;
+            let checksum = package.hash()?.to_owned();
             Some(Provider {
                 address: package.address.to_string(),
                 executable,
@@ -288,7 +292,8 @@ impl Run<'_> {
         };
         let mut env = launch.env.clone();
         env.insert("PWD".to_owned(), launch.dir.display().to_string());
-        let (dir, temp_dir) = (launch.dir.clone(), self.session.tmp().to_owned());
+        let dir = launch.dir.clone();
+        let temp_dir = self.session.tmp().to_owned();
         let place = Place {
             dir,
             env,

@@ -25,7 +25,8 @@ impl LocalState {
         if run.spec.has_backend {
             return Ok(None);
         }
-        let (workspace, is_unit) = (&run.spec.project.workspace, run.spec.terragrunt.is_some());
+        let workspace = &run.spec.project.workspace;
+        let is_unit = run.spec.terragrunt.is_some();
         let folder = if workspace.is_default() {
             PathBuf::new()
         } else {
@@ -77,7 +78,8 @@ impl Run<'_> {
         &self,
         local: Option<LocalState>,
     ) -> Result<(Content, Content)> {
-        let (started, writes_state) = (self.started, self.spec.stage.writes_state());
+        let started = self.started;
+        let writes_state = self.spec.stage.writes_state();
         if local.is_none() && !writes_state {
             return Ok((None, None));
         }

@@ -216,7 +216,8 @@ impl Run<'_> {
     }
 
     fn script_env(&self) -> Env {
-        let (spec, place) = (self.spec, &self.place);
+        let spec = self.spec;
+        let place = &self.place;
         let mut env = self.session.env.clone();
         env.extend(command_vars(&spec.context, project_name(&spec.project)));
         env.extend(self.project_vars());

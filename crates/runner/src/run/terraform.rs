@@ -35,7 +35,8 @@ const ASKS_FOR_INIT: [&str; 5] = [
 impl Run<'_> {
     /// Terraform, or Terragrunt in its place.
     pub(super) fn launch(&self, command: &[&str], args: &[String]) -> Launch {
-        let (mut env, binary) = (self.terraform_env(), &self.tools.terraform);
+        let mut env = self.terraform_env();
+        let binary = &self.tools.terraform;
         let mut words: Vec<_> = command
             .iter()
             .map(|word| (*word).to_owned())
@@ -86,10 +87,8 @@ impl Run<'_> {
             .toolchains
             .terragrunt(unit.version_constraint.as_ref())
             .await?;
-        let (dir, commit) = (
-            self.place.root.join(stack.as_str()),
-            self.spec.context.revision.commit.to_string(),
-        );
+        let dir = self.place.root.join(stack.as_str());
+        let commit = self.spec.context.revision.commit.to_string();
         let alone = self.checkout.exclusively().await;
         let stamp = dir.join(".terragrunt-stack").join(STACK_STAMP);
         let recorded = stamp.clone();
@@ -210,10 +209,8 @@ impl Run<'_> {
             args.push("-lock=false".to_owned());
         }
         let mut ran = self.try_plan(&args).await?;
-        if let Some(init_args) = self
-            .skipped_init
-            .take()
-            .filter(|_| ran.failed_with(&ASKS_FOR_INIT))
+        if let Some(init_args) = self.skipped_init.take()
+            && ran.failed_with(&ASKS_FOR_INIT)
         {
             self.init(init_args, false, false).await?;
             ran = self.try_plan(&args).await?;
@@ -323,7 +320,8 @@ impl Run<'_> {
         mut args: Vec<String>,
     ) -> Result<(), End> {
         self.select_workspace().await?;
-        let (words, operands) = (&self.spec.context.comment_args, self.spec.stage.operands());
+        let words = &self.spec.context.comment_args;
+        let operands = self.spec.stage.operands();
         args.extend(
             [
                 words.strip_suffix(operands.as_slice()).unwrap_or(words),

@@ -20,7 +20,8 @@ pub fn expand(arg: &str, env: &Env) -> String {
 
 /// Reads `NAME=value,OTHER="a,b"`. An error names no value, since those are often credentials.
 pub fn parse_multienv(text: &str) -> Result<Vec<(String, String)>, String> {
-    let (mut rest, mut pairs) = (text.trim(), Vec::new());
+    let mut rest = text.trim();
+    let mut pairs = Vec::new();
     while !rest.is_empty() {
         let mistake = |what: &str| format!("entry {} {what}", pairs.len() + 1);
         let (name, after) = rest.split_once('=').ok_or_else(|| mistake("has no `=`"))?;

@@ -42,10 +42,8 @@ pub struct Rules(RulesetCreated);
 impl Rules {
     pub fn new(grants: Vec<(PathBuf, Access)>) -> Result<Self> {
         let build = || -> Result<_, RulesetError> {
-            let (all, read) = (
-                AccessFs::from_all(ABI::V9),
-                AccessFs::from_read(ABI::V9) | AccessFs::ResolveUnix,
-            );
+            let all = AccessFs::from_all(ABI::V9);
+            let read = AccessFs::from_read(ABI::V9) | AccessFs::ResolveUnix;
             let mut rules = Ruleset::default()
                 .handle_access(all)?
                 .scope(Scope::Signal)?

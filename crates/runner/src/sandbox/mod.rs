@@ -88,7 +88,8 @@ impl Policy {
         let guarded: BTreeSet<_> = guarded.flat_map(|(path, _)| path.ancestors()).collect();
         let guarded: BTreeSet<_> = guarded.into_iter().filter_map(identity).collect();
 
-        let (mut grants, mut pending) = (Vec::new(), vec![(PathBuf::from("/"), Access::None)]);
+        let mut grants = Vec::new();
+        let mut pending = vec![(PathBuf::from("/"), Access::None)];
         while let Some((path, inherited)) = pending.pop() {
             let access = self.access(&path);
             let after = self
@@ -147,7 +148,8 @@ impl Policy {
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         const STACK_FOR_PARSING: usize = 8 << 20;
-        let (policy, (sender, receiver)) = (self.clone(), oneshot::channel());
+        let policy = self.clone();
+        let (sender, receiver) = oneshot::channel();
         let confined = move || {
             if policy.enforced {
                 system::Rules::new(policy.grants())?
@@ -203,10 +205,8 @@ mod tests {
         files
             .iter()
             .for_each(|file| crate::disk::write_atomically(file, "").unwrap());
-        let (mut random, levels) = (
-            fastrand::Rng::with_seed(4),
-            [Access::None, Access::Read, Access::Write],
-        );
+        let mut random = fastrand::Rng::with_seed(4);
+        let levels = [Access::None, Access::Read, Access::Write];
         for _ in 0..300 {
             let mut policy = Policy::new(Access::None, true);
             for _ in 0..random.usize(..8) {

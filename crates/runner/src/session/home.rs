@@ -89,9 +89,10 @@ fn adopt(from: &Path, into: &Path, copies_left: &mut usize) -> io::Result<()> {
     if metadata.is_dir() && (disk::is_real_dir(&to) || (!is_taken && *copies_left > 0)) {
         *copies_left = copies_left.saturating_sub(1);
         fs::create_dir_all(&to)?;
-        let mut inside: Vec<_> = disk::entries(from)
-            .filter(|_| !FRESH.contains(&disk::name(from)))
-            .collect();
+        if FRESH.contains(&disk::name(from)) {
+            return Ok(());
+        }
+        let mut inside: Vec<_> = disk::entries(from).collect();
         inside.sort_by_key(|path| path.is_dir());
         return inside
             .iter()

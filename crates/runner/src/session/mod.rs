@@ -116,7 +116,9 @@ impl Session {
     }
 
     async fn populate_home(&mut self, hook_home: Option<PathBuf>) -> Result<()> {
-        let (layout, settings, home) = (&self.host.layout, &self.host.settings, self.home());
+        let layout = &self.host.layout;
+        let settings = &self.host.settings;
+        let home = self.home();
         let inherited = self
             .env
             .get("PATH")
@@ -154,7 +156,8 @@ impl Session {
             );
         }
         if let Some(token) = &settings.tfe_token {
-            let (host, token) = (&settings.tfe_hostname, token.expose());
+            let host = &settings.tfe_hostname;
+            let token = token.expose();
             additions.push((
                 ".terraformrc",
                 format!("credentials {host:?} {{\n  token = {token:?}\n}}\n"),
@@ -197,7 +200,8 @@ impl Session {
 
     /// Keeps what a hook wrote to its home for the pull request's later hooks and runs.
     pub async fn keep_home(&self, checkout: &Checkout) -> Result<()> {
-        let (home, kept) = (self.home(), checkout.hook_home().to_owned());
+        let home = self.home();
+        let kept = checkout.hook_home().to_owned();
         fs::create_dir_all(&kept).at(&kept)?;
         let policy = self.files.clone().with(&kept, Access::Write);
         policy
@@ -218,10 +222,8 @@ impl Drop for Session {
         if self.kill_policy == KillPolicy::KillAfterGrace {
             self.process_tree.kill();
         }
-        let (process_tree, dirs) = (
-            self.process_tree.clone(),
-            [self.tmp.clone(), self.dir.clone()],
-        );
+        let process_tree = self.process_tree.clone();
+        let dirs = [self.tmp.clone(), self.dir.clone()];
         std::thread::spawn(move || {
             process_tree.wind_down();
             dirs.iter().for_each(|dir| drop(disk::remove(dir)));

@@ -157,7 +157,8 @@ impl Session {
         let is_script = launch.is_script;
         let (mut child, output) = self.spawn(launch, listen).await?;
         listener.question = child.stdin.take().zip(expected);
-        let (closed, abandoned) = (CancellationToken::new(), CancellationToken::new());
+        let closed = CancellationToken::new();
+        let abandoned = CancellationToken::new();
         let read = async {
             self.read(output, listener, &abandoned).await;
             closed.cancel();
@@ -171,9 +172,10 @@ impl Session {
         let ((), (status, interruption)) = tokio::join!(read, wait);
         let status = status.map_err(End::failed)?;
         // Terraform may have finished just in time. A script's status does not tell.
-        interruption
-            .filter(|_| is_script || !status.success())
-            .map_or(Ok(status), Err)
+        if status.success() && !is_script {
+            return Ok(status);
+        }
+        interruption.map_or(Ok(status), Err)
     }
 
     pub fn cancellation(&self) -> &CancellationToken {
@@ -182,7 +184,8 @@ impl Session {
 
     /// Starts a process in this session's sandbox, to end with the session. Blocks.
     pub fn spawner(&self) -> impl Fn(Command) -> io::Result<Child> + Send + Sync + use<> {
-        let (policy, process_tree) = (self.policy.clone(), self.process_tree.clone());
+        let policy = self.policy.clone();
+        let process_tree = self.process_tree.clone();
         move |mut command| {
             policy.confine(&mut command).map_err(io::Error::other)?;
             command.spawn().inspect(|child| {
@@ -247,7 +250,9 @@ impl Session {
             let is_stopping = tokio::task::spawn_blocking(move || process_tree.interrupt())
                 .await
                 .unwrap_or(false);
-            if let Some(status) = child.try_wait().transpose().filter(|_| !is_stopping) {
+            if let Some(status) = child.try_wait().transpose()
+                && !is_stopping
+            {
                 return (status, Some(interruption));
             }
             if self.kill_policy == KillPolicy::KillAfterGrace
@@ -266,7 +271,8 @@ impl Session {
         listener: &mut Listener,
         abandoned: &CancellationToken,
     ) {
-        let (mut lines, mut buffer) = (Lines::default(), vec![0; 64 << 10]);
+        let mut lines = Lines::default();
+        let mut buffer = vec![0; 64 << 10];
         // What the program itself wrote may still be in the pipe when the log is slow.
         let mut last_reads = 2;
         while last_reads > 0 {

@@ -33,7 +33,8 @@ impl Process {
     fn find(pid: i32) -> Option<(Self, bool)> {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-        let (parent, session) = (fields.get(1)?.parse().ok()?, fields.get(3)?.parse().ok()?);
+        let parent = fields.get(1)?.parse().ok()?;
+        let session = fields.get(3)?.parse().ok()?;
         Some((
             Self {
                 pid,

@@ -30,14 +30,12 @@ async fn a_plan_is_applied_on_an_empty_disk_with_its_modules_and_files() {
         world.sh("cat ../built ../README.md hooked"),
         step(BuiltIn::Apply, &[]),
     ];
-    (spec.workflow, spec.has_backend) = (
-        Some(Workflow {
-            plan,
-            apply,
-            ..Default::default()
-        }),
-        true,
-    );
+    spec.workflow = Some(Workflow {
+        plan,
+        apply,
+        ..Default::default()
+    });
+    spec.has_backend = true;
     world.hook(&spec.context, "echo hook > a/hooked").await;
     let planned = succeeded(world.run(&spec).await);
     assert!(

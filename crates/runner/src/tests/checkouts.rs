@@ -43,10 +43,8 @@ async fn a_push_resets_tracked_files_and_keeps_the_rest() {
 #[tokio::test]
 async fn a_checkout_keeps_its_commit_while_it_is_held() {
     let world = World::new();
-    let (first, second) = (
-        world.push(1, &[("n", "1")]).await,
-        world.push(1, &[("n", "2")]).await,
-    );
+    let first = world.push(1, &[("n", "1")]).await;
+    let second = world.push(1, &[("n", "2")]).await;
     let (held, also_held) =
         tokio::join!(world.runner.checkout(&first), world.runner.checkout(&first));
     let mut waiting = std::pin::pin!(world.runner.checkout(&second));

@@ -16,7 +16,8 @@ async fn fetches_that_arrive_together_are_batched_and_never_repeated() {
     for _ in 0..2 {
         let mut fetches = tokio::task::JoinSet::new();
         for commit in commits.clone() {
-            let (mirror, remote) = (world.mirror(), world.remote());
+            let mirror = world.mirror();
+            let remote = world.remote();
             fetches.spawn(async move { mirror.fetch(&remote, &[commit]).await.unwrap() });
         }
         fetches.join_all().await;
@@ -30,11 +31,9 @@ async fn fetches_that_arrive_together_are_batched_and_never_repeated() {
 async fn a_commit_that_does_not_exist_fails_only_its_own_caller() {
     let world = World::new();
     let [first, second] = ["1", "2"].map(|text| [world.commit(&[("n", text)])]);
-    let (mirror, remote, absent) = (
-        world.mirror(),
-        world.remote(),
-        ["f".repeat(40).parse().unwrap()],
-    );
+    let mirror = world.mirror();
+    let remote = world.remote();
+    let absent = ["f".repeat(40).parse().unwrap()];
     let (first, second, absent) = tokio::join!(
         mirror.fetch(&remote, &first),
         mirror.fetch(&remote, &second),
@@ -73,7 +72,8 @@ async fn names_resolve_to_commits_and_are_never_options() {
     world.git(&["tag", "--annotate", "--message=release", "v1"]);
     world.git(&["update-ref", "refs/heads/--upload-pack=x", tagged.as_str()]);
     let tip = world.commit(&[("n", "2")]);
-    let (mirror, remote) = (world.mirror(), world.remote());
+    let mirror = world.mirror();
+    let remote = world.remote();
     let known = [
         (tagged.short(), &tagged),
         ("main", &tip),
@@ -119,7 +119,8 @@ async fn a_conflict_names_its_files_and_a_rename_counts_twice() {
         .await
         .revision
         .head;
-    let (base, mirror) = (world.commit(&[("both.tf", "2\n")]), world.mirror());
+    let base = world.commit(&[("both.tf", "2\n")]);
+    let mirror = world.mirror();
     mirror
         .fetch(&world.remote(), std::slice::from_ref(&base))
         .await

@@ -43,7 +43,8 @@ async fn units_run_with_the_chosen_terraform_and_mock_outputs_are_noticed() {
     let mut b = a.clone();
     b.project.dir = "b".parse().unwrap();
     let (planned, early) = tokio::join!(world.run(&a), world.run(&b));
-    let (planned, early) = (succeeded(planned), succeeded(early));
+    let planned = succeeded(planned);
+    let early = succeeded(early);
     assert!(early.report.used_mock_outputs && !planned.report.used_mock_outputs);
     assert_eq!(
         planned.report.summary.as_ref().unwrap().counts.unwrap().add,

@@ -93,7 +93,9 @@ async fn a_plan_names_what_it_destroys_and_equal_plans_have_equal_changes() {
                 .await,
         )
     };
-    let (first, same, other) = (plan("x").await, plan("x").await, plan("y").await);
+    let first = plan("x").await;
+    let same = plan("x").await;
+    let other = plan("y").await;
     let summary = first.report.summary.unwrap();
     assert_eq!(
         summary.counts,
@@ -127,10 +129,8 @@ async fn a_plan_names_what_it_destroys_and_equal_plans_have_equal_changes() {
 #[tokio::test]
 async fn a_plan_that_is_shown_again_counts_once_and_another_adds_to_it() {
     let world = World::new();
-    let (built_in, scripted) = (
-        step(BuiltIn::Plan, &[]),
-        world.sh("terraform plan -out $PLANFILE"),
-    );
+    let built_in = step(BuiltIn::Plan, &[]);
+    let scripted = world.sh("terraform plan -out $PLANFILE");
     for (plan, then, adds) in [
         (
             &built_in,
@@ -199,7 +199,8 @@ async fn steps_set_variables_and_filter_the_comment_but_not_the_log() {
             world.sh("echo never"),
         ])
         .await;
-    (spec.project.name, spec.stage) = (Some("x/y".parse().unwrap()), plan_with(pinned("1.5.7")));
+    spec.project.name = Some("x/y".parse().unwrap());
+    spec.stage = plan_with(pinned("1.5.7"));
     spec.context.comment_args = vec!["-é".into(), "x".into()];
     let (log, mut lines) = tokio::sync::mpsc::channel(100);
     let outcome = world
@@ -284,7 +285,8 @@ async fn a_preview_takes_no_state_lock_and_cannot_be_applied() {
 async fn import_and_state_rm_change_the_stored_state() {
     let world = World::new();
     let mut spec = world.spec(&[("a/main.tf", RESOURCE)]).await;
-    let (version, address) = (VersionRequest::default, "terraform_data.main".to_owned());
+    let version = VersionRequest::default;
+    let address = "terraform_data.main".to_owned();
     spec.stage = Stage::Import {
         version: version(),
         address: address.clone(),

@@ -26,10 +26,8 @@ pub fn run(binary: &Path, latency: Duration) -> Result<()> {
     println!("| Idle memory | {:.1} MB |", resident_mb(&site.server)?);
 
     let waits = webhook_burst(&site.world)?;
-    let (p50, p99) = (
-        median(waits.clone()) * 1000.0,
-        percentile(waits, 99) * 1000.0,
-    );
+    let p50 = median(waits.clone()) * 1000.0;
+    let p99 = percentile(waits, 99) * 1000.0;
     println!(
         "| {WEBHOOKS} webhooks from {SENDERS} senders, each acted on once | median {p50:.1} ms, p99 {p99:.1} ms |"
     );

@@ -123,16 +123,12 @@ fn print_rows(step: &str, servers: &[PathBuf], samples: &[Vec<Sample>]) {
     let baseline = median(samples[0].iter().map(|sample| sample.seconds));
     for (server, samples) in servers.iter().zip(samples) {
         let of = |figure: fn(&Sample) -> f64| median(samples.iter().map(figure));
-        let (seconds, cpu, disk) = (
-            of(|it| it.seconds),
-            of(|it| it.cpu_seconds),
-            of(|it| it.disk_mb),
-        );
-        let (calls, writes, ratio) = (
-            of(|it| it.calls as f64),
-            of(|it| it.writes as f64),
-            seconds / baseline,
-        );
+        let seconds = of(|it| it.seconds);
+        let cpu = of(|it| it.cpu_seconds);
+        let disk = of(|it| it.disk_mb);
+        let calls = of(|it| it.calls as f64);
+        let writes = of(|it| it.writes as f64);
+        let ratio = seconds / baseline;
         println!(
             "| {step} | {} | {seconds:.2} | {ratio:.2} | {cpu:.2} | {calls:.0} | {writes:.0} | {disk:+.1} |",
             name(server)

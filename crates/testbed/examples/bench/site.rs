@@ -57,7 +57,8 @@ impl Site {
         latency: Duration,
     ) -> Result<Self> {
         let mut world = World::new(binary)?;
-        (world.quiet, world.patience) = (Duration::from_secs(1), Duration::from_secs(1800));
+        world.quiet = Duration::from_secs(1);
+        world.patience = Duration::from_secs(1800);
         let (lock_file, floor) = bare_terraform(&world, workload.body)?;
         // Parallel runs, the plugin cache and committed lock files are what make Atlantis fastest.
         let server = world
@@ -183,7 +184,8 @@ impl Site {
     }
 
     fn time(&self, hooks: &[Hook], changes: &[Change], command: &str) -> Result<Sample> {
-        let (disk, cpu) = (self.disk_mb()?, self.cpu_seconds());
+        let disk = self.disk_mb()?;
+        let cpu = self.cpu_seconds();
         let targets: Vec<_> = changes
             .iter()
             .map(|change| (change.pull.number, change.pull.head()))
@@ -212,7 +214,8 @@ impl Site {
         let seconds = (end().context("the result has gone")? - start).as_secs_f64();
         let calls = std::mem::take(&mut self.world.hub.state().calls);
         let writes = calls.iter().filter(|call| call.method != "GET").count();
-        let (cpu_seconds, disk_mb) = (self.cpu_seconds() - cpu, self.disk_mb()? - disk);
+        let cpu_seconds = self.cpu_seconds() - cpu;
+        let disk_mb = self.disk_mb()? - disk;
         Ok(Sample {
             seconds,
             cpu_seconds,
@@ -269,7 +272,8 @@ fn dir(project: usize) -> String {
 
 /// The later of a pull request's last comment and its final status.
 fn finished_at(calls: &[Call], number: usize, head: &str, command: &str) -> Option<Instant> {
-    let (comments, context) = (format!("/{number}/comments"), format!("atlantis/{command}"));
+    let comments = format!("/{number}/comments");
+    let context = format!("atlantis/{command}");
     let is_final = |call: &&Call| {
         call.path.ends_with(head)
             && call.body["context"] == context

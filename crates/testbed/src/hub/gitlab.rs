@@ -48,16 +48,18 @@ impl GitLab {
 
     /// The merge request's own pipelines go before those of its branch. A fork's branch has none here.
     fn head_pipeline(&self, pull: &PullState) -> Option<(usize, &Pipeline)> {
+        if pull.fork {
+            return None;
+        }
         let latest = |git_ref: &str, of_any_commit: bool| {
             let mut pipelines = self.pipelines.iter().enumerate();
             pipelines
                 .rfind(|(_, it)| it.git_ref == git_ref && (of_any_commit || it.commit == pull.head))
         };
         let own = |kind: &str| format!("refs/merge-requests/{}/{kind}", pull.number);
-        let found = latest(&own("merge"), true)
+        latest(&own("merge"), true)
             .or(latest(&own("head"), false))
-            .or(latest(&pull.branch, false));
-        found.filter(|_| !pull.fork)
+            .or(latest(&pull.branch, false))
     }
 
     fn merge_status(&self, pull: &PullState) -> &'static str {
@@ -65,21 +67,22 @@ impl GitLab {
         let has = |state: &str| {
             pipeline.is_some_and(|pipeline| pipeline.jobs.values().any(|job| job == state))
         };
-        match pull {
-            PullState {
-                unknown_for: 1.., ..
-            } => "checking",
-            PullState { closed: true, .. } => "not_open",
-            PullState { draft: true, .. } => "draft_status",
-            _ if approvals(pull).len() < self.approvals_required => "not_approved",
-            PullState {
-                conflicts: true, ..
-            } => "conflict",
-            _ if self.pipelines_must_succeed && has("running") => "ci_still_running",
-            _ if self.pipelines_must_succeed && (has("failed") || pipeline.is_none()) => {
-                "ci_must_pass"
-            }
-            _ => "mergeable",
+        if pull.unknown_for > 0 {
+            "checking"
+        } else if pull.closed {
+            "not_open"
+        } else if pull.draft {
+            "draft_status"
+        } else if approvals(pull).len() < self.approvals_required {
+            "not_approved"
+        } else if pull.conflicts {
+            "conflict"
+        } else if self.pipelines_must_succeed && has("running") {
+            "ci_still_running"
+        } else if self.pipelines_must_succeed && (has("failed") || pipeline.is_none()) {
+            "ci_must_pass"
+        } else {
+            "mergeable"
         }
     }
 
@@ -121,7 +124,9 @@ impl GitLab {
                 json!({"message": {*field: ["is too long (maximum is 255 characters)"]}}),
             );
         }
-        let (name, state, git_ref) = (text("name"), text("state"), text("ref"));
+        let name = text("name");
+        let state = text("state");
+        let git_ref = text("ref");
         // The bot is a Developer, and the branch is protected.
         if git_ref == "main" {
             return Answer::error(403, "403 Forbidden");
@@ -166,8 +171,10 @@ impl GitLab {
             "success" => "success",
             _ => return Answer::new(400, json!({"error": "state does not have a valid value"})),
         };
-        let (description, url) = (body["description"].clone(), body["target_url"].clone());
-        let (commit, state) = (commit.to_owned(), state.to_owned());
+        let description = body["description"].clone();
+        let url = body["target_url"].clone();
+        let commit = commit.to_owned();
+        let state = state.to_owned();
         repo.statuses.push(Status {
             id: 0,
             commit,
@@ -295,7 +302,8 @@ impl State {
         number: usize,
         path: &[&str],
     ) -> Option<Answer> {
-        let (lab, repo) = (self.gitlab.as_mut()?, self.repos.get_mut(name)?);
+        let lab = self.gitlab.as_mut()?;
+        let repo = self.repos.get_mut(name)?;
         let pull = &repo.pulls[number - 1];
         let body = match (call.method.as_str(), path) {
             ("GET", []) => {
@@ -303,7 +311,11 @@ impl State {
                 let pipeline = |(id, it): (_, &Pipeline)| json!({"id": id, "project_id": repo.id, "sha": it.commit, "ref": it.git_ref});
                 request["head_pipeline"] = json!(lab.head_pipeline(pull).map(pipeline));
                 let was_tried = self.calls.iter().any(|call| call.answer.status == 422);
-                request["merge_error"] = json!(lab.merge_error.as_ref().filter(|_| was_tried));
+                request["merge_error"] = if was_tried {
+                    json!(lab.merge_error)
+                } else {
+                    Value::Null
+                };
                 repo.pull(number).unknown_for = pull.unknown_for.saturating_sub(1);
                 request
             }
@@ -330,18 +342,16 @@ impl State {
                 last.into_values().map(reviewer).collect()
             }
             ("GET", ["approvals"]) => {
-                let (given, required, dated) = (
-                    approvals(pull),
-                    lab.approvals_required,
-                    !lab.undated_approvals,
-                );
+                let given = approvals(pull);
+                let required = lab.approvals_required;
+                let dated = !lab.undated_approvals;
                 let left = required.saturating_sub(given.len());
                 let approval = |(login, at)| json!({"user": lab.user(login), "approved_at": dated.then_some(at)});
                 let mut body =
                     json!({"approved_by": given.into_iter().map(approval).collect::<Value>()});
                 if required > 0 {
-                    (body["approvals_required"], body["approvals_left"]) =
-                        (required.into(), left.into());
+                    body["approvals_required"] = required.into();
+                    body["approvals_left"] = left.into();
                 }
                 body
             }
@@ -377,10 +387,8 @@ impl State {
                 json!({})
             }
             ("POST", ["notes", id, "award_emoji"]) => {
-                let (name, reactions) = (
-                    call.body["name"].as_str()?.to_owned(),
-                    &mut self.comment(id)?.reactions,
-                );
+                let name = call.body["name"].as_str()?.to_owned();
+                let reactions = &mut self.comment(id)?.reactions;
                 if reactions.contains(&name) {
                     return None;
                 }
@@ -443,7 +451,8 @@ impl State {
 
     /// `change` is in GitHub's words.
     pub(super) fn merge_request_hook(&self, name: &str, number: usize, change: &Value) -> Hook {
-        let (repo, pull) = (&self.repos[name], &self.repos[name].pulls[number - 1]);
+        let repo = &self.repos[name];
+        let pull = &self.repos[name].pulls[number - 1];
         let mut request = GitLab::default().merge_request(&self.site, repo, pull);
         let (action, changes) = match change["action"].as_str().unwrap_or_default() {
             "opened" => ("open", json!({})),
@@ -471,9 +480,10 @@ impl State {
         }
         request["source"] =
             json!({"path_with_namespace": if pull.fork { "author/infra" } else { name }});
-        (request["action"], request["url"]) = (action.into(), request["web_url"].take());
-        (request["last_commit"], request["updated_at"]) =
-            (json!({"id": pull.head}), json!(Timestamp::now()));
+        request["action"] = action.into();
+        request["url"] = request["web_url"].take();
+        request["last_commit"] = json!({"id": pull.head});
+        request["updated_at"] = json!(Timestamp::now());
         let labels: Value = pull
             .labels
             .iter()

@@ -35,8 +35,10 @@ impl State {
     }
 
     fn select(&mut self, node: &Value, selection: &[Field]) -> Option<Value> {
+        if selection.is_empty() || node.is_null() {
+            return Some(node.clone());
+        }
         match node {
-            _ if selection.is_empty() || node.is_null() => Some(node.clone()),
             Value::Array(items) => items
                 .iter()
                 .map(|item| self.select(item, selection))

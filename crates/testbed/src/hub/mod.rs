@@ -162,7 +162,11 @@ impl Hub {
     pub fn fail_once(&self, method: &'static str, ending: &'static str, fault: Fault) {
         let mut fault = Some(fault);
         self.fault(move |call| {
-            fault.take_if(|_| call.method == method && call.path.ends_with(ending))
+            if call.method == method && call.path.ends_with(ending) {
+                fault.take()
+            } else {
+                None
+            }
         });
     }
 

@@ -15,11 +15,8 @@ impl State {
         if let Some(answer) = self.app_route(call, &path, authorization) {
             return answer;
         }
-        if let Some(login) = self
-            .sign_in
-            .tokens
-            .get(authorization)
-            .filter(|_| path == ["user"])
+        if path == ["user"]
+            && let Some(login) = self.sign_in.tokens.get(authorization)
         {
             return Answer::new(200, self.user_json(login));
         }
@@ -147,10 +144,8 @@ impl State {
                 }
             }
             ("GET", ["contents", file @ ..]) => {
-                let (at, path) = (
-                    commit(&[call.query.get("ref").map_or("main", String::as_str)]),
-                    file.join("/"),
-                );
+                let at = commit(&[call.query.get("ref").map_or("main", String::as_str)]);
+                let path = file.join("/");
                 let text = repo
                     .git
                     .run(&[
@@ -232,8 +227,10 @@ impl State {
                 return invalid(&format!("{field} is too long, or holds 4-byte Unicode"));
             }
         }
-        let (description, url) = (body["description"].clone(), body["target_url"].clone());
-        let (context, state) = (text("context"), text("state"));
+        let description = body["description"].clone();
+        let url = body["target_url"].clone();
+        let context = text("context");
+        let state = text("state");
         let status = Status {
             id: self.next_id(),
             commit: commit.to_owned(),
@@ -288,10 +285,8 @@ impl State {
                 .get(name)
                 .and_then(|value| value.parse::<usize>().ok())
         };
-        let (size, page) = (
-            number("per_page").unwrap_or(30).clamp(1, 100),
-            number("page").unwrap_or(1).max(1),
-        );
+        let size = number("per_page").unwrap_or(30).clamp(1, 100);
+        let page = number("page").unwrap_or(1).max(1);
         let mut items = items.into_iter().skip((page - 1).saturating_mul(size));
         let answer = Answer::new(200, items.by_ref().take(size).map(render).collect());
         let next = format!(

@@ -42,10 +42,8 @@ pub fn certify() -> Result<(TlsAcceptor, String)> {
         .distinguished_name
         .push(DnType::CommonName, "Landfall testbed");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-    let (mut leaf, key) = (
-        CertificateParams::new(["localhost".to_owned()])?,
-        KeyPair::generate()?,
-    );
+    let mut leaf = CertificateParams::new(["localhost".to_owned()])?;
+    let key = KeyPair::generate()?;
     leaf.extended_key_usages
         .push(ExtendedKeyUsagePurpose::ServerAuth);
     let chain = vec![leaf.signed_by(&key, &authority)?.into()];

@@ -67,10 +67,8 @@ impl State {
                 "token_endpoint": format!("{issuer}/token"), "userinfo_endpoint": format!("{issuer}/userinfo"),
             }),
             ["oauth", "authorize"] | ["authorize"] => {
-                let (asked, code) = (
-                    fields(request.uri.query().unwrap_or_default())?,
-                    self.next_id().to_string(),
-                );
+                let asked = fields(request.uri.query().unwrap_or_default())?;
+                let code = self.next_id().to_string();
                 let mut back = Url::parse(asked.get("redirect_uri").context("no redirect_uri")?)?;
                 back.query_pairs_mut().extend_pairs([
                     ("code", &code),
@@ -84,11 +82,12 @@ impl State {
                 let is_client = given
                     .get("client_secret")
                     .is_some_and(|secret| secret == CLIENT_SECRET);
-                match self.redeem(&given).filter(|_| is_client) {
-                    Some((token, _)) => {
-                        json!({"access_token": token, "token_type": "bearer", "scope": ""})
-                    }
-                    None => json!({"error": "bad_verification_code"}),
+                if let Some((token, _)) = self.redeem(&given)
+                    && is_client
+                {
+                    json!({"access_token": token, "token_type": "bearer", "scope": ""})
+                } else {
+                    json!({"error": "bad_verification_code"})
                 }
             }
             ["token"] => {
@@ -96,10 +95,9 @@ impl State {
                     "Basic {}",
                     BASE64_STANDARD.encode(format!("{CLIENT_ID}:{CLIENT_SECRET}"))
                 );
-                let redeemed = self
-                    .redeem(&fields(str::from_utf8(body)?)?)
-                    .filter(|_| authorization == expected);
-                let Some((token, asked)) = redeemed else {
+                let redeemed = self.redeem(&fields(str::from_utf8(body)?)?);
+                let is_client = authorization == expected;
+                let (Some((token, asked)), true) = (redeemed, is_client) else {
                     return Ok((
                         StatusCode::BAD_REQUEST,
                         Json(json!({"error": "invalid_grant"})),

@@ -298,7 +298,8 @@ impl Repo {
         adjust: impl FnOnce(&mut PullState),
     ) -> Result<usize> {
         let number = self.pulls.len() + 1;
-        let (author, base) = ("author".to_owned(), "main".to_owned());
+        let author = "author".to_owned();
+        let base = "main".to_owned();
         let mut pull = PullState {
             number,
             author,
@@ -433,16 +434,16 @@ impl Repo {
                     .review_decision(demands)
                     .is_none_or(|decision| decision == "APPROVED")
         };
-        match pull {
-            PullState {
-                unknown_for: 1.., ..
-            } => "unknown",
-            PullState {
-                conflicts: true, ..
-            } => "dirty",
-            PullState { draft: true, .. } => "draft",
-            _ if self.protection.iter().chain(&self.ruleset).all(met) => "clean",
-            _ => "blocked",
+        if pull.unknown_for > 0 {
+            "unknown"
+        } else if pull.conflicts {
+            "dirty"
+        } else if pull.draft {
+            "draft"
+        } else if self.protection.iter().chain(&self.ruleset).all(met) {
+            "clean"
+        } else {
+            "blocked"
         }
     }
 }
@@ -463,15 +464,15 @@ impl PullState {
 
     pub(super) fn review_decision(&self, demands: &Demands) -> Option<&'static str> {
         let verdicts = self.verdicts();
-        match verdicts
-            .iter()
-            .filter(|&&verdict| verdict == "APPROVED")
-            .count()
-        {
-            _ if demands.approvals == 0 => None,
-            _ if verdicts.contains(&"CHANGES_REQUESTED") => Some("CHANGES_REQUESTED"),
-            approvals if approvals < demands.approvals => Some("REVIEW_REQUIRED"),
-            _ => Some("APPROVED"),
+        let approvals = verdicts.iter().filter(|&&verdict| verdict == "APPROVED");
+        if demands.approvals == 0 {
+            None
+        } else if verdicts.contains(&"CHANGES_REQUESTED") {
+            Some("CHANGES_REQUESTED")
+        } else if approvals.count() < demands.approvals {
+            Some("REVIEW_REQUIRED")
+        } else {
+            Some("APPROVED")
         }
     }
 }

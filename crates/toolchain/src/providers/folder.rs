@@ -25,7 +25,8 @@ pub(super) struct Folder(OwnedFd);
 impl Folder {
     /// Opens `path`, provided that it leads to a place inside `root`.
     pub fn open(root: &Path, path: &Path) -> io::Result<Self> {
-        let (root, path) = (root.canonicalize()?, path.canonicalize()?);
+        let root = root.canonicalize()?;
+        let path = path.canonicalize()?;
         let below = path.strip_prefix(&root).map_err(io::Error::other)?;
         Self(openat(
             CWD,

@@ -60,10 +60,10 @@ impl ProviderStore {
         let is_usual = !flags
             .iter()
             .any(|flag| UNSERVED_FLAGS.iter().any(|name| flag.starts_with(name)));
-        let Some(mut locked) = project
-            .locked()
-            .filter(|_| is_usual && self.serves(project))
-        else {
+        if !is_usual || !self.serves(project) {
+            return Next::Plain;
+        }
+        let Some(mut locked) = project.locked() else {
             return Next::Plain;
         };
         if flags
@@ -149,8 +149,9 @@ impl<'a> Attempt<'a> {
     pub async fn end(mut self, succeeded: bool, output: &str) -> Next<'a> {
         static ABOUT_PROVIDERS: LazyLock<Regex> =
             LazyLock::new(|| Regex::new("Error: .*([Pp]rovider|[Pp]lugin)").expect("it compiles"));
-        let (store, project, mut offered) =
-            (self.store, self.project, std::mem::take(&mut self.offered));
+        let store = self.store;
+        let project = self.project;
+        let mut offered = std::mem::take(&mut self.offered);
         let is_restored = self.unstage().is_ok();
         if is_restored && (succeeded || !ABOUT_PROVIDERS.is_match(output)) {
             return Next::Done(offered);
@@ -243,7 +244,8 @@ fn stage(project: Project<'_>, offered: &[Package]) -> io::Result<(Folder, Vec<P
         .or_else(|error| absent_is_fine(error).map(|()| String::new()))?;
     let locked = lockfile::parse(&text).ok_or(io::ErrorKind::InvalidData)?;
 
-    let (mut staged, mut additions) = (Vec::new(), Vec::new());
+    let mut staged = Vec::new();
+    let mut additions = Vec::new();
     for package in offered {
         let Some(hashes) = &package.record.hashes else {
             continue;

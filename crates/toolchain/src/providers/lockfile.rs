@@ -47,13 +47,16 @@ pub fn parse(text: &str) -> Option<Vec<Locked>> {
     let mut entries: Vec<Locked> = Vec::new();
     while let Some(keyword) = tokens.next() {
         let mut next = || tokens.next().map(|token| (token.as_str(), token.end()));
-        let (address, brace) = (unquote(next()?.0)?, next()?.0);
+        let address = unquote(next()?.0)?;
+        let brace = next()?.0;
         let address = Address::parse(address, Distribution::Terraform)
             .filter(|parsed| parsed.as_str() == address)?;
         if (keyword.as_str(), brace) != ("provider", "{") {
             return None;
         }
-        let (mut version, mut hashes, mut list_start) = (None, BTreeSet::new(), None);
+        let mut version = None;
+        let mut hashes = BTreeSet::new();
+        let mut list_start = None;
         while let Some((name, _)) = Some(next()?).filter(|(token, _)| *token != "}") {
             match (name, next()?.0, next()?) {
                 ("version", "=", (value, _)) => version = Some(unquote(value)?.parse().ok()?),

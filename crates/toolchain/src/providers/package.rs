@@ -154,7 +154,8 @@ pub(super) fn write_stand_in(
 
 /// Makes the files read-only and durable, and returns their `h1:` hash and their size.
 fn seal(dir: &Path) -> io::Result<(String, u64)> {
-    let (mut names, mut folders) = (BTreeSet::new(), vec![String::new()]);
+    let mut names = BTreeSet::new();
+    let mut folders = vec![String::new()];
     while let Some(folder) = folders.pop() {
         for child in fs::read_dir(dir.join(&folder))? {
             let child = child?;
@@ -166,9 +167,12 @@ fn seal(dir: &Path) -> io::Result<(String, u64)> {
             }
         }
     }
-    let (mut listing, mut bytes, mut buffer) = (Context::new(&SHA256), 0, vec![0; 1 << 18]);
+    let mut listing = Context::new(&SHA256);
+    let mut bytes = 0;
+    let mut buffer = vec![0; 1 << 18];
     for name in names {
-        let (mut file, mut digest) = (File::open(dir.join(&name))?, Context::new(&SHA256));
+        let mut file = File::open(dir.join(&name))?;
+        let mut digest = Context::new(&SHA256);
         while let count @ 1.. = file.read(&mut buffer)? {
             digest.update(&buffer[..count]);
             bytes += count as u64;

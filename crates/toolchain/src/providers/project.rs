@@ -55,8 +55,10 @@ impl Project<'_> {
 
     /// `None` when there is a lock file that we cannot read.
     pub(super) fn locked(&self) -> Option<Vec<Locked>> {
+        if !self.is_at_least(0, 14) {
+            return Some(Vec::new());
+        }
         match read_within(self.checkout, &self.dir.join(LOCK_FILE)) {
-            _ if !self.is_at_least(0, 14) => Some(Vec::new()),
             Ok(text) => lockfile::parse(&text),
             Err(error) => (error.kind() == io::ErrorKind::NotFound).then(Vec::new),
         }
@@ -78,7 +80,8 @@ impl ProviderStore {
     /// Links those packages into the project, so that a script's own `init` finds them installed.
     pub async fn link_locked(&self, project: Project<'_>) -> Vec<Package> {
         self.unlink(project, INSTALLED);
-        let (mut packages, folder) = (self.listed(project).await, project.folder());
+        let mut packages = self.listed(project).await;
+        let folder = project.folder();
         packages.retain(|package| {
             folder
                 .as_ref()

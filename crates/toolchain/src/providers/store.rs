@@ -206,16 +206,15 @@ impl ProviderStore {
             return Ok(package);
         }
 
-        let (version, mut entry) = (
-            fetched.version.clone(),
-            self.entry(address, &fetched.version),
-        );
+        let version = fetched.version.clone();
+        let mut entry = self.entry(address, &fetched.version);
         if let Ok(target) = fs::read_link(&fetched.path) {
             let place = hex::encode(&digest(&SHA256, target.as_os_str().as_bytes()).as_ref()[..8]);
             entry.as_mut_os_string().push(format!("@{place}"));
         }
         let _lease = self.lease(&entry);
-        let (owned_address, destination) = (address.clone(), entry.clone());
+        let owned_address = address.clone();
+        let destination = entry.clone();
         tokio::task::spawn_blocking(move || {
             keep(&owned_address, fetched, scratch.path(), &destination)
         })
@@ -252,7 +251,8 @@ impl ProviderStore {
                 .strip_prefix(&prefix)?
                 .parse()
                 .ok()?;
-            let (entry, lease) = (entry.path(), self.lease(&entry.path()));
+            let entry = entry.path();
+            let lease = self.lease(&entry);
             Some(Package {
                 address: address.clone(),
                 version,
@@ -272,10 +272,8 @@ impl ProviderStore {
     /// The time of last use, the path and the size of each.
     fn entries(&self) -> Vec<(SystemTime, PathBuf, u64)> {
         let describe = |entry: PathBuf| {
-            let (used, bytes) = (
-                fs::metadata(entry.join(RECORD)).ok()?.modified().ok()?,
-                read_record(&entry)?.bytes,
-            );
+            let used = fs::metadata(entry.join(RECORD)).ok()?.modified().ok()?;
+            let bytes = read_record(&entry)?.bytes;
             Some((used, entry, bytes))
         };
         fs::read_dir(&self.root)

@@ -69,7 +69,8 @@ fn write(path: PathBuf, text: &str) {
 
 impl Machine {
     async fn new(name: &str) -> Self {
-        let (root, terraform) = (TempDir::new().unwrap(), program(name));
+        let root = TempDir::new().unwrap();
+        let terraform = program(name);
         let path = |name: &str| root.path().join(name).display().to_string();
         let site = ReleaseSite::start_with_tls(path("mirror.pem").as_ref()).await;
         let config = format!(
@@ -125,7 +126,8 @@ impl Machine {
 
     fn publish(&self, name: &str, versions: &[&str]) {
         for host in ["registry.terraform.io", "registry.opentofu.org"] {
-            let (folder, mut index) = (format!("/{host}/hashicorp/{name}"), serde_json::json!({}));
+            let folder = format!("/{host}/hashicorp/{name}");
+            let mut index = serde_json::json!({});
             for version in versions {
                 index["versions"][version] = serde_json::json!({});
                 let listing = serde_json::json!({"archives": {platform(): {"url": format!("{version}.zip")}}});
@@ -174,7 +176,8 @@ impl Machine {
 
     async fn init(&self, dir: &Path, args: &[&str]) -> Outcome {
         let args: Vec<_> = args.iter().map(|arg| arg.to_string()).collect();
-        let (mut next, mut processes) = (self.store.init(self.project(dir), &args).await, 1);
+        let mut next = self.store.init(self.project(dir), &args).await;
+        let mut processes = 1;
         while let Next::Again(attempt) = next {
             let (succeeded, output) = self
                 .run(dir, "init", &[args.clone(), attempt.args()].concat())
@@ -259,10 +262,8 @@ async fn with_a_lock_file_init_is_one_process_without_the_network_and_changes_no
         fs::read_to_string(unlocked.join(LOCK_FILE)).unwrap(),
         committed
     );
-    let (dir, requests) = (
-        machine.checkout(&[("main.tf", NULL), (LOCK_FILE, &committed)]),
-        machine.site.requests_for(""),
-    );
+    let dir = machine.checkout(&[("main.tf", NULL), (LOCK_FILE, &committed)]);
+    let requests = machine.site.requests_for("");
 
     let outcome = machine.init(&dir, &["-lockfile=readonly"]).await;
 

@@ -197,7 +197,8 @@ async fn an_unreachable_index_is_asked_once_and_installed_versions_serve() {
 #[tokio::test]
 async fn a_plain_binary_is_asked_its_version_only_when_it_changes() {
     let (toolchains, dir) = machine(offline());
-    let (wrapper, calls) = (dir.path().join("terraform"), dir.path().join("calls"));
+    let wrapper = dir.path().join("terraform");
+    let calls = dir.path().join("calls");
     for (round, version) in ["1.5.7", "1.9.8"].into_iter().enumerate() {
         fs::remove_file(&wrapper).unwrap();
         let real = program(&format!("terraform{version}"));

@@ -97,7 +97,8 @@ fn required_version_agrees_with_real_binaries() {
 
 #[test]
 fn provider_constraints_agree_with_real_binaries() {
-    let (mut rng, version) = (Rng::with_seed(5), Version::new(2, 3, 4));
+    let mut rng = Rng::with_seed(5);
+    let version = Version::new(2, 3, 4);
     for name in ["terraform", "tofu"] {
         let dir = TempDir::new().unwrap();
         let cases: Vec<_> = (0..200)

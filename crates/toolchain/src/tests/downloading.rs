@@ -20,7 +20,8 @@ use crate::{
 };
 
 async fn mirror(trust_its_key: bool) -> (ReleaseSite, Toolchains, TempDir) {
-    let (site, data) = (ReleaseSite::start().await, TempDir::new().unwrap());
+    let site = ReleaseSite::start().await;
+    let data = TempDir::new().unwrap();
     let settings = TerraformSettings {
         tf_download_url: site.url.clone(),
         tofu_download_url: Some(site.url.clone()),
@@ -51,7 +52,8 @@ async fn a_real_release_is_downloaded_once_and_runs() {
     let (site, toolchains, _data) = mirror(true).await;
     let real = fs::read(program("terraform0.12.31")).unwrap();
     site.publish_terraform("0.12.31", &real);
-    let (release, last) = (terraform("0.12.31"), Mutex::new(None));
+    let release = terraform("0.12.31");
+    let last = Mutex::new(None);
     let progress = |progress| *last.lock().unwrap() = Some(progress);
 
     let binaries =

@@ -73,7 +73,8 @@ impl ReleaseSite {
         let shared = content.clone();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                let (tls, content) = (tls.clone(), shared.clone());
+                let tls = tls.clone();
+                let content = shared.clone();
                 tokio::spawn(async move {
                     match tls {
                         Some(tls) => answer(tls.accept(stream).await?, content).await,
@@ -156,7 +157,8 @@ impl ReleaseSite {
 
     pub fn publish(&self, path: &str, archive: Vec<u8>, list_path: &str, signature_suffix: &str) {
         let list = checksum_line(path, &archive);
-        let (signer, hash) = (&self.key.secret_subkeys[0].key, HashAlgorithm::Sha256);
+        let signer = &self.key.secret_subkeys[0].key;
+        let hash = HashAlgorithm::Sha256;
         let signature = DetachedSignature::sign_binary_data(
             &mut rand::rng(),
             signer,
@@ -177,7 +179,8 @@ async fn answer(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     content: Arc<Mutex<Content>>,
 ) -> std::io::Result<()> {
-    let (mut stream, mut head) = (BufReader::new(stream), String::new());
+    let mut stream = BufReader::new(stream);
+    let mut head = String::new();
     while stream.read_line(&mut head).await? > 2 {}
     let path = head.split(' ').nth(1).unwrap_or_default();
     let (file, cut_off) = {

@@ -146,10 +146,8 @@ async fn teams_are_paged_and_inherited_from_children() {
         team("ops", Some("all"), "lead"),
         team("db", Some("ops"), "dba"),
     ]);
-    let (github, named) = (
-        hub.client(),
-        ["All", "db", "t1", "*", "no such"].map(String::from),
-    );
+    let github = hub.client();
+    let named = ["All", "db", "t1", "*", "no such"].map(String::from);
     assert_eq!(
         github.teams(&hub.repo, "dba", &named).await.unwrap(),
         ["db", "all"]
@@ -223,7 +221,8 @@ async fn the_latest_status_of_every_context_is_read() {
 #[tokio::test]
 async fn statuses_are_made_to_fit_and_stay_apart() {
     let hub = Fixture::new();
-    let (github, long) = (hub.client(), "é".repeat(300));
+    let github = hub.client();
+    let long = "é".repeat(300);
     for context in [
         format!("{long}a"),
         format!("{long}b"),
@@ -280,13 +279,11 @@ async fn only_the_bots_comments_are_listed_and_hidden() {
 #[tokio::test]
 async fn a_reaction_is_added_and_an_unknown_one_refused() {
     let hub = Fixture::new();
-    let (github, id) = (
-        hub.client(),
-        CommentId(
-            hub.state()
-                .add_comment(REPO, 1, "author", "atlantis plan")
-                .id,
-        ),
+    let github = hub.client();
+    let id = CommentId(
+        hub.state()
+            .add_comment(REPO, 1, "author", "atlantis plan")
+            .id,
     );
     github.react(&hub.pull, id, "eyes").await.unwrap();
     assert!(matches!(

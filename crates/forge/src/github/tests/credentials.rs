@@ -10,7 +10,8 @@ use crate::{Access, Forge, ForgeError, GitHub};
 
 #[tokio::test]
 async fn a_token_file_is_read_at_each_use_as_an_editor_saves_it() {
-    let (hub, file) = (Fixture::new(), tempfile::NamedTempFile::new().unwrap());
+    let hub = Fixture::new();
+    let file = tempfile::NamedTempFile::new().unwrap();
     let github =
         hub.client_with(|it| (it.gh_token, it.gh_token_file) = (None, Some(file.path().into())));
     assert!(
@@ -108,7 +109,8 @@ async fn an_apps_token_is_renewed_before_it_expires_and_when_it_is_revoked() {
 
 #[tokio::test]
 async fn an_apps_key_comes_from_a_file_and_a_wrong_one_is_named() {
-    let (hub, file) = (Fixture::new(), tempfile::NamedTempFile::new().unwrap());
+    let hub = Fixture::new();
+    let file = tempfile::NamedTempFile::new().unwrap();
     let pem = hub
         .state()
         .install_app(&["acme"])

@@ -63,7 +63,8 @@ async fn unknown_is_asked_again_and_plain_states_are_named() {
 #[tokio::test]
 async fn the_bypass_excuses_only_apply_and_ignored_names() {
     let hub = Fixture::new();
-    let (strict, github) = (hub.client(), hub.bypassing());
+    let strict = hub.client();
+    let github = hub.bypassing();
     hub.in_repo(|repo| {
         repo.protection = Some(checks(&[
             "atlantis/apply",

@@ -24,9 +24,10 @@ pub fn check(call: &Call) -> Result<(), String> {
 fn conform(call: &Call) -> Result<(), String> {
     let operations = entries(&DESCRIPTION["paths"]).filter_map(|(path, methods)| {
         let template: Vec<_> = path.split('/').skip(1).collect();
-        let operation = methods
-            .get(call.method.to_lowercase())
-            .filter(|_| fits(&template, &call.segments))?;
+        if !fits(&template, &call.segments) {
+            return None;
+        }
+        let operation = methods.get(call.method.to_lowercase())?;
         Some((
             template
                 .iter()

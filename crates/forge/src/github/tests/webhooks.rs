@@ -91,13 +91,11 @@ fn a_comment_has_one_id_however_often_it_is_reported() {
     let [first, second] =
         [(); 2].map(|()| delivery(&hub.state().comment_hook(REPO, 1, &comment)).unwrap());
     assert_eq!(first, second);
-    let (pull, author) = (
-        hub.pull.clone(),
-        User {
-            login: comment.author,
-            is_bot: true,
-        },
-    );
+    let pull = hub.pull.clone();
+    let author = User {
+        login: comment.author,
+        is_bot: true,
+    };
     assert_eq!(
         first.event,
         Event::Comment {
@@ -209,7 +207,8 @@ fn what_cannot_be_trusted_or_read_is_refused() {
 
 #[test]
 fn a_damaged_payload_gives_an_error_or_a_storable_pull_request() {
-    let (sound, mut random) = (opened(&Fixture::new()).body, fastrand::Rng::with_seed(1));
+    let sound = opened(&Fixture::new()).body;
+    let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..300 {
         let mut body = sound.clone();
         body[random.usize(..sound.len())] = random.u8(..);
