@@ -11,7 +11,7 @@ pub use arguments::Flag;
 use serde::{Deserialize, Serialize};
 pub use var_files::check_var_files;
 
-use crate::{MergeMethod, RepoDir, Workspace};
+use crate::{MergeMethod, ProjectId, RepoDir, Workspace};
 
 pub const DEFAULT_EXECUTABLE_NAME: &str = "atlantis";
 
@@ -21,6 +21,7 @@ pub enum CommandName {
     Version,
     Plan,
     Apply,
+    Skip,
     Unlock,
     ApprovePolicies,
     Cancel,
@@ -31,10 +32,11 @@ pub enum CommandName {
 }
 
 impl CommandName {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Version,
         Self::Plan,
         Self::Apply,
+        Self::Skip,
         Self::Unlock,
         Self::ApprovePolicies,
         Self::Cancel,
@@ -43,11 +45,20 @@ impl CommandName {
         Self::PolicyCheck,
     ];
 
+    /// The command that someone must be allowed in order to give this one.
+    pub fn permission(self) -> Self {
+        match self {
+            Self::Skip => Self::Apply,
+            other => other,
+        }
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Version => "version",
             Self::Plan => "plan",
             Self::Apply => "apply",
+            Self::Skip => "skip",
             Self::Unlock => "unlock",
             Self::ApprovePolicies => "approve_policies",
             Self::Cancel => "cancel",
@@ -93,6 +104,18 @@ impl Target {
     pub fn is_all(&self) -> bool {
         *self == Self::default()
     }
+
+    /// Whether it names this project literally. Without a name, what is left out stands for the
+    /// root and the default workspace.
+    pub fn names(&self, id: &ProjectId) -> bool {
+        match &self.project {
+            Some(name) => id.name.as_ref().is_some_and(|own| own.as_str() == name),
+            None => {
+                self.dir.clone().unwrap_or_default() == id.dir
+                    && self.workspace.clone().unwrap_or_default() == id.workspace
+            }
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -112,6 +135,7 @@ pub enum Action {
         automerge_disabled: bool,
         merge_method: Option<MergeMethod>,
     },
+    Skip,
     Unlock,
     Cancel,
     Version,
@@ -143,6 +167,7 @@ impl Request {
         match self.action {
             Action::Plan => CommandName::Plan,
             Action::Apply { .. } => CommandName::Apply,
+            Action::Skip => CommandName::Skip,
             Action::Unlock => CommandName::Unlock,
             Action::Cancel => CommandName::Cancel,
             Action::Version => CommandName::Version,
@@ -208,9 +233,9 @@ impl Grammar {
 
     /// The commands that a comment may give.
     pub fn commands(&self) -> impl Iterator<Item = CommandName> {
-        CommandName::ALL
-            .into_iter()
-            .filter(|name| *name != CommandName::PolicyCheck && self.allowed.contains(name))
+        CommandName::ALL.into_iter().filter(|name| {
+            *name != CommandName::PolicyCheck && self.allowed.contains(&name.permission())
+        })
     }
 
     fn is_addressed_by(&self, word: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Names that are checked once, where they enter, and are safe in a path or an argument from then on.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,7 @@ macro_rules! checked_name {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
-        pub struct $name(String);
+        pub struct $name(Arc<str>);
 
         impl $name {
             pub fn as_str(&self) -> &str {
@@ -29,7 +29,10 @@ macro_rules! checked_name {
             type Err = InvalidName;
 
             fn from_str(value: &str) -> Result<Self, InvalidName> {
-                $check(value).map(Self).map_err(|rule| InvalidName { what: $what, value: value.to_owned(), rule })
+                match $check(value) {
+                    Ok(clean) => Ok(Self(clean.into())),
+                    Err(rule) => Err(InvalidName { what: $what, value: value.to_owned(), rule }),
+                }
             }
         }
 
@@ -161,25 +164,25 @@ impl RepoName {
 
 impl RepoDir {
     pub fn is_root(&self) -> bool {
-        self.0 == "."
+        self.as_str() == "."
     }
 }
 
 impl Default for RepoDir {
     fn default() -> Self {
-        Self(".".to_owned())
+        Self(".".into())
     }
 }
 
 impl Workspace {
     pub fn is_default(&self) -> bool {
-        self.0 == "default"
+        self.as_str() == "default"
     }
 }
 
 impl Default for Workspace {
     fn default() -> Self {
-        Self("default".to_owned())
+        Self("default".into())
     }
 }
 
@@ -230,17 +233,11 @@ impl FromStr for RepoId {
     }
 }
 
-/// A pull request. API calls that name none get a negative number.
+/// A pull request.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PullId {
     pub repo: RepoId,
     pub number: i64,
-}
-
-impl PullId {
-    pub fn exists_on_forge(&self) -> bool {
-        self.number > 0
-    }
 }
 
 impl fmt::Display for PullId {

@@ -4,10 +4,12 @@ pub mod access;
 pub mod comment;
 pub mod config;
 mod ids;
+pub mod inputs;
 pub mod outcome;
 pub mod patterns;
 mod project;
 mod pull;
+mod scope;
 mod secret;
 pub mod settings;
 pub mod suggest;
@@ -17,6 +19,7 @@ pub mod workflow;
 pub use ids::*;
 pub use project::*;
 pub use pull::*;
+pub use scope::*;
 pub use secret::Secret;
 
 /// The value of a boolean flag, in a comment or in the settings.
@@ -26,4 +29,9 @@ pub fn parse_switch(text: &str) -> Result<bool, &'static str> {
         "false" | "f" | "0" | "no" | "n" | "off" => Ok(false),
         _ => Err("expected true or false"),
     }
+}
+
+/// SHA-256, in hexadecimal.
+pub fn digest(text: &str) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()))
 }

@@ -33,6 +33,21 @@ pub struct Counts {
 pub struct PlanChanges {
     /// Each resource or output (`output.name`) that changes, by address.
     pub by_address: std::collections::BTreeMap<String, Change>,
+    /// A digest of the variables' values. `None` when there are no variables.
+    pub variables: Option<String>,
+}
+
+/// How far an apply, an import or a `state rm` got, as its output tells.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The output shows that the state has changed, or that a change was begun.
+    pub touched_state: bool,
+    /// Terraform refused the saved plan, because the state has changed since it was made.
+    pub plan_is_stale: bool,
+    /// The resources whose change was completed.
+    pub done: Vec<String>,
+    /// The resources whose change was begun and not completed.
+    pub unfinished: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -25,12 +25,20 @@ pub struct PullRequest {
 pub enum PullState {
     Open,
     Closed,
-    Merged { commit: Sha },
+    Merged {
+        commit: Sha,
+        /// Who merged it, if the forge says.
+        by: Option<String>,
+    },
 }
 
 impl PullRequest {
     pub fn is_open(&self) -> bool {
         self.state == PullState::Open
+    }
+
+    pub fn is_merged(&self) -> bool {
+        matches!(self.state, PullState::Merged { .. })
     }
 
     /// Whether both ask to merge the same commit into the same branch.
@@ -49,6 +57,18 @@ impl PullRequest {
     }
 }
 
+/// What a webhook says has happened to a pull request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PullChange {
+    Opened,
+    Reopened,
+    ReadyForReview,
+    Pushed,
+    BaseChanged,
+    Closed,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct User {
     pub login: String,
@@ -59,12 +79,21 @@ pub struct User {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CommentId(pub i64);
 
+/// A comment that has arrived on the forge.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct PostedComment {
+    pub id: CommentId,
+    /// By the forge's clock.
+    pub created_at: jiff::Timestamp,
+}
+
 /// A review that takes a side. Remarks and unsent reviews are not among them.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Review {
     pub id: i64,
     pub author: String,
     pub verdict: Verdict,
+    /// A forge may move this to a later head.
     pub commit: Option<Sha>,
     pub submitted_at: jiff::Timestamp,
 }

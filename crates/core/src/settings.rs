@@ -17,7 +17,7 @@ pub use executor::{Executor, ExecutorSettings};
 pub use hosts::{GiteaSettings, GitlabSettings};
 pub use inert::{OtherHostSettings, UnusedSettings};
 pub use notifications::{Destination, Headers, NotificationSettings, Webhook};
-pub use pulls::{ApprovalScope, CheckoutStrategy, CommentSettings, PullSettings};
+pub use pulls::{ApprovalScope, CheckoutStrategy, CommentSettings, PullSettings, StatusScope};
 pub use runs::{GitCredsScope, RunSettings, Sandbox, TerraformSettings, VersionPolicy};
 pub use server::{GithubSettings, LogLevel, ServerSettings, StoreSettings, WebSettings};
 pub use sign_in::{GroupRule, Role, SignInSettings};

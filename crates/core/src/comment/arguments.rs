@@ -22,6 +22,7 @@ impl Flag {
         use Flag::*;
         match command {
             CommandName::Unlock | CommandName::Cancel | CommandName::PolicyCheck => &[],
+            CommandName::Skip => &[Dir, Workspace, Project],
             CommandName::Apply => &[
                 Dir,
                 Workspace,
@@ -193,6 +194,7 @@ impl<'a> Arguments<'a> {
     fn action(&self, command: CommandName) -> Result<Action, String> {
         Ok(match (command, self.operands.as_slice()) {
             (CommandName::Plan, []) => Action::Plan,
+            (CommandName::Skip, []) => self.skip()?,
             (CommandName::Unlock, []) => Action::Unlock,
             (CommandName::Cancel, []) => Action::Cancel,
             (CommandName::Version, []) => Action::Version,
@@ -220,6 +222,16 @@ impl<'a> Arguments<'a> {
             }
             (_, stray) => return Err(format!("unknown argument(s): {}", stray.join(" "))),
         })
+    }
+
+    fn skip(&self) -> Result<Action, String> {
+        if self.target()?.is_all() {
+            return Err("skip needs a project: name it with -d, -w or -p".to_owned());
+        }
+        if !self.extra.is_empty() {
+            return Err("skip runs no Terraform, so it takes no arguments after --".to_owned());
+        }
+        Ok(Action::Skip)
     }
 
     fn apply(&self) -> Result<Action, String> {

@@ -8,7 +8,7 @@ use super::{
     values::{Autodiscover, Override, Silenced, SlashRegex},
 };
 use crate::{
-    Locking, PolicyMode, Project, ProjectId, Requirement,
+    ApplyMode, Locking, PolicyMode, Project, ProjectId, Requirement,
     comment::CommandName,
     workflow::{Hook, Workflow},
 };
@@ -83,6 +83,25 @@ impl RepoRules {
             .enumerate()
             .filter_map(|(index, hook)| hook.for_command(command, "Post", index))
             .collect()
+    }
+
+    /// Whether some project of the repository could have the requirement `approved`.
+    pub fn may_require_approval(&self) -> bool {
+        let server = self.defaults();
+        let lists = [
+            (server.plan_requirements, Override::PlanRequirements),
+            (server.apply_requirements, Override::ApplyRequirements),
+            (server.import_requirements, Override::ImportRequirements),
+        ];
+        lists.iter().any(|(list, key)| {
+            list.contains(&Requirement::Approved) || self.overrides().contains(key)
+        })
+    }
+
+    /// Whether some project of the repository could be applied by its merge.
+    pub fn may_apply_after_merge(&self) -> bool {
+        self.defaults().apply_mode == ApplyMode::AfterMerge
+            || self.overrides().contains(&Override::ApplyMode)
     }
 
     pub fn drift(&self) -> Option<&super::Drift> {

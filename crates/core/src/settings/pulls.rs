@@ -40,7 +40,7 @@ pub struct PullSettings {
     /// The bot accounts that may do more than plan.
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = syntax::login)]
     pub allow_bots: Vec<String>,
-    /// The commands that comments may give. There are also `import`, `state` and `all`.
+    /// The commands that comments may give. There are also `import`, `state` and `all`. `skip` comes with `apply`.
     #[arg(long, value_name = "LIST", value_parser = syntax::commands, default_value = "version,plan,apply,unlock,approve_policies,cancel")]
     pub allow_commands: Commands,
     /// Terraform flags that a comment may not pass.
@@ -111,6 +111,9 @@ pub struct PullSettings {
     /// What a review approves: the changes that it saw (`plan`), or the pull request whatever follows (`pull`).
     #[arg(long, value_name = "SCOPE", default_value = "plan")]
     pub approval_scope: ApprovalScope,
+    /// Which projects the combined statuses and automerge count: all that the change reaches (`reached`), or only those that were planned (`planned`).
+    #[arg(long, value_name = "SCOPE", default_value = "reached")]
+    pub status_scope: StatusScope,
     /// Dismiss approvals when a comment asks for a plan.
     #[arg(long)]
     pub discard_approval_on_plan: bool,
@@ -178,6 +181,12 @@ pub enum CheckoutStrategy {
 pub enum ApprovalScope {
     Plan,
     Pull,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum StatusScope {
+    Reached,
+    Planned,
 }
 
 #[derive(Debug, Clone, Args)]

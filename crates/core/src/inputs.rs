@@ -1,0 +1,26 @@
+//! The paths, present or yet to be added, that a project's plan is made from.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::RepoDir;
+
+/// The inspector works them out and matches them. They are stored with the plan.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inputs(pub Vec<Watch>);
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Watch {
+    /// The Terraform files directly in a directory.
+    Module(Arc<str>),
+    /// The variable, lock and Terragrunt files directly in a directory.
+    Settings(Arc<str>),
+    /// A file, or a directory with all that is below it.
+    Path(Arc<str>),
+    /// A link, a submodule or a missing name on the way to an input, without what is below it.
+    Entry(Arc<str>),
+    /// Dockerignore rules, relative to a directory.
+    Patterns(RepoDir, Arc<[String]>),
+}

@@ -1,0 +1,201 @@
+//! What a review has approved.
+//!
+//! Only the forge's own order and clock say what a reviewer could have seen. The server's clock may
+//! differ from the forge's, and the forge may move a review's commit to a later head.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use landfall_core::{CommentId, Review, Sha, Verdict};
+use serde::{Deserialize, Serialize};
+
+use crate::PlanFingerprint;
+
+#[derive(Debug, PartialEq)]
+pub enum Approval {
+    Given,
+    Missing,
+    /// It was given for something else. Holds what differs, as far as is known.
+    Lapsed(Vec<Difference>),
+}
+
+/// How a plan differs from a reviewed one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Difference {
+    /// `is` and `was` are Terraform's actions, or `None` for no change.
+    Change {
+        address: String,
+        is: Option<String>,
+        was: Option<String>,
+    },
+    Variables,
+    Configuration,
+    Arguments,
+    Workflow,
+    /// These two are all that can be said of a plan without JSON.
+    Commit,
+    Text,
+}
+
+/// A command's result has reached the pull request.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Publication {
+    /// Its comment or, if that is silenced, the last one that anybody had written by then.
+    pub comment: Option<CommentId>,
+    /// When its comment was posted, in milliseconds by the forge's clock.
+    pub posted_at: Option<i64>,
+    /// The reviews that there were just afterwards. `None` when they were not listed.
+    pub earlier_reviews: Option<BTreeSet<i64>>,
+}
+
+impl Publication {
+    fn precedes(&self, review: &Review) -> bool {
+        let submitted_at = review.submitted_at.as_millisecond();
+        match &self.earlier_reviews {
+            // GitLab lists no approval until there are enough, so the clock must agree.
+            Some(earlier) => {
+                !earlier.contains(&review.id) && self.posted_at.is_none_or(|at| at <= submitted_at)
+            }
+            // Times are cut to the second, so the same second counts as too early.
+            None => self.posted_at.is_some_and(|at| at < submitted_at),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct ShownPlan {
+    pub publication: Publication,
+    pub plan: Arc<PlanFingerprint>,
+}
+
+/// Which commit was the head when each review was given.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReviewHeads {
+    /// The reviews that are older than the current head, each with its own head if that is known.
+    earlier: BTreeMap<i64, Option<Sha>>,
+    /// The reviews were listed when the current head was first seen, so all others are of that head.
+    is_complete: bool,
+}
+
+impl ReviewHeads {
+    /// Takes in a new head, with the reviews that were listed after it was seen.
+    pub(crate) fn push(&mut self, old_head: Option<&Sha>, listed: Option<&[i64]>) {
+        let head = if self.is_complete { old_head } else { None };
+        for &review in listed.unwrap_or_default() {
+            self.earlier.entry(review).or_insert_with(|| head.cloned());
+        }
+        self.is_complete = listed.is_some();
+    }
+
+    fn of<'a>(&'a self, review: &Review, current: &'a Sha) -> Option<&'a Sha> {
+        match self.earlier.get(&review.id) {
+            Some(head) => head.as_ref(),
+            // It names another commit if the reviewer's page was out of date.
+            None => {
+                (self.is_complete && review.commit.as_ref() == Some(current)).then_some(current)
+            }
+        }
+    }
+}
+
+/// Each reviewer's last word, given the reviews oldest first.
+pub fn latest(reviews: Vec<Review>) -> Vec<Review> {
+    let by_author: BTreeMap<_, _> = reviews
+        .into_iter()
+        .map(|review| (review.author.to_lowercase(), review))
+        .collect();
+    by_author
+        .into_values()
+        .filter(|review| review.verdict != Verdict::Dismissed)
+        .collect()
+}
+
+/// Nobody may be asking for changes, and `covers` must hold for one approval.
+fn judge(latest: &[Review], covers: impl Fn(&Review) -> Approval) -> Approval {
+    if latest
+        .iter()
+        .any(|review| review.verdict == Verdict::ChangesRequested)
+    {
+        return Approval::Missing;
+    }
+    latest
+        .iter()
+        .map(covers)
+        .reduce(|best, next| if best == Approval::Given { best } else { next })
+        .unwrap_or(Approval::Missing)
+}
+
+/// For what has no plan: a review holds for the head that it was given on.
+pub(crate) fn of_commit(
+    latest: &[Review],
+    heads: &ReviewHeads,
+    shown: &[ShownPlan],
+    head: &Sha,
+) -> Approval {
+    judge(latest, |review| {
+        let follows_a_plan_of_head = || {
+            review.commit.as_ref() == Some(head)
+                && shown
+                    .iter()
+                    .any(|it| it.plan.head == *head && it.publication.precedes(review))
+        };
+        if heads.of(review, head) == Some(head) || follows_a_plan_of_head() {
+            Approval::Given
+        } else {
+            Approval::Lapsed(vec![])
+        }
+    })
+}
+
+/// `shown` has the project's published plans, oldest first.
+pub(crate) fn of_plan(
+    latest: &[Review],
+    heads: &ReviewHeads,
+    shown: &[ShownPlan],
+    plan: &PlanFingerprint,
+) -> Approval {
+    judge(latest, |review| {
+        match reviewed_plan(review, heads, shown, plan) {
+            Some(reviewed) if reviewed == plan || plan.shows_nothing_beyond(reviewed) => {
+                Approval::Given
+            }
+            Some(reviewed) => Approval::Lapsed(plan.differences(reviewed)),
+            None => Approval::Lapsed(vec![]),
+        }
+    })
+}
+
+/// A review covers the last plan of its head that was published before it or, if there was none,
+/// the first one without arguments.
+fn reviewed_plan<'a>(
+    review: &Review,
+    heads: &ReviewHeads,
+    shown: &'a [ShownPlan],
+    current: &'a PlanFingerprint,
+) -> Option<&'a PlanFingerprint> {
+    let seen = || {
+        shown
+            .iter()
+            .filter(|it| it.publication.precedes(review))
+            .map(|it| &*it.plan)
+    };
+    let last_seen_of = |head: &Sha| seen().rfind(|plan| plan.head == *head);
+    // A commit that is not the head, and was planned before the review, has not been moved there.
+    if let Some(commit) = &review.commit
+        && *commit != current.head
+        && let Some(plan) = last_seen_of(commit)
+    {
+        return Some(plan);
+    }
+    let Some(head) = heads.of(review, &current.head) else {
+        return seen().next_back();
+    };
+    let mut all = shown.iter().map(|it| &*it.plan).chain([current]);
+    last_seen_of(head).or_else(|| all.find(|plan| plan.head == *head && plan.arguments.is_empty()))
+}
+
+#[cfg(test)]
+mod tests;

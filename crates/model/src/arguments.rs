@@ -1,0 +1,182 @@
+//! What the words after `--` in a comment make of a plan or an apply.
+
+use landfall_core::workflow::{BuiltIn, Step, Workflow};
+use serde::{Deserialize, Serialize};
+
+use crate::Refusal;
+
+/// A flag with which a plan no longer brings the cloud to what the commit says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Narrowing {
+    Target,
+    Exclude,
+    RefreshOnly,
+    Destroy,
+    Invoke,
+    /// It plans against another state file.
+    State,
+    /// It prints a text in place of a plan.
+    Help,
+}
+
+impl Narrowing {
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Target => "-target",
+            Self::Exclude => "-exclude",
+            Self::RefreshOnly => "-refresh-only",
+            Self::Destroy => "-destroy",
+            Self::Invoke => "-invoke",
+            Self::State => "-state",
+            Self::Help => "-help",
+        }
+    }
+
+    fn of(word: &str) -> Option<Self> {
+        let (name, value) = flag(word)?;
+        let is_on = !matches!(value, Some("false" | "False" | "FALSE" | "f" | "F" | "0"));
+        match name {
+            "target" | "target-file" => Some(Self::Target),
+            "exclude" | "exclude-file" => Some(Self::Exclude),
+            "refresh-only" if is_on => Some(Self::RefreshOnly),
+            "destroy" if is_on => Some(Self::Destroy),
+            "invoke" => Some(Self::Invoke),
+            "state" | "state-out" => Some(Self::State),
+            "help" | "h" | "version" | "v" => Some(Self::Help),
+            _ => None,
+        }
+    }
+}
+
+/// The name and the attached value of `-name=value`, which Terraform also takes with two dashes.
+fn flag(word: &str) -> Option<(&str, Option<&str>)> {
+    let flag = word.strip_prefix("--").or_else(|| word.strip_prefix('-'))?;
+    Some(match flag.split_once('=') {
+        Some((name, value)) => (name, Some(value)),
+        None => (flag, None),
+    })
+}
+
+pub(crate) fn narrowings(args: &[String]) -> impl Iterator<Item = Narrowing> {
+    args.iter().filter_map(|word| Narrowing::of(word))
+}
+
+pub fn asks_to_destroy(args: &[String]) -> bool {
+    narrowings(args).any(|narrowing| narrowing == Narrowing::Destroy)
+}
+
+/// The flags with which `terraform apply` still applies the whole saved plan.
+const APPLY_SWITCHES: [&str; 9] = [
+    "auto-approve",
+    "compact-warnings",
+    "concise",
+    "consolidate-errors",
+    "consolidate-warnings",
+    "input",
+    "json",
+    "lock",
+    "no-color",
+];
+const APPLY_OPTIONS: [&str; 6] = [
+    "backup",
+    "deprecation",
+    "lock-timeout",
+    "parallelism",
+    "var",
+    "var-file",
+];
+
+/// Refuses the first word with which an apply could succeed without applying its plan.
+///
+/// Scripts give the words their own meaning, so for them only Terraform's known ones are refused.
+pub(crate) fn check_for_apply(args: &[String], workflow: Option<&Workflow>) -> Result<(), Refusal> {
+    let is_built_in = |step: &Step| {
+        matches!(
+            step,
+            Step::BuiltIn {
+                kind: BuiltIn::Apply,
+                ..
+            }
+        )
+    };
+    let reaches_terraform = workflow.is_none_or(|workflow| workflow.apply.iter().any(is_built_in));
+    let mut words = args.iter();
+    while let Some(word) = words.next() {
+        let is_harmless = match flag(word) {
+            Some((name, value)) if APPLY_OPTIONS.contains(&name) => {
+                value.is_some()
+                    || words
+                        .next()
+                        .is_some_and(|value| Narrowing::of(value).is_none())
+            }
+            Some((name, _)) if APPLY_SWITCHES.contains(&name) => true,
+            _ => !reaches_terraform && Narrowing::of(word).is_none(),
+        };
+        if !is_harmless {
+            return Err(Refusal::NotAnApply {
+                argument: word.clone(),
+            });
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use landfall_core::workflow::Script;
+
+    use super::*;
+
+    fn words(line: &str) -> Vec<String> {
+        line.split_whitespace().map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn each_spelling_of_a_narrowing_flag_is_known() {
+        for (line, expected) in [
+            ("-target=a.b", Some(Narrowing::Target)),
+            ("-lock=false --target a.b", Some(Narrowing::Target)),
+            ("-exclude-file=list", Some(Narrowing::Exclude)),
+            ("--refresh-only=true", Some(Narrowing::RefreshOnly)),
+            ("-destroy", Some(Narrowing::Destroy)),
+            ("-refresh-only=false -destroy=0 -refresh=false", None),
+            ("-var target=x -var-file=targets.tfvars -replace=a.b", None),
+        ] {
+            assert_eq!(narrowings(&words(line)).next(), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn an_apply_takes_only_words_that_leave_it_an_apply() {
+        let scripted = Workflow {
+            apply: vec![Step::Run {
+                script: Script::sh("./apply $COMMENT_ARGS"),
+                output: vec![],
+            }],
+            ..Workflow::default()
+        };
+        for (line, built_in, script) in [
+            (
+                "-no-color -parallelism 2 -lock-timeout=5m -var a=b",
+                true,
+                true,
+            ),
+            ("-help", false, false),
+            ("--version", false, false),
+            ("-parallelism -h", false, false),
+            ("-parallelism", false, false),
+            ("-target=a.b", false, false),
+            ("-state-out=elsewhere", false, false),
+            ("other.tfplan", false, true),
+            ("--notify-team", false, true),
+        ] {
+            let passes = |workflow| check_for_apply(&words(line), workflow).is_ok();
+            assert_eq!(
+                (passes(None), passes(Some(&scripted))),
+                (built_in, script),
+                "{line}"
+            );
+        }
+    }
+}

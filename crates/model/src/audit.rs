@@ -1,0 +1,179 @@
+//! The audit log, and the versions that each project runs with.
+
+use std::collections::BTreeMap;
+
+use landfall_core::{
+    ProjectId, Scope, ScopeId, Sha, comment::CommandName, outcome::Counts, version::Choice,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{CommandSpec, Conclusion, Run, RunId, RunKind};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AuditEntry {
+    pub at: i64,
+    pub actor: String,
+    pub action: AuditAction,
+    pub scope: Option<ScopeId>,
+    pub project: Option<ProjectId>,
+    pub commit: Option<Sha>,
+    pub run: Option<RunId>,
+    pub outcome: Option<Outcome>,
+    pub counts: Option<Counts>,
+}
+
+macro_rules! audit_actions {
+    ($($variant:ident $name:literal,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+        pub enum AuditAction {
+            $(#[serde(rename = $name)] $variant,)*
+        }
+
+        impl AuditAction {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+audit_actions! {
+    Plan "plan",
+    Apply "apply",
+    Skip "skip",
+    Approve "approve",
+    ApprovePolicies "approve_policies",
+    Unlock "unlock",
+    Cancel "cancel",
+    Import "import",
+    StateRm "state_rm",
+    Version "version",
+    DriftCheck "drift_check",
+    MoveToFront "move_to_front",
+    StopApplies "stop_applies",
+    AllowApplies "allow_applies",
+}
+
+impl From<CommandName> for AuditAction {
+    fn from(command: CommandName) -> Self {
+        match command {
+            CommandName::Plan | CommandName::PolicyCheck => Self::Plan,
+            CommandName::Apply => Self::Apply,
+            CommandName::Skip => Self::Skip,
+            CommandName::ApprovePolicies => Self::ApprovePolicies,
+            CommandName::Unlock => Self::Unlock,
+            CommandName::Cancel => Self::Cancel,
+            CommandName::Import => Self::Import,
+            CommandName::State => Self::StateRm,
+            CommandName::Version => Self::Version,
+        }
+    }
+}
+
+impl From<&RunKind> for AuditAction {
+    fn from(kind: &RunKind) -> Self {
+        match kind {
+            RunKind::DriftCheck => Self::DriftCheck,
+            other => other.command().into(),
+        }
+    }
+}
+
+impl From<&CommandSpec> for AuditAction {
+    fn from(command: &CommandSpec) -> Self {
+        if command.checks_drift() {
+            Self::DriftCheck
+        } else {
+            command.name().into()
+        }
+    }
+}
+
+/// A [`Conclusion`] without its details.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Changes,
+    NoChanges,
+    InLine,
+    AwaitsUpstream,
+    Succeeded,
+    Skipped,
+    Failed,
+    Refused,
+    Cancelled,
+    Interrupted,
+}
+
+impl From<&Conclusion> for Outcome {
+    fn from(conclusion: &Conclusion) -> Self {
+        match conclusion {
+            Conclusion::Planned { summary, .. } if summary.has_changes => Self::Changes,
+            Conclusion::Planned { .. } => Self::NoChanges,
+            Conclusion::InLine { .. } => Self::InLine,
+            Conclusion::AwaitsUpstream { .. } => Self::AwaitsUpstream,
+            Conclusion::Succeeded { .. } | Conclusion::Policies(_) => Self::Succeeded,
+            Conclusion::Skipped => Self::Skipped,
+            Conclusion::Errored { .. } => Self::Failed,
+            Conclusion::Refused(_) => Self::Refused,
+            Conclusion::Cancelled { .. } => Self::Cancelled,
+            Conclusion::Interrupted => Self::Interrupted,
+        }
+    }
+}
+
+impl AuditEntry {
+    /// An entry about the whole server.
+    pub fn new(at: i64, actor: &str, action: AuditAction) -> Self {
+        Self {
+            at,
+            actor: actor.to_owned(),
+            action,
+            scope: None,
+            project: None,
+            commit: None,
+            run: None,
+            outcome: None,
+            counts: None,
+        }
+    }
+
+    pub fn on(scope: &Scope, at: i64, actor: &str, action: AuditAction) -> Self {
+        Self {
+            scope: Some(scope.id()),
+            commit: Some(scope.head().clone()),
+            ..Self::new(at, actor, action)
+        }
+    }
+
+    pub fn of_run(command: &CommandSpec, run: &Run, at: i64) -> Self {
+        let conclusion = run.result.as_ref().map(|result| &result.conclusion);
+        Self {
+            project: Some(run.project().clone()),
+            run: Some(run.id),
+            outcome: conclusion.map(Outcome::from),
+            counts: conclusion.and_then(|conclusion| conclusion.summary()?.counts),
+            ..Self::on(
+                &command.scope,
+                at,
+                command.actor(),
+                (&run.request.kind).into(),
+            )
+        }
+    }
+}
+
+/// What a project ran with in its latest plan.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Versions {
+    pub project: ProjectId,
+    pub scope: ScopeId,
+    pub at: i64,
+    pub choice: Choice,
+    pub providers: BTreeMap<String, String>,
+}

@@ -1,0 +1,306 @@
+//! A command: what was asked, by whom, and how far it has come.
+
+use std::{fmt, sync::Arc};
+
+use landfall_core::{
+    CommentId, MergeMethod, ProjectId, Revision, Scope, Sha,
+    comment::{Action, CommandName, Request, Target},
+    outcome::PhaseTime,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{DeletedProject, Refusal, Shown};
+
+/// The commands of a scope run one at a time, in the order of these.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct CommandId(pub i64);
+
+impl fmt::Display for CommandId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Ties the commands of one API call together.
+pub type CallId = uuid::Uuid;
+
+#[derive(Debug, Clone)]
+pub struct Command {
+    pub id: CommandId,
+    pub created_at: i64,
+    pub spec: Arc<CommandSpec>,
+    pub phase: Phase,
+    pub stop: Option<Stop>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CommandSpec {
+    pub kind: CommandKind,
+    /// Empty when no person asked.
+    pub user: String,
+    /// As it was when the command was given.
+    pub scope: Scope,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CommandKind {
+    Autoplan,
+    /// Plans the projects whose locks have come.
+    Turn {
+        projects: Vec<ProjectId>,
+    },
+    /// `teams` are the author's, where teams decide.
+    Comment {
+        id: CommentId,
+        request: Request,
+        teams: Vec<String>,
+    },
+    Api {
+        call: CallId,
+        targets: Vec<Target>,
+        step: ApiStep,
+    },
+    /// Previews the targets or, with none, every project. A scheduled check has no call.
+    Drift {
+        call: Option<CallId>,
+        targets: Vec<Target>,
+    },
+    /// Applies what waited for the merge.
+    Merge,
+    /// Finds out what the change reaches now that the base has moved, and runs nothing. Without
+    /// `tip`, the forge is asked for it.
+    Survey {
+        tip: Option<Sha>,
+        then_merge: Option<Automerge>,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ApiStep {
+    /// A plan for its caller to read, which leaves the pull request as it is.
+    Preview,
+    /// The plan that the same call goes on to apply.
+    Plan,
+    Apply,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Automerge {
+    pub method: Option<MergeMethod>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Queued,
+    /// Fetching, running the pre hooks and choosing projects.
+    Preparing,
+    Running(Running),
+    /// Its result is out, and its post hooks are running.
+    Finishing(Ending),
+    Done(Ending),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Running {
+    pub setup: Arc<Setup>,
+    /// The earliest execution order group in which a run has failed.
+    pub failed_group: Option<i64>,
+    /// One of its applies has passed the gate.
+    pub has_applied: bool,
+}
+
+/// What preparing has found out.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub revision: Revision,
+    pub automerge: bool,
+    pub abort_on_failure: bool,
+    /// For scripts' environment.
+    pub approved: bool,
+    pub mergeable: bool,
+    pub deleted: Vec<DeletedProject>,
+    /// The time that preparing took, which each run counts as its own.
+    pub phases: Vec<PhaseTime>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    /// `None` when it ended before anything was fetched.
+    pub revision: Option<Revision>,
+    /// Why it came to no project.
+    pub failure: Option<Failure>,
+    pub has_failed_runs: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    Refused(Refusal),
+    Errored(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    Cancelled,
+    /// By a push, a change of base or closing.
+    Superseded,
+}
+
+impl Phase {
+    /// It may be at work on a project.
+    pub fn is_active(&self) -> bool {
+        matches!(self, Self::Preparing | Self::Running(_))
+    }
+
+    /// It has no result yet.
+    pub fn is_pending(&self) -> bool {
+        *self == Self::Queued || self.is_active()
+    }
+
+    pub fn running(&self) -> Option<&Running> {
+        match self {
+            Self::Running(running) => Some(running),
+            _ => None,
+        }
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        match self {
+            Self::Finishing(ending) | Self::Done(ending) => Some(ending),
+            _ => None,
+        }
+    }
+}
+
+impl Command {
+    pub(crate) fn replaces_plans(&self) -> bool {
+        self.spec.name() == CommandName::Plan && !self.spec.is_survey() && !self.spec.is_read_only()
+    }
+
+    /// Where its results can be read.
+    pub(crate) fn shown(&self) -> Shown {
+        self.spec.call().map_or(Shown::By(self.id), Shown::ToCaller)
+    }
+}
+
+impl CommandSpec {
+    /// Its name in comments and to hooks. A survey is the first half of a plan.
+    pub fn name(&self) -> CommandName {
+        match &self.kind {
+            CommandKind::Comment { request, .. } => request.name(),
+            CommandKind::Merge
+            | CommandKind::Api {
+                step: ApiStep::Apply,
+                ..
+            } => CommandName::Apply,
+            CommandKind::Autoplan
+            | CommandKind::Turn { .. }
+            | CommandKind::Api { .. }
+            | CommandKind::Drift { .. }
+            | CommandKind::Survey { .. } => CommandName::Plan,
+        }
+    }
+
+    pub fn request(&self) -> Option<&Request> {
+        match &self.kind {
+            CommandKind::Comment { request, .. } => Some(request),
+            _ => None,
+        }
+    }
+
+    pub fn call(&self) -> Option<CallId> {
+        match self.kind {
+            CommandKind::Api { call, .. } => Some(call),
+            CommandKind::Drift { call, .. } => call,
+            _ => None,
+        }
+    }
+
+    pub fn targets(&self) -> &[Target] {
+        match &self.kind {
+            CommandKind::Api { targets, .. } | CommandKind::Drift { targets, .. } => targets,
+            CommandKind::Comment { request, .. } if !request.target.is_all() => {
+                std::slice::from_ref(&request.target)
+            }
+            _ => &[],
+        }
+    }
+
+    /// The words after `--`.
+    pub fn extra_args(&self) -> &[String] {
+        self.request().map_or(&[], |request| &request.extra_args)
+    }
+
+    /// The words after `--`, and then the operands of `import` or `state rm`.
+    pub fn comment_args(&self) -> Vec<String> {
+        let mut words = self.extra_args().to_vec();
+        match self.request().map(|request| &request.action) {
+            Some(Action::Import { address, id }) => words.extend([address.clone(), id.clone()]),
+            Some(Action::StateRm { addresses }) => words.extend(addresses.iter().cloned()),
+            _ => {}
+        }
+        words
+    }
+
+    /// Whether it answers on the pull request. An API call is answered over HTTP instead.
+    pub fn comments(&self) -> bool {
+        matches!(
+            self.kind,
+            CommandKind::Autoplan
+                | CommandKind::Turn { .. }
+                | CommandKind::Comment { .. }
+                | CommandKind::Merge
+        )
+    }
+
+    /// A plan of all that the change reaches.
+    pub fn is_whole_plan(&self) -> bool {
+        match &self.kind {
+            CommandKind::Autoplan => true,
+            CommandKind::Comment { request, .. } => {
+                request.action == Action::Plan && request.target.is_all()
+            }
+            _ => false,
+        }
+    }
+
+    /// It leaves every project, and so every status, as it is.
+    pub fn is_read_only(&self) -> bool {
+        matches!(
+            self.kind,
+            CommandKind::Drift { .. }
+                | CommandKind::Api {
+                    step: ApiStep::Preview,
+                    ..
+                }
+        )
+    }
+
+    pub fn is_survey(&self) -> bool {
+        matches!(self.kind, CommandKind::Survey { .. })
+    }
+
+    pub fn checks_drift(&self) -> bool {
+        matches!(self.kind, CommandKind::Drift { .. })
+    }
+
+    pub fn is_scheduled(&self) -> bool {
+        matches!(self.kind, CommandKind::Drift { call: None, .. })
+    }
+
+    /// Who the audit log names. The parentheses keep these apart from any login.
+    pub fn actor(&self) -> &str {
+        match self.kind {
+            CommandKind::Drift { call: None, .. } => "(schedule)",
+            CommandKind::Api { .. } | CommandKind::Drift { .. } => "(API token)",
+            CommandKind::Merge if self.user.is_empty() => "(merge)",
+            _ => &self.user,
+        }
+    }
+}

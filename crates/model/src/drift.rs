@@ -1,0 +1,115 @@
+//! What a drift check has found.
+
+use landfall_core::{ProjectId, PullId, RepoId, Sha, outcome::Counts};
+use serde::{Deserialize, Serialize};
+
+use crate::{Command, Conclusion, Failure, Run, RunId};
+
+/// The latest result for a project on a ref.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Check {
+    pub repo: RepoId,
+    pub git_ref: String,
+    pub base_branch: String,
+    pub commit: Sha,
+    pub project: ProjectId,
+    pub detection: String,
+    pub run: Option<RunId>,
+    pub at: i64,
+    pub state: State,
+    pub counts: Counts,
+    pub changed_outside: bool,
+    /// Whether it had drifted at the last check that could tell.
+    pub last_verdict: Option<bool>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    InSync,
+    Drifted,
+    /// It differs from the branch because it was applied from this pull request, which is not
+    /// merged yet.
+    Ahead {
+        pull: PullId,
+    },
+    Failed(Failure),
+}
+
+/// How much a result calls for attention, the most first.
+#[derive(Debug, Clone, Copy)]
+pub enum Concern {
+    Drifted,
+    Unknown,
+    None,
+}
+
+impl Check {
+    /// `None` for a run without a result.
+    pub fn new(command: &Command, run: &Run, at: i64) -> Option<Self> {
+        let scope = &command.spec.scope;
+        let result = run.result.as_ref()?;
+        let summary = result.conclusion.summary().cloned().unwrap_or_default();
+        let state = match &result.conclusion {
+            Conclusion::Planned { .. } => {
+                let resources_change = match summary.counts {
+                    Some(counts) => counts != Counts::default(),
+                    // A plan that cannot be read is never taken for "no drift".
+                    None => summary.has_changes && !summary.changes_outputs,
+                };
+                if resources_change || summary.changed_outside {
+                    State::Drifted
+                } else {
+                    State::InSync
+                }
+            }
+            Conclusion::Errored { error, .. } => State::Failed(Failure::Errored(error.clone())),
+            Conclusion::Refused(refusal) => State::Failed(Failure::Refused(refusal.clone())),
+            _ => State::Failed(Failure::Errored("the plan did not finish".to_owned())),
+        };
+        Some(Self {
+            repo: scope.repo().clone(),
+            git_ref: scope.head_branch().to_owned(),
+            base_branch: scope.base_branch().to_owned(),
+            commit: scope.head().clone(),
+            project: run.project().clone(),
+            detection: command.id.to_string(),
+            run: result.details.has_log.then_some(run.id),
+            at,
+            state,
+            counts: summary.counts.unwrap_or_default(),
+            changed_outside: summary.changed_outside,
+            last_verdict: None,
+        })
+    }
+
+    /// Carries the verdict on from the check before. True when drift has begun or ended.
+    pub fn follow(&mut self, earlier: Option<&Self>) -> bool {
+        let before = earlier.and_then(|check| check.last_verdict);
+        self.last_verdict = match self.state {
+            State::Drifted => Some(true),
+            State::InSync => Some(false),
+            State::Ahead { .. } | State::Failed(_) => before,
+        };
+        (self.last_verdict == Some(true)) != (before == Some(true))
+    }
+
+    pub fn has_drift(&self) -> bool {
+        self.state == State::Drifted
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        match &self.state {
+            State::Failed(failure) => Some(failure),
+            _ => None,
+        }
+    }
+
+    pub fn concern(&self) -> Concern {
+        match self.state {
+            State::Drifted => Concern::Drifted,
+            State::Failed(_) => Concern::Unknown,
+            State::InSync | State::Ahead { .. } => Concern::None,
+        }
+    }
+}

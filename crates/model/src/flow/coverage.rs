@@ -1,0 +1,152 @@
+//! Keeps the projects on record equal to those that the change reaches.
+
+use std::collections::BTreeSet;
+
+use landfall_core::{ProjectId, Sha};
+
+use crate::{
+    Automerge, CommandKind, Coverage, Message, Notice, Phase, ProjectState, ScopeState,
+    project::ProjectEvent, status, survey::Survey,
+};
+
+/// What a [`CommandKind::Survey`] has found.
+#[derive(Debug, Clone)]
+pub enum Resurvey {
+    /// The records hold with the base at this commit.
+    Unchanged(Sha),
+    Found(Survey),
+    /// The branch conflicts with the base now, or only a plan's hooks could tell.
+    Unknown,
+}
+
+impl ScopeState {
+    /// `is_whole_plan` also drops what was planned by name and is no part of the change.
+    pub(super) fn take_survey(&mut self, survey: &Survey, is_whole_plan: bool) {
+        self.stored.tracked.coverage = Coverage::Known {
+            base: survey.base.clone(),
+            is_stale: false,
+        };
+        let was_attempted: BTreeSet<_> = self
+            .ids_where(|it| it.is_attempted(self.scope()))
+            .into_iter()
+            .collect();
+        let mut unsurveyed: BTreeSet<_> = self.stored.projects.keys().cloned().collect();
+        for found in &survey.projects {
+            let id = found.snapshot.id();
+            unsurveyed.remove(id);
+            self.track(&found.snapshot);
+            self.happen(
+                id,
+                ProjectEvent::Surveyed {
+                    snapshot: found.snapshot.clone(),
+                    is_reached: found.is_reached,
+                },
+            );
+            for former in &found.succeeds {
+                if let Some(former) = self.forget(former) {
+                    self.happen(id, ProjectEvent::Succeeds(Box::new(former)));
+                }
+            }
+        }
+        for id in &unsurveyed {
+            self.happen(id, ProjectEvent::Left);
+        }
+        let is_kept = |id: &ProjectId| !is_whole_plan && was_attempted.contains(id);
+        for id in
+            self.ids_where(|it| !it.is_reached() && it.last_change().is_none() && !is_kept(it.id()))
+        {
+            self.forget(&id);
+        }
+    }
+
+    /// Has the projects found again. `tip` is where the base is said to be now.
+    pub(super) fn queue_survey(&mut self, tip: Option<Sha>) {
+        if !self.scope().is_open_pull() || !self.rules.merges_base() || self.rules.flags().shadow {
+            return;
+        }
+        let queued = self
+            .stored
+            .commands
+            .last()
+            .filter(|it| it.spec.is_survey() && it.phase == Phase::Queued);
+        if queued.is_none_or(|queued| {
+            matches!(queued.spec.kind, CommandKind::Survey { tip: Some(_), .. })
+        }) {
+            self.add_command(
+                CommandKind::Survey {
+                    tip,
+                    then_merge: None,
+                },
+                "",
+            );
+        }
+    }
+
+    pub(super) fn take_resurvey(&mut self, resurvey: Resurvey, then_merge: Option<Automerge>) {
+        if self.stored.tracked.surveyed_base().is_none() {
+            return;
+        }
+        let was_done = self.unfinished().is_empty();
+        match resurvey {
+            Resurvey::Unchanged(base) => {
+                self.stored.tracked.coverage = Coverage::Known {
+                    base,
+                    is_stale: false,
+                }
+            }
+            Resurvey::Found(survey) => self.take_survey(&survey, false),
+            Resurvey::Unknown => self.stored.tracked.coverage = Coverage::Unknown,
+        }
+        let unfinished = self.unfinished();
+        let is_unknown = self.stored.tracked.coverage == Coverage::Unknown;
+        if (was_done && !unfinished.is_empty()) || (is_unknown && then_merge.is_some()) {
+            self.notice(Notice::BaseMoved(unfinished));
+        }
+        if let Some(Automerge { method }) = then_merge
+            && self.is_ready_to_merge()
+        {
+            let delete_branch = self
+                .current_projects()
+                .any(|it| it.snapshot().project.delete_source_branch_on_merge);
+            let method = method.or(self.rules.flags().automerge_method);
+            self.notice(Notice::Automerging);
+            self.send(Message::Merge {
+                head: self.scope().head().clone(),
+                method,
+                delete_branch,
+            });
+        }
+    }
+
+    fn unfinished(&self) -> Vec<ProjectId> {
+        let scope = self.scope();
+        let counted = status::counted(&self.stored, &self.rules);
+        counted
+            .filter(|it| !it.is_settled(scope) && !it.is_skipped(scope))
+            .map(|it| it.id().clone())
+            .collect()
+    }
+
+    /// As in Atlantis, a plan without changes must be applied too.
+    pub(super) fn is_ready_to_merge(&self) -> bool {
+        let scope = self.scope();
+        let Some(pull) = scope.pull() else {
+            return false;
+        };
+        let mut unskipped = status::counted(&self.stored, &self.rules)
+            .filter(|it| !it.is_skipped(scope))
+            .peekable();
+        let is_busy = self
+            .stored
+            .commands
+            .iter()
+            .any(|it| it.phase == Phase::Queued && it.replaces_plans());
+        pull.is_open()
+            && !pull.has_label(self.rules.flags().disable_automerge_label.as_deref())
+            && self.stored.tracked.surveyed_base().is_some()
+            && !is_busy
+            && unskipped.peek().is_some()
+            && unskipped
+                .all(|it| it.is_settled(scope) && matches!(it.state(), ProjectState::Applied(_)))
+    }
+}

@@ -1,0 +1,450 @@
+//! What the end of a run means for its project.
+
+use std::sync::Arc;
+
+use landfall_core::{
+    outcome::{PlanChanges, PlanSummary, PolicyResult, Progress},
+    version::{Choice, Version},
+};
+
+use crate::{
+    Command, Conclusion, Effect, Note, Outline, Phase, Plan, PlanFingerprint, Presence,
+    ProjectState, PullProject, Refusal, Results, Run, RunDetails, RunKind, RunResult, RunState,
+    ScopeState, Shown, policy,
+    project::{ChangeEnd, PlanEnd, ProjectEvent},
+};
+
+/// What a run that took place has brought back, once its files are in the store.
+#[derive(Debug, Clone)]
+pub struct Ran {
+    /// `Succeeded`, `Errored`, `Cancelled`, or `Refused` for a stored plan that cannot be used.
+    pub conclusion: Conclusion,
+    pub details: RunDetails,
+    pub bundle: Option<String>,
+    pub summary: Option<PlanSummary>,
+    pub changes: Option<PlanChanges>,
+    pub text_digest: Option<String>,
+    pub policies: Vec<PolicyResult>,
+    /// Terragrunt stood mock values in for a dependency's outputs.
+    pub used_mock_outputs: bool,
+    pub progress: Progress,
+}
+
+/// How Terraform and Terragrunt say that another project's state or outputs are not there yet.
+const MISSING_UPSTREAM: [&str; 5] = [
+    "Unable to find remote state",
+    "data.terraform_remote_state.",
+    "detected no outputs",
+    "has not been applied yet",
+    "dependency.",
+];
+
+impl Ran {
+    fn has_succeeded(&self) -> bool {
+        matches!(self.conclusion, Conclusion::Succeeded { .. })
+    }
+
+    /// A workflow that prints no plan may have planned anything.
+    fn summary(&self) -> PlanSummary {
+        self.summary.clone().unwrap_or(PlanSummary {
+            has_changes: true,
+            ..PlanSummary::default()
+        })
+    }
+
+    fn output(&self) -> String {
+        match &self.conclusion {
+            Conclusion::Errored { error, output } => format!("{error}\n{output}"),
+            other => other.output().to_owned(),
+        }
+    }
+
+    /// The conclusion of a plan that no project keeps.
+    fn as_preview(&self) -> Conclusion {
+        match self.has_succeeded() {
+            true => Conclusion::Planned {
+                summary: self.summary(),
+                output: self.output(),
+            },
+            false => self.conclusion.clone(),
+        }
+    }
+
+    fn lacks_upstream(&self) -> bool {
+        self.used_mock_outputs
+            || (!self.has_succeeded()
+                && MISSING_UPSTREAM
+                    .iter()
+                    .any(|phrase| self.output().contains(phrase)))
+    }
+
+    /// Without the plan's JSON its text tells, if it was printed by a version that lists outputs.
+    fn may_change_outputs(&self, choice: &Choice) -> bool {
+        if let Some(changes) = &self.changes {
+            return changes
+                .by_address
+                .keys()
+                .any(|address| address.starts_with("output."));
+        }
+        let summary = self.summary();
+        let lists_outputs = choice.release.version >= Version::new(0, 14, 0);
+        summary.has_changes
+            && (summary.changes_outputs || summary.counts.is_none() || !lists_outputs)
+    }
+
+    fn change_end(&self, kind: &RunKind) -> ChangeEnd {
+        match self.conclusion {
+            Conclusion::Succeeded { .. } => ChangeEnd::Complete,
+            Conclusion::Refused(_) => ChangeEnd::NotRun,
+            _ if self.progress.touched_state || self.progress.plan_is_stale => ChangeEnd::Partial,
+            // These say what they have done only once it is done.
+            Conclusion::Cancelled { .. } if *kind != RunKind::Apply => ChangeEnd::Partial,
+            _ => ChangeEnd::Untouched,
+        }
+    }
+}
+
+impl ScopeState {
+    /// Takes a run's own outcome. That of a change is taken however late it comes, and any other
+    /// only if it `is_current`: from the run's latest attempt. `command` is the run's.
+    pub fn run_ended(&mut self, command: &Command, run: Run, ran: &Ran, is_current: bool) {
+        let changes_state = run.request.kind.changes_state();
+        let was_given_up = run
+            .result
+            .as_ref()
+            .is_some_and(|result| result.conclusion == Conclusion::Interrupted);
+        if was_given_up {
+            self.take_late_outcome(command, run, ran);
+        } else if run.state == RunState::Started && changes_state {
+            let result = self.take_change(&run, ran);
+            self.save_run_result(command, run, Some(result));
+        } else if run.state == RunState::Started && is_current {
+            self.take_read_only(command, run, ran);
+        }
+    }
+
+    /// Ends a run that has no outcome of its own: it was refused, stopped or lost.
+    pub fn end_run(&mut self, run: Run, mut result: RunResult) {
+        let Some(command) = self.stored.command(run.command).cloned() else {
+            return;
+        };
+        let has_started = run.state == RunState::Started;
+        result.details.has_log |= has_started;
+        let link = result.link(run.id);
+        let kind = &run.request.kind;
+        if kind.is_awaited_plan() {
+            let end = PlanEnd::Failed {
+                was_cancelled: matches!(result.conclusion, Conclusion::Cancelled { .. }),
+            };
+            self.happen(run.project(), ProjectEvent::PlanEnded { end, link });
+        } else if kind.changes_state() && has_started {
+            let end = match result.conclusion {
+                Conclusion::Interrupted => ChangeEnd::Interrupted {
+                    reported_by: command.id,
+                },
+                _ => ChangeEnd::NotRun,
+            };
+            self.change_ended(&run, end, link);
+        } else if matches!(
+            result.conclusion,
+            Conclusion::Refused(Refusal::BaseChanged { .. } | Refusal::Diverged { .. })
+        ) {
+            self.queue_survey(None);
+        }
+        self.save_run_result(&command, run, Some(result));
+    }
+
+    fn take_read_only(&mut self, command: &Command, run: Run, ran: &Ran) {
+        let mut result = RunResult {
+            conclusion: ran.conclusion.clone(),
+            details: ran.details.clone(),
+        };
+        let is_awaited = |project: &PullProject| match run.request.kind {
+            RunKind::Replan => project.awaits_replan(),
+            _ => *project.state() == ProjectState::Planning,
+        };
+        let mut is_news = true;
+        match (&run.request.kind, self.project(run.project())) {
+            (RunKind::Version, _) => {}
+            (RunKind::DriftCheck | RunKind::Preview, _) => {
+                result.conclusion = ran.as_preview();
+                let policies = self.rules.policies();
+                let verdict = |it: &PolicyResult| {
+                    policy::verdict(policies, &policy::check(policies, it), &[], &it.output)
+                };
+                result.details.policies = ran.policies.iter().map(verdict).collect();
+            }
+            (_, _) if matches!(ran.conclusion, Conclusion::Cancelled { .. }) => {
+                return self.end_run(run, result);
+            }
+            (_, Some(project)) if is_awaited(project) => {
+                is_news = self.take_plan(command, &run, ran, project.clone(), &mut result)
+            }
+            // It was discarded or overtaken while it was being made.
+            (RunKind::Replan, _) => is_news = false,
+            (_, _) => result.conclusion = Refusal::LockLost.into(),
+        }
+        self.save_run_result(command, run, is_news.then_some(result));
+    }
+
+    /// False when there is nothing to show: it was planned again during an apply, and nothing differs.
+    fn take_plan(
+        &mut self,
+        command: &Command,
+        run: &Run,
+        ran: &Ran,
+        before: PullProject,
+        result: &mut RunResult,
+    ) -> bool {
+        let snapshot = &run.request.project;
+        let kind = &run.request.kind;
+        let fingerprint = Arc::new(PlanFingerprint::new(
+            snapshot,
+            ran.changes.clone(),
+            ran.text_digest.clone(),
+        ));
+        let is_usable = ran.has_succeeded() && !ran.lacks_upstream();
+        if is_usable {
+            self.emit(Effect::NoteShown(run.id, fingerprint.clone()));
+            result
+                .details
+                .notes
+                .extend(snapshot.narrowing().map(Note::Narrowed));
+        }
+        let mut is_news = true;
+        let end = match (kind, &ran.bundle, &ran.details.choice) {
+            (RunKind::Shadow, ..) => {
+                result.conclusion = ran.as_preview();
+                PlanEnd::Shadowed(result.conclusion.summary().cloned())
+            }
+            (RunKind::PreviewInLine { line, .. }, ..) => {
+                let preview = ran.has_succeeded().then(|| ran.summary());
+                result.conclusion = Conclusion::InLine {
+                    line: line.clone(),
+                    preview,
+                    output: ran.output(),
+                };
+                PlanEnd::InLine(line.clone())
+            }
+            (_, Some(bundle), Some(choice)) if is_usable => {
+                let summary = ran.summary();
+                let reviewed = before
+                    .plan()
+                    .filter(|reviewed| reviewed.fingerprint.is_same_plan(&fingerprint));
+                let stays_applied =
+                    matches!(before.state(), ProjectState::Applied(_)) && !summary.has_changes;
+                is_news = reviewed.is_none() && !stays_applied;
+
+                let policies = self.rules.policies();
+                let checks: Vec<_> = ran
+                    .policies
+                    .iter()
+                    .map(|it| policy::check(policies, it))
+                    .collect();
+                let policy_approvals = policy::surviving(
+                    policies,
+                    before.policy_approvals(),
+                    &checks,
+                    reviewed.is_some(),
+                );
+                let verdict = |(check, it): (_, &PolicyResult)| {
+                    policy::verdict(policies, check, &policy_approvals, &it.output)
+                };
+                result.details.policies = checks.iter().zip(&ran.policies).map(verdict).collect();
+                result
+                    .details
+                    .notes
+                    .extend(self.notes_on_plan(run, &before));
+                let plan = Plan {
+                    shown: match reviewed {
+                        Some(reviewed) => reviewed.shown,
+                        // Not even the caller of an API call has asked for this one.
+                        None if *kind == RunKind::Replan => Shown::By(command.id),
+                        None => command.shown(),
+                    },
+                    bundle: bundle.clone(),
+                    choice: choice.clone(),
+                    outline: Outline {
+                        has_changes: summary.has_changes,
+                        counts: summary.counts,
+                    },
+                    may_change_outputs: ran.may_change_outputs(choice),
+                    fingerprint,
+                    policies: checks,
+                };
+                result.conclusion = Conclusion::Planned {
+                    summary,
+                    output: ran.output(),
+                };
+                PlanEnd::Planned {
+                    plan: Arc::new(plan),
+                    policy_approvals,
+                }
+            }
+            (..) if ran.lacks_upstream() && !before.upstream().is_empty() => {
+                result.conclusion = Conclusion::AwaitsUpstream {
+                    upstream: before.upstream().to_vec(),
+                    output: ran.output(),
+                };
+                PlanEnd::AwaitsUpstream
+            }
+            (..) => {
+                if ran.has_succeeded() {
+                    result.conclusion = Refusal::MockOutputs.into();
+                }
+                PlanEnd::Failed {
+                    was_cancelled: false,
+                }
+            }
+        };
+        // Somebody who knows of the interruption has looked at what it left.
+        if matches!(end, PlanEnd::Planned { .. })
+            && before.interruption().is_some_and(|it| {
+                self.stored
+                    .tracked
+                    .was_seen(Shown::By(it.reported_by), &command.spec)
+            })
+            && command.spec.request().is_some()
+        {
+            self.happen(snapshot.id(), ProjectEvent::Acknowledged);
+        }
+        let link = result.link(run.id);
+        let event = match kind {
+            RunKind::Replan => ProjectEvent::Replanned {
+                snapshot: snapshot.clone(),
+                end,
+                link,
+            },
+            _ => ProjectEvent::PlanEnded { end, link },
+        };
+        self.happen(snapshot.id(), event);
+        is_news
+    }
+
+    fn notes_on_plan(
+        &self,
+        run: &Run,
+        project: &PullProject,
+    ) -> impl Iterator<Item = Note> + use<> {
+        let snapshot = &run.request.project;
+        let is_deleted_on_request =
+            snapshot.presence == Presence::Base && crate::asks_to_destroy(&snapshot.extra_args);
+        let undoes =
+            project.last_change().is_some() && !project.is_reached() && !is_deleted_on_request;
+        [
+            (run.request.kind == RunKind::Replan).then_some(Note::PlanChanged),
+            (undoes && self.scope().is_open_pull()).then_some(Note::Undoes),
+            snapshot.has_local_state().then_some(Note::LocalState),
+            (snapshot.applies_after_merge() && self.scope().is_open_pull())
+                .then_some(Note::AppliesAfterMerge),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    fn take_change(&mut self, run: &Run, ran: &Ran) -> RunResult {
+        let mut result = RunResult {
+            conclusion: ran.conclusion.clone(),
+            details: ran.details.clone(),
+        };
+        let end = ran.change_end(&run.request.kind);
+        if run.request.kind == RunKind::Apply {
+            let counts = match self.project(run.project()).map(PullProject::state) {
+                Some(ProjectState::Applying(plan)) => plan.outline.counts,
+                _ => None,
+            };
+            let Progress {
+                done, unfinished, ..
+            } = ran.progress.clone();
+            result.details.notes.extend(match end {
+                ChangeEnd::Complete => run.request.project.narrowing().map(Note::Narrowed),
+                ChangeEnd::Partial => Some(Note::Spent {
+                    done,
+                    unfinished,
+                    planned: counts,
+                }),
+                _ => None,
+            });
+        }
+        self.change_ended(run, end, result.link(run.id));
+        result
+    }
+
+    fn change_ended(&mut self, run: &Run, end: ChangeEnd, link: Option<crate::RunLink>) {
+        let snapshot = &run.request.project;
+        let had_no_changes = matches!(self.project(run.project()).map(PullProject::state), Some(ProjectState::Applying(plan)) if !plan.outline.has_changes);
+        // Others may have planned while it ran.
+        if !matches!(end, ChangeEnd::NotRun | ChangeEnd::Untouched) && !had_no_changes {
+            self.state_changed(snapshot);
+        }
+        self.track(snapshot);
+        self.happen(
+            run.project(),
+            ProjectEvent::ChangeEnded {
+                run: run.id,
+                snapshot: snapshot.clone(),
+                end,
+                link,
+            },
+        );
+    }
+
+    /// The change had been reported as interrupted, and its replica has come back with the truth.
+    fn take_late_outcome(&mut self, command: &Command, mut run: Run, ran: &Ran) {
+        let mut result = self.take_change(&run, ran);
+        self.is_unsettled = true;
+        if command.phase.running().is_some() {
+            return self.save_run_result(command, run, Some(result));
+        }
+        result.details.notes.push(Note::Late);
+        run.result = Some(result);
+        self.emit(Effect::EndRun {
+            command: command.spec.clone(),
+            run: run.clone(),
+            has_started: true,
+        });
+        if self.id.pull().is_some() {
+            let results = Results {
+                command: command.clone(),
+                title: command.spec.name(),
+                runs: vec![run],
+                edges: vec![],
+                unplanned: vec![],
+                publishes: false,
+            };
+            self.emit(Effect::Report(Box::new(results)));
+        }
+    }
+
+    pub(super) fn save_run_result(
+        &mut self,
+        command: &Command,
+        mut run: Run,
+        result: Option<RunResult>,
+    ) {
+        // A project that is held back for review was not applied either, and later groups may count on it.
+        let falls_short = result.as_ref().is_some_and(|it| {
+            it.conclusion.falls_short() || it.details.notes.contains(&Note::PlanChanged)
+        });
+        let group = run.request.project.project.execution_order_group;
+        if falls_short {
+            self.update_command(command.id, |command| {
+                if let Phase::Running(running) = &mut command.phase {
+                    running.failed_group = Some(
+                        running
+                            .failed_group
+                            .map_or(group, |earliest| earliest.min(group)),
+                    );
+                }
+            });
+        }
+        let has_started = matches!(run.state, RunState::Started | RunState::Done);
+        run.result = result;
+        self.emit(Effect::EndRun {
+            command: command.spec.clone(),
+            run,
+            has_started,
+        });
+        self.wave_due = Some(command.id);
+    }
+}

@@ -1,0 +1,153 @@
+//! Runs are let go wave by wave, and start.
+
+use crate::{
+    ApplyPermit, Command, Conclusion, Coverage, Effect, Outdated, Phase, ProjectState, Refusal,
+    Run, RunKind, ScopeState, Shown,
+    gate::{self, Evidence, Facts},
+    locks::{Hold, LockTable},
+    project::ProjectEvent,
+};
+
+impl ScopeState {
+    /// Queues the runs of a wave whose turn has come, or ends those that are not to run.
+    pub fn release(&mut self, wave: Vec<Run>) {
+        for mut run in wave {
+            let Some(command) = self.stored.command(run.command).cloned() else {
+                continue;
+            };
+            self.wave_due = Some(command.id);
+            let group = run.request.project.project.execution_order_group;
+            let is_aborted = command.phase.running().is_some_and(|running| {
+                running.setup.abort_on_failure
+                    && running.failed_group.is_some_and(|failed| failed < group)
+            });
+            if let Some(answer) = run.result.take() {
+                self.end_run(run, answer);
+            } else if self.is_needless(&command, &run, is_aborted) {
+                self.emit(Effect::EndRun {
+                    command: command.spec,
+                    run,
+                    has_started: false,
+                });
+            } else if command.stop.is_some() {
+                self.end_run(run, Conclusion::cancelled().into());
+            } else if is_aborted {
+                self.end_run(run, Conclusion::from(Refusal::EarlierGroupFailed).into());
+            } else {
+                self.emit(Effect::QueueRun {
+                    command: command.spec,
+                    run,
+                });
+            }
+        }
+    }
+
+    fn is_needless(&self, command: &Command, run: &Run, is_aborted: bool) -> bool {
+        let project = self.project(run.project());
+        match run.request.kind {
+            RunKind::Replan => {
+                let is_due = project
+                    .is_some_and(|it| it.awaits_replan() && it.snapshot().is_for(self.scope()));
+                command.stop.is_some() || is_aborted || !is_due
+            }
+            // The run before it has replaced the plan, or failed to, and says so.
+            RunKind::Apply => match project.map(|it| it.state()) {
+                Some(ProjectState::Planned(plan)) => plan.shown == Shown::By(command.id),
+                Some(ProjectState::PlanFailed { .. }) => {
+                    command.spec.request().is_some_and(|it| it.target.is_all())
+                }
+                _ => false,
+            },
+            _ => false,
+        }
+    }
+
+    /// Starts a run that changes no state.
+    pub fn start_read_only(&mut self, run: &Run) {
+        if run.request.kind.is_awaited_plan() {
+            self.happen(run.project(), ProjectEvent::PlanStarted(run.id));
+        }
+        self.emit(Effect::StartRun(run.id));
+    }
+
+    /// The point of no return for an apply, an import or a `state rm`. `locks` needs only the
+    /// claims that bear on the run's project.
+    pub fn start_change(
+        &mut self,
+        run: &Run,
+        evidence: &Evidence,
+        locks: &mut LockTable,
+    ) -> Result<ApplyPermit, Refusal> {
+        let command = self
+            .stored
+            .command(run.command)
+            .cloned()
+            .ok_or(Refusal::NoPlan)?;
+        let facts = Facts {
+            stored: &self.stored,
+            rules: &self.rules,
+            command: &command.spec,
+            run,
+        };
+        let candidate = facts.candidate()?;
+        let project = &candidate.project;
+        let needed = locks.needed_for(&self.id, project);
+        let permit = gate::check(&facts, evidence, locks.line(&self.id, &needed))?;
+
+        self.claim(&needed, project, &command.spec.user, locks);
+        self.track(project);
+        self.happen(project.id(), ProjectEvent::Acknowledged);
+        self.emit(Effect::StartRun(run.id));
+        let Some(plan) = candidate.plan else {
+            return Ok(permit);
+        };
+
+        for resource in &needed {
+            locks.set_hold(&self.id, resource, |hold| hold.max(Hold::Applied));
+        }
+        self.happen(project.id(), ProjectEvent::ApplyStarted(run.id));
+        if command
+            .phase
+            .running()
+            .is_some_and(|running| !running.has_applied)
+        {
+            self.update_command(command.id, |command| {
+                if let Phase::Running(running) = &mut command.phase {
+                    running.has_applied = true;
+                }
+            });
+        }
+        // From here on the state and its outputs may change, even if the apply then fails.
+        if plan.outline.has_changes {
+            self.state_changed(project);
+        }
+        if plan.may_change_outputs {
+            for dependant in self.ids_where(|it| it.upstream().contains(project.id())) {
+                self.happen(&dependant, ProjectEvent::Outdated(Outdated::Upstream));
+            }
+        }
+        if let (Coverage::Known { base, is_stale }, Some(tip)) =
+            (&mut self.stored.tracked.coverage, &evidence.base_tip)
+            && base != tip
+            && self.stored.tracked.scope.is_open_pull()
+        {
+            *is_stale = true;
+        }
+        Ok(permit)
+    }
+
+    /// Whatever else was planned or applied on this state, here or elsewhere, no longer holds.
+    pub(super) fn state_changed(&mut self, changed: &crate::ProjectSnapshot) {
+        if changed.has_local_state() {
+            return;
+        }
+        if changed.state.is_some() {
+            for twin in
+                self.ids_where(|it| it.snapshot().state == changed.state && it.id() != changed.id())
+            {
+                self.happen(&twin, ProjectEvent::Outdated(Outdated::State));
+            }
+        }
+        self.emit(Effect::StateChanged(changed.state_ref(self.id.repo())));
+    }
+}

@@ -1,0 +1,273 @@
+//! The one gate before anything that changes a state, whoever asked for it.
+
+use std::sync::Arc;
+
+use landfall_core::{PullRequest, Requirement, Sha, version::Choice};
+
+use crate::{
+    CommandKind, CommandSpec, Outdated, Plan, Presence, ProjectSnapshot, ProjectState, PullProject,
+    Refusal, Rules, Run, RunKind, Shown, Stored, arguments,
+    locks::Line,
+    policy,
+    requirements::{self, Judge},
+};
+
+/// Leave to change a state, once. Only the gate makes one, in the transaction that marks the run as
+/// started.
+#[derive(Debug)]
+pub struct ApplyPermit(StateChange);
+
+#[derive(Debug, PartialEq)]
+pub enum StateChange {
+    Apply { choice: Choice },
+    Import { address: String, id: String },
+    StateRm { addresses: Vec<String> },
+}
+
+impl ApplyPermit {
+    pub fn redeem(self) -> StateChange {
+        self.0
+    }
+}
+
+/// What the engine has found out just before the run, beyond the scope's own records.
+#[derive(Debug, Clone, Default)]
+pub struct Evidence {
+    /// The stored plan for which this was gathered.
+    pub bundle: Option<String>,
+    pub applies_off: bool,
+    /// The pull request as the forge has it now, since a webhook may be late or lost.
+    pub live: Option<PullRequest>,
+    /// These two are needed if [`Candidate::depends_on_base`].
+    pub base_tip: Option<Sha>,
+    /// An input of the project that the base branch has changed since the project's revision.
+    pub changed_on_base: Option<String>,
+    pub requirements: requirements::Evidence,
+}
+
+/// A run against which the scope's own records say nothing.
+#[derive(Debug, Clone)]
+pub struct Candidate {
+    /// As it was planned, with today's settings.
+    pub project: Arc<ProjectSnapshot>,
+    /// `None` for `import` and `state rm`, which need no plan.
+    pub plan: Option<Arc<Plan>>,
+    pub depends_on_base: bool,
+}
+
+pub struct Facts<'a> {
+    pub stored: &'a Stored,
+    pub rules: &'a Rules,
+    pub command: &'a CommandSpec,
+    pub run: &'a Run,
+}
+
+/// `line` is who else holds one of the project's locks.
+pub(crate) fn check(
+    facts: &Facts,
+    evidence: &Evidence,
+    line: Option<Line>,
+) -> Result<ApplyPermit, Refusal> {
+    let candidate = facts.weigh(evidence)?;
+    if let Some(line) = line {
+        return Err(Refusal::Locked(line));
+    }
+    Ok(ApplyPermit(
+        match (facts.run.request.kind.clone(), candidate.plan) {
+            (RunKind::Apply, Some(plan)) => StateChange::Apply {
+                choice: plan.choice.clone(),
+            },
+            (RunKind::Import { address, id }, _) => StateChange::Import { address, id },
+            (RunKind::StateRm { addresses }, _) => StateChange::StateRm { addresses },
+            _ => return Err(Refusal::NoPlan),
+        },
+    ))
+}
+
+impl Facts<'_> {
+    /// The checks that need no [`Evidence`], which spares a refused run the calls to the forge.
+    pub fn candidate(&self) -> Result<Candidate, Refusal> {
+        let name = self.command.name();
+        let asked = &self.run.request.project;
+        let scope = self.stored.tracked.scope();
+        // It may have been accepted before a restart, or come back with a restored database.
+        if !self.rules.flags().allow_commands.contains(&name) || self.rules.flags().shadow {
+            return Err(Refusal::NotAllowed(name));
+        }
+        if scope.is_open_pull() != self.command.scope.is_open_pull() {
+            return Err(Refusal::PullClosed);
+        }
+        if !asked.is_for(scope) {
+            return Err(Refusal::HeadMoved);
+        }
+        let tracked = self.stored.projects.get(asked.id());
+        let mut project = asked.clone();
+        let mut plan = None;
+        if self.run.request.kind == RunKind::Apply {
+            let tracked = tracked.ok_or(Refusal::NoPlan);
+            plan = Some(self.stored_plan(asked, tracked.clone())?.clone());
+            project = tracked?.snapshot().clone();
+            if project.project != asked.project {
+                Arc::make_mut(&mut project).project = asked.project.clone();
+            }
+        }
+        if let Some(tracked) = tracked {
+            self.check_interruption(tracked)?;
+        }
+        let needs_base = plan.is_some()
+            || project
+                .project
+                .requirements(name)
+                .contains(&Requirement::Undiverged);
+        let has_base = match project.presence {
+            Presence::Head => {
+                scope.is_merged() || (scope.is_open_pull() && self.rules.merges_base())
+            }
+            Presence::Base => scope.is_open_pull() && self.rules.merges_base(),
+            Presence::EarlierPush => false,
+        };
+        Ok(Candidate {
+            project,
+            plan,
+            depends_on_base: needs_base && has_base,
+        })
+    }
+
+    /// All checks but that of the lock.
+    pub fn weigh(&self, evidence: &Evidence) -> Result<Candidate, Refusal> {
+        let candidate = self.candidate()?;
+        let Candidate { project, plan, .. } = &candidate;
+        let command = self.command.name();
+        if plan.is_some() && evidence.applies_off {
+            return Err(Refusal::AppliesOff);
+        }
+        if plan.as_ref().map(|plan| &plan.bundle) != evidence.bundle.as_ref() {
+            return Err(Refusal::PlanUnseen);
+        }
+        if let Some(pull) = self.command.scope.pull() {
+            match &evidence.live {
+                Some(live) if live.is_open() != pull.is_open() => return Err(Refusal::PullClosed),
+                Some(live) if live.has_same_change(pull) => {}
+                _ => return Err(Refusal::HeadMoved),
+            }
+        }
+        let judge = Judge {
+            rules: self.rules,
+            tracked: &self.stored.tracked,
+        };
+        judge.check(
+            command,
+            project,
+            plan.as_ref().map(|plan| &*plan.fingerprint),
+            &evidence.requirements,
+        )?;
+        if let Some(file) = evidence.changed_on_base.clone() {
+            let must_be_undiverged = project
+                .project
+                .requirements(command)
+                .contains(&Requirement::Undiverged);
+            return Err(if must_be_undiverged {
+                Refusal::Diverged { command, file }
+            } else {
+                Refusal::BaseChanged { file }
+            });
+        }
+        let outdated = self
+            .stored
+            .projects
+            .get(project.id())
+            .and_then(PullProject::outdated);
+        if plan.is_some() && outdated.is_some() {
+            return Err(Refusal::InputsChanged);
+        }
+        Ok(candidate)
+    }
+
+    fn stored_plan<'p>(
+        &self,
+        asked: &ProjectSnapshot,
+        tracked: Result<&'p PullProject, Refusal>,
+    ) -> Result<&'p Arc<Plan>, Refusal> {
+        let scope = self.stored.tracked.scope();
+        arguments::check_for_apply(self.command.extra_args(), asked.project.workflow.as_ref())?;
+        if asked.applies_after_merge() && scope.is_open_pull() {
+            return Err(Refusal::AppliesAfterMerge);
+        }
+        let tracked = tracked?;
+        let plan = tracked.plan_for(scope)?;
+        let is_own = plan.shown == Shown::By(self.run.command);
+        if is_own || !self.stored.tracked.was_seen(plan.shown, self.command) {
+            return Err(Refusal::PlanUnseen);
+        }
+        if self.command.kind == CommandKind::Merge
+            && let Some(narrowing) = tracked.snapshot().narrowing()
+        {
+            return Err(Refusal::PlanNarrowed(narrowing));
+        }
+        let upstream = tracked
+            .upstream()
+            .iter()
+            .filter_map(|id| self.stored.projects.get(id));
+        let blocking: Vec<_> = upstream
+            .filter(|it| self.blocks(it, asked))
+            .map(|it| it.id().clone())
+            .collect();
+        if !blocking.is_empty() {
+            return Err(Refusal::Dependencies(blocking));
+        }
+        match tracked.outdated() {
+            Some(Outdated::Upstream | Outdated::Merged) => return Err(Refusal::PlanOutdated),
+            Some(Outdated::State) => return Err(Refusal::StateChanged),
+            // The evidence will name the file.
+            Some(Outdated::Base) | None => {}
+        }
+        if !policy::allow(
+            self.rules.policies(),
+            &asked.project,
+            plan,
+            tracked.policy_approvals(),
+        ) {
+            return Err(Refusal::PoliciesFailed);
+        }
+        Ok(plan)
+    }
+
+    /// A dependency that was only inferred is in the way only if its outputs are about to change.
+    fn blocks(&self, upstream: &PullProject, dependant: &ProjectSnapshot) -> bool {
+        if upstream.has_nothing_to_apply()
+            || !upstream.snapshot().is_for(self.stored.tracked.scope())
+        {
+            return false;
+        }
+        let names = &dependant.project.depends_on;
+        let is_declared = upstream
+            .id()
+            .name
+            .as_ref()
+            .is_some_and(|name| names.iter().any(|it| it == name.as_str()));
+        match upstream.state() {
+            ProjectState::Unplanned | ProjectState::Superseded | ProjectState::Closed => false,
+            ProjectState::Planned(plan) => is_declared || plan.may_change_outputs,
+            ProjectState::Discarded | ProjectState::Skipped { .. } => is_declared,
+            _ => true,
+        }
+    }
+
+    /// After an interruption, only a person who has been told of it may go on.
+    fn check_interruption(&self, tracked: &PullProject) -> Result<(), Refusal> {
+        let Some(interruption) = tracked.interruption() else {
+            return Ok(());
+        };
+        if !matches!(self.command.kind, CommandKind::Comment { .. }) {
+            return Err(Refusal::Interrupted);
+        }
+        if !self
+            .stored
+            .tracked
+            .was_seen(Shown::By(interruption.reported_by), self.command)
+        {
+            return Err(Refusal::InterruptionUnseen);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! Comments that are not a command's results.
+
+use landfall_core::{ProjectId, comment::CommandName};
+
+use crate::{Failure, locks::Holder};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Notice {
+    NotAllowlisted,
+    ForkRefused,
+    PullIsClosed,
+    /// `flag` is the team allowlist of this host.
+    NoWriteAccess {
+        flag: &'static str,
+        user: String,
+        command: CommandName,
+    },
+    BotMayOnlyPlan {
+        user: String,
+        command: CommandName,
+    },
+    TeamForbids {
+        user: String,
+        command: CommandName,
+    },
+    UnlockForbidden {
+        label: String,
+    },
+    /// `kept` were interrupted, which had not been reported when the comment was written.
+    Unlocked {
+        kept: Vec<ProjectId>,
+    },
+    /// `kept` are locks that stay.
+    Closed {
+        freed: Vec<ProjectId>,
+        kept: Vec<ProjectId>,
+    },
+    Discarded(ProjectId),
+    Expired(Vec<ProjectId>),
+    /// `others` are the rest of the cycle.
+    Yielded {
+        projects: Vec<ProjectId>,
+        others: Vec<Holder>,
+    },
+    Cancelled {
+        commands: usize,
+    },
+    Superseded,
+    /// A move of the base branch has left these projects to be planned. With none, it is not
+    /// known which.
+    BaseMoved(Vec<ProjectId>),
+    /// Somebody else has changed these projects' states since they were planned or applied here.
+    Overtaken(Vec<ProjectId>),
+    PlansDeletedForAutomerge,
+    Automerging,
+    AutomergeFailed(String),
+    /// The command as a whole came to nothing.
+    Failed(CommandName, Failure),
+}

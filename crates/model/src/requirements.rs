@@ -1,0 +1,126 @@
+//! `approved`, `mergeable` and `undiverged`.
+
+use landfall_core::{
+    Mergeability, Requirement, Review, Verdict, comment::CommandName, settings::ApprovalScope,
+};
+
+use crate::{
+    PlanFingerprint, ProjectSnapshot, Refusal, Rules, TrackedScope,
+    approval::{self, Approval, ShownPlan},
+};
+
+/// What the forge, git and the history say. The engine fills in what [`of`] asks for, and what is
+/// left out holds no requirement.
+#[derive(Debug, Clone, Default)]
+pub struct Evidence {
+    /// The reviews that count: by default, the latest of each person who can write.
+    pub reviews: Vec<Review>,
+    /// The project's published plans, oldest first.
+    pub shown: Vec<ShownPlan>,
+    pub mergeability: Option<Mergeability>,
+    /// An input of the project in which the base is ahead of the branch.
+    pub behind: Option<String>,
+}
+
+/// The requirements that need [`Evidence`].
+pub fn of(command: CommandName, project: &ProjectSnapshot) -> Vec<Requirement> {
+    let mut requirements = project.project.requirements(command.permission()).to_vec();
+    match command {
+        CommandName::Plan => {}
+        // A failing plan of the project may be the very reason why it is not mergeable.
+        CommandName::Skip => requirements.retain(|it| *it == Requirement::Approved),
+        // These have the base merged in, and the gate looks at what has come since.
+        _ => requirements.retain(|it| *it != Requirement::Undiverged),
+    }
+    requirements
+}
+
+pub struct Judge<'a> {
+    pub rules: &'a Rules,
+    pub tracked: &'a TrackedScope,
+}
+
+impl Judge<'_> {
+    /// Refuses by the first of the project's requirements for this command that does not hold.
+    pub fn check(
+        &self,
+        command: CommandName,
+        project: &ProjectSnapshot,
+        plan: Option<&PlanFingerprint>,
+        evidence: &Evidence,
+    ) -> Result<(), Refusal> {
+        for requirement in of(command, project) {
+            let Some(pull) = self.tracked.scope().pull() else {
+                match requirement {
+                    Requirement::Undiverged => continue,
+                    _ => return Err(Refusal::NeedsPullRequest(requirement)),
+                }
+            };
+            match requirement {
+                Requirement::Approved => match self.approval(plan, evidence) {
+                    Approval::Given => {}
+                    Approval::Missing => return Err(Refusal::NotApproved(command)),
+                    Approval::Lapsed(differences) => {
+                        return Err(Refusal::ApprovalLapsed {
+                            command,
+                            differences,
+                        });
+                    }
+                },
+                // The merge has settled these two.
+                Requirement::Mergeable | Requirement::Undiverged if pull.is_merged() => {}
+                Requirement::Mergeable => match &evidence.mergeability {
+                    Some(Mergeability::Mergeable) => {}
+                    Some(Mergeability::Blocked { reason }) => {
+                        return Err(Refusal::NotMergeable {
+                            command,
+                            reason: reason.clone(),
+                        });
+                    }
+                    None => return Err(Refusal::PullClosed),
+                },
+                Requirement::Undiverged => {
+                    if let Some(file) = evidence.behind.clone() {
+                        return Err(Refusal::Diverged { command, file });
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn approval(
+        &self,
+        plan: Option<&PlanFingerprint>,
+        Evidence { reviews, shown, .. }: &Evidence,
+    ) -> Approval {
+        let heads = &self.tracked.review_heads;
+        match (self.rules.flags().approval_scope, plan) {
+            (ApprovalScope::Plan, Some(plan)) => approval::of_plan(reviews, heads, shown, plan),
+            (ApprovalScope::Plan, None) => {
+                approval::of_commit(reviews, heads, shown, self.tracked.scope().head())
+            }
+            (ApprovalScope::Pull, _)
+                if reviews.iter().any(|it| it.verdict == Verdict::Approved) =>
+            {
+                Approval::Given
+            }
+            (ApprovalScope::Pull, _) => Approval::Missing,
+        }
+    }
+
+    /// `ATLANTIS_PR_APPROVED`. Where no project can require approval, reviews are not tracked, and
+    /// each one's commit is all that there is to go by.
+    pub fn is_approved_for_scripts(&self, reviews: &[Review]) -> bool {
+        if self.rules.tracks_reviews() || self.rules.flags().approval_scope == ApprovalScope::Pull {
+            let evidence = Evidence {
+                reviews: reviews.to_vec(),
+                ..Evidence::default()
+            };
+            return self.approval(None, &evidence) == Approval::Given;
+        }
+        let head = Some(self.tracked.scope().head());
+        reviews.iter().all(|it| it.verdict == Verdict::Approved)
+            && reviews.iter().any(|it| it.commit.as_ref() == head)
+    }
+}

@@ -1,0 +1,301 @@
+//! One project's part of a command, and how it ended.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use landfall_core::{
+    ProjectId, RepoDir,
+    comment::CommandName,
+    outcome::{Counts, Finding, PhaseTime, PlanSummary},
+    version::Choice,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{CommandId, Narrowing, PolicyVerdict, ProjectSnapshot, Refusal, locks::Line};
+
+/// Also names the run's log, which opens to whoever has the link, so it must be unguessable.
+pub type RunId = uuid::Uuid;
+
+#[derive(Debug, Clone)]
+pub struct Run {
+    pub id: RunId,
+    pub command: CommandId,
+    /// Its place in the comment.
+    pub position: i64,
+    pub state: RunState,
+    pub created_at: i64,
+    pub request: RunRequest,
+    /// A run that turned out not to be needed has none. One that is answered without running has
+    /// it from the start.
+    pub result: Option<RunResult>,
+}
+
+#[derive(Debug, Clone)]
+pub struct NewRun {
+    pub command: CommandId,
+    pub position: i64,
+    /// Runs of one wave may go at once. A wave starts when those with lower numbers have ended.
+    pub wave: i64,
+    pub request: RunRequest,
+    pub result: Option<RunResult>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunState {
+    /// An earlier wave has not ended.
+    Waiting,
+    Queued,
+    Started,
+    Done,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RunRequest {
+    pub project: Arc<ProjectSnapshot>,
+    pub kind: RunKind,
+}
+
+/// `want_changes` asks for the plan's JSON, so that the plan can be compared with another.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunKind {
+    Plan {
+        want_changes: bool,
+    },
+    /// Plans again within an apply, if the project is outdated by then.
+    Replan,
+    /// Shows a pull request that waits for a lock what its plan would be.
+    PreviewInLine {
+        line: Line,
+        want_changes: bool,
+    },
+    /// Answers a read-only API call.
+    Preview,
+    Shadow,
+    DriftCheck,
+    Apply,
+    Import {
+        address: String,
+        id: String,
+    },
+    StateRm {
+        addresses: Vec<String>,
+    },
+    Version,
+    ApprovePolicies,
+    Skip,
+}
+
+impl RunKind {
+    /// These pass the gate and start at most once, and only `cancel` interrupts them.
+    pub fn changes_state(&self) -> bool {
+        matches!(
+            self,
+            Self::Apply | Self::Import { .. } | Self::StateRm { .. }
+        )
+    }
+
+    pub fn command(&self) -> CommandName {
+        match self {
+            Self::Plan { .. }
+            | Self::Replan
+            | Self::PreviewInLine { .. }
+            | Self::Preview
+            | Self::Shadow
+            | Self::DriftCheck => CommandName::Plan,
+            Self::Apply => CommandName::Apply,
+            Self::Import { .. } => CommandName::Import,
+            Self::StateRm { .. } => CommandName::State,
+            Self::Version => CommandName::Version,
+            Self::ApprovePolicies => CommandName::ApprovePolicies,
+            Self::Skip => CommandName::Skip,
+        }
+    }
+
+    /// Its project is `Planning` until it ends.
+    pub(crate) fn is_awaited_plan(&self) -> bool {
+        matches!(
+            self,
+            Self::Plan { .. } | Self::PreviewInLine { .. } | Self::Shadow
+        )
+    }
+}
+
+impl Run {
+    pub fn project(&self) -> &ProjectId {
+        self.request.project.id()
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RunResult {
+    pub conclusion: Conclusion,
+    #[serde(flatten)]
+    pub details: RunDetails,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RunDetails {
+    pub choice: Option<Choice>,
+    pub notes: Vec<Note>,
+    pub findings: Vec<Finding>,
+    pub policies: Vec<PolicyVerdict>,
+    pub phases: Vec<PhaseTime>,
+    pub has_log: bool,
+    /// The run's page on HCP Terraform, if it ran there.
+    pub remote_url: Option<String>,
+    /// The version of each provider in the lock file.
+    pub providers: BTreeMap<String, String>,
+}
+
+impl From<Conclusion> for RunResult {
+    fn from(conclusion: Conclusion) -> Self {
+        Self {
+            conclusion,
+            details: RunDetails::default(),
+        }
+    }
+}
+
+impl RunResult {
+    pub(crate) fn link(&self, run: RunId) -> Option<RunLink> {
+        match &self.details.remote_url {
+            Some(url) => Some(RunLink::Remote(url.clone())),
+            None => self.details.has_log.then_some(RunLink::Log(run)),
+        }
+    }
+}
+
+/// Where a status leads.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunLink {
+    Log(RunId),
+    Remote(String),
+}
+
+/// How one project's part of a command ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Conclusion {
+    Planned {
+        summary: PlanSummary,
+        output: String,
+    },
+    /// Another pull request holds the lock. `preview` is `None` when the preview plan failed.
+    InLine {
+        line: Line,
+        preview: Option<PlanSummary>,
+        output: String,
+    },
+    /// It cannot be planned until these projects have been applied.
+    AwaitsUpstream {
+        upstream: Vec<ProjectId>,
+        output: String,
+    },
+    Succeeded {
+        output: String,
+    },
+    Policies(Vec<PolicyVerdict>),
+    Skipped,
+    Errored {
+        error: String,
+        output: String,
+    },
+    /// Nothing ran.
+    Refused(Refusal),
+    Cancelled {
+        output: String,
+    },
+    /// It began to change things, and how it ended is not known.
+    Interrupted,
+}
+
+impl Conclusion {
+    pub fn cancelled() -> Self {
+        Self::Cancelled {
+            output: String::new(),
+        }
+    }
+
+    pub fn errored(error: impl Into<String>) -> Self {
+        Self::Errored {
+            error: error.into(),
+            output: String::new(),
+        }
+    }
+
+    /// Whether the run did not do what it was for, refused or not.
+    pub fn falls_short(&self) -> bool {
+        match self {
+            Self::Planned { .. }
+            | Self::InLine { .. }
+            | Self::AwaitsUpstream { .. }
+            | Self::Succeeded { .. }
+            | Self::Skipped => false,
+            Self::Policies(verdicts) => !verdicts.iter().all(PolicyVerdict::is_cleared),
+            Self::Errored { .. }
+            | Self::Refused(_)
+            | Self::Cancelled { .. }
+            | Self::Interrupted => true,
+        }
+    }
+
+    pub fn output(&self) -> &str {
+        match self {
+            Self::Planned { output, .. }
+            | Self::InLine { output, .. }
+            | Self::AwaitsUpstream { output, .. }
+            | Self::Succeeded { output }
+            | Self::Errored { output, .. }
+            | Self::Cancelled { output } => output,
+            Self::Policies(_) | Self::Skipped | Self::Refused(_) | Self::Interrupted => "",
+        }
+    }
+
+    pub fn summary(&self) -> Option<&PlanSummary> {
+        match self {
+            Self::Planned { summary, .. } => Some(summary),
+            Self::InLine { preview, .. } => preview.as_ref(),
+            _ => None,
+        }
+    }
+}
+
+impl From<Refusal> for Conclusion {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    LocalState,
+    /// Terraform could not write its state to the backend. It can be fetched from this address.
+    ErroredState {
+        url: String,
+    },
+    /// It was planned again during an apply, and the plan is not the reviewed one.
+    PlanChanged,
+    AppliesAfterMerge,
+    /// The apply had been reported as interrupted.
+    Late,
+    /// The plan, or the plan that was applied, settles nothing.
+    Narrowed(Narrowing),
+    /// The project was applied from this pull request and has left its change.
+    Undoes,
+    /// The apply has changed the state and then failed. `planned` is what it set out to do.
+    Spent {
+        done: Vec<String>,
+        unfinished: Vec<String>,
+        planned: Option<Counts>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DeletedProject {
+    pub project: ProjectId,
+    pub resources: Vec<String>,
+    pub moved_to: Option<RepoDir>,
+}

@@ -1,0 +1,134 @@
+//! A project as one revision has it.
+
+use landfall_core::{
+    ApplyMode, Project, ProjectId, RepoDir, RepoId, Revision, Scope, Sha,
+    inputs::Inputs,
+    outcome::Finding,
+    version::{LocatedConstraint, VersionRequest},
+    workflow::Workflow,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Narrowing, arguments};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ProjectSnapshot {
+    pub project: Project,
+    /// The head and the base branch of the change that this was read for.
+    pub head: Sha,
+    pub base_branch: String,
+    /// Where its files are.
+    pub revision: Revision,
+    pub presence: Presence,
+    /// Why it is part of the change.
+    pub reasons: Vec<String>,
+    /// The arguments of its plan.
+    pub extra_args: Vec<String>,
+    pub version: VersionRequest,
+    pub inputs: Inputs,
+    /// A digest of its parsed inputs.
+    pub fingerprint: String,
+    pub findings: Vec<Finding>,
+    pub has_backend: bool,
+    /// A digest of its state's address, if that is certain. The address may hold a password.
+    pub state: Option<String>,
+    /// The projects whose state it takes over, by being moved or renamed.
+    pub former_ids: Vec<ProjectId>,
+    pub terragrunt: Option<Terragrunt>,
+}
+
+/// Which commit holds the project's files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Presence {
+    Head,
+    /// The pull request deletes it.
+    Base,
+    /// The pull request added it, applied it and took it back.
+    EarlierPush,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Terragrunt {
+    pub version_constraint: Option<LocatedConstraint>,
+    /// The directory of the `terragrunt.stack.hcl` that generates this unit.
+    pub stack: Option<RepoDir>,
+    pub has_dependencies: bool,
+}
+
+/// All that is known about which state a project reaches.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StateRef {
+    pub repo: RepoId,
+    pub project: ProjectId,
+    /// As in [`ProjectSnapshot::state`].
+    pub state: Option<String>,
+}
+
+impl StateRef {
+    /// Two names in one directory and workspace are taken for two states, as Atlantis takes them.
+    /// A project without a name may be any of the named ones, before it got its name.
+    pub fn may_be(&self, other: &Self) -> bool {
+        if let (Some(own), Some(theirs)) = (&self.state, &other.state) {
+            return own == theirs;
+        }
+        let (own, theirs) = (&self.project, &other.project);
+        self.repo == other.repo
+            && own.dir == theirs.dir
+            && own.workspace == theirs.workspace
+            && (own.name == theirs.name || own.name.is_none() || theirs.name.is_none())
+    }
+}
+
+impl ProjectSnapshot {
+    pub fn id(&self) -> &ProjectId {
+        &self.project.id
+    }
+
+    pub fn is_for(&self, scope: &Scope) -> bool {
+        self.head == *scope.head() && self.base_branch == scope.base_branch()
+    }
+
+    pub(crate) fn is_for_same_change(&self, other: &Self) -> bool {
+        self.head == other.head && self.base_branch == other.base_branch
+    }
+
+    pub fn state_ref(&self, repo: &RepoId) -> StateRef {
+        StateRef {
+            repo: repo.clone(),
+            project: self.id().clone(),
+            state: self.state.clone(),
+        }
+    }
+
+    /// Destroying a project that the head no longer has is what the head asks for.
+    pub fn narrowing(&self) -> Option<Narrowing> {
+        let is_gone = self.presence != Presence::Head;
+        arguments::narrowings(&self.extra_args)
+            .find(|narrowing| !(is_gone && *narrowing == Narrowing::Destroy))
+    }
+
+    pub fn has_scripts(&self) -> bool {
+        self.project
+            .workflow
+            .as_ref()
+            .is_some_and(Workflow::has_scripts)
+    }
+
+    /// Its state lies in the checkout, so it belongs to one pull request alone.
+    pub fn has_local_state(&self) -> bool {
+        !self.has_backend && self.project.workflow.is_none()
+    }
+
+    pub fn applies_after_merge(&self) -> bool {
+        self.project.apply_mode == ApplyMode::AfterMerge
+    }
+
+    /// Whether both would run the same steps on the same inputs.
+    pub(crate) fn has_same_configuration(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint
+            && self.presence == other.presence
+            && self.version.pinned == other.version.pinned
+            && self.project.workflow == other.project.workflow
+    }
+}

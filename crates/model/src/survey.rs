@@ -1,0 +1,239 @@
+//! What a change reaches, and which of those projects a command works on.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use landfall_core::{ProjectId, Sha, comment::CommandName};
+
+use crate::{
+    CommandKind, CommandSpec, Presence, ProjectSnapshot, ProjectState, PullProject, Refusal, Rules,
+};
+
+pub type Projects = BTreeMap<ProjectId, PullProject>;
+
+/// One look at all that a pull request's head reaches.
+#[derive(Debug, Clone)]
+pub struct Survey {
+    /// The tip of the base branch.
+    pub base: Sha,
+    /// Those that the change reaches, and then the others that are on record.
+    pub projects: Vec<Surveyed>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Surveyed {
+    /// For a project that was applied and has left the change, it is what undoes that.
+    pub snapshot: Arc<ProjectSnapshot>,
+    pub is_reached: bool,
+    /// Applied projects that are gone, and whose state is this one's now.
+    pub succeeds: Vec<ProjectId>,
+    /// Why it is planned only when a comment says exactly how.
+    pub refusal: Option<Refusal>,
+}
+
+/// A project that a command works on.
+#[derive(Debug, Clone)]
+pub struct Pick {
+    pub project: Arc<ProjectSnapshot>,
+    pub refusal: Option<Refusal>,
+}
+
+impl From<Arc<ProjectSnapshot>> for Pick {
+    fn from(project: Arc<ProjectSnapshot>) -> Self {
+        Self {
+            project,
+            refusal: None,
+        }
+    }
+}
+
+impl Survey {
+    pub fn get(&self, id: &ProjectId) -> Option<&Surveyed> {
+        self.projects.iter().find(|it| it.snapshot.id() == id)
+    }
+}
+
+impl Surveyed {
+    /// The pull request is not done until this project is.
+    fn is_owed(&self, tracked: &Projects) -> bool {
+        let own = tracked.get(self.snapshot.id());
+        let was_applied =
+            !self.succeeds.is_empty() || own.is_some_and(|own| own.last_change().is_some());
+        (self.is_reached || was_applied)
+            && !own.is_some_and(|own| own.stays_skipped(&self.snapshot))
+    }
+
+    fn pick(&self) -> Pick {
+        Pick {
+            project: self.snapshot.clone(),
+            refusal: self.refusal.clone(),
+        }
+    }
+}
+
+/// Whether a command should survey the pull request as it prepares.
+pub fn is_due(command: &CommandSpec, rules: &Rules, is_known: bool) -> bool {
+    let name = command.name();
+    // Hooks may write the configuration, so only the plan's hooks show what a plan would reach.
+    let sees_as_a_plan = || rules.pre_hooks(name) == rules.pre_hooks(CommandName::Plan);
+    if command.kind == CommandKind::Merge {
+        return sees_as_a_plan();
+    }
+    if !command.scope.is_open_pull() || command.is_read_only() {
+        return false;
+    }
+    match name {
+        CommandName::Plan | CommandName::Skip => true,
+        CommandName::Import | CommandName::State => sees_as_a_plan(),
+        CommandName::Apply => !is_known && sees_as_a_plan(),
+        _ => false,
+    }
+}
+
+/// What there is to choose from.
+pub struct Candidates<'a> {
+    pub tracked: &'a Projects,
+    pub survey: Option<&'a Survey>,
+    /// What the command's targets name. Without targets: every project for a drift check, and
+    /// those that the change reaches for an import or a `state rm`.
+    pub named: Vec<Arc<ProjectSnapshot>>,
+    /// Reads a project on record again, at the command's revision and with the same arguments.
+    pub renew: &'a dyn Fn(&Arc<ProjectSnapshot>) -> Arc<ProjectSnapshot>,
+}
+
+/// The command's projects, in the order of its comment.
+pub fn choose(
+    command: &CommandSpec,
+    rules: &Rules,
+    from: Candidates,
+) -> Result<Vec<Pick>, Refusal> {
+    let scope = &command.scope;
+    let current = |id: &ProjectId| {
+        from.tracked
+            .get(id)
+            .filter(|it| it.snapshot().is_for(scope))
+    };
+    let owed = || {
+        from.survey
+            .iter()
+            .flat_map(|survey| &survey.projects)
+            .filter(|it| it.is_owed(from.tracked))
+    };
+    let has_targets = !command.targets().is_empty();
+    let picks: Vec<Pick> = match (&command.kind, command.name()) {
+        (CommandKind::Autoplan, _) => {
+            let picks: Vec<_> = owed()
+                .filter(|it| it.snapshot.project.autoplan)
+                .map(Surveyed::pick)
+                .collect();
+            match rules.flags().autoplan_max_projects {
+                Some(limit) if picks.len() > limit => {
+                    return Err(Refusal::TooManyProjects {
+                        count: picks.len(),
+                        limit,
+                    });
+                }
+                _ => picks,
+            }
+        }
+        (CommandKind::Turn { projects }, _) => {
+            let waits = |id: &&ProjectId| {
+                from.tracked
+                    .get(id)
+                    .is_some_and(|it| matches!(it.state(), ProjectState::InLine(_)))
+            };
+            let pick = |id| match current(id) {
+                Some(waiting) => Some((from.renew)(waiting.snapshot()).into()),
+                None => owed().find(|it| it.snapshot.id() == id).map(Surveyed::pick),
+            };
+            projects.iter().filter(waits).filter_map(pick).collect()
+        }
+        (CommandKind::Merge, _) => {
+            let waiting = from
+                .tracked
+                .values()
+                .filter(|it| it.is_attempted(scope) || from.survey.is_none());
+            let waiting = waiting
+                .filter(|it| !it.is_skipped(scope))
+                .map(|it| (from.renew)(it.snapshot()));
+            let unplanned = owed()
+                .filter(|it| !current(it.snapshot.id()).is_some_and(|it| it.is_attempted(scope)));
+            let all = waiting.chain(unplanned.map(|it| it.snapshot.clone()));
+            all.filter(|project| project.applies_after_merge())
+                .map(Pick::from)
+                .collect()
+        }
+        (_, CommandName::Plan) if scope.is_merged() => {
+            let is_named = |id: &ProjectId| {
+                from.named.iter().any(|named| named.id() == id)
+                    || command.targets().iter().any(|it| it.names(id))
+            };
+            let is_wanted = |it: &&PullProject| match has_targets {
+                true => it.snapshot().applies_after_merge() && is_named(it.id()),
+                false => it.is_merged_unapplied(scope),
+            };
+            let pick = |it: &PullProject| {
+                let mut project = (from.renew)(it.snapshot());
+                if project.presence == Presence::Head {
+                    Arc::make_mut(&mut project).extra_args.clear();
+                }
+                project.into()
+            };
+            from.tracked.values().filter(is_wanted).map(pick).collect()
+        }
+        (_, CommandName::Plan) if command.is_whole_plan() => owed().map(Surveyed::pick).collect(),
+        (_, CommandName::Import) if from.named.len() > 1 => {
+            return Err(Refusal::SeveralProjects(
+                from.named.iter().map(|it| it.id().clone()).collect(),
+            ));
+        }
+        (_, CommandName::Plan | CommandName::Import | CommandName::State | CommandName::Skip) => {
+            let pick = |project: &Arc<ProjectSnapshot>| match from
+                .survey
+                .and_then(|it| it.get(project.id()))
+            {
+                Some(gone)
+                    if gone.snapshot.presence == Presence::EarlierPush
+                        && command.extra_args().is_empty()
+                        && command.name() == CommandName::Plan =>
+                {
+                    gone.pick()
+                }
+                _ => project.clone().into(),
+            };
+            from.named.iter().map(pick).collect()
+        }
+        // The rest work on stored plans, as those were made.
+        (_, _) if has_targets => {
+            let as_planned = |named: &Arc<ProjectSnapshot>| {
+                current(named.id())
+                    .map_or(named, PullProject::snapshot)
+                    .clone()
+            };
+            from.named.iter().map(as_planned).map(Pick::from).collect()
+        }
+        (_, name) => {
+            let is_spent = |it: &PullProject| {
+                name == CommandName::Apply && matches!(it.state(), ProjectState::Spent { .. })
+            };
+            let planned = from
+                .tracked
+                .values()
+                .filter(|it| it.snapshot().is_for(scope) && (it.plan().is_some() || is_spent(it)));
+            planned.map(|it| it.snapshot().clone().into()).collect()
+        }
+    };
+    Ok(with_arguments(picks, command))
+}
+
+/// Gives a plan's projects the arguments of its comment.
+fn with_arguments(mut picks: Vec<Pick>, command: &CommandSpec) -> Vec<Pick> {
+    let arguments = command.extra_args();
+    if command.name() == CommandName::Plan && !arguments.is_empty() {
+        for pick in &mut picks {
+            let own = &mut Arc::make_mut(&mut pick.project).extra_args;
+            own.retain(|word| !arguments.contains(word));
+            own.extend_from_slice(arguments);
+        }
+    }
+    picks
+}

@@ -1,0 +1,124 @@
+//! What is known of a pull request or a branch run, apart from its projects and commands.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use landfall_core::{CommentId, Scope, Sha, StatusState};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CommandId, CommandKind, CommandSpec, RunId, Shown, approval::ReviewHeads, locks::Resource,
+};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TrackedScope {
+    /// As it was last seen.
+    pub(crate) scope: Scope,
+    pub(crate) coverage: Coverage,
+    /// The head and base branch for which autoplan has been considered.
+    pub(crate) autoplanned: Option<(Sha, String)>,
+    /// A plan of this head has come as far as its projects.
+    pub(crate) was_planned: bool,
+    /// A comment has asked for such a plan.
+    pub(crate) plan_was_asked: bool,
+    /// The published commands that a project refers to, each with the comment that it came after.
+    pub(crate) published: BTreeMap<CommandId, Option<CommentId>>,
+    pub(crate) review_heads: ReviewHeads,
+    pub(crate) hooks: Vec<HookStatus>,
+    /// It is to break a cycle of waiting, once no command is at work.
+    pub(crate) must_yield: bool,
+    /// Locks that a person has freed, and that pass on once no command is at work.
+    pub(crate) unlocking: BTreeSet<Resource>,
+    /// Since it was closed, it has been told which locks stay.
+    pub(crate) told_of_kept_locks: bool,
+}
+
+/// Whether the projects on record are all that the head reaches.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Coverage {
+    /// Nobody has looked yet, or the base has moved in a way that only a plan can judge.
+    Unknown,
+    /// A plan of everything failed before it came to any project.
+    Failed,
+    /// They are, with the base branch at this commit. With `is_stale`, an apply has seen it move
+    /// on, and a survey is queued.
+    Known { base: Sha, is_stale: bool },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HookStage {
+    Pre,
+    Post,
+}
+
+/// The latest run of a workflow hook on a commit.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HookStatus {
+    pub command: CommandId,
+    pub commit: Sha,
+    pub stage: HookStage,
+    pub description: String,
+    pub state: StatusState,
+    /// What the hook wrote to `$OUTPUT_STATUS_FILE`.
+    pub text: Option<String>,
+    pub log: RunId,
+}
+
+impl TrackedScope {
+    /// `reviews` are the ids of those that there are when it is first seen, if they were listed.
+    pub fn new(scope: Scope, reviews: Option<&[i64]>) -> Self {
+        let mut review_heads = ReviewHeads::default();
+        review_heads.push(None, reviews);
+        Self {
+            scope,
+            coverage: Coverage::Unknown,
+            autoplanned: None,
+            was_planned: false,
+            plan_was_asked: false,
+            published: BTreeMap::new(),
+            review_heads,
+            hooks: vec![],
+            must_yield: false,
+            unlocking: BTreeSet::new(),
+            told_of_kept_locks: false,
+        }
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    pub fn coverage(&self) -> &Coverage {
+        &self.coverage
+    }
+
+    /// The tip of the base branch against which the projects on record were found.
+    pub fn surveyed_base(&self) -> Option<&Sha> {
+        match &self.coverage {
+            Coverage::Known { base, .. } => Some(base),
+            Coverage::Unknown | Coverage::Failed => None,
+        }
+    }
+
+    pub fn autoplanned(&self) -> Option<&(Sha, String)> {
+        self.autoplanned.as_ref()
+    }
+
+    pub fn is_published(&self, command: CommandId) -> bool {
+        self.published.contains_key(&command)
+    }
+
+    /// Whether whoever gave `command` could have read a result by then.
+    pub(crate) fn was_seen(&self, result: Shown, command: &CommandSpec) -> bool {
+        match (result, &command.kind) {
+            (Shown::By(shown_by), CommandKind::Comment { id, .. }) => self
+                .published
+                .get(&shown_by)
+                .is_some_and(|comment| comment.is_none_or(|comment| comment < *id)),
+            (Shown::By(shown_by), CommandKind::Merge) => self.is_published(shown_by),
+            (Shown::ToCaller(shown_to), CommandKind::Api { call, .. }) => shown_to == *call,
+            _ => false,
+        }
+    }
+}
