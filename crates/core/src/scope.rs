@@ -36,6 +36,20 @@ impl ScopeId {
         }
     }
 
+    /// The same scope after its repository has been renamed.
+    pub fn in_repo(&self, repo: RepoId) -> Self {
+        match self {
+            Self::Pull(pull) => Self::Pull(PullId {
+                repo,
+                number: pull.number,
+            }),
+            Self::Branch(run) => Self::Branch(BranchRunId {
+                repo,
+                number: run.number,
+            }),
+        }
+    }
+
     /// For the paths, variables and payloads that Atlantis defines. They all have a pull request's
     /// number, and Atlantis puts a negative one there for a branch.
     pub fn atlantis_number(&self) -> i64 {

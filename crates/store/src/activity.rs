@@ -1,30 +1,31 @@
-//! What is going on across pull requests: unfinished commands, locks and their lines.
+//! What is going on across scopes: unfinished commands, locks and their lines.
 
 use std::collections::HashMap;
 
-use landfall_core::{ProjectId, PullId};
-use serde::de::DeserializeOwned;
+use landfall_core::{ProjectId, ScopeId};
+use landfall_model::{Command, CommandSpec, Run, RunId, RunState, locks::Claim};
 use sqlx::Row;
 
 use crate::{
-    Claim, Claimant, Command, Page, Result, Run, RunId, RunState, Scope, Store, Window,
-    commands::command, document, listing::Select, locks::claims, pulls::project_of_key, runs::run,
-    variant,
+    Page, Repos, Result, Store, Window, commands::command, document, keys::project_of_key,
+    listing::Select, locks::claim, runs::run, variant,
 };
 
-pub struct Underway<C> {
-    pub command: Command<C>,
+pub struct Underway {
+    pub command: Command,
     pub runs: i64,
     pub runs_done: i64,
     /// Some of those that are started or queued.
     pub live: Vec<(RunId, ProjectId, RunState)>,
 }
 
-pub struct FoundRun<J, R, C> {
-    pub run: Run<J, R>,
-    pub command: C,
+pub struct FoundRun {
+    pub run: Run,
+    pub command: CommandSpec,
     pub started_at: Option<i64>,
     pub finished_at: Option<i64>,
+    /// When its command's comment had arrived.
+    pub published_at: Option<i64>,
 }
 
 pub struct HeldLock {
@@ -37,25 +38,26 @@ pub struct HeldLock {
 pub enum WhichLocks<'a> {
     All,
     WithLine,
-    Of(&'a PullId),
+    Of(&'a ScopeId),
+    /// By its id in Atlantis's routes.
     Named(&'a str),
 }
 
 impl Store {
-    /// Oldest first.
-    pub async fn underway<C: DeserializeOwned>(
+    /// The commands that somebody or something has asked for, oldest first.
+    pub async fn underway(
         &self,
-        scope: &Scope,
-        pull: Option<&PullId>,
+        repos: &Repos,
+        scope: Option<&ScopeId>,
         window: Window,
-    ) -> Result<Page<Underway<C>>> {
+    ) -> Result<Page<Underway>> {
         let select = Select::new(
-            "SELECT c.id, c.state, c.created_at, c.document FROM commands c CROSS JOIN pulls p
-             WHERE c.state <> 'done' AND p.id = c.pull",
+            "SELECT c.id, c.created_at, c.document, c.progress FROM commands c CROSS JOIN scopes s
+             WHERE c.state <> 'done' AND c.action <> 'survey' AND s.id = c.scope",
         );
         let select = select
-            .and("c.pull = ?", pull.map(PullId::to_string))
-            .within("p.repo", scope);
+            .and("c.scope = ?", scope.map(ScopeId::to_string))
+            .within("s.repo", repos);
         let page = select.then("ORDER BY c.id").counted(self, window).await?;
         let mut items = Vec::new();
         for row in &page.items {
@@ -80,11 +82,9 @@ impl Store {
             };
             let runs: i64 = row.try_get("runs")?;
             item.runs += runs;
-            item.runs_done += if variant::<RunState>(&row, "state")? == RunState::Done {
-                runs
-            } else {
-                0
-            };
+            if variant::<RunState>(&row, "state")? == RunState::Done {
+                item.runs_done += runs;
+            }
         }
         let live = Select::new(
             "SELECT id, command, project, state FROM runs WHERE state IN ('started', 'queued')",
@@ -110,14 +110,9 @@ impl Store {
         })
     }
 
-    pub async fn find_run<J, R, C>(&self, id: RunId) -> Result<Option<FoundRun<J, R, C>>>
-    where
-        J: DeserializeOwned,
-        R: DeserializeOwned,
-        C: DeserializeOwned,
-    {
+    pub async fn find_run(&self, id: RunId) -> Result<Option<FoundRun>> {
         let query = sqlx::query(
-            "SELECT r.*, c.document FROM runs r JOIN commands c ON c.id = r.command WHERE r.id = $1",
+            "SELECT r.*, c.document, c.published_at FROM runs r JOIN commands c ON c.id = r.command WHERE r.id = $1",
         );
         let Some(row) = query
             .bind(id.to_string())
@@ -131,59 +126,57 @@ impl Store {
             command: document(&row, "document")?,
             started_at: row.try_get("started_at")?,
             finished_at: row.try_get("finished_at")?,
+            published_at: row.try_get("published_at")?,
         }))
     }
 
-    /// Project locks, newest first.
+    /// Project locks, newest first. Their lines, too, have only those of `repos`.
     pub async fn held_locks(
         &self,
-        scope: &Scope,
+        repos: &Repos,
         which: WhichLocks<'_>,
         window: Window,
     ) -> Result<Page<HeldLock>> {
-        // A lock on a state has a digest for its name, and is shown with its project's.
-        let select = Select::new(
-            "SELECT id, resource, hold, since, claimant FROM claims WHERE hold IS NOT NULL AND resource LIKE '%/%'",
-        );
+        let select =
+            Select::new("SELECT * FROM locks WHERE hold IS NOT NULL AND lock_id IS NOT NULL");
         let select = match which {
             WhichLocks::All => select,
-            WhichLocks::WithLine => {
-                select.then("AND (repo, resource) IN (SELECT w.repo, w.resource FROM claims w WHERE w.hold IS NULL)")
-            }
-            WhichLocks::Of(pull) => select.and("pull = ?", Some(pull.to_string())),
-            WhichLocks::Named(id) => select.and("resource = ?", Some(id.to_owned())),
+            WhichLocks::WithLine => select.then(
+                "AND (scope, project) IN (SELECT h.scope, h.project FROM locks w CROSS JOIN locks h
+                                          WHERE w.hold IS NULL AND h.resource = w.resource AND h.hold IS NOT NULL)",
+            ),
+            WhichLocks::Of(scope) => select.and("scope = ?", Some(scope.to_string())),
+            WhichLocks::Named(id) => select.and("lock_id = ?", Some(id.to_owned())),
         };
-        let page = select.skipping_others(scope).newest(self, window).await?;
-        let held = claims(&page.items)?
-            .into_iter()
-            .filter(Claim::is_project_lock);
-        let mut items: Vec<_> = held
-            .map(|claim| HeldLock {
-                claim,
+        let page = select.skipping_others(repos).newest(self, window).await?;
+        let held = |row| {
+            Ok(HeldLock {
+                claim: claim(row)?,
                 line: vec![],
             })
-            .collect();
+        };
+        let mut items: Vec<_> = page.items.iter().map(held).collect::<Result<_>>()?;
 
         let waiting = Select::new(
-            "SELECT w.resource, w.hold, w.since, w.claimant, h.claimant AS holder FROM claims h CROSS JOIN claims w
-             WHERE w.repo = h.repo AND w.resource = h.resource AND h.hold IS NOT NULL AND w.hold IS NULL",
+            "SELECT w.*, h.scope AS holder, h.project AS held_project FROM locks h CROSS JOIN locks w
+             WHERE w.resource = h.resource AND h.hold IS NOT NULL AND w.hold IS NULL",
         );
         let holders: Vec<_> = items
             .iter()
-            .map(|it| it.claim.by.pull.to_string())
+            .map(|it| it.claim.by.scope.to_string())
             .collect();
-        let rows = waiting
-            .among("h.pull", holders)
-            .then("ORDER BY w.id")
-            .rows(self)
-            .await?;
-        for (row, waiter) in rows.iter().zip(claims(&rows)?) {
-            let holder: Claimant = document(row, "holder")?;
+        let waiting = waiting
+            .among("h.scope", holders)
+            .within("w.repo || ''", repos);
+        for row in waiting.then("ORDER BY w.position").rows(self).await? {
+            let waiter = claim(&row)?;
+            let holder = crate::keys::scope(&row, "holder")?;
+            let project = project_of_key(&row.try_get::<String, _>("held_project")?);
             let is_held = |it: &&mut HeldLock| {
-                it.claim.by.pull == holder.pull && it.claim.by.project == holder.project
+                it.claim.by.scope == holder && Some(&it.claim.by.project) == project.as_ref()
             };
             if let Some(HeldLock { line, .. }) = items.iter_mut().find(is_held)
-                && !line.iter().any(|other| other.by.pull == waiter.by.pull)
+                && !line.iter().any(|other| other.by.scope == waiter.by.scope)
             {
                 line.push(waiter);
             }

@@ -1,113 +1,111 @@
-//! The audit log. Where a query says `action || ''`, that keeps SQLite from choosing the index on `action`.
+//! The audit log. Where a query says `action || ''`, that keeps SQLite from choosing the index on
+//! `action`.
 
-use landfall_core::{ProjectId, PullId, RepoId};
-use serde::{Serialize, de::DeserializeOwned};
+use landfall_core::{ProjectId, ScopeId};
+use landfall_model::{AuditAction, AuditEntry};
 use sqlx::{Any, any::AnyArguments, query::Query};
 
-use crate::{Page, Result, Scope, Store, Tx, Window, json, listing::Select, pulls::project_key};
+use crate::{
+    Page, Repos, Result, Store, Tx, Window, document, json, keys::project_key, listing::Select,
+    variant_name,
+};
 
-/// What an entry is found by. In a search, `None` matches everything.
+/// `None` matches everything.
 #[derive(Default, Clone, Copy)]
-pub struct AuditKeys<'a> {
-    pub pull: Option<&'a PullId>,
+pub struct AuditFilter<'a> {
+    pub scope: Option<&'a ScopeId>,
     pub project: Option<&'a ProjectId>,
     pub actor: Option<&'a str>,
-    pub action: Option<&'a str>,
+    pub action: Option<AuditAction>,
 }
 
-fn insert(
-    keys: AuditKeys,
-    once: Option<&str>,
-    entry: &impl Serialize,
-) -> Result<Query<'static, Any, AnyArguments>> {
+fn insert(entry: &AuditEntry, once: Option<&str>) -> Result<Query<'static, Any, AnyArguments>> {
     let insert = sqlx::query(
-        "INSERT INTO audit (repo, pull, project, actor, action, once, document) VALUES ($1, $2, $3, $4, $5, $6, $7)
+        "INSERT INTO audit (repo, scope, project, actor, action, at, outcome, once, document)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
          ON CONFLICT (once) DO NOTHING",
     );
     Ok(insert
-        .bind(keys.pull.map(|pull| pull.repo.to_string()))
-        .bind(keys.pull.map(PullId::to_string))
-        .bind(keys.project.map(project_key))
-        .bind(keys.actor.unwrap_or_default().to_lowercase())
-        .bind(keys.action.unwrap_or_default().to_owned())
+        .bind(entry.scope.as_ref().map(|scope| scope.repo().to_string()))
+        .bind(entry.scope.as_ref().map(ScopeId::to_string))
+        .bind(entry.project.as_ref().map(project_key))
+        .bind(entry.actor.to_lowercase())
+        .bind(entry.action.as_str())
+        .bind(entry.at)
+        .bind(variant_name(entry.outcome)?)
         .bind(once.map(str::to_owned))
         .bind(json(entry)?))
 }
 
 impl Tx {
-    pub async fn audit(&mut self, keys: AuditKeys<'_>, entry: &impl Serialize) -> Result<()> {
-        insert(keys, None, entry)?.execute(self.db()).await?;
+    /// Of entries with the same `once`, the first is kept.
+    pub async fn audit(&mut self, entry: &AuditEntry, once: Option<&str>) -> Result<()> {
+        insert(entry, once)?.execute(self.db()).await?;
         Ok(())
     }
 
-    /// The entries for a project's applies in pull requests that are open, or were still at `since`. Newest first.
-    pub async fn unmerged_applies<T: DeserializeOwned>(
+    /// The entries for a project's applies in pull requests that are open, or were still at `since`.
+    /// Newest first.
+    pub async fn unmerged_applies(
         &mut self,
         project: &ProjectId,
         since: i64,
-    ) -> Result<Vec<T>> {
+    ) -> Result<Vec<AuditEntry>> {
         let query = sqlx::query(
-            "SELECT a.document FROM audit a JOIN pulls p ON p.id = a.pull
-             WHERE a.repo = $1 AND a.project = $2 AND a.action || '' = 'apply' AND (p.open = 1 OR p.touched_at >= $3)
+            "SELECT a.document FROM audit a JOIN scopes s ON s.id = a.scope
+             WHERE a.repo = $1 AND a.project = $2 AND a.action || '' = 'apply' AND s.kind = 'pull'
+               AND (s.open = 1 OR s.touched_at >= $3)
              ORDER BY a.id DESC",
         );
         let query = query
-            .bind(self.pull.repo.to_string())
+            .bind(self.scope.repo().to_string())
             .bind(project_key(project))
             .bind(since);
         query
             .fetch_all(self.db())
             .await?
             .iter()
-            .map(|row| crate::document(row, "document"))
+            .map(|row| document(row, "document"))
             .collect()
     }
 }
 
 impl Store {
-    /// Of entries with the same `once`, the first is kept.
-    pub async fn audit(
-        &self,
-        keys: AuditKeys<'_>,
-        once: Option<&str>,
-        entry: &impl Serialize,
-    ) -> Result<()> {
-        insert(keys, once, entry)?.execute(&self.0.writer).await?;
+    pub async fn audit(&self, entry: &AuditEntry) -> Result<()> {
+        insert(entry, None)?.execute(&self.0.writer).await?;
         Ok(())
     }
 
-    /// Newest first. Entries about the whole server are in [`Scope::All`] alone.
-    pub async fn audit_log<T: DeserializeOwned>(
+    /// Newest first. Entries about the whole server are in [`Repos::All`] alone.
+    pub async fn audit_log(
         &self,
-        scope: &Scope,
-        keys: AuditKeys<'_>,
+        repos: &Repos,
+        filter: AuditFilter<'_>,
         window: Window,
-    ) -> Result<Page<T>> {
+    ) -> Result<Page<AuditEntry>> {
         Select::new("SELECT id, document FROM audit WHERE 1 = 1")
-            .and("pull = ?", keys.pull.map(PullId::to_string))
-            .and("project = ?", keys.project.map(project_key))
-            .and("actor = ?", keys.actor.map(str::to_lowercase))
-            .and("action = ?", keys.action.map(str::to_owned))
-            .within("repo", scope)
+            .and("scope = ?", filter.scope.map(ScopeId::to_string))
+            .and("project = ?", filter.project.map(project_key))
+            .and("actor = ?", filter.actor.map(str::to_lowercase))
+            .and(
+                "action = ?",
+                filter.action.map(|action| action.as_str().to_owned()),
+            )
+            .within("repo", repos)
             .newest(self, window)
             .await?
             .documents()
     }
 
-    /// The last plan or apply of each project in a pull request.
-    pub async fn last_runs<T: DeserializeOwned>(&self, pull: &PullId) -> Result<Vec<T>> {
+    /// The last plan or apply of each project in a scope, leaving out those that were refused.
+    pub async fn last_runs(&self, scope: &ScopeId) -> Result<Vec<AuditEntry>> {
         Select::new(
-            "SELECT document FROM audit WHERE id IN (SELECT max(id) FROM audit WHERE action || '' IN ('plan', 'apply')",
+            "SELECT document FROM audit WHERE id IN (
+                 SELECT max(id) FROM audit WHERE action || '' IN ('plan', 'apply') AND coalesce(outcome, '') <> 'refused'",
         )
-        .and("pull = ?", Some(pull.to_string()))
+        .and("scope = ?", Some(scope.to_string()))
         .then("GROUP BY project) ORDER BY project")
         .documents(self)
         .await
-    }
-}
-
-impl From<&RepoId> for Scope {
-    fn from(repo: &RepoId) -> Self {
-        Self::Only(vec![repo.clone()])
     }
 }

@@ -1,9 +1,10 @@
 //! Plans and state files.
 
-use landfall_core::PullId;
+use landfall_core::ScopeId;
+use landfall_model::RunId;
 use object_store::{ObjectStoreExt, path::Path};
 
-use crate::{Result, RunId, Store, now};
+use crate::{Result, Store, keys, now};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct StateFile {
@@ -40,7 +41,7 @@ impl Store {
     }
 
     /// Each call makes a new bundle, so a worker that has lost its lease cannot overwrite its successor's plan.
-    pub async fn put_bundle(&self, pull: &PullId, run: RunId, bundle: Vec<u8>) -> Result<String> {
+    pub async fn put_bundle(&self, run: RunId, bundle: Vec<u8>) -> Result<String> {
         let id = uuid::Uuid::new_v4().to_string();
         let mut sealed = Some(self.seal(id.clone(), bundle).await?);
         let external = self
@@ -48,14 +49,11 @@ impl Store {
             .bucket
             .as_ref()
             .and_then(|bucket| Some((bucket, sealed.take()?)));
-        // The row comes first, so that upkeep knows of every object.
-        sqlx::query(
-            "INSERT INTO bundles (id, run, pull, created_at, data) VALUES ($1, $2, $3, $4, $5)",
-        )
-        .bind(id.as_str())
-        .bind(run.to_string())
-        .bind(pull.to_string())
-        .bind(now())
+        // The row comes first, so that maintenance knows of every object.
+        sqlx::query("INSERT INTO bundles (id, run, scope, created_at, data) SELECT $1, id, scope, $3, $4 FROM runs WHERE id = $2")
+            .bind(id.as_str())
+            .bind(run.to_string())
+.bind(now())
         .bind(sealed)
         .execute(&self.0.writer)
         .await?;
@@ -79,36 +77,48 @@ impl Store {
         self.unseal(id.to_owned(), sealed).await
     }
 
-    pub async fn put_state(&self, pull: &PullId, name: &str, state: Vec<u8>) -> Result<()> {
-        let sealed = self.seal(format!("{pull} {name}"), state).await?;
+    /// Keeps a state file for the scope of this run.
+    pub async fn put_state(&self, run: RunId, name: &str, state: Vec<u8>) -> Result<()> {
+        let row = sqlx::query("SELECT scope FROM runs WHERE id = $1")
+            .bind(run.to_string())
+            .fetch_one(&self.0.reader)
+            .await?;
+        let scope = keys::scope(&row, "scope")?;
+        let sealed_as = format!("{scope} {name}");
+        let sealed = self.seal(sealed_as.clone(), state).await?;
         sqlx::query(
-            "INSERT INTO states (pull, name, saved_at, data) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (pull, name) DO UPDATE SET saved_at = $3, data = $4",
+            "INSERT INTO states (scope, name, saved_at, sealed_as, data) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (scope, name) DO UPDATE SET saved_at = $3, sealed_as = $4, data = $5",
         )
-        .bind(pull.to_string())
+        .bind(scope.to_string())
         .bind(name)
         .bind(now())
+        .bind(sealed_as)
         .bind(sealed)
         .execute(&self.0.writer)
         .await?;
         Ok(())
     }
 
-    pub async fn state(&self, pull: &PullId, name: &str) -> Result<Option<Vec<u8>>> {
-        let query = sqlx::query_scalar("SELECT data FROM states WHERE pull = $1 AND name = $2");
-        let sealed = query
-            .bind(pull.to_string())
+    pub async fn state(&self, scope: &ScopeId, name: &str) -> Result<Option<Vec<u8>>> {
+        let query =
+            sqlx::query_as("SELECT sealed_as, data FROM states WHERE scope = $1 AND name = $2");
+        match query
+            .bind(scope.to_string())
             .bind(name)
             .fetch_optional(&self.0.reader)
-            .await?;
-        self.unseal(format!("{pull} {name}"), sealed).await
+            .await?
+        {
+            Some((sealed_as, sealed)) => self.unseal(sealed_as, Some(sealed)).await,
+            None => Ok(None),
+        }
     }
 }
 
 impl crate::View {
     pub async fn state_files(&mut self) -> Result<Vec<StateFile>> {
         let query =
-            sqlx::query_as("SELECT name, saved_at FROM states WHERE pull = $1 ORDER BY name");
+            sqlx::query_as("SELECT name, saved_at FROM states WHERE scope = $1 ORDER BY name");
         let rows: Vec<(String, i64)> = query.bind(self.key.clone()).fetch_all(self.db()).await?;
         Ok(rows
             .into_iter()

@@ -1,69 +1,58 @@
-//! A pull request's commands. They run one at a time, in the order of their ids.
+//! A scope's commands. They run one at a time, in the order of their ids.
 
-use landfall_core::CommentId;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::sync::Arc;
+
+use landfall_model::{
+    AuditAction, CallId, Command, CommandId, CommandSpec, Phase, Stop, approval::Publication,
+};
+use serde::{Deserialize, Serialize};
 use sqlx::{Row, any::AnyRow};
 
-use crate::{ReplicaId, Result, Topic, Tx, View, document, json, now, variant, variant_name};
+use crate::{ReplicaId, Result, Topic, Tx, View, document, json, now, variant_name};
 
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-pub struct CommandId(pub(crate) i64);
-
-impl std::fmt::Display for CommandId {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
-    }
+/// The part of a command that changes.
+#[derive(Serialize, Deserialize)]
+struct Progress {
+    phase: Phase,
+    stop: Option<Stop>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum CommandState {
-    Queued,
-    Active,
-    /// Its result is out, and its post hooks are running.
-    Finishing,
-    Done,
-}
-
-#[derive(Debug, Clone)]
-pub struct Command<C> {
-    pub id: CommandId,
-    pub state: CommandState,
-    pub created_at: i64,
-    pub document: C,
-}
-
-/// When a command's result reached the pull request, and as which comment, unless comments are silenced.
-#[derive(Debug, Clone, Copy)]
-pub struct Publication {
-    pub at: i64,
-    pub comment: Option<CommentId>,
-}
-
-pub(crate) fn command<C: DeserializeOwned>(row: &AnyRow) -> Result<Command<C>> {
+pub(crate) fn command(row: &AnyRow) -> Result<Command> {
+    let Progress { phase, stop } = document(row, "progress")?;
     Ok(Command {
         id: CommandId(row.try_get("id")?),
-        state: variant(row, "state")?,
         created_at: row.try_get("created_at")?,
-        document: document(row, "document")?,
+        spec: document(row, "document")?,
+        phase,
+        stop,
     })
 }
 
+macro_rules! select_commands {
+    ($filter:literal) => {
+        concat!(
+            "SELECT id, created_at, document, progress FROM commands WHERE ",
+            $filter,
+            " ORDER BY id"
+        )
+    };
+}
+
 impl View {
-    pub async fn command<C: DeserializeOwned>(&mut self, id: CommandId) -> Result<Command<C>> {
-        let query =
-            sqlx::query("SELECT id, state, created_at, document FROM commands WHERE id = $1");
-        command(&query.bind(id.0).fetch_one(self.db()).await?)
+    pub async fn command(&mut self, id: CommandId) -> Result<Command> {
+        command(
+            &sqlx::query(select_commands!("id = $1"))
+                .bind(id.0)
+                .fetch_one(self.db())
+                .await?,
+        )
     }
 
     /// The running command, then those that wait.
-    pub async fn unfinished_commands<C: DeserializeOwned>(&mut self) -> Result<Vec<Command<C>>> {
-        let query = sqlx::query(
-            "SELECT id, state, created_at, document FROM commands
-             WHERE pull = $1 AND state IN ('queued', 'active', 'finishing') ORDER BY id",
-        );
+    pub async fn unfinished_commands(&mut self) -> Result<Vec<Command>> {
+        let query = sqlx::query(select_commands!(
+            "scope = $1 AND state IN ('queued', 'preparing', 'running', 'finishing')"
+        ));
         query
             .bind(self.key.clone())
             .fetch_all(self.db())
@@ -73,48 +62,75 @@ impl View {
             .collect()
     }
 
-    pub async fn publication(&mut self, id: CommandId) -> Result<Option<Publication>> {
-        let query = sqlx::query_as("SELECT published_at, published_as FROM commands WHERE id = $1");
-        let row: Option<(Option<i64>, Option<i64>)> =
-            query.bind(id.0).fetch_optional(self.db()).await?;
-        Ok(row.and_then(|(at, comment)| {
-            Some(Publication {
-                at: at?,
-                comment: comment.map(CommentId),
-            })
-        }))
+    pub async fn commands_of_call(&mut self, call: CallId) -> Result<Vec<Command>> {
+        let query = sqlx::query(select_commands!("scope = $1 AND api_call = $2"));
+        query
+            .bind(self.key.clone())
+            .bind(call.to_string())
+            .fetch_all(self.db())
+            .await?
+            .iter()
+            .map(command)
+            .collect()
     }
 }
 
 impl Tx {
-    pub async fn add_command(&mut self, document: &impl Serialize) -> Result<CommandId> {
+    pub async fn add_command(&mut self, spec: Arc<CommandSpec>) -> Result<Command> {
         let insert = sqlx::query_scalar(
-            "INSERT INTO commands (pull, state, created_at, document) VALUES ($1, 'queued', $2, $3) RETURNING id",
+            "INSERT INTO commands (scope, state, action, api_call, created_at, document, progress)
+             VALUES ($1, 'queued', $2, $3, $4, $5, $6) RETURNING id",
         );
-        Ok(CommandId(
-            insert
-                .bind(self.key.clone())
-                .bind(now())
-                .bind(json(document)?)
-                .fetch_one(self.db())
-                .await?,
-        ))
+        let action = if spec.is_survey() {
+            "survey"
+        } else {
+            AuditAction::from(&*spec).as_str()
+        };
+        let created_at = now();
+        let insert = insert
+            .bind(self.key.clone())
+            .bind(action)
+            .bind(spec.call().map(|call| call.to_string()))
+            .bind(created_at)
+            .bind(json(&spec)?)
+            .bind(json(&Progress {
+                phase: Phase::Queued,
+                stop: None,
+            })?);
+        Ok(Command {
+            id: CommandId(insert.fetch_one(self.db()).await?),
+            created_at,
+            spec,
+            phase: Phase::Queued,
+            stop: None,
+        })
     }
 
-    pub async fn save_command<C: Serialize>(&mut self, command: &Command<C>) -> Result<()> {
-        let done = command.state == CommandState::Done;
+    pub async fn save_command(&mut self, command: &Command) -> Result<()> {
+        let is_done = matches!(command.phase, Phase::Done(_));
+        // Nobody asked for it, so it is no history, and no sign that a lock is in use.
+        if is_done && command.spec.is_survey() {
+            sqlx::query("DELETE FROM commands WHERE id = $1")
+                .bind(command.id.0)
+                .execute(self.db())
+                .await?;
+            return Ok(());
+        }
         sqlx::query(
-            "UPDATE commands SET state = $2, document = $3, finished_at = $4,
+            "UPDATE commands SET state = $2, progress = $3, finished_at = $4,
                                  pin = CASE WHEN $2 = 'done' THEN NULL ELSE pin END
              WHERE id = $1",
         )
         .bind(command.id.0)
-        .bind(variant_name(command.state)?)
-        .bind(json(&command.document)?)
-        .bind(done.then(now))
+        .bind(variant_name(&command.phase)?)
+        .bind(json(&Progress {
+            phase: command.phase.clone(),
+            stop: command.stop,
+        })?)
+        .bind(is_done.then(now))
         .execute(self.db())
         .await?;
-        if done {
+        if is_done {
             self.wake(Topic::Finished);
         }
         Ok(())
@@ -134,14 +150,14 @@ impl Tx {
     pub async fn publish_command(
         &mut self,
         id: CommandId,
-        comment: Option<CommentId>,
+        publication: &Publication,
     ) -> Result<()> {
         let update =
-            sqlx::query("UPDATE commands SET published_at = $2, published_as = $3 WHERE id = $1");
+            sqlx::query("UPDATE commands SET published_at = $2, publication = $3 WHERE id = $1");
         update
             .bind(id.0)
             .bind(now())
-            .bind(comment.map(|comment| comment.0))
+            .bind(json(publication)?)
             .execute(self.db())
             .await?;
         Ok(())

@@ -14,12 +14,18 @@ use sqlx::{
     migrate::{Migration, MigrationType, Migrator},
 };
 
-use crate::{Dialect, Error, Result, Shared, Store, seal::Keys, wake::Wakers};
+use crate::{Dialect, Error, ReplicaId, Result, Shared, Store, seal::Keys, wake::Wakers};
 
-const MIGRATIONS: &[(&str, &str)] = &[(
-    "initial",
-    include_str!("../../../migrations/0001_initial.sql"),
-)];
+const MIGRATIONS: &[(&str, &str)] = &[
+    (
+        "initial",
+        include_str!("../../../migrations/0001_initial.sql"),
+    ),
+    (
+        "scopes",
+        include_str!("../../../migrations/0002_scopes.sql"),
+    ),
+];
 
 #[derive(Default)]
 pub struct Options {
@@ -30,6 +36,10 @@ pub struct Options {
     pub encryption_keys: Vec<Secret>,
     /// Where plans go instead of the database.
     pub bucket: Option<Arc<dyn ObjectStore>>,
+    /// `--lease`. Before an upgrade, replicas of the last release are watched by it for signs of life.
+    pub lease: Duration,
+    /// The id of the replica that opens the store, whose earlier life has ended.
+    pub replica: Option<ReplicaId>,
 }
 
 impl Store {

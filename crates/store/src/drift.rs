@@ -1,52 +1,38 @@
 //! The results of drift checks and remediations.
 
 use landfall_core::{ProjectId, RepoId};
-use serde::{Serialize, de::DeserializeOwned};
+use landfall_model::drift::{Check, Concern};
+use serde_json::Value;
 use sqlx::Row;
 use uuid::Uuid;
 
 use crate::{
-    Page, Result, Scope, Store, Tx, Window, document, json, listing::Select, now,
-    pulls::project_key,
+    Page, Repos, Result, Store, Tx, Window, document, json, keys::project_key, listing::Select, now,
 };
 
-/// How much a result calls for attention.
-#[derive(Clone, Copy)]
-pub enum Concern {
-    Drifted,
-    Unknown,
-    None,
-}
-
 impl Tx {
-    /// Holds the repository's row from here on, so that two checks compare and write one after the other.
-    pub async fn drift_on<T: DeserializeOwned>(&mut self, git_ref: &str) -> Result<Vec<T>> {
-        self.locks().await?;
+    /// Goes alone from here on, so that two checks compare and write one after the other.
+    pub async fn drift_on(&mut self, git_ref: &str) -> Result<Vec<Check>> {
+        self.go_alone().await?;
         let query = sqlx::query("SELECT document FROM drift WHERE repo = $1 AND ref = $2");
         let rows = query
-            .bind(self.pull.repo.to_string())
+            .bind(self.scope.repo().to_string())
             .bind(git_ref)
             .fetch_all(self.db())
             .await?;
         rows.iter().map(|row| document(row, "document")).collect()
     }
 
-    pub async fn save_drift(
-        &mut self,
-        git_ref: &str,
-        project: &ProjectId,
-        concern: Concern,
-        record: &impl Serialize,
-    ) -> Result<()> {
+    pub async fn save_drift(&mut self, check: &Check) -> Result<()> {
         sqlx::query(
             "INSERT INTO drift (repo, ref, project, concern, document) VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (repo, project, ref) DO UPDATE SET concern = $4, document = $5",
         )
-        .bind(self.pull.repo.to_string())
-        .bind(git_ref)
-        .bind(project_key(project))
-        .bind(concern as i64)
-        .bind(json(record)?)
+        .bind(self.scope.repo().to_string())
+        .bind(check.git_ref.clone())
+        .bind(project_key(&check.project))
+        .bind(check.concern() as i64)
+        .bind(json(check)?)
         .execute(self.db())
         .await?;
         Ok(())
@@ -55,7 +41,7 @@ impl Tx {
     pub async fn forget_drift(&mut self, git_ref: &str, project: &ProjectId) -> Result<()> {
         let delete = sqlx::query("DELETE FROM drift WHERE repo = $1 AND ref = $2 AND project = $3");
         delete
-            .bind(self.pull.repo.to_string())
+            .bind(self.scope.repo().to_string())
             .bind(git_ref)
             .bind(project_key(project))
             .execute(self.db())
@@ -69,7 +55,7 @@ impl Tx {
             "INSERT INTO marks (name, at) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET at = $2 WHERE marks.at < $2",
         );
         Ok(upsert
-            .bind(slot_mark(&self.pull.repo))
+            .bind(slot_mark(self.scope.repo()))
             .bind(slot)
             .execute(self.db())
             .await?
@@ -88,7 +74,7 @@ impl Store {
         if self.mark(&slot_mark(repo)).await? >= Some(slot) {
             return Ok(false);
         }
-        let busy = Select::new("SELECT id FROM pulls WHERE open = 1 AND id LIKE '%#-%'");
+        let busy = Select::new("SELECT id FROM scopes WHERE open = 1 AND kind = 'branch'");
         Ok(busy
             .and("repo = ?", Some(repo.to_string()))
             .then("LIMIT 1")
@@ -98,15 +84,15 @@ impl Store {
     }
 
     /// What is of most concern comes first.
-    pub async fn drift<T: DeserializeOwned>(
+    pub async fn drift(
         &self,
-        scope: &Scope,
+        repos: &Repos,
         least: Concern,
         window: Window,
-    ) -> Result<Page<T>> {
+    ) -> Result<Page<Check>> {
         Select::new("SELECT document FROM drift WHERE 1 = 1")
             .and("concern <= ?", Some(least as i64))
-            .skipping_others(scope)
+            .skipping_others(repos)
             .then("ORDER BY concern, repo, project, ref")
             .counted(self, window)
             .await?
@@ -114,11 +100,11 @@ impl Store {
     }
 
     /// How many results there are of each [`Concern`].
-    pub async fn drift_census(&self, scope: &Scope) -> Result<[i64; 3]> {
+    pub async fn drift_census(&self, repos: &Repos) -> Result<[i64; 3]> {
         let select = Select::new("SELECT concern, count(*) AS projects FROM drift WHERE 1 = 1");
         let mut census = [0; 3];
         for row in select
-            .skipping_others(scope)
+            .skipping_others(repos)
             .then("GROUP BY concern")
             .rows(self)
             .await?
@@ -129,11 +115,7 @@ impl Store {
         Ok(census)
     }
 
-    pub async fn drift_in<T: DeserializeOwned>(
-        &self,
-        repo: &RepoId,
-        project: Option<&ProjectId>,
-    ) -> Result<Vec<T>> {
+    pub async fn drift_in(&self, repo: &RepoId, project: Option<&ProjectId>) -> Result<Vec<Check>> {
         let select = Select::new("SELECT document FROM drift WHERE 1 = 1")
             .and("repo = ?", Some(repo.to_string()));
         select
@@ -143,12 +125,7 @@ impl Store {
             .await
     }
 
-    pub async fn save_remediation(
-        &self,
-        id: Uuid,
-        repo: &RepoId,
-        record: &impl Serialize,
-    ) -> Result<()> {
+    pub async fn save_remediation(&self, id: Uuid, repo: &RepoId, record: &Value) -> Result<()> {
         let insert = sqlx::query(
             "INSERT INTO remediations (id, repo, created_at, document) VALUES ($1, $2, $3, $4)",
         );
@@ -163,12 +140,12 @@ impl Store {
     }
 
     /// Newest first.
-    pub async fn remediations<T: DeserializeOwned>(
+    pub async fn remediations(
         &self,
         repo: &RepoId,
         id: Option<Uuid>,
         most: u32,
-    ) -> Result<Vec<T>> {
+    ) -> Result<Vec<Value>> {
         let select = Select::new("SELECT document FROM remediations WHERE 1 = 1")
             .and("repo = ?", Some(repo.to_string()))
             .and("id = ?", id.map(|id| id.to_string()))

@@ -3,25 +3,27 @@
 use std::collections::BTreeMap;
 
 use landfall_core::{ProjectId, RepoId};
-use serde::{Serialize, de::DeserializeOwned};
+use landfall_model::Versions;
 use sqlx::Row;
 
-use crate::{Page, Result, Scope, Store, Tx, Window, json, listing::Select, pulls::project_key};
+use crate::{Page, Repos, Result, Store, Tx, Window, json, keys::project_key, listing::Select};
 
 impl Tx {
-    /// Each of `versions` is a name and a version, such as `Terraform 1.9.8`.
-    pub async fn note_versions(
-        &mut self,
-        id: &ProjectId,
-        versions: &[String],
-        record: &impl Serialize,
-    ) -> Result<()> {
+    pub async fn note_versions(&mut self, record: &Versions) -> Result<()> {
+        let providers = record
+            .providers
+            .iter()
+            .map(|(name, version)| format!("{name} {version}"));
+        let versions: Vec<_> = [record.choice.release.to_string()]
+            .into_iter()
+            .chain(providers)
+            .collect();
         sqlx::query(
             "INSERT INTO estate (repo, project, versions, document) VALUES ($1, $2, $3, $4)
              ON CONFLICT (repo, project) DO UPDATE SET versions = $3, document = $4",
         )
-        .bind(self.pull.repo.to_string())
-        .bind(project_key(id))
+        .bind(self.scope.repo().to_string())
+        .bind(project_key(&record.project))
         .bind(format!("|{}|", versions.join("|")))
         .bind(json(record)?)
         .execute(self.db())
@@ -32,7 +34,7 @@ impl Tx {
     pub async fn forget_versions(&mut self, id: &ProjectId) -> Result<()> {
         let delete = sqlx::query("DELETE FROM estate WHERE repo = $1 AND project = $2");
         delete
-            .bind(self.pull.repo.to_string())
+            .bind(self.scope.repo().to_string())
             .bind(project_key(id))
             .execute(self.db())
             .await?;
@@ -42,15 +44,15 @@ impl Tx {
 
 impl Store {
     /// The projects whose repository, directory or name holds `text`, and that run with the version `uses`.
-    pub async fn estate<T: DeserializeOwned>(
+    pub async fn estate(
         &self,
-        scope: &Scope,
+        repos: &Repos,
         text: Option<&str>,
         uses: Option<&str>,
         window: Window,
-    ) -> Result<Page<T>> {
+    ) -> Result<Page<Versions>> {
         Select::new("SELECT document FROM estate WHERE 1 = 1")
-            .within("repo", scope)
+            .within("repo", repos)
             .containing(
                 "lower(repo || '/' || project) LIKE ?",
                 text.map(str::to_lowercase),
@@ -65,11 +67,11 @@ impl Store {
             .documents()
     }
 
-    pub async fn versions_of<T: DeserializeOwned>(
+    pub async fn versions_of(
         &self,
         repo: &RepoId,
         project: &ProjectId,
-    ) -> Result<Option<T>> {
+    ) -> Result<Option<Versions>> {
         let select = Select::new("SELECT document FROM estate WHERE 1 = 1")
             .and("repo = ?", Some(repo.to_string()));
         Ok(select
@@ -80,11 +82,11 @@ impl Store {
     }
 
     /// How many projects run with each version.
-    pub async fn version_census(&self, scope: &Scope) -> Result<BTreeMap<String, i64>> {
+    pub async fn version_census(&self, repos: &Repos) -> Result<BTreeMap<String, i64>> {
         let select = Select::new("SELECT versions, count(*) AS projects FROM estate WHERE 1 = 1");
         let mut census = BTreeMap::new();
         for row in select
-            .skipping_others(scope)
+            .skipping_others(repos)
             .then("GROUP BY versions")
             .rows(self)
             .await?

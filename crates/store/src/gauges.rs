@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use landfall_model::locks::Hold;
+
 use crate::{Queue, Result, Store, now, variant_name};
 
 /// The work of one queue, or the project locks.
@@ -47,20 +49,21 @@ impl Store {
     /// A project may claim several resources, and counts once.
     pub async fn lock_load(&self) -> Result<Load> {
         let query = sqlx::query_as(
-            "SELECT count(DISTINCT CASE WHEN hold IS NOT NULL THEN claimant END),
-                    count(DISTINCT CASE WHEN hold IS NULL THEN claimant END),
+            "SELECT count(DISTINCT CASE WHEN hold IS NOT NULL THEN scope || ' ' || project END),
+                    count(DISTINCT CASE WHEN hold IS NULL THEN scope || ' ' || project END),
                     coalesce(min(CASE WHEN hold IS NULL THEN since END), $1)
-             FROM claims",
+             FROM locks",
         );
         Ok(load(query.bind(now()).fetch_one(&self.0.reader).await?))
     }
 
     /// The locks whose apply was cut off, and which wait for a person.
     pub async fn interrupted_locks(&self) -> Result<i64> {
-        let query =
-            sqlx::query_scalar("SELECT count(DISTINCT claimant) FROM claims WHERE hold = $1");
+        let query = sqlx::query_scalar(
+            "SELECT count(DISTINCT scope || ' ' || project) FROM locks WHERE hold = $1",
+        );
         Ok(query
-            .bind(variant_name(crate::Hold::Interrupted)?)
+            .bind(variant_name(Hold::Interrupted)?)
             .fetch_one(&self.0.reader)
             .await?)
     }

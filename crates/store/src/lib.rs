@@ -1,7 +1,7 @@
 //! All SQL: the work queue, pull requests, runs, locks, plans and logs.
 //!
-//! One set of queries serves SQLite and Postgres. What the engine keeps about a pull request, a command or a run is
-//! a JSON document that the store does not look into.
+//! One set of queries serves SQLite and Postgres. Documents are the model's types as JSON, and what
+//! is filtered or sorted by is a column beside them.
 
 mod activity;
 mod audit;
@@ -11,43 +11,45 @@ mod connect;
 mod drift;
 mod estate;
 mod gauges;
+mod keys;
 mod listing;
 mod locks;
 mod logs;
+mod maintenance;
 mod pods;
-mod pulls;
 mod replicas;
+mod repos;
 mod runs;
+mod scopes;
 mod seal;
 mod sessions;
+mod statuses;
 #[cfg(test)]
 mod tests;
 mod transaction;
-mod upkeep;
 mod wake;
 mod work;
 
 use std::{sync::Arc, time::SystemTime};
 
 pub use activity::{FoundRun, HeldLock, Underway, WhichLocks};
-pub use audit::AuditKeys;
+pub use audit::AuditFilter;
 pub use blobs::StateFile;
-pub use commands::{Command, CommandId, CommandState, Publication};
 pub use connect::{Options, refuse_network_filesystem};
-pub use drift::Concern;
 pub use gauges::{Load, since};
-pub use listing::{Page, Scope, Window};
-pub use locks::{Claim, Claimant, Hold, Locks};
+pub use listing::{Page, Repos, Window};
+pub use locks::Extent;
 pub use logs::LogPage;
 pub use pods::Pod;
 pub use replicas::ReplicaId;
-pub use runs::{NewRun, Run, RunId, RunState};
+pub use repos::KnownRepo;
+pub use scopes::Cached;
 use serde::{Serialize, de::DeserializeOwned};
 pub use sessions::{Pass, new_token};
 use sqlx::{AnyPool, Row, any::AnyRow};
 pub use transaction::{Tx, View};
 pub use wake::Topic;
-pub use work::{Lease, Owned, Queue, Work};
+pub use work::{Claimed, Lease, Queue, Work, WorkId};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -111,8 +113,13 @@ fn variant<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<T> {
     )?)
 }
 
+/// The name of an enum's variant, with or without data.
 fn variant_name(value: impl Serialize) -> Result<Option<String>> {
-    Ok(serde_json::to_value(value)?.as_str().map(str::to_owned))
+    Ok(match serde_json::to_value(value)? {
+        serde_json::Value::String(name) => Some(name),
+        serde_json::Value::Object(tagged) => tagged.into_iter().next().map(|(name, _)| name),
+        _ => None,
+    })
 }
 
 impl Store {

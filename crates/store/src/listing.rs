@@ -2,15 +2,21 @@
 
 use landfall_core::RepoId;
 use serde::de::DeserializeOwned;
-use sqlx::{AssertSqlSafe, Row, any::AnyRow};
+use sqlx::{AnyConnection, AssertSqlSafe, Row, any::AnyRow};
 
 use crate::{Result, Store, document};
 
 /// The repositories that a listing covers.
 #[derive(Debug, Clone)]
-pub enum Scope {
+pub enum Repos {
     All,
     Only(Vec<RepoId>),
+}
+
+impl From<&RepoId> for Repos {
+    fn from(repo: &RepoId) -> Self {
+        Self::Only(vec![repo.clone()])
+    }
 }
 
 /// Which part of a listing is wanted. `from` is the `next` of the page before.
@@ -100,16 +106,28 @@ impl Select {
         self
     }
 
-    pub fn within(self, column: &'static str, scope: &Scope) -> Self {
-        match scope {
-            Scope::All => self,
-            Scope::Only(repos) => self.among(column, repos.iter().map(RepoId::to_string)),
+    pub fn not_among(
+        mut self,
+        column: &'static str,
+        values: impl IntoIterator<Item = impl Into<Argument>>,
+    ) -> Self {
+        let places: Vec<_> = values.into_iter().map(|value| self.bind(value)).collect();
+        if !places.is_empty() {
+            self.sql += &format!(" AND {column} NOT IN ({})", places.join(", "));
+        }
+        self
+    }
+
+    pub fn within(self, column: &'static str, repos: &Repos) -> Self {
+        match repos {
+            Repos::All => self,
+            Repos::Only(repos) => self.among(column, repos.iter().map(RepoId::to_string)),
         }
     }
 
     /// For a statement whose order needs another index than the one that SQLite would choose for `repo`.
-    pub fn skipping_others(self, scope: &Scope) -> Self {
-        self.within("repo || ''", scope)
+    pub fn skipping_others(self, repos: &Repos) -> Self {
+        self.within("repo || ''", repos)
     }
 
     pub fn then(mut self, clause: &'static str) -> Self {
@@ -118,6 +136,10 @@ impl Select {
     }
 
     pub async fn rows(self, store: &Store) -> Result<Vec<AnyRow>> {
+        self.rows_in(&mut *store.0.reader.acquire().await?).await
+    }
+
+    pub async fn rows_in(self, db: &mut AnyConnection) -> Result<Vec<AnyRow>> {
         let query = sqlx::query(AssertSqlSafe(self.sql));
         let query = self
             .arguments
@@ -126,7 +148,7 @@ impl Select {
                 Argument::Text(text) => query.bind(text),
                 Argument::Number(number) => query.bind(number),
             });
-        Ok(query.fetch_all(&store.0.reader).await?)
+        Ok(query.fetch_all(db).await?)
     }
 
     pub async fn documents<T: DeserializeOwned>(self, store: &Store) -> Result<Vec<T>> {

@@ -1,8 +1,9 @@
 //! The output of runs and hooks, as bytes.
 
+use landfall_model::RunId;
 use sqlx::{Any, any::AnyArguments, query::Query};
 
-use crate::{Result, RunId, Store, Tx, now};
+use crate::{Result, Store, Tx, now};
 
 /// A stretch of a log.
 pub struct LogPage {

@@ -1,21 +1,22 @@
 //! The pods that runs take place in. All that a pod and its supervisor tell each other passes through its row.
 
-use landfall_core::PullId;
+use landfall_core::ScopeId;
+use landfall_model::{RunId, RunState};
 use sqlx::{Row, any::AnyRow};
 use uuid::Uuid;
 
-use crate::{Result, RunId, RunState, Store, Tx, document, json, variant};
+use crate::{Result, Store, Tx, keys, variant};
 
 #[derive(Debug, Clone)]
 pub struct Pod {
     pub id: Uuid,
     pub run: RunId,
     pub run_state: RunState,
-    pub pull: PullId,
+    pub scope: ScopeId,
     /// A digest of the key that it chose when it arrived.
     pub key: Option<String>,
-    pub has_errand: bool,
-    /// Counts its pulses. It runs nothing before the first.
+    pub has_payload: bool,
+    /// Counts its heartbeats. It runs nothing before the first.
     pub beat: i64,
     pub stop: bool,
 }
@@ -25,9 +26,9 @@ fn pod(row: AnyRow) -> Result<Pod> {
         id: variant(&row, "id")?,
         run: variant(&row, "run")?,
         run_state: variant(&row, "state")?,
-        pull: document(&row, "pull")?,
+        scope: keys::scope(&row, "scope")?,
         key: row.try_get("own_key")?,
-        has_errand: row.try_get::<i64, _>("has_errand")? != 0,
+        has_payload: row.try_get::<i64, _>("has_payload")? != 0,
         beat: row.try_get("beat")?,
         stop: row.try_get::<i64, _>("stop")? != 0,
     })
@@ -36,8 +37,8 @@ fn pod(row: AnyRow) -> Result<Pod> {
 macro_rules! select_pod {
     ($column:literal) => {
         concat!(
-            "SELECT p.id, p.run, r.state, p.pull, own_key, beat, stop,
-                    CAST(CASE WHEN errand IS NULL THEN 0 ELSE 1 END AS BIGINT) AS has_errand
+            "SELECT p.id, p.run, r.state, r.scope, own_key, beat, stop,
+                    CAST(CASE WHEN payload IS NULL THEN 0 ELSE 1 END AS BIGINT) AS has_payload
              FROM pods p JOIN runs r ON r.id = p.run WHERE p.",
             $column,
             " = $1"
@@ -51,19 +52,17 @@ impl Tx {
         let earlier =
             sqlx::query("DELETE FROM pods WHERE run = $1 RETURNING id").bind(run.to_string());
         let earlier = earlier.fetch_all(self.db()).await?;
-        let insert =
-            sqlx::query("INSERT INTO pods (id, run, pull, ticket) VALUES ($1, $2, $3, $4)");
+        let insert = sqlx::query("INSERT INTO pods (id, run, ticket) VALUES ($1, $2, $3)");
         insert
             .bind(id.to_string())
             .bind(run.to_string())
-            .bind(json(&self.pull)?)
             .bind(ticket)
             .execute(self.db())
             .await?;
         earlier.first().map(|row| variant(row, "id")).transpose()
     }
 
-    /// From now on the pod is a stranger. False if it was already, or if `unless_begun` and it has sent a pulse.
+    /// Refuses all further calls from the pod. False if it was already, or if `unless_begun` and it has sent a heartbeat.
     pub async fn forget_pod(&mut self, id: Uuid, unless_begun: bool) -> Result<bool> {
         let delete = sqlx::query("DELETE FROM pods WHERE id = $1 AND (beat = 0 OR $2 = 0)");
         Ok(delete
@@ -95,7 +94,8 @@ impl Store {
             .transpose()
     }
 
-    /// A ticket is good for one key, so only one process can ever take the errand. Both are digests.
+    /// The first process to show the pod's ticket sets the key that all its further calls must show, so
+    /// only one process can ever take the payload. Both are digests.
     pub async fn admit_pod(&self, id: Uuid, ticket: &str, key: &str) -> Result<bool> {
         let update = sqlx::query(
             "UPDATE pods SET own_key = $3 WHERE id = $1 AND ticket = $2 AND coalesce(own_key, $3) = $3",
@@ -110,9 +110,9 @@ impl Store {
             == 1)
     }
 
-    pub async fn put_errand(&self, id: Uuid, errand: Vec<u8>) -> Result<()> {
-        let sealed = self.seal(id.to_string(), errand).await?;
-        let update = sqlx::query("UPDATE pods SET errand = $2 WHERE id = $1");
+    pub async fn put_payload(&self, id: Uuid, payload: Vec<u8>) -> Result<()> {
+        let sealed = self.seal(id.to_string(), payload).await?;
+        let update = sqlx::query("UPDATE pods SET payload = $2 WHERE id = $1");
         update
             .bind(id.to_string())
             .bind(sealed)
@@ -121,9 +121,9 @@ impl Store {
         Ok(())
     }
 
-    pub async fn errand(&self, id: Uuid) -> Result<Option<Vec<u8>>> {
+    pub async fn payload(&self, id: Uuid) -> Result<Option<Vec<u8>>> {
         let query =
-            sqlx::query_scalar("SELECT errand FROM pods WHERE id = $1").bind(id.to_string());
+            sqlx::query_scalar("SELECT payload FROM pods WHERE id = $1").bind(id.to_string());
         let sealed: Option<Option<Vec<u8>>> = query.fetch_optional(&self.0.reader).await?;
         self.unseal(id.to_string(), sealed.flatten()).await
     }
@@ -137,8 +137,8 @@ impl Store {
     }
 
     /// Adds to the run's log, unless these bytes have come before. False if the pod has been forgotten.
-    pub async fn take_pulse(&self, pod: &Pod, offset: i64, log: &[u8]) -> Result<bool> {
-        let mut tx = self.begin_unlocked(&pod.pull).await?;
+    pub async fn heartbeat(&self, pod: &Pod, offset: i64, log: &[u8]) -> Result<bool> {
+        let mut tx = self.begin_unlocked(&pod.scope).await?;
         let beat =
             sqlx::query_scalar("UPDATE pods SET beat = beat + 1 WHERE id = $1 RETURNING logged");
         let logged: Vec<i64> = beat.bind(pod.id.to_string()).fetch_all(tx.db()).await?;

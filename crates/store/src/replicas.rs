@@ -61,19 +61,19 @@ impl Store {
     /// their count moves, so no two clocks are ever compared.
     pub async fn beat(&self, me: &ReplicaId) -> Result<Vec<(String, i64)>> {
         sqlx::query(
-            "INSERT INTO replicas (id, beat) VALUES ($1, 0) ON CONFLICT (id) DO UPDATE SET beat = replicas.beat + 1",
+            "INSERT INTO replicas (id, beats) VALUES ($1, 0) ON CONFLICT (id) DO UPDATE SET beats = replicas.beats + 1",
         )
         .bind(me.as_str())
         .execute(&self.0.writer)
         .await?;
-        Ok(sqlx::query_as("SELECT id, beat FROM replicas")
+        Ok(sqlx::query_as("SELECT id, beats FROM replicas")
             .fetch_all(&self.0.reader)
             .await?)
     }
 
     /// Strikes a replica off, unless it has beaten since `beat` was seen.
     pub async fn declare_lost(&self, replica: &str, beat: i64) -> Result<()> {
-        let delete = sqlx::query("DELETE FROM replicas WHERE id = $1 AND beat = $2");
+        let delete = sqlx::query("DELETE FROM replicas WHERE id = $1 AND beats = $2");
         delete
             .bind(replica)
             .bind(beat)

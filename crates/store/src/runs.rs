@@ -1,58 +1,21 @@
-//! A command's runs, one per project.
+//! A command's runs, one or two for each project.
 
 use landfall_core::ProjectId;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use sqlx::{Row, any::AnyRow};
-use uuid::Uuid;
-
-use crate::{
-    CommandId, Result, Tx, View, document, json, now, pulls::project_key, variant, variant_name,
+use landfall_model::{
+    CommandId, NewRun, Outcome, PlanFingerprint, Run, RunId, RunState, approval::ShownPlan,
 };
+use sqlx::{Row, any::AnyRow};
 
-/// Also names the run's log, which opens to whoever has the link, so it must be unguessable.
-pub type RunId = Uuid;
+use crate::{Result, Tx, View, document, json, keys::project_key, now, variant, variant_name};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RunState {
-    /// An earlier wave has not ended.
-    Waiting,
-    Queued,
-    Started,
-    Done,
-}
-
-pub struct NewRun<'a, J> {
-    pub command: CommandId,
-    pub project: &'a ProjectId,
-    /// Its place in the comment.
-    pub position: i64,
-    /// Runs of one wave may go at once. A wave starts when those with lower numbers have ended.
-    pub wave: i64,
-    pub job: &'a J,
-}
-
-#[derive(Debug, Clone)]
-pub struct Run<J, R> {
-    pub id: RunId,
-    pub command: CommandId,
-    pub position: i64,
-    pub wave: i64,
-    pub state: RunState,
-    pub created_at: i64,
-    pub job: J,
-    pub result: Option<R>,
-}
-
-pub(crate) fn run<J: DeserializeOwned, R: DeserializeOwned>(row: &AnyRow) -> Result<Run<J, R>> {
+pub(crate) fn run(row: &AnyRow) -> Result<Run> {
     Ok(Run {
         id: variant(row, "id")?,
         command: CommandId(row.try_get("command")?),
         position: row.try_get("position")?,
-        wave: row.try_get("wave")?,
         state: variant(row, "state")?,
         created_at: row.try_get("created_at")?,
-        job: document(row, "job")?,
+        request: document(row, "request")?,
         result: document(row, "result")?,
     })
 }
@@ -60,27 +23,21 @@ pub(crate) fn run<J: DeserializeOwned, R: DeserializeOwned>(row: &AnyRow) -> Res
 macro_rules! select_runs {
     ($filter:literal) => {
         concat!(
-            "SELECT id, command, position, wave, state, created_at, job, result FROM runs WHERE ",
+            "SELECT id, command, position, state, created_at, request, result FROM runs WHERE ",
             $filter
         )
     };
 }
 
 impl View {
-    pub async fn run<J: DeserializeOwned, R: DeserializeOwned>(
-        &mut self,
-        id: RunId,
-    ) -> Result<Run<J, R>> {
+    pub async fn run(&mut self, id: RunId) -> Result<Run> {
         run(&sqlx::query(select_runs!("id = $1"))
             .bind(id.to_string())
             .fetch_one(self.db())
             .await?)
     }
 
-    pub async fn runs<J: DeserializeOwned, R: DeserializeOwned>(
-        &mut self,
-        of: CommandId,
-    ) -> Result<Vec<Run<J, R>>> {
+    pub async fn runs(&mut self, of: CommandId) -> Result<Vec<Run>> {
         let query = sqlx::query(select_runs!("command = $1 ORDER BY position, wave"));
         query
             .bind(of.0)
@@ -91,12 +48,9 @@ impl View {
             .collect()
     }
 
-    /// The first of the waves that wait. `None` while a run is queued or started; empty when all are done.
-    pub async fn next_wave<J, R>(&mut self, of: CommandId) -> Result<Option<Vec<Run<J, R>>>>
-    where
-        J: DeserializeOwned,
-        R: DeserializeOwned,
-    {
+    /// The first of the waves that wait. `None` while a run is queued or started; empty when all are
+    /// done.
+    pub async fn next_wave(&mut self, of: CommandId) -> Result<Option<Vec<Run>>> {
         let busy = sqlx::query(
             "SELECT id FROM runs WHERE command = $1 AND state IN ('queued', 'started') LIMIT 1",
         );
@@ -117,41 +71,44 @@ impl View {
             .map(Some)
     }
 
-    /// What each published plan of a project showed, with the time of its publication, oldest first.
-    pub async fn shown_plans<S: DeserializeOwned>(
-        &mut self,
-        project: &ProjectId,
-    ) -> Result<Vec<(i64, S)>> {
+    /// A project's published plans, oldest first.
+    pub async fn shown_plans(&mut self, project: &ProjectId) -> Result<Vec<ShownPlan>> {
         let query = sqlx::query(
-            "SELECT c.published_at, r.shown FROM runs r JOIN commands c ON c.id = r.command
-             WHERE r.pull = $1 AND r.project = $2 AND r.shown IS NOT NULL AND c.published_at IS NOT NULL ORDER BY c.id",
+            "SELECT c.publication, r.shown FROM runs r JOIN commands c ON c.id = r.command
+             WHERE r.scope = $1 AND r.project = $2 AND r.shown IS NOT NULL AND c.publication IS NOT NULL ORDER BY c.id",
         );
         let rows = query
             .bind(self.key.clone())
             .bind(project_key(project))
             .fetch_all(self.db())
             .await?;
-        rows.iter()
-            .map(|row| Ok((row.try_get("published_at")?, document(row, "shown")?)))
-            .collect()
+        let shown = |row| {
+            Ok(ShownPlan {
+                publication: document(row, "publication")?,
+                plan: document(row, "shown")?,
+            })
+        };
+        rows.iter().map(shown).collect()
     }
 }
 
 impl Tx {
-    pub async fn add_run<J: Serialize>(&mut self, run: NewRun<'_, J>) -> Result<RunId> {
-        let id = Uuid::new_v4();
+    pub async fn add_run(&mut self, run: &NewRun) -> Result<RunId> {
+        let id = RunId::new_v4();
         sqlx::query(
-            "INSERT INTO runs (id, command, pull, project, position, wave, state, created_at, job)
-             VALUES ($1, $2, $3, $4, $5, $6, 'waiting', $7, $8)",
+            "INSERT INTO runs (id, command, scope, project, kind, position, wave, state, created_at, request, result)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, 'waiting', $8, $9, $10)",
         )
         .bind(id.to_string())
         .bind(run.command.0)
         .bind(self.key.clone())
-        .bind(project_key(run.project))
+        .bind(project_key(run.request.project.id()))
+        .bind(variant_name(&run.request.kind)?)
         .bind(run.position)
         .bind(run.wave)
         .bind(now())
-        .bind(json(run.job)?)
+        .bind(json(&run.request)?)
+        .bind(json(&run.result)?)
         .execute(self.db())
         .await?;
         Ok(id)
@@ -169,20 +126,22 @@ impl Tx {
         Ok(())
     }
 
-    pub async fn finish_run(&mut self, id: RunId, result: &impl Serialize) -> Result<()> {
-        let update = sqlx::query(
-            "UPDATE runs SET state = 'done', finished_at = $2, result = $3 WHERE id = $1",
-        );
-        update
-            .bind(id.to_string())
+    pub async fn finish_run(&mut self, run: &Run) -> Result<()> {
+        let outcome = run
+            .result
+            .as_ref()
+            .map(|result| Outcome::from(&result.conclusion));
+        sqlx::query("UPDATE runs SET state = 'done', finished_at = $2, outcome = $3, result = $4 WHERE id = $1")
+            .bind(run.id.to_string())
             .bind(now())
-            .bind(json(result)?)
+            .bind(variant_name(outcome)?)
+            .bind(json(&run.result)?)
             .execute(self.db())
             .await?;
         Ok(())
     }
 
-    pub async fn note_shown_plan(&mut self, id: RunId, shown: &impl Serialize) -> Result<()> {
+    pub async fn note_shown_plan(&mut self, id: RunId, shown: &PlanFingerprint) -> Result<()> {
         let update = sqlx::query("UPDATE runs SET shown = $2 WHERE id = $1");
         update
             .bind(id.to_string())

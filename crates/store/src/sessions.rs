@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use landfall_model::Viewer;
 use ring::digest::{SHA256, digest};
-use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Result, Store, document, json, now, seal::random};
 
@@ -29,12 +29,7 @@ pub fn new_token() -> String {
 }
 
 impl Store {
-    pub async fn issue_pass(
-        &self,
-        kind: Pass,
-        holder: &impl Serialize,
-        life: Duration,
-    ) -> Result<String> {
+    pub async fn issue_pass(&self, kind: Pass, holder: &Viewer, life: Duration) -> Result<String> {
         sqlx::query("DELETE FROM sessions WHERE expires_at < $1")
             .bind(now())
             .execute(&self.0.writer)
@@ -49,7 +44,7 @@ impl Store {
         Ok(token)
     }
 
-    pub async fn session<T: DeserializeOwned>(&self, token: &str) -> Result<Option<T>> {
+    pub async fn session(&self, token: &str) -> Result<Option<Viewer>> {
         let query = sqlx::query("SELECT document FROM sessions WHERE id = $1 AND expires_at >= $2");
         let row = query
             .bind(Pass::Session.id(token))
@@ -60,11 +55,7 @@ impl Store {
     }
 
     /// Voids the pass, and returns its holder if it was valid until now.
-    pub async fn take_pass<T: DeserializeOwned>(
-        &self,
-        kind: Pass,
-        token: &str,
-    ) -> Result<Option<T>> {
+    pub async fn take_pass(&self, kind: Pass, token: &str) -> Result<Option<Viewer>> {
         let delete = sqlx::query(
             "DELETE FROM sessions WHERE id = $1 AND expires_at >= $2 RETURNING document",
         );

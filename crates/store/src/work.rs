@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use landfall_core::PullId;
+use landfall_core::{RepoId, ScopeId};
+use landfall_model::{CommandId, Task};
 use landfall_telemetry::trace;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 use sqlx::Row;
 
 use crate::{
-    CommandId, Dialect, ReplicaId, Result, Store, Topic, Tx, View, document, json, now,
-    variant_name,
+    Dialect, ReplicaId, Result, Store, Topic, Tx, View, document, json, keys, now,
+    scopes::pulls_into, variant_name,
 };
 
 /// Each queue has its own workers, so a long run never holds up a decision or a comment.
@@ -22,19 +23,19 @@ pub enum Queue {
     Outbox,
 }
 
-pub struct Work<T> {
+pub struct Work {
     pub queue: Queue,
-    pub pull: PullId,
+    pub scope: ScopeId,
     /// Work in one lane is done one at a time, in the order in which it was added.
     pub lane: String,
     /// The lowest goes first.
     pub priority: i64,
     /// Cancelling the command cancels this, and a command that is pinned to a replica takes this with it.
     pub command: Option<CommandId>,
-    /// Held back while the pull request's host is rate limiting us.
+    /// Held back while the scope's host is rate limiting us.
     pub calls_forge: bool,
     pub delay: Duration,
-    pub task: T,
+    pub task: Task,
 }
 
 /// The right to record one piece of work's outcome. It is void once the work has been claimed again.
@@ -51,24 +52,26 @@ impl Lease {
     }
 }
 
-/// Claimed work.
-pub struct Owned<T> {
+/// Names a piece of work for as long as it is in the queue.
+#[derive(Debug, Clone, Copy)]
+pub struct WorkId(i64);
+
+pub struct Claimed {
     pub lease: Lease,
-    pub pull: PullId,
+    pub scope: ScopeId,
     pub cancelled: bool,
     /// When it could first have been claimed.
     pub due_at: i64,
     /// The span that added it.
     pub trace: Option<trace::Parent>,
-    pub task: T,
+    pub task: Task,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Envelope<T> {
-    pull: PullId,
+struct Envelope {
     #[serde(skip_serializing_if = "Option::is_none")]
     trace: Option<trace::Parent>,
-    task: T,
+    task: Task,
 }
 
 macro_rules! claim {
@@ -82,7 +85,7 @@ macro_rules! claim {
                   AND NOT EXISTS (SELECT 1 FROM marks m WHERE m.name = w.host AND m.at > $3)
                 ORDER BY priority, id LIMIT 1 ",
             $row_lock,
-            ") RETURNING id, attempt, cancelled, due_at, task"
+            ") RETURNING id, attempt, cancelled, due_at, scope, task"
         )
     };
 }
@@ -102,30 +105,65 @@ fn after(delay: Duration) -> i64 {
 
 impl Store {
     /// Stores a webhook's work. False when that delivery was stored before.
-    pub async fn accept<T: Serialize>(&self, delivery: &str, work: Work<T>) -> Result<bool> {
-        let mut tx = self.begin_unlocked(&work.pull).await?;
+    pub async fn accept(&self, delivery: &str, work: Work) -> Result<bool> {
+        self.accept_all(delivery, vec![work]).await
+    }
+
+    /// Like [`Store::accept`], with work for each open pull request into a branch.
+    pub async fn accept_for_pulls_into(
+        &self,
+        delivery: &str,
+        repo: &RepoId,
+        branch: &str,
+        work: impl Fn(&ScopeId) -> Work,
+    ) -> Result<bool> {
+        let pulls = pulls_into(repo.clone(), branch, &mut *self.0.reader.acquire().await?).await?;
+        self.accept_all(delivery, pulls.iter().map(work).collect())
+            .await
+    }
+
+    async fn accept_all(&self, delivery: &str, all: Vec<Work>) -> Result<bool> {
+        let Some(first) = all.first() else {
+            return Ok(true);
+        };
+        let mut tx = self.begin_unlocked(&first.scope).await?;
         let insert = sqlx::query(
             "INSERT INTO deliveries (id, received_at) VALUES ($1, $2) ON CONFLICT DO NOTHING",
         );
-        let fresh = insert
+        if insert
             .bind(delivery)
             .bind(now())
             .execute(tx.db())
             .await?
             .rows_affected()
-            == 1;
-        if fresh {
+            == 0
+        {
+            return Ok(false);
+        }
+        for work in all {
             tx.enqueue(work).await?;
         }
         tx.commit().await?;
-        Ok(fresh)
+        Ok(true)
     }
 
-    pub async fn claim<T: DeserializeOwned>(
-        &self,
-        queue: Queue,
-        me: &ReplicaId,
-    ) -> Result<Option<Owned<T>>> {
+    /// Adds work that no webhook has brought.
+    pub async fn enqueue(&self, work: Work) -> Result<WorkId> {
+        let mut tx = self.begin_unlocked(&work.scope).await?;
+        let id = tx.enqueue(work).await?;
+        tx.commit().await?;
+        Ok(id)
+    }
+
+    pub async fn is_queued(&self, WorkId(id): WorkId) -> Result<bool> {
+        Ok(sqlx::query("SELECT id FROM work WHERE id = $1")
+            .bind(id)
+            .fetch_optional(&self.0.reader)
+            .await?
+            .is_some())
+    }
+
+    pub async fn claim(&self, queue: Queue, me: &ReplicaId) -> Result<Option<Claimed>> {
         let statement = match self.0.dialect {
             Dialect::Sqlite => claim!(""),
             Dialect::Postgres => claim!("FOR UPDATE SKIP LOCKED"),
@@ -145,27 +183,24 @@ impl Store {
             id: row.try_get("id")?,
             attempt: row.try_get("attempt")?,
         };
-        match document(&row, "task") {
-            Ok(Envelope { pull, trace, task }) => {
-                let (cancelled, due_at) = (
-                    row.try_get::<i64, _>("cancelled")? != 0,
-                    row.try_get("due_at")?,
-                );
-                Ok(Some(Owned {
-                    lease,
-                    pull,
-                    cancelled,
-                    due_at,
-                    trace,
-                    task,
-                }))
+        let Envelope { trace, task } = match document(&row, "task") {
+            Ok(envelope) => envelope,
+            // Left claimed, it would look like work whose worker is lost.
+            Err(error) => {
+                return self
+                    .hand_back(&lease, Duration::from_secs(5))
+                    .await
+                    .and(Err(error));
             }
-            // A newer replica wrote it, and a newer one will do it.
-            Err(error) => self
-                .hand_back(&lease, Duration::from_secs(5))
-                .await
-                .and(Err(error)),
-        }
+        };
+        Ok(Some(Claimed {
+            lease,
+            scope: keys::scope(&row, "scope")?,
+            cancelled: row.try_get::<i64, _>("cancelled")? != 0,
+            due_at: row.try_get("due_at")?,
+            trace,
+            task,
+        }))
     }
 
     /// Puts work back, to be claimed again after `delay`.
@@ -180,8 +215,8 @@ impl Store {
     }
 
     /// Ends work that leaves nothing to record.
-    pub async fn complete(&self, pull: &PullId, lease: &Lease) -> Result<()> {
-        let mut tx = self.begin_unlocked(pull).await?;
+    pub async fn complete(&self, scope: &ScopeId, lease: &Lease) -> Result<()> {
+        let mut tx = self.begin_unlocked(scope).await?;
         tx.complete(lease).await?;
         tx.commit().await
     }
@@ -228,10 +263,10 @@ impl Store {
 }
 
 impl View {
-    /// How much of this pull request's work is left in lanes that start with `prefix`.
+    /// How much of this scope's work is left in lanes that start with `prefix`.
     pub async fn count_work(&mut self, queue: Queue, prefix: &str) -> Result<i64> {
         let query = sqlx::query_scalar(
-            "SELECT count(*) FROM work WHERE pull = $1 AND queue = $2 AND lane LIKE $3",
+            "SELECT count(*) FROM work WHERE scope = $1 AND queue = $2 AND lane LIKE $3",
         );
         let query = query
             .bind(self.key.clone())
@@ -242,34 +277,33 @@ impl View {
 }
 
 impl Tx {
-    pub async fn enqueue<T: Serialize>(&mut self, work: Work<T>) -> Result<()> {
-        sqlx::query(
-            "INSERT INTO work (queue, lane, pull, command, priority, pin, host, not_before, task, due_at)
-             VALUES ($1, $2, $3, $4, $5, (SELECT pin FROM commands WHERE id = $4), $6, $7, $8, $9)",
+    pub async fn enqueue(&mut self, work: Work) -> Result<WorkId> {
+        let id = sqlx::query_scalar(
+            "INSERT INTO work (queue, lane, scope, command, priority, pin, host, not_before, task, due_at)
+             VALUES ($1, $2, $3, $4, $5, (SELECT pin FROM commands WHERE id = $4), $6, $7, $8, $9) RETURNING id",
         )
         .bind(variant_name(work.queue)?)
         .bind(work.lane)
-        .bind(work.pull.to_string())
+        .bind(work.scope.to_string())
         .bind(work.command.map(|command| command.0))
         .bind(work.priority)
-        .bind(work.calls_forge.then(|| rate_limit_mark(&work.pull.repo.host)))
+        .bind(work.calls_forge.then(|| rate_limit_mark(&work.scope.repo().host)))
         .bind(after(work.delay))
-        .bind(json(&Envelope { pull: work.pull, trace: trace::current(), task: work.task })?)
+        .bind(json(&Envelope { trace: trace::current(), task: work.task })?)
         .bind(after(work.delay).max(now()))
-        .execute(self.db())
-        .await?;
+        .fetch_one(self.db()).await?;
         self.wake(Topic::Ready(work.queue));
-        Ok(())
+        Ok(WorkId(id))
     }
 
     /// Adds work in place of what has not begun in its lane.
-    pub async fn supersede<T: Serialize>(&mut self, work: Work<T>) -> Result<()> {
+    pub async fn supersede(&mut self, work: Work) -> Result<()> {
         let unstarted = sqlx::query("DELETE FROM work WHERE lane = $1 AND owner IS NULL");
         unstarted
             .bind(work.lane.as_str())
             .execute(self.db())
             .await?;
-        self.enqueue(work).await
+        self.enqueue(work).await.map(drop)
     }
 
     /// Ends the work. False when the lease is void: another worker has it, and this outcome must be dropped.
@@ -304,12 +338,9 @@ impl Tx {
     }
 
     /// Drops a command's runs that nobody has ever claimed, and returns them.
-    pub async fn withdraw_runs<T: DeserializeOwned>(
-        &mut self,
-        command: CommandId,
-    ) -> Result<Vec<T>> {
+    pub async fn withdraw_runs(&mut self, command: CommandId) -> Result<Vec<Task>> {
         let delete = sqlx::query(
-            "DELETE FROM work WHERE pull = $1 AND queue = 'runs' AND command = $2 AND attempt = 0 RETURNING task",
+            "DELETE FROM work WHERE scope = $1 AND queue = 'runs' AND command = $2 AND attempt = 0 RETURNING task",
         );
         let rows = delete
             .bind(self.key.clone())
@@ -321,10 +352,20 @@ impl Tx {
             .collect()
     }
 
+    /// Tells whoever holds work of this lane, now or later, to stop.
+    pub async fn cancel_lane(&mut self, lane: &str) -> Result<()> {
+        sqlx::query("UPDATE work SET cancelled = 1, not_before = 0 WHERE lane = $1")
+            .bind(lane)
+            .execute(self.db())
+            .await?;
+        self.wake(Topic::Cancelled);
+        Ok(())
+    }
+
     /// Tells whoever holds a command's work, now or later, to stop.
     pub async fn cancel_work(&mut self, command: CommandId) -> Result<()> {
         let update = sqlx::query(
-            "UPDATE work SET cancelled = 1, not_before = 0 WHERE pull = $1 AND command = $2",
+            "UPDATE work SET cancelled = 1, not_before = 0 WHERE scope = $1 AND command = $2",
         );
         update
             .bind(self.key.clone())

@@ -1,0 +1,93 @@
+-- Storage format 2. The store runs this and converts the rows in one transaction.
+
+-- A replica of format 1 fails on this as it starts, so the two never work side by side.
+ALTER TABLE replicas RENAME COLUMN beat TO beats;
+
+-- A repository's id at its host outlives a rename. Its old name's row then points to the new one.
+ALTER TABLE repos ADD COLUMN forge_id BIGINT;
+ALTER TABLE repos ADD COLUMN renamed_to TEXT;
+
+-- A scope is a pull request (`host/owner/name#7`), or one API call or drift check on a branch (`host/owner/name@123`).
+DROP INDEX pulls_open;
+DROP INDEX pulls_closed;
+ALTER TABLE pulls RENAME TO scopes;
+ALTER TABLE scopes ADD COLUMN kind TEXT NOT NULL DEFAULT 'pull';
+ALTER TABLE scopes ADD COLUMN head TEXT;
+ALTER TABLE scopes ADD COLUMN base_branch TEXT;
+-- Counts its transactions. Projects and statuses carry the count at which they were written.
+ALTER TABLE scopes ADD COLUMN version BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX scopes_open ON scopes (repo, base_branch) WHERE open = 1;
+CREATE INDEX scopes_closed ON scopes (touched_at) WHERE open = 0;
+
+ALTER TABLE work RENAME COLUMN pull TO scope;
+ALTER TABLE bundles RENAME COLUMN pull TO scope;
+
+-- `document` is what was asked, and `progress` how far it has come. `state` names that phase.
+ALTER TABLE commands RENAME COLUMN pull TO scope;
+ALTER TABLE commands ADD COLUMN action TEXT NOT NULL DEFAULT '';
+ALTER TABLE commands ADD COLUMN api_call TEXT;
+ALTER TABLE commands ADD COLUMN progress TEXT NOT NULL DEFAULT '';
+ALTER TABLE commands ADD COLUMN publication TEXT;
+ALTER TABLE commands DROP COLUMN published_as;
+
+ALTER TABLE runs RENAME COLUMN pull TO scope;
+ALTER TABLE runs RENAME COLUMN job TO request;
+ALTER TABLE runs ADD COLUMN kind TEXT NOT NULL DEFAULT '';
+ALTER TABLE runs ADD COLUMN outcome TEXT;
+
+-- `place` is the repository, directory and workspace. With `address`, a digest, it finds who else reaches a state.
+ALTER TABLE projects RENAME COLUMN pull TO scope;
+ALTER TABLE projects ADD COLUMN state TEXT NOT NULL DEFAULT '';
+ALTER TABLE projects ADD COLUMN head TEXT NOT NULL DEFAULT '';
+ALTER TABLE projects ADD COLUMN place TEXT NOT NULL DEFAULT '';
+ALTER TABLE projects ADD COLUMN address TEXT;
+ALTER TABLE projects ADD COLUMN version BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX projects_by_place ON projects (place);
+CREATE INDEX projects_by_address ON projects (address);
+
+-- The status that each scope wants on a commit. It is `live` while the scope stands behind it.
+CREATE TABLE statuses (
+    scope    TEXT NOT NULL,
+    sha      TEXT NOT NULL,
+    context  TEXT NOT NULL,
+    live     BIGINT NOT NULL,
+    version  BIGINT NOT NULL,
+    document TEXT NOT NULL,
+    PRIMARY KEY (scope, sha, context)
+);
+CREATE INDEX statuses_by_commit ON statuses (sha);
+
+-- The holder of each lock, and the scopes in line for it. It takes the place of `claims`, whose resources were
+-- unique only within a repository. `lock_id` is set on a project's own lock, as Atlantis's routes name it.
+CREATE TABLE locks (
+    id          BIGSERIAL PRIMARY KEY,
+    resource    TEXT NOT NULL,
+    place       TEXT NOT NULL,
+    lock_id     TEXT,
+    repo        TEXT NOT NULL,
+    scope       TEXT NOT NULL,
+    project     TEXT NOT NULL,
+    hold        TEXT,
+    position    BIGINT NOT NULL,
+    promoted_at BIGINT,
+    since       BIGINT NOT NULL,
+    document    TEXT NOT NULL,
+    UNIQUE (resource, scope)
+);
+CREATE UNIQUE INDEX locks_one_holder ON locks (resource) WHERE hold IS NOT NULL;
+CREATE INDEX locks_by_scope ON locks (scope);
+CREATE INDEX locks_by_place ON locks (place);
+CREATE INDEX locks_by_id ON locks (lock_id);
+CREATE INDEX locks_waiting ON locks (resource) WHERE hold IS NULL;
+
+-- A state's encryption is bound to the name that it was saved under, which a rename must not change.
+ALTER TABLE states RENAME COLUMN pull TO scope;
+ALTER TABLE states ADD COLUMN sealed_as TEXT NOT NULL DEFAULT '';
+UPDATE states SET sealed_as = scope || ' ' || name;
+
+ALTER TABLE audit RENAME COLUMN pull TO scope;
+ALTER TABLE audit ADD COLUMN at BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE audit ADD COLUMN outcome TEXT;
+
+ALTER TABLE pods DROP COLUMN pull;
+ALTER TABLE pods RENAME COLUMN errand TO payload;
