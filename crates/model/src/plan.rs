@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use landfall_core::{
     Sha,
-    outcome::{Counts, PlanChanges},
+    outcome::{Counts, PlanChanges, PlanSummary},
     version::Choice,
     workflow::Workflow,
 };
@@ -39,6 +39,15 @@ pub enum Shown {
 pub struct Outline {
     pub has_changes: bool,
     pub counts: Option<Counts>,
+}
+
+impl From<&PlanSummary> for Outline {
+    fn from(summary: &PlanSummary) -> Self {
+        Self {
+            has_changes: summary.has_changes,
+            counts: summary.counts,
+        }
+    }
 }
 
 /// A plan's changes, and all else that decides what its apply does.

@@ -1,17 +1,23 @@
 //! What a project's part says when its ending needs more than its output.
 
-use landfall_core::{ProjectId, comment::CommandName};
+use landfall_core::{ProjectId, comment::CommandName, outcome::Counts};
+use landfall_model::{Note, locks::Line};
 
 use crate::{
-    Entry, Line, Note, Reporter,
+    Entry, Reporter,
     language::say,
-    markdown::{code, names},
-    refusal::{holder_name, locked_by},
+    markdown::{capped, code, names, selector},
+    results::aimed,
+    status::summary_line,
 };
+
+/// How many resources one sentence names.
+const MOST_NAMED: usize = 30;
 
 impl Reporter {
     pub(crate) fn in_line(&self, line: &Line, has_preview: bool) -> String {
-        let (holder, place) = (holder_name(line.holder), line.place);
+        let holder = self.holder(line.holder);
+        let place = line.place;
         let failed = if has_preview {
             String::new()
         } else {
@@ -19,7 +25,7 @@ impl Reporter {
         };
         let locked = match self.language.is_spanish {
             true => format!("Este proyecto está bloqueado por {holder}."),
-            false => locked_by(line),
+            false => self.locked_by(line),
         };
         say!(
             self,
@@ -64,7 +70,72 @@ impl Reporter {
         )
     }
 
-    pub(crate) fn note(&self, note: &Note) -> String {
+    pub(crate) fn skipped(&self, project: &ProjectId) -> String {
+        let plan = self.ask(&aimed("plan", project));
+        say!(
+            self,
+            ":next_track_button: This project is left for later, and nothing will apply it from here. That lasts until a \
+             push changes it, or somebody comments {plan}.\n",
+            ":next_track_button: Este proyecto queda para más tarde y nada lo aplicará desde aquí. Dura hasta que un push \
+             lo cambie o alguien comente {plan}.\n"
+        )
+    }
+
+    /// Says why the statuses are not green, though nothing in the comment is wrong.
+    pub(crate) fn unplanned(&self, projects: &[ProjectId]) -> String {
+        let Some(first) = projects.first() else {
+            return String::new();
+        };
+        let plan = self.ask(&aimed("plan", first));
+        let skip = self.ask(&format!("skip {}", selector(first)));
+        say!(
+            self,
+            "> [!NOTE]\n> This pull request still needs a full plan for {}. Comment {plan}, or {skip} to leave it for later.\n",
+            "> [!NOTE]\n> Esta solicitud aún necesita un plan completo de {}. Comenta {plan}, o {skip} para dejarlo para más tarde.\n",
+            names(projects)
+        )
+    }
+
+    fn ask(&self, words: &str) -> String {
+        code(format!("{} {words}", self.executable_name))
+    }
+
+    fn spent(
+        &self,
+        project: &ProjectId,
+        done: &[String],
+        unfinished: &[String],
+        planned: Option<Counts>,
+    ) -> String {
+        let list = |addresses: &[String]| match addresses {
+            [] => say!(self, "nothing", "nada"),
+            _ => capped(addresses.to_vec(), MOST_NAMED),
+        };
+        let planned = planned.map(|counts| {
+            format!(
+                " ({})",
+                summary_line(landfall_model::Outline {
+                    has_changes: true,
+                    counts: Some(counts)
+                })
+            )
+        });
+        let planned = planned.unwrap_or_default();
+        let plan = self.ask(&aimed("plan", project));
+        say!(
+            self,
+            ":warning: **This plan is spent**, since the state is no longer as it was planned for.\n\
+             - Done: {}.\n- Begun and not finished: {}.\n- Not done: the rest of the plan{planned}\n\n\
+             Comment {plan} to see what is left.",
+            ":warning: **Este plan está agotado**, porque el estado ya no es el que se planificó.\n\
+             - Hecho: {}.\n- Empezado y sin terminar: {}.\n- Sin hacer: el resto del plan{planned}\n\n\
+             Comenta {plan} para ver qué queda.",
+            list(done),
+            list(unfinished)
+        )
+    }
+
+    pub(crate) fn note(&self, project: &ProjectId, note: &Note) -> String {
         let text = match note {
             Note::LocalState => say!(
                 self,
@@ -93,6 +164,27 @@ impl Reporter {
                 ":information_source: Merging this pull request applies this plan.",
                 ":information_source: Este plan se aplica al fusionar esta solicitud."
             ),
+            Note::Narrowed(narrowing) => say!(
+                self,
+                ":warning: **Narrowed by `{}`.** This does not bring the project to what the commit says, so it counts as \
+                 applied only after a full plan: comment {}.",
+                ":warning: **Limitado por `{}`.** Esto no deja el proyecto como dice el commit, así que solo cuenta como \
+                 aplicado tras un plan completo: comenta {}.",
+                narrowing.flag(),
+                self.ask(&aimed("plan", project))
+            ),
+            Note::Undoes => say!(
+                self,
+                ":leftwards_arrow_with_hook: This project was applied from this pull request, which no longer changes it. \
+                 This plan undoes whatever of that is still live.",
+                ":leftwards_arrow_with_hook: Este proyecto se aplicó desde esta solicitud, que ya no lo cambia. Este plan \
+                 deshace lo que siga activo de aquello."
+            ),
+            Note::Spent {
+                done,
+                unfinished,
+                planned,
+            } => self.spent(project, done, unfinished, *planned),
             Note::Late => say!(
                 self,
                 ":information_source: This was reported as interrupted, but it went on. Here is how it ended.",

@@ -143,6 +143,7 @@ fn purpose(command: CommandName) -> &'static str {
     match command {
         CommandName::Plan => "Plan the projects that this pull request changes.",
         CommandName::Apply => "Apply the plans that have been published here.",
+        CommandName::Skip => "Leave a project for later, so that the statuses can pass without it.",
         CommandName::Unlock => "Release this pull request's locks and discard its plans.",
         CommandName::Cancel => "Stop this pull request's queued and running work.",
         CommandName::Version => "Show the Terraform version of each planned project.",

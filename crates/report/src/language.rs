@@ -80,6 +80,7 @@ fn spanish_title(command: CommandName) -> &'static str {
         CommandName::Version => "Versión",
         CommandName::Plan => "Planificar",
         CommandName::Apply => "Aplicar",
+        CommandName::Skip => "Omitir",
         CommandName::Unlock => "Desbloquear",
         CommandName::ApprovePolicies => "Aprobar políticas",
         CommandName::Cancel => "Cancelar",

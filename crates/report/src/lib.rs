@@ -24,8 +24,7 @@ use landfall_core::{
     settings::Settings,
 };
 use language::Language;
-pub use notice::Notice;
-pub use refusal::Refusal;
+
 pub use split::{Limits, Pieces};
 use templates::Templates;
 
@@ -33,6 +32,9 @@ use templates::Templates;
 #[derive(Debug, Clone, Default)]
 pub struct Reporter {
     executable_name: String,
+    status_name: String,
+    /// Makes a number a link to that pull request, where that is not `#`.
+    pull_sigil: Option<char>,
     apply_allowed: bool,
     disable_apply_all: bool,
     disable_folding: bool,
@@ -78,6 +80,8 @@ impl Reporter {
         };
         let mut reporter = Self {
             executable_name: comments.executable_name.clone(),
+            status_name: comments.vcs_status_name.clone(),
+            pull_sigil: None,
             apply_allowed: pulls.allow_commands.contains(&CommandName::Apply),
             disable_apply_all: pulls.disable_apply_all,
             disable_folding: comments.disable_markdown_folding,
@@ -95,6 +99,14 @@ impl Reporter {
         Ok(reporter)
     }
 
+    /// The same wording, for a host that writes its pull requests with this sign.
+    pub fn with_pull_sigil(&self, sigil: char) -> Self {
+        Self {
+            pull_sigil: Some(sigil),
+            ..self.clone()
+        }
+    }
+
     /// How a comment's first line names a command.
     pub fn title(&self, command: CommandName) -> &str {
         self.language.title(command)
@@ -106,6 +118,7 @@ fn title(command: CommandName) -> &'static str {
         CommandName::Version => "Version",
         CommandName::Plan => "Plan",
         CommandName::Apply => "Apply",
+        CommandName::Skip => "Skip",
         CommandName::Unlock => "Unlock",
         CommandName::ApprovePolicies => "Approve Policies",
         CommandName::Cancel => "Cancel",

@@ -2,60 +2,23 @@
 
 use landfall_core::{ProjectId, comment::CommandName};
 
+use landfall_model::{Failure, Notice};
+
 use crate::{
-    Mention, Refusal, Reporter,
+    Reporter,
     markdown::{code, label, names, sentence},
 };
 
-#[derive(Debug, Clone)]
-pub enum Notice {
-    NotAllowlisted,
-    ForkRefused,
-    PullIsClosed,
-    /// `flag` is the team allowlist of this host.
-    NoWriteAccess {
-        flag: &'static str,
-        user: String,
-        command: CommandName,
-    },
-    BotMayOnlyPlan {
-        user: String,
-        command: CommandName,
-    },
-    TeamForbids {
-        user: String,
-        command: CommandName,
-    },
-    UnlockForbidden {
-        label: String,
-    },
-    Unlocked,
-    /// `kept` are locks that stay; `states` are where the pull request's state files can be fetched.
-    Closed {
-        freed: Vec<ProjectId>,
-        kept: Vec<ProjectId>,
-        states: Vec<String>,
-    },
-    Discarded(ProjectId),
-    Expired(Vec<ProjectId>),
-    Yielded {
-        projects: Vec<ProjectId>,
-        cycle: Vec<Mention>,
-    },
-    Cancelled {
-        commands: usize,
-    },
-    Superseded,
-    PlansDeletedForAutomerge,
-    Automerging,
-    AutomergeFailed(String),
-    /// The command as a whole was refused.
-    Refused(CommandName, Refusal),
-    /// The command as a whole went wrong.
-    Errored(CommandName, String),
-}
-
 impl Reporter {
+    /// Follows the notice of a closing. `urls` are where the pull request's state files can be fetched.
+    pub fn kept_states(&self, urls: &[String]) -> String {
+        let list: String = urls
+            .iter()
+            .map(|url| format!("- {}\n", code(url)))
+            .collect();
+        format!("\nState that has no backend is kept. Fetch it with the API token:\n\n{list}")
+    }
+
     pub fn notice(&self, notice: &Notice) -> String {
         let ask = |command: &str| code(format!("{} {command}", self.executable_name));
         let denied = |user: &str, command: &CommandName| {
@@ -79,8 +42,15 @@ impl Reporter {
             Notice::UnlockForbidden { label } => {
                 format!("Not allowed to unlock while this pull request has the label {}.", code(label))
             }
-            Notice::Unlocked => "All projects of this pull request are unlocked and plans discarded.".into(),
-            Notice::Closed { freed, kept, states } => {
+            Notice::Unlocked { kept } if kept.is_empty() => "All projects of this pull request are unlocked and plans discarded.".into(),
+            Notice::Unlocked { kept } => format!(
+                ":warning: The lock stays for {}: a change there was interrupted, which had not been reported when this \
+                 was asked for. Read that report, then comment {} again. Any other projects are unlocked and plans \
+                 discarded.",
+                names(kept),
+                ask("unlock")
+            ),
+            Notice::Closed { freed, kept } => {
                 let list = |projects: &[ProjectId]| -> String {
                     projects.iter().map(|project| format!("- {}\n", label(project))).collect()
                 };
@@ -96,10 +66,6 @@ impl Reporter {
                         list(kept)
                     ));
                 }
-                if !states.is_empty() {
-                    let urls: String = states.iter().map(|url| format!("- {}\n", code(url))).collect();
-                    parts.push(format!("State that has no backend is kept. Fetch it with the API token:\n\n{urls}"));
-                }
                 parts.join("\n")
             }
             Notice::Discarded(project) => format!(
@@ -112,11 +78,26 @@ impl Reporter {
                 names(projects),
                 ask("plan")
             ),
-            Notice::Yielded { projects, cycle } => format!(
-                ":arrows_counterclockwise: Pull requests {} were waiting for each other's locks. This one is the \
-                 youngest that could give way, so it is back in line for {}, and will be planned again in its turn.",
-                cycle.iter().map(Mention::to_string).collect::<Vec<_>>().join(", "),
+            Notice::Yielded { projects, others } => format!(
+                ":arrows_counterclockwise: This pull request and {} were waiting for each other's locks. It is this one's \
+                 turn to give way, so it is back in line for {}, and will be planned again when the lock comes.",
+                others.iter().map(|other| self.holder(*other)).collect::<Vec<_>>().join(", "),
                 names(projects)
+            ),
+            Notice::BaseMoved(projects) if projects.is_empty() => format!(
+                ":warning: The base branch has moved, and it is not known what this change reaches now. Comment {}.",
+                ask("plan")
+            ),
+            Notice::BaseMoved(projects) => format!(
+                ":warning: The base branch has moved, so this pull request is no longer fully applied. Comment {} for {}.",
+                ask("plan"),
+                names(projects)
+            ),
+            Notice::Overtaken(projects) => format!(
+                ":warning: Another pull request or an API call has changed the state of {}, so what was planned or applied \
+                 here may no longer be live. Comment {} to see.",
+                names(projects),
+                ask("plan")
             ),
             Notice::Cancelled { commands: 0 } => "Nothing is queued or running, so nothing was cancelled.".into(),
             Notice::Cancelled { .. } => "Cancelled all queued and running commands of this pull request. Terraform is \
@@ -130,12 +111,11 @@ impl Reporter {
                 .into(),
             Notice::Automerging => "Automatically merging, since every project has been applied.".into(),
             Notice::AutomergeFailed(why) => format!("Automerging failed: {}", sentence(why)),
-            Notice::Refused(command, refusal) => {
-                let why = refusal.to_string();
+            Notice::Failed(command, Failure::Refused(refusal)) => { let why = self.refusal(refusal);
                 let call = |body: &str| Some(self.problem_call("failureWithLog", *command, &why, body));
                 self.overridden(self.failed(*command, &why), &[], call)
             }
-            Notice::Errored(command, error) => {
+            Notice::Failed(command, Failure::Errored(error)) => {
                 let call = |body: &str| Some(self.problem_call("unwrappedErrWithLog", *command, error, body));
                 self.overridden(self.errored(*command, error), &[], call)
             }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use landfall_core::{ProjectId, comment::CommandName};
 
+use landfall_model::{Conclusion, DeletedProject, Note};
+
 use crate::{
-    Conclusion, DeletedProject, Entry, Report, Reporter,
+    Entry, Report, Reporter,
     language::say,
     markdown::{capped, cell, code, fenced, names, quote, sentence, short_name},
-    refusal::holder_name,
     status::summary_line,
 };
 
@@ -32,6 +33,7 @@ impl Reporter {
                 graph(&report.edges),
             ]);
         }
+        parts.push(self.unplanned(&report.unplanned));
         parts
             .into_iter()
             .filter(|part| !part.is_empty())
@@ -168,11 +170,13 @@ fn table(reporter: &Reporter, report: &Report) -> String {
             true => format!("{} ({})", choice.release, sentence(&choice.why)),
             false => choice.release.to_string(),
         });
-        let mut cells = vec![
-            project,
-            result(reporter, &entry.conclusion),
-            version.unwrap_or_default(),
-        ];
+        let mut outcome = result(reporter, &entry.conclusion);
+        for note in &entry.notes {
+            if let Note::Narrowed(narrowing) = note {
+                outcome += &say!(reporter, " (only `{}`)", " (solo `{}`)", narrowing.flag());
+            }
+        }
+        let mut cells = vec![project, outcome, version.unwrap_or_default()];
         cells.extend(explains.then(|| match entry.reasons.is_empty() {
             true => say!(reporter, "Asked for", "Solicitado"),
             false => capped(entry.reasons.clone(), 2),
@@ -210,7 +214,7 @@ fn result(reporter: &Reporter, conclusion: &Conclusion) -> String {
                 ":hourglass: Number {} in line behind {}",
                 ":hourglass: Número {} en la cola tras {}",
                 line.place,
-                holder_name(line.holder)
+                reporter.holder(line.holder)
             )
         }
         Conclusion::AwaitsUpstream { upstream, .. } => {
@@ -228,6 +232,11 @@ fn result(reporter: &Reporter, conclusion: &Conclusion) -> String {
                 ":white_check_mark: Hecho"
             )
         }
+        Conclusion::Skipped => say!(
+            reporter,
+            ":next_track_button: Skipped",
+            ":next_track_button: Omitido"
+        ),
         Conclusion::Errored { .. } => ":x: Error".into(),
         Conclusion::Refused(_) => say!(reporter, ":no_entry: Refused", ":no_entry: Rechazado"),
         Conclusion::Cancelled { .. } => say!(

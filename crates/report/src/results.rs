@@ -7,10 +7,11 @@ use landfall_core::{
     comment::CommandName,
     outcome::{Finding, PlanSummary},
 };
+use landfall_model::{Conclusion, Note, PolicyVerdict};
 use regex::Regex;
 
 use crate::{
-    Conclusion, Entry, Note, PolicyVerdict, Report, Reporter,
+    Entry, Report, Reporter,
     language::say,
     markdown::{code, fenced, label, quote, selector, sentence},
     status::summary_line,
@@ -47,13 +48,18 @@ impl Reporter {
             "{header}{sections}{totals}{hints}{}",
             self.log(report.log.as_deref())
         );
-        let deleted: Vec<_> = report
+        // A template does not know of these, and must not drop them.
+        let mut kept: Vec<_> = report
             .deleted
             .iter()
             .map(|deleted| self.deleted(deleted))
             .collect();
-        let kept: Vec<_> = deleted.iter().map(String::as_str).collect();
-        self.overridden(text, &kept, |_| Some(self.frame_call(report, &frame)))
+        kept.push(self.unplanned(&report.unplanned));
+        let kept: Vec<_> = kept.iter().map(String::as_str).collect();
+        // Atlantis has no `skip`, and so no template for it.
+        self.overridden(text, &kept, |_| {
+            (report.command != CommandName::Skip).then(|| self.frame_call(report, &frame))
+        })
     }
 
     pub(crate) fn frame(&self, report: &Report, room: Option<usize>) -> Frame {
@@ -66,7 +72,7 @@ impl Reporter {
                 say!(self, "Ran {title} `rm` for", "Se ejecutó {title} `rm` para")
             }
             CommandName::ApprovePolicies
-                if !entries.iter().any(|entry| entry.conclusion.is_failure()) =>
+                if !entries.iter().any(|entry| entry.conclusion.falls_short()) =>
             {
                 say!(self, "Approved Policies for", "Políticas aprobadas para")
             }
@@ -205,7 +211,8 @@ impl Reporter {
                 let text = format!("{}\n{output}", shorten(error, room.max(2000)));
                 format!("{}{whole}\n{findings}", self.errored(titled, &text))
             }
-            Conclusion::Refused(why) => self.failed(titled, why) + "\n",
+            Conclusion::Refused(refusal) => self.failed(titled, &self.refusal(refusal)) + "\n",
+            Conclusion::Skipped => self.skipped(&entry.project),
             Conclusion::Cancelled { .. } => {
                 self.failed(titled, &say!(self, "It was cancelled.\n", "Se canceló.\n")) + &folded
             }
@@ -219,7 +226,7 @@ impl Reporter {
         entry
             .notes
             .iter()
-            .map(|note| self.note(note))
+            .map(|note| self.note(&entry.project, note))
             .chain([body])
             .collect()
     }
@@ -297,7 +304,7 @@ impl Reporter {
                 fenced("", &approval_lines(verdicts))
             );
         }
-        if !entry.conclusion.is_failure() {
+        if !entry.conclusion.falls_short() {
             return text + &self.apply_hint(entry);
         }
         let purpose = say!(
@@ -365,7 +372,7 @@ impl Reporter {
                 .filter(|entry| test(&entry.conclusion))
                 .count()
         };
-        let (total, failed) = (report.entries.len(), count(Conclusion::is_failure));
+        let (total, failed) = (report.entries.len(), count(Conclusion::falls_short));
         let planned = count(|it| matches!(it, Conclusion::Planned { .. }));
         let held_up = count(|it| {
             matches!(

@@ -1,281 +1,190 @@
-//! Commit statuses.
+//! The words of commit statuses. Which statuses there are, and their states, is the model's business.
 
-use landfall_core::{ProjectId, Status, StatusState, comment::CommandName, outcome::PlanSummary};
+use landfall_core::{StatusState, comment::CommandName};
+use landfall_model::{
+    HookStage, Outdated, Outline,
+    status::{Context, Queued, Reason, Status, Tally},
+};
 
-use crate::{Conclusion, markdown::short_name, refusal::holder_name, title};
-
-/// How the projects of a commit stand.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Tally {
-    pub total: usize,
-    /// For a lock, for an upstream project or for a run.
-    pub waiting: usize,
-    pub plan_failed: usize,
-    pub discarded: usize,
-    pub unchanged: usize,
-    pub applied: usize,
-    pub apply_failed: usize,
-    /// Planned, to be applied by the merge.
-    pub after_merge: usize,
-    pub policy_failed: usize,
-}
-
-/// Makes the statuses of a server whose `--vcs-status-name` is this.
-#[derive(Debug, Clone, Copy)]
-pub struct Statuses<'a>(pub &'a str);
-
-fn word(command: CommandName) -> &'static str {
-    if command == CommandName::PolicyCheck {
-        "Policy_check"
-    } else {
-        title(command)
-    }
-}
+use crate::{Reporter, markdown::short_name, title};
 
 /// Terraform's own summary line.
-pub fn summary_line(summary: &PlanSummary) -> String {
-    match summary.counts {
-        _ if !summary.has_changes => {
-            "No changes. Your infrastructure matches the configuration.".to_owned()
+pub fn summary_line(outline: impl Into<Outline>) -> String {
+    let Outline {
+        has_changes,
+        counts,
+    } = outline.into();
+    if !has_changes {
+        return "No changes. Your infrastructure matches the configuration.".to_owned();
+    }
+    let Some(counts) = counts else {
+        return "Plan succeeded.".to_owned();
+    };
+    let import = if counts.import > 0 {
+        format!("{} to import, ", counts.import)
+    } else {
+        String::new()
+    };
+    let forget = if counts.forget > 0 {
+        format!(", {} to forget", counts.forget)
+    } else {
+        String::new()
+    };
+    format!(
+        "Plan: {import}{} to add, {} to change, {} to destroy{forget}.",
+        counts.add, counts.change, counts.destroy
+    )
+}
+
+impl Reporter {
+    /// `url` is where the status's link leads.
+    pub fn status(
+        &self,
+        context: &Context,
+        status: &Status,
+        url: Option<String>,
+    ) -> landfall_core::Status {
+        let name = match context {
+            Context::Combined(command) => command.to_string(),
+            Context::Project(command, project) => format!("{command}: {project}"),
+            Context::Hook(HookStage::Pre, description) => {
+                format!("pre_workflow_hook: {description}")
+            }
+            Context::Hook(HookStage::Post, description) => {
+                format!("post_workflow_hook: {description}")
+            }
+        };
+        landfall_core::Status {
+            context: format!("{}/{name}", self.status_name),
+            state: status.state,
+            description: self.description(context, status),
+            url,
         }
-        None => "Plan succeeded.".to_owned(),
-        Some(counts) => {
-            let import = if counts.import > 0 {
-                format!("{} to import, ", counts.import)
-            } else {
-                String::new()
-            };
-            let forget = if counts.forget > 0 {
-                format!(", {} to forget", counts.forget)
-            } else {
-                String::new()
-            };
-            format!(
-                "Plan: {import}{} to add, {} to change, {} to destroy{forget}.",
-                counts.add, counts.change, counts.destroy
-            )
+    }
+
+    fn description(&self, context: &Context, status: &Status) -> String {
+        let subject = match context {
+            Context::Combined(CommandName::PolicyCheck) => "Policy_check ".to_owned(),
+            Context::Combined(command) | Context::Project(command, _) => {
+                format!("{} ", title(*command))
+            }
+            Context::Hook(..) => String::new(),
+        };
+        let plan = format!("Comment '{} plan'.", self.executable_name);
+        match &status.reason {
+            Reason::InProgress => format!("{subject}in progress..."),
+            Reason::Succeeded => format!("{subject}succeeded."),
+            Reason::Failed => format!("{subject}failed."),
+            Reason::Cancelled => format!("{subject}cancelled."),
+            Reason::Interrupted => format!("{subject}interrupted: its outcome is unknown."),
+            Reason::Stopped => "Stopped, because the pull request changed.".to_owned(),
+            Reason::NotPlanned => format!("Not planned as it is now. {plan}"),
+            Reason::NotApplied => "Not applied yet.".to_owned(),
+            Reason::Counted(tally) => counted(context, status.state, tally),
+            Reason::Planned(outline, None) => summary_line(*outline),
+            Reason::Planned(outline, Some(narrowing)) => format!(
+                "Narrowed by {}. {}",
+                narrowing.flag(),
+                summary_line(*outline)
+            ),
+            Reason::AppliedNarrowed(narrowing) => {
+                format!("Applied only with {}. {plan}", narrowing.flag())
+            }
+            Reason::InLine(holder) => format!("Waiting for the lock of {}.", self.holder(*holder)),
+            Reason::AwaitsUpstream(upstream) => format!("Waiting for {}.", list(upstream)),
+            Reason::Outdated(Outdated::Upstream) => {
+                format!("Outputs that it reads have changed. {plan}")
+            }
+            Reason::Outdated(Outdated::Base | Outdated::Merged) => {
+                format!("The base branch has changed its inputs. {plan}")
+            }
+            Reason::Outdated(Outdated::State) => {
+                format!("Another run has changed its state. {plan}")
+            }
+            Reason::Discarded => format!("The plan was discarded. {plan}"),
+            Reason::Skipped { by } => format!("Skipped by {by}."),
+            Reason::Text(text) => text.clone(),
+            Reason::Queued(Queued::AsApplied) => {
+                "The queued commit matches what was applied.".to_owned()
+            }
+            Reason::Queued(Queued::Changed(file)) => format!("Changed since the plan: {file}"),
+            Reason::Queued(Queued::Reaches(project)) => format!(
+                "On the queued commit, the change also reaches {}.",
+                short_name(project)
+            ),
+            Reason::Queued(Queued::Unapplied) => {
+                "Not every project is planned and applied.".to_owned()
+            }
         }
     }
 }
 
-impl Statuses<'_> {
-    fn make(
-        self,
-        context: impl std::fmt::Display,
-        state: StatusState,
-        description: impl Into<String>,
-    ) -> Status {
-        Status {
-            context: format!("{}/{context}", self.0),
-            state,
-            description: description.into(),
-            url: None,
-        }
-    }
-
-    pub fn in_progress(self, command: CommandName) -> Status {
-        self.make(
-            command,
-            StatusState::Pending,
-            format!("{} in progress...", word(command)),
-        )
-    }
-
-    pub fn failed(self, command: CommandName) -> Status {
-        self.make(
-            command,
-            StatusState::Failure,
-            format!("{} failed.", word(command)),
-        )
-    }
-
-    pub fn superseded(self, command: CommandName) -> Status {
-        self.make(
-            command,
-            StatusState::Failure,
-            "Stopped, because the pull request changed.",
-        )
-    }
-
-    pub fn plan(self, tally: Tally) -> Status {
-        let Tally {
-            total,
-            waiting,
-            plan_failed,
-            discarded,
-            ..
-        } = tally;
-        let planned = total - waiting - plan_failed - discarded;
-        let (state, description) = match (plan_failed, waiting, discarded) {
-            (1.., _, _) => (
-                StatusState::Failure,
-                format!("{plan_failed}/{total} projects failed to plan."),
-            ),
-            (_, 1.., _) => (
-                StatusState::Pending,
-                format!("{planned}/{total} projects planned, {waiting} waiting."),
-            ),
-            _ => (
-                StatusState::Success,
-                format!("{planned}/{total} projects planned successfully."),
-            ),
-        };
-        self.make(CommandName::Plan, state, description)
-    }
-
-    pub fn apply(self, tally: Tally) -> Status {
-        let Tally {
-            total,
-            unchanged,
-            applied,
-            apply_failed,
-            after_merge,
-            ..
-        } = tally;
-        let up_to_date = if unchanged > 0 {
-            format!(" ({unchanged} up to date)")
-        } else {
-            String::new()
-        };
-        let (state, description) = if apply_failed > 0 {
-            (
-                StatusState::Failure,
-                format!("{apply_failed}/{total} projects failed to apply."),
-            )
-        } else if applied + unchanged + after_merge < total {
-            (
-                StatusState::Pending,
-                format!("{applied}/{total} projects applied{up_to_date}."),
-            )
-        } else if after_merge > 0 {
-            (
-                StatusState::Success,
-                format!("{after_merge}/{total} projects will be applied after the merge."),
-            )
-        } else if unchanged == total && total > 0 {
-            (
-                StatusState::Success,
-                format!("{total}/{total} projects up to date."),
-            )
-        } else {
-            (
-                StatusState::Success,
-                format!("{applied}/{total} projects applied successfully{up_to_date}."),
-            )
-        };
-        self.make(CommandName::Apply, state, description)
-    }
-
-    pub fn policy_check(self, tally: Tally) -> Status {
-        let Tally {
-            total,
-            policy_failed,
-            ..
-        } = tally;
-        let checked = total - tally.waiting - tally.plan_failed - tally.discarded;
-        let (state, description) = if policy_failed + tally.plan_failed > 0 {
-            let failed = policy_failed + tally.plan_failed;
-            (
-                StatusState::Failure,
-                format!("{failed}/{total} projects failed policy checks."),
-            )
-        } else {
-            let state = if tally.waiting > 0 {
-                StatusState::Pending
-            } else {
-                StatusState::Success
-            };
-            (
-                state,
-                format!("{checked}/{total} projects had policies checked successfully."),
-            )
-        };
-        self.make(CommandName::PolicyCheck, state, description)
-    }
-
-    /// `None` stands for a run that has not ended.
-    pub fn project(
-        self,
-        command: CommandName,
-        project: &ProjectId,
-        conclusion: Option<&Conclusion>,
-    ) -> Status {
-        use StatusState::{Failure, Pending, Success};
-        let word = word(command);
-        let (state, description) = match conclusion {
-            None => (Pending, format!("{word} in progress...")),
-            Some(Conclusion::Planned { summary, .. }) => (Success, summary_line(summary)),
-            Some(Conclusion::InLine { line, .. }) => (
-                Pending,
-                format!("Waiting for the lock of {}.", holder_name(line.holder)),
-            ),
-            Some(Conclusion::AwaitsUpstream { upstream, .. }) => (
-                Pending,
-                format!(
-                    "Waiting for {}.",
-                    upstream
-                        .iter()
-                        .map(short_name)
-                        .collect::<Vec<_>>()
-                        .join(", ")
-                ),
-            ),
-            Some(Conclusion::Cancelled { .. }) => (Failure, format!("{word} cancelled.")),
-            Some(Conclusion::Interrupted) => (
-                Failure,
-                format!("{word} interrupted: its outcome is unknown."),
-            ),
-            Some(conclusion) if conclusion.is_failure() => (Failure, format!("{word} failed.")),
-            Some(_) => (Success, format!("{word} succeeded.")),
-        };
-        self.make(format_args!("{command}: {project}"), state, description)
-    }
-
-    /// `stage` is `pre` or `post`.
-    pub fn hook(
-        self,
-        stage: &str,
-        description: &str,
-        state: StatusState,
-        text: Option<String>,
-    ) -> Status {
-        let standard = match state {
-            StatusState::Pending => "in progress...",
-            StatusState::Success => "succeeded.",
-            StatusState::Failure => "failed.",
-        };
-        self.make(
-            format_args!("{stage}_workflow_hook: {description}"),
-            state,
-            text.unwrap_or(standard.to_owned()),
-        )
-    }
-
-    pub fn merge_group(self, command: CommandName, verdict: &Queued) -> Status {
-        match verdict {
-            Queued::AsApplied => self.make(
-                command,
-                StatusState::Success,
-                "The queued commit matches what was applied.",
-            ),
-            Queued::Changed(file) => self.make(
-                command,
-                StatusState::Failure,
-                format!("Changed since the plan: {file}"),
-            ),
-            Queued::Unapplied => self.make(
-                command,
-                StatusState::Failure,
-                "Not every project is planned and applied.",
-            ),
-        }
-    }
+fn list(projects: &[landfall_core::ProjectId]) -> String {
+    projects
+        .iter()
+        .map(short_name)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
-/// The verdict on a commit in a merge queue.
-pub enum Queued {
-    AsApplied,
-    /// This input of a project differs.
-    Changed(String),
-    Unapplied,
+/// Atlantis's sentence, and then what keeps the count from being whole.
+fn counted(context: &Context, state: StatusState, tally: &Tally) -> String {
+    let Tally {
+        total,
+        unchanged,
+        applied,
+        after_merge,
+        ..
+    } = *tally;
+    let planned = tally.planned();
+    let up_to_date = if unchanged > 0 {
+        format!(" ({unchanged} up to date)")
+    } else {
+        String::new()
+    };
+    let policy_failed = tally.policy_failed + tally.plan_failed;
+    let count = match (context, state) {
+        (Context::Combined(CommandName::Plan), StatusState::Success) => {
+            format!("{planned}/{total} projects planned successfully")
+        }
+        (Context::Combined(CommandName::Plan), _) if tally.plan_failed > 0 => {
+            format!("{}/{total} projects failed to plan", tally.plan_failed)
+        }
+        (Context::Combined(CommandName::Plan), _) => format!("{planned}/{total} projects planned"),
+        (Context::Combined(CommandName::Apply), StatusState::Failure) => {
+            format!("{}/{total} projects failed to apply", tally.apply_failed)
+        }
+        (Context::Combined(CommandName::Apply), StatusState::Pending) => {
+            format!("{applied}/{total} projects applied{up_to_date}")
+        }
+        (Context::Combined(CommandName::Apply), _) if after_merge > 0 => {
+            format!("{after_merge}/{total} projects will be applied after the merge")
+        }
+        (Context::Combined(CommandName::Apply), _) if unchanged == total && total > 0 => {
+            format!("{total}/{total} projects up to date")
+        }
+        (Context::Combined(CommandName::Apply), _) => {
+            format!("{applied}/{total} projects applied successfully{up_to_date}")
+        }
+        (_, _) if policy_failed > 0 => {
+            format!("{policy_failed}/{total} projects failed policy checks")
+        }
+        (_, _) => format!("{planned}/{total} projects had policies checked successfully"),
+    };
+    let rest = [
+        (tally.waiting, "waiting"),
+        (tally.unplanned, "not planned"),
+        (tally.discarded, "discarded"),
+        (tally.narrowed, "narrowed"),
+        (tally.outdated, "to plan again"),
+    ];
+    let rest: String = rest
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!(", {count} {what}"))
+        .collect();
+    match tally.skipped.as_slice() {
+        [] => format!("{count}{rest}."),
+        skipped => format!("{count}{rest}. Skipped: {}.", list(skipped)),
+    }
 }

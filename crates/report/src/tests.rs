@@ -1,12 +1,15 @@
 use landfall_core::{
-    ProjectId, PullId, PullRequest, PullState, RepoId, StatusState,
+    ProjectId, StatusState,
     comment::{Action, CommandName, Grammar},
     outcome::{Counts, PlanSummary},
+};
+use landfall_model::{
+    Conclusion,
+    status::{Context, Reason, Status, Tally},
 };
 
 use crate::{
     markdown::{code, fenced, selector, sentence},
-    status::{Statuses, Tally},
     *,
 };
 
@@ -21,29 +24,6 @@ pub(crate) fn reporter() -> Reporter {
         executable_name: "atlantis".into(),
         apply_allowed: true,
         ..Reporter::default()
-    }
-}
-
-pub(crate) fn pull() -> PullRequest {
-    let id = PullId {
-        repo: RepoId {
-            host: "github.com".into(),
-            name: "acme/infra".parse().unwrap(),
-        },
-        number: 7,
-    };
-    PullRequest {
-        url: "https://github.com/acme/infra/pull/7".into(),
-        author: "author".into(),
-        body: String::new(),
-        state: PullState::Open,
-        draft: false,
-        labels: vec![],
-        head: "a".repeat(40).parse().unwrap(),
-        head_branch: "change".into(),
-        head_repo: Some(id.repo.name.clone()),
-        base_branch: "main".into(),
-        id,
     }
 }
 
@@ -78,7 +58,7 @@ pub(crate) fn planned(dir: &str, output: &str, destroyed: Vec<String>) -> Entry 
 fn plan(reporter: &Reporter, entries: Vec<Entry>, limits: Limits) -> Pieces {
     let report = Report {
         command: CommandName::Plan,
-        pull: &pull(),
+        unplanned: vec![],
         entries,
         deleted: &[],
         edges: vec![],
@@ -216,54 +196,74 @@ fn the_diff_format_moves_markers_but_not_a_heredocs_dashes() {
 }
 
 #[test]
-fn the_apply_status_is_green_only_when_nothing_is_left() {
-    let apply = |tally| Statuses("atlantis").apply(Tally { total: 3, ..tally });
-    let none = Tally::default();
-    for (tally, state, description) in [
-        (
+fn the_apply_status_counts_what_is_done_and_names_what_is_not() {
+    let describe = |state, tally| {
+        let reason = Reason::Counted(Box::new(Tally { total: 3, ..tally }));
+        let status = Status {
+            state,
+            reason,
+            link: None,
+            is_quiet: false,
+        };
+        reporter()
+            .status(&Context::Combined(CommandName::Apply), &status, None)
+            .description
+    };
+    let none = Tally::default;
+    let pending = StatusState::Pending;
+    assert_eq!(
+        describe(
+            pending,
             Tally {
                 applied: 1,
                 unchanged: 1,
-                ..none
-            },
-            StatusState::Pending,
-            "1/3 projects applied (1 up to date).",
+                ..none()
+            }
         ),
-        (
+        "1/3 projects applied (1 up to date)."
+    );
+    assert_eq!(
+        describe(
+            pending,
             Tally {
-                applied: 2,
+                applied: 1,
                 discarded: 1,
-                ..none
-            },
-            StatusState::Pending,
-            "2/3 projects applied.",
+                unplanned: 1,
+                ..none()
+            }
         ),
-        (
+        "1/3 projects applied, 1 not planned, 1 discarded."
+    );
+    assert_eq!(
+        describe(
+            StatusState::Failure,
             Tally {
                 applied: 2,
                 apply_failed: 1,
-                ..none
-            },
-            StatusState::Failure,
-            "1/3 projects failed to apply.",
+                ..none()
+            }
         ),
-        (
+        "1/3 projects failed to apply."
+    );
+    assert_eq!(
+        describe(
+            StatusState::Success,
             Tally {
                 unchanged: 3,
-                ..none
-            },
-            StatusState::Success,
-            "3/3 projects up to date.",
+                ..none()
+            }
         ),
-        (
-            Tally { applied: 3, ..none },
+        "3/3 projects up to date."
+    );
+    assert_eq!(
+        describe(
             StatusState::Success,
-            "3/3 projects applied successfully.",
+            Tally {
+                applied: 3,
+                skipped: vec![project("later")],
+                ..none()
+            }
         ),
-    ] {
-        assert_eq!(
-            (apply(tally).state, apply(tally).description.as_str()),
-            (state, description)
-        );
-    }
+        "3/3 projects applied successfully. Skipped: later."
+    );
 }

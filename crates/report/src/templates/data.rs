@@ -1,10 +1,11 @@
 //! Which template words which part, and the fields that it is given.
 
 use landfall_core::{comment::CommandName, outcome::PlanSummary};
+use landfall_model::{Conclusion, PolicyVerdict};
 use serde_json::{Value, json};
 
 use crate::{
-    Conclusion, Entry, PolicyVerdict, Report, Reporter,
+    Entry, Report, Reporter,
     markdown::{code, fenced},
     results::{Frame, aimed, markers_first},
     status::summary_line,
@@ -93,7 +94,7 @@ impl Reporter {
                 .count()
         };
         let is_unchanged = |it: &Conclusion| matches!(it, Conclusion::Planned { summary, .. } if !summary.has_changes);
-        let (failed, unchanged) = (count(Conclusion::is_failure), count(is_unchanged));
+        let (failed, unchanged) = (count(Conclusion::falls_short), count(is_unchanged));
         let planned = count(|it| matches!(it, Conclusion::Planned { .. }));
         let errored =
             count(|it| matches!(it, Conclusion::Errored { .. } | Conclusion::Interrupted));
@@ -117,9 +118,10 @@ impl Reporter {
             (CommandName::PolicyCheck | CommandName::ApprovePolicies, ..) => {
                 "multiProjectPolicyUnsuccessful"
             }
-            (CommandName::Plan | CommandName::Unlock | CommandName::Cancel, ..) => {
-                "multiProjectPlan"
-            }
+            (
+                CommandName::Plan | CommandName::Skip | CommandName::Unlock | CommandName::Cancel,
+                ..,
+            ) => "multiProjectPlan",
         };
         let result = |(entry, rendered): (&Entry, &String)| {
             json!({
@@ -128,7 +130,7 @@ impl Reporter {
                 "ProjectName": entry.project.name.as_ref().map_or("", |name| name.as_str()),
                 "Rendered": rendered.trim(),
                 "NoChanges": is_unchanged(&entry.conclusion),
-                "IsSuccessful": !entry.conclusion.is_failure(),
+                "IsSuccessful": !entry.conclusion.falls_short(),
             })
         };
         let data = json!({
@@ -197,8 +199,8 @@ impl Reporter {
                 };
                 return Some(self.problem_call(name, command, &format!("{error}\n{output}"), body));
             }
-            (Conclusion::Refused(why), _) => {
-                return Some(self.problem_call("failure", command, why, body));
+            (Conclusion::Refused(refusal), _) => {
+                return Some(self.problem_call("failure", command, &self.refusal(refusal), body));
             }
             _ => return None,
         };
@@ -277,7 +279,7 @@ impl Reporter {
             "Summary": counts,
             "PolicyApprovalSummary": approvals,
             "PolicySummary": approvals,
-            "PolicyCleared": !entry.conclusion.is_failure(),
+            "PolicyCleared": !entry.conclusion.falls_short(),
             "Landfall": { "Standing": self.policy_standing(entry, verdicts) },
         })
     }

@@ -1,10 +1,9 @@
 use landfall_core::{comment::CommandName, settings::Settings};
 
+use landfall_model::{Conclusion, DeletedProject, Failure, Note, Notice};
+
 use super::*;
-use crate::{
-    Conclusion, DeletedProject, Entry, Note, Notice, Report, Reporter,
-    tests::{planned, pull},
-};
+use crate::{Entry, Report, Reporter, tests::planned};
 
 fn with_files(files: &[(&str, &str)], language: &str) -> Result<Reporter, SetupError> {
     let dir = tempfile::tempdir().unwrap();
@@ -34,7 +33,7 @@ fn comment(reporter: &Reporter, command: CommandName, entries: Vec<Entry>) -> St
     reporter.render(
         &Report {
             command,
-            pull: &pull(),
+            unplanned: vec![],
             entries,
             deleted: &[],
             edges: vec![],
@@ -100,7 +99,7 @@ fn overrides_and_built_in_templates_call_each_other() {
         text.contains("<summary>Show Output</summary>\n\nli!\n</details>"),
         "{text}"
     );
-    let notice = Notice::Errored(CommandName::Plan, "no".into());
+    let notice = Notice::Failed(CommandName::Plan, Failure::Errored("no".into()));
     assert_eq!(
         overriding("unwrappedErr", "{{ .CommandName }}: {{ .Error }}").notice(&notice),
         "plan: no\n"
@@ -199,7 +198,7 @@ fn a_template_loses_no_result_and_no_warning() {
     }];
     let report = Report {
         command: CommandName::Plan,
-        pull: &pull(),
+        unplanned: vec![],
         entries: vec![],
         deleted: &deleted,
         edges: vec![],

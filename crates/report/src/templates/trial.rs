@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use landfall_core::{ProjectId, comment::CommandName, outcome::PlanSummary, suggest};
+use landfall_model::{Conclusion, PolicyVerdict, Refusal};
 use serde_json::Value;
 
 use super::{Templates, data::Call, sprig};
-use crate::{Conclusion, Entry, PolicyVerdict, Report, Reporter, SetupError};
+use crate::{Entry, Report, Reporter, SetupError};
 
 const GO_FUNCTIONS: [&str; 19] = [
     "and", "call", "eq", "ge", "gt", "html", "index", "js", "le", "len", "lt", "ne", "not", "or",
@@ -89,7 +90,7 @@ fn collect_keys<'a>(data: &'a Value, keys: &mut BTreeSet<&'a str>) {
 /// Every template that starts a part of a comment, with data like that of real use.
 pub(super) fn sample_calls(reporter: &Reporter) -> Vec<Call> {
     use CommandName::*;
-    let pull = sample_pull();
+
     let mut calls = Vec::new();
     for lines in [1, 50] {
         let output = "  + resource \"terraform_data\" \"sample\" {}\n".repeat(lines)
@@ -127,7 +128,7 @@ pub(super) fn sample_calls(reporter: &Reporter) -> Vec<Call> {
                 }],
             };
             endings.extend([
-                Conclusion::Refused("Refused.".into()),
+                Conclusion::Refused(Refusal::NoPlan),
                 Conclusion::Errored {
                     error: "exit status 1".into(),
                     output: output.clone(),
@@ -136,17 +137,10 @@ pub(super) fn sample_calls(reporter: &Reporter) -> Vec<Call> {
             for ending in endings {
                 let entry = Entry::new(ProjectId::default(), ending);
                 calls.extend(reporter.section_call(command, &entry, &output, usize::MAX, "Sample"));
-                let (entries, log) = (
-                    vec![entry; lines.min(2)],
-                    (lines > 1).then(|| output.clone()),
-                );
+                let log = (lines > 1).then(|| output.clone());
                 let report = Report {
-                    command,
-                    pull: &pull,
-                    entries,
-                    deleted: &[],
-                    edges: vec![],
                     log,
+                    ..Report::new(command, vec![entry; lines.min(2)])
                 };
                 calls.push(reporter.frame_call(&report, &reporter.frame(&report, None)));
             }
@@ -157,13 +151,4 @@ pub(super) fn sample_calls(reporter: &Reporter) -> Vec<Call> {
             .map(|name| reporter.problem_call(name, Plan, "Sample", "Sample")),
     );
     calls
-}
-
-fn sample_pull() -> landfall_core::PullRequest {
-    let pull = serde_json::json!({
-        "id": { "repo": { "host": "github.com", "name": "acme/infra" }, "number": 1 },
-        "url": "", "author": "", "body": "", "state": "open", "draft": false, "labels": [],
-        "head": "0".repeat(40), "head_branch": "change", "base_branch": "main",
-    });
-    serde_json::from_value(pull).expect("the sample has every field")
 }
