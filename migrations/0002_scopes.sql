@@ -1,4 +1,5 @@
--- Storage format 2. The store runs this and converts the rows in one transaction.
+-- Storage format 2. The store runs this and converts the rows in one transaction. At its end it drops what
+-- it had to read first: the table `claims` and the column `commands.published_as`.
 
 -- A replica of format 1 fails on this as it starts, so the two never work side by side.
 ALTER TABLE replicas RENAME COLUMN beat TO beats;
@@ -20,6 +21,8 @@ CREATE INDEX scopes_open ON scopes (repo, base_branch) WHERE open = 1;
 CREATE INDEX scopes_closed ON scopes (touched_at) WHERE open = 0;
 
 ALTER TABLE work RENAME COLUMN pull TO scope;
+-- `attempt` fences off an earlier worker. This counts only the attempts that failed or whose replica died.
+ALTER TABLE work ADD COLUMN failures BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE bundles RENAME COLUMN pull TO scope;
 
 -- `document` is what was asked, and `progress` how far it has come. `state` names that phase.
@@ -28,7 +31,6 @@ ALTER TABLE commands ADD COLUMN action TEXT NOT NULL DEFAULT '';
 ALTER TABLE commands ADD COLUMN api_call TEXT;
 ALTER TABLE commands ADD COLUMN progress TEXT NOT NULL DEFAULT '';
 ALTER TABLE commands ADD COLUMN publication TEXT;
-ALTER TABLE commands DROP COLUMN published_as;
 
 ALTER TABLE runs RENAME COLUMN pull TO scope;
 ALTER TABLE runs RENAME COLUMN job TO request;

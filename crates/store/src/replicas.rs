@@ -85,7 +85,7 @@ impl Store {
     /// Gives up all that this replica holds: at its end, and at its start for what an earlier life left.
     pub async fn leave(&self, me: &ReplicaId) -> Result<()> {
         for statement in [
-            "UPDATE work SET owner = NULL WHERE owner = $1",
+            "UPDATE work SET owner = NULL, failures = failures + 1 WHERE owner = $1",
             "DELETE FROM replicas WHERE id = $1",
         ] {
             sqlx::query(statement)
@@ -114,7 +114,7 @@ impl Store {
                AND $1 IN (SELECT id FROM replicas WHERE draining = 0)",
             "UPDATE work SET pin = $1
              WHERE pin <> $1 AND $1 = (SELECT pin FROM commands WHERE commands.id = work.command)",
-            "UPDATE work SET owner = NULL
+            "UPDATE work SET owner = NULL, failures = failures + 1
              WHERE owner IS NOT NULL AND owner <> $1 AND owner NOT IN (SELECT id FROM replicas)",
         ];
         for statement in statements {

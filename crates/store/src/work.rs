@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use landfall_core::{RepoId, ScopeId};
-use landfall_model::{CommandId, Task};
+use landfall_model::{CommandId, Event, Task};
 use landfall_telemetry::trace;
 use serde::{Deserialize, Serialize};
-use sqlx::Row;
+use sqlx::{AnyConnection, Row};
 
 use crate::{
     Dialect, ReplicaId, Result, Store, Topic, Tx, View, document, json, keys, now,
@@ -46,9 +46,9 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Counts from 1.
-    pub fn attempt(&self) -> u32 {
-        self.attempt as u32
+    /// Nobody has had this work before.
+    pub fn is_first(&self) -> bool {
+        self.attempt == 1
     }
 }
 
@@ -60,6 +60,8 @@ pub struct Claimed {
     pub lease: Lease,
     pub scope: ScopeId,
     pub cancelled: bool,
+    /// How many attempts have failed, or ended with their replica.
+    pub failures: u32,
     /// When it could first have been claimed.
     pub due_at: i64,
     /// The span that added it.
@@ -68,7 +70,7 @@ pub struct Claimed {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Envelope {
+pub(crate) struct Envelope {
     #[serde(skip_serializing_if = "Option::is_none")]
     trace: Option<trace::Parent>,
     task: Task,
@@ -85,7 +87,7 @@ macro_rules! claim {
                   AND NOT EXISTS (SELECT 1 FROM marks m WHERE m.name = w.host AND m.at > $3)
                 ORDER BY priority, id LIMIT 1 ",
             $row_lock,
-            ") RETURNING id, attempt, cancelled, due_at, scope, task"
+            ") RETURNING id, attempt, failures, cancelled, due_at, scope, task"
         )
     };
 }
@@ -101,6 +103,24 @@ fn after(delay: Duration) -> i64 {
     } else {
         now().saturating_add(delay.as_millis() as i64)
     }
+}
+
+/// Queues an event that needs no forge, for a scope whose rows the store itself has changed.
+pub(crate) async fn tell(db: &mut AnyConnection, scope: &ScopeId, event: Event) -> Result<()> {
+    let envelope = Envelope {
+        trace: None,
+        task: event.into(),
+    };
+    sqlx::query(
+        "INSERT INTO work (queue, lane, scope, priority, not_before, due_at, task)
+         VALUES ('events', 'events ' || $1, $1, 0, 0, $2, $3)",
+    )
+    .bind(scope.to_string())
+    .bind(now())
+    .bind(json(&envelope)?)
+    .execute(db)
+    .await?;
+    Ok(())
 }
 
 impl Store {
@@ -197,6 +217,7 @@ impl Store {
             lease,
             scope: keys::scope(&row, "scope")?,
             cancelled: row.try_get::<i64, _>("cancelled")? != 0,
+            failures: row.try_get::<i64, _>("failures")? as u32,
             due_at: row.try_get("due_at")?,
             trace,
             task,
@@ -205,12 +226,25 @@ impl Store {
 
     /// Puts work back, to be claimed again after `delay`.
     pub async fn hand_back(&self, lease: &Lease, delay: Duration) -> Result<()> {
-        sqlx::query("UPDATE work SET owner = NULL, not_before = $3 WHERE id = $1 AND attempt = $2")
-            .bind(lease.id)
-            .bind(lease.attempt)
-            .bind(after(delay))
-            .execute(&self.0.writer)
-            .await?;
+        self.put_back(lease, delay, 0).await
+    }
+
+    /// Like [`Store::hand_back`], and counts the attempt as failed.
+    pub async fn hand_back_failed(&self, lease: &Lease, delay: Duration) -> Result<()> {
+        self.put_back(lease, delay, 1).await
+    }
+
+    async fn put_back(&self, lease: &Lease, delay: Duration, failures: i64) -> Result<()> {
+        sqlx::query(
+            "UPDATE work SET owner = NULL, not_before = $3, failures = failures + $4
+             WHERE id = $1 AND attempt = $2",
+        )
+        .bind(lease.id)
+        .bind(lease.attempt)
+        .bind(after(delay))
+        .bind(failures)
+        .execute(&self.0.writer)
+        .await?;
         Ok(())
     }
 
