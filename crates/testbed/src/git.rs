@@ -142,7 +142,11 @@ impl Git {
             writeln!(stream, "\nreset {other}\nfrom :1")?;
         }
         writeln!(stream, "\nget-mark :1")?;
+        self.import(&stream)
+    }
 
+    /// Reads a stream in the form of `git fast-export`, and returns what that asks to have printed.
+    pub(crate) fn import(&self, stream: &[u8]) -> Result<String> {
         let mut import = command();
         import
             .current_dir(&self.path)
@@ -155,7 +159,7 @@ impl Git {
             .stdin
             .take()
             .context("git has no input")?
-            .write_all(&stream)?;
+            .write_all(stream)?;
         let done = import.wait_with_output()?;
         ensure!(done.status.success(), "git fast-import failed");
         Ok(String::from_utf8(done.stdout)?.trim().to_owned())

@@ -152,6 +152,10 @@ impl<'w> Pull<'w> {
             .join("\n"))
     }
 
+    pub(crate) fn mark_read(&self) {
+        self.read.store(self.replies().len(), Ordering::Relaxed);
+    }
+
     /// All the bot's comments.
     pub fn replies(&self) -> Vec<Comment> {
         let bot = self.world.hub.state().bot.clone();

@@ -39,10 +39,21 @@ pub struct World {
 impl World {
     /// Serves providers from the folder that `LANDFALL_TEST_PROVIDERS` names.
     pub fn new(binary: impl AsRef<Path>) -> Result<Self> {
+        let root = tempfile::Builder::new().prefix("landfall-").tempdir()?;
+        Self::in_root(binary.as_ref(), root)
+    }
+
+    /// A world whose folder is `/tmp/<name>`, for files that hold absolute paths. It must not exist.
+    pub fn named(binary: impl AsRef<Path>, name: &str) -> Result<Self> {
+        let mut folder = tempfile::Builder::new();
+        let root = folder.prefix(name).rand_bytes(0).tempdir_in("/tmp")?;
+        Self::in_root(binary.as_ref(), root)
+    }
+
+    fn in_root(binary: &Path, root: TempDir) -> Result<Self> {
         let hub = Hub::start()?;
         hub.state().create_repo(REPO)?;
         hub.state().providers = env::var_os("LANDFALL_TEST_PROVIDERS").map(PathBuf::from);
-        let root = tempfile::Builder::new().prefix("landfall-").tempdir()?;
         for folder in ["home", "state", "scratch"] {
             fs::create_dir(root.path().join(folder))?;
         }
@@ -196,6 +207,13 @@ impl World {
     ) -> Result<Pull<'_>> {
         let number = self.hub.state().repo(repo).add_pull(files, adjust)?;
         Ok(Pull::new(self, repo, number))
+    }
+
+    /// A pull request that is there already. Its replies so far count as read.
+    pub fn pull(&self, repo: &str, number: usize) -> Pull<'_> {
+        let pull = Pull::new(self, repo, number);
+        pull.mark_read();
+        pull
     }
 
     /// Waits until the servers have nothing left to do, and meanwhile sends the webhooks that they cause.

@@ -8,6 +8,7 @@ mod json;
 mod rest;
 mod serve;
 mod sign_in;
+mod snapshot;
 mod state;
 
 use std::{

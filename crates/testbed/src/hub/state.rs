@@ -45,7 +45,7 @@ pub struct State {
     pub last_request: Instant,
     pub(super) fault: Option<FaultRule>,
     pub(crate) root: PathBuf,
-    last_id: i64,
+    pub(super) last_id: i64,
 }
 
 pub struct Grant {
