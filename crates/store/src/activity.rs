@@ -158,7 +158,9 @@ impl Store {
         let mut items: Vec<_> = page.items.iter().map(held).collect::<Result<_>>()?;
 
         let waiting = Select::new(
-            "SELECT w.*, h.scope AS holder, h.project AS held_project FROM locks h CROSS JOIN locks w
+            "SELECT w.*, h.scope AS holder, h.project AS held_project,
+                    row_number() OVER (PARTITION BY w.resource ORDER BY w.position) AS turn
+             FROM locks h CROSS JOIN locks w
              WHERE w.resource = h.resource AND h.hold IS NOT NULL AND w.hold IS NULL",
         );
         let holders: Vec<_> = items
@@ -168,7 +170,12 @@ impl Store {
         let waiting = waiting
             .among("h.scope", holders)
             .within("w.repo || ''", repos);
-        for row in waiting.then("ORDER BY w.position").rows(self).await? {
+        // From the back, since one who stands in several lines waits as long as in the worst.
+        for row in waiting
+            .then("ORDER BY turn DESC, w.id DESC")
+            .rows(self)
+            .await?
+        {
             let waiter = claim(&row)?;
             let holder = crate::keys::scope(&row, "holder")?;
             let project = project_of_key(&row.try_get::<String, _>("held_project")?);
@@ -178,7 +185,7 @@ impl Store {
             if let Some(HeldLock { line, .. }) = items.iter_mut().find(is_held)
                 && !line.iter().any(|other| other.by.scope == waiter.by.scope)
             {
-                line.push(waiter);
+                line.insert(0, waiter);
             }
         }
         Ok(Page {

@@ -50,10 +50,13 @@ impl Store {
             .as_ref()
             .and_then(|bucket| Some((bucket, sealed.take()?)));
         // The row comes first, so that maintenance knows of every object.
-        sqlx::query("INSERT INTO bundles (id, run, scope, created_at, data) SELECT $1, id, scope, $3, $4 FROM runs WHERE id = $2")
-            .bind(id.as_str())
-            .bind(run.to_string())
-.bind(now())
+        sqlx::query(
+            "INSERT INTO bundles (id, run, scope, created_at, data)
+             SELECT $1, id, scope, $3, $4 FROM runs WHERE id = $2",
+        )
+        .bind(id.as_str())
+        .bind(run.to_string())
+        .bind(now())
         .bind(sealed)
         .execute(&self.0.writer)
         .await?;

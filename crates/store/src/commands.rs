@@ -12,9 +12,9 @@ use crate::{ReplicaId, Result, Topic, Tx, View, document, json, now, variant_nam
 
 /// The part of a command that changes.
 #[derive(Serialize, Deserialize)]
-struct Progress {
-    phase: Phase,
-    stop: Option<Stop>,
+pub(crate) struct Progress {
+    pub phase: Phase,
+    pub stop: Option<Stop>,
 }
 
 pub(crate) fn command(row: &AnyRow) -> Result<Command> {

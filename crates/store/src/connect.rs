@@ -1,4 +1,4 @@
-//! Opening and migrating the database.
+//! Opening the database.
 
 use std::{
     path::{Path, PathBuf},
@@ -8,24 +8,11 @@ use std::{
 
 use landfall_core::Secret;
 use object_store::ObjectStore;
-use sqlx::{
-    AnyPool, AssertSqlSafe, SqlSafeStr,
-    any::AnyPoolOptions,
-    migrate::{Migration, MigrationType, Migrator},
+use sqlx::{AnyPool, any::AnyPoolOptions};
+
+use crate::{
+    Dialect, Error, ReplicaId, Result, Shared, Store, migrate::Migrating, seal::Keys, wake::Wakers,
 };
-
-use crate::{Dialect, Error, ReplicaId, Result, Shared, Store, seal::Keys, wake::Wakers};
-
-const MIGRATIONS: &[(&str, &str)] = &[
-    (
-        "initial",
-        include_str!("../../../migrations/0001_initial.sql"),
-    ),
-    (
-        "scopes",
-        include_str!("../../../migrations/0002_scopes.sql"),
-    ),
-];
 
 #[derive(Default)]
 pub struct Options {
@@ -62,13 +49,20 @@ impl Store {
                 )
             }
         };
-        migrator(dialect).run(&writer).await?;
+        // Before the upgrade, which cannot be taken back.
+        let keys = Keys::new(&keys)?;
+        let migrating = Migrating {
+            dialect,
+            lease: options.lease,
+            replica: options.replica.as_ref(),
+        };
+        migrating.run(&writer).await?;
         let wakers = Wakers::new(options.database_url);
         Ok(Self(Arc::new(Shared {
             dialect,
             writer,
             reader,
-            keys: Keys::new(&keys)?,
+            keys,
             bucket: options.bucket,
             wakers,
         })))
@@ -131,28 +125,6 @@ fn sqlite(data_dir: &Path, connections: u32) -> Result<AnyPool> {
             Box::pin(async move { sqlx::raw_sql(pragmas).execute(connection).await.map(drop) })
         });
     Ok(options.connect_lazy(&url)?)
-}
-
-fn migrator(dialect: Dialect) -> Migrator {
-    let migrations = MIGRATIONS.iter().zip(1..).map(|(&(name, sql), version)| {
-        let sql = match dialect {
-            Dialect::Postgres => sql.to_owned(),
-            Dialect::Sqlite => sql
-                .replace("BIGSERIAL PRIMARY KEY", "INTEGER PRIMARY KEY AUTOINCREMENT")
-                .replace("BYTEA", "BLOB"),
-        };
-        Migration::new(
-            version,
-            name.into(),
-            MigrationType::Simple,
-            AssertSqlSafe(sql).into_sql_str(),
-            false,
-        )
-    });
-    let mut migrator = Migrator::with_migrations(migrations.collect());
-    // Replicas upgrade one by one, so an older one may restart on a newer schema.
-    migrator.set_ignore_missing(true);
-    migrator
 }
 
 /// SQLite's locks and shared memory do not hold across machines.

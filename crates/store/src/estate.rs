@@ -91,8 +91,8 @@ impl Store {
             .rows(self)
             .await?
         {
-            let (versions, projects): (String, i64) =
-                (row.try_get("versions")?, row.try_get("projects")?);
+            let versions: String = row.try_get("versions")?;
+            let projects: i64 = row.try_get("projects")?;
             for version in versions.split('|').filter(|version| !version.is_empty()) {
                 *census.entry(version.to_owned()).or_default() += projects;
             }

@@ -16,7 +16,9 @@ mod listing;
 mod locks;
 mod logs;
 mod maintenance;
+mod migrate;
 mod pods;
+mod rename;
 mod replicas;
 mod repos;
 mod runs;
@@ -27,6 +29,7 @@ mod statuses;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod upgrade;
 mod wake;
 mod work;
 
@@ -88,6 +91,16 @@ struct Shared {
 enum Dialect {
     Sqlite,
     Postgres,
+}
+
+impl Dialect {
+    /// Starts a transaction that is going to write.
+    fn begin(self) -> &'static str {
+        match self {
+            Self::Sqlite => "BEGIN IMMEDIATE",
+            Self::Postgres => "BEGIN",
+        }
+    }
 }
 
 /// Unix milliseconds, the store's one unit of time.

@@ -1,10 +1,16 @@
 //! Project locks and the lines that wait for them. The model decides who gets one, and a unique
 //! index makes sure that no lock has two holders.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use landfall_core::ScopeId;
-use landfall_model::locks::{Claim, Claimant, LockTable, Resource};
+use landfall_model::{
+    Event,
+    locks::{Claim, Claimant, LockTable, Resource},
+};
 use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, Row, any::AnyRow};
 
@@ -12,7 +18,7 @@ use crate::{
     Result, Store, Tx, View, document, json,
     keys::{self, place_key, project_key},
     listing::Select,
-    variant, variant_name,
+    variant, variant_name, work,
 };
 
 /// Below the number of arguments that either database takes in one statement.
@@ -139,6 +145,37 @@ impl Tx {
         }
         Ok(())
     }
+}
+
+/// Stores claims from lines that were apart until now, so that a resource may have several holders
+/// among them. The strongest hold keeps it, or else the oldest, and the others wait at the front of
+/// its line. `claims` are oldest first, and none of their resources has a row.
+pub(crate) async fn insert_merged(db: &mut AnyConnection, mut claims: Vec<Claim>) -> Result<()> {
+    let mut lines = BTreeMap::<Resource, Vec<&mut Claim>>::new();
+    for claim in &mut claims {
+        lines.entry(claim.resource.clone()).or_default().push(claim);
+    }
+    let mut displaced = BTreeSet::new();
+    for line in lines.values_mut() {
+        line.sort_by_key(|claim| match claim.hold {
+            Some(_) => (Reverse(claim.hold), claim.since),
+            None => (Reverse(None), claim.position),
+        });
+        for (claim, position) in line.iter_mut().zip(0..) {
+            claim.position = position;
+            if position > 0 && claim.hold.take().is_some() {
+                displaced.insert(claim.by.scope.clone());
+            }
+        }
+    }
+    for claim in &claims {
+        save_claim(db, claim).await?;
+    }
+    // Each finds that it has lost a lock, and looks for a cycle, which its waiting may have closed.
+    for scope in &displaced {
+        work::tell(db, scope, Event::Yield).await?;
+    }
+    Ok(())
 }
 
 async fn save_claim(db: &mut AnyConnection, claim: &Claim) -> Result<()> {

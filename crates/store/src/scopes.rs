@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use landfall_core::{ProjectId, RepoId, ScopeId};
 use landfall_model::{PullProject, StateRef, Stored, TrackedScope};
-use sqlx::Row;
+use sqlx::{AnyConnection, Row};
 
 use crate::{
     Result, Store, Tx, View, document, json,
@@ -18,6 +18,13 @@ use crate::{
 pub struct Cached {
     pub stored: Stored,
     version: i64,
+}
+
+pub(crate) fn kind(scope: &ScopeId) -> &'static str {
+    match scope {
+        ScopeId::Pull(_) => "pull",
+        ScopeId::Branch(_) => "branch",
+    }
 }
 
 impl Store {
@@ -92,7 +99,7 @@ impl View {
 pub(crate) async fn pulls_into(
     repo: RepoId,
     branch: &str,
-    db: &mut sqlx::AnyConnection,
+    db: &mut AnyConnection,
 ) -> Result<Vec<ScopeId>> {
     let query = sqlx::query(
         "SELECT id FROM scopes WHERE open = 1 AND repo = $1 AND base_branch = $2 AND kind = 'pull'",
@@ -108,13 +115,16 @@ pub(crate) async fn pulls_into(
 impl Tx {
     /// `None` for a scope that is new.
     pub async fn load(&mut self, cached: Option<Cached>) -> Result<Option<Stored>> {
-        let (since, stored) = match cached.filter(|cached| cached.version < self.version) {
-            Some(Cached { stored, version }) if version + 1 == self.version => {
-                return Ok(Some(stored));
-            }
-            Some(Cached { stored, version }) => (version, Some(stored)),
-            None => (-1, None),
+        // What was read under a repository's earlier name holds that name throughout.
+        let is_usable = |cached: &Cached| {
+            cached.version < self.version && cached.stored.tracked.scope().id() == self.scope
         };
+        let cached = cached.filter(is_usable);
+        let since = cached.as_ref().map_or(-1, |cached| cached.version);
+        let stored = cached.map(|cached| cached.stored);
+        if since + 1 == self.version {
+            return Ok(stored);
+        }
         let Some(tracked) = self.tracked().await? else {
             return Ok(None);
         };
@@ -146,7 +156,11 @@ impl Tx {
     pub async fn save(&mut self, stored: Stored, changed: &BTreeSet<ProjectId>) -> Result<Cached> {
         for id in changed {
             match stored.projects.get(id) {
-                Some(project) => self.save_project(project).await?,
+                Some(project) => {
+                    let scope = self.scope.clone();
+                    let version = self.version;
+                    save_project(self.db(), &scope, version, project).await?
+                }
                 None => {
                     let delete =
                         sqlx::query("DELETE FROM projects WHERE scope = $1 AND project = $2");
@@ -182,26 +196,31 @@ impl Tx {
             version: self.version - 1,
         }
     }
+}
 
-    async fn save_project(&mut self, project: &PullProject) -> Result<()> {
-        let snapshot = project.snapshot();
-        sqlx::query(
-            "INSERT INTO projects (scope, project, place, state, head, address, bundle, version, document)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
-             ON CONFLICT (scope, project)
-             DO UPDATE SET state = $4, head = $5, address = $6, bundle = $7, version = $8, document = $9",
-        )
-        .bind(self.key.clone())
-        .bind(project_key(project.id()))
-        .bind(place_key(self.scope.repo(), project.id()))
-        .bind(variant_name(project.state())?)
-        .bind(snapshot.head.to_string())
-        .bind(snapshot.state.clone())
-        .bind(project.bundle().map(str::to_owned))
-        .bind(self.version)
-        .bind(json(project)?)
-        .execute(self.db())
-        .await?;
-        Ok(())
-    }
+pub(crate) async fn save_project(
+    db: &mut AnyConnection,
+    scope: &ScopeId,
+    version: i64,
+    project: &PullProject,
+) -> Result<()> {
+    let snapshot = project.snapshot();
+    sqlx::query(
+        "INSERT INTO projects (scope, project, place, state, head, address, bundle, version, document)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+         ON CONFLICT (scope, project)
+         DO UPDATE SET place = $3, state = $4, head = $5, address = $6, bundle = $7, version = $8, document = $9",
+    )
+    .bind(scope.to_string())
+    .bind(project_key(project.id()))
+    .bind(place_key(scope.repo(), project.id()))
+    .bind(variant_name(project.state())?)
+    .bind(snapshot.head.to_string())
+    .bind(snapshot.state.clone())
+    .bind(project.bundle().map(str::to_owned))
+    .bind(version)
+    .bind(json(project)?)
+    .execute(db)
+    .await?;
+    Ok(())
 }

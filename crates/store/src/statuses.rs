@@ -1,7 +1,8 @@
 //! The status that each scope wants on each commit.
 
+use landfall_core::ScopeId;
 use landfall_model::status::{Changes, Key, Other, Recorded, Update};
-use sqlx::{Row, any::AnyRow};
+use sqlx::{AnyConnection, Row, any::AnyRow};
 
 use crate::{Result, Tx, document, json, keys, variant};
 
@@ -69,18 +70,29 @@ impl Tx {
     }
 
     pub async fn save_status(&mut self, update: &Update) -> Result<()> {
-        sqlx::query(
-            "INSERT INTO statuses (scope, sha, context, live, version, document) VALUES ($1, $2, $3, $4, $5, $6)
-             ON CONFLICT (scope, sha, context) DO UPDATE SET live = $4, version = $5, document = $6",
-        )
-        .bind(self.key.clone())
-        .bind(update.key.commit.to_string())
-        .bind(json(&update.key.context)?)
-        .bind(i64::from(update.is_live))
-        .bind(self.version)
-        .bind(json(&update.record)?)
-        .execute(self.db())
-        .await?;
-        Ok(())
+        let scope = self.scope.clone();
+        let version = self.version;
+        save_status(self.db(), &scope, version, update).await
     }
+}
+
+pub(crate) async fn save_status(
+    db: &mut AnyConnection,
+    scope: &ScopeId,
+    version: i64,
+    update: &Update,
+) -> Result<()> {
+    sqlx::query(
+        "INSERT INTO statuses (scope, sha, context, live, version, document) VALUES ($1, $2, $3, $4, $5, $6)
+         ON CONFLICT (scope, sha, context) DO UPDATE SET live = $4, version = $5, document = $6",
+    )
+    .bind(scope.to_string())
+    .bind(update.key.commit.to_string())
+    .bind(json(&update.key.context)?)
+    .bind(i64::from(update.is_live))
+    .bind(version)
+    .bind(json(&update.record)?)
+    .execute(db)
+    .await?;
+    Ok(())
 }

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use landfall_core::ScopeId;
 use sqlx::{Any, AnyConnection, Transaction, pool::PoolConnection};
 
-use crate::{Dialect, Result, Store, Topic, now};
+use crate::{Dialect, Result, Store, Topic, now, scopes::kind};
 
 /// Reads one scope.
 pub struct View {
@@ -90,12 +90,7 @@ impl Store {
     }
 
     pub(crate) async fn transaction(&self) -> Result<Transaction<'static, Any>> {
-        let statement = if self.0.dialect == Dialect::Sqlite {
-            "BEGIN IMMEDIATE"
-        } else {
-            "BEGIN"
-        };
-        Ok(self.0.writer.begin_with(statement).await?)
+        Ok(self.0.writer.begin_with(self.0.dialect.begin()).await?)
     }
 }
 
@@ -118,15 +113,10 @@ impl Tx {
              ON CONFLICT (id) DO UPDATE SET touched_at = $4, version = scopes.version + 1
              RETURNING version, head",
         );
-        let kind = if self.scope.pull().is_some() {
-            "pull"
-        } else {
-            "branch"
-        };
         let upsert = upsert
             .bind(self.key.clone())
             .bind(self.scope.repo().to_string())
-            .bind(kind)
+            .bind(kind(&self.scope))
             .bind(now());
         let (version, head): (i64, Option<String>) = upsert.fetch_one(self.db()).await?;
         self.version = version;
