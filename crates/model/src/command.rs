@@ -259,6 +259,23 @@ impl CommandSpec {
         )
     }
 
+    /// The name that its hooks are given.
+    pub fn hook_name(&self) -> CommandName {
+        match self.name() {
+            CommandName::Skip => CommandName::Plan,
+            other => other,
+        }
+    }
+
+    /// It works on plans as they were made, and makes none of its own choosing.
+    pub fn uses_stored_plans(&self) -> bool {
+        self.kind != CommandKind::Merge
+            && matches!(
+                self.name(),
+                CommandName::Apply | CommandName::ApprovePolicies | CommandName::Version
+            )
+    }
+
     /// A plan of all that the change reaches.
     pub fn is_whole_plan(&self) -> bool {
         match &self.kind {

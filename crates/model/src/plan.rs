@@ -25,7 +25,7 @@ pub struct Plan {
 }
 
 /// Where somebody could read a result.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Shown {
     /// On the pull request, once this command is published.

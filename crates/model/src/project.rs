@@ -120,21 +120,20 @@ pub(crate) enum ProjectEvent {
     },
     /// The plan that it was to get is not going to come.
     CouldNotPlan,
+    /// The comment that was to show its plan is not going to come.
+    PlanWithheld,
     PoliciesApproved(Vec<PolicyApproval>),
     ApplyStarted(RunId),
-    /// An apply, an import or a `state rm` of `snapshot` has ended.
-    ChangeEnded {
-        run: RunId,
-        snapshot: Arc<ProjectSnapshot>,
-        end: ChangeEnd,
-        link: Option<RunLink>,
-    },
+    /// An apply, an import or a `state rm` has ended.
+    ChangeEnded(EndedChange),
     /// A person who had been told of its interruption has acted.
     Acknowledged,
     Outdated(Outdated),
     Merged,
     /// One of its locks is another's.
     LockLost(Line),
+    /// Its pull request has ended, and has no more use for its locks.
+    LocksFreed,
     Discarded,
     Skipped {
         by: String,
@@ -153,6 +152,27 @@ pub(crate) enum PlanEnd {
         was_cancelled: bool,
     },
     Shadowed(Option<PlanSummary>),
+}
+
+pub(crate) struct EndedChange {
+    pub run: RunId,
+    pub snapshot: Arc<ProjectSnapshot>,
+    pub end: ChangeEnd,
+    pub is_apply: bool,
+    /// It had been reported as interrupted, so the project may have moved on since.
+    pub is_late: bool,
+    pub link: Option<RunLink>,
+}
+
+impl EndedChange {
+    /// An apply that fails without a word may still have done something.
+    pub fn may_have_changed(&self) -> bool {
+        match self.end {
+            ChangeEnd::NotRun => false,
+            ChangeEnd::Untouched => self.is_apply,
+            ChangeEnd::Partial | ChangeEnd::Complete | ChangeEnd::Interrupted { .. } => true,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -254,6 +274,7 @@ impl PullProject {
                     _ => {}
                 }
             }
+            ProjectEvent::PlanWithheld => self.start_over(self.snapshot.clone(), State::Unplanned),
             ProjectEvent::PoliciesApproved(approvals) => self.policy_approvals = approvals,
             ProjectEvent::ApplyStarted(run) => {
                 if let State::Planned(plan) | State::Retryable(plan) = &self.state {
@@ -261,12 +282,7 @@ impl PullProject {
                     self.apply_link = Some(RunLink::Log(run));
                 }
             }
-            ProjectEvent::ChangeEnded {
-                run,
-                snapshot,
-                end,
-                link,
-            } => effect = self.take_change(run, &snapshot, end, link),
+            ProjectEvent::ChangeEnded(change) => effect = self.take_change(change),
             ProjectEvent::Acknowledged => {
                 effect = self.interruption.take().map(|_| LockEffect::Acknowledge)
             }
@@ -288,6 +304,7 @@ impl PullProject {
                     self.outdated = None;
                 }
             }
+            ProjectEvent::LocksFreed => self.locks.clear(),
             ProjectEvent::Discarded => {
                 self.locks.clear();
                 if self.plan().is_some()
@@ -334,7 +351,8 @@ impl PullProject {
                 // What hooks generate may differ each time, so only another commit counts.
                 let has_new_inputs = old.revision.commit != fresh.revision.commit
                     && !old.has_same_configuration(&fresh);
-                if has_new_inputs && state.can_be_outdated() {
+                let has_come_or_gone = old.presence != fresh.presence;
+                if (has_new_inputs || has_come_or_gone) && state.can_be_outdated() {
                     self.outdated = self.outdated.max(Some(Outdated::Base));
                 }
             }
@@ -371,52 +389,50 @@ impl PullProject {
         }
     }
 
-    fn take_change(
-        &mut self,
-        run: RunId,
-        snapshot: &ProjectSnapshot,
-        end: ChangeEnd,
-        link: Option<RunLink>,
-    ) -> Option<LockEffect> {
+    fn take_change(&mut self, change: EndedChange) -> Option<LockEffect> {
         use ProjectState as State;
-        let has_changed = !matches!(end, ChangeEnd::NotRun | ChangeEnd::Untouched);
-        let was_applying = matches!(self.state, State::Applying(_));
-        // An apply that fails without a word may still have done something.
-        if has_changed || (was_applying && end != ChangeEnd::NotRun) {
+        let may_have_changed = change.may_have_changed();
+        let EndedChange { run, end, .. } = change;
+        let was_applying = matches!(self.state, State::Applying(_)) && !change.is_late;
+        if may_have_changed {
             self.last_change = Some(LastChange {
-                revision: snapshot.revision.clone(),
-                destroyed: asks_to_destroy(&snapshot.extra_args),
+                revision: change.snapshot.revision.clone(),
+                destroyed: asks_to_destroy(&change.snapshot.extra_args),
             });
         }
-        match (&self.state, end) {
-            (State::Applying(plan), ChangeEnd::NotRun) => {
-                self.state = State::Planned(plan.clone());
-                self.apply_link = None;
-            }
-            (State::Applying(plan), _) => {
+        match &self.state {
+            State::Applying(plan) if was_applying => {
                 self.state = match end {
+                    ChangeEnd::NotRun => State::Planned(plan.clone()),
                     ChangeEnd::Untouched => State::Retryable(plan.clone()),
                     ChangeEnd::Complete => State::Applied(plan.outline),
-                    _ => State::Spent {
+                    ChangeEnd::Partial | ChangeEnd::Interrupted { .. } => State::Spent {
                         outline: plan.outline,
                         run,
                     },
                 };
-                self.apply_link = link;
+                self.apply_link = if end == ChangeEnd::NotRun {
+                    None
+                } else {
+                    change.link
+                };
             }
             // It had been reported as interrupted.
-            (State::Spent { outline, run: own }, ChangeEnd::Complete) if *own == run => {
-                self.state = State::Applied(*outline)
+            State::Spent { outline, run: own } if *own == run => {
+                if end == ChangeEnd::Complete {
+                    self.state = State::Applied(*outline);
+                }
             }
-            // An import, or an apply whose project has been planned again since.
-            (
-                State::Planned(_) | State::Retryable(_) | State::Applied(_) | State::AwaitsUpstream,
-                _,
-            ) if has_changed => {
+            // The rest are an import, or an apply whose project has been planned again since.
+            State::Planned(_) | State::Retryable(_) | State::Applied(_) | State::AwaitsUpstream
+                if may_have_changed =>
+            {
                 self.start_over(self.snapshot.clone(), State::Discarded);
                 self.locks.clear();
             }
-            (State::Planning, _) if has_changed => self.outdated = Some(Outdated::State),
+            State::Planning | State::Applying(_) | State::Spent { .. } if may_have_changed => {
+                self.outdated = Some(Outdated::State)
+            }
             _ => {}
         }
         if let ChangeEnd::Interrupted { reported_by } = end {
@@ -427,7 +443,7 @@ impl PullProject {
             return Some(LockEffect::Acknowledge);
         }
         // An apply's locks were marked at its start.
-        (has_changed && !was_applying).then_some(LockEffect::Raise(Hold::Applied))
+        (may_have_changed && !was_applying).then_some(LockEffect::Raise(Hold::Applied))
     }
 }
 

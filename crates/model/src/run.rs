@@ -125,6 +125,12 @@ impl Run {
     pub fn project(&self) -> &ProjectId {
         self.request.project.id()
     }
+
+    pub(crate) fn is_interrupted(&self) -> bool {
+        self.result
+            .as_ref()
+            .is_some_and(|result| result.conclusion == Conclusion::Interrupted)
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -130,6 +130,14 @@ pub fn desired(stored: &Stored, rules: &Rules) -> BTreeMap<Key, Status> {
                 (key(CommandName::Apply), apply),
             ]);
         }
+        // A force-push may bring back a head on which the project was applied before.
+        if scope.is_open_pull() && project.snapshot().head != *scope.head() {
+            let key = Key {
+                commit: scope.head().clone(),
+                ..key(CommandName::Apply)
+            };
+            statuses.push((key, Status::quiet(StatusState::Pending, Reason::NotApplied)));
+        }
     }
     for hook in &stored.tracked.hooks {
         let reason = match (&hook.text, hook.state) {
@@ -279,6 +287,7 @@ fn of_project(project: &PullProject, scope: &Scope) -> Option<[Status; 2]> {
         },
     );
     let (plan, apply) = match state {
+        State::Closed if scope.is_open_pull() => (not_planned, not_applied),
         State::Closed | State::Shadowed(_) => return None,
         State::Unplanned | State::Superseded => (not_planned, not_applied),
         State::Planning => (

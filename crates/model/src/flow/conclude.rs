@@ -1,6 +1,6 @@
 //! The end of a command: its comment, and what follows from it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use landfall_core::{
     ProjectId, Requirement,
@@ -9,8 +9,8 @@ use landfall_core::{
 
 use crate::{
     Automerge, Command, CommandId, CommandKind, Conclusion, Effect, Ending, Message, Note, Notice,
-    Phase, ProjectState, PullProject, Results, Run, RunResult, Running, ScopeState, Stop, Task,
-    project::ProjectEvent, status,
+    Phase, Plan, ProjectState, PullProject, Results, Run, RunResult, Running, ScopeState, Shown,
+    Stop, Task, project::ProjectEvent, status,
 };
 
 impl ScopeState {
@@ -29,6 +29,10 @@ impl ScopeState {
             has_failed_runs: running.failed_group.is_some(),
         };
         if command.stop == Some(Stop::Superseded) {
+            let is_own = |plan: &Arc<Plan>| plan.shown == Shown::By(id);
+            for project in self.ids_where(|it| it.plan().is_some_and(is_own)) {
+                self.happen(&project, ProjectEvent::PlanWithheld);
+            }
             return self.end_command(id, ending);
         }
         let had_runs = !runs.is_empty();
@@ -89,8 +93,8 @@ impl ScopeState {
             publishes: title == name,
         };
         if !spec.comments() {
-            // The caller may be gone, and only somebody who has been told can free the lock.
-            runs.retain(is_interrupted);
+            // The caller may be gone, and only somebody who has been told can go on from these.
+            runs.retain(needs_reading);
             if !runs.is_empty() {
                 self.emit(Effect::Report(Box::new(results(name, runs))));
             }
@@ -270,28 +274,25 @@ impl ScopeState {
     }
 }
 
-fn is_interrupted(run: &Run) -> bool {
-    run.result
+/// An apply was interrupted, or has left a new plan in place of the reviewed one.
+fn needs_reading(run: &Run) -> bool {
+    let is_new_plan = run
+        .result
         .as_ref()
-        .is_some_and(|result| result.conclusion == Conclusion::Interrupted)
+        .is_some_and(|result| result.details.notes.contains(&Note::PlanChanged));
+    is_new_plan || run.is_interrupted()
 }
 
 /// `silence_pr_comments` hides nothing that a person has to read before they can go on.
 fn is_silenced(run: &Run, command: CommandName) -> bool {
     let snapshot = &run.request.project;
     let project = &snapshot.project;
-    let is_new_plan = run
-        .result
-        .as_ref()
-        .is_some_and(|result| result.details.notes.contains(&Note::PlanChanged));
     // A reviewer can tell from the code what a plain plan does, but not what arguments make of it.
     let needs_review = project.apply_requirements.contains(&Requirement::Approved)
         && !snapshot.extra_args.is_empty();
     match command {
         CommandName::Plan => project.silence_plan_comments && !needs_review,
-        CommandName::Apply => {
-            project.silence_apply_comments && !is_new_plan && !is_interrupted(run)
-        }
+        CommandName::Apply => project.silence_apply_comments && !needs_reading(run),
         _ => false,
     }
 }

@@ -220,6 +220,7 @@ impl ScopeState {
             self.ids_where(|it| affected.contains(it.id()) && it.is_settled(self.scope()));
         for id in &affected {
             self.happen(id, ProjectEvent::Outdated(Outdated::State));
+            self.outputs_changed(id);
         }
         if !were_settled.is_empty() && self.scope().is_open_pull() {
             self.notice(Notice::Overtaken(were_settled));
@@ -335,6 +336,12 @@ impl ScopeState {
         for plan in &old {
             self.stop(plan.id, Stop::Superseded);
         }
+        // While it was closed, nobody told it of changes to its states.
+        if was_reopened {
+            for id in self.ids_where(|_| true) {
+                self.happen(&id, ProjectEvent::Outdated(Outdated::State));
+            }
+        }
         if was_merged {
             self.on_merged();
         }
@@ -344,21 +351,15 @@ impl ScopeState {
     fn on_merged(&mut self) {
         self.emit(Effect::Merged);
         let rules = &self.rules.repo;
-        let is_known = matches!(
-            self.stored.tracked.coverage,
-            Coverage::Known {
-                is_stale: false,
-                ..
-            }
-        );
+
         let waits = self
             .stored
             .projects
             .values()
             .any(|it| it.snapshot().applies_after_merge());
-        let may_wait = !is_known
-            && rules.may_apply_after_merge()
-            && rules.allows_branch(self.scope().base_branch());
+        // The last survey may have met a base that had the merge in it already, and found nothing.
+        let may_wait =
+            rules.may_apply_after_merge() && rules.allows_branch(self.scope().base_branch());
         if (waits || may_wait) && !self.rules.flags().shadow {
             let merger = match self.scope().pull().map(|pull| &pull.state) {
                 Some(PullState::Merged {

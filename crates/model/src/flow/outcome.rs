@@ -9,9 +9,9 @@ use landfall_core::{
 
 use crate::{
     Command, Conclusion, Effect, Note, Outline, Phase, Plan, PlanFingerprint, Presence,
-    ProjectState, PullProject, Refusal, Results, Run, RunDetails, RunKind, RunResult, RunState,
-    ScopeState, Shown, policy,
-    project::{ChangeEnd, PlanEnd, ProjectEvent},
+    ProjectState, PullProject, Refusal, Results, Run, RunDetails, RunKind, RunLink, RunResult,
+    RunState, ScopeState, Shown, policy,
+    project::{ChangeEnd, EndedChange, PlanEnd, ProjectEvent},
 };
 
 /// What a run that took place has brought back, once its files are in the store.
@@ -109,11 +109,7 @@ impl ScopeState {
     /// only if it `is_current`: from the run's latest attempt. `command` is the run's.
     pub fn run_ended(&mut self, command: &Command, run: Run, ran: &Ran, is_current: bool) {
         let changes_state = run.request.kind.changes_state();
-        let was_given_up = run
-            .result
-            .as_ref()
-            .is_some_and(|result| result.conclusion == Conclusion::Interrupted);
-        if was_given_up {
+        if run.is_interrupted() {
             self.take_late_outcome(command, run, ran);
         } else if run.state == RunState::Started && changes_state {
             let result = self.take_change(&run, ran);
@@ -205,7 +201,6 @@ impl ScopeState {
         ));
         let is_usable = ran.has_succeeded() && !ran.lacks_upstream();
         if is_usable {
-            self.emit(Effect::NoteShown(run.id, fingerprint.clone()));
             result
                 .details
                 .notes
@@ -269,7 +264,7 @@ impl ScopeState {
                         counts: summary.counts,
                     },
                     may_change_outputs: ran.may_change_outputs(choice),
-                    fingerprint,
+                    fingerprint: fingerprint.clone(),
                     policies: checks,
                 };
                 result.conclusion = Conclusion::Planned {
@@ -297,6 +292,9 @@ impl ScopeState {
                 }
             }
         };
+        if is_usable && is_news {
+            self.emit(Effect::NoteShown(run.id, fingerprint));
+        }
         // Somebody who knows of the interruption has looked at what it left.
         if matches!(end, PlanEnd::Planned { .. })
             && before.interruption().is_some_and(|it| {
@@ -349,10 +347,9 @@ impl ScopeState {
         };
         let end = ran.change_end(&run.request.kind);
         if run.request.kind == RunKind::Apply {
-            let counts = match self.project(run.project()).map(PullProject::state) {
-                Some(ProjectState::Applying(plan)) => plan.outline.counts,
-                _ => None,
-            };
+            let counts = self
+                .plan_applied_by(run)
+                .and_then(|plan| plan.outline.counts);
             let Progress {
                 done, unfinished, ..
             } = ran.progress.clone();
@@ -370,23 +367,36 @@ impl ScopeState {
         result
     }
 
-    fn change_ended(&mut self, run: &Run, end: ChangeEnd, link: Option<crate::RunLink>) {
+    /// `None` for a late outcome, since a plan that is being applied by then is another run's.
+    fn plan_applied_by(&self, run: &Run) -> Option<&Plan> {
+        match self.project(run.project())?.state() {
+            ProjectState::Applying(plan) if !run.is_interrupted() => Some(plan),
+            _ => None,
+        }
+    }
+
+    fn change_ended(&mut self, run: &Run, end: ChangeEnd, link: Option<RunLink>) {
         let snapshot = &run.request.project;
-        let had_no_changes = matches!(self.project(run.project()).map(PullProject::state), Some(ProjectState::Applying(plan)) if !plan.outline.has_changes);
+        let change = EndedChange {
+            run: run.id,
+            snapshot: snapshot.clone(),
+            end,
+            is_apply: run.request.kind == RunKind::Apply,
+            is_late: run.is_interrupted(),
+            link,
+        };
+        let had_no_changes = self
+            .plan_applied_by(run)
+            .is_some_and(|plan| !plan.outline.has_changes);
         // Others may have planned while it ran.
-        if !matches!(end, ChangeEnd::NotRun | ChangeEnd::Untouched) && !had_no_changes {
+        if change.may_have_changed() && !had_no_changes {
             self.state_changed(snapshot);
+            if change.is_late {
+                self.outputs_changed(run.project());
+            }
         }
         self.track(snapshot);
-        self.happen(
-            run.project(),
-            ProjectEvent::ChangeEnded {
-                run: run.id,
-                snapshot: snapshot.clone(),
-                end,
-                link,
-            },
-        );
+        self.happen(run.project(), ProjectEvent::ChangeEnded(change));
     }
 
     /// The change had been reported as interrupted, and its replica has come back with the truth.

@@ -1,8 +1,10 @@
 //! Runs are let go wave by wave, and start.
 
+use landfall_core::ProjectId;
+
 use crate::{
-    ApplyPermit, Command, Conclusion, Coverage, Effect, Outdated, Phase, ProjectState, Refusal,
-    Run, RunKind, ScopeState, Shown,
+    ApplyPermit, Command, Conclusion, Coverage, Effect, Outdated, Phase, ProjectSnapshot,
+    ProjectState, PullProject, Refusal, Run, RunKind, ScopeState, Shown,
     gate::{self, Evidence, Facts},
     locks::{Hold, LockTable},
     project::ProjectEvent,
@@ -122,9 +124,7 @@ impl ScopeState {
             self.state_changed(project);
         }
         if plan.may_change_outputs {
-            for dependant in self.ids_where(|it| it.upstream().contains(project.id())) {
-                self.happen(&dependant, ProjectEvent::Outdated(Outdated::Upstream));
-            }
+            self.outputs_changed(project.id());
         }
         if let (Coverage::Known { base, is_stale }, Some(tip)) =
             (&mut self.stored.tracked.coverage, &evidence.base_tip)
@@ -136,18 +136,26 @@ impl ScopeState {
         Ok(permit)
     }
 
+    /// The projects that read its outputs have to be planned again.
+    pub(super) fn outputs_changed(&mut self, upstream: &ProjectId) {
+        for dependant in self.ids_where(|it| it.upstream().contains(upstream)) {
+            self.happen(&dependant, ProjectEvent::Outdated(Outdated::Upstream));
+        }
+    }
+
     /// Whatever else was planned or applied on this state, here or elsewhere, no longer holds.
-    pub(super) fn state_changed(&mut self, changed: &crate::ProjectSnapshot) {
+    pub(super) fn state_changed(&mut self, changed: &ProjectSnapshot) {
         if changed.has_local_state() {
             return;
         }
-        if changed.state.is_some() {
-            for twin in
-                self.ids_where(|it| it.snapshot().state == changed.state && it.id() != changed.id())
-            {
-                self.happen(&twin, ProjectEvent::Outdated(Outdated::State));
-            }
+        let repo = self.id.repo();
+        let state = changed.state_ref(repo);
+        let is_twin = |it: &PullProject| {
+            it.id() != changed.id() && it.snapshot().state_ref(repo).may_be(&state)
+        };
+        for twin in self.ids_where(is_twin) {
+            self.happen(&twin, ProjectEvent::Outdated(Outdated::State));
         }
-        self.emit(Effect::StateChanged(changed.state_ref(self.id.repo())));
+        self.emit(Effect::StateChanged(state));
     }
 }

@@ -196,7 +196,11 @@ impl ScopeState {
         for claim in &freed {
             self.release_lock(&claim.resource, locks);
         }
-        let (freed, kept) = (projects_of(&freed), projects_of(&kept));
+        for id in self.ids_where(|it| it.is_settled(self.scope()) && !it.locks().is_empty()) {
+            self.happen(&id, ProjectEvent::LocksFreed);
+        }
+        let freed = projects_of(&freed);
+        let kept = projects_of(&kept);
         if !freed.is_empty() || (!kept.is_empty() && !self.stored.tracked.told_of_kept_locks) {
             self.stored.tracked.told_of_kept_locks = true;
             self.notice(Notice::Closed { freed, kept });

@@ -78,6 +78,15 @@ impl ScopeState {
     pub fn expire_locks(&mut self, idle_since: i64, locks: &mut LockTable) {
         let mut claims = self.own_claims(locks);
         claims.retain(|claim| claim.hold == Some(Hold::Planned) && claim.since < idle_since);
+        // Only a person may clear an interruption.
+        for project in self
+            .stored
+            .projects
+            .values()
+            .filter(|it| it.is_interrupted())
+        {
+            claims.retain(|claim| !self.is_claim_of(claim, project));
+        }
         if claims.is_empty() || !self.stored.commands.is_empty() {
             return;
         }

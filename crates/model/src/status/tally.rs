@@ -33,10 +33,7 @@ pub(crate) fn counted<'a>(
 ) -> impl Iterator<Item = &'a PullProject> {
     let scope = stored.tracked.scope();
     stored.projects.values().filter(move |project| {
-        if scope.is_merged()
-            && (!project.snapshot().applies_after_merge()
-                || *project.state() == ProjectState::Closed)
-        {
+        if scope.is_merged() && !project.snapshot().applies_after_merge() {
             return false;
         }
         let counts_as_reached = match rules.flags().status_scope {
