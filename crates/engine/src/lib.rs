@@ -1,76 +1,49 @@
-//! The one place that decides what happens next.
+//! Gathers facts, asks the model what follows from them, and carries that out.
 //!
 //! ```text
-//! webhook → intake → an event → decide → a command
-//! command → prepare → launch → one run per project → conclude → finish
+//! webhook → intake → an event → a command → prepare → one run per project → post hooks
 //! message → outbox → forge
 //! ```
 //!
-//! Each arrow that leaves a worker is one database transaction, a [`Decision`](decision::Decision).
+//! Each step is a task in the `queue`, and ends in one transaction on its scope (`tx`).
 
-mod access;
-mod api;
-mod approval;
-mod conclude;
-mod decide;
-mod decision;
-pub mod documents;
-pub mod drift;
-mod files;
-mod gate;
-mod halt;
-pub mod history;
-mod hooks;
-mod intake;
-mod launch;
-mod locks;
-mod logs;
-mod measure;
-mod merge_group;
-mod migration;
-mod notify;
+mod executor;
+mod git;
+mod handlers;
+mod links;
+mod metrics;
 mod outbox;
-mod outcome;
-mod pods;
-mod policy;
-mod prepare;
-mod release;
+pub mod queries;
+mod queue;
 mod repo_config;
-mod requirements;
-mod revision;
-mod run;
-mod select;
+mod services;
 mod source;
-mod statuses;
-mod steering;
-#[cfg(test)]
-mod stored;
-mod tasks;
-mod upkeep;
-mod viewer;
-mod waves;
-mod worker;
+mod tx;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-pub use api::{ApiCall, ApiError, ApiResult};
-pub use intake::Receipt;
-use landfall_core::{ProjectId, PullId, RepoId, comment::Grammar, settings::Settings};
-use landfall_forge::{Forge, Traits};
+pub use executor::pod_calls::CallingPod;
+pub use handlers::intake::Receipt;
+use landfall_core::{RepoId, settings::Settings};
+use landfall_forge::Forge;
 use landfall_inspect::ParseCache;
+use landfall_model::Rules;
 use landfall_pods::Cluster;
-use landfall_report::{Mention, Reporter, status::Statuses};
+use landfall_report::Reporter;
 use landfall_runner::Runner;
-use landfall_store::{ReplicaId, RunId, Store};
-pub use migration::{ShadowDifference, import_lock};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-pub use release::Discard;
+use landfall_store::{ReplicaId, Store};
+pub use links::{Links, encode};
 pub use repo_config::RepoConfigSource;
-pub use steering::SteeringError;
+pub use services::{
+    api::{ApiCall, ApiError, ApiResult},
+    drift::{Detection, Remedy, RemedyCall, summarise_drift},
+    import_locks::import_lock,
+    page_actions::PageActionError,
+    sessions::{Pass, Sessions, new_token},
+    shadow::ShadowDifference,
+};
 use tokio_util::sync::CancellationToken;
-pub use viewer::Viewer;
-pub use waves::{Slot, waves};
 
 pub struct Parts {
     pub settings: Arc<Settings>,
@@ -86,7 +59,8 @@ pub struct Parts {
 
 pub struct Engine {
     pub settings: Arc<Settings>,
-    pub store: Store,
+    pub links: Links,
+    store: Store,
     repo_config: RepoConfigSource,
     forges: Vec<Arc<dyn Forge>>,
     replica: ReplicaId,
@@ -94,39 +68,32 @@ pub struct Engine {
     cluster: Option<Cluster>,
     reporter: Reporter,
     parse_cache: ParseCache,
-    hooked: hooks::Hooked,
-    read_access: std::sync::Mutex<viewer::ReadAccess>,
-    in_hand: worker::InHand,
+    scope_cache: tx::ScopeCache,
+    pre_hook_runs: handlers::hooks::PreHookRuns,
+    read_access: std::sync::Mutex<services::viewers::ReadAccess>,
+    in_flight: queue::InFlight,
     draining: CancellationToken,
 }
 
 impl Engine {
     pub fn new(parts: Parts) -> Arc<Self> {
-        let Parts {
-            settings,
-            repo_config,
-            forges,
-            store,
-            replica,
-            runner,
-            cluster,
-            reporter,
-        } = parts;
-        let (parse_cache, hooked, in_hand, draining) = Default::default();
+        let first_host = parts.forges.first().map_or("", |forge| forge.host());
         Arc::new(Self {
-            settings,
-            store,
-            repo_config,
-            forges,
-            replica,
-            runner,
-            cluster,
-            reporter,
-            parse_cache,
-            hooked,
+            links: Links::new(&parts.settings.server.atlantis_url, first_host),
+            settings: parts.settings,
+            store: parts.store,
+            repo_config: parts.repo_config,
+            forges: parts.forges,
+            replica: parts.replica,
+            runner: parts.runner,
+            cluster: parts.cluster,
+            reporter: parts.reporter,
+            parse_cache: Default::default(),
+            scope_cache: Default::default(),
+            pre_hook_runs: Default::default(),
             read_access: Default::default(),
-            in_hand,
-            draining,
+            in_flight: Default::default(),
+            draining: Default::default(),
         })
     }
 
@@ -139,8 +106,23 @@ impl Engine {
         self.draining.is_cancelled()
     }
 
+    /// Closes the database's connections.
+    pub async fn close(&self) {
+        self.store.close().await;
+    }
+
     pub fn forges(&self) -> &[Arc<dyn Forge>] {
         &self.forges
+    }
+
+    /// The wording for a repository's host.
+    pub fn reporter(&self, repo: &RepoId) -> Reporter {
+        match self.forge(repo) {
+            Ok(forge) => self
+                .reporter
+                .with_pull_sigil(forge.capabilities().pull_sigil),
+            Err(_) => self.reporter.clone(),
+        }
     }
 
     fn forge(&self, repo: &RepoId) -> Result<&dyn Forge> {
@@ -150,66 +132,15 @@ impl Engine {
             .with_context(|| format!("this server has no credentials for {}", repo.host))
     }
 
-    fn traits(&self, repo: &RepoId) -> Result<&Traits> {
-        Ok(self.forge(repo)?.traits())
-    }
-
-    fn mention(&self, repo: &RepoId, number: i64) -> Result<Mention> {
-        Ok(Mention {
-            sigil: self.traits(repo)?.pull_sigil,
-            number,
-        })
-    }
-
-    fn grammar(&self, forge: &dyn Forge) -> Grammar {
-        Grammar {
-            bot_users: forge.bot_names(),
-            ..self.settings.grammar()
-        }
-    }
-
-    fn statuses(&self) -> Statuses<'_> {
-        Statuses(&self.settings.comments.vcs_status_name)
-    }
-
-    fn url(&self, path: std::fmt::Arguments) -> String {
-        format!("{}/{path}", self.settings.server.atlantis_url)
-    }
-
-    fn log_url(&self, log: RunId) -> String {
-        self.url(format_args!("jobs/{log}"))
-    }
-
-    /// The id by which the routes know a project's lock.
-    pub fn lock_id(&self, repo: &RepoId, project: &ProjectId) -> String {
-        let first_host = self.forges.first().map_or("", |forge| forge.host());
-        repo.qualifier(first_host) + &project.lock_id(&repo.name)
-    }
-
-    pub fn lock_url(&self, repo: &RepoId, project: &ProjectId) -> String {
-        self.url(format_args!(
-            "lock?id={}",
-            encode(&encode(&self.lock_id(repo, project)))
+    fn rules(&self, repo: &RepoId) -> Arc<Rules> {
+        let holds_apply_pending = self
+            .forge(repo)
+            .is_ok_and(|forge| forge.capabilities().holds_apply_pending);
+        Arc::new(Rules::new(
+            self.settings.clone(),
+            self.repo_config.current(),
+            repo,
+            holds_apply_pending,
         ))
     }
-
-    fn state_url(&self, pull: &PullId, name: &str) -> String {
-        self.url(format_args!(
-            "api/states?repository={}&pull={}&name={}",
-            pull.repo,
-            pull.number,
-            encode(name)
-        ))
-    }
-}
-
-fn digest(text: &str) -> String {
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()))
-}
-
-/// For a query string.
-pub fn encode(text: &str) -> String {
-    const RESERVED: &percent_encoding::AsciiSet =
-        &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    utf8_percent_encode(text, RESERVED).to_string()
 }

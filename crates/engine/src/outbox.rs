@@ -1,147 +1,51 @@
-//! Delivers messages to the forge.
+//! Delivers messages, and tells the model when a result has reached its pull request.
 
-use std::time::Duration;
+mod forge;
+pub mod notifications;
 
 use anyhow::Result;
-use landfall_core::CommentId;
-use landfall_forge::{Forge, ForgeError};
-use landfall_report::Notice;
-use landfall_store::Queue;
+use landfall_model::{Message, Notice, approval::Publication};
 
-use crate::{
-    Engine,
-    tasks::{Mark, Message, STATUS_LANES},
-    worker::{Held, Later},
-};
+use crate::{Engine, queue::LeasedTask, tx::ScopeTx};
 
-/// A forge may not know a pull request or a commit for some seconds after its webhook.
-const TRIES_WHILE_UNKNOWN: u32 = 6;
-
-/// About a day.
-const TRIES_WHILE_UNAVAILABLE: u32 = 1400;
-
-impl Mark {
-    fn prefix(text: uuid::Uuid) -> String {
-        format!("<!-- landfall {text} ")
-    }
-
-    fn text(self) -> String {
-        format!("{}{} -->", Self::prefix(self.text), self.piece)
-    }
-}
-
-impl Engine {
-    pub(crate) async fn send(&self, message: Message, held: &Held) -> Result<()> {
-        let delivered = match self.settings.pulls.shadow {
-            true => Ok(None),
-            false => self.deliver(&message, held).await,
-        };
-        let error = match (delivered, &message) {
-            (
-                Ok(comment),
-                &Message::Comment {
-                    publishes: Some(command),
-                    ..
-                },
-            ) => {
-                let Some(mut decision) = self.conclude_work(held).await? else {
-                    return Ok(());
-                };
-                decision.tx.publish_command(command, comment).await?;
-                return decision.commit().await;
+pub async fn send(engine: &Engine, message: Message, task: &LeasedTask) -> Result<()> {
+    let delivered = if engine.settings.pulls.shadow {
+        Ok(Publication::default())
+    } else if let Message::Notify { receiver, body } = &message {
+        notifications::deliver(engine, receiver, body)
+            .await
+            .map(|()| Publication::default())
+    } else {
+        forge::deliver(engine, &message, task).await
+    };
+    match (delivered, message) {
+        (
+            Ok(publication),
+            Message::Comment {
+                publishes: Some(command),
+                ..
             }
-            (Ok(_), _) => return Ok(self.store.complete(&held.pull, &held.lease).await?),
-            (Err(error), _) => error,
-        };
-        let tries = match error.downcast_ref() {
-            Some(ForgeError::Refused(_)) => 0,
-            Some(ForgeError::NotFound(_)) => TRIES_WHILE_UNKNOWN,
-            _ if matches!(message, Message::Notify { .. }) => crate::notify::TRIES,
-            _ => TRIES_WHILE_UNAVAILABLE,
-        };
-        if held.lease.attempt() < tries {
-            return Err(error);
-        }
-        if let Message::Merge { .. } = message {
-            let Some(mut decision) = self.conclude_work(held).await? else {
+            | Message::Publish(command),
+        ) => {
+            let Some(mut tx) = ScopeTx::begin_and_ack(engine, task).await? else {
                 return Ok(());
             };
-            decision
-                .notice(Notice::AutomergeFailed(error.to_string()))
-                .await?;
-            return decision.commit().await;
+            tx.db.publish_command(command, &publication).await?;
+            tx.state.on_published(command, publication.comment);
+            tx.commit().await
         }
-        tracing::error!("giving up on a message: {error:#}");
-        Ok(self.store.complete(&held.pull, &held.lease).await?)
-    }
-
-    async fn deliver(&self, message: &Message, held: &Held) -> Result<Option<CommentId>> {
-        let (pull, forge) = (&held.pull, self.forge(&held.pull.repo)?);
-        match message {
-            Message::Comment { body, mark, .. } => {
-                return Ok(Some(comment_once(forge, body, *mark, held).await?));
-            }
-            Message::Hide { words, except } => {
-                let mut comments = forge.own_comments(pull).await?;
-                comments.retain(|comment| {
-                    let first_line = comment
-                        .body
-                        .lines()
-                        .next()
-                        .unwrap_or_default()
-                        .to_lowercase();
-                    !comment.body.contains(&Mark::prefix(*except))
-                        && words
-                            .iter()
-                            .all(|word| first_line.contains(&word.to_lowercase()))
-                });
-                forge.hide(pull, &comments).await?;
-            }
-            Message::Status { commit, status } => forge.set_status(pull, commit, status).await?,
-            Message::React { comment, emoji } => forge.react(pull, *comment, emoji).await?,
-            Message::DismissApprovals => forge.dismiss_approvals(pull).await?,
-            Message::Merge {
-                head,
-                method,
-                delete_branch,
-            } => {
-                // Branch protection may require the statuses that are still on their way.
-                if self
-                    .store
-                    .view(pull)
-                    .await?
-                    .count_work(Queue::Outbox, STATUS_LANES)
-                    .await?
-                    > 0
-                {
-                    return Err(Later(Duration::from_millis(100)).into());
-                }
-                forge.merge(pull, head, *method, *delete_branch).await?;
-            }
-            Message::Notify { receiver, body } => self.deliver_notification(receiver, body).await?,
+        (Ok(_), _) => task.ack(engine).await,
+        (Err(error), _) if task.may_retry(&error) => Err(error),
+        (Err(error), Message::Merge { .. }) => {
+            let Some(mut tx) = ScopeTx::begin_and_ack(engine, task).await? else {
+                return Ok(());
+            };
+            tx.state.notice(Notice::AutomergeFailed(error.to_string()));
+            tx.commit().await
         }
-        Ok(None)
+        (Err(error), _) => {
+            tracing::error!("giving up on a message: {error:#}");
+            task.ack(engine).await
+        }
     }
-}
-
-/// An earlier try may have arrived although it seemed to fail, or its replica may have died before noting it.
-async fn comment_once(
-    forge: &dyn Forge,
-    body: &str,
-    mark: Mark,
-    held: &Held,
-) -> Result<CommentId, ForgeError> {
-    let mark = mark.text();
-    if held.lease.attempt() > 1
-        && let Some(earlier) = forge
-            .own_comments(&held.pull)
-            .await?
-            .iter()
-            .find(|comment| comment.body.contains(&mark))
-    {
-        return Ok(earlier.id);
-    }
-    forge
-        .comment(&held.pull, &format!("{}\n\n{mark}", body.trim_end()))
-        .await
 }

@@ -1,54 +1,102 @@
-//! A pull request's repository at one commit. Reading it blocks.
+//! A scope's repository at one commit. Reading it blocks.
 
 use std::sync::Arc;
 
-use landfall_core::{PullRequest, Sha, config::Catalog, outcome::Finding};
-use landfall_inspect::{Error, Estate, Options, Tree};
+use landfall_core::{Locking, Project, ProjectId, Revision, Scope, Sha, config::Catalog, digest};
+use landfall_inspect::{Error, Options, RepoIndex, Selected, Tree};
+use landfall_model::{Presence, ProjectSnapshot, Terragrunt};
 
-use crate::{Engine, documents::Subject};
+use crate::{Engine, queue::StepError};
 
 pub struct Source {
-    pub estate: Estate,
+    pub index: RepoIndex,
     pub catalog: Catalog,
+    head: Sha,
+    base_branch: String,
+    disables_locking: bool,
 }
 
 impl Source {
-    pub fn new(engine: &Engine, pull: &PullRequest, tree: Tree) -> Result<Self, Error> {
-        let estate = Estate::new(tree, &engine.parse_cache, Options::from(&*engine.settings))?;
-        let catalog = estate.catalog(&engine.rules(&pull.id.repo), &pull.base_branch)?;
-        Ok(Self { estate, catalog })
+    pub fn new(engine: &Engine, scope: &Scope, tree: Tree) -> Result<Self, Error> {
+        let index = RepoIndex::new(tree, &engine.parse_cache, Options::from(&*engine.settings))?;
+        let catalog = index.catalog(&engine.rules(scope.repo()).repo, scope.base_branch())?;
+        Ok(Self {
+            index,
+            catalog,
+            head: scope.head().clone(),
+            base_branch: scope.base_branch().to_owned(),
+            disables_locking: engine.settings.pulls.disable_repo_locking,
+        })
     }
 
-    pub fn at(engine: &Engine, pull: &PullRequest, commit: &Sha) -> Result<Self, Error> {
-        Self::new(
-            engine,
-            pull,
-            Tree::from_git(engine.runner.mirror(&pull.id.repo).git_dir(), commit)?,
-        )
+    pub fn at(engine: &Engine, scope: &Scope, commit: &Sha) -> Result<Self, Error> {
+        let tree = Tree::from_git(engine.runner.mirror(scope.repo()).git_dir(), commit)?;
+        Self::new(engine, scope, tree)
+    }
+
+    pub fn has_project(&self, id: &ProjectId) -> bool {
+        self.index.has_project(&self.catalog, id)
+    }
+
+    pub fn all(&self) -> Vec<Selected> {
+        self.index.all(&self.catalog)
+    }
+
+    pub fn reached(&self, changed: &[String]) -> Result<Vec<Selected>, Error> {
+        self.index.reached(&self.catalog, changed)
+    }
+
+    /// Today's settings of a project that was chosen earlier.
+    pub fn project(&self, id: &ProjectId) -> Project {
+        self.with_flags(self.index.project(&self.catalog, id))
+    }
+
+    fn with_flags(&self, mut project: Project) -> Project {
+        if self.disables_locking {
+            project.locking = Locking::Disabled;
+        }
+        project
+    }
+
+    /// As in [`ProjectSnapshot::state`].
+    pub fn state_of(&self, project: &Project) -> Option<String> {
+        self.index.state_address(project).as_deref().map(digest)
+    }
+
+    /// `revision` is the one that this source was read from.
+    pub fn snapshot(&self, selected: Selected, revision: &Revision) -> ProjectSnapshot {
+        let facts = self.index.facts(&selected.project);
+        ProjectSnapshot {
+            project: self.with_flags(selected.project),
+            head: self.head.clone(),
+            base_branch: self.base_branch.clone(),
+            revision: revision.clone(),
+            presence: Presence::Head,
+            reasons: selected.reasons,
+            extra_args: vec![],
+            version: facts.version,
+            inputs: facts.inputs,
+            fingerprint: facts.fingerprint,
+            findings: facts.findings,
+            has_backend: facts.has_backend,
+            state: facts.state_address.as_deref().map(digest),
+            former_ids: vec![],
+            terragrunt: facts.terragrunt.map(|unit| Terragrunt {
+                version_constraint: unit.version_constraint,
+                stack: unit.stack,
+                has_dependencies: !unit.dependencies.is_empty(),
+            }),
+        }
     }
 }
 
-impl Engine {
-    /// The findings that need the base commit too, which is read only once a plan has failed.
-    pub(crate) async fn findings_against_base(
-        self: &Arc<Self>,
-        pull: &PullRequest,
-        subject: &Subject,
-    ) -> Vec<Finding> {
-        let (engine, pull, subject) = (self.clone(), pull.clone(), subject.clone());
-        let compare = move || {
-            let [now, base] = [&subject.revision.commit, &subject.revision.base]
-                .map(|it| Source::at(&engine, &pull, it));
-            Some(
-                now.ok()?
-                    .estate
-                    .stranded(&base.ok()?.estate, &subject.project),
-            )
-        };
-        tokio::task::spawn_blocking(compare)
-            .await
-            .ok()
-            .flatten()
-            .unwrap_or_default()
-    }
+/// Reads sources on a thread where that may block.
+pub async fn read<T: Send + 'static>(
+    engine: &Arc<Engine>,
+    work: impl FnOnce(&Engine) -> Result<T, StepError> + Send + 'static,
+) -> Result<T, StepError> {
+    let engine = engine.clone();
+    let span = tracing::Span::current();
+    let read = tokio::task::spawn_blocking(move || span.in_scope(|| work(&engine))).await;
+    read.map_err(|error| StepError::Errored(format!("reading the repository failed: {error}")))?
 }

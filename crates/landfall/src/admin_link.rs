@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use landfall_core::{Secret, settings::Settings};
+use landfall_engine::Sessions;
 use landfall_store::{Options, Store};
 
 #[derive(clap::Args)]
@@ -37,7 +38,8 @@ pub fn run(
         ("database-url", database_url),
     ];
     let Settings { server, store, .. } = crate::settings::load_some(flags)?;
-    let (data_dir, database_url) = (server.data_dir, store.database_url);
+    let data_dir = server.data_dir;
+    let database_url = store.database_url;
     ensure!(
         database_url.is_some() || data_dir.join("landfall.db").exists(),
         "{} holds no database: give the server's --config, --data-dir or --database-url",
@@ -50,6 +52,8 @@ pub fn run(
         database_url,
         encryption_keys,
         bucket: None,
+        lease: store.lease,
+        replica: None,
     };
     tokio::runtime::Runtime::new()?.block_on(async {
         let store = Store::open(options)
@@ -57,7 +61,7 @@ pub fn run(
             .context("cannot open the database")?;
         println!(
             "{}",
-            landfall_web::admin_link(&store, &server.atlantis_url).await?
+            landfall_web::admin_link(Sessions::new(&store), &server.atlantis_url).await?
         );
         store.close().await;
         Ok(ExitCode::SUCCESS)

@@ -182,7 +182,7 @@ async fn services(
 ) {
     for forge in forges {
         verdicts.test(
-            forge.traits().name,
+            forge.capabilities().name,
             forge
                 .check()
                 .await

@@ -8,7 +8,7 @@ use landfall_core::{
     settings::Settings,
 };
 use landfall_forge::{Forge, GitHub, GitLab, Gitea};
-use landfall_store::Store;
+use landfall_store::{ReplicaId, Store};
 use object_store::{ObjectStore, RetryConfig, aws::AmazonS3Builder, prefix::PrefixStore};
 
 /// The first of them has the paths and lock ids that Atlantis has.
@@ -32,8 +32,8 @@ pub fn forges(settings: &Settings) -> Result<Vec<Arc<dyn Forge>>> {
         {
             bail!(
                 "{} and {} are both at {}: each needs a host name of its own, since a repository is known by that",
-                earlier.traits().name,
-                forge.traits().name,
+                earlier.capabilities().name,
+                forge.capabilities().name,
                 forge.host()
             );
         }
@@ -41,12 +41,18 @@ pub fn forges(settings: &Settings) -> Result<Vec<Arc<dyn Forge>>> {
     Ok(forges)
 }
 
-pub async fn store(settings: &Settings, config: &ServerConfig) -> Result<Store> {
+pub async fn store(
+    settings: &Settings,
+    config: &ServerConfig,
+    replica: Option<ReplicaId>,
+) -> Result<Store> {
     let options = landfall_store::Options {
         data_dir: settings.server.data_dir.clone(),
         database_url: settings.store.database_url.clone(),
         encryption_keys: settings.store.encryption_key.clone(),
         bucket: bucket(settings, config).await?,
+        lease: settings.store.lease,
+        replica,
     };
     Store::open(options)
         .await

@@ -35,7 +35,7 @@ pub fn run(args: &ExecArgs) -> anyhow::Result<ExitCode> {
         .last()
         .unwrap_or(".");
     let workdir = Workdir::open(Path::new(dir), &args.tools.terraform, None)?;
-    let request = workdir.estate.version(&project(&workdir));
+    let request = workdir.index.version(&project(&workdir));
 
     let toolchains = args.tools.toolchains()?;
     let runtime = tokio::runtime::Builder::new_current_thread()

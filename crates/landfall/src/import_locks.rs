@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use landfall_core::{ProjectId, PullId, RepoId};
-use landfall_store::Claimant;
+use landfall_model::locks::Claimant;
 use serde::Deserialize;
 use url::Url;
 
@@ -56,10 +56,12 @@ impl Lock {
             .then(|| self.project_name.parse())
             .transpose()?;
         Ok(Claimant {
-            pull: PullId {
+            scope: PullId {
                 repo,
                 number: self.pull.parse()?,
-            },
+            }
+            .into(),
+            state: None,
             pull_url: self.pull_url.clone(),
             project: ProjectId {
                 dir: self.project_repo_path.parse()?,
@@ -76,7 +78,7 @@ impl Lock {
 pub async fn run(args: ImportArgs) -> Result<ExitCode> {
     let settings = settings::load(args.server)?.settings;
     let forges = connect::forges(&settings)?;
-    let store = connect::store(&settings, &settings::server_config(&settings)?).await?;
+    let store = connect::store(&settings, &settings::server_config(&settings)?, None).await?;
     let url = format!("{}/api/locks", args.from.as_str().trim_end_matches('/'));
     let client = landfall_https::client(reqwest::Client::builder())?;
     let fetch = async {
@@ -98,22 +100,15 @@ pub async fn run(args: ImportArgs) -> Result<ExitCode> {
     for lock in &locks {
         let import = async {
             let claimant = lock.claimant()?;
-            let forge = forges
-                .iter()
-                .find(|forge| forge.host() == claimant.pull.repo.host);
-            let pull = forge
-                .context("this server has no credentials for its host")?
-                .pull(&claimant.pull)
-                .await?;
-            if !pull.is_open() {
-                return Ok(format!("left out, since #{} is closed", lock.pull));
-            }
-            match landfall_engine::import_lock(&store, &pull, &claimant).await? {
-                Some(holder) => {
-                    anyhow::bail!("#{holder} holds it here, and #{} in Atlantis", lock.pull)
-                }
-                None => Ok(format!("held by #{}", lock.pull)),
-            }
+            let host = &claimant.scope.repo().host;
+            let forge = forges.iter().find(|forge| forge.host() == host);
+            let forge = forge.context("this server has no credentials for its host")?;
+            anyhow::Ok(
+                match landfall_engine::import_lock(&store, forge.as_ref(), claimant).await? {
+                    true => format!("held by #{}", lock.pull),
+                    false => format!("left out, since #{} is closed", lock.pull),
+                },
+            )
         };
         let outcome = import.await.inspect_err(|_| failed += 1);
         println!(

@@ -88,21 +88,19 @@ fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
         fix(&open()?)?;
     }
     let workdir = open()?;
-    let Workdir {
-        estate, catalog, ..
-    } = &workdir;
+    let Workdir { index, catalog, .. } = &workdir;
     let change = args
         .base
         .as_deref()
         .map(|base| workdir.change_since(base))
         .transpose()?;
     let mut selected = match &change {
-        Some(change) => estate.reached(catalog, &change.files)?,
-        None => estate.all(catalog),
+        Some(change) => index.reached(catalog, &change.files)?,
+        None => index.all(catalog),
     };
     selected.retain(|selected| workdir.contains(&selected.project.id.dir));
 
-    let all: Vec<_> = estate
+    let all: Vec<_> = index
         .all(catalog)
         .into_iter()
         .map(|selected| selected.project)
@@ -110,7 +108,7 @@ fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
     let upstream: HashMap<_, _> = all
         .iter()
         .map(|project| &project.id)
-        .zip(estate.upstream(catalog, &all)?)
+        .zip(index.upstream(catalog, &all)?)
         .collect();
     let toolchains = args.tools.toolchains()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -121,10 +119,10 @@ fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
         findings: Vec::new(),
         deleted: Vec::new(),
     };
-    // Choosing searches `PATH`, and an estate has only a few different requests.
+    // Choosing searches `PATH`, and a repository has only a few different requests.
     let mut chosen = HashMap::new();
     for Selected { project, reasons } in selected {
-        let request = estate.version(&project);
+        let request = index.version(&project);
         let texts = |all: &[LocatedConstraint]| {
             all.iter()
                 .map(|it| it.constraint.clone())
@@ -146,7 +144,7 @@ fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
             .or_insert_with(choose)
             .clone();
         report.findings.extend(
-            estate
+            index
                 .findings(&project)
                 .into_iter()
                 .chain(contradiction(&request)),
@@ -154,7 +152,7 @@ fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
         report.findings.extend(
             change
                 .iter()
-                .flat_map(|change| estate.stranded(&change.base, &project)),
+                .flat_map(|change| index.stranded(&change.base, &project)),
         );
         report.projects.push(Row {
             distribution: request.distribution,
@@ -164,7 +162,7 @@ fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
                 .into_iter()
                 .chain(request.required)
                 .collect(),
-            modules: estate.modules(&project),
+            modules: index.modules(&project),
             depends_on: upstream
                 .get(&project.id)
                 .into_iter()
@@ -178,7 +176,7 @@ fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
     if let Some(change) = &change
         && let Some(base_catalog) = &change.base_catalog
     {
-        report.deleted = estate.deleted(&change.base, base_catalog, &change.files);
+        report.deleted = index.deleted(&change.base, base_catalog, &change.files);
         report
             .deleted
             .retain(|deleted| workdir.contains(&deleted.id.dir));
@@ -193,14 +191,14 @@ fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
 
 fn fix(workdir: &Workdir) -> anyhow::Result<()> {
     let all = workdir
-        .estate
+        .index
         .all(&workdir.catalog)
         .into_iter()
         .map(|selected| selected.project);
     let projects: Vec<Project> = all
         .filter(|project| workdir.contains(&project.id.dir))
         .collect();
-    for edit in workdir.estate.fixes(&projects) {
+    for edit in workdir.index.fixes(&projects) {
         let file = workdir.root.join(&edit.file);
         let written = if edit.is_new {
             fs::File::create_new(file)

@@ -96,9 +96,10 @@ async fn serve(
     let replica = ReplicaId::of(data_dir)
         .with_context(|| format!("cannot use --data-dir {}", data_dir.display()))?;
     let toolchains = Arc::new(Toolchains::new(data_dir, &settings.terraform));
-    let (store, default) = tokio::try_join!(connect::store(&settings, &config), async {
-        Ok(toolchains.check_default().await?)
-    })?;
+    let (store, default) = tokio::try_join!(
+        connect::store(&settings, &config, Some(replica.clone())),
+        async { Ok(toolchains.check_default().await?) }
+    )?;
     let prefetching = toolchains.clone();
     // If this fails, the first run that needs it tries again and says why.
     tokio::spawn(async move { prefetching.install(&default).await.ok() });
@@ -156,7 +157,7 @@ async fn serve(
     work.await?;
     drained.cancel();
     web.await?;
-    let _ = tokio::time::timeout(LAST_WORDS, engine.store.close()).await;
+    let _ = tokio::time::timeout(LAST_WORDS, engine.close()).await;
     Ok(())
 }
 

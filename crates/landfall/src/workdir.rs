@@ -12,7 +12,7 @@ use landfall_core::{
     config::{Catalog, RepoRules},
     settings::TerraformSettings,
 };
-use landfall_inspect::{Estate, Options, ParseCache, Tree};
+use landfall_inspect::{Options, ParseCache, RepoIndex, Tree};
 use landfall_toolchain::Toolchains;
 
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ pub struct Workdir {
     pub root: PathBuf,
     /// The directory that was asked for.
     pub dir: RepoDir,
-    pub estate: Estate,
+    pub index: RepoIndex,
     pub catalog: Catalog,
     branch: String,
     options: Options,
@@ -56,7 +56,7 @@ pub struct Workdir {
 /// What has changed since the merge base, uncommitted work included.
 pub struct Change {
     pub files: Vec<String>,
-    pub base: Estate,
+    pub base: RepoIndex,
     /// `None` when the configuration there is broken, as it may be what the change mends.
     pub base_catalog: Option<Catalog>,
 }
@@ -105,16 +105,16 @@ impl Workdir {
             ..Options::default()
         };
         let cache = ParseCache::default();
-        let estate = Estate::new(
+        let index = RepoIndex::new(
             Tree::from_dir_without(&root, &ignored)?,
             &cache,
             options.clone(),
         )?;
-        let catalog = estate.catalog(&RepoRules::permissive(), &branch)?;
+        let catalog = index.catalog(&RepoRules::permissive(), &branch)?;
         Ok(Self {
             root,
             dir: inside,
-            estate,
+            index,
             catalog,
             branch,
             options,
@@ -145,7 +145,7 @@ impl Workdir {
             &["ls-files", "-z", "--others", "--exclude-standard"],
         )?);
         let git_dir = git(&["rev-parse", "--absolute-git-dir"])?;
-        let base = Estate::new(
+        let base = RepoIndex::new(
             Tree::from_git(Path::new(git_dir.trim_end()), &base)?,
             &self.cache,
             self.options.clone(),

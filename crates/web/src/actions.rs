@@ -1,14 +1,13 @@
 //! What the pages' buttons do.
 
-use landfall_core::PullId;
-use landfall_engine::SteeringError;
+use landfall_engine::PageActionError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
     Problem, locks,
     site::{Action, Visit},
-    views::parts::{PullLink, project_id},
+    views::parts::{ScopeLink, project_id, scope_id},
 };
 
 /// Frees a project's lock and deletes its plan.
@@ -17,24 +16,23 @@ pub struct Unlock {
     /// `host/owner/name`.
     repo: String,
     /// The pull request that holds it, so that a page which is out of date frees nobody else's.
-    number: i64,
+    number: Option<i64>,
+    /// In place of `number`, for an API call without a pull request.
+    branch_run: Option<u32>,
     /// The lock's id.
     id: String,
 }
 
 impl Action for Unlock {
     async fn perform(self, visit: &Visit) -> Result<String, Problem> {
-        let pull = PullId {
-            repo: self.repo.parse()?,
-            number: self.number,
-        };
-        visit.admit(&pull.repo).await?;
-        let claims = visit.engine.store.view(&pull).await?.own_claims().await?;
-        let id_of = |project| visit.engine.lock_id(&pull.repo, project);
+        let scope = scope_id(&self.repo, self.number, self.branch_run)?;
+        visit.admit(scope.repo()).await?;
+        let claims = visit.engine.queries().claims_of(&scope).await?;
+        let id_of = |project| visit.engine.links.lock_id(scope.repo(), project);
         let lock = claims
             .iter()
             .find(|claim| claim.is_project_lock() && id_of(&claim.by.project) == self.id);
-        let lock = lock.ok_or(SteeringError::TooLate(
+        let lock = lock.ok_or(PageActionError::TooLate(
             "that pull request does not hold this lock any more",
         ))?;
         locks::unlock(visit, lock)
@@ -48,17 +46,16 @@ impl Action for Unlock {
 pub struct Cancel {
     /// `host/owner/name`.
     repo: String,
-    number: i64,
+    number: Option<i64>,
+    /// In place of `number`, for an API call or a drift check without a pull request.
+    branch_run: Option<u32>,
 }
 
 impl Action for Cancel {
     async fn perform(self, visit: &Visit) -> Result<String, Problem> {
-        let pull = PullId {
-            repo: self.repo.parse()?,
-            number: self.number,
-        };
-        visit.engine.cancel_for(visit.viewer()?, &pull).await?;
-        Ok(PullLink::from(&pull).href())
+        let scope = scope_id(&self.repo, self.number, self.branch_run)?;
+        visit.engine.cancel_for(visit.viewer()?, &scope).await?;
+        Ok(ScopeLink::from(&scope).href())
     }
 }
 
@@ -75,10 +72,7 @@ pub struct MoveToFront {
 
 impl Action for MoveToFront {
     async fn perform(self, visit: &Visit) -> Result<String, Problem> {
-        let pull = PullId {
-            repo: self.repo.parse()?,
-            number: self.number,
-        };
+        let pull = scope_id(&self.repo, Some(self.number), None)?;
         let project = project_id(&self.dir, self.workspace, self.name)?;
         visit
             .engine

@@ -7,16 +7,14 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use landfall_core::{
-    PullId,
-    comment::{CommandName, Target},
-};
+use landfall_core::comment::{CommandName, Target};
 use landfall_engine::{ApiCall, ApiResult, Engine, ShadowDifference};
-use landfall_report::{Conclusion, markdown::selector};
+use landfall_model::{Conclusion, PolicyVerdict};
+use landfall_report::markdown::selector;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{App, Problem};
+use crate::{App, Problem, locks::time, views::parts::scope_id};
 
 /// The keys are in lower case, since Go reads them in any.
 #[derive(Deserialize)]
@@ -133,15 +131,14 @@ async fn call(engine: &Engine, body: &[u8], applies: bool) -> Result<Response, P
         .into_response())
 }
 
-fn describe(
-    engine: &Engine,
-    ApiResult {
+fn describe(engine: &Engine, result: ApiResult) -> Value {
+    let ApiResult {
         command,
+        repo,
         project,
         conclusion,
-        lock_url,
-    }: ApiResult,
-) -> Value {
+    } = result;
+    let lock_url = engine.links.lock(&repo, &project);
     let mut result = json!({
         "Command": match command { CommandName::Apply => 0, CommandName::Plan => 1, _ => 3 },
         "SubCommand": "", "RepoRelDir": project.dir, "Workspace": project.workspace,
@@ -156,7 +153,7 @@ fn describe(
             selector(&project)
         )
     };
-    let is_failure = conclusion.is_failure();
+    let is_failure = conclusion.falls_short();
     let (key, value) = match conclusion {
         Conclusion::Planned { output, .. } => (
             "PlanSuccess",
@@ -170,7 +167,7 @@ fn describe(
                 ""
             }
             .into();
-            let set = |it: landfall_report::PolicyVerdict| json!({"PolicySetName": it.set, "PolicyOutput": it.output, "Passed": it.passed, "ReqApprovalCount": it.required});
+            let set = |it: PolicyVerdict| json!({"PolicySetName": it.set, "PolicyOutput": it.output, "Passed": it.passed, "ReqApprovalCount": it.required});
             (
                 "PolicyCheckResults",
                 json!({"PolicySetResults": verdicts.into_iter().map(set).collect::<Value>(), "LockURL": lock_url}),
@@ -180,7 +177,10 @@ fn describe(
             "Error",
             json!({"Message": format!("{error}\n{output}").trim_end()}),
         ),
-        Conclusion::Refused(why) => ("Failure", why.into()),
+        Conclusion::Refused(refusal) => {
+            ("Failure", engine.reporter(&repo).refusal(&refusal).into())
+        }
+        Conclusion::Skipped => ("Failure", "It was skipped.".into()),
         Conclusion::Cancelled { .. } => ("Failure", "It was cancelled.".into()),
         Conclusion::Interrupted => (
             "Failure",
@@ -199,41 +199,27 @@ fn describe(
 pub struct StateQuery {
     /// `host/owner/name`.
     repository: String,
-    pull: i64,
+    pull: Option<i64>,
+    branch_run: Option<u32>,
     name: Option<String>,
 }
 
-/// The state files that are kept for a pull request or, with `name`, one of them.
+/// The state files that are kept for a pull request or a branch run or, with `name`, one of them.
 pub async fn states(
     State(engine): App,
     Query(query): Query<StateQuery>,
 ) -> Result<Response, Problem> {
-    let pull = PullId {
-        repo: query.repository.parse()?,
-        number: query.pull,
-    };
+    let scope = scope_id(&query.repository, query.pull, query.branch_run)?;
     let Some(name) = query.name else {
-        let files = engine
-            .store
-            .view(&pull)
-            .await?
-            .state_files()
-            .await?
-            .into_iter();
+        let files = engine.queries().state_files(&scope).await?.into_iter();
         let files: Value = files
-            .map(|file| json!({"name": file.name, "saved_at": crate::locks::time(file.saved_at)}))
+            .map(|file| json!({"name": file.name, "saved_at": time(file.saved_at)}))
             .collect();
         return Ok(Json(json!({"states": files})).into_response());
     };
-    let state = engine.store.state(&pull, &name).await?;
-    Ok(state
-        .ok_or_else(|| {
-            Problem::new(
-                StatusCode::NOT_FOUND,
-                format!("{pull} has no state named {name:?}"),
-            )
-        })?
-        .into_response())
+    let state = engine.queries().state(&scope, &name).await?;
+    let missing = || Problem::not_found(format!("{scope} has no state named {name:?}"));
+    Ok(state.ok_or_else(missing)?.into_response())
 }
 
 pub async fn shadow(State(engine): App) -> Result<Json<Vec<ShadowDifference>>, Problem> {

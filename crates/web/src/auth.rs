@@ -11,7 +11,8 @@ use axum::{
 };
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use landfall_core::settings::WebSettings;
-use landfall_engine::{Engine, Viewer};
+use landfall_engine::Engine;
+use landfall_model::Viewer;
 
 use crate::{App, Problem, sign_in, site::Visit};
 
@@ -60,7 +61,7 @@ pub async fn identify(engine: &Engine, headers: &HeaderMap) -> Result<Option<Vie
         }));
     }
     let session = match cookie(headers, SESSION_COOKIE) {
-        Some(token) => engine.store.session(token).await?,
+        Some(token) => engine.sessions().viewer(token).await?,
         None => None,
     };
     Ok(session.or_else(|| by_password(settings, headers)))

@@ -15,10 +15,8 @@ use axum::{
 };
 use jiff::Timestamp;
 use landfall_core::{ProjectId, outcome::Counts};
-use landfall_engine::{
-    Engine,
-    drift::{Check, Remedy, RemedyCall},
-};
+use landfall_engine::{Engine, Remedy, RemedyCall, summarise_drift};
+use landfall_model::drift::Check;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -144,16 +142,16 @@ fn drift_of(check: &Check) -> Value {
         .fold(0, u64::saturating_add);
     json!({
         "to_add": add, "to_change": change, "to_destroy": destroy, "to_import": import, "to_forget": forget,
-        "total_changes": total, "summary": check.summary(), "changes_outside": check.changed_outside,
+        "total_changes": total, "summary": summarise_drift(check), "changes_outside": check.changed_outside,
     })
 }
 
-fn describe(check: &Check, output: Option<&str>) -> Value {
+fn describe(engine: &Engine, check: &Check, output: Option<&str>) -> Value {
     without_nulls(json!({
         "project_name": name_of(&check.project), "directory": check.project.dir, "workspace": check.project.workspace,
         "ref": check.git_ref, "base_branch": check.base_branch, "resolved_commit": check.commit,
         "detection_id": check.detection, "has_drift": check.has_drift(), "last_checked": time(check.at),
-        "drift": check.has_drift().then(|| drift_of(check)), "plan_output": output, "error": check.error(),
+        "drift": check.has_drift().then(|| drift_of(check)), "plan_output": output, "error": check.failure().map(|it| engine.reporter(&check.repo).failure(it)),
     }))
 }
 
@@ -178,7 +176,11 @@ async fn detect(State(engine): App, bytes: Bytes) -> Result<Response, Failure> {
         .detect_drift(body.detection().map_err(Failure::Mistake)?)
         .await?;
     let describe = |(check, output): &(Check, String)| {
-        describe(check, body.include_plan_output.then_some(output.as_str()))
+        describe(
+            &engine,
+            check,
+            body.include_plan_output.then_some(output.as_str()),
+        )
     };
     let projects: Vec<_> = found.projects.iter().map(describe).collect();
     let summary = summarise(&projects);
@@ -198,13 +200,13 @@ async fn status(visit: Visit) -> Result<Response, Failure> {
     let lookup: Lookup = visit.parameters()?;
     let checks: Vec<Check> = visit
         .engine
-        .store
+        .queries()
         .drift_in(&lookup.repo(&visit.engine)?, None)
         .await?;
     let projects: Vec<_> = checks
         .iter()
         .filter(|check| lookup.matches(check))
-        .map(|it| describe(it, None))
+        .map(|it| describe(&visit.engine, it, None))
         .collect();
     let data = json!({
         "repository": lookup.repository, "summary": summarise(&projects), "projects": projects,
@@ -274,7 +276,7 @@ async fn remediation(engine: Arc<Engine>, asked: RemedyCall) -> Result<Value, Pr
         "summary": {"total_projects": remedies.len(), "success_count": remedies.len() - failures, "failure_count": failures},
         "projects": remedies.iter().map(describe).collect::<Value>(),
     });
-    engine.store.save_remediation(id, &repo, &record).await?;
+    engine.save_remediation(id, &repo, &record).await?;
     Ok(record)
 }
 
@@ -290,7 +292,7 @@ async fn remediations(visit: Visit) -> Result<Response, Failure> {
         .transpose()?;
     let mut results: Vec<Value> = visit
         .engine
-        .store
+        .queries()
         .remediations(&repo, id, lookup.limit.unwrap_or(10).clamp(1, 100))
         .await?;
     let data = match id {

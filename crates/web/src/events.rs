@@ -50,7 +50,7 @@ pub async fn receive(State(engine): App, headers: HeaderMap, body: Body) -> Resu
         Ok(Webhook::Ignored(why)) => return Ok(answer(StatusCode::OK, why)),
         Err(error) => return Err(answer(StatusCode::BAD_REQUEST, error)),
     };
-    let pull = delivery.event.pull_id().clone();
+    let repo = delivery.event.repo().clone();
     Ok(match engine.receive(forge.as_ref(), delivery).await {
         Ok(Receipt::Stored(text)) => answer(StatusCode::OK, text),
         Ok(Receipt::Repeated) => answer(
@@ -63,10 +63,10 @@ pub async fn receive(State(engine): App, headers: HeaderMap, body: Body) -> Resu
         ),
         Ok(Receipt::NotAllowlisted) => answer(
             StatusCode::FORBIDDEN,
-            format_args!("{} is not allowlisted", pull.repo),
+            format_args!("{repo} is not allowlisted"),
         ),
         Err(error) => {
-            tracing::warn!(repo = %pull.repo, pull = pull.number, "cannot store a webhook: {error:#}");
+            tracing::warn!(%repo, "cannot store a webhook: {error:#}");
             answer(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "the database is not available; deliver this again later",
@@ -76,8 +76,10 @@ pub async fn receive(State(engine): App, headers: HeaderMap, body: Body) -> Resu
 }
 
 async fn read(body: Body) -> Result<(Vec<u8>, Option<SemaphorePermit<'static>>), Answer> {
-    let (mut chunks, mut bytes, mut size, mut turn) =
-        (body.into_data_stream(), Vec::new(), 0, None);
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
+    let mut size = 0;
+    let mut turn = None;
     // Some of an oversized body is read and dropped, since a sender that is cut off never sees the answer.
     while size <= 4 * LIMIT
         && let Some(chunk) = chunks.next().await

@@ -24,10 +24,12 @@ pub async fn alive() -> Response {
 }
 
 pub async fn ready(State(engine): App) -> Response {
-    let error = match engine.is_draining() {
-        true => "shutting down",
-        false if engine.store.ping().await.is_err() => "the database does not answer",
-        false => return alive().await,
+    let error = if engine.is_draining() {
+        "shutting down"
+    } else if !engine.queries().database_answers().await {
+        "the database does not answer"
+    } else {
+        return alive().await;
     };
     indented(
         StatusCode::SERVICE_UNAVAILABLE,
@@ -37,16 +39,9 @@ pub async fn ready(State(engine): App) -> Response {
 
 /// Counts the work of all replicas: undecided events, unfinished runs and unsent messages.
 pub async fn status(State(engine): App) -> Json<Value> {
-    // This replica may still be at work that the database has given up on, or cannot tell of.
-    let operations = engine
-        .store
-        .backlog()
-        .await
-        .unwrap_or(0)
-        .max(engine.work_in_hand() as i64);
     Json(json!({
         "shutting_down": engine.is_draining(),
-        "in_progress_operations": operations,
+        "in_progress_operations": engine.queries().backlog().await,
         "version": env!("CARGO_PKG_VERSION"),
     }))
 }

@@ -16,8 +16,8 @@ use axum::{
 };
 use futures_util::{Stream, TryStreamExt, stream};
 use landfall_engine::Engine;
+use landfall_model::RunId;
 use landfall_runner::without_colours;
-use landfall_store::RunId;
 
 use crate::{
     App, Problem, auth,
@@ -36,7 +36,7 @@ pub fn missing() -> Problem {
 
 async fn known(engine: &Engine, id: &str) -> Result<RunId, Problem> {
     let id = id.parse().map_err(|_| missing())?;
-    if engine.store.read_log(id, 0).await?.next == 0 {
+    if engine.queries().log(id, 0).await?.next == 0 {
         Err(missing())
     } else {
         Ok(id)
@@ -44,13 +44,13 @@ async fn known(engine: &Engine, id: &str) -> Result<RunId, Problem> {
 }
 
 /// What is stored, then what comes, until the log ends.
-fn follow(engine: Arc<Engine>, id: RunId) -> impl Stream<Item = landfall_store::Result<Vec<u8>>> {
+fn follow(engine: Arc<Engine>, id: RunId) -> impl Stream<Item = anyhow::Result<Vec<u8>>> {
     stream::try_unfold(Some(0), move |from| {
         let engine = engine.clone();
         async move {
             let Some(from) = from else { return Ok(None) };
             for _ in 0..MOST_IDLE_POLLS {
-                let page = engine.store.read_log(id, from).await?;
+                let page = engine.queries().log(id, from).await?;
                 if page.next != from {
                     return Ok(Some((page.bytes, (!page.ended).then_some(page.next))));
                 }

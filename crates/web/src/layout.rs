@@ -9,7 +9,8 @@ use axum::{
     },
     response::{Html, IntoResponse, Response},
 };
-use landfall_engine::{Engine, Viewer};
+use landfall_engine::Engine;
+use landfall_model::Viewer;
 
 use crate::Problem;
 

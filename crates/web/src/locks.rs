@@ -7,8 +7,8 @@ use axum::{
 };
 use jiff::Timestamp;
 use landfall_core::comment::CommandName;
-use landfall_engine::Discard;
-use landfall_store::{Claim, HeldLock, Scope, WhichLocks, Window};
+use landfall_engine::queries::{HeldLock, Repos, WhichLocks, Window};
+use landfall_model::{PageUnlock, locks::Claim};
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -46,16 +46,17 @@ fn missing(id: &str) -> Problem {
 
 /// Links encode the id twice, and people once. A lock that the viewer may not see is not there.
 pub async fn find(visit: &Visit, id: &str) -> Result<HeldLock, Problem> {
-    let (engine, decoded) = (&visit.engine, percent_decode_str(id).decode_utf8_lossy());
+    let engine = &visit.engine;
+    let decoded = percent_decode_str(id).decode_utf8_lossy();
     for id in [id, &decoded].into_iter().filter(|id| !id.contains('\0')) {
         let on_its_host = id
             .strip_prefix('@')
             .and_then(|id| id.split_once('/'))
             .map_or(id, |(_, rest)| rest);
         let named = engine
-            .store
+            .queries()
             .held_locks(
-                &Scope::All,
+                &Repos::All,
                 WhichLocks::Named(on_its_host),
                 Window {
                     from: None,
@@ -64,8 +65,10 @@ pub async fn find(visit: &Visit, id: &str) -> Result<HeldLock, Problem> {
             )
             .await?;
         for lock in named.items {
-            let (repo, project) = (&lock.claim.by.pull.repo, &lock.claim.by.project);
-            if engine.lock_id(repo, project) == id && engine.may_see(visit.viewer()?, repo).await? {
+            let repo = lock.claim.by.scope.repo();
+            if engine.links.lock_id(repo, &lock.claim.by.project) == id
+                && engine.may_see(visit.viewer()?, repo).await?
+            {
                 return Ok(lock);
             }
         }
@@ -84,34 +87,37 @@ pub async fn page(
 pub async fn list(State(engine): App, visit: Visit) -> Result<Json<Value>, Problem> {
     let describe = |Claim { since, by, .. }: Claim| {
         json!({
-            "Name": engine.lock_id(&by.pull.repo, &by.project),
+            "Name": engine.links.lock_id(by.scope.repo(), &by.project),
             "ProjectName": by.project.name.as_ref().map_or("", |name| name.as_str()),
-            "ProjectRepo": by.pull.repo.name,
+            "ProjectRepo": by.scope.repo().name,
             "ProjectRepoPath": by.project.dir,
-            "PullID": by.pull.number.to_string(),
+            "PullID": by.scope.atlantis_number().to_string(),
             "PullURL": by.pull_url,
             "User": by.user,
             "Workspace": by.project.workspace,
             "Time": time(since),
         })
     };
-    let mut claims = engine.store.all_claims().await?;
-    if let Scope::Only(repos) = visit.scope().await? {
-        claims.retain(|claim| repos.contains(&claim.by.pull.repo));
+    let mut claims = engine.queries().project_locks().await?;
+    if let Repos::Only(repos) = visit.repos().await? {
+        claims.retain(|claim| repos.contains(claim.by.scope.repo()));
     }
-    let locks: Vec<_> = claims
-        .into_iter()
-        .filter(Claim::is_project_lock)
-        .map(describe)
-        .collect();
+    let locks: Vec<_> = claims.into_iter().map(describe).collect();
     Ok(Json(json!({"Locks": (!locks.is_empty()).then_some(locks)})))
 }
 
 pub async fn unlock(visit: &Visit, lock: &Claim) -> Result<(), Problem> {
-    match visit.engine.unlock_for(visit.viewer()?, lock).await? {
-        Discard::Done => Ok(()),
-        Discard::NoSuchLock => Err(missing(&lock.resource)),
-        Discard::ApplyIsRunning => Err(Problem::new(
+    let by = &lock.by;
+    match visit
+        .engine
+        .unlock_for(visit.viewer()?, &by.scope, &by.project)
+        .await?
+    {
+        PageUnlock::Done => Ok(()),
+        PageUnlock::NoSuchLock => Err(missing(
+            &visit.engine.links.lock_id(by.scope.repo(), &by.project),
+        )),
+        PageUnlock::ApplyIsRunning => Err(Problem::new(
             StatusCode::CONFLICT,
             "its pull request is applying; wait, or cancel that first",
         )),
@@ -123,7 +129,10 @@ pub async fn discard(visit: Visit, Query(query): Query<LockQuery>) -> Result<Str
     unlock(&visit, &lock).await?;
     Ok(format!(
         "Deleted lock id '{}'\n",
-        visit.engine.lock_id(&lock.by.pull.repo, &lock.by.project)
+        visit
+            .engine
+            .links
+            .lock_id(lock.by.scope.repo(), &lock.by.project)
     ))
 }
 

@@ -11,10 +11,10 @@ use axum::{
     routing::{get, post},
 };
 use futures_util::StreamExt;
-use landfall_engine::Engine;
-use landfall_pods::wire::{LARGEST_OUTCOME, LARGEST_PULSE, Orders, Outcome, Pulse};
-use landfall_store::{Pod, RunId};
+use landfall_engine::{CallingPod, Engine};
+use landfall_pods::wire::{Heartbeat, LARGEST_HEARTBEAT, LARGEST_OUTCOME, Orders, Outcome};
 use tokio_util::io::ReaderStream;
+use uuid::Uuid;
 
 use crate::{App, Problem};
 
@@ -27,11 +27,11 @@ pub fn routes(engine: &Engine) -> Router<Arc<Engine>> {
             "/pods/{id}/arrival",
             post(arrival).layer(DefaultBodyLimit::max(256)),
         )
-        .route("/pods/{id}/errand", get(errand))
+        .route("/pods/{id}/payload", get(payload))
         .route("/pods/{id}/objects", get(objects))
         .route(
-            "/pods/{id}/pulse",
-            post(pulse).layer(DefaultBodyLimit::max(LARGEST_PULSE)),
+            "/pods/{id}/heartbeat",
+            post(heartbeat).layer(DefaultBodyLimit::max(LARGEST_HEARTBEAT)),
         )
         .route(
             "/pods/{id}/outcome",
@@ -51,7 +51,7 @@ fn bearer(headers: &HeaderMap) -> &str {
 }
 
 /// A pod that has shown its key, before any of its body is read.
-struct Caller(Pod);
+struct Caller(CallingPod);
 
 impl FromRequestParts<Arc<Engine>> for Caller {
     type Rejection = Problem;
@@ -70,7 +70,7 @@ impl FromRequestParts<Arc<Engine>> for Caller {
 
 async fn arrival(
     State(engine): App,
-    Path(id): Path<RunId>,
+    Path(id): Path<Uuid>,
     headers: HeaderMap,
     key: String,
 ) -> Result<(), Problem> {
@@ -81,17 +81,16 @@ async fn arrival(
         .ok_or_else(unknown)
 }
 
-async fn errand(State(engine): App, Caller(pod): Caller) -> Result<Response, Problem> {
-    Ok(engine
-        .store
-        .errand(pod.id)
+async fn payload(Caller(pod): Caller) -> Result<Response, Problem> {
+    Ok(pod
+        .payload()
         .await?
         .ok_or(StatusCode::NO_CONTENT)
         .into_response())
 }
 
-async fn objects(State(engine): App, Caller(pod): Caller) -> Result<Body, Problem> {
-    let mut git = engine.pack_for(&pod).await?;
+async fn objects(Caller(pod): Caller) -> Result<Body, Problem> {
+    let mut git = pod.pack().await?;
     let pack = git
         .stdout
         .take()
@@ -102,23 +101,17 @@ async fn objects(State(engine): App, Caller(pod): Caller) -> Result<Body, Proble
     ))
 }
 
-async fn pulse(
-    State(engine): App,
+async fn heartbeat(
     Caller(pod): Caller,
-    Query(Pulse { offset }): Query<Pulse>,
+    Query(Heartbeat { offset }): Query<Heartbeat>,
     log: Bytes,
 ) -> Result<Json<Orders>, Problem> {
-    engine
-        .take_pulse(&pod, offset, &log)
+    pod.heartbeat(offset, &log)
         .await?
         .map(Json)
         .ok_or_else(unknown)
 }
 
-async fn outcome(
-    State(engine): App,
-    Caller(pod): Caller,
-    Json(outcome): Json<Outcome>,
-) -> Result<(), Problem> {
-    Ok(engine.take_pod_outcome(&pod, outcome.into()).await?)
+async fn outcome(Caller(pod): Caller, Json(outcome): Json<Outcome>) -> Result<(), Problem> {
+    Ok(pod.take_outcome(outcome.into()).await?)
 }

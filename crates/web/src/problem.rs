@@ -11,7 +11,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use landfall_engine::{ApiError, SteeringError};
+use landfall_engine::{ApiError, PageActionError};
 use serde_json::json;
 
 use crate::{App, auth, layout::Frame, sign_in};
@@ -56,12 +56,6 @@ impl From<anyhow::Error> for Problem {
     }
 }
 
-impl From<landfall_store::Error> for Problem {
-    fn from(error: landfall_store::Error) -> Self {
-        anyhow::Error::from(error).into()
-    }
-}
-
 impl From<landfall_core::InvalidName> for Problem {
     fn from(error: landfall_core::InvalidName) -> Self {
         Self::bad_request(error)
@@ -78,12 +72,12 @@ impl From<ApiError> for Problem {
     }
 }
 
-impl From<SteeringError> for Problem {
-    fn from(error: SteeringError) -> Self {
+impl From<PageActionError> for Problem {
+    fn from(error: PageActionError) -> Self {
         match error {
-            SteeringError::Forbidden(_) => Self::new(StatusCode::FORBIDDEN, error),
-            SteeringError::TooLate(_) => Self::new(StatusCode::CONFLICT, error),
-            SteeringError::Failed(error) => error.into(),
+            PageActionError::Forbidden(_) => Self::new(StatusCode::FORBIDDEN, error),
+            PageActionError::TooLate(_) => Self::new(StatusCode::CONFLICT, error),
+            PageActionError::Failed(error) => error.into(),
         }
     }
 }

@@ -13,9 +13,9 @@ use axum::{
 };
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 use landfall_core::Secret;
-use landfall_engine::{Engine, Viewer, encode};
+use landfall_engine::{Engine, Pass, Sessions, encode, new_token};
 use landfall_forge::{Forge, ForgeError, GitHub, github::Grant};
-use landfall_store::{Pass, Store, new_token};
+use landfall_model::Viewer;
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 
@@ -46,11 +46,11 @@ pub fn has_provider(engine: &Engine) -> bool {
 }
 
 /// An address that signs one browser in as an admin, once, within a quarter of an hour.
-pub async fn admin_link(store: &Store, server: &str) -> landfall_store::Result<String> {
+pub async fn admin_link(sessions: Sessions<'_>, server: &str) -> anyhow::Result<String> {
     let holder = Viewer::Operator {
         name: "(admin link)".to_owned(),
     };
-    let token = store.issue_pass(Pass::Link, &holder, ATTEMPT_LIFE).await?;
+    let token = sessions.issue(Pass::Link, &holder, ATTEMPT_LIFE).await?;
     Ok(format!(
         "{}/sign-in/link?token={token}",
         server.trim_end_matches('/')
@@ -129,8 +129,8 @@ fn set_cookie(
 async fn begin_session(visit: &Visit, viewer: Viewer, next: &str) -> Result<Response, Problem> {
     let engine = &visit.engine;
     let token = engine
-        .store
-        .issue_pass(Pass::Session, &viewer, SESSION_LIFE)
+        .sessions()
+        .issue(Pass::Session, &viewer, SESSION_LIFE)
         .await?;
     tracing::info!(user = viewer.name(), "signed in to the pages");
     let cookies = [
@@ -161,8 +161,8 @@ async fn offer_link(visit: Visit) -> Result<Response, Problem> {
 async fn use_link(visit: Visit) -> Result<Response, Problem> {
     let holder = visit
         .engine
-        .store
-        .take_pass(Pass::Link, &visit.parameters::<Link>()?.token)
+        .sessions()
+        .take(Pass::Link, &visit.parameters::<Link>()?.token)
         .await?;
     let spent =
         || refusal("this link has been used or has expired; `landfall admin-link` prints another");
@@ -178,11 +178,7 @@ async fn use_password(visit: Visit, headers: HeaderMap) -> Result<Response, Prob
 
 async fn sign_out(visit: Visit, headers: HeaderMap) -> Result<Response, Problem> {
     if let Some(token) = auth::cookie(&headers, SESSION_COOKIE) {
-        visit
-            .engine
-            .store
-            .take_pass::<Viewer>(Pass::Session, token)
-            .await?;
+        visit.engine.sessions().take(Pass::Session, token).await?;
     }
     Ok((
         [set_cookie(

@@ -11,8 +11,8 @@ use axum::{
     routing::{get, post},
 };
 use landfall_core::RepoId;
-use landfall_engine::{Engine, Viewer, encode};
-use landfall_store::Scope;
+use landfall_engine::{Engine, encode, queries::Repos};
+use landfall_model::Viewer;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -72,8 +72,8 @@ impl Visit {
             .is_some_and(|viewer| self.engine.is_admin(viewer))
     }
 
-    pub async fn scope(&self) -> Result<Scope, Problem> {
-        Ok(self.engine.scope(self.viewer()?).await?)
+    pub async fn repos(&self) -> Result<Repos, Problem> {
+        Ok(self.engine.visible_repos(self.viewer()?).await?)
     }
 
     /// The answer is the same whether or not the repository exists.

@@ -9,7 +9,7 @@ use landfall_core::{
     settings::Settings,
     suggest,
 };
-use landfall_inspect::{Estate, ParseCache, Tree};
+use landfall_inspect::{ParseCache, RepoIndex, Tree};
 use landfall_toolchain::Toolchains;
 
 use super::{CheckArgs, Verdicts};
@@ -33,9 +33,14 @@ pub(super) async fn check(
         .canonicalize()
         .with_context(|| format!("cannot read {}", dir.display()));
     let tree = found.and_then(|dir| Ok(Tree::from_dir(&dir)?));
-    let estate =
-        tree.and_then(|tree| Ok(Estate::new(tree, &ParseCache::default(), settings.into())?));
-    let estate = verdicts.need("Repository", estate)?;
+    let index = tree.and_then(|tree| {
+        Ok(RepoIndex::new(
+            tree,
+            &ParseCache::default(),
+            settings.into(),
+        )?)
+    });
+    let index = verdicts.need("Repository", index)?;
     let repo = verdicts.need("Repository", identify(dir, args.repo.as_deref()))?;
     let rules = config.rules(&repo, settings.pulls.enable_policy_checks);
     if !settings.pulls.repo_allowlist.allows(&repo) {
@@ -50,8 +55,8 @@ pub(super) async fn check(
             args.base_branch
         ));
     }
-    let catalog = verdicts.need("Repository", estate.catalog(&rules, &args.base_branch))?;
-    let projects: Vec<_> = estate
+    let catalog = verdicts.need("Repository", index.catalog(&rules, &args.base_branch))?;
+    let projects: Vec<_> = index
         .all(&catalog)
         .into_iter()
         .map(|selected| selected.project)
@@ -89,7 +94,7 @@ pub(super) async fn check(
                 "{subject}: `depends_on` names {name:?}, which is no project{hint}"
             ));
         }
-        let request = estate.version(project);
+        let request = index.version(project);
         has_version_files |= request.pinned.is_none() && request.version_file.is_some();
         if let Some(toolchains) = toolchains {
             verdicts.test(

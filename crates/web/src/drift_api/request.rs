@@ -3,10 +3,8 @@
 use std::str::FromStr;
 
 use landfall_core::{RepoDir, RepoId, comment::Target};
-use landfall_engine::{
-    ApiCall, Engine,
-    drift::{Check, RemedyCall},
-};
+use landfall_engine::{ApiCall, Engine, RemedyCall};
+use landfall_model::drift::Check;
 use serde::Deserialize;
 
 use super::{Failure, name_of};

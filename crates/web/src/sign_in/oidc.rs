@@ -6,7 +6,8 @@
 use anyhow::{Context, ensure};
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 use landfall_core::{Secret, settings::SignInSettings};
-use landfall_engine::{Viewer, encode};
+use landfall_engine::encode;
+use landfall_model::Viewer;
 use reqwest::{Client, RequestBuilder, Url, header::CONTENT_TYPE, redirect::Policy};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;

@@ -1,7 +1,7 @@
 use askama::{Template, filters::HtmlSafe};
 use landfall_core::RepoId;
-use landfall_engine::history::{Deed, Verb};
-use landfall_store::AuditKeys;
+use landfall_engine::queries::AuditFilter;
+use landfall_model::{AuditAction, AuditEntry};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,7 @@ pub struct Filter {
     /// `host/owner/name`.
     repo: Option<String>,
     actor: Option<String>,
-    action: Option<Verb>,
+    action: Option<AuditAction>,
     /// The `next` of the page before.
     from: Option<i64>,
 }
@@ -35,8 +35,8 @@ pub struct Filter {
 pub struct Entry {
     at: Time,
     actor: String,
-    action: Verb,
-    pull: Option<PullLink>,
+    action: AuditAction,
+    pull: Option<ScopeLink>,
     project: Option<ProjectLink>,
     commit: Option<Commit>,
     run: Option<String>,
@@ -46,36 +46,36 @@ pub struct Entry {
 
 impl HtmlSafe for Entry {}
 
-impl From<Deed> for Entry {
-    fn from(deed: Deed) -> Self {
-        let status = deed
+impl From<AuditEntry> for Entry {
+    fn from(entry: AuditEntry) -> Self {
+        let status = entry
             .outcome
-            .map(|outcome| match (deed.verb, outcome.into()) {
-                (Verb::DriftCheck, Status::Changes) => Status::Drifted,
-                (Verb::DriftCheck, Status::NoChanges) => Status::InSync,
+            .map(|outcome| match (entry.action, outcome.into()) {
+                (AuditAction::DriftCheck, Status::Changes) => Status::Drifted,
+                (AuditAction::DriftCheck, Status::NoChanges) => Status::InSync,
                 (_, status) => status,
             });
         Self {
-            at: deed.at.into(),
-            actor: deed.actor,
-            action: deed.verb,
-            project: deed
-                .pull
+            at: entry.at.into(),
+            actor: entry.actor,
+            action: entry.action,
+            project: entry
+                .scope
                 .as_ref()
-                .zip(deed.project)
-                .map(|(pull, project)| ProjectLink::new(&pull.repo, &project)),
-            pull: deed.pull.as_ref().map(Into::into),
-            commit: deed.commit.as_ref().map(Into::into),
-            run: deed.run.map(|run| run.to_string()),
+                .zip(entry.project)
+                .map(|(scope, project)| ProjectLink::new(scope.repo(), &project)),
+            pull: entry.scope.as_ref().map(Into::into),
+            commit: entry.commit.as_ref().map(Into::into),
+            run: entry.run.map(|run| run.to_string()),
             status,
-            counts: Tally(deed.counts),
+            counts: Tally(entry.counts),
         }
     }
 }
 
 impl Audit {
-    fn is_chosen(&self, verb: &Verb) -> bool {
-        self.filter.action == Some(*verb)
+    fn is_chosen(&self, action: &AuditAction) -> bool {
+        self.filter.action == Some(*action)
     }
 }
 
@@ -83,28 +83,24 @@ impl View for Audit {
     type Parameters = Filter;
 
     async fn load(visit: &Visit, filter: Filter) -> Result<Self, Problem> {
-        let scope = match filter
+        let repos = match filter
             .repo
             .as_deref()
             .map(|repo| repo.trim().parse::<RepoId>())
             .transpose()?
         {
             Some(repo) => visit.admit(&repo).await.map(|()| (&repo).into())?,
-            None => visit.scope().await?,
+            None => visit.repos().await?,
         };
-        let (actor, action) = (
-            filter.actor.as_deref().map(str::trim),
-            filter.action.map(Verb::as_str),
-        );
-        let keys = AuditKeys {
-            actor,
-            action,
-            ..AuditKeys::default()
+        let wanted = AuditFilter {
+            actor: filter.actor.as_deref().map(str::trim),
+            action: filter.action,
+            ..AuditFilter::default()
         };
         let page = visit
             .engine
-            .store
-            .audit_log::<Deed>(&scope, keys, window(filter.from))
+            .queries()
+            .audit_log(&repos, wanted, window(filter.from))
             .await?;
         Ok(Self {
             entries: Paged::new(visit, page),

@@ -1,6 +1,7 @@
 use askama::{Template, filters::HtmlSafe};
-use landfall_engine::drift::{Check, State};
-use landfall_store::Concern;
+use landfall_core::ScopeId;
+use landfall_engine::queries::Page;
+use landfall_model::drift::{Check, Concern, State};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -32,19 +33,29 @@ pub struct DriftResult {
     counts: Tally,
     run: Option<String>,
     /// The open pull request from which it was applied.
-    applied_from: Option<PullLink>,
+    applied_from: Option<ScopeLink>,
     error: Option<String>,
 }
 
 impl HtmlSafe for DriftResult {}
 
-impl From<Check> for DriftResult {
-    fn from(check: Check) -> Self {
+impl DriftResult {
+    pub fn all(visit: &Visit, checks: Vec<Check>) -> Vec<Self> {
+        checks
+            .into_iter()
+            .map(|check| Self::new(visit, check))
+            .collect()
+    }
+
+    fn new(visit: &Visit, check: Check) -> Self {
         let (status, applied_from) = match &check.state {
             State::InSync => (Status::InSync, None),
             State::Drifted => (Status::Drifted, None),
-            State::Ahead { pull } => (Status::AheadOfBranch, Some(pull.into())),
-            State::Failed { .. } => (Status::Failed, None),
+            State::Ahead { pull } => (
+                Status::AheadOfBranch,
+                Some((&ScopeId::from(pull.clone())).into()),
+            ),
+            State::Failed(_) => (Status::Failed, None),
         };
         Self {
             project: ProjectLink::new(&check.repo, &check.project),
@@ -54,7 +65,9 @@ impl From<Check> for DriftResult {
             counts: Tally(check.has_drift().then_some(check.counts)),
             run: check.run.map(|run| run.to_string()),
             applied_from,
-            error: check.error().map(str::to_owned),
+            error: check
+                .failure()
+                .map(|it| visit.engine.reporter(&check.repo).failure(it)),
             git_ref: check.git_ref,
         }
     }
@@ -64,13 +77,16 @@ impl View for Drift {
     type Parameters = Start;
 
     async fn load(visit: &Visit, Start { from }: Start) -> Result<Self, Problem> {
-        let (store, scope) = (&visit.engine.store, visit.scope().await?);
-        let [drifted, failed, without_drift] = store.drift_census(&scope).await?;
+        let queries = visit.engine.queries();
+        let repos = visit.repos().await?;
+        let [drifted, failed, without_drift] = queries.drift_census(&repos).await?;
+        let Page { items, next } = queries.drift(&repos, Concern::None, window(from)).await?;
         let results = Paged::new(
             visit,
-            store
-                .drift::<Check>(&scope, Concern::None, window(from))
-                .await?,
+            Page {
+                items: DriftResult::all(visit, items),
+                next,
+            },
         );
         Ok(Self {
             drifted,

@@ -2,7 +2,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use askama::Template;
 use landfall_core::version::parse_version;
-use landfall_engine::history::Versions;
+use landfall_model::Versions;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -55,31 +55,19 @@ pub struct ProjectVersions {
     pub why: String,
     pub providers: BTreeMap<String, String>,
     /// Where it was last planned.
-    pub pull: PullLink,
+    pub pull: ScopeLink,
     pub planned_at: Time,
 }
 
 impl From<Versions> for ProjectVersions {
-    fn from(
-        Versions {
-            project,
-            pull,
-            at,
-            choice,
-            providers,
-        }: Versions,
-    ) -> Self {
-        let (project, release) = (
-            ProjectLink::new(&pull.repo, &project),
-            choice.release.to_string(),
-        );
+    fn from(versions: Versions) -> Self {
         Self {
-            project,
-            release,
-            why: plain(&choice.why),
-            providers,
-            pull: (&pull).into(),
-            planned_at: at.into(),
+            project: ProjectLink::new(versions.scope.repo(), &versions.project),
+            release: versions.choice.release.to_string(),
+            why: plain(&versions.choice.why),
+            providers: versions.providers,
+            pull: (&versions.scope).into(),
+            planned_at: versions.at.into(),
         }
     }
 }
@@ -88,9 +76,10 @@ impl View for Estate {
     type Parameters = Filter;
 
     async fn load(visit: &Visit, filter: Filter) -> Result<Self, Problem> {
-        let (store, scope) = (&visit.engine.store, visit.scope().await?);
+        let queries = visit.engine.queries();
+        let repos = visit.repos().await?;
         let mut by_name = BTreeMap::<String, Vec<Use>>::new();
-        for (text, projects) in store.version_census(&scope).await? {
+        for (text, projects) in queries.version_census(&repos).await? {
             let (name, version) = text.rsplit_once(' ').unwrap_or_default();
             by_name.entry(name.to_owned()).or_default().push(Use {
                 version: version.to_owned(),
@@ -107,9 +96,9 @@ impl View for Estate {
         };
         let mut software: Vec<_> = by_name.into_iter().map(describe).collect();
         software.sort_by_key(|it| (it.name.contains('/'), Reverse(it.projects)));
-        let (text, uses) = (filter.q.as_deref().map(str::trim), filter.uses.as_deref());
-        let page = store
-            .estate::<Versions>(&scope, text, uses, window(filter.from))
+        let text = filter.q.as_deref().map(str::trim);
+        let page = queries
+            .estate(&repos, text, filter.uses.as_deref(), window(filter.from))
             .await?;
         Ok(Self {
             software,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use askama::{Template, filters::HtmlSafe};
-use landfall_engine::{Slot, waves};
+use landfall_model::{Slot, waves};
 
 use super::{parts::Status, pull::Member};
 

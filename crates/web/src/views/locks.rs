@@ -1,5 +1,6 @@
 use askama::{Template, filters::HtmlSafe};
-use landfall_store::{Claim, HeldLock, Hold, Page, WhichLocks};
+use landfall_engine::queries::{HeldLock, Page, WhichLocks};
+use landfall_model::locks::{Claim, Hold};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -40,20 +41,16 @@ impl HtmlSafe for Lock {}
 #[derive(Serialize, JsonSchema)]
 struct Claimant {
     project: ProjectLink,
-    pull: PullLink,
+    pull: ScopeLink,
     user: String,
     since: Time,
 }
 
 impl From<Claim> for Claimant {
     fn from(Claim { since, by, .. }: Claim) -> Self {
-        let (project, pull) = (
-            ProjectLink::new(&by.pull.repo, &by.project),
-            (&by.pull).into(),
-        );
         Self {
-            project,
-            pull,
+            project: ProjectLink::new(by.scope.repo(), &by.project),
+            pull: (&by.scope).into(),
             user: by.user,
             since: since.into(),
         }
@@ -68,7 +65,10 @@ impl Lock {
             _ => Status::Planned,
         };
         Self {
-            id: visit.engine.lock_id(&claim.by.pull.repo, &claim.by.project),
+            id: visit
+                .engine
+                .links
+                .lock_id(claim.by.scope.repo(), &claim.by.project),
             status,
             holder: claim.into(),
             line: line.into_iter().map(Into::into).collect(),
@@ -98,8 +98,8 @@ impl View for Locks {
     async fn load(visit: &Visit, Start { from }: Start) -> Result<Self, Problem> {
         let Page { items, next } = visit
             .engine
-            .store
-            .held_locks(&visit.scope().await?, WhichLocks::All, window(from))
+            .queries()
+            .held_locks(&visit.repos().await?, WhichLocks::All, window(from))
             .await?;
         Ok(Self {
             locks: Paged::new(

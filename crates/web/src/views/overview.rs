@@ -1,9 +1,6 @@
 use askama::{Template, filters::HtmlSafe};
-use landfall_engine::{
-    documents::{Order, Origin},
-    history::{Deed, Verb},
-};
-use landfall_store::{AuditKeys, CommandState, Concern, Page, RunState, Underway, WhichLocks};
+use landfall_engine::queries::{AuditFilter, Underway, WhichLocks};
+use landfall_model::{AuditAction, Phase, RunId, RunState, drift::Concern};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -33,9 +30,9 @@ pub struct Overview {
 #[derive(Serialize, JsonSchema, Template)]
 #[template(path = "parts/work.html")]
 pub struct Work {
-    action: Verb,
+    action: AuditAction,
     status: Status,
-    pull: PullLink,
+    pull: ScopeLink,
     actor: String,
     since: Time,
     runs: i64,
@@ -53,19 +50,19 @@ struct LiveRun {
     status: Status,
 }
 
-impl From<Underway<Order>> for Work {
+impl From<Underway> for Work {
     fn from(
         Underway {
             command,
             runs,
             runs_done,
             live,
-        }: Underway<Order>,
+        }: Underway,
     ) -> Self {
-        let order = &command.document;
-        let describe = |(id, project, state): (landfall_store::RunId, _, _)| LiveRun {
+        let spec = &command.spec;
+        let describe = |(id, project, state): (RunId, _, _)| LiveRun {
             id: id.to_string(),
-            project: ProjectLink::new(&order.pull.id.repo, &project),
+            project: ProjectLink::new(spec.scope.repo(), &project),
             status: if state == RunState::Started {
                 Status::Running
             } else {
@@ -76,14 +73,14 @@ impl From<Underway<Order>> for Work {
         let awaits_a_worker =
             !live.is_empty() && live.iter().all(|run| run.status == Status::Queued);
         Self {
-            action: order.verb(),
-            status: if command.state == CommandState::Queued || awaits_a_worker {
+            action: spec.as_ref().into(),
+            status: if command.phase == Phase::Queued || awaits_a_worker {
                 Status::Queued
             } else {
                 Status::Running
             },
-            pull: (&order.pull.id).into(),
-            actor: order.actor().to_owned(),
+            pull: (&spec.scope.id()).into(),
+            actor: spec.actor().to_owned(),
             since: command.created_at.into(),
             runs,
             runs_done,
@@ -92,24 +89,17 @@ impl From<Underway<Order>> for Work {
     }
 }
 
-/// Leaves out the unlock that tidies up after an API call or a drift check.
-pub fn asked_for(mut page: Page<Underway<Order>>) -> Page<Underway<Order>> {
-    let tidies =
-        |order: &Order| order.verb() == Verb::Unlock && matches!(order.origin, Origin::Api { .. });
-    page.items.retain(|it| !tidies(&it.command.document));
-    page
-}
-
 impl View for Overview {
     type Parameters = Start;
 
     async fn load(visit: &Visit, Start { from }: Start) -> Result<Self, Problem> {
-        let (store, scope) = (&visit.engine.store, &visit.scope().await?);
-        let mut locks = store
-            .held_locks(scope, WhichLocks::WithLine, first(SHOWN))
+        let queries = visit.engine.queries();
+        let repos = &visit.repos().await?;
+        let mut locks = queries
+            .held_locks(repos, WhichLocks::WithLine, first(SHOWN))
             .await?;
-        for lock in store
-            .held_locks(scope, WhichLocks::All, first(SHOWN))
+        for lock in queries
+            .held_locks(repos, WhichLocks::All, first(SHOWN))
             .await?
             .items
         {
@@ -120,19 +110,20 @@ impl View for Overview {
             }
         }
         Ok(Self {
-            applies_off_since: store.applies_off_since().await?.map(Into::into),
+            applies_off_since: queries.applies_off_since().await?.map(Into::into),
             may_switch_applies: visit.is_admin()
                 && !visit.engine.settings.web.disable_global_apply_lock,
-            work: Paged::new(
-                visit,
-                asked_for(store.underway(scope, None, window(from)).await?),
-            ),
+            work: Paged::new(visit, queries.underway(repos, None, window(from)).await?),
             locks: Lock::all(visit, locks.items),
-            drifted: all(store
-                .drift::<landfall_engine::drift::Check>(scope, Concern::Drifted, first(SHOWN))
-                .await?),
-            recent: all(store
-                .audit_log::<Deed>(scope, AuditKeys::default(), first(SHOWN))
+            drifted: DriftResult::all(
+                visit,
+                queries
+                    .drift(repos, Concern::Drifted, first(SHOWN))
+                    .await?
+                    .items,
+            ),
+            recent: all(queries
+                .audit_log(repos, AuditFilter::default(), first(SHOWN))
                 .await?),
         })
     }

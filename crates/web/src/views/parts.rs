@@ -2,9 +2,12 @@
 
 use askama::{Template, filters::HtmlSafe};
 use jiff::Timestamp;
-use landfall_core::{ProjectId, PullId, RepoId, outcome::Counts};
-use landfall_engine::{encode, history::Outcome};
-use landfall_store::{Page, Window, now};
+use landfall_core::{BranchRunId, ProjectId, PullId, RepoId, ScopeId, outcome::Counts};
+use landfall_engine::{
+    encode,
+    queries::{Page, Window, now},
+};
+use landfall_model::Outcome;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -91,19 +94,42 @@ impl Time {
     ext = "html",
     source = r#"<a class="pull" href="{{ self.href() }}">{{ self.label() }}</a>"#
 )]
-pub struct PullLink {
+#[schemars(rename = "PullLink")]
+pub struct ScopeLink {
     /// `host/owner/name`.
     pub repo: String,
-    /// Negative for an API call or a drift check, which has no pull request.
-    pub number: i64,
+    /// Null for an API call or a drift check that has no pull request.
+    pub number: Option<i64>,
+    /// Names such a call or check, and is null for a pull request.
+    pub branch_run: Option<u32>,
 }
 
-impl From<&PullId> for PullLink {
-    fn from(pull: &PullId) -> Self {
+impl From<&ScopeId> for ScopeLink {
+    fn from(scope: &ScopeId) -> Self {
+        let (number, branch_run) = match scope {
+            ScopeId::Pull(pull) => (Some(pull.number), None),
+            ScopeId::Branch(run) => (None, Some(run.number)),
+        };
         Self {
-            repo: pull.repo.to_string(),
-            number: pull.number,
+            repo: scope.repo().to_string(),
+            number,
+            branch_run,
         }
+    }
+}
+
+/// Links that were posted for a branch run may hold its number negated, as Atlantis's routes give it.
+pub fn scope_id(
+    repo: &str,
+    pull: Option<i64>,
+    branch_run: Option<u32>,
+) -> Result<ScopeId, Problem> {
+    let repo = repo.parse()?;
+    let negated = pull.and_then(|number| u32::try_from(number.checked_neg()?).ok());
+    match (pull, branch_run.or(negated)) {
+        (_, Some(number)) => Ok(ScopeId::Branch(BranchRunId { repo, number })),
+        (Some(number), None) => Ok(ScopeId::Pull(PullId { repo, number })),
+        (None, None) => Err(Problem::bad_request("name a pull request or a branch_run")),
     }
 }
 
@@ -111,9 +137,15 @@ fn without_host(repo: &str) -> &str {
     repo.split_once('/').map_or(repo, |(_, name)| name)
 }
 
-impl PullLink {
+impl ScopeLink {
     pub fn query(&self) -> String {
-        format!("repo={}&number={}", encode(&self.repo), self.number)
+        let number = self.number.map(|number| format!("number={number}"));
+        let branch_run = self.branch_run.map(|number| format!("branch_run={number}"));
+        format!(
+            "repo={}&{}",
+            encode(&self.repo),
+            number.or(branch_run).unwrap_or_default()
+        )
     }
 
     pub fn href(&self) -> String {
@@ -122,8 +154,8 @@ impl PullLink {
 
     pub fn label(&self) -> String {
         match self.number {
-            1.. => format!("{}#{}", without_host(&self.repo), self.number),
-            _ => without_host(&self.repo).to_owned(),
+            Some(number) => format!("{}#{number}", without_host(&self.repo)),
+            None => without_host(&self.repo).to_owned(),
         }
     }
 }
@@ -166,16 +198,11 @@ impl ProjectLink {
             name,
         }: &ProjectId,
     ) -> Self {
-        let (dir, workspace, name) = (
-            dir.to_string(),
-            workspace.to_string(),
-            name.as_ref().map(ToString::to_string),
-        );
         Self {
             repo: repo.to_string(),
-            dir,
-            workspace,
-            name,
+            dir: dir.to_string(),
+            workspace: workspace.to_string(),
+            name: name.as_ref().map(ToString::to_string),
         }
     }
 
@@ -228,7 +255,9 @@ pub enum Status {
     Refused,
     Cancelled,
     Interrupted,
+    NotPlanned,
     Planned,
+    Narrowed,
     Applied,
     Discarded,
     Outdated,
@@ -263,6 +292,8 @@ impl Status {
             Self::Succeeded | Self::Applied | Self::InSync | Self::Open => "good",
             Self::Failed | Self::Interrupted => "bad",
             Self::Refused
+            | Self::NotPlanned
+            | Self::Narrowed
             | Self::Drifted
             | Self::Outdated
             | Self::InLine
@@ -286,6 +317,7 @@ impl From<Outcome> for Status {
             Outcome::InLine => Self::InLine,
             Outcome::AwaitsUpstream => Self::AwaitsUpstream,
             Outcome::Succeeded => Self::Succeeded,
+            Outcome::Skipped => Self::Skipped,
             Outcome::Failed => Self::Failed,
             Outcome::Refused => Self::Refused,
             Outcome::Cancelled => Self::Cancelled,
@@ -333,7 +365,7 @@ pub fn web_address(url: &str) -> Option<String> {
 // Their own templates have escaped what they hold.
 impl HtmlSafe for More {}
 impl HtmlSafe for Time {}
-impl HtmlSafe for PullLink {}
+impl HtmlSafe for ScopeLink {}
 impl HtmlSafe for ProjectLink {}
 impl HtmlSafe for Status {}
 impl HtmlSafe for Tally {}

@@ -1,6 +1,6 @@
 use askama::Template;
+use landfall_engine::queries::Page;
 use landfall_runner::{without_colours, without_terragrunt_prefix};
-use landfall_store::Page;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -78,7 +78,7 @@ impl View for Plan {
         let run = Facts::find(visit, id).await?.filter(|run| run.has_plan);
         let mut run = run.ok_or_else(|| Problem::not_found("this run has made no plan"))?;
         run.shows_plan = true;
-        let log = Log::read(&visit.engine.store, id, 0).await?;
+        let log = Log::read(&visit.engine, id, 0).await?;
         if log.text.is_empty() {
             return Err(jobs::missing());
         }

@@ -1,10 +1,6 @@
 use askama::Template;
 use landfall_core::RepoId;
-use landfall_engine::{
-    drift::Check,
-    history::{Deed, Versions},
-};
-use landfall_store::{AuditKeys, WhichLocks};
+use landfall_engine::queries::{AuditFilter, WhichLocks};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -40,40 +36,27 @@ impl View for Project {
     type Parameters = Which;
 
     async fn load(visit: &Visit, which: Which) -> Result<Self, Problem> {
-        let (repo, id): (RepoId, _) = (
-            which.repo.parse()?,
-            project_id(&which.dir, which.workspace, which.name)?,
-        );
+        let repo: RepoId = which.repo.parse()?;
+        let id = project_id(&which.dir, which.workspace, which.name)?;
         visit.admit(&repo).await?;
-        let (store, scope, lock_id) = (&visit.engine.store, (&repo).into(), id.lock_id(&repo.name));
-        let keys = AuditKeys {
+        let queries = visit.engine.queries();
+        let repos = (&repo).into();
+        let locks = queries
+            .held_locks(&repos, WhichLocks::Named(&id.lock_id(&repo.name)), first(1))
+            .await?;
+        let its_own = AuditFilter {
             project: Some(&id),
-            ..AuditKeys::default()
+            ..AuditFilter::default()
         };
         Ok(Self {
             project: ProjectLink::new(&repo, &id),
-            versions: store
-                .versions_of::<Versions>(&repo, &id)
-                .await?
-                .map(Into::into),
-            lock: Lock::all(
-                visit,
-                store
-                    .held_locks(&scope, WhichLocks::Named(&lock_id), first(1))
-                    .await?
-                    .items,
-            )
-            .pop(),
-            drift: store
-                .drift_in::<Check>(&repo, Some(&id))
-                .await?
-                .into_iter()
-                .map(Into::into)
-                .collect(),
+            versions: queries.versions_of(&repo, &id).await?.map(Into::into),
+            lock: Lock::all(visit, locks.items).pop(),
+            drift: DriftResult::all(visit, queries.drift_in(&repo, Some(&id)).await?),
             history: Paged::new(
                 visit,
-                store
-                    .audit_log::<Deed>(&scope, keys, window(which.from))
+                queries
+                    .audit_log(&repos, its_own, window(which.from))
                     .await?,
             ),
         })

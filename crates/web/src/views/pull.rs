@@ -1,22 +1,13 @@
 use std::collections::BTreeMap;
 
 use askama::Template;
-use landfall_core::{PullId, PullRequest, PullState};
-use landfall_engine::{
-    documents::{Known, Record, Standing},
-    history::{Deed, Outcome, Verb},
-};
-use landfall_store::{AuditKeys, Scope, WhichLocks};
+use landfall_core::{ProjectId, PullState, Scope};
+use landfall_engine::queries::{AuditFilter, Repos, WhichLocks};
+use landfall_model::{AuditAction, AuditEntry, Outcome, ProjectState, PullProject};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    audit::Entry,
-    graph::Graph,
-    locks::Lock,
-    overview::{Work, asked_for},
-    parts::*,
-};
+use super::{audit::Entry, graph::Graph, locks::Lock, overview::Work, parts::*};
 use crate::{
     Problem,
     site::{View, Visit},
@@ -26,7 +17,7 @@ use crate::{
 #[derive(Serialize, JsonSchema, Template)]
 #[template(path = "pull.html")]
 pub struct Pull {
-    pull: PullLink,
+    pull: ScopeLink,
     /// Its page on the code host.
     url: Option<String>,
     status: Status,
@@ -61,130 +52,141 @@ pub struct Member {
 pub struct Which {
     /// `host/owner/name`.
     repo: String,
-    number: i64,
+    number: Option<i64>,
+    /// In place of `number`, for an API call or a drift check without a pull request.
+    branch_run: Option<u32>,
     /// The `next` of the history's page before.
     from: Option<i64>,
 }
 
-fn status_of(record: &Record, pull: &PullRequest) -> Status {
-    match &record.standing {
-        _ if record.outdated || !record.subject.is_for(pull) => Status::Outdated,
-        Standing::Planning => Status::Running,
-        Standing::InLine => Status::InLine,
-        Standing::AwaitsUpstream => Status::AwaitsUpstream,
-        Standing::PlanFailed | Standing::ApplyFailed(_) | Standing::Shadowed(None) => {
-            Status::Failed
-        }
-        Standing::Planned(plan) if !plan.has_changes => Status::NoChanges,
-        Standing::Planned(_) | Standing::Shadowed(_) => Status::Planned,
-        Standing::Applied => Status::Applied,
-        Standing::Interrupted => Status::Interrupted,
-        Standing::Discarded => Status::Discarded,
+fn status_of(project: &PullProject, scope: &Scope) -> Status {
+    if project.is_interrupted() && project.plan().is_none() {
+        return Status::Interrupted;
+    }
+    if project.outdated().is_some() || !project.snapshot().is_for(scope) {
+        return Status::Outdated;
+    }
+    let is_narrowed = project.snapshot().narrowing().is_some();
+    match project.state() {
+        ProjectState::Unplanned => Status::NotPlanned,
+        ProjectState::Superseded => Status::Outdated,
+        ProjectState::Planning | ProjectState::Applying(_) => Status::Running,
+        ProjectState::InLine(_) => Status::InLine,
+        ProjectState::AwaitsUpstream => Status::AwaitsUpstream,
+        ProjectState::PlanFailed { .. }
+        | ProjectState::Retryable(_)
+        | ProjectState::Spent { .. }
+        | ProjectState::Shadowed(None) => Status::Failed,
+        ProjectState::Planned(_) | ProjectState::Applied(_) if is_narrowed => Status::Narrowed,
+        ProjectState::Planned(plan) if !plan.outline.has_changes => Status::NoChanges,
+        ProjectState::Planned(_) | ProjectState::Shadowed(_) => Status::Planned,
+        ProjectState::Applied(_) => Status::Applied,
+        ProjectState::Discarded => Status::Discarded,
+        ProjectState::Skipped { .. } => Status::Skipped,
+        ProjectState::Closed => Status::Closed,
     }
 }
 
-fn members(pull: &PullRequest, records: &[Record], last_runs: Vec<Deed>) -> Vec<Member> {
+fn members(scope: &Scope, projects: &[PullProject], last_runs: Vec<AuditEntry>) -> Vec<Member> {
     let mut last: BTreeMap<_, _> = last_runs
         .into_iter()
         .filter_map(|it| Some((it.project.clone()?, it)))
         .collect();
-    let member = |id: &_, status, deed: Option<Deed>| Member {
-        project: ProjectLink::new(&pull.id.repo, id),
+    let member = |id: &ProjectId, status, last: Option<AuditEntry>| Member {
+        project: ProjectLink::new(scope.repo(), id),
         status,
         reasons: vec![],
         upstream: vec![],
-        run: deed
+        run: last
             .as_ref()
-            .and_then(|deed| deed.run)
+            .and_then(|it| it.run)
             .map(|run| run.to_string()),
-        counts: Tally(deed.and_then(|deed| deed.counts)),
+        counts: Tally(last.and_then(|it| it.counts)),
     };
-    // A closed pull request keeps no records, so its last runs stand in.
-    if records.is_empty() && !pull.is_open() {
-        let describe = |(id, deed): (_, Deed)| match (deed.verb, deed.outcome) {
-            (Verb::Apply, Some(Outcome::Succeeded)) => member(&id, Status::Applied, Some(deed)),
-            (_, outcome) => member(&id, outcome.map_or(Status::Skipped, Into::into), Some(deed)),
+    // A scope that has ended forgets its projects, so their last runs stand in.
+    if !scope.is_open_pull()
+        && projects
+            .iter()
+            .all(|it| *it.state() == ProjectState::Closed)
+    {
+        let describe = |(id, last): (_, AuditEntry)| match (last.action, last.outcome) {
+            (AuditAction::Apply, Some(Outcome::Succeeded)) => {
+                member(&id, Status::Applied, Some(last))
+            }
+            (_, outcome) => member(&id, outcome.map_or(Status::Skipped, Into::into), Some(last)),
         };
         return last.into_iter().map(describe).collect();
     }
-    let places: BTreeMap<_, _> = records
-        .iter()
-        .map(|record| record.subject.id())
-        .zip(0..)
-        .collect();
-    let describe = |record: &Record| Member {
-        reasons: record
-            .subject
+    let places: BTreeMap<_, _> = projects.iter().map(PullProject::id).zip(0..).collect();
+    let describe = |project: &PullProject| Member {
+        reasons: project
+            .snapshot()
             .reasons
             .iter()
             .map(|reason| plain(reason))
             .collect(),
-        upstream: record
-            .upstream
+        upstream: project
+            .upstream()
             .iter()
             .filter_map(|id| places.get(id).copied())
             .collect(),
         ..member(
-            record.subject.id(),
-            status_of(record, pull),
-            last.remove(record.subject.id()),
+            project.id(),
+            status_of(project, scope),
+            last.remove(project.id()),
         )
     };
-    records.iter().map(describe).collect()
+    projects.iter().map(describe).collect()
 }
 
 impl View for Pull {
     type Parameters = Which;
 
     async fn load(visit: &Visit, which: Which) -> Result<Self, Problem> {
-        let (store, id) = (
-            &visit.engine.store,
-            PullId {
-                repo: which.repo.parse()?,
-                number: which.number,
-            },
+        let id = scope_id(&which.repo, which.number, which.branch_run)?;
+        visit.admit(id.repo()).await?;
+        let queries = visit.engine.queries();
+        let tracked = queries.tracked(&id).await?;
+        let tracked =
+            tracked.ok_or_else(|| Problem::not_found(format!("this server has not seen {id}")))?;
+        let scope = tracked.scope();
+        let pull = scope.pull();
+        let projects = members(
+            scope,
+            &queries.projects(&id).await?,
+            queries.last_runs(&id).await?,
         );
-        visit.admit(&id.repo).await?;
-        let mut view = store.view(&id).await?;
-        let (known, records): (Option<Known>, Vec<Record>) =
-            (view.pull().await?, view.projects().await?);
-        drop(view);
-        let pull = known
-            .ok_or_else(|| Problem::not_found(format!("this server has not seen {id}")))?
-            .pull;
-        let projects = members(&pull, &records, store.last_runs(&id).await?);
-        let keys = AuditKeys {
-            pull: Some(&id),
-            ..AuditKeys::default()
+        let work: Vec<_> = all(queries
+            .underway(&Repos::All, Some(&id), window(None))
+            .await?);
+        let locks = queries
+            .held_locks(&Repos::All, WhichLocks::Of(&id), window(None))
+            .await?;
+        let its_own = AuditFilter {
+            scope: Some(&id),
+            ..AuditFilter::default()
         };
         Ok(Self {
             pull: (&id).into(),
-            url: web_address(&pull.url),
-            status: match pull.state {
-                PullState::Open => Status::Open,
-                PullState::Closed => Status::Closed,
-                PullState::Merged { .. } => Status::Merged,
+            url: pull.and_then(|pull| web_address(&pull.url)),
+            status: match pull.map(|pull| &pull.state) {
+                Some(PullState::Open) => Status::Open,
+                Some(PullState::Merged { .. }) => Status::Merged,
+                None if !work.is_empty() => Status::Open,
+                Some(PullState::Closed) | None => Status::Closed,
             },
-            author: pull.author,
-            head: (&pull.head).into(),
-            head_branch: pull.head_branch,
-            base_branch: pull.base_branch,
+            author: pull.map(|pull| pull.author.clone()).unwrap_or_default(),
+            head: scope.head().into(),
+            head_branch: scope.head_branch().to_owned(),
+            base_branch: scope.base_branch().to_owned(),
             graph: Graph::of(&projects),
             projects,
-            work: all(asked_for(
-                store.underway(&Scope::All, Some(&id), window(None)).await?,
-            )),
-            locks: Lock::all(
-                visit,
-                store
-                    .held_locks(&Scope::All, WhichLocks::Of(&id), window(None))
-                    .await?
-                    .items,
-            ),
+            work,
+            locks: Lock::all(visit, locks.items),
             history: Paged::new(
                 visit,
-                store
-                    .audit_log::<Deed>(&Scope::All, keys, window(which.from))
+                queries
+                    .audit_log(&Repos::All, its_own, window(which.from))
                     .await?,
             ),
         })

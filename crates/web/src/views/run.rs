@@ -1,11 +1,7 @@
 use askama::{Template, filters::HtmlSafe};
 use landfall_core::outcome::PhaseTime;
-use landfall_engine::{
-    documents::{Job, Order, RunResult},
-    history::{Outcome, Verb},
-};
-use landfall_report::Conclusion;
-use landfall_store::{FoundRun, RunId, RunState, Store};
+use landfall_engine::{Engine, queries::FoundRun};
+use landfall_model::{AuditAction, Conclusion, Outcome, RunId, RunState};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -48,10 +44,10 @@ pub struct Log {
 }
 
 impl Log {
-    pub async fn read(store: &Store, id: RunId, mut next: i64) -> Result<Self, Problem> {
+    pub async fn read(engine: &Engine, id: RunId, mut next: i64) -> Result<Self, Problem> {
         let mut bytes = Vec::new();
         loop {
-            let page = store.read_log(id, next).await?;
+            let page = engine.queries().log(id, next).await?;
             let is_at_end = page.ended || std::mem::replace(&mut next, page.next) == page.next;
             bytes.extend(page.bytes);
             if is_at_end || bytes.len() >= MOST_BYTES {
@@ -77,10 +73,10 @@ impl Log {
 pub struct Facts {
     #[serde(skip)]
     id: RunId,
-    action: Verb,
+    action: AuditAction,
     pub status: Status,
     project: ProjectLink,
-    pull: PullLink,
+    pull: ScopeLink,
     actor: String,
     commit: Commit,
     /// Why the project is part of the pull request.
@@ -109,51 +105,47 @@ impl HtmlSafe for Facts {}
 
 impl Facts {
     pub async fn find(visit: &Visit, id: RunId) -> Result<Option<Self>, Problem> {
-        let found: Option<FoundRun<Job, RunResult, Order>> =
-            visit.engine.store.find_run(id).await?;
-        let Some(FoundRun {
-            run,
-            command: order,
-            started_at,
-            finished_at,
-        }) = found
-        else {
+        let Some(found) = visit.engine.queries().run(id).await? else {
             return Ok(None);
         };
-        let (subject, result) = (run.job.subject, run.result.as_ref());
-        let (conclusion, choice) = (
-            result.map(|it| &it.conclusion),
-            result.and_then(|it| it.choice.as_ref()),
-        );
-        let published = visit
-            .engine
-            .store
-            .view(&order.pull.id)
-            .await?
-            .publication(run.command)
-            .await?;
+        let FoundRun {
+            run,
+            command,
+            started_at,
+            finished_at,
+            published_at,
+        } = found;
+        let snapshot = &run.request.project;
+        let repo = command.scope.repo();
+        let conclusion = run.result.as_ref().map(|it| &it.conclusion);
+        let details = run.result.as_ref().map(|it| &it.details);
+        let choice = details.and_then(|it| it.choice.as_ref());
         // From the end of this run until the comment had arrived, which includes waiting for the command's other runs.
-        let report = published
+        let report = published_at
             .zip(finished_at)
-            .and_then(|(published, ended)| u64::try_from(published.at - ended).ok());
+            .and_then(|(published, ended)| u64::try_from(published - ended).ok());
         let report = report.map(|millis| PhaseTime {
             phase: "report".into(),
             millis,
         });
         Ok(Some(Self {
             id,
-            action: order.verb_of(&run.job.act),
+            action: (&run.request.kind).into(),
             status: match (run.state, conclusion) {
                 (RunState::Waiting | RunState::Queued, _) => Status::Queued,
                 (RunState::Started, _) => Status::Running,
                 (RunState::Done, Some(conclusion)) => Outcome::from(conclusion).into(),
                 (RunState::Done, None) => Status::Skipped,
             },
-            project: ProjectLink::new(&order.pull.id.repo, subject.id()),
-            pull: (&order.pull.id).into(),
-            actor: order.actor().to_owned(),
-            commit: (&subject.revision.head).into(),
-            reasons: subject.reasons.iter().map(|reason| plain(reason)).collect(),
+            project: ProjectLink::new(repo, snapshot.id()),
+            pull: (&command.scope.id()).into(),
+            actor: command.actor().to_owned(),
+            commit: (&snapshot.head).into(),
+            reasons: snapshot
+                .reasons
+                .iter()
+                .map(|reason| plain(reason))
+                .collect(),
             queued_at: run.created_at.into(),
             started_at: started_at.map(Into::into),
             finished_at: finished_at.map(Into::into),
@@ -161,17 +153,18 @@ impl Facts {
             why: choice.map(|choice| plain(&choice.why)),
             counts: Tally(conclusion.and_then(|it| it.summary()?.counts)),
             error: match conclusion {
-                Some(Conclusion::Errored { error, .. } | Conclusion::Refused(error)) => {
-                    Some(error.clone())
+                Some(Conclusion::Errored { error, .. }) => Some(error.clone()),
+                Some(Conclusion::Refused(refusal)) => {
+                    Some(visit.engine.reporter(repo).refusal(refusal))
                 }
                 _ => None,
             },
-            phases: result
+            phases: details
                 .into_iter()
                 .flat_map(|it| it.phases.clone())
                 .chain(report)
                 .collect(),
-            remote_url: result.and_then(|it| web_address(it.remote_url.as_ref()?)),
+            remote_url: details.and_then(|it| web_address(it.remote_url.as_ref()?)),
             has_plan: conclusion.is_some_and(|it| it.summary().is_some()),
             shows_plan: false,
             is_signed_in: visit.viewer.is_some(),
@@ -226,7 +219,7 @@ impl View for Run {
         let id = which.id.parse().map_err(|_| jobs::missing())?;
         // In this order, a run that is seen to have ended comes with all of its log.
         let run = Facts::find(visit, id).await?;
-        let log = Log::read(&visit.engine.store, id, which.from.unwrap_or(0)).await?;
+        let log = Log::read(&visit.engine, id, which.from.unwrap_or(0)).await?;
         if run.is_none() && log.next == 0 {
             Err(jobs::missing())
         } else {

@@ -1,0 +1,106 @@
+//! What any replica does when a pod calls.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, bail};
+use landfall_core::digest;
+use landfall_model::RunState;
+use landfall_pods::wire::{Orders, RunPayload};
+use landfall_runner::RunOutcome;
+use landfall_store::Pod;
+use tokio::process::Child;
+use uuid::Uuid;
+
+use super::{files, logs::MOST_STORED};
+use crate::{Engine, git::Git, handlers::run::record_outcome, queue::StepError, tx::ScopeTx};
+
+/// A pod that has shown its key.
+pub struct CallingPod {
+    engine: Arc<Engine>,
+    pod: Pod,
+}
+
+impl Engine {
+    pub fn has_pods(&self) -> bool {
+        self.cluster.is_some()
+    }
+
+    pub async fn admit_pod(&self, id: Uuid, ticket: &str, key: &str) -> Result<bool> {
+        Ok(self
+            .store
+            .admit_pod(id, &digest(ticket), &digest(key))
+            .await?)
+    }
+
+    /// `None` for a wrong key, and for a pod that has not begun by the time its run is over.
+    pub async fn calling_pod(self: &Arc<Self>, id: Uuid, key: &str) -> Result<Option<CallingPod>> {
+        let is_wanted = |pod: &Pod| pod.run_state != RunState::Done || pod.beat > 0;
+        let pod = self
+            .store
+            .pod(id)
+            .await?
+            .filter(|pod| pod.key == Some(digest(key)) && is_wanted(pod));
+        Ok(pod.map(|pod| CallingPod {
+            engine: self.clone(),
+            pod,
+        }))
+    }
+}
+
+impl CallingPod {
+    /// `None` until the run has been marked as started.
+    pub async fn payload(&self) -> Result<Option<Vec<u8>>> {
+        Ok(self.engine.store.payload(self.pod.id).await?)
+    }
+
+    /// A git that writes the pod's commits.
+    pub async fn pack(&self) -> Result<Child> {
+        let payload = self
+            .payload()
+            .await?
+            .context("the pod has no payload yet")?;
+        let revision = serde_json::from_slice::<RunPayload>(&payload)?
+            .spec
+            .context
+            .revision;
+        let git = Git::new(&self.engine, self.pod.scope.repo());
+        match git.ensure(&revision).await {
+            Ok(()) => Ok(git.mirror.pack(&revision).await?),
+            Err(StepError::Unavailable(error)) => Err(error),
+            Err(StepError::Errored(error)) => bail!(error),
+            Err(_) => bail!("the commits cannot be fetched"),
+        }
+    }
+
+    /// `None` if the pod has been given up meanwhile.
+    pub async fn heartbeat(&self, offset: u64, log: &[u8]) -> Result<Option<Orders>> {
+        let log = if offset < MOST_STORED as u64 {
+            log
+        } else {
+            &[]
+        };
+        let is_known = self
+            .engine
+            .store
+            .heartbeat(&self.pod, offset as i64, log)
+            .await?;
+        Ok(is_known.then_some(Orders {
+            stop: self.pod.stop,
+        }))
+    }
+
+    pub async fn take_outcome(&self, outcome: RunOutcome) -> Result<()> {
+        let Self { engine, pod } = self;
+        let mut view = engine.store.view(&pod.scope).await?;
+        let run = view.run(pod.run).await?;
+        let command = view.command(run.command).await?;
+        drop(view);
+        let ran = files::keep(engine, &command.spec, &run, outcome, !pod.stop).await?;
+        let mut tx = ScopeTx::begin(engine, &pod.scope).await?;
+        if !tx.db.forget_pod(pod.id, false).await? {
+            return Ok(());
+        }
+        tx.db.put_log(run.id, &[]).await?;
+        record_outcome(tx, run.id, &ran, true).await
+    }
+}

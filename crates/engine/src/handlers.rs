@@ -1,0 +1,13 @@
+//! One handler for each kind of task. Each gathers facts, asks the model, and commits.
+
+pub mod event;
+mod gate;
+pub mod hooks;
+pub mod intake;
+pub mod merge_group;
+pub mod prepare;
+mod requirements;
+mod resurvey;
+pub mod run;
+mod select;
+mod survey;

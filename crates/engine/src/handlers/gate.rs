@@ -1,0 +1,134 @@
+//! Gathers what the gate has to know, just before a run that changes a state.
+
+use anyhow::Context;
+use landfall_core::{PullRequest, Sha, Verdict};
+use landfall_inspect::first_touched;
+use landfall_model::{
+    ApplyPermit, AuditAction, AuditEntry, CommandSpec, Refusal, Run,
+    gate::{Candidate, Evidence, Facts},
+    locks::Resource,
+};
+use landfall_store::{Extent, now};
+
+use super::requirements::Inquiry;
+use crate::{
+    Engine,
+    git::Git,
+    queue::StepError,
+    tx::{self, ScopeTx},
+};
+
+/// A run against which nothing is known yet, with all that the gate will weigh.
+pub struct Case {
+    pub candidate: Candidate,
+    evidence: Evidence,
+}
+
+impl Case {
+    pub async fn gather(
+        engine: &Engine,
+        command: &CommandSpec,
+        run: &Run,
+    ) -> Result<Self, StepError> {
+        let candidate = with_facts(engine, command, run, |facts| facts.candidate()).await?;
+        let inquiry = Inquiry::new(engine, &command.scope);
+        let (live, base, requirements) = tokio::join!(
+            live_pull(engine, command),
+            base_change(engine, command, &candidate),
+            inquiry.evidence(command.name(), &candidate.project),
+        );
+        let (base_tip, changed_on_base) = base?;
+        let evidence = Evidence {
+            bundle: candidate.plan.as_ref().map(|plan| plan.bundle.clone()),
+            applies_off: engine.store.applies_off_since().await?.is_some(),
+            live: live?,
+            base_tip,
+            changed_on_base,
+            requirements: requirements?,
+        };
+        // A refusal now spares the files and the pod that the run would need.
+        with_facts(engine, command, run, |facts| facts.weigh(&evidence)).await?;
+        Ok(Self {
+            candidate,
+            evidence,
+        })
+    }
+
+    /// Marks the run as started, and records the reviews that let it through.
+    pub async fn pass(&self, tx: &mut ScopeTx<'_>, run: &Run) -> Result<ApplyPermit, StepError> {
+        let resources = Resource::of(tx.state.id().repo(), &self.candidate.project);
+        let permit = tx
+            .with_locks(&resources, Extent::NamedOnly, |state, locks| {
+                state.start_change(run, &self.evidence, locks)
+            })
+            .await??;
+        let reviews = &self.evidence.requirements.reviews;
+        for review in reviews
+            .iter()
+            .filter(|review| review.verdict == Verdict::Approved)
+        {
+            let entry = AuditEntry {
+                commit: review.commit.clone(),
+                ..AuditEntry::on(
+                    tx.state.scope(),
+                    now(),
+                    &review.author,
+                    AuditAction::Approve,
+                )
+            };
+            let once = format!("review {} of {}", review.id, tx.state.id());
+            tx.db.audit(&entry, Some(&once)).await?;
+        }
+        Ok(permit)
+    }
+}
+
+async fn with_facts<T>(
+    engine: &Engine,
+    command: &CommandSpec,
+    run: &Run,
+    ask: impl FnOnce(&Facts) -> Result<T, Refusal>,
+) -> Result<T, StepError> {
+    let rules = &engine.rules(command.scope.repo());
+    let answer = tx::peek(engine, &command.scope.id(), |stored| {
+        ask(&Facts {
+            stored,
+            rules,
+            command,
+            run,
+        })
+    })
+    .await?;
+    Ok(answer.context("a run's scope is on record")??)
+}
+
+async fn live_pull(
+    engine: &Engine,
+    command: &CommandSpec,
+) -> Result<Option<PullRequest>, StepError> {
+    match command.scope.pull() {
+        Some(pull) => Ok(Some(engine.forge(&pull.id.repo)?.pull(&pull.id).await?)),
+        None => Ok(None),
+    }
+}
+
+/// The tip of the base branch, and an input of the project that has changed there since its revision.
+async fn base_change(
+    engine: &Engine,
+    command: &CommandSpec,
+    candidate: &Candidate,
+) -> Result<(Option<Sha>, Option<String>), StepError> {
+    if !candidate.depends_on_base {
+        return Ok((None, None));
+    }
+    let git = Git::new(engine, command.scope.repo());
+    let planned_on = &candidate.project.revision.base;
+    let tip = git.base_tip(&command.scope).await?;
+    let mut file = None;
+    if tip != *planned_on {
+        git.fetch(&[planned_on.clone(), tip.clone()]).await?;
+        let changed = git.mirror.changed_files(planned_on, &tip).await?;
+        file = first_touched(&candidate.project.inputs, &changed).map(str::to_owned);
+    }
+    Ok((Some(tip), file))
+}

@@ -1,0 +1,196 @@
+//! Pre and post workflow hooks, and the last step of a command, which runs the latter.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::Result;
+use landfall_core::{ScopeId, StatusState, workflow::Hook};
+use landfall_model::{Command, CommandId, HookStage, HookStatus, RunId};
+use landfall_runner::{Context, HookSpec};
+use tokio::sync::OnceCell;
+
+use crate::{
+    Engine,
+    executor::{self, context},
+    git::Git,
+    queue::{LeasedTask, StepError},
+    tx::ScopeTx,
+};
+
+/// For each scope, the command whose pre hooks have run on this replica's disk.
+#[derive(Default)]
+pub struct PreHookRuns(Mutex<HashMap<ScopeId, (CommandId, Once)>>);
+
+type Once = Arc<OnceCell<()>>;
+
+impl PreHookRuns {
+    fn of(&self, scope: &ScopeId, command: CommandId) -> Once {
+        let mut all = self.0.lock().expect("no holder panics");
+        let (latest, once) = all.entry(scope.clone()).or_default();
+        if *latest != command {
+            *latest = command;
+            *once = Arc::default();
+        }
+        once.clone()
+    }
+
+    pub fn forget(&self, scope: &ScopeId) {
+        self.0.lock().expect("no holder panics").remove(scope);
+    }
+}
+
+/// Runs the command's pre hooks unless they have run here. False when there are none.
+pub async fn run_pre_hooks(
+    engine: &Engine,
+    command: &Command,
+    context: &Context,
+    task: &LeasedTask,
+) -> Result<bool, StepError> {
+    let rules = engine.rules(task.scope.repo());
+    let hooks = rules.pre_hooks(command.spec.name());
+    if hooks.is_empty() {
+        return Ok(false);
+    }
+    let run = async {
+        match run_hooks(engine, HookStage::Pre, hooks, command, context, task).await? {
+            Some(error) if rules.flags().fail_on_pre_workflow_hook_error => Err(
+                StepError::HookFailed(format!("Pre-workflow hook failed: {error}")),
+            ),
+            _ => Ok(()),
+        }
+    };
+    engine
+        .pre_hook_runs
+        .of(&task.scope, command.id)
+        .get_or_try_init(|| run)
+        .await?;
+    Ok(true)
+}
+
+pub async fn finish(engine: &Engine, id: CommandId, task: &LeasedTask) -> Result<()> {
+    let command = engine.store.view(&task.scope).await?.command(id).await?;
+    let spec = &command.spec;
+    let run = async {
+        let revision = match command
+            .phase
+            .ending()
+            .and_then(|ending| ending.revision.clone())
+        {
+            Some(revision) => revision,
+            None => {
+                Git::new(engine, spec.scope.repo())
+                    .current_revision(&spec.scope)
+                    .await?
+            }
+        };
+        let hooks = engine
+            .rules(spec.scope.repo())
+            .post_hooks(spec.name(), &spec.scope);
+        run_hooks(
+            engine,
+            HookStage::Post,
+            hooks,
+            &command,
+            &context(spec, &revision),
+            task,
+        )
+        .await
+    };
+    if let Err(error) = run.await
+        && let Some(failure) = task.failure(error)?
+    {
+        tracing::warn!(
+            "the post workflow hooks did not run: {}",
+            engine.reporter.failure(&failure)
+        );
+    }
+    let Some(mut tx) = ScopeTx::begin_and_ack(engine, task).await? else {
+        return Ok(());
+    };
+    tx.state.post_hooks_ran(id);
+    tx.commit().await
+}
+
+/// The first failure skips the rest, and is returned.
+async fn run_hooks(
+    engine: &Engine,
+    stage: HookStage,
+    hooks: Vec<Hook>,
+    command: &Command,
+    context: &Context,
+    task: &LeasedTask,
+) -> Result<Option<String>, StepError> {
+    let spec = &command.spec;
+    Git::new(engine, spec.scope.repo())
+        .ensure(&context.revision)
+        .await?;
+    for hook in hooks {
+        let pending = HookStatus {
+            command: command.id,
+            commit: spec.scope.head().clone(),
+            stage,
+            description: hook.description.clone(),
+            state: StatusState::Pending,
+            text: None,
+            log: RunId::new_v4(),
+        };
+        let hook = HookSpec {
+            context: context.clone(),
+            hook,
+            command: spec.hook_name().to_string(),
+            project_name: spec
+                .request()
+                .and_then(|request| request.target.project.clone()),
+            has_errors: command
+                .phase
+                .ending()
+                .map(|ending| ending.failure.is_some() || ending.has_failed_runs),
+        };
+        let (io, log) =
+            executor::io(engine, spec.scope.repo(), pending.log, &task.unwanted).await?;
+        report(engine, &task.scope, pending.clone()).await?;
+        let (outcome, ()) = tokio::join!(engine.runner.hook(&hook, io), log.store());
+        if task.unwanted.is_cancelled() {
+            return Err(StepError::Stopped);
+        }
+        let state = if outcome.succeeded {
+            StatusState::Success
+        } else {
+            StatusState::Failure
+        };
+        report(
+            engine,
+            &task.scope,
+            HookStatus {
+                state,
+                text: outcome.status_text,
+                ..pending.clone()
+            },
+        )
+        .await?;
+        if !outcome.succeeded {
+            let why = outcome.error.unwrap_or_default();
+            let error = format!(
+                "{}: {why}\nIts log: {}",
+                pending.description,
+                engine.links.log(pending.log)
+            );
+            let stage = if stage == HookStage::Pre {
+                "pre"
+            } else {
+                "post"
+            };
+            tracing::warn!("a {stage} workflow hook failed: {error}");
+            return Ok(Some(error));
+        }
+    }
+    Ok(None)
+}
+
+async fn report(engine: &Engine, scope: &ScopeId, status: HookStatus) -> Result<()> {
+    let mut tx = ScopeTx::begin(engine, scope).await?;
+    tx.state.on_hook(status);
+    tx.commit().await
+}

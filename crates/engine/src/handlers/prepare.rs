@@ -1,0 +1,232 @@
+//! The first step of a command: fetch, merge, pre hooks, and finding its projects.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use landfall_core::{Revision, comment::CommandName, outcome::PhaseTime};
+use landfall_model::{
+    Command, CommandId, CommandKind, CommandSpec, Preparation, Prepared, Presence, PullProject,
+    Setup, Stored,
+    locks::Resource,
+    requirements::Judge,
+    survey::{self, Pick},
+};
+use landfall_runner::Context;
+use landfall_store::{Extent, Queue, since};
+
+use super::{hooks, requirements::Inquiry, resurvey, select::Selection};
+use crate::{
+    Engine,
+    executor::context,
+    git::Git,
+    queue::{COMMENT_LANES, LeasedTask, PUBLISH_LANES, Requeue, StepError},
+    services::access::{API_TEAM, Access},
+    tx::{self, ScopeTx},
+};
+
+/// A script may answer a comment before we have noted that it arrived.
+const LONGEST_WAIT_FOR_PUBLICATION: Duration = Duration::from_secs(5);
+
+pub async fn handle(engine: &Arc<Engine>, id: CommandId, task: &LeasedTask) -> Result<()> {
+    let stored = tx::peek(engine, &task.scope, Stored::clone).await?;
+    let Some((stored, command)) = stored.as_ref().and_then(|it| Some((it, it.command(id)?))) else {
+        return task.ack(engine).await;
+    };
+    if awaits_publication(engine, stored, &command.spec, task).await? {
+        return Err(Requeue(Duration::from_millis(20)).into());
+    }
+    let preparation = match prepare(engine, stored, command, task).await {
+        Ok(preparation) => preparation,
+        Err(StepError::HookFailed(error)) => Preparation::HookFailed(error),
+        Err(error) => task
+            .failure(error)?
+            .map_or(Preparation::Stopped, Preparation::Failed),
+    };
+
+    let Some(mut tx) = ScopeTx::begin_and_ack(engine, task).await? else {
+        return Ok(());
+    };
+    let repo = tx.state.id().repo();
+    let resources: Vec<_> = preparation
+        .projects()
+        .flat_map(|it| Resource::of(repo, it))
+        .collect();
+    tx.with_locks(&resources, Extent::OwnAndContended, |state, locks| {
+        state.prepared(id, preparation, locks)
+    })
+    .await?;
+    tx.commit().await
+}
+
+async fn awaits_publication(
+    engine: &Engine,
+    stored: &Stored,
+    command: &CommandSpec,
+    task: &LeasedTask,
+) -> Result<bool> {
+    let answers_results = matches!(
+        command.kind,
+        CommandKind::Comment { .. } | CommandKind::Merge
+    );
+    if !answers_results
+        || !stored.awaits_publication()
+        || since(task.due_at) >= LONGEST_WAIT_FOR_PUBLICATION
+    {
+        return Ok(false);
+    }
+    let mut view = engine.store.view(&task.scope).await?;
+    Ok(view.count_work(Queue::Outbox, COMMENT_LANES).await?
+        + view.count_work(Queue::Outbox, PUBLISH_LANES).await?
+        > 0)
+}
+
+async fn prepare(
+    engine: &Arc<Engine>,
+    stored: &Stored,
+    command: &Command,
+    task: &LeasedTask,
+) -> Result<Preparation, StepError> {
+    let spec = &command.spec;
+    let name = spec.name();
+    let repo = spec.scope.repo();
+    let rules = engine.rules(repo);
+    let only_hooks = matches!(name, CommandName::Unlock | CommandName::Cancel);
+    if command.stop.is_some() {
+        return Ok(Preparation::Stopped);
+    }
+    if let CommandKind::Survey { tip, .. } = &spec.kind {
+        let found = task
+            .while_wanted(resurvey::find(engine, stored, spec, tip.as_ref()))
+            .await?;
+        return Ok(Preparation::Resurveyed(found));
+    }
+    if only_hooks && !rules.has_hooks(name, &spec.scope) {
+        return Ok(Preparation::HooksOnly(None));
+    }
+
+    let began = Instant::now();
+    let surveys = survey::is_due(spec, &rules, stored.tracked.surveyed_base().is_some());
+    let revision = task
+        .while_wanted(revision(engine, stored, spec, surveys))
+        .await?;
+    let fetching = began.elapsed();
+    let context = context(spec, &revision);
+    let has_pre_hooks = hooks::run_pre_hooks(engine, command, &context, task).await?;
+    if only_hooks {
+        return Ok(Preparation::HooksOnly(Some(revision)));
+    }
+
+    let mut selection = Selection::new(engine, stored, spec, &revision, surveys).await?;
+    if has_pre_hooks || rules.flags().include_git_untracked_files {
+        selection
+            .read_from(engine.runner.checkout(&context).await?)
+            .await?;
+    }
+    let mut found = selection.find(engine).await?;
+    let inquiry = Inquiry::new(engine, &spec.scope);
+    let judge = Judge {
+        rules: &rules,
+        tracked: &stored.tracked,
+    };
+    let mut has_scripts = false;
+    if let Ok(picks) = &mut found.picks {
+        drop_forbidden(engine, spec, &context, picks).await?;
+        // A scheduled check plans a branch that the operator chose, so there is nothing to guard.
+        if matches!(name, CommandName::Plan | CommandName::Skip) && !spec.is_scheduled() {
+            for pick in picks.iter_mut().filter(|pick| pick.refusal.is_none()) {
+                let evidence = inquiry.evidence(name, &pick.project).await?;
+                pick.refusal = judge.check(name, &pick.project, None, &evidence).err();
+            }
+        }
+        has_scripts = picks.iter().any(|pick| pick.project.has_scripts());
+    }
+    let (approved, mergeable) = if has_scripts {
+        inquiry.for_scripts(&judge).await
+    } else {
+        (false, false)
+    };
+    let teams = match name {
+        CommandName::ApprovePolicies => Access::new(engine, repo).policy_teams(&spec.user).await?,
+        _ => vec![],
+    };
+    let setup = Setup {
+        revision,
+        automerge: found.options.automerge.unwrap_or(rules.flags().automerge),
+        abort_on_failure: false,
+        approved,
+        mergeable,
+        deleted: found.deleted,
+        phases: vec![
+            PhaseTime::new("fetch", fetching),
+            PhaseTime::new("select", began.elapsed() - fetching),
+        ],
+    };
+    Ok(Preparation::Ready(Box::new(Prepared {
+        setup,
+        survey: found.survey,
+        picks: found.picks,
+        upstream: found.upstream,
+        options: found.options,
+        teams,
+    })))
+}
+
+/// A command that works on stored plans sees the files that the newest of them saw.
+async fn revision(
+    engine: &Engine,
+    stored: &Stored,
+    command: &CommandSpec,
+    surveys: bool,
+) -> Result<Revision, StepError> {
+    let git = Git::new(engine, command.scope.repo());
+    let is_current = |it: &&PullProject| {
+        it.snapshot().is_for(&command.scope) && it.snapshot().presence == Presence::Head
+    };
+    let newest = stored
+        .projects
+        .values()
+        .filter(is_current)
+        .max_by_key(|it| it.plan().map(|plan| plan.shown));
+    if command.uses_stored_plans()
+        && !surveys
+        && let Some(project) = newest
+    {
+        let revision = &project.snapshot().revision;
+        git.ensure(revision).await?;
+        return Ok(revision.clone());
+    }
+    git.current_revision(&command.scope).await
+}
+
+/// The second check of `team_authz`, which is about each project.
+async fn drop_forbidden(
+    engine: &Engine,
+    command: &CommandSpec,
+    context: &Context,
+    picks: &mut Vec<Pick>,
+) -> Result<()> {
+    let access = Access::new(engine, command.scope.repo());
+    if !access.has_authz_script() || access.trusts_bot(&command.user) {
+        return Ok(());
+    }
+    let teams = match &command.kind {
+        CommandKind::Comment { teams, .. } => teams.clone(),
+        CommandKind::Api { .. } | CommandKind::Drift { call: Some(_), .. } => {
+            vec![API_TEAM.to_owned()]
+        }
+        _ => return Ok(()),
+    };
+    for pick in std::mem::take(picks) {
+        let project = Some((context.clone(), pick.project.id().clone()));
+        if access
+            .teams_allow(&command.user, &teams, command.name(), project)
+            .await?
+        {
+            picks.push(pick);
+        }
+    }
+    Ok(())
+}

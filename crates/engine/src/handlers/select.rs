@@ -1,0 +1,294 @@
+//! Which projects a command is about.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use landfall_core::{
+    ProjectId, PullState, Revision, Sha,
+    comment::{CommandName, Target},
+    config::RepoOptions,
+};
+use landfall_inspect::{Selected, Tree};
+use landfall_model::{
+    CommandSpec, DeletedProject, Presence, ProjectSnapshot, Refusal, Stored, asks_to_destroy,
+    survey::{self, Candidates, Pick, Projects, Survey},
+};
+use landfall_runner::Checkout;
+
+use super::survey::Surveyor;
+use crate::{
+    Engine,
+    git::{Change, Git},
+    queue::StepError,
+    source::{self, Source},
+};
+
+pub struct Selection {
+    command: Arc<CommandSpec>,
+    revision: Revision,
+    tracked: Projects,
+    surveys: bool,
+    includes_untracked: bool,
+    change: Change,
+    /// Where hooks have run, the files are read from their checkout, less what runs have left there.
+    checkout: Option<(Checkout, HashSet<String>)>,
+}
+
+pub struct Found {
+    pub survey: Option<Survey>,
+    pub picks: Result<Vec<Pick>, Refusal>,
+    pub deleted: Vec<DeletedProject>,
+    pub upstream: BTreeMap<ProjectId, Vec<ProjectId>>,
+    pub options: RepoOptions,
+}
+
+impl Selection {
+    pub async fn new(
+        engine: &Engine,
+        stored: &Stored,
+        command: &Arc<CommandSpec>,
+        revision: &Revision,
+        surveys: bool,
+    ) -> Result<Self, StepError> {
+        let scope = &command.scope;
+        let git = Git::new(engine, scope.repo());
+        let change = match scope.pull().map(|pull| &pull.state) {
+            Some(PullState::Open) if surveys || !command.uses_stored_plans() => {
+                git.change(revision).await?
+            }
+            Some(PullState::Merged { commit, .. }) if surveys => {
+                merged_change(&git, &revision.head, commit, stored.tracked.surveyed_base()).await?
+            }
+            _ => Change {
+                before: revision.base.clone(),
+                files: vec![],
+            },
+        };
+        if surveys {
+            let applied = stored.projects.values().filter_map(|it| it.last_change());
+            let earlier: BTreeMap<_, _> = applied
+                .map(|it| (&it.revision.commit, &it.revision))
+                .collect();
+            // One that a force push has taken away is missed only if its project must be undone, whose plan says so.
+            for earlier in earlier
+                .into_values()
+                .filter(|it| it.commit != revision.commit)
+            {
+                if let Err(error @ StepError::Unavailable(_)) = git.ensure(earlier).await {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(Self {
+            command: command.clone(),
+            revision: revision.clone(),
+            tracked: stored.projects.clone(),
+            surveys,
+            includes_untracked: engine.settings.pulls.include_git_untracked_files
+                && scope.is_open_pull(),
+            change,
+            checkout: None,
+        })
+    }
+
+    pub async fn read_from(&mut self, checkout: Checkout) -> Result<(), StepError> {
+        if self.includes_untracked {
+            self.change.files.extend(checkout.untracked_files().await?);
+        }
+        let leftovers = checkout.left_by_runs().await?;
+        self.checkout = Some((checkout, leftovers));
+        Ok(())
+    }
+
+    pub async fn find(self, engine: &Arc<Engine>) -> Result<Found, StepError> {
+        source::read(engine, move |engine| self.find_blocking(engine)).await
+    }
+
+    fn find_blocking(&self, engine: &Engine) -> Result<Found, StepError> {
+        let command = &*self.command;
+        let head = match &self.checkout {
+            Some((checkout, leftovers)) => {
+                let tree = Tree::from_dir(checkout.path())?.with_leftovers(leftovers.clone());
+                Source::new(engine, &command.scope, tree)?
+            }
+            None => Source::at(engine, &command.scope, &self.revision.commit)?,
+        };
+        let surveyor = Surveyor::new(engine, &command.scope, &head, &self.revision, &self.change);
+        let survey = self
+            .surveys
+            .then(|| surveyor.survey(&self.tracked))
+            .transpose()?;
+        let candidates = Candidates {
+            tracked: &self.tracked,
+            survey: survey.as_ref(),
+            named: self.named(&head, &surveyor, survey.as_ref())?,
+            renew: &|old| surveyor.renew(old),
+        };
+        let mut picks = survey::choose(command, &engine.rules(command.scope.repo()), candidates);
+        let mut upstream = BTreeMap::new();
+        if let Ok(picks) = &mut picks {
+            if command.uses_stored_plans() {
+                picks
+                    .iter_mut()
+                    .for_each(|pick| take_todays_settings(&head, &mut pick.project));
+            } else if command.name() == CommandName::Plan
+                && !command.is_read_only()
+                && !command.is_survey()
+            {
+                upstream = self.upstream(&head, picks, survey.as_ref())?;
+            }
+        }
+        let deleted = if command.is_whole_plan() {
+            surveyor.deleted_projects()
+        } else {
+            vec![]
+        };
+        Ok(Found {
+            survey,
+            picks,
+            deleted,
+            upstream,
+            options: head.catalog.options.clone(),
+        })
+    }
+
+    /// As in [`Candidates::named`].
+    fn named(
+        &self,
+        head: &Source,
+        surveyor: &Surveyor,
+        survey: Option<&Survey>,
+    ) -> Result<Vec<Arc<ProjectSnapshot>>, StepError> {
+        let command = &*self.command;
+        let snapshots = |selected: Vec<Selected>| {
+            selected
+                .into_iter()
+                .map(|it| surveyor.snapshot(it))
+                .collect()
+        };
+        if command.targets().is_empty() {
+            return Ok(match command.name() {
+                CommandName::Plan if command.checks_drift() => snapshots(head.all()),
+                CommandName::Import | CommandName::State => {
+                    snapshots(head.reached(&self.change.files)?)
+                }
+                _ => vec![],
+            });
+        }
+        let is_plan = command.name() == CommandName::Plan;
+        let destroys = is_plan && asks_to_destroy(command.extra_args());
+        let restriction =
+            (is_plan && command.scope.is_open_pull()).then_some(self.change.files.as_slice());
+        let mut named: Vec<Arc<ProjectSnapshot>> = Vec::new();
+        for target in command.targets() {
+            if destroys && surveyor.deletes(target) {
+                named.extend(surveyor.as_on_base(target)?);
+            } else if let Some(gone) = self.gone(target, survey) {
+                named.push(gone.clone());
+            } else {
+                named.extend(snapshots(head.index.targeted(
+                    &head.catalog,
+                    target,
+                    restriction,
+                )?));
+            }
+        }
+        let mut seen = BTreeSet::new();
+        named.retain(|project| seen.insert(project.id().clone()));
+        Ok(named)
+    }
+
+    /// The project that a target names, if the head no longer has it and it still counts.
+    fn gone<'a>(
+        &'a self,
+        target: &Target,
+        survey: Option<&'a Survey>,
+    ) -> Option<&'a Arc<ProjectSnapshot>> {
+        let command = &*self.command;
+        let surveyed = survey
+            .iter()
+            .flat_map(|it| &it.projects)
+            .map(|it| &it.snapshot);
+        let is_new_plan = command.name() == CommandName::Plan && command.scope.is_open_pull();
+        let tracked = self
+            .tracked
+            .values()
+            .map(|it| it.snapshot())
+            .filter(|it| it.is_for(&command.scope));
+        let is_named =
+            |it: &&Arc<ProjectSnapshot>| it.presence != Presence::Head && target.names(it.id());
+        match is_new_plan {
+            true => surveyed.into_iter().find(is_named),
+            false => surveyed.chain(tracked).find(is_named),
+        }
+    }
+
+    /// What each project that the pull request will have depends on, among the others.
+    fn upstream(
+        &self,
+        head: &Source,
+        picks: &[Pick],
+        survey: Option<&Survey>,
+    ) -> Result<BTreeMap<ProjectId, Vec<ProjectId>>, StepError> {
+        let command = &*self.command;
+        let stays = |id: &ProjectId| {
+            self.tracked.get(id).is_some_and(|it| {
+                it.last_change().is_some()
+                    || (!command.is_whole_plan() && it.snapshot().is_for(&command.scope))
+            })
+        };
+        let surveyed = survey
+            .iter()
+            .flat_map(|it| &it.projects)
+            .filter(|it| it.is_reached || stays(it.snapshot.id()));
+        let all = surveyed
+            .map(|it| &it.snapshot)
+            .chain(picks.iter().map(|pick| &pick.project));
+        let by_id: BTreeMap<_, _> = all
+            .filter(|it| it.presence == Presence::Head)
+            .map(|it| (it.id(), &it.project))
+            .collect();
+        let projects: Vec<_> = by_id.into_values().cloned().collect();
+        let ids = |indices: Vec<usize>| {
+            indices
+                .into_iter()
+                .map(|index| projects[index].id.clone())
+                .collect()
+        };
+        let upstream = head.index.upstream(&head.catalog, &projects)?;
+        Ok(projects
+            .iter()
+            .map(|project| project.id.clone())
+            .zip(upstream.into_iter().map(ids))
+            .collect())
+    }
+}
+
+/// A requirement that has been added since the plan holds. All else is as it was planned.
+fn take_todays_settings(head: &Source, planned: &mut Arc<ProjectSnapshot>) {
+    if planned.presence == Presence::Head {
+        let project = head.project(planned.id());
+        if project != planned.project {
+            Arc::make_mut(planned).project = project;
+        }
+    }
+}
+
+/// What a pull request has brought to its base. `base` is a commit from before the merge, if one is known.
+async fn merged_change(
+    git: &Git<'_>,
+    head: &Sha,
+    merge: &Sha,
+    base: Option<&Sha>,
+) -> Result<Change, StepError> {
+    git.fetch(std::slice::from_ref(base.unwrap_or(merge)))
+        .await?;
+    let base = match base {
+        Some(base) => base.clone(),
+        None => git.mirror.first_parent(merge).await?,
+    };
+    git.change_between(git.mirror.merge_base(head, &base).await?, head)
+        .await
+}

@@ -1,0 +1,262 @@
+//! Finds all that a pull request's head reaches, and what has become of the projects that it has applied.
+
+use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
+
+use landfall_core::{Project, ProjectId, Revision, Scope, comment::Target};
+use landfall_inspect::{Deleted, Selected};
+use landfall_model::{
+    DeletedProject, LastChange, Presence, ProjectSnapshot, Refusal,
+    survey::{Projects, Survey, Surveyed},
+};
+
+use crate::{Engine, git::Change, queue::StepError, source::Source};
+
+const WAS_APPLIED: &str = "applied from this pull request, and no longer part of its change";
+const IS_DELETED: &str = "deleted by this pull request";
+
+pub struct Surveyor<'a> {
+    engine: &'a Engine,
+    scope: &'a Scope,
+    head: &'a Source,
+    revision: &'a Revision,
+    changed: &'a [String],
+    deleted: Vec<Deleted>,
+    base: OnceCell<Option<Source>>,
+}
+
+/// What has become of an applied project that the head no longer has.
+enum Fate {
+    /// Its state is this project's now.
+    Succeeded(Box<Project>),
+    Undone(Surveyed),
+}
+
+impl<'a> Surveyor<'a> {
+    pub fn new(
+        engine: &'a Engine,
+        scope: &'a Scope,
+        head: &'a Source,
+        revision: &'a Revision,
+        change: &'a Change,
+    ) -> Self {
+        let mut deleted = vec![];
+        // The base is read only when the change removes something. A mistake there is not this pull request's.
+        if head.index.may_have_deleted(&change.files)
+            && let Ok(before) = Source::at(engine, scope, &change.before)
+        {
+            deleted = head
+                .index
+                .deleted(&before.index, &before.catalog, &change.files);
+        }
+        Self {
+            engine,
+            scope,
+            head,
+            revision,
+            changed: &change.files,
+            deleted,
+            base: OnceCell::new(),
+        }
+    }
+
+    pub fn snapshot(&self, selected: Selected) -> Arc<ProjectSnapshot> {
+        let mut snapshot = self.head.snapshot(selected, self.revision);
+        let moved_here = self.deleted.iter().filter(|it| moves_to(it, snapshot.id()));
+        snapshot.former_ids = moved_here.map(|it| it.id.clone()).collect();
+        Arc::new(snapshot)
+    }
+
+    /// A project that was chosen before, at this revision and with the arguments that it had.
+    pub fn renew(&self, old: &Arc<ProjectSnapshot>) -> Arc<ProjectSnapshot> {
+        if old.presence != Presence::Head && old.is_for(self.scope) {
+            return old.clone();
+        }
+        let selected = Selected {
+            project: self.head.project(old.id()),
+            reasons: old.reasons.clone(),
+        };
+        let mut new = self.head.snapshot(selected, self.revision);
+        if old.is_for(self.scope) {
+            new.extra_args.clone_from(&old.extra_args);
+            new.former_ids.clone_from(&old.former_ids);
+        }
+        Arc::new(new)
+    }
+
+    pub fn deleted_projects(&self) -> Vec<DeletedProject> {
+        let announce = |it: &Deleted| DeletedProject {
+            project: it.id.clone(),
+            resources: it.resources.clone(),
+            moved_to: it.moved_to.clone(),
+        };
+        self.deleted.iter().map(announce).collect()
+    }
+
+    pub fn deletes(&self, target: &Target) -> bool {
+        self.deleted
+            .iter()
+            .any(|it| target.dir.as_ref() == Some(&it.id.dir) && it.moved_to.is_none())
+    }
+
+    /// Projects that the pull request deletes are planned as the base has them.
+    pub fn as_on_base(&self, target: &Target) -> Result<Vec<Arc<ProjectSnapshot>>, StepError> {
+        let base = Source::at(self.engine, self.scope, &self.revision.base)?;
+        let selected = base.index.targeted(&base.catalog, target, None)?;
+        Ok(selected
+            .into_iter()
+            .map(|it| Arc::new(self.base_snapshot(&base, it.project)))
+            .collect())
+    }
+
+    fn base_snapshot(&self, base: &Source, project: Project) -> ProjectSnapshot {
+        let revision = Revision {
+            commit: self.revision.base.clone(),
+            ..self.revision.clone()
+        };
+        ProjectSnapshot {
+            presence: Presence::Base,
+            ..base.snapshot(because(project, IS_DELETED), &revision)
+        }
+    }
+
+    pub fn survey(&self, tracked: &Projects) -> Result<Survey, StepError> {
+        let found = |snapshot, is_reached| Surveyed {
+            snapshot,
+            is_reached,
+            succeeds: vec![],
+            refusal: None,
+        };
+        let reached = self.head.reached(self.changed)?.into_iter();
+        let mut projects: Vec<_> = reached.map(|it| found(self.snapshot(it), true)).collect();
+        let mut places: BTreeMap<_, _> = projects
+            .iter()
+            .map(|it| it.snapshot.id().clone())
+            .zip(0..)
+            .collect();
+        let mut gone = Vec::new();
+        for (id, project) in tracked {
+            if places.contains_key(id) {
+                continue;
+            }
+            if self.head.has_project(id) {
+                let mut selected = Selected::from(self.head.project(id));
+                selected
+                    .reasons
+                    .extend(project.last_change().map(|_| WAS_APPLIED.to_owned()));
+                places.insert(id.clone(), projects.len());
+                projects.push(found(self.snapshot(selected), false));
+            } else if let Some(last_change) = project.last_change() {
+                gone.push((project.snapshot(), last_change));
+            }
+        }
+        for (old, last_change) in gone {
+            match self.fate(old, last_change) {
+                Fate::Undone(undo) => projects.push(undo),
+                Fate::Succeeded(successor) => {
+                    let place = *places.entry(successor.id.clone()).or_insert_with(|| {
+                        projects.push(found(
+                            self.snapshot(because(*successor, WAS_APPLIED)),
+                            false,
+                        ));
+                        projects.len() - 1
+                    });
+                    projects[place].succeeds.push(old.id().clone());
+                }
+            }
+        }
+        Ok(Survey {
+            base: self.revision.base.clone(),
+            projects,
+        })
+    }
+
+    fn fate(&self, old: &Arc<ProjectSnapshot>, last_change: &LastChange) -> Fate {
+        let undo = |snapshot, refusal| {
+            Fate::Undone(Surveyed {
+                snapshot,
+                is_reached: false,
+                succeeds: vec![],
+                refusal,
+            })
+        };
+        // After the merge, the base no longer says what there was before.
+        if self.scope.is_merged() && old.is_for(self.scope) {
+            return undo(old.clone(), None);
+        }
+        let id = old.id();
+        let earlier = Source::at(self.engine, self.scope, &last_change.revision.commit).ok();
+        let projects: Vec<_> = self.head.all().into_iter().map(|it| it.project).collect();
+        // Those that have come since the apply, and whose state may be the same for all that is known.
+        let mut newcomers = projects.iter().filter(|it| {
+            it.id.workspace == id.workspace
+                && earlier
+                    .as_ref()
+                    .is_none_or(|earlier| !earlier.has_project(&it.id))
+                && (old.state.is_none() || self.head.state_of(it).is_none())
+        });
+        let has_its_address =
+            |it: &&Project| old.state.is_some() && self.head.state_of(it) == old.state;
+        let is_its_move = |it: &&Project| {
+            self.deleted
+                .iter()
+                .any(|deleted| deleted.id == *id && moves_to(deleted, &it.id))
+        };
+        let successor = projects
+            .iter()
+            .find(|it| has_its_address(it) || is_its_move(it));
+        if let Some(successor) =
+            successor.or_else(|| newcomers.clone().find(|it| it.id.dir == id.dir))
+        {
+            return Fate::Succeeded(Box::new(successor.clone()));
+        }
+
+        let base = self
+            .base
+            .get_or_init(|| Source::at(self.engine, self.scope, &self.revision.base).ok());
+        if let Some(base) = base
+            && base.has_project(id)
+        {
+            let mut snapshot = self.base_snapshot(base, base.project(id));
+            snapshot
+                .extra_args
+                .extend(last_change.destroyed.then(destroy));
+            return undo(Arc::new(snapshot), None);
+        }
+
+        let as_applied = match &earlier {
+            Some(earlier) => earlier.snapshot(earlier.project(id).into(), &last_change.revision),
+            None => ProjectSnapshot::clone(old),
+        };
+        let snapshot = ProjectSnapshot {
+            head: self.scope.head().clone(),
+            base_branch: self.scope.base_branch().to_owned(),
+            presence: Presence::EarlierPush,
+            reasons: vec![WAS_APPLIED.to_owned()],
+            extra_args: vec![destroy()],
+            ..as_applied
+        };
+        // Destroying it would destroy what a newcomer has taken over.
+        let mut refusal = None;
+        if !old.has_local_state() && !last_change.destroyed {
+            refusal = newcomers
+                .next()
+                .map(|it| Refusal::MayHaveMoved { to: it.id.clone() });
+        }
+        undo(Arc::new(snapshot), refusal)
+    }
+}
+
+fn moves_to(deleted: &Deleted, id: &ProjectId) -> bool {
+    deleted.moved_to.as_ref() == Some(&id.dir) && deleted.id.workspace == id.workspace
+}
+
+fn because(project: Project, reason: &str) -> Selected {
+    Selected {
+        project,
+        reasons: vec![reason.to_owned()],
+    }
+}
+
+fn destroy() -> String {
+    "-destroy".to_owned()
+}

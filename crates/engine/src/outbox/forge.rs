@@ -1,0 +1,130 @@
+//! Comments, statuses and merges.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use landfall_core::{PostedComment, PullId, StatusState};
+use landfall_forge::{Forge, ForgeError};
+use landfall_model::{Mark, Message, approval::Publication};
+use landfall_store::Queue;
+use uuid::Uuid;
+
+use crate::{
+    Engine,
+    queue::{LeasedTask, PUBLISH_LANES, Requeue, STATUS_LANES},
+};
+
+/// The answer says something only for a message that publishes a command.
+pub async fn deliver(engine: &Engine, message: &Message, task: &LeasedTask) -> Result<Publication> {
+    let forge = engine.forge(task.scope.repo())?;
+    let pull = || {
+        task.scope
+            .pull()
+            .context("only a pull request takes this message")
+    };
+    let mut publication = Publication::default();
+    match message {
+        Message::Status { commit, status } => {
+            // Where comments are silenced, people answer a green status, and their comment must come later.
+            if status.state == StatusState::Success {
+                wait_for(engine, PUBLISH_LANES, task).await?;
+            }
+            forge.set_status(&task.scope, commit, status).await?;
+        }
+        Message::Comment { body, mark, .. } => {
+            let posted = comment_once(forge, pull()?, body, *mark, task).await?;
+            publication.comment = Some(posted.id);
+            publication.posted_at = Some(posted.created_at.as_millisecond());
+        }
+        Message::Publish(_) => publication.comment = forge.last_comment(pull()?).await?,
+        Message::Hide { words, except } => hide(forge, pull()?, words, *except).await?,
+        Message::React { comment, emoji } => forge.react(pull()?, *comment, emoji).await?,
+        Message::DismissApprovals => forge.dismiss_approvals(pull()?).await?,
+        Message::Merge {
+            head,
+            method,
+            delete_branch,
+        } => {
+            // Branch protection may require the statuses that are still on their way.
+            wait_for(engine, STATUS_LANES, task).await?;
+            forge.merge(pull()?, head, *method, *delete_branch).await?;
+        }
+        Message::Notify { .. } => bail!("a notification is not for the forge"),
+    }
+    let publishes = matches!(
+        message,
+        Message::Comment {
+            publishes: Some(_),
+            ..
+        } | Message::Publish(_)
+    );
+    if publishes && engine.rules(task.scope.repo()).tracks_reviews() {
+        // Listed afterwards, so that a review which is not among them came later for certain.
+        let reviews = forge.reviews(pull()?).await?;
+        publication.earlier_reviews = Some(reviews.iter().map(|review| review.id).collect());
+    }
+    Ok(publication)
+}
+
+async fn wait_for(engine: &Engine, lanes: &str, task: &LeasedTask) -> Result<()> {
+    if engine
+        .store
+        .view(&task.scope)
+        .await?
+        .count_work(Queue::Outbox, lanes)
+        .await?
+        > 0
+    {
+        return Err(Requeue(Duration::from_millis(100)).into());
+    }
+    Ok(())
+}
+
+fn mark_prefix(text: Uuid) -> String {
+    format!("<!-- landfall {text} ")
+}
+
+/// An earlier try may have arrived although it seemed to fail, or its replica may have died before noting it.
+async fn comment_once(
+    forge: &dyn Forge,
+    pull: &PullId,
+    body: &str,
+    mark: Mark,
+    task: &LeasedTask,
+) -> Result<PostedComment, ForgeError> {
+    let mark = format!("{}{} -->", mark_prefix(mark.text), mark.piece);
+    if !task.lease.is_first() {
+        let comments = forge.own_comments(pull).await?;
+        if let Some(earlier) = comments.iter().find(|comment| comment.body.contains(&mark)) {
+            return Ok(PostedComment {
+                id: earlier.id,
+                created_at: earlier.created_at,
+            });
+        }
+    }
+    forge
+        .comment(pull, &format!("{}\n\n{mark}", body.trim_end()))
+        .await
+}
+
+async fn hide(
+    forge: &dyn Forge,
+    pull: &PullId,
+    words: &[String],
+    except: Uuid,
+) -> Result<(), ForgeError> {
+    let mut comments = forge.own_comments(pull).await?;
+    comments.retain(|comment| {
+        let first_line = comment
+            .body
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .to_lowercase();
+        !comment.body.contains(&mark_prefix(except))
+            && words
+                .iter()
+                .all(|word| first_line.contains(&word.to_lowercase()))
+    });
+    forge.hide(pull, &comments).await
+}

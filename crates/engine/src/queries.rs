@@ -1,0 +1,176 @@
+//! Typed reads, for the pages and the API. Who may see what is for the caller to check.
+
+use anyhow::Result;
+use landfall_core::{ProjectId, RepoId, ScopeId};
+use landfall_model::{
+    AuditEntry, PullProject, RunId, TrackedScope, Versions,
+    drift::{Check, Concern},
+    locks::Claim,
+};
+use landfall_store::Store;
+pub use landfall_store::{
+    AuditFilter, FoundRun, HeldLock, LogPage, Page, Repos, StateFile, Underway, WhichLocks, Window,
+    now,
+};
+
+use crate::Engine;
+
+pub struct Queries<'a> {
+    store: &'a Store,
+    in_flight: usize,
+}
+
+impl Engine {
+    pub fn queries(&self) -> Queries<'_> {
+        Queries {
+            store: &self.store,
+            in_flight: self.in_flight.count(),
+        }
+    }
+}
+
+/// Whether an error is the database's, and so may pass by itself.
+pub fn is_unavailable(error: &anyhow::Error) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(landfall_store::Error::Database(_))
+    )
+}
+
+impl Queries<'_> {
+    pub async fn database_answers(&self) -> bool {
+        self.store.ping().await.is_ok()
+    }
+
+    /// The undecided events, unfinished runs and unsent messages of all replicas.
+    pub async fn backlog(&self) -> i64 {
+        // This replica may still be at work that the database has given up on, or cannot tell of.
+        self.store
+            .backlog()
+            .await
+            .unwrap_or(0)
+            .max(self.in_flight as i64)
+    }
+
+    pub async fn applies_off_since(&self) -> Result<Option<i64>> {
+        Ok(self.store.applies_off_since().await?)
+    }
+
+    pub async fn tracked(&self, scope: &ScopeId) -> Result<Option<TrackedScope>> {
+        Ok(self.store.view(scope).await?.tracked().await?)
+    }
+
+    pub async fn projects(&self, scope: &ScopeId) -> Result<Vec<PullProject>> {
+        Ok(self.store.view(scope).await?.projects().await?)
+    }
+
+    pub async fn underway(
+        &self,
+        repos: &Repos,
+        scope: Option<&ScopeId>,
+        window: Window,
+    ) -> Result<Page<Underway>> {
+        Ok(self.store.underway(repos, scope, window).await?)
+    }
+
+    pub async fn run(&self, id: RunId) -> Result<Option<FoundRun>> {
+        Ok(self.store.find_run(id).await?)
+    }
+
+    pub async fn log(&self, id: RunId, from: i64) -> Result<LogPage> {
+        Ok(self.store.read_log(id, from).await?)
+    }
+
+    pub async fn held_locks(
+        &self,
+        repos: &Repos,
+        which: WhichLocks<'_>,
+        window: Window,
+    ) -> Result<Page<HeldLock>> {
+        Ok(self.store.held_locks(repos, which, window).await?)
+    }
+
+    /// Each project's own lock, oldest first.
+    pub async fn project_locks(&self) -> Result<Vec<Claim>> {
+        Ok(self.store.project_locks().await?)
+    }
+
+    pub async fn claims_of(&self, scope: &ScopeId) -> Result<Vec<Claim>> {
+        Ok(self.store.view(scope).await?.own_claims().await?)
+    }
+
+    pub async fn state_files(&self, scope: &ScopeId) -> Result<Vec<StateFile>> {
+        Ok(self.store.view(scope).await?.state_files().await?)
+    }
+
+    pub async fn state(&self, scope: &ScopeId, name: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.store.state(scope, name).await?)
+    }
+
+    pub async fn audit_log(
+        &self,
+        repos: &Repos,
+        filter: AuditFilter<'_>,
+        window: Window,
+    ) -> Result<Page<AuditEntry>> {
+        Ok(self.store.audit_log(repos, filter, window).await?)
+    }
+
+    /// The last plan or apply of each project in a scope.
+    pub async fn last_runs(&self, scope: &ScopeId) -> Result<Vec<AuditEntry>> {
+        Ok(self.store.last_runs(scope).await?)
+    }
+
+    pub async fn drift(
+        &self,
+        repos: &Repos,
+        least: Concern,
+        window: Window,
+    ) -> Result<Page<Check>> {
+        Ok(self.store.drift(repos, least, window).await?)
+    }
+
+    /// How many results there are of each [`Concern`].
+    pub async fn drift_census(&self, repos: &Repos) -> Result<[i64; 3]> {
+        Ok(self.store.drift_census(repos).await?)
+    }
+
+    pub async fn drift_in(&self, repo: &RepoId, project: Option<&ProjectId>) -> Result<Vec<Check>> {
+        Ok(self.store.drift_in(repo, project).await?)
+    }
+
+    pub async fn remediations(
+        &self,
+        repo: &RepoId,
+        id: Option<uuid::Uuid>,
+        most: u32,
+    ) -> Result<Vec<serde_json::Value>> {
+        Ok(self.store.remediations(repo, id, most).await?)
+    }
+
+    pub async fn estate(
+        &self,
+        repos: &Repos,
+        text: Option<&str>,
+        uses: Option<&str>,
+        window: Window,
+    ) -> Result<Page<Versions>> {
+        Ok(self.store.estate(repos, text, uses, window).await?)
+    }
+
+    pub async fn versions_of(
+        &self,
+        repo: &RepoId,
+        project: &ProjectId,
+    ) -> Result<Option<Versions>> {
+        Ok(self.store.versions_of(repo, project).await?)
+    }
+
+    /// How many projects run with each version.
+    pub async fn version_census(
+        &self,
+        repos: &Repos,
+    ) -> Result<std::collections::BTreeMap<String, i64>> {
+        Ok(self.store.version_census(repos).await?)
+    }
+}

@@ -1,0 +1,116 @@
+//! Keeps this replica's leases alive, and takes over those of a replica that is lost.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Mutex, MutexGuard},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow};
+use landfall_store::{Lease, Topic};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{LeasedTask, POLL};
+use crate::Engine;
+
+/// The tasks that this replica's workers are on.
+#[derive(Default)]
+pub struct InFlight(Mutex<HashMap<Lease, LeasedTask>>);
+
+impl InFlight {
+    fn all(&self) -> MutexGuard<'_, HashMap<Lease, LeasedTask>> {
+        self.0.lock().expect("no holder panics")
+    }
+
+    pub fn count(&self) -> usize {
+        self.all().len()
+    }
+
+    pub(super) fn add(&self, task: &LeasedTask) {
+        self.all().insert(task.lease.clone(), task.clone());
+    }
+
+    pub(super) fn remove(&self, task: &LeasedTask) {
+        self.all().remove(&task.lease);
+    }
+
+    pub(super) fn let_go_of_all(&self) {
+        self.all().values().for_each(|task| task.unwanted.cancel());
+    }
+}
+
+/// Passes cancellations on, stops what this replica no longer owns, and frees what it owns without knowing.
+pub async fn watch(engine: &Engine) {
+    let mut cancellations = engine.store.subscribe(Topic::Cancelled);
+    let mut unattended = HashSet::new();
+    loop {
+        let has_polled = timeout(POLL * 2, cancellations.changed()).await.is_err();
+        let working = engine.in_flight.all().clone();
+        let Ok(owned) = engine.store.leases(&engine.replica).await else {
+            continue;
+        };
+        let is_cancelled: HashMap<_, _> = owned.into_iter().collect();
+        for (lease, task) in &working {
+            match is_cancelled.get(lease) {
+                Some(true) => task.cancelled.cancel(),
+                Some(false) => {}
+                None => task.unwanted.cancel(),
+            }
+        }
+        if has_polled {
+            // Seen twice, a poll apart, it is no claim that was just being handed to its worker.
+            let now: HashSet<_> = is_cancelled
+                .into_keys()
+                .filter(|lease| !working.contains_key(lease))
+                .collect();
+            for lease in now.intersection(&unattended) {
+                let _ = engine.store.hand_back_failed(lease, Duration::ZERO).await;
+            }
+            unattended = now;
+        }
+    }
+}
+
+/// Each replica's last beat, and since when it has stood there.
+type Beats = HashMap<String, (i64, Instant)>;
+
+pub async fn send_heartbeats(engine: &Engine) {
+    let lease = engine.settings.store.lease;
+    let mut seen = Beats::new();
+    let mut was_reachable = true;
+    loop {
+        sleep(lease / 6).await;
+        let outcome = timeout(lease / 2, heartbeat(engine, &seen))
+            .await
+            .unwrap_or_else(|_| Err(anyhow!("no answer")));
+        match (&outcome, was_reachable) {
+            (Err(error), true) => tracing::warn!("the database cannot be reached: {error:#}"),
+            (Ok(_), false) => tracing::info!("the database is back"),
+            _ => {}
+        }
+        was_reachable = outcome.is_ok();
+        // Nobody could beat during an outage, so everybody gets a whole lease afterwards.
+        seen = outcome.unwrap_or_default();
+    }
+}
+
+async fn heartbeat(engine: &Engine, seen: &Beats) -> Result<Beats> {
+    let store = &engine.store;
+    let mut beats = Beats::new();
+    for (replica, beat) in store.beat(&engine.replica).await? {
+        let since = match seen.get(&replica) {
+            Some(&(last, since)) if last == beat => since,
+            _ => Instant::now(),
+        };
+        if since.elapsed() >= engine.settings.store.lease {
+            tracing::warn!(%replica, "a replica has stopped answering; taking over its work");
+            store.declare_lost(&replica, beat).await?;
+        }
+        beats.insert(replica, (beat, since));
+    }
+    if engine.is_draining() {
+        store.mark_draining(&engine.replica).await?;
+    }
+    store.adopt_orphans(&engine.replica).await?;
+    Ok(beats)
+}

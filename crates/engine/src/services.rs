@@ -1,0 +1,12 @@
+//! What people and the clock ask of the engine, apart from webhooks.
+
+pub mod access;
+pub mod api;
+pub mod drift;
+pub mod import_locks;
+pub mod maintenance;
+pub mod page_actions;
+pub mod repos;
+pub mod sessions;
+pub mod shadow;
+pub mod viewers;

@@ -1,0 +1,123 @@
+//! What people do from the pages: unlock, cancel, reorder a line and stop all applies.
+
+use landfall_core::{ProjectId, ScopeId, comment::CommandName};
+use landfall_model::{AuditAction, AuditEntry, PageUnlock, Viewer};
+use landfall_store::{Extent, now};
+
+use super::viewers;
+use crate::{Engine, tx::ScopeTx};
+
+#[derive(Debug, thiserror::Error)]
+pub enum PageActionError {
+    #[error("{0}")]
+    Forbidden(String),
+    /// Things have moved on since the page was made.
+    #[error("{0}")]
+    TooLate(&'static str),
+    #[error(transparent)]
+    Failed(#[from] anyhow::Error),
+}
+
+type Result<T> = std::result::Result<T, PageActionError>;
+
+async fn begin<'a>(
+    engine: &'a Engine,
+    by: &Viewer,
+    scope: &ScopeId,
+    command: CommandName,
+) -> Result<ScopeTx<'a>> {
+    if let Some(why) = viewers::objection(engine, by, scope.repo(), command).await? {
+        return Err(PageActionError::Forbidden(why));
+    }
+    if engine.queries().tracked(scope).await?.is_none() {
+        return Err(PageActionError::TooLate("there is no such pull request"));
+    }
+    Ok(ScopeTx::begin(engine, scope).await?)
+}
+
+impl Engine {
+    /// Frees one project's lock and deletes its plan.
+    pub async fn unlock_for(
+        &self,
+        by: &Viewer,
+        scope: &ScopeId,
+        project: &ProjectId,
+    ) -> Result<PageUnlock> {
+        let mut tx = begin(self, by, scope, CommandName::Unlock).await?;
+        if let Some(label) = &self.settings.pulls.disable_unlock_label
+            && tx
+                .state
+                .scope()
+                .pull()
+                .is_some_and(|pull| pull.has_label(Some(label)))
+            && !self.is_admin(by)
+        {
+            return Err(PageActionError::Forbidden(format!(
+                "its pull request has the label {label:?}, which forbids that"
+            )));
+        }
+        let outcome = tx
+            .with_locks(&[], Extent::OwnAndContended, |state, locks| {
+                state.unlock_project(project, by.name(), locks)
+            })
+            .await?;
+        tx.commit().await?;
+        Ok(outcome)
+    }
+
+    /// Cancels all that is queued or running in a scope.
+    pub async fn cancel_for(&self, by: &Viewer, scope: &ScopeId) -> Result<()> {
+        let mut tx = begin(self, by, scope, CommandName::Cancel).await?;
+        if tx.state.cancel(by.name()) == 0 {
+            return Err(PageActionError::TooLate(
+                "nothing is queued or running any more",
+            ));
+        }
+        Ok(tx.commit().await?)
+    }
+
+    /// Makes a pull request the next to get a project. It takes the right to unlock, which could do as much.
+    pub async fn move_to_front(
+        &self,
+        by: &Viewer,
+        scope: &ScopeId,
+        project: &ProjectId,
+    ) -> Result<()> {
+        let mut tx = begin(self, by, scope, CommandName::Unlock).await?;
+        let has_moved = tx
+            .with_locks(&[], Extent::OwnAndContended, |state, locks| {
+                state.move_to_front(project, by.name(), locks)
+            })
+            .await?;
+        if !has_moved {
+            return Err(PageActionError::TooLate(
+                "that pull request is not in this line any more",
+            ));
+        }
+        Ok(tx.commit().await?)
+    }
+
+    /// False when the switch was in that position already.
+    pub async fn switch_applies(&self, by: &Viewer, on: bool) -> Result<bool> {
+        if !self.is_admin(by) {
+            return Err(PageActionError::Forbidden(
+                "only an admin may stop or allow all applies".into(),
+            ));
+        }
+        let switch = async {
+            let has_moved = self.store.switch_applies(on).await?;
+            if has_moved {
+                let action = if on {
+                    AuditAction::AllowApplies
+                } else {
+                    AuditAction::StopApplies
+                };
+                self.store
+                    .audit(&AuditEntry::new(now(), by.name(), action))
+                    .await?;
+            }
+            anyhow::Ok(has_moved)
+        };
+        Ok(switch.await?)
+    }
+}

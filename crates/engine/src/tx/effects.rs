@@ -1,0 +1,203 @@
+//! Each of the model's effects, as writes to the database.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use landfall_core::{PullState, ScopeId};
+use landfall_model::{
+    AuditEntry, Command, CommandId, CommandSpec, Conclusion, Effect, Event, Message, Phase, Run,
+    RunKind, RunState, ScopeState, Task, Versions,
+    status::{Context, Reason},
+};
+use landfall_store::{Extent, Work, now};
+
+use super::ScopeTx;
+use crate::{metrics, outbox::notifications, queue};
+
+/// A run or a hook that ends sooner needs no pending status.
+const PENDING_AFTER: Duration = Duration::from_secs(5);
+
+impl ScopeTx<'_> {
+    pub(super) async fn carry_out(&mut self, effect: Effect) -> Result<()> {
+        match effect {
+            Effect::AddCommand(spec) => {
+                let command = self.db.add_command(spec).await?;
+                self.state.command_added(command);
+            }
+            Effect::SaveCommand(command) => self.save_command(&command).await?,
+            Effect::PinCommand(command) => {
+                self.db.pin_command(command, &self.engine.replica).await?
+            }
+            Effect::AddRun(run) => drop(self.db.add_run(&run).await?),
+            Effect::QueueRun { command, run } => {
+                self.db.advance_run(run.id, RunState::Queued).await?;
+                self.db
+                    .enqueue(queue::run_work(self.state.id(), &command, &run))
+                    .await?;
+            }
+            Effect::StartRun(run) => self.db.advance_run(run, RunState::Started).await?,
+            Effect::EndRun {
+                command,
+                run,
+                has_started,
+            } => self.end_run(&command, &run, has_started).await?,
+            Effect::NoteShown(run, plan) => self.db.note_shown_plan(run, &plan).await?,
+            Effect::StopRuns(command) => self.stop_runs(command).await?,
+            Effect::StopProject(project) => {
+                self.db
+                    .cancel_lane(&queue::run_lane(self.state.id(), &project))
+                    .await?
+            }
+            Effect::Enqueue(task) => self.enqueue(task).await?,
+            Effect::Tell(other, event) => self.tell(&[other], &event).await?,
+            Effect::StateChanged(state) => {
+                let others = self.db.pulls_on_state(&state).await?;
+                self.tell(&others, &Event::Overtaken(state)).await?;
+            }
+            Effect::Merged => self.announce_merge().await?,
+            Effect::Audit(entry) => self.db.audit(&entry, None).await?,
+            Effect::Notice(notice) => self.post_notice(&notice).await?,
+            Effect::Report(results) => self.post_results(*results).await?,
+            Effect::NextWave(command) => match self.db.next_wave(command).await? {
+                Some(wave) if wave.is_empty() => {
+                    self.state.conclude(command, self.db.runs(command).await?)
+                }
+                Some(wave) => self.state.release(wave),
+                None => {}
+            },
+            Effect::Settle => {
+                self.with_locks(&[], Extent::OwnAndContended, ScopeState::settle)
+                    .await?
+            }
+            Effect::UpdateStatuses => self.update_statuses().await?,
+        }
+        Ok(())
+    }
+
+    pub(super) async fn enqueue(&mut self, task: impl Into<Task>) -> Result<()> {
+        let mut work = queue::work(self.state.id(), task);
+        // One push to a base branch brings a survey for each pull request, and nobody waits for those.
+        let command = work.command.and_then(|id| self.state.stored().command(id));
+        work.priority = command
+            .is_some_and(|command| command.spec.is_survey())
+            .into();
+        self.db.enqueue(work).await?;
+        Ok(())
+    }
+
+    async fn tell(&mut self, others: &[ScopeId], event: &Event) -> Result<()> {
+        for other in others {
+            self.db.enqueue(queue::work(other, event.clone())).await?;
+        }
+        Ok(())
+    }
+
+    /// Not every webhook is set up to report pushes.
+    async fn announce_merge(&mut self) -> Result<()> {
+        let Some(pull) = self.state.scope().pull() else {
+            return Ok(());
+        };
+        let PullState::Merged { commit, .. } = &pull.state else {
+            return Ok(());
+        };
+        let event = Event::BaseMoved {
+            tip: commit.clone(),
+        };
+        let mut others = self.db.pulls_into(&pull.base_branch).await?;
+        others.retain(|other| other != self.state.id());
+        self.tell(&others, &event).await
+    }
+
+    async fn save_command(&mut self, command: &Command) -> Result<()> {
+        if matches!(command.phase, Phase::Done(_)) {
+            metrics::command_ended(command);
+            if command.spec.checks_drift() {
+                self.record_drift(command).await?;
+            }
+        }
+        Ok(self.db.save_command(command).await?)
+    }
+
+    async fn stop_runs(&mut self, command: CommandId) -> Result<()> {
+        for task in self.db.withdraw_runs(command).await? {
+            if let Task::Run(id) = task {
+                self.state
+                    .end_run(self.db.run(id).await?, Conclusion::cancelled().into());
+            }
+        }
+        Ok(self.db.cancel_work(command).await?)
+    }
+
+    async fn end_run(&mut self, command: &CommandSpec, run: &Run, has_started: bool) -> Result<()> {
+        self.db.finish_run(run).await?;
+        let Some(result) = &run.result else {
+            return Ok(());
+        };
+        let conclusion = &result.conclusion;
+        tracing::info!(project = %run.project(), command = %command.name(), failed = conclusion.falls_short(), "ended");
+        metrics::run_ended(&run.request.kind, result);
+        if conclusion.summary().is_some()
+            && let Some(choice) = result.details.choice.clone()
+        {
+            let versions = Versions {
+                project: run.project().clone(),
+                scope: self.state.id().clone(),
+                at: now(),
+                choice,
+                providers: result.details.providers.clone(),
+            };
+            self.db.note_versions(&versions).await?;
+        }
+        // Of the many drift checks, only one that finds something new is recorded.
+        if !command.checks_drift() {
+            self.db
+                .audit(&AuditEntry::of_run(command, run, now()), None)
+                .await?;
+        }
+        if run.request.kind == RunKind::Apply
+            && has_started
+            && !matches!(conclusion, Conclusion::Refused(_))
+        {
+            for message in notifications::of_apply(
+                self.engine,
+                command,
+                run.project(),
+                !conclusion.falls_short(),
+            )? {
+                self.enqueue(message).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn update_statuses(&mut self) -> Result<()> {
+        let changes = self.state.status_changes();
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let others = self.db.other_statuses(&changes).await?;
+        for update in self.state.update_statuses(changes, &others) {
+            self.db.save_status(&update).await?;
+            let Some(status) = update.send else { continue };
+            let is_minor = !matches!(update.key.context, Context::Combined(_));
+            let delay = if is_minor && status.reason == Reason::InProgress {
+                PENDING_AFTER
+            } else {
+                Duration::ZERO
+            };
+            let url = status.link.as_ref().map(|link| self.engine.links.run(link));
+            let reporter = self.engine.reporter(self.state.id().repo());
+            let message = Message::Status {
+                commit: update.key.commit,
+                status: reporter.status(&update.key.context, &status, url),
+            };
+            let work = Work {
+                priority: is_minor.into(),
+                delay,
+                ..queue::work(self.state.id(), message)
+            };
+            self.db.supersede(work).await?;
+        }
+        Ok(())
+    }
+}
