@@ -4,7 +4,10 @@ use landfall_core::{
     Project, Requirement,
     comment::CommandName,
     config::ServerConfig,
-    settings::{ApprovalScope, CheckoutStrategy, GitCredsScope, Sandbox, Settings, VersionPolicy},
+    settings::{
+        ApprovalScope, CheckoutStrategy, GitCredsScope, Sandbox, Settings, StatusScope,
+        VersionPolicy,
+    },
 };
 
 use super::repository::Checkout;
@@ -29,6 +32,10 @@ impl SetUp<'_> {
     fn any_project(&self, test: impl Fn(&Project) -> bool) -> bool {
         self.checkout
             .is_none_or(|checkout| checkout.projects.iter().any(test))
+    }
+
+    fn allows(&self, command: CommandName) -> bool {
+        self.settings.pulls.allow_commands.contains(&command)
     }
 
     fn requires_approval(&self) -> bool {
@@ -93,6 +100,70 @@ pub const DIFFERENCES: &[Difference] = &[
                effect, and a plan cannot be applied once the base has changed its inputs.",
         way_back: Some("`--checkout-strategy=branch`"),
         matters: |it| it.settings.pulls.checkout_strategy == CheckoutStrategy::Merge,
+    },
+    Difference {
+        topic: "What the statuses count",
+        here: "The combined statuses and automerge count every project that the change reaches, planned or not. \
+               A `skip` comment leaves one for later.",
+        way_back: Some("`--status-scope=planned`"),
+        matters: |it| it.settings.pulls.status_scope == StatusScope::Reached,
+    },
+    Difference {
+        topic: "A project that was applied and left the change",
+        here: "It still counts, and is planned again to undo what is live, unless it is skipped.",
+        way_back: None,
+        matters: |it| it.allows(CommandName::Apply),
+    },
+    Difference {
+        topic: "A base branch that moves",
+        here: "If the move changes a project's inputs, or the change then reaches another project, the apply \
+               status is pending until that is planned and applied. The webhook should send pushes.",
+        way_back: Some("`--checkout-strategy=branch`"),
+        matters: |it| it.settings.pulls.checkout_strategy == CheckoutStrategy::Merge,
+    },
+    Difference {
+        topic: "A state that somebody else changes",
+        here: "When another pull request or an API call changes it, a plan or an apply made earlier no longer \
+               counts, and the project needs a new plan.",
+        way_back: None,
+        matters: |it| it.allows(CommandName::Apply),
+    },
+    Difference {
+        topic: "A narrowed plan",
+        here: "One made with `-target`, `-exclude`, `-refresh-only` or `-destroy` can be applied, but the apply \
+               status waits for a full plan or a `skip`.",
+        way_back: None,
+        matters: |it| it.allows(CommandName::Apply),
+    },
+    Difference {
+        topic: "A discarded plan",
+        here: "After `unlock`, `import` or `state rm`, the plan status fails until the project is planned again.",
+        way_back: None,
+        matters: |_| true,
+    },
+    Difference {
+        topic: "Pull requests with one head commit",
+        here: "The commit gets the worst of their statuses.",
+        way_back: None,
+        matters: |_| true,
+    },
+    Difference {
+        topic: "Arguments of `apply`",
+        here: "It takes only those with which Terraform still applies the whole saved plan.",
+        way_back: None,
+        matters: |it| it.allows(CommandName::Apply),
+    },
+    Difference {
+        topic: "A refused apply",
+        here: "It gets a comment and fails no status, since nothing ran.",
+        way_back: None,
+        matters: |it| it.allows(CommandName::Apply),
+    },
+    Difference {
+        topic: "An apply that fails halfway",
+        here: "Its plan is spent, and the next apply needs a new one.",
+        way_back: None,
+        matters: |it| it.allows(CommandName::Apply),
     },
     Difference {
         topic: "Shared modules and files",
@@ -178,6 +249,13 @@ pub const DIFFERENCES: &[Difference] = &[
         matters: |it| !it.settings.pulls.disable_repo_locking,
     },
     Difference {
+        topic: "What a lock covers",
+        here: "Projects with the same backend address share a lock, also across repositories. So do a named and \
+               an unnamed project in one directory and workspace, unless their states are known to differ.",
+        way_back: None,
+        matters: |it| !it.settings.pulls.disable_repo_locking,
+    },
+    Difference {
         topic: "A busy pull request, a draining server",
         here: "The command is kept and runs later. `/readyz` fails while draining.",
         way_back: None,
@@ -187,12 +265,7 @@ pub const DIFFERENCES: &[Difference] = &[
         topic: "`cancel`",
         here: "It also interrupts what is running.",
         way_back: None,
-        matters: |it| {
-            it.settings
-                .pulls
-                .allow_commands
-                .contains(&CommandName::Cancel)
-        },
+        matters: |it| it.allows(CommandName::Cancel),
     },
     Difference {
         topic: "`approved`",
@@ -201,6 +274,17 @@ pub const DIFFERENCES: &[Difference] = &[
         way_back: Some("`--approval-scope=pull`"),
         matters: |it| {
             it.settings.pulls.approval_scope == ApprovalScope::Plan && it.requires_approval()
+        },
+    },
+    Difference {
+        topic: "`silence_pr_comments`",
+        here: "It does not hide an interrupted apply, a plan that changed during an apply or, where approval is \
+               required, a plan with arguments.",
+        way_back: None,
+        matters: |it| {
+            it.any_project(|project| {
+                project.silence_plan_comments || project.silence_apply_comments
+            })
         },
     },
     Difference {
@@ -235,6 +319,13 @@ pub const DIFFERENCES: &[Difference] = &[
                unguessable link.",
         way_back: None,
         matters: |_| true,
+    },
+    Difference {
+        topic: "API calls on a pull request",
+        here: "`/api/plan` leaves its plans, locks and their statuses as they are. After `/api/apply` it keeps \
+               its locks, as after a comment.",
+        way_back: None,
+        matters: |it| it.settings.web.api_secret.is_some(),
     },
     Difference {
         topic: "Drift",
