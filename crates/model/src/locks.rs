@@ -211,14 +211,17 @@ impl LockTable {
             matches!(resource, Resource::Project { repo, project } if repo == me.repo() && project.dir == id.dir && project.workspace == id.workspace)
         });
         let own = resources[0].clone();
+        // One that also stands in this project's own line is dealt with there, unless it has applied
+        // under the other name: it may give up its place, and never that lock.
         let is_rival = |claim: &Claim| {
+            let shares_line = self
+                .claims_on(&own)
+                .iter()
+                .any(|it| it.by.scope == claim.by.scope);
             claim.by.scope != *me
                 && claim.is_own()
                 && claim.state_ref().may_be(&snapshot.state_ref(me.repo()))
-                && !self
-                    .claims_on(&own)
-                    .iter()
-                    .any(|it| it.by.scope == claim.by.scope)
+                && (!shares_line || claim.hold > Some(Hold::Planned))
         };
         for (resource, claims) in same_place {
             if !resources.contains(resource) && claims.iter().any(is_rival) {

@@ -395,8 +395,14 @@ impl ScopeState {
                 self.outputs_changed(run.project());
             }
         }
-        self.track(snapshot);
-        self.happen(run.project(), ProjectEvent::ChangeEnded(change));
+        // The project may have been moved or renamed since it was interrupted.
+        let awaits_outcome =
+            |it: &PullProject| it.interruption().is_some_and(|it| it.run == run.id);
+        let id = self.ids_where(awaits_outcome).pop().unwrap_or_else(|| {
+            self.track(snapshot);
+            snapshot.id().clone()
+        });
+        self.happen(&id, ProjectEvent::ChangeEnded(change));
     }
 
     /// The change had been reported as interrupted, and its replica has come back with the truth.

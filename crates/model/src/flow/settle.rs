@@ -218,9 +218,9 @@ impl ScopeState {
                 it.is_interrupted() || (is_merge_unfinished && it.snapshot().applies_after_merge())
             };
             let may_reopen = scope.pull().is_some() && !scope.is_merged();
-            for id in self
-                .ids_where(|it| !stays(it) && !(may_reopen && *it.state() == ProjectState::Closed))
-            {
+            let awaits_reopening =
+                |it: &PullProject| may_reopen && *it.state() == ProjectState::Closed;
+            for id in self.ids_where(|it| !stays(it) && !awaits_reopening(it)) {
                 if may_reopen
                     && self
                         .project(&id)
@@ -230,6 +230,10 @@ impl ScopeState {
                 } else {
                     self.forget(&id);
                 }
+            }
+            // A late outcome may put one project back on record, which must not pass for all.
+            if !is_merge_unfinished {
+                self.stored.tracked.coverage = Coverage::Unknown;
             }
         }
         self.is_unsettled = false;
