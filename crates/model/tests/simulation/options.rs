@@ -1,0 +1,130 @@
+//! How the server and the projects are set up for one history.
+
+use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
+
+use fastrand::Rng;
+use landfall_core::{
+    ApplyMode, Locking, PolicyMode, Project, ProjectId, Requirement, config::ServerConfig,
+    settings::Settings,
+};
+use landfall_model::Rules;
+
+use crate::{git::Dir, names};
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Options {
+    pub server: ServerOptions,
+    pub locking: Locking,
+    pub automerge: bool,
+    pub parallel_apply: bool,
+    pub plans_need_approval: bool,
+    pub silences_comments: bool,
+    pub lacks_plan_json: bool,
+    /// Its `autoplan` is off.
+    pub manual_dir: Option<Dir>,
+    /// Otherwise only the address of `network` is known.
+    pub knows_all_addresses: bool,
+    /// The forge gives each review the commit of the latest push.
+    pub moves_reviews: bool,
+}
+
+/// The options that are flags or in `repos.yaml`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ServerOptions {
+    pub disable_autoplan: bool,
+    pub needs_approval: bool,
+    pub after_merge: bool,
+    pub has_post_hook: bool,
+}
+
+pub fn one_in(random: &mut Rng, times: u32) -> bool {
+    random.u32(..times) == 0
+}
+
+impl Options {
+    pub fn random(random: &mut Rng) -> Self {
+        let server = ServerOptions {
+            disable_autoplan: one_in(random, 10),
+            needs_approval: one_in(random, 3),
+            after_merge: one_in(random, 7),
+            has_post_hook: one_in(random, 6),
+        };
+        Self {
+            server,
+            locking: match random.u32(..6) {
+                0 => Locking::OnApply,
+                1 => Locking::Disabled,
+                _ => Locking::OnPlan,
+            },
+            automerge: one_in(random, 4),
+            parallel_apply: random.bool(),
+            plans_need_approval: server.needs_approval && one_in(random, 8),
+            silences_comments: one_in(random, 6),
+            lacks_plan_json: one_in(random, 6),
+            manual_dir: one_in(random, 5).then(|| Dir::random(random)),
+            knows_all_addresses: random.bool(),
+            moves_reviews: random.bool(),
+        }
+    }
+
+    pub fn project(&self, id: ProjectId) -> Project {
+        let approved_if = |is_required: bool| match is_required {
+            true => vec![Requirement::Approved],
+            false => vec![],
+        };
+        Project {
+            autoplan: self.manual_dir != Some(Dir::of(&id)),
+            id,
+            workflow: None,
+            terraform_version: None,
+            distribution: None,
+            when_modified: None,
+            plan_requirements: approved_if(self.plans_need_approval),
+            apply_requirements: approved_if(self.server.needs_approval),
+            import_requirements: approved_if(self.server.needs_approval),
+            execution_order_group: 0,
+            depends_on: vec![],
+            locking: self.locking,
+            policy_check: PolicyMode::Off,
+            apply_mode: match self.server.after_merge {
+                true => ApplyMode::AfterMerge,
+                false => ApplyMode::BeforeMerge,
+            },
+            delete_source_branch_on_merge: false,
+            silence_plan_comments: self.silences_comments,
+            silence_apply_comments: self.silences_comments,
+        }
+    }
+}
+
+impl ServerOptions {
+    /// Parsing the flags takes longer than a whole history, so each combination is parsed once.
+    pub fn rules(self) -> Arc<Rules> {
+        thread_local! {
+            static PARSED: RefCell<BTreeMap<ServerOptions, Arc<Rules>>> = RefCell::default();
+        }
+        PARSED.with_borrow_mut(|parsed| parsed.entry(self).or_insert_with(|| self.parse()).clone())
+    }
+
+    fn parse(self) -> Arc<Rules> {
+        let mut settings = Settings::from_values([("allow-commands", "all")]).unwrap();
+        settings.pulls.disable_autoplan = self.disable_autoplan;
+        let mut yaml = "repos:\n- id: /.*/\n".to_owned();
+        if self.needs_approval {
+            yaml += "  apply_requirements: [approved]\n";
+        }
+        if self.after_merge {
+            yaml += "  apply_mode: after_merge\n";
+        }
+        if self.has_post_hook {
+            yaml += "  post_workflow_hooks: [{run: ./announce}]\n";
+        }
+        let config = ServerConfig::parse(&yaml, "repos.yaml").unwrap();
+        Arc::new(Rules::new(
+            settings.into(),
+            config.into(),
+            &names::repo_id(0),
+            false,
+        ))
+    }
+}

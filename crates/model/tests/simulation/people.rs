@@ -1,0 +1,319 @@
+//! What authors, reviewers, maintainers and scripts do.
+
+use landfall_core::{
+    BranchRun, BranchRunId, ProjectId, PullChange, Scope, User, Verdict,
+    comment::{Action, Request, Target},
+};
+use landfall_model::{ApiRequest, CallId, Event, PageUnlock, Stored, TrackedScope};
+
+use crate::{
+    Simulation,
+    forge::{GivenReview, Pull, Stage},
+    git::{CommitId, Dir, Edit, Repo},
+    names::{self, sha},
+    queue::{Job, MOST_PULLS, ScopeIndex},
+    server::base_moved,
+};
+
+/// What somebody does to a pull request.
+#[derive(Debug, Clone)]
+pub enum Move {
+    Push(Vec<Edit>),
+    /// Force-pushes the head that it had so many pushes ago.
+    PushBack(usize),
+    Rebase,
+    /// Somebody else changes its base branch.
+    PushToBase(Edit),
+    MarkReady,
+    Close,
+    Reopen,
+    Merge,
+    /// A command, its `-d`, and the word after `--`.
+    Comment(Verb, Option<Dir>, Option<&'static str>),
+    Review(Verdict),
+    /// From a page that was loaded before the latest push.
+    ApproveStalePage,
+    UnlockOnPage(Dir),
+    /// Frees the locks that API calls on branches have left.
+    UnlockBranchesOnPage,
+    PutFirstInLine(Dir),
+    ExpireLocks,
+    CallApi {
+        dir: Dir,
+        applies: bool,
+    },
+    /// On its base branch.
+    CallApiOnBranch {
+        dir: Dir,
+        applies: bool,
+    },
+    Reconcile,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Verb {
+    Plan,
+    Apply,
+    Skip,
+    Unlock,
+    Cancel,
+    Import,
+    StateRm,
+}
+
+impl Verb {
+    fn action(self) -> Action {
+        match self {
+            Self::Plan => Action::Plan,
+            Self::Apply => Action::Apply {
+                automerge_disabled: false,
+                merge_method: None,
+            },
+            Self::Skip => Action::Skip,
+            Self::Unlock => Action::Unlock,
+            Self::Cancel => Action::Cancel,
+            Self::Import => Action::Import {
+                address: "disk.b".into(),
+                id: "found".into(),
+            },
+            Self::StateRm => Action::StateRm {
+                addresses: vec!["disk.b".into()],
+            },
+        }
+    }
+}
+
+fn target(dir: Option<Dir>) -> Target {
+    Target {
+        dir: dir.map(|dir| names::project_id(dir, false).dir),
+        ..Target::default()
+    }
+}
+
+impl Simulation {
+    pub fn branch_off(&mut self, repo: Repo, edits: &[Edit]) -> CommitId {
+        let head = self.git.commit(self.git.tip(repo), edits);
+        self.trace(format_args!("commit {head} has {edits:?}"));
+        head
+    }
+
+    pub fn open(&mut self, repo: Repo, head: CommitId, is_draft: bool) -> ScopeIndex {
+        let pull = self.forge.pulls.len();
+        self.trace(format_args!(
+            "#{pull} OPENS in repository {repo} at commit {head}, draft: {is_draft}"
+        ));
+        let pushes = vec![(head, self.forge.tick())];
+        self.forge.pulls.push(Pull {
+            repo,
+            stage: Stage::Open,
+            is_draft,
+            pushes,
+            reviews: vec![],
+            last_comment: None,
+        });
+        self.send_webhook(pull, PullChange::Opened);
+        pull
+    }
+
+    /// A move that the forge would not allow does nothing.
+    pub fn make(&mut self, pull: ScopeIndex, chosen: Move) {
+        self.trace(format_args!("#{pull} MOVE {chosen:?}"));
+        let Pull { repo, stage, .. } = self.forge.pulls[pull];
+        let head = self.forge.pulls[pull].head();
+        match chosen {
+            Move::Push(edits) => {
+                let commit = self.git.commit(head, &edits);
+                self.push(pull, commit);
+            }
+            Move::PushBack(count) => {
+                let pushes = &self.forge.pulls[pull].pushes;
+                if let Some(&(earlier, _)) = pushes.iter().nth_back(count) {
+                    self.push(pull, earlier);
+                }
+            }
+            Move::Rebase => {
+                if let Some(rebased) = self.git.rebase(head, self.git.tip(repo)) {
+                    self.push(pull, rebased);
+                }
+            }
+            Move::PushToBase(edit) => {
+                let commit = self.git.commit(self.git.tip(repo), &[edit]);
+                self.land(repo, commit);
+            }
+            Move::MarkReady => {
+                if std::mem::take(&mut self.forge.pulls[pull].is_draft) {
+                    self.send_webhook(pull, PullChange::ReadyForReview);
+                }
+            }
+            Move::Close if stage == Stage::Open => self.set_stage(pull, Stage::Closed),
+            Move::Reopen if stage == Stage::Closed => self.set_stage(pull, Stage::Open),
+            Move::Close | Move::Reopen => {}
+            Move::Merge => self.merge(pull),
+            Move::Comment(verb, dir, argument) => self.comment(pull, verb, dir, argument),
+            Move::Review(verdict) => self.review(pull, verdict, head),
+            Move::ApproveStalePage => {
+                if let Some(&(shown, _)) = self.forge.pulls[pull].pushes.iter().nth_back(1) {
+                    self.review(pull, Verdict::Approved, shown);
+                }
+            }
+            Move::UnlockOnPage(dir) => self.unlock_on_page(pull, dir),
+            Move::UnlockBranchesOnPage => {
+                for scope in MOST_PULLS..self.next_branch_scope() {
+                    for dir in Dir::ALL {
+                        self.unlock_on_page(scope, dir);
+                    }
+                }
+            }
+            Move::PutFirstInLine(dir) => {
+                if let Some(project) = self.claimed_project(pull, dir) {
+                    self.server.transact(pull, |state, locks| {
+                        state.move_to_front(&project, "max", locks)
+                    });
+                }
+            }
+            Move::ExpireLocks => {
+                if self.server.scopes.contains_key(&pull) {
+                    let now = self.server.now;
+                    self.server
+                        .transact(pull, |state, locks| state.expire_locks(now, locks));
+                }
+            }
+            Move::CallApi { dir, applies } => {
+                let request = self.api_request(head, dir, applies);
+                self.server.queue.push(pull, Job::Read(Event::Api(request)));
+            }
+            Move::CallApiOnBranch { dir, applies } => self.call_api_on_branch(repo, dir, applies),
+            Move::Reconcile => self.server.queue.push(pull, Job::Read(Event::Reconcile)),
+        }
+        self.check_step();
+    }
+
+    fn push(&mut self, pull: ScopeIndex, commit: CommitId) {
+        if !self.forge.pulls[pull].is_open() || self.forge.pulls[pull].head() == commit {
+            return;
+        }
+        self.trace(format_args!("    its head is commit {commit}"));
+        let moment = self.forge.tick();
+        self.forge.pulls[pull].pushes.push((commit, moment));
+        if !self.luck.webhook_is_lost() {
+            self.send_webhook(pull, PullChange::Pushed);
+        }
+    }
+
+    pub fn merge(&mut self, pull: ScopeIndex) {
+        let Pull { repo, stage, .. } = self.forge.pulls[pull];
+        let onto = self.git.tip(repo);
+        if stage == Stage::Open
+            && let Some(commit) = self.land(repo, self.forge.pulls[pull].head())
+        {
+            self.witness.pulls[pull].writes_before_merge = self.cloud.writes.len();
+            self.set_stage(pull, Stage::Merged { commit, onto });
+        }
+    }
+
+    fn land(&mut self, repo: Repo, commit: CommitId) -> Option<CommitId> {
+        let tip = self.git.land(repo, commit)?;
+        self.trace(format_args!("    the base is at commit {tip}"));
+        if !self.luck.webhook_is_lost() {
+            for pull in self.server.open_pulls(repo) {
+                let webhook = Job::Deliver(base_moved(&sha(tip)));
+                self.server.queue.push(pull, webhook);
+            }
+        }
+        Some(tip)
+    }
+
+    fn set_stage(&mut self, pull: ScopeIndex, stage: Stage) {
+        self.forge.pulls[pull].stage = stage;
+        let change = match stage {
+            Stage::Open => PullChange::Reopened,
+            Stage::Closed | Stage::Merged { .. } => PullChange::Closed,
+        };
+        self.send_webhook(pull, change);
+    }
+
+    fn send_webhook(&mut self, pull: ScopeIndex, change: PullChange) {
+        let event = Event::Pull {
+            change,
+            pull: Box::new(self.forge.pull_request(pull)),
+            sender: User::default(),
+        };
+        self.server.queue.push(pull, Job::Deliver(event));
+    }
+
+    fn comment(&mut self, pull: ScopeIndex, verb: Verb, dir: Option<Dir>, argument: Option<&str>) {
+        let event = Event::Comment {
+            id: self.forge.comment(pull),
+            author: User::default(),
+            request: Request {
+                target: target(dir),
+                extra_args: argument.into_iter().map(str::to_owned).collect(),
+                ..Request::new(verb.action())
+            },
+        };
+        self.witness.answer_interruptions(pull);
+        self.server.queue.push(pull, Job::Deliver(event));
+    }
+
+    fn review(&mut self, pull: ScopeIndex, verdict: Verdict, commit: CommitId) {
+        let review = GivenReview {
+            verdict,
+            commit,
+            at: self.forge.tick(),
+        };
+        self.forge.pulls[pull].reviews.push(review);
+    }
+
+    /// The project in this directory that the lock pages list for the pull request.
+    fn claimed_project(&self, pull: ScopeIndex, dir: Dir) -> Option<ProjectId> {
+        let id = self.server.scopes.get(&pull)?.tracked.scope().id();
+        let claims = self.server.locks.claims_of(&id);
+        let mut projects = claims
+            .filter(|claim| claim.is_own())
+            .map(|claim| &claim.by.project);
+        projects.find(|it| Dir::of(it) == dir).cloned()
+    }
+
+    fn unlock_on_page(&mut self, pull: ScopeIndex, dir: Dir) {
+        let Some(project) = self.claimed_project(pull, dir) else {
+            return;
+        };
+        let answer = self.server.transact(pull, |state, locks| {
+            state.unlock_project(&project, "max", locks)
+        });
+        if answer == PageUnlock::Done {
+            self.witness.unlock_on_page(pull, dir);
+        }
+    }
+
+    fn api_request(&mut self, head: CommitId, dir: Dir, applies: bool) -> ApiRequest {
+        ApiRequest {
+            call: CallId::from_u128(self.forge.tick() as u128),
+            head: sha(head),
+            targets: vec![target(Some(dir))],
+            applies,
+        }
+    }
+
+    fn next_branch_scope(&self) -> ScopeIndex {
+        MOST_PULLS + self.server.scopes.range(MOST_PULLS..).count()
+    }
+
+    fn call_api_on_branch(&mut self, repo: Repo, dir: Dir, applies: bool) {
+        let scope = self.next_branch_scope();
+        let request = self.api_request(self.git.tip(repo), dir, applies);
+        let branch = Scope::Branch(BranchRun {
+            id: BranchRunId {
+                repo: names::repo_id(repo),
+                number: scope as u32,
+            },
+            git_ref: String::new(),
+            head: request.head.clone(),
+            base_branch: String::new(),
+        });
+        let stored = Stored::new(TrackedScope::new(branch, None));
+        self.server.scopes.insert(scope, stored);
+        self.server
+            .transact(scope, |state, _| state.on_api_call(None, request));
+    }
+}
