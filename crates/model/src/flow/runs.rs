@@ -124,7 +124,7 @@ impl ScopeState {
             self.state_changed(project);
         }
         if plan.may_change_outputs {
-            self.outputs_changed(project.id());
+            self.outdate_dependants(project.id(), Outdated::Upstream);
         }
         if let (Coverage::Known { base, is_stale }, Some(tip)) =
             (&mut self.stored.tracked.coverage, &evidence.base_tip)
@@ -136,10 +136,25 @@ impl ScopeState {
         Ok(permit)
     }
 
-    /// The projects that read its outputs have to be planned again.
+    /// A run that no wave waits for may have changed the project's outputs. A dependant that is
+    /// being planned again just now may have read the old ones, so that plan must not stand either.
     pub(super) fn outputs_changed(&mut self, upstream: &ProjectId) {
+        let is_running = self
+            .stored
+            .commands
+            .iter()
+            .any(|it| it.phase.running().is_some());
+        let why = if is_running {
+            Outdated::State
+        } else {
+            Outdated::Upstream
+        };
+        self.outdate_dependants(upstream, why);
+    }
+
+    fn outdate_dependants(&mut self, upstream: &ProjectId, why: Outdated) {
         for dependant in self.ids_where(|it| it.upstream().contains(upstream)) {
-            self.happen(&dependant, ProjectEvent::Outdated(Outdated::Upstream));
+            self.happen(&dependant, ProjectEvent::Outdated(why));
         }
     }
 

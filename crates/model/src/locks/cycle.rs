@@ -39,24 +39,27 @@ impl LockTable {
     }
 }
 
-/// A way from `start` back to one of its own unapplied locks.
+/// A way from `start` back to one of its own unapplied locks. There is none if a way also leads to
+/// a lock that it cannot give up, since giving way would then only send the others back and forth.
 fn cycle_from<'a>(start: &'a ScopeId, waits_for: &WaitsFor<'a>) -> Option<Vec<ScopeId>> {
     let mut reached_from = BTreeMap::new();
     let mut frontier = VecDeque::from([start]);
+    let mut last = None;
     while let Some(scope) = frontier.pop_front() {
         for held in waits_for.get(scope).into_iter().flatten() {
             let holder = &held.by.scope;
-            if holder == start && held.hold == Some(Hold::Planned) {
-                let back =
-                    std::iter::successors(Some(scope), |scope| reached_from.get(scope).copied());
-                let others = back.take_while(|&scope| scope != start);
-                return Some([start].into_iter().chain(others).cloned().collect());
-            }
-            if holder != start && !reached_from.contains_key(holder) {
+            if holder == start {
+                if held.hold != Some(Hold::Planned) {
+                    return None;
+                }
+                last.get_or_insert(scope);
+            } else if !reached_from.contains_key(holder) {
                 reached_from.insert(holder, scope);
                 frontier.push_back(holder);
             }
         }
     }
-    None
+    let back = std::iter::successors(Some(last?), |scope| reached_from.get(scope).copied());
+    let others = back.take_while(|&scope| scope != start);
+    Some([start].into_iter().chain(others).cloned().collect())
 }

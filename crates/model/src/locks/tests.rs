@@ -107,3 +107,15 @@ fn every_pull_request_gets_its_locks_in_the_end() {
         }
     }
 }
+
+#[test]
+fn nobody_gives_way_where_applied_locks_keep_both_waiting() {
+    let mut table = LockTable::default();
+    for (number, index) in [(1, 1), (2, 2), (1, 3), (1, 2), (2, 1), (2, 3)] {
+        claim(&mut table, number, index);
+    }
+    for number in [1, 2] {
+        table.set_hold(&pull(number), &resource(number as usize), |_| Hold::Applied);
+    }
+    assert_eq!(cycle(&table), None);
+}

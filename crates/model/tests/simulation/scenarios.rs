@@ -451,3 +451,17 @@ fn giving_way_under_a_new_name_does_not_hand_on_a_state_that_was_applied() {
     let named = &world.server.scopes[&older].projects[&names::project_id(Dns, true)];
     assert!(matches!(named.state(), ProjectState::InLine(_)));
 }
+
+#[test]
+fn a_late_outcome_outdates_a_plan_that_is_being_made_again() {
+    let mut world = start(Options::default());
+    let pull = world.open_with(&STACK);
+    world.make(pull, APPLY);
+    world.work_except(is_execution);
+    world.crash(0, true);
+    // `app` reads the old output, and the lost replica reports before that plan is recorded.
+    world.work_except(|work| work.is_abandoned || matches!(work.job, Job::Record(..)));
+    world.hear_from_lost_replica();
+    world.rest();
+    assert!(!world.is_applied(pull));
+}

@@ -31,6 +31,7 @@ use crate::{
     forge::Stage,
     git::{CommitId, Dir, Tree},
     queue::{Job, ScopeIndex, Work},
+    server::scope_index,
 };
 
 /// A head, as merged into one commit of the base.
@@ -152,7 +153,7 @@ impl Simulation {
         self.witness.reach(Milestone::Automerged);
     }
 
-    /// Nobody tells a merged pull request of later changes, and its status yields to an open one's.
+    /// A merged pull request's status does not follow later changes, and yields to an open one's.
     fn check_merged(&self, pull: ScopeIndex, commit: CommitId, onto: CommitId) {
         let repo = self.forge.pulls[pull].repo;
         let head = self.forge.pulls[pull].head();
@@ -175,11 +176,25 @@ impl Simulation {
             assert!(
                 !self.git.tree(commit).is_reached(dir, self.git.tree(onto))
                     || later_writes.iter().any(|it| it.0 != pull && it.1 == state)
+                    || self.was_edited_after_merge(pull, dir)
                     || self.is_skipped(pull, head, dir)
                     || self.git.bases_since(repo, commit).any(is_deployed_as),
                 "#{pull} is merged and green, and {dir:?} is not applied"
             );
         }
+    }
+
+    /// By an import or a `state rm`.
+    fn was_edited_after_merge(&self, pull: ScopeIndex, dir: Dir) -> bool {
+        self.server.runs.iter().any(|run| {
+            let scope = &self.server.command(run.command).spec.scope;
+            matches!(
+                run.request.kind,
+                RunKind::Import { .. } | RunKind::StateRm { .. }
+            ) && Dir::of(run.project()) == dir
+                && scope.is_merged()
+                && scope_index(&scope.id()) == pull
+        })
     }
 
     pub(super) fn shares_head(&self, pull: ScopeIndex) -> bool {

@@ -173,10 +173,13 @@ impl Simulation {
                     project.id()
                 );
             }
-            for held in awaited(scope).filter(|held| held.hold == Some(Hold::Planned)) {
+            for held in awaited(scope) {
                 let holder = scope_index(&held.by.scope);
+                let can_give_way = self.held_by(holder).all(|it| {
+                    it.hold == Some(Hold::Planned) || locks.claims_on(&it.resource).len() == 1
+                });
                 assert!(
-                    awaited(holder).all(|it| scope_index(&it.by.scope) != scope),
+                    !can_give_way || awaited(holder).all(|it| scope_index(&it.by.scope) != scope),
                     "#{scope} and #{holder} wait for each other"
                 );
             }
