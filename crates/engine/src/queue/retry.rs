@@ -42,7 +42,7 @@ impl Tries {
                 not_found: 6,
                 otherwise: 1400,
             },
-            // About two minutes, since somebody is waiting for an answer.
+            // About a minute, since somebody is waiting for an answer.
             _ => Self {
                 refused: 1,
                 not_found: 1,

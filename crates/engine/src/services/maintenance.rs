@@ -68,12 +68,6 @@ async fn reconcile(engine: &Engine) -> Result<()> {
 /// Pull requests from before this server's time are left alone until somebody touches them.
 async fn reconcile_repo(engine: &Engine, repo: &KnownRepo) -> Result<()> {
     let forge = engine.forge(&repo.id)?;
-    // After a rename, the next round finds it under its new name.
-    if !engine.store.is_identified(&repo.id).await?
-        && repos::identify(&engine.store, forge, &repo.id).await? != repo.id
-    {
-        return Ok(());
-    }
     let known = engine.store.open_pulls(&repo.id).await?;
     let mut unlisted: HashMap<_, _> = known.iter().map(|it| (it.scope().id(), it)).collect();
     let mut differing = Vec::new();
@@ -96,7 +90,13 @@ async fn reconcile_repo(engine: &Engine, repo: &KnownRepo) -> Result<()> {
             unchanged.extend(tracked)
         }
     }
-    for pull in differing.into_iter().chain(unlisted.into_keys()) {
+    differing.extend(unlisted.into_keys());
+    // A rename may be among what was missed. The next round finds the repository under its new name.
+    let may_be_renamed = !differing.is_empty() || !engine.store.is_identified(&repo.id).await?;
+    if may_be_renamed && repos::identify(&engine.store, forge, &repo.id).await? != repo.id {
+        return Ok(());
+    }
+    for pull in differing {
         tracing::info!(%pull, "catching up on a missed webhook");
         engine
             .store

@@ -70,8 +70,8 @@ impl Run<'_> {
             .map_err(|cause| plan_again(format!("the stored plan cannot be read: {cause}")))?;
         if manifest.dir != self.place.dir {
             return Err(plan_again(format!(
-                "the plan was made in {} and would be applied in {}, which Terraform cannot do safely; give every \
-                 replica the same --data-dir",
+                "the plan was made in {} and would be applied in {}, which Terraform cannot do \
+                 safely; the repository has been renamed, or the replicas differ in --data-dir",
                 manifest.dir.display(),
                 self.place.dir.display()
             )));
