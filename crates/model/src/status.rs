@@ -239,6 +239,7 @@ fn combined(name: CommandName, tally: &Tally, stored: &Stored, rules: &Rules) ->
             ..Status::new(Pending, Reason::NotApplied)
         },
         CommandName::PolicyCheck if tally.planning > 0 => in_progress(true),
+        CommandName::Plan if tally.plan_failed > 0 => counted(Failure),
         CommandName::Plan | CommandName::Apply | CommandName::PolicyCheck if !is_known => {
             Status::quiet(Pending, Reason::NotPlanned)
         }
