@@ -333,7 +333,7 @@ fn import_and_state_rm_change_the_state() -> Result<()> {
         .start()?;
     let pull = world.open(projects(&world, "a b"))?;
     assert_says(
-        &pull.say("atlantis state rm terraform_data.main")?,
+        &pull.say("atlantis import terraform_data.main some-id")?,
         ["several projects"],
     );
     let import = "atlantis import -d a terraform_data.main some-id";
@@ -344,13 +344,14 @@ fn import_and_state_rm_change_the_state() -> Result<()> {
         ["Import successful", "plan was discarded"],
     );
     assert_eq!(world.resources("a"), ["main"]);
+    pull.say("atlantis apply -d b")?;
     assert_says(
-        &pull.say("atlantis state rm -d a terraform_data.main")?,
-        ["Ran State `rm`"],
+        &pull.say("atlantis state rm terraform_data.main")?,
+        ["Ran State `rm` for 2 projects"],
     );
-    assert_eq!(world.resources("a"), NONE);
+    assert_eq!([world.resources("a"), world.resources("b")], [NONE; 2]);
     assert_says(
-        &pull.say("atlantis version --verbose")?,
+        &pull.say("atlantis version -d a --verbose")?,
         ["Terraform v", "<summary>Log</summary>"],
     );
     Ok(())

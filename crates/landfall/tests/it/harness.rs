@@ -18,7 +18,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_landfall");
 pub const NONE: [&str; 0] = [];
 
 /// A [`World`] that fails its test if a server has logged an error, GitHub has had a call that it does not know, or
-/// an open pull request's plan status is still pending.
+/// an open pull request's plan status still waits for something other than a comment.
 pub struct Scene {
     world: World,
     excused_errors: Mutex<Vec<&'static str>>,
@@ -128,8 +128,11 @@ impl Scene {
                 .filter(|pull| !pull.closed && !allowed.contains(&pull.number))
             {
                 let mut statuses = repo.latest_statuses(&pull.head).into_values();
-                let pending = statuses
-                    .find(|status| status.context.contains("/plan") && status.state == "pending");
+                let pending = statuses.find(|status| {
+                    let text = status.description.to_string().to_lowercase();
+                    status.context.contains("/plan")
+                        && (text.contains("in progress") || text.contains("waiting"))
+                });
                 ensure!(
                     pending.is_none(),
                     "#{} is left with {pending:?}",

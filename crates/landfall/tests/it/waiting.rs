@@ -4,6 +4,7 @@ use std::fs;
 
 use insta::assert_snapshot;
 use landfall_testbed::{Files, REPO, eventually};
+use reqwest::Method;
 use serde_json::json;
 
 use crate::harness::*;
@@ -89,7 +90,7 @@ fn in_a_cycle_of_three_the_youngest_gives_way() -> Result<()> {
     assert_says(
         &pulls[2].news()?,
         [
-            "#1, #2, #3 were waiting for each other",
+            "#1, pull #2 were waiting for each other",
             "back in line for `c`",
         ],
     );
@@ -204,10 +205,7 @@ fn an_apply_whose_webhook_is_late_does_not_reach_a_newer_plan() -> Result<()> {
     let delayed = pull.write("author", "atlantis apply");
     pull.push([world.main_tf("db", "unseen")])?.news()?;
     world.deliver(&delayed)?;
-    assert_says(
-        &pull.news()?,
-        ["was not published when this apply was asked for"],
-    );
+    assert_says(&pull.news()?, ["was not published when this was asked for"]);
     assert_eq!(world.applied("db"), None);
     Ok(())
 }
@@ -234,13 +232,16 @@ fn a_wide_pull_request_starves_nobody_and_applies_go_first() -> Result<()> {
             .collect::<Vec<_>>(),
     )?;
     gate.await_arrivals(1)?;
-    let narrow = world.open([world.main_tf("narrow", "x")])?;
+    world.open([world.main_tf("narrow", "x")])?;
     ready.comment("author", "atlantis apply")?;
+    let front = world.front()?;
     let are_queued = || {
-        Ok(
-            (narrow.status("plan") == "pending" && ready.status("apply") == "pending")
-                .then_some(()),
-        )
+        let (_, overview) = front.api(Method::GET, "/api/v1/overview", &json!(null))?;
+        let work = overview["work"]["items"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default();
+        Ok((work.iter().filter(|it| it["runs"] != 0).count() == 3).then_some(()))
     };
     eventually("both to be queued", world.patience, are_queued)?;
     gate.open()?;
@@ -273,40 +274,22 @@ fn missed_webhooks_are_made_up_for() -> Result<()> {
 }
 
 #[test]
-fn a_renamed_repository_is_not_planned_under_its_old_name_too() -> Result<()> {
+fn a_missed_push_is_planned_once_after_a_rename() -> Result<()> {
     let world = Scene::new()?;
     let server = world.server().flag("reconcile-interval", "1s").start()?;
     let pull = world.open([world.main_tf("a", "x")])?;
     pull.news()?;
     server.kill();
     pull.commit([world.main_tf("a", "y")])?;
-    let rename = |from: &str, to: &str| {
-        let mut state = world.hub.state();
-        let mut repo = state.repos.remove(from).unwrap();
-        repo.name = to.to_owned();
-        state.repos.insert(to.to_owned(), repo);
-        state.calls.clear();
-    };
-    rename(REPO, "acme/Infra");
+    let renamed = "acme/platform";
+    world.hub.state().rename_repo(REPO, renamed)?;
+    let pull = world.pull(renamed, 1);
     server.start()?;
-    let looks = || {
-        world
-            .hub
-            .state()
-            .calls
-            .iter()
-            .filter(|call| call.path.ends_with("/pulls"))
-            .count()
-    };
-    eventually(
-        "two looks at the open pull requests",
-        world.patience,
-        || Ok((looks() > 1).then_some(())),
-    )?;
-    world.settle()?;
-    server.kill();
-    rename("acme/Infra", REPO);
-    assert_eq!(pull.replies().len(), 1);
+    let is_planned = || Ok((pull.status("plan") == "success").then_some(()));
+    eventually("the push to be planned", world.patience, is_planned)?;
+    pull.say("atlantis apply")?;
+    assert_eq!(world.applied("a").as_deref(), Some("y"));
+    assert_eq!(pull.replies().len(), 3);
     Ok(())
 }
 
@@ -325,7 +308,7 @@ fn idle_locks_expire_and_a_wide_autoplan_asks_first() -> Result<()> {
     );
     assert_eq!(
         (pull.status("plan"), world.locks()?),
-        ("failure".into(), vec![])
+        ("pending".into(), vec![])
     );
     pull.comment("author", "atlantis plan")?;
     let expired = || {

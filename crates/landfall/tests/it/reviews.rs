@@ -1,0 +1,66 @@
+//! An approval covers the plan that its reviewer saw.
+
+use landfall_testbed::Files;
+use serde_json::json;
+
+use crate::{flags::projects, harness::*};
+
+const VARIABLE: &str = r#"variable "command" { default = "true" }
+resource "terraform_data" "run" {
+  provisioner "local-exec" { command = var.command }
+}"#;
+
+fn with_variable(world: &Scene) -> Files {
+    projects(world, "a").with("a/run.tf", VARIABLE)
+}
+
+#[test]
+fn another_value_for_a_variable_needs_another_review_even_with_comments_silenced() -> Result<()> {
+    let world = Scene::with_repos(rules(
+        json!({"apply_requirements": ["approved"], "silence_pr_comments": ["plan"]}),
+    ))?;
+    let pull = world.open(with_variable(&world))?;
+    assert_eq!(pull.news()?, "");
+    pull.review("reviewer", "APPROVED");
+    assert_says(
+        &pull.say("atlantis plan -- -var command=date")?,
+        ["command=date"],
+    );
+    assert_says(&pull.say("atlantis apply")?, ["Apply Failed", "variable"]);
+    pull.review("reviewer", "APPROVED");
+    assert_says(&pull.say("atlantis apply")?, ["Apply complete"]);
+    Ok(())
+}
+
+#[test]
+fn a_review_that_the_forge_moves_to_a_new_head_still_stands_for_the_old_plan() -> Result<()> {
+    let world = Scene::with_repos(rules(json!({"apply_requirements": ["approved"]})))?;
+    let pull = world.open(projects(&world, "a"))?;
+    pull.news()?;
+    pull.review("reviewer", "APPROVED");
+    pull.commit([("a/more.tf", resource("more"))])?
+        .move_reviews_to_head();
+    pull.announce("synchronize")?;
+    assert_says(
+        &pull.say("atlantis apply")?,
+        ["Apply Failed", "terraform_data.more"],
+    );
+    assert_eq!(world.resources("a"), NONE);
+    Ok(())
+}
+
+#[test]
+fn the_merger_is_who_applied() -> Result<()> {
+    let world = Scene::with_repos(rules(json!({"apply_mode": "after_merge"})))?;
+    let pull = world.open(projects(&world, "a"))?;
+    pull.news()?;
+    assert_says(&pull.merge_as("maintainer")?.news()?, ["Apply complete"]);
+    let (_, audit) = world.front()?.api(
+        reqwest::Method::GET,
+        "/api/v1/audit?action=apply",
+        &json!(null),
+    )?;
+    assert_eq!(audit["entries"]["items"][0]["actor"], "maintainer");
+    assert_eq!(world.locks()?, NONE);
+    Ok(())
+}
