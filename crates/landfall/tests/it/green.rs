@@ -109,7 +109,7 @@ fn an_apply_that_fails_half_way_says_how_far_it_got_and_spends_its_plan() -> Res
 }"#;
     let pull = world.open(projects(&world, "a").with("a/bad.tf", failing))?;
     assert_says(
-        &pull.say("atlantis apply")?,
+        &pull.say("atlantis apply -- -json")?,
         [
             "`terraform_data.main`",
             "`terraform_data.bad`",

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use landfall_core::outcome::Progress;
+use serde_json::Value;
 
 const MOST_ADDRESSES: usize = 10_000;
 const LONGEST_ADDRESS: usize = 1000;
@@ -47,6 +48,17 @@ pub struct ProgressReader {
 
 impl ProgressReader {
     pub fn push(&mut self, line: &str) {
+        // With `-json`, each line holds the text that would have been printed.
+        if line.starts_with("{\"@level\"")
+            && let Ok(entry) = serde_json::from_str::<Value>(line)
+        {
+            self.read_text(entry["@message"].as_str().unwrap_or_default());
+        } else {
+            self.read_text(line);
+        }
+    }
+
+    fn read_text(&mut self, line: &str) {
         if let Some((address, event)) = resource_event(line) {
             self.read_event(address, event);
         } else if let Some(address) = line.strip_prefix("Removed ") {
