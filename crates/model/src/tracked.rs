@@ -40,8 +40,8 @@ pub enum Coverage {
     Unknown,
     /// A plan of everything failed before it came to any project.
     Failed,
-    /// They are, with the base branch at this commit. With `is_stale`, an apply has seen it move
-    /// on, and a survey is queued.
+    /// They are, with the base branch at this commit. With `is_stale`, that is in doubt, as when
+    /// an apply has seen the base move on, and a survey is queued.
     Known { base: Sha, is_stale: bool },
 }
 

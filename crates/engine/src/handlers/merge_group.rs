@@ -51,9 +51,13 @@ async fn compare(engine: &Arc<Engine>, head: &Sha, task: &LeasedTask) -> Result<
     };
     let is_green = stored.tracked.scope().has_same_change(&live)
         && status::is_green(&stored, &engine.rules(repo));
-    let (true, Some(base)) = (is_green, stored.tracked.surveyed_base()) else {
+    if !is_green {
         return Ok(Queued::Unapplied);
-    };
+    }
+    let base = stored
+        .tracked
+        .surveyed_base()
+        .context("what is green has been surveyed")?;
     let git = Git::new(engine, repo);
     git.fetch(std::slice::from_ref(head)).await?;
     // One that is applied after the merge is planned again then, and a deleted one has no inputs left.

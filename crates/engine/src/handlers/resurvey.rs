@@ -1,6 +1,6 @@
 //! What a move of the base branch means for a pull request.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use landfall_core::{ProjectId, Revision, Scope, Sha, comment::CommandName};
 use landfall_inspect::first_touched;
@@ -31,23 +31,29 @@ pub async fn find(
     else {
         return Ok(Resurvey::Unknown);
     };
-    if !rules.merges_base() {
-        return Ok(Resurvey::Unchanged(surveyed.clone()));
-    }
     let tip = match reported {
         Some(tip) if !is_stale && is_at_or_after(&git, tip, surveyed).await? => tip.clone(),
         _ => git.base_tip(scope).await?,
     };
-    if tip == *surveyed {
+    if !is_stale && (tip == *surveyed || !rules.merges_base()) {
         return Ok(Resurvey::Unchanged(tip));
     }
     let revision = git.revision_on(scope, tip.clone()).await?;
-    if rules.pre_hooks(CommandName::Plan).is_empty() {
-        let found = Selection::new(engine, stored, command, &revision, true)
-            .await?
-            .find(engine)
-            .await?;
-        return Ok(found.survey.map_or(Resurvey::Unknown, Resurvey::Found));
+    let has_hooks = !rules.pre_hooks(CommandName::Plan).is_empty();
+    let selection = Selection::new(engine, stored, command, &revision, true).await?;
+    let Some(survey) = selection.find(engine).await?.survey else {
+        return Ok(Resurvey::Unknown);
+    };
+    let reached: Vec<_> = survey.projects.iter().filter(|it| it.is_reached).collect();
+    // The move may be the pull request's own merge, whose webhook is still to come.
+    if reached.is_empty()
+        && let Some(pull) = scope.pull()
+        && !engine.forge(scope.repo())?.pull(&pull.id).await?.is_open()
+    {
+        return Ok(Resurvey::Unchanged(surveyed.clone()));
+    }
+    if !has_hooks {
+        return Ok(Resurvey::Found(survey));
     }
 
     // Hooks may write the configuration, and nobody has asked to run them. So the records hold only
@@ -61,7 +67,13 @@ pub async fn find(
         .projects
         .values()
         .any(|it| first_touched(&it.snapshot().inputs, &moved).is_some());
+    let dirs: BTreeSet<_> = stored.projects.keys().map(|id| &id.dir).collect();
+    let lacks_a_project = *is_stale
+        && reached
+            .iter()
+            .any(|it| !dirs.contains(&it.snapshot.id().dir));
     if is_touched
+        || lacks_a_project
         || newly_reached(engine, scope, &before, &revision.commit)
             .await?
             .is_some()
@@ -95,7 +107,7 @@ pub async fn newly_reached(
     let commits = [before.commit.clone(), commit.clone()];
     source::read(engine, move |engine| {
         let reached = |commit| Source::at(engine, &scope, commit)?.reached(&change.files);
-        let known: std::collections::BTreeSet<_> = reached(&commits[0])?
+        let known: BTreeSet<_> = reached(&commits[0])?
             .into_iter()
             .map(|it| it.project.id)
             .collect();

@@ -276,18 +276,21 @@ fn take_todays_settings(head: &Source, planned: &mut Arc<ProjectSnapshot>) {
     }
 }
 
-/// What a pull request has brought to its base. `base` is a commit from before the merge, if one is known.
+/// What a pull request has brought to its base.
 async fn merged_change(
     git: &Git<'_>,
     head: &Sha,
     merge: &Sha,
-    base: Option<&Sha>,
+    surveyed_base: Option<&Sha>,
 ) -> Result<Change, StepError> {
-    git.fetch(std::slice::from_ref(base.unwrap_or(merge)))
-        .await?;
-    let base = match base {
-        Some(base) => base.clone(),
-        None => git.mirror.first_parent(merge).await?,
+    git.fetch(std::slice::from_ref(merge)).await?;
+    let base = match surveyed_base {
+        // A fast-forward leaves no commit that says where the base was.
+        Some(base) if merge == head => {
+            git.fetch(std::slice::from_ref(base)).await?;
+            base.clone()
+        }
+        _ => git.mirror.first_parent(merge).await?,
     };
     git.change_between(git.mirror.merge_base(head, &base).await?, head)
         .await
