@@ -121,7 +121,8 @@ impl Rule {
 
     /// Whether the parts match the start of the path. Only the latest `**` is ever retried, which bounds the work.
     fn matches(&self, path: &str) -> bool {
-        let (mut parts, mut names) = (self.parts.iter(), path.split('/'));
+        let mut parts = self.parts.iter();
+        let mut names = path.split('/');
         let mut retry = None;
         while let Some(part) = parts.next() {
             match part {

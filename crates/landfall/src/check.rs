@@ -105,13 +105,13 @@ async fn check(args: &CheckArgs, verdicts: &mut Verdicts) -> Option<()> {
     let variables = loaded.secret_env_names.iter().filter(|name| {
         std::env::var_os(name).is_some() && !settings.runs.run_env_passthrough.contains(name)
     });
-    let files = loaded
-        .secret_files
-        .iter()
-        .filter(|_| settings.runs.sandbox == Sandbox::On);
+    let files = match settings.runs.sandbox {
+        Sandbox::On => loaded.secret_files.as_slice(),
+        _ => &[],
+    };
     let withheld: Vec<_> = variables
         .cloned()
-        .chain(files.map(|file| file.display().to_string()))
+        .chain(files.iter().map(|file| file.display().to_string()))
         .collect();
     if !withheld.is_empty() {
         verdicts.note(format!("kept from runs: {}", withheld.join(", ")));
@@ -189,7 +189,9 @@ async fn services(
                 .map(|login| format!("signed in as {login}")),
         );
     }
-    if let Some(config) = config.filter(|_| settings.store.enable_external_stores) {
+    if settings.store.enable_external_stores
+        && let Some(config) = config
+    {
         verdicts.test(
             "Plan bucket",
             connect::bucket(settings, config)

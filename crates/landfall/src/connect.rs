@@ -64,11 +64,10 @@ pub async fn bucket(
     settings: &Settings,
     config: &ServerConfig,
 ) -> Result<Option<Arc<dyn ObjectStore>>> {
-    let Some(s3) = config
-        .plan_store
-        .as_ref()
-        .filter(|_| settings.store.enable_external_stores)
-    else {
+    if !settings.store.enable_external_stores {
+        return Ok(None);
+    }
+    let Some(s3) = &config.plan_store else {
         return Ok(None);
     };
     let bucket = PrefixStore::new(
@@ -131,7 +130,8 @@ fn profile_keys(profile: &str) -> Option<HashMap<String, String>> {
     let path = env::var_os("AWS_SHARED_CREDENTIALS_FILE")
         .map(PathBuf::from)
         .or_else(|| Some(env::home_dir()?.join(".aws/credentials")))?;
-    let (text, header) = (std::fs::read_to_string(path).ok()?, format!("[{profile}]"));
+    let text = std::fs::read_to_string(path).ok()?;
+    let header = format!("[{profile}]");
     let section = text
         .lines()
         .map(str::trim)

@@ -38,7 +38,8 @@ pub fn run(args: DemoArgs) -> Result<ExitCode> {
     let path = runtime.block_on(programs::provide(args.tf_download_url))?;
     let world = Arc::new(World::new(env::current_exe()?)?);
     let ending = runtime.block_on(async {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupt = signal(SignalKind::interrupt())?;
+let mut terminate = signal(SignalKind::terminate())?;
         let world = Arc::clone(&world);
         tokio::select! {
             played = tokio::task::spawn_blocking(move || play(&world, path)) => played?.map(|()| ExitCode::SUCCESS),

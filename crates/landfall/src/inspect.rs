@@ -69,17 +69,20 @@ pub fn run(args: &InspectArgs) -> anyhow::Result<ExitCode> {
     } else {
         report.table()
     };
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ if report
-            .findings
-            .iter()
-            .any(|finding| finding.severity == Severity::Error) =>
-        {
-            Ok(ExitCode::FAILURE)
-        }
-        _ => Ok(ExitCode::SUCCESS),
+    if let Err(error) = io::stdout().write_all(text.as_bytes())
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        return Err(error.into());
     }
+    let has_errors = report
+        .findings
+        .iter()
+        .any(|finding| finding.severity == Severity::Error);
+    Ok(if has_errors {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
 }
 
 fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
@@ -220,10 +223,10 @@ fn contradiction(request: &VersionRequest) -> Option<Finding> {
         .iter()
         .flat_map(|each| each.constraint.parse())
         .collect();
-    let last = request
-        .required
-        .last()
-        .filter(|_| !can_all_hold(&parsed.iter().collect::<Vec<_>>()))?;
+    if can_all_hold(&parsed.iter().collect::<Vec<_>>()) {
+        return None;
+    }
+    let last = request.required.last()?;
     let list: Vec<_> = request
         .required
         .iter()
@@ -270,11 +273,8 @@ impl Report {
         } else {
             String::new()
         };
-        for row in [&header]
-            .into_iter()
-            .chain(&rows)
-            .filter(|_| !rows.is_empty())
-        {
+        let header = (!rows.is_empty()).then_some(&header);
+        for row in header.into_iter().chain(&rows) {
             let cells: Vec<_> = columns
                 .iter()
                 .map(|&(column, width)| format!("{:width$}", row[column]))

@@ -11,8 +11,8 @@ pub fn run() -> Result<ExitCode> {
     crate::server::start_logging(&Settings::default());
     let runtime = tokio::runtime::Runtime::new()?;
     let served = runtime.block_on(async {
-        let (mut terminate, terminated) =
-            (signal(SignalKind::terminate())?, CancellationToken::new());
+        let mut terminate = signal(SignalKind::terminate())?;
+        let terminated = CancellationToken::new();
         let on_signal = terminated.clone().drop_guard();
         tokio::spawn(async move {
             terminate.recv().await;

@@ -82,10 +82,8 @@ async fn serve(
 ) -> Result<()> {
     let settings = Arc::new(settings);
     let data_dir = &settings.server.data_dir;
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let forges = connect::forges(&settings)?;
     let cluster = (settings.executor.executor == Executor::Kubernetes)
         .then(|| Cluster::new(&settings.executor))

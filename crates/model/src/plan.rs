@@ -109,32 +109,31 @@ impl PlanFingerprint {
 
     pub(crate) fn differences(&self, earlier: &Self) -> Vec<Difference> {
         let mut differences = Vec::new();
-        match (&self.changes, &earlier.changes) {
-            (Some(now), Some(then)) => {
-                let addresses: BTreeSet<_> = now
-                    .by_address
-                    .keys()
-                    .chain(then.by_address.keys())
-                    .collect();
-                for address in addresses {
-                    let [is, was] = [now, then].map(|changes| changes.by_address.get(address));
-                    if is != was {
-                        let [is, was] =
-                            [is, was].map(|change| change.map(|change| change.action.clone()));
-                        differences.push(Difference::Change {
-                            address: address.clone(),
-                            is,
-                            was,
-                        });
-                    }
-                }
-                if now.variables != then.variables {
-                    differences.push(Difference::Variables);
+        if let (Some(now), Some(then)) = (&self.changes, &earlier.changes) {
+            let addresses: BTreeSet<_> = now
+                .by_address
+                .keys()
+                .chain(then.by_address.keys())
+                .collect();
+            for address in addresses {
+                let [is, was] = [now, then].map(|changes| changes.by_address.get(address));
+                if is != was {
+                    let [is, was] =
+                        [is, was].map(|change| change.map(|change| change.action.clone()));
+                    differences.push(Difference::Change {
+                        address: address.clone(),
+                        is,
+                        was,
+                    });
                 }
             }
-            _ if self.commit != earlier.commit => differences.push(Difference::Commit),
-            _ if self.text != earlier.text => differences.push(Difference::Text),
-            _ => {}
+            if now.variables != then.variables {
+                differences.push(Difference::Variables);
+            }
+        } else if self.commit != earlier.commit {
+            differences.push(Difference::Commit);
+        } else if self.text != earlier.text {
+            differences.push(Difference::Text);
         }
         if self.inputs != earlier.inputs {
             differences.push(Difference::Configuration);

@@ -72,7 +72,8 @@ impl StateRef {
         if let (Some(own), Some(theirs)) = (&self.state, &other.state) {
             return own == theirs;
         }
-        let (own, theirs) = (&self.project, &other.project);
+        let own = &self.project;
+        let theirs = &other.project;
         self.repo == other.repo
             && own.dir == theirs.dir
             && own.workspace == theirs.workspace

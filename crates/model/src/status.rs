@@ -331,9 +331,9 @@ fn of_project(project: &PullProject, scope: &Scope) -> Option<[Status; 2]> {
         ),
         State::Retryable(plan) => (planned(plan.outline), failed_apply),
         State::Spent { outline, .. } => (planned(*outline), failed_apply),
+        State::Applied(outline) if project.is_interrupted() => (planned(*outline), failed_apply),
         State::Applied(outline) => {
             let apply = match (project.outdated(), snapshot.narrowing()) {
-                _ if project.is_interrupted() => failed_apply,
                 (Some(why), _) => Status::new(Pending, Reason::Outdated(why)),
                 (None, Some(narrowing)) => Status::new(Pending, Reason::AppliedNarrowed(narrowing)),
                 (None, None) => Status::new(Success, Reason::Succeeded),

@@ -129,10 +129,8 @@ pub(crate) fn quote(word: &str) -> String {
 
 /// The flags that select exactly this project.
 pub fn selector(project: &ProjectId) -> String {
-    let (dir, workspace) = (
-        format!("-d {}", quote(project.dir.as_str())),
-        quote(project.workspace.as_str()),
-    );
+    let dir = format!("-d {}", quote(project.dir.as_str()));
+    let workspace = quote(project.workspace.as_str());
     match &project.name {
         Some(name) => format!("-p {name}"),
         None if project.workspace.is_default() => dir,

@@ -372,7 +372,8 @@ impl Reporter {
                 .filter(|entry| test(&entry.conclusion))
                 .count()
         };
-        let (total, failed) = (report.entries.len(), count(Conclusion::falls_short));
+        let total = report.entries.len();
+        let failed = count(Conclusion::falls_short);
         let planned = count(|it| matches!(it, Conclusion::Planned { .. }));
         let held_up = count(|it| {
             matches!(
@@ -487,10 +488,8 @@ pub(crate) fn shorten(text: &str, room: usize) -> Cow<'_, str> {
     }
     let head = &text[..text.floor_char_boundary(room * 2 / 3)];
     let tail = &text[text.ceil_char_boundary(text.len() - room / 3)..];
-    let (head, tail) = (
-        head.rsplit_once('\n').map_or(head, |it| it.0),
-        tail.split_once('\n').map_or(tail, |it| it.1),
-    );
+    let head = head.rsplit_once('\n').map_or(head, |it| it.0);
+    let tail = tail.split_once('\n').map_or(tail, |it| it.1);
     format!("{head}\n[…]\n{tail}").into()
 }
 
@@ -504,9 +503,11 @@ pub(crate) fn markers_first(output: &str) -> String {
         let indent = line.len() - line.trim_start_matches(' ').len();
         // In a heredoc, only the column before the text holds markers; a YAML list's dashes stand further in.
         let is_marker = heredoc.is_none_or(|(_, column)| indent < column);
-        lines.push(match MARKER.captures(line).filter(|_| is_marker) {
-            Some(parts) => format!("{} {}{}", parts[2].replace('~', "!"), &parts[1], &parts[3]),
-            None => line.to_owned(),
+        lines.push(match MARKER.captures(line) {
+            Some(parts) if is_marker => {
+                format!("{} {}{}", parts[2].replace('~', "!"), &parts[1], &parts[3])
+            }
+            _ => line.to_owned(),
         });
         heredoc = match heredoc {
             Some((end, _)) if line.trim_start().starts_with(end) => None,

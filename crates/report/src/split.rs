@@ -158,7 +158,9 @@ impl<'a> Open<'a> {
 
 fn split(text: &str, command: Option<CommandName>, bytes: usize) -> Vec<String> {
     let room = bytes - MARGIN;
-    let (mut comments, mut current, mut open) = (Vec::new(), String::new(), Open::default());
+    let mut comments = Vec::new();
+    let mut current = String::new();
+    let mut open = Open::default();
     for line in text.split_inclusive('\n') {
         let mut rest = line;
         while current.len() + rest.len() > room {

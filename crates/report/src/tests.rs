@@ -69,13 +69,14 @@ fn plan(reporter: &Reporter, entries: Vec<Entry>, limits: Limits) -> Pieces {
 
 /// The lines that CommonMark would read as Markdown, and whether every fence is closed.
 fn outside_fences(text: &str) -> (Vec<&str>, bool) {
-    let (mut outside, mut fence) = (Vec::new(), 0);
+    let mut outside = Vec::new();
+    let mut fence = 0;
     for line in text.lines() {
         let ticks = line.trim_start().len() - line.trim_start().trim_start_matches('`').len();
         match fence {
             0 if ticks >= 3 => fence = ticks,
             0 => outside.push(line),
-            _ if ticks >= fence && ticks == line.trim().len() => fence = 0,
+            open if ticks >= open && ticks == line.trim().len() => fence = 0,
             _ => {}
         }
     }

@@ -46,10 +46,8 @@ fn forward(address: &str, samples: &Receiver<(String, Sample)>) -> Result<()> {
         .min_by_key(|to| to.is_ipv6())
         .context("it has no address")?;
     let socket = UdpSocket::bind(if to.is_ipv6() { "[::]:0" } else { "0.0.0.0:0" })?;
-    let (client, since) = (
-        StatsdClient::from_sink("", UdpMetricSink::from(to, socket)?),
-        Instant::now(),
-    );
+    let client = StatsdClient::from_sink("", UdpMetricSink::from(to, socket)?);
+    let since = Instant::now();
     while since.elapsed() < ADDRESS_LASTS {
         match samples.recv()? {
             (name, Sample::Count(count)) => drop(client.count(&name, count)?),

@@ -40,9 +40,11 @@ impl Style {
     }
 
     fn write(self, html: &mut String, text: &str) {
+        if text.is_empty() {
+            return;
+        }
         let Ok(escaped) = escape(text, Html);
         let _ = match self {
-            _ if text.is_empty() => Ok(()),
             Self {
                 bold,
                 colour: Some(colour),
@@ -61,7 +63,8 @@ impl Style {
 
 /// Safe to put in a page as it is.
 pub fn to_html(text: &str) -> String {
-    let (mut html, mut style) = (String::new(), Style::default());
+    let mut html = String::new();
+    let mut style = Style::default();
     let mut lines = text.split_inclusive('\n').peekable();
     while lines.peek().is_some() {
         let (block, mut done): (String, _) = (lines.by_ref().take(LINES_PER_BLOCK).collect(), 0);

@@ -69,10 +69,8 @@ fn parse(bytes: &[u8], applies: bool) -> anyhow::Result<ApiCall> {
         project_name,
     } in body.paths
     {
-        let (dir, workspace) = (
-            Some(directory.unwrap_or_default().parse()?),
-            workspace.map(|name| name.parse()).transpose()?,
-        );
+        let dir = Some(directory.unwrap_or_default().parse()?);
+        let workspace = workspace.map(|name| name.parse()).transpose()?;
         targets.push(project_name.map_or(
             Target {
                 dir,

@@ -29,10 +29,10 @@ fn has_token(settings: &WebSettings, headers: &HeaderMap) -> bool {
 
 pub fn by_password(settings: &WebSettings, headers: &HeaderMap) -> Option<Viewer> {
     let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let pair = STANDARD
-        .decode(encoded)
-        .ok()
-        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    if !scheme.eq_ignore_ascii_case("basic") {
+        return None;
+    }
+    let pair = STANDARD.decode(encoded).ok()?;
     let password = pair
         .strip_prefix(settings.web_username.as_bytes())?
         .strip_prefix(b":")?;
@@ -101,8 +101,8 @@ pub fn check_token(settings: &WebSettings, headers: &HeaderMap) -> Result<(), Pr
             StatusCode::SERVICE_UNAVAILABLE,
             "the API is disabled: set --api-secret",
         )),
-        _ if has_token(settings, headers) => Ok(()),
-        _ => Err(Problem::new(
+        Some(_) if has_token(settings, headers) => Ok(()),
+        Some(_) => Err(Problem::new(
             StatusCode::UNAUTHORIZED,
             "header X-Atlantis-Token did not match --api-secret",
         )),

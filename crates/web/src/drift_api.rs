@@ -80,10 +80,8 @@ async fn envelop(State(engine): App, request: Request, next: Next) -> Response {
         }
         Ok(()) => next.run(request).await,
     };
-    let (status, content) = (
-        reply.status(),
-        reply.extensions_mut().remove().map(|Content(value)| value),
-    );
+    let status = reply.status();
+    let content = reply.extensions_mut().remove().map(|Content(value)| value);
     let mut body =
         json!({"success": status.is_success(), "request_id": id, "timestamp": Timestamp::now()});
     if status.is_success() {
@@ -240,11 +238,11 @@ async fn remediate(State(engine): App, bytes: Bytes) -> Result<Response, Failure
 }
 
 async fn remediation(engine: Arc<Engine>, asked: RemedyCall) -> Result<Value, Problem> {
-    let (id, started_at, call) = (Uuid::new_v4(), Timestamp::now(), &asked.call);
-    let (repo, git_ref) = (
-        engine.repo_of_call(&call.forge, &call.repo)?,
-        call.git_ref.clone(),
-    );
+    let id = Uuid::new_v4();
+    let started_at = Timestamp::now();
+    let call = &asked.call;
+    let repo = engine.repo_of_call(&call.forge, &call.repo)?;
+    let git_ref = call.git_ref.clone();
     let action = if call.applies { "apply" } else { "plan" };
     let remedies = engine.remedy_drift(asked).await?;
     let describe = |Remedy {
@@ -267,7 +265,7 @@ async fn remediation(engine: Arc<Engine>, asked: RemedyCall) -> Result<Value, Pr
         .count();
     let status = match failures {
         0 => "success",
-        _ if failures == remedies.len() => "failed",
+        all if all == remedies.len() => "failed",
         _ => "partial",
     };
     let record = json!({
@@ -282,9 +280,8 @@ async fn remediation(engine: Arc<Engine>, asked: RemedyCall) -> Result<Value, Pr
 
 async fn remediations(visit: Visit) -> Result<Response, Failure> {
     let lookup: Lookup = visit.parameters()?;
-    let (repo, missing) = (lookup.repo(&visit.engine)?, || {
-        Problem::not_found("there is no such remediation")
-    });
+    let repo = lookup.repo(&visit.engine)?;
+    let missing = || Problem::not_found("there is no such remediation");
     let id = lookup
         .id
         .as_deref()

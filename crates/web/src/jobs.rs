@@ -93,7 +93,8 @@ pub async fn socket(
 }
 
 async fn send_lines(engine: Arc<Engine>, id: RunId, mut socket: WebSocket) -> anyhow::Result<()> {
-    let (mut log, mut line) = (std::pin::pin!(follow(engine, id)), b"\r".to_vec());
+    let mut log = std::pin::pin!(follow(engine, id));
+    let mut line = b"\r".to_vec();
     while let Some(bytes) = log.try_next().await? {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             line.extend_from_slice(piece);

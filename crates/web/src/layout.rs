@@ -65,7 +65,8 @@ impl Layout<'_> {
 
 impl Frame<'_> {
     pub fn around(&self, title: &str, body: &impl Template) -> Result<Response, Problem> {
-        let (here, user) = (self.here, self.viewer.map(Viewer::name));
+        let here = self.here;
+        let user = self.viewer.map(Viewer::name);
         let page = body.render().and_then(|body| {
             Layout {
                 root: root(self.engine),

@@ -40,10 +40,8 @@ pub use tls::acceptor as tls_acceptor;
 type App = axum::extract::State<Arc<Engine>>;
 
 pub fn router(engine: Arc<Engine>) -> Router {
-    let (mut document, has_switch) = (
-        openapi::Document::new(),
-        !engine.settings.web.disable_global_apply_lock,
-    );
+    let mut document = openapi::Document::new();
+    let has_switch = !engine.settings.web.disable_global_apply_lock;
     let site = Site::new(&mut document)
         .view::<views::Overview>("/", "overview")
         .view::<views::Locks>("/locks", "locks")

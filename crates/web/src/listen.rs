@@ -63,7 +63,9 @@ impl Listener {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let (router, tls, stop) = (router.clone(), self.tls.clone(), stop.clone());
+            let router = router.clone();
+            let tls = self.tls.clone();
+            let stop = stop.clone();
             connections.spawn(async move {
                 let _ = stream.set_nodelay(true);
                 let Some(tls) = tls else {

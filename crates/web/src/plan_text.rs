@@ -70,7 +70,8 @@ pub enum Mark {
 
 /// Where `pattern` first stands outside double quotes.
 fn find_unquoted(text: &str, pattern: &str) -> Option<usize> {
-    let (mut quoted, mut escaped) = (false, false);
+    let mut quoted = false;
+    let mut escaped = false;
     text.char_indices().find_map(|(at, c)| {
         let found = !quoted && text[at..].starts_with(pattern);
         quoted ^= c == '"' && !escaped;
@@ -109,10 +110,13 @@ impl Line {
 }
 
 fn heading(remark: &str) -> Option<Change> {
+    if remark.starts_with('(') {
+        return None;
+    }
     let found = PHRASES
         .iter()
         .filter_map(|&(phrase, effect)| Some((find_unquoted(remark, phrase)?, phrase, effect)));
-    let (at, phrase, effect) = found.min().filter(|_| !remark.starts_with('('))?;
+    let (at, phrase, effect) = found.min()?;
     let is_plain =
         remark[at..] == *phrase && !phrase.contains("tainted") && effect != Effect::ChangedOutside;
     let notes = if is_plain {
@@ -138,7 +142,8 @@ enum Place {
 
 /// The most harmful first. A plan that ran twice counts once.
 pub fn changes<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<Change> {
-    let (mut changes, mut place) = (Vec::<Change>::new(), Place::Outside);
+    let mut changes = Vec::<Change>::new();
+    let mut place = Place::Outside;
     for line in lines {
         let remark = line
             .strip_prefix("  # ")
@@ -151,9 +156,8 @@ pub fn changes<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<Change> {
             place = Place::Heading;
         } else if line == "Changes to Outputs:" {
             place = Place::Outputs;
-        } else if let Some((name, _)) = output
-            .filter(|_| place == Place::Outputs)
-            .and_then(|it| it.split_once(' '))
+        } else if place == Place::Outputs
+            && let Some((name, _)) = output.and_then(|it| it.split_once(' '))
         {
             let lines = vec![Line::new(&line[2..])];
             changes.push(Change {
@@ -265,10 +269,8 @@ You can apply this plan.
 
     #[test]
     fn shuffled_and_cut_lines_name_only_what_they_hold() {
-        let (mut random, text) = (
-            fastrand::Rng::with_seed(4),
-            PLAN.replace('a', "ä").replace("creäted", "created"),
-        );
+        let mut random = fastrand::Rng::with_seed(4);
+        let text = PLAN.replace('a', "ä").replace("creäted", "created");
         for _ in 0..500 {
             let cut = |line: &str| line.chars().take(random.usize(..90)).collect::<String>();
             let mut lines: Vec<_> = text.lines().map(cut).collect();

@@ -87,7 +87,8 @@ pub async fn present(State(engine): App, request: Request, next: Next) -> Respon
     if !crate::wants_page(request.headers()) || request.uri().path().starts_with("/api/") {
         return next.run(request).await;
     }
-    let (headers, uri) = (request.headers().clone(), request.uri().clone());
+    let headers = request.headers().clone();
+    let uri = request.uri().clone();
     let back_to = if request.method().is_safe() {
         crate::relative(&uri)
     } else {

@@ -68,7 +68,8 @@ pub struct Choices {
 
 impl Choices {
     pub fn new(engine: &Engine, next: &str) -> Self {
-        let (settings, next) = (&engine.settings, encode(next));
+        let settings = &engine.settings;
+        let next = encode(next);
         let ways = [
             (
                 "Sign in with GitHub",
@@ -119,7 +120,8 @@ fn set_cookie(
     } else {
         ""
     };
-    let (path, seconds) = (layout::root(engine), life.as_secs());
+    let path = layout::root(engine);
+    let seconds = life.as_secs();
     (
         SET_COOKIE,
         format!("{name}={value}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"),
@@ -251,15 +253,14 @@ fn github(engine: &Engine) -> Result<GitHub, Problem> {
 }
 
 async fn depart(visit: Visit) -> Result<Response, Problem> {
-    let (engine, Departure { provider, next }, secret) =
-        (&visit.engine, visit.parameters()?, new_token());
-    let (client_id, attempt) = (
-        provider.client_id(engine)?,
-        Attempt {
-            provider,
-            secret: &secret,
-        },
-    );
+    let engine = &visit.engine;
+    let Departure { provider, next } = visit.parameters()?;
+    let secret = new_token();
+    let client_id = provider.client_id(engine)?;
+    let attempt = Attempt {
+        provider,
+        secret: &secret,
+    };
     let mut page = match provider {
         Provider::Github => github(engine)?.authorization_page(),
         Provider::Oidc => oidc::Issuer::discover(&engine.settings.sign_in)
@@ -291,15 +292,13 @@ struct Arrival {
 }
 
 async fn arrive(visit: Visit, headers: HeaderMap) -> Result<Response, Problem> {
-    let (
-        engine,
-        Arrival {
-            provider,
-            state,
-            code,
-            error,
-        },
-    ) = (&visit.engine, visit.parameters()?);
+    let engine = &visit.engine;
+    let Arrival {
+        provider,
+        state,
+        code,
+        error,
+    } = visit.parameters()?;
     let (secret, next) = auth::cookie(&headers, ATTEMPT_COOKIE)
         .and_then(|it| it.split_once('.'))
         .unwrap_or_default();
@@ -315,21 +314,18 @@ async fn arrive(visit: Visit, headers: HeaderMap) -> Result<Response, Problem> {
             error.unwrap_or_default()
         ))
     })?;
-    let (settings, verifier, callback) = (
-        &engine.settings.sign_in,
-        attempt.derive("verifier"),
-        provider.callback(engine),
-    );
-    let (client_id, no_secret) = (provider.client_id(engine)?, Secret::new(""));
+    let settings = &engine.settings.sign_in;
+    let verifier = attempt.derive("verifier");
+    let callback = provider.callback(engine);
+    let client_id = provider.client_id(engine)?;
+    let no_secret = Secret::new("");
     let viewer = match provider {
         Provider::Github => {
-            let (github, client_secret) = (
-                github(engine)?,
-                settings
-                    .gh_oauth_client_secret
-                    .as_ref()
-                    .unwrap_or(&no_secret),
-            );
+            let github = github(engine)?;
+            let client_secret = settings
+                .gh_oauth_client_secret
+                .as_ref()
+                .unwrap_or(&no_secret);
             let grant = Grant {
                 client_id,
                 client_secret,

@@ -70,7 +70,8 @@ impl Files {
 
 impl ResolvesServerCert for Renewing {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let (stamps, mut loaded) = (self.files.stamps(), self.loaded.lock().ok()?);
+        let stamps = self.files.stamps();
+        let mut loaded = self.loaded.lock().ok()?;
         if std::mem::replace(&mut loaded.0, stamps) != stamps {
             match self.files.load() {
                 Ok(pair) => loaded.1 = pair,

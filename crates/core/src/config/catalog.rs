@@ -149,7 +149,9 @@ impl Merger<'_> {
                            the server's repos.yaml needs `allow_custom_workflows: true`";
             return Err(source.error_at(workflows, message));
         }
-        let (mut projects, mut names, mut places) = (Vec::new(), HashSet::new(), HashSet::new());
+        let mut projects = Vec::new();
+        let mut names = HashSet::new();
+        let mut places = HashSet::new();
         for raw in self.config.projects_on(base_branch) {
             let merged = self.merge(raw)?;
             let (dirs, name) = match &raw.dir.value {
@@ -221,12 +223,17 @@ impl Merger<'_> {
 
     /// A value that is ignored without the server's leave.
     fn if_allowed<T>(&self, key: Override, written: Option<T>) -> Option<T> {
-        written.filter(|_| self.rules.overrides().contains(&key))
+        if self.rules.overrides().contains(&key) {
+            written
+        } else {
+            None
+        }
     }
 
     /// Everything but the project's id.
     fn merge(&self, raw: &RawProject) -> Result<Project, ConfigError> {
-        let (top, defaults) = (&self.config.top, self.defaults);
+        let top = &self.config.top;
+        let defaults = self.defaults;
         let requirements = |key, written, default: &Vec<_>| -> Result<_, ConfigError> {
             Ok(self
                 .guarded(key, written)?

@@ -127,10 +127,8 @@ impl Schedule {
         let dates = std::iter::successors(Some(now.date()), |date| date.yesterday().ok())
             .take(LONGEST_GAP_IN_DAYS);
         let mut dates = dates.filter(|date| {
-            let (day, weekday) = (
-                has(self.days, date.day()),
-                has(self.weekdays, date.weekday().to_sunday_zero_offset()),
-            );
+            let day = has(self.days, date.day());
+            let weekday = has(self.weekdays, date.weekday().to_sunday_zero_offset());
             has(self.months, date.month())
                 && if self.either_day {
                     day || weekday

@@ -121,7 +121,8 @@ impl Source {
         let place = location
             .filter(|location| location.line() > 0)
             .map(|location| {
-                let (line, column) = (location.line() as usize, location.column() as usize);
+                let line = location.line() as usize;
+                let column = location.column() as usize;
                 Place {
                     line,
                     column,

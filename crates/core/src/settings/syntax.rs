@@ -113,7 +113,8 @@ pub(super) fn login(text: &str) -> Result<String, std::convert::Infallible> {
 /// Sums numbers with units, as in `1h30m`.
 fn quantity(text: &str, units: &[(&str, f64)]) -> Option<f64> {
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let (mut rest, mut total) = (text.trim(), 0.0);
+    let mut rest = text.trim();
+    let mut total = 0.0;
     while !rest.is_empty() {
         let (number, after) = rest.split_at(rest.find(|c| !is_numeric(c))?);
         let (unit, after) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));

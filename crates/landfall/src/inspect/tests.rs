@@ -40,7 +40,8 @@ impl Repo {
     }
 
     fn inspect(&self, dir: &str, flags: &[&str]) -> Report {
-        let (dir, data) = (self.0.path().join(dir), TempDir::new().unwrap());
+        let dir = self.0.path().join(dir);
+        let data = TempDir::new().unwrap();
         let line = [
             "inspect",
             dir.to_str().unwrap(),

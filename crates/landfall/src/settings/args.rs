@@ -49,10 +49,11 @@ impl Flag {
             .iter()
             .map(|choice| choice.get_name().to_owned())
             .collect();
-        let default = arg
-            .get_default_values()
-            .first()
-            .filter(|_| !arg.is_hide_default_value_set());
+        let default = if arg.is_hide_default_value_set() {
+            None
+        } else {
+            arg.get_default_values().first()
+        };
         Self {
             name: arg.get_long().unwrap_or_default().to_owned(),
             help: arg.get_help().map(ToString::to_string).unwrap_or_default(),
@@ -127,10 +128,10 @@ impl Args for ServerArgs {
 impl FromArgMatches for ServerArgs {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let typed = |id: &str| {
-            let values = matches
-                .get_many(id)
-                .filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine));
-            values.map(|values| values.cloned().collect())
+            if matches.value_source(id)? != ValueSource::CommandLine {
+                return None;
+            }
+            Some(matches.get_many(id)?.cloned().collect())
         };
         let values = flags()
             .filter_map(|flag| Some((flag.name.clone(), typed(&flag.name.replace('-', "_"))?)));

@@ -134,10 +134,8 @@ fn keys_page() -> String {
          [atlantis.schema.json](../schemas/atlantis.schema.json) and [repos.schema.json](../schemas/repos.schema.json). \
          Keys in bold are required.\n"
     );
-    let (repo, server) = (
-        RepoConfig::schema(SchemaParts::Inline),
-        ServerConfig::schema(SchemaParts::Inline),
-    );
+    let repo = RepoConfig::schema(SchemaParts::Inline);
+    let server = ServerConfig::schema(SchemaParts::Inline);
     let workflow = &server["properties"]["workflows"]["additionalProperties"];
     let step = &workflow["properties"]["plan"]["properties"]["steps"]["items"];
     for (title, schema) in [

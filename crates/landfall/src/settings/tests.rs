@@ -187,13 +187,15 @@ fn every_flag_reads_the_same_from_all_three_places() {
         add(&mut given);
         format!("{:?}", given.parse(&mut vec![]).unwrap())
     };
-    let (dir, untouched) = (tempfile::tempdir().unwrap(), parse(&|_| {}));
+    let dir = tempfile::tempdir().unwrap();
+    let untouched = parse(&|_| {});
     for flag in flags() {
         let other_choice = flag
             .value
             .split(", ")
             .find(|choice| flag.value.contains(',') && flag.default.as_deref() != Some(choice));
-        let (name, written) = (&flag.name, other_choice.unwrap_or(sample(flag)));
+        let name = &flag.name;
+        let written = other_choice.unwrap_or(sample(flag));
         let value = written.trim_matches('\'');
         fs::write(dir.path().join("c.yaml"), format!("{name}: {written}")).unwrap();
         let by_flag = parse(&|given| {

@@ -61,7 +61,8 @@ fn other_hosts(given: &Given) -> Vec<String> {
 
 fn hosts(settings: &Settings) -> Vec<Rule> {
     let Settings { gitlab, gitea, .. } = settings;
-    let (is_gitlab, is_gitea) = (gitlab.gitlab_user.is_some(), gitea.gitea_user.is_some());
+    let is_gitlab = gitlab.gitlab_user.is_some();
+    let is_gitea = gitea.gitea_user.is_some();
     let mut rules = vec![
         (
             !settings.serves_github() && !is_gitlab && !is_gitea,
@@ -90,10 +91,8 @@ fn hosts(settings: &Settings) -> Vec<Rule> {
 }
 
 fn github(github: &GithubSettings) -> Vec<Rule> {
-    let (is_user, is_app) = (
-        github.gh_user.is_some(),
-        github.gh_user.is_none() && github.gh_app_id.is_some(),
-    );
+    let is_user = github.gh_user.is_some();
+    let is_app = github.gh_user.is_none() && github.gh_app_id.is_some();
     vec![
         (
             is_user && github.gh_token.is_some() == github.gh_token_file.is_some(),
@@ -268,10 +267,8 @@ fn doubts(settings: &Settings) -> Vec<String> {
 
 /// Atlantis has one list for all hosts, so with several the operator is told which governs where.
 fn team_doubts(settings: &Settings) -> Vec<String> {
-    let (teams, groups) = (
-        &settings.pulls.gh_team_allowlist,
-        &settings.gitlab.gitlab_group_allowlist,
-    );
+    let teams = &settings.pulls.gh_team_allowlist;
+    let groups = &settings.gitlab.gitlab_group_allowlist;
     let is_gitlab = settings.gitlab.gitlab_user.is_some();
     let is_other = settings.serves_github() || settings.gitea.gitea_user.is_some();
     let doubts = [

@@ -130,7 +130,8 @@ fn the_api_passes_the_same_gates_as_a_comment() -> Result<()> {
 #[test]
 fn an_operator_stops_applies_and_discards_a_lock() -> Result<()> {
     let world = serving_quickly("", json!({}))?;
-    let (server, pull) = (world.front()?, world.open(projects(&world, "a b"))?);
+    let server = world.front()?;
+    let pull = world.open(projects(&world, "a b"))?;
     let lock = || with_token(&server, Method::POST, "/apply/lock");
     assert_eq!([lock()?, lock()?], [200, 500]);
     server.kill();

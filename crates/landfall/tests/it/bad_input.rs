@@ -73,10 +73,8 @@ fn a_mistake_in_atlantis_yaml_is_shown_until_it_is_mended() -> Result<()> {
 #[test]
 fn a_pull_request_cannot_bring_its_own_commands() -> Result<()> {
     let world = Scene::serving()?;
-    let (trace, project) = (
-        world.scratch("ran"),
-        "version: 3\nprojects:\n- {dir: dns, workflow: own}",
-    );
+    let trace = world.scratch("ran");
+    let project = "version: 3\nprojects:\n- {dir: dns, workflow: own}";
     let config = format!(
         "{project}\nworkflows:\n  own:\n    plan:\n      steps:\n      - run: touch {}\n",
         trace.display()

@@ -15,7 +15,8 @@ use crate::{
 fn a_person_signs_in_watches_a_log_cancels_unlocks_and_is_refused_another_repository() -> Result<()>
 {
     let scene = Scene::new()?;
-    let (gate, endless) = (scene.gate("plan"), scene.gate("apply"));
+    let gate = scene.gate("plan");
+    let endless = scene.gate("apply");
     let script = format!(
         r"printf '\033[32mfirst\033[0m <img src=x>\n'; {}; seq -f 'line %g' 100000",
         gate.command()

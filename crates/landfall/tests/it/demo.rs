@@ -6,7 +6,8 @@ use crate::harness::*;
 
 #[test]
 fn without_a_terminal_the_demo_runs_through_and_leaves_nothing() -> Result<()> {
-    let (cache, temporary) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    let cache = tempfile::tempdir()?;
+    let temporary = tempfile::tempdir()?;
     let mut demo = Command::new(BINARY);
     demo.arg("demo")
         .env("XDG_CACHE_HOME", cache.path())

@@ -205,10 +205,8 @@ fn automerge_takes_its_method_and_can_be_held_back() -> Result<()> {
         let pull = world.open_with(projects(&world, dir), |pull| pull.labels.push(label.into()))?;
         assert_says(&pull.say(comment)?, ["applied"]);
         assert_eq!(world.locks()?, NONE);
-        let (path, branch) = (
-            format!("/pulls/{}/merge", pull.number),
-            pull.with(|pull| pull.branch.clone()),
-        );
+        let path = format!("/pulls/{}/merge", pull.number);
+        let branch = pull.with(|pull| pull.branch.clone());
         let state = world.hub.state();
         let merge = state.calls.iter().find(|call| call.path.ends_with(&path));
         assert_eq!(

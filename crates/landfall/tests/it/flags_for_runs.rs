@@ -13,7 +13,8 @@ use crate::{
 #[test]
 fn a_run_gets_what_the_flags_hand_it() -> Result<()> {
     let world = Scene::new()?;
-    let (data, plans) = (world.data_dir(), world.scratch("plans"));
+    let data = world.data_dir();
+    let plans = world.scratch("plans");
     let dirs = [
         "scratch/readable",
         "scratch/vars",

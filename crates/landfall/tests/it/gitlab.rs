@@ -44,7 +44,8 @@ fn planned_in(world: &Scene) -> Vec<String> {
 #[test]
 fn statuses_are_jobs_of_the_pipeline_and_only_others_block() -> Result<()> {
     let world = Scene::new()?;
-    let (gitlab, gate) = (StandIn::gitlab(&world)?, world.gate("plan"));
+    let gitlab = StandIn::gitlab(&world)?;
+    let gate = world.gate("plan");
     let mut repos = workflow(
         json!({"plan": ["init", "plan", {"run": gate.command()}, {"run": "echo /close"}]}),
     );
@@ -281,11 +282,9 @@ fn webhooks_are_verified_and_taken_once() -> Result<()> {
     let pull = world.prepare(gitlab.repo, [world.main_tf("dns", "new")], |pull| {
         pull.fork = true
     })?;
-    let (server, opened, comment) = (
-        world.front()?,
-        pull.hook("opened"),
-        pull.write("author", "atlantis help"),
-    );
+    let server = world.front()?;
+    let opened = pull.hook("opened");
+    let comment = pull.write("author", "atlantis help");
     let with_token = |token: Option<&str>| {
         let others = opened
             .headers

@@ -258,17 +258,16 @@ fn teams_drafts_and_discarded_approvals(
 #[test]
 fn two_hosts_with_one_repository_name_share_nothing() -> Result<()> {
     let world = Scene::new()?;
-    let (github, gitea) = (StandIn::github(&world), Gitea::start(&world)?);
+    let github = StandIn::github(&world);
+    let gitea = Gitea::start(&world)?;
     let note_place = json!({"run": format!("pwd >> {}", world.scratch("places").display())});
     let launch = world
         .server()
         .repos(workflow(json!({"plan": ["init", "plan", note_place]})));
     serve(&gitea, launch)?;
     let project = |name: &str| [("dns/main.tf", world.project(name, name))];
-    let (here, there) = (
-        Talk::open(&world, &github, project("here"))?,
-        Talk::open(&world, &gitea, project("there"))?,
-    );
+    let here = Talk::open(&world, &github, project("here"))?;
+    let there = Talk::open(&world, &gitea, project("there"))?;
     assert!(!(here.hear("1 to add")? + &there.hear("1 to add")?).contains("in line"));
     let places = std::fs::read_to_string(world.scratch("places"))?;
     assert_says(

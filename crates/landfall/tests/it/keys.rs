@@ -62,7 +62,8 @@ fn branches_globs_and_discovery_choose_the_projects() -> Result<()> {
 #[test]
 fn groups_and_dependencies_order_the_applies() -> Result<()> {
     let world = Scene::new()?;
-    let (order, broken) = (world.scratch("order"), world.scratch("broken"));
+    let order = world.scratch("order");
+    let broken = world.scratch("broken");
     let apply = format!(
         "echo $PROJECT_NAME >> {}; test ! -e {}",
         order.display(),
@@ -174,7 +175,8 @@ fn hooks_write_the_projects_and_describe_their_statuses() -> Result<()> {
         fs::read_to_string(world.scratch("after"))?,
         "plan:false\nunlock:false\nplan:true\n"
     );
-    let (head, state) = (pull.head(), world.hub.state());
+    let head = pull.head();
+    let state = world.hub.state();
     let described =
         &state.repos[REPO].latest_statuses(&head)["atlantis/pre_workflow_hook: Generate"]
             .description;

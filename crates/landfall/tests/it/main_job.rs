@@ -317,7 +317,8 @@ fn each_project_runs_with_the_version_that_it_needs() -> Result<()> {
 #[test]
 fn steps_and_hooks_get_the_documented_variables_and_no_secret() -> Result<()> {
     let world = Scene::new()?;
-    let (seen, hooks) = (world.scratch("seen"), world.scratch("hooks"));
+    let seen = world.scratch("seen");
+    let hooks = world.scratch("hooks");
     let dump = format!(
         "test -s $PLANFILE && (env; git config --list) > {}",
         seen.display()

@@ -33,10 +33,8 @@ fn a_shadow_changes_nothing_and_lists_where_it_disagrees() -> Result<()> {
     );
 
     for (dir, added) in [("same", 1), ("other", 2)] {
-        let (context, state) = (
-            format!("atlantis/plan: {dir}/default"),
-            "success".to_owned(),
-        );
+        let context = format!("atlantis/plan: {dir}/default");
+        let state = "success".to_owned();
         let description = format!("Plan: {added} to add, 0 to change, 0 to destroy.").into();
         let status = Status {
             id: added,

@@ -26,11 +26,12 @@ pub struct Listener {
 impl Listener {
     pub fn start(answers: Vec<(u16, Value)>) -> Result<Self> {
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let (url, (sender, requests)) =
-            (format!("http://{}", socket.local_addr()?), mpsc::channel());
+        let url = format!("http://{}", socket.local_addr()?);
+        let (sender, requests) = mpsc::channel();
         thread::spawn(move || -> Result<()> {
             for (turn, stream) in socket.incoming().enumerate() {
-                let (mut stream, mut head) = (BufReader::new(stream?), String::new());
+                let mut stream = BufReader::new(stream?);
+                let mut head = String::new();
                 while stream.read_line(&mut head)? > 2 {}
                 let head = head.to_lowercase();
                 let length = head

@@ -198,10 +198,8 @@ fn the_buttons_follow_the_rules_of_a_comment() -> Result<()> {
     }
     let [mut reader, mut writer, mut root] = ["reader", "writer", "root"]
         .map(|login| Visitor::signed_in(&scene, "github", login).unwrap());
-    let (jump, unlock) = (
-        format!("/do/move-to-front?{INFRA}&number=3&dir=net"),
-        format!("/do/unlock?{INFRA}&number=1&id=acme/infra/net/default/"),
-    );
+    let jump = format!("/do/move-to-front?{INFRA}&number=3&dir=net");
+    let unlock = format!("/do/unlock?{INFRA}&number=1&id=acme/infra/net/default/");
 
     assert_says(
         &reader

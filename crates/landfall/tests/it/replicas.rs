@@ -140,7 +140,8 @@ fn a_silent_replicas_apply_is_reported_as_interrupted_and_its_late_outcome_still
 #[test]
 fn draining_finishes_applies_hands_plans_back_and_keeps_new_commands() -> Result<()> {
     let world = Scene::new()?;
-    let (applying, planning) = (world.gate("apply"), world.gate("plan"));
+    let applying = world.gate("apply");
+    let planning = world.gate("plan");
     let hold = format!("[ $PULL_NUM = 1 ] || {{ {}; }}", planning.command());
     let steps = json!({"plan": [{"run": hold}, "init", "plan"], "apply": [{"run": applying.command()}, "apply"]});
     let server = world.server().repos(workflow(steps)).start()?;

@@ -18,7 +18,8 @@ fn an_admin_link_works_once_and_its_session_on_every_replica_until_signing_out()
         .flag("data-dir", scene.scratch("second").display())
         .start()?;
     assert_says(&first.log(), ["landfall admin-link"]);
-    let (mut visitor, link) = (Visitor::new(&scene)?, scene.admin_link()?);
+    let mut visitor = Visitor::new(&scene)?;
+    let link = scene.admin_link()?;
     let refused = visitor.get("/")?;
     assert!(refused.status == 401 && refused.text.contains("landfall admin-link"));
     visitor.cookies.insert(
@@ -111,7 +112,8 @@ fn a_sign_in_ends_only_in_the_browser_that_began_it() -> Result<()> {
     let scene = Scene::new()?;
     with_github(scene.server()).start()?;
     scene.hub.state().sign_in.visitor = "ana".into();
-    let (mut ana, mut other) = (Visitor::new(&scene)?, Visitor::new(&scene)?);
+    let mut ana = Visitor::new(&scene)?;
+    let mut other = Visitor::new(&scene)?;
     let at_github = ana.step(Method::GET, "/sign-in/github?next=estate")?;
     let callback = ana
         .step(Method::GET, at_github.header("location"))?
@@ -172,10 +174,8 @@ fn oidc_groups_decide_what_a_member_sees_and_does() -> Result<()> {
     ] {
         assert_says(&sign_in(claims).err().unwrap().to_string(), [phrase]);
     }
-    let (pull, unlock) = (
-        format!("/pull?{INFRA}&number=1"),
-        format!("/api/v1/unlock?{INFRA}&number=1&id=acme/infra/net/default/"),
-    );
+    let pull = format!("/pull?{INFRA}&number=1");
+    let unlock = format!("/api/v1/unlock?{INFRA}&number=1&id=acme/infra/net/default/");
     let mut payments = sign_in(json!({"roles": "pay"}))?;
     assert_eq!(
         [payments.get(&pull)?.status, payments.post(&unlock)?.status],

@@ -29,7 +29,8 @@ fn prometheus_takes_the_metrics_the_alerts_and_the_dashboard() -> Result<()> {
     let statsd = UdpSocket::bind("127.0.0.1:0")?;
     let sinks = json!({"prometheus": {"endpoint": "/metrics"}, "statsd": {"host": "127.0.0.1", "port": statsd.local_addr()?.port()}});
     let server = world.server().repos(json!({"metrics": sinks})).start()?;
-    let (port, config) = (free_port()?, world.scratch("prometheus.yml"));
+    let port = free_port()?;
+    let config = world.scratch("prometheus.yml");
     let target = json!({"targets": [server.url.trim_start_matches("http://")]});
     let scrape =
         json!({"job_name": "landfall", "scrape_interval": "1s", "static_configs": [target]});
@@ -108,7 +109,8 @@ fn prometheus_takes_the_metrics_the_alerts_and_the_dashboard() -> Result<()> {
     eventually("a scrape", world.patience, scraped)?;
     let [dashboard, alerts] = ["dashboard.json", "alerts.yml"]
         .map(|name| fs::read_to_string(format!("{REPOSITORY}/deploy/{name}")));
-    let (dashboard, alerts) = (dashboard?, alerts?);
+    let dashboard = dashboard?;
+    let alerts = alerts?;
     for name in regex::Regex::new(r"atlantis_\w+")?.find_iter(&(alerts + &dashboard)) {
         assert_ne!(
             ask(name.as_str())?,
@@ -165,11 +167,10 @@ fn metrics_are_off_until_asked_for_and_heed_basic_authentication() -> Result<()>
 #[test]
 fn one_trace_leads_from_the_webhook_to_the_comment() -> Result<()> {
     let world = Scene::new()?;
-    let (spans, listener) = (
-        Arc::new(Mutex::new(Vec::<Span>::new())),
-        TcpListener::bind("127.0.0.1:0")?,
-    );
-    let (kept, endpoint) = (spans.clone(), format!("http://{}", listener.local_addr()?));
+    let spans = Arc::new(Mutex::new(Vec::<Span>::new()));
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let kept = spans.clone();
+    let endpoint = format!("http://{}", listener.local_addr()?);
     let collect = move |headers: HeaderMap, body: Bytes| async move {
         assert_eq!(headers["x-api-key"], "the-collectors-100%25-key");
         let resources = ExportTraceServiceRequest::decode(body)

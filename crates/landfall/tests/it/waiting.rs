@@ -213,7 +213,8 @@ fn an_apply_whose_webhook_is_late_does_not_reach_a_newer_plan() -> Result<()> {
 #[test]
 fn a_wide_pull_request_starves_nobody_and_applies_go_first() -> Result<()> {
     let world = Scene::new()?;
-    let (gate, order) = (world.gate("wide"), world.scratch("order"));
+    let gate = world.gate("wide");
+    let order = world.scratch("order");
     let note =
         |stage: &str| json!({"run": format!("echo {stage} $PULL_NUM >> {}", order.display())});
     let hold = json!({"run": format!("[ $PULL_NUM != 2 ] || {{ {}; }}", gate.command())});
@@ -257,10 +258,8 @@ fn a_wide_pull_request_starves_nobody_and_applies_go_first() -> Result<()> {
 fn missed_webhooks_are_made_up_for() -> Result<()> {
     let world = Scene::new()?;
     world.server().flag("reconcile-interval", "1s").start()?;
-    let (closed, pushed) = (
-        world.open([world.main_tf("a", "x")])?,
-        world.open([world.main_tf("b", "x")])?,
-    );
+    let closed = world.open([world.main_tf("a", "x")])?;
+    let pushed = world.open([world.main_tf("b", "x")])?;
     eventually("both plans", world.patience, || {
         Ok((closed.planned().len() + pushed.planned().len() == 2).then_some(()))
     })?;

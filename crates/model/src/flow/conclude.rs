@@ -203,7 +203,7 @@ impl ScopeState {
                     self.queue_survey(None);
                 }
             }
-            _ if spec.name() == CommandName::Plan && automerges && has_failed => {
+            Some(Action::Plan) | None if automerges && has_failed => {
                 let planned = self.ids_where(|it| it.plan().is_some());
                 for id in &planned {
                     self.happen(id, ProjectEvent::Discarded);

@@ -74,9 +74,12 @@ impl ScopeState {
             return;
         };
         let name = command.spec.name();
+        let preparation = match command.stop {
+            Some(_) => Preparation::Stopped,
+            None => preparation,
+        };
         match (&command.spec.kind, preparation) {
             (_, Preparation::Stopped) => self.end_command(id, Ending::default()),
-            _ if command.stop.is_some() => self.end_command(id, Ending::default()),
             (&CommandKind::Survey { then_merge, .. }, preparation) => {
                 let resurvey = match preparation {
                     Preparation::Resurveyed(resurvey) => resurvey,

@@ -93,12 +93,15 @@ impl Ran {
     }
 
     fn change_end(&self, kind: &RunKind) -> ChangeEnd {
+        let is_spent = self.progress.touched_state || self.progress.plan_is_stale;
         match self.conclusion {
             Conclusion::Succeeded { .. } => ChangeEnd::Complete,
             Conclusion::Refused(_) => ChangeEnd::NotRun,
-            _ if self.progress.touched_state || self.progress.plan_is_stale => ChangeEnd::Partial,
             // These say what they have done only once it is done.
             Conclusion::Cancelled { .. } if *kind != RunKind::Apply => ChangeEnd::Partial,
+            Conclusion::Cancelled { .. } | Conclusion::Errored { .. } if is_spent => {
+                ChangeEnd::Partial
+            }
             _ => ChangeEnd::Untouched,
         }
     }

@@ -94,7 +94,8 @@ impl Reporter {
                 .count()
         };
         let is_unchanged = |it: &Conclusion| matches!(it, Conclusion::Planned { summary, .. } if !summary.has_changes);
-        let (failed, unchanged) = (count(Conclusion::falls_short), count(is_unchanged));
+        let failed = count(Conclusion::falls_short);
+        let unchanged = count(is_unchanged);
         let planned = count(|it| matches!(it, Conclusion::Planned { .. }));
         let errored =
             count(|it| matches!(it, Conclusion::Errored { .. } | Conclusion::Interrupted));

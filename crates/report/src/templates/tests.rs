@@ -57,10 +57,8 @@ fn plan(reporter: &Reporter, dirs: &[&str]) -> String {
 fn an_override_replaces_its_own_part_alone() {
     let text = "\u{feff}{{ define \"singleProjectPlanSuccess\" -}}\r\n{{ $r := index .Results 0 -}}\r\n\
                 {{ .Command | upper }} in {{ $r.RepoRelDir }}\r\n{{ $r.Rendered }}\r\n{{ template \"log\" . }}{{ end -}}\r\n";
-    let (own, stock) = (
-        with_files(&[("a.tmpl", text), ("notes.txt", "{{")], "en").unwrap(),
-        with_files(&[], "en").unwrap(),
-    );
+    let own = with_files(&[("a.tmpl", text), ("notes.txt", "{{")], "en").unwrap();
+    let stock = with_files(&[], "en").unwrap();
     assert!(plan(&own, &["a"]).starts_with("PLAN in a\n```diff\n+ one\n```"));
     assert_eq!(plan(&own, &["a", "b"]), plan(&stock, &["a", "b"]));
 }
@@ -108,10 +106,8 @@ fn overrides_and_built_in_templates_call_each_other() {
 
 #[test]
 fn each_built_in_template_renders_and_each_name_is_reached() {
-    let (templates, stock) = (
-        Templates::parse(vec![]).unwrap(),
-        with_files(&[], "en").unwrap(),
-    );
+    let templates = Templates::parse(vec![]).unwrap();
+    let stock = with_files(&[], "en").unwrap();
     let calls = trial::sample_calls(&stock);
     assert!(
         calls

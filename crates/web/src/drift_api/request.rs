@@ -105,10 +105,8 @@ impl Body {
     }
 
     fn call(&self, applies: bool) -> Result<ApiCall, Mistake> {
-        let (repo, forge) = (
-            parsed("repository", &self.repository)?,
-            parsed("type", &self.forge)?,
-        );
+        let repo = parsed("repository", &self.repository)?;
+        let forge = parsed("type", &self.forge)?;
         let git_ref: String = parsed("ref", &self.git_ref)?;
         if self.base_branch.is_none() && may_be_no_branch(&git_ref) {
             return Err(mistake(

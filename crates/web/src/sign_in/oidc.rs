@@ -166,12 +166,10 @@ impl<'a> Issuer<'a> {
             .map_err(|claim| refusal(format!("the ID token has a wrong {claim}")))?;
 
         // Some providers keep the ID token short, and tell the rest when asked.
-        let (groups_claim, mut more) = (&self.settings.oidc_groups_claim, Value::Null);
-        if let Some(endpoint) = self
-            .metadata
-            .userinfo_endpoint
-            .clone()
-            .filter(|_| claims[groups_claim].is_null())
+        let groups_claim = &self.settings.oidc_groups_claim;
+        let mut more = Value::Null;
+        if claims[groups_claim].is_null()
+            && let Some(endpoint) = self.metadata.userinfo_endpoint.clone()
         {
             more = fetch(
                 self.client.get(endpoint).bearer_auth(access_token.expose()),

@@ -60,18 +60,15 @@ impl Graph {
                 after: it.upstream.clone(),
             })
             .collect();
-        let (columns, mut rows) = (waves(&slots, true), BTreeMap::<i64, i64>::new());
+        let columns = waves(&slots, true);
+        let mut rows = BTreeMap::<i64, i64>::new();
         let place = |index: usize| {
-            let (
-                Member {
-                    project, status, ..
-                },
-                row,
-            ) = (&projects[index], rows.entry(columns[index]).or_default());
-            let (x, y) = (
-                columns[index] * COLUMN + 1,
-                std::mem::replace(row, *row + 1) * ROW + 1,
-            );
+            let Member {
+                project, status, ..
+            } = &projects[index];
+            let row = rows.entry(columns[index]).or_default();
+            let x = columns[index] * COLUMN + 1;
+            let y = std::mem::replace(row, *row + 1) * ROW + 1;
             (
                 index,
                 Node {
@@ -86,12 +83,10 @@ impl Graph {
         let nodes: BTreeMap<_, _> = linked.into_iter().map(place).collect();
         let edge = |(from, to)| {
             let (from, to): (&Node, &Node) = (&nodes[&from], &nodes[&to]);
-            let (x1, y1, x2, y2) = (
-                from.x + WIDTH,
-                from.y + HEIGHT / 2,
-                to.x - 2,
-                to.y + HEIGHT / 2,
-            );
+            let x1 = from.x + WIDTH;
+            let y1 = from.y + HEIGHT / 2;
+            let x2 = to.x - 2;
+            let y2 = to.y + HEIGHT / 2;
             format!(
                 "M{x1} {y1}C{} {y1} {} {y2} {x2} {y2}m-6 -4l6 4l-6 4",
                 x1 + 36,

@@ -82,10 +82,8 @@ impl View for Plan {
         if log.text.is_empty() {
             return Err(jobs::missing());
         }
-        let (incomplete, wanted) = (
-            log.cut,
-            which.q.as_deref().map(|text| text.trim().to_lowercase()),
-        );
+        let incomplete = log.cut;
+        let wanted = which.q.as_deref().map(|text| text.trim().to_lowercase());
         let read = move || {
             let mut changes = plan_text::changes(
                 without_colours(&log.text)

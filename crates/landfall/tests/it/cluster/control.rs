@@ -53,11 +53,11 @@ impl Control {
             folder.join("tokens.csv"),
             format!("{ADMIN_TOKEN},admin,admin,system:masters\n"),
         )?;
-        let (etcd, peer, port) = (free_port()?, free_port()?, free_port()?);
-        let (etcd, peer) = (
-            format!("http://127.0.0.1:{etcd}"),
-            format!("http://127.0.0.1:{peer}"),
-        );
+        let etcd = free_port()?;
+        let peer = free_port()?;
+        let port = free_port()?;
+        let etcd = format!("http://127.0.0.1:{etcd}");
+        let peer = format!("http://127.0.0.1:{peer}");
         let url = format!("https://127.0.0.1:{port}");
         let store = format!(
             "--listen-client-urls={etcd} --advertise-client-urls={etcd} --listen-peer-urls={peer}
@@ -133,7 +133,8 @@ impl Control {
         }
         self.runtime.block_on(async {
             let response = request.send().await?;
-            let (status, text) = (response.status(), response.text().await?);
+            let status = response.status();
+            let text = response.text().await?;
             ensure!(status.is_success(), "{path} answered {status}: {text}");
             Ok(serde_json::from_str(&text).unwrap_or_default())
         })

@@ -33,7 +33,8 @@ pub fn environment(
     pod: &Value,
     folder: &Path,
 ) -> Result<BTreeMap<String, String>> {
-    let (container, mut env) = (&pod["spec"]["containers"][0], BTreeMap::new());
+    let container = &pod["spec"]["containers"][0];
+    let mut env = BTreeMap::new();
     for variable in items(&container["env"]) {
         let mut value = match &variable["valueFrom"]["secretKeyRef"] {
             Value::Null => text(&variable["value"]).to_owned(),
@@ -45,13 +46,11 @@ pub fn environment(
             let volume = items(&pod["spec"]["volumes"])
                 .find(|it| it["name"] == mount["name"])
                 .context("no such volume")?;
-            let (map, key) = (
-                control.get(&format!(
-                    "configmaps/{}",
-                    text(&volume["configMap"]["name"])
-                ))?,
-                text(&mount["subPath"]),
-            );
+            let map = control.get(&format!(
+                "configmaps/{}",
+                text(&volume["configMap"]["name"])
+            ))?;
+            let key = text(&mount["subPath"]);
             fs::write(folder.join(key), text(&map["data"][key]))?;
             value = folder.join(key).display().to_string();
         }
@@ -129,7 +128,8 @@ impl<'a> Kubelet<'a> {
 
     /// Goes through the image's entry point.
     pub fn spawn(&self, pod: &Value, env: &BTreeMap<String, String>, name: &str) -> Result<Daemon> {
-        let (container, disk) = (&pod["spec"]["containers"][0], self.world.root().join(name));
+        let container = &pod["spec"]["containers"][0];
+        let disk = self.world.root().join(name);
         let data = items(&container["volumeMounts"])
             .find(|mount| mount["name"] == "landfall-data")
             .context("no disk")?;

@@ -52,10 +52,8 @@ impl<'w> Visitor<'w> {
             .redirect(Policy::none())
             .tls_certs_only([authority])
             .build()?;
-        let (server, headers) = (
-            world.front()?.url.parse()?,
-            vec![("accept", "text/html".to_owned())],
-        );
+        let server = world.front()?.url.parse()?;
+        let headers = vec![("accept", "text/html".to_owned())];
         Ok(Self {
             world,
             client,
@@ -103,7 +101,8 @@ impl<'w> Visitor<'w> {
         });
         let reply = self.world.hub.wait(async {
             let response = request.send().await?;
-            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            let status = response.status().as_u16();
+            let headers = response.headers().clone();
             Ok(Reply {
                 status,
                 headers,
