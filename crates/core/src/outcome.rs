@@ -15,6 +15,9 @@ pub struct PlanSummary {
     pub changed_outside: bool,
     /// Terraform lists changes to outputs since version 0.14.
     pub changes_outputs: bool,
+    /// It has looked at a resource that is in the state already.
+    #[serde(default)]
+    pub has_refreshed: bool,
 }
 
 #[derive(

@@ -66,6 +66,31 @@ pub fn asks_to_destroy(args: &[String]) -> bool {
     narrowings(args).any(|narrowing| narrowing == Narrowing::Destroy)
 }
 
+/// Whether the plan destroys all that is in the state, and not just a part.
+pub(crate) fn destroys_all(args: &[String]) -> bool {
+    asks_to_destroy(args) && narrowings(args).all(|narrowing| narrowing == Narrowing::Destroy)
+}
+
+/// The arguments of a workflow's built-in `plan` step. `None` if scripts make the plan, since those
+/// may ignore a comment's words and hide what Terraform prints.
+pub(crate) fn of_plan_step(workflow: Option<&Workflow>) -> Option<&[String]> {
+    let Some(workflow) = workflow else {
+        return Some(&[]);
+    };
+    workflow.plan.iter().find_map(|step| match step {
+        Step::BuiltIn {
+            kind: BuiltIn::Plan,
+            extra_args,
+        } => Some(extra_args.as_slice()),
+        _ => None,
+    })
+}
+
+pub(crate) fn may_skip_refresh(args: &[String]) -> bool {
+    args.iter()
+        .any(|word| flag(word).is_some_and(|(name, _)| name == "refresh"))
+}
+
 /// The flags with which `terraform apply` still applies the whole saved plan.
 const APPLY_SWITCHES: [&str; 9] = [
     "auto-approve",

@@ -20,6 +20,9 @@ pub struct Plan {
     pub choice: Choice,
     pub outline: Outline,
     pub may_change_outputs: bool,
+    /// The state is known to hold no resource, and the plan takes over none.
+    #[serde(default)]
+    pub starts_empty: bool,
     pub fingerprint: Arc<PlanFingerprint>,
     pub policies: Vec<PolicyCheck>,
 }

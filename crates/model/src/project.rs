@@ -85,7 +85,14 @@ pub enum Outdated {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LastChange {
     pub revision: Revision,
+    /// It was asked to destroy all that the state held.
     pub destroyed: bool,
+    /// As in [`ProjectSnapshot::state`].
+    #[serde(default)]
+    pub state: Option<String>,
+    /// The pull request has created all that the state holds.
+    #[serde(default)]
+    pub owns_all: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -63,6 +63,12 @@ pub enum Refusal {
     MayHaveMoved {
         to: ProjectId,
     },
+    /// The project is gone, and its state may hold more than this pull request has created.
+    MayHoldMore,
+    /// The workflow's scripts were given `-destroy`, and have planned something else.
+    DestroyIgnored,
+    /// The project was applied to another state than the one that it names now.
+    StateMoved,
     Unplanned(Vec<ProjectId>),
     Dependencies(Vec<ProjectId>),
     EarlierGroupFailed,

@@ -109,7 +109,7 @@ impl Status {
 pub fn desired(stored: &Stored, rules: &Rules) -> BTreeMap<Key, Status> {
     let scope = stored.tracked.scope();
     let mut statuses = Vec::new();
-    if has_combined(stored) {
+    if has_combined(stored, rules) {
         let tally = Tally::of(stored, rules);
         for name in COMBINED {
             let key = Key {
@@ -186,8 +186,14 @@ pub fn is_green(stored: &Stored, rules: &Rules) -> bool {
 }
 
 /// A merged pull request goes on having them while its merge has something to apply.
-fn has_combined(stored: &Stored) -> bool {
+fn has_combined(stored: &Stored, rules: &Rules) -> bool {
     let scope = stored.tracked.scope();
+    // One that takes no commands must not hold up another with the same head.
+    let is_ignored = !rules.repo.allows_branch(scope.base_branch())
+        || scope.pull().is_some_and(|pull| rules.refuses_fork(pull));
+    if is_ignored && stored.statuses.is_empty() {
+        return false;
+    }
     let is_applied_by_merge = |it: &PullProject| {
         it.snapshot().applies_after_merge() && *it.state() != ProjectState::Closed
     };

@@ -6,6 +6,7 @@ use landfall_core::{ProjectId, Sha, comment::CommandName};
 
 use crate::{
     CommandKind, CommandSpec, Presence, ProjectSnapshot, ProjectState, PullProject, Refusal, Rules,
+    asks_to_destroy,
 };
 
 pub type Projects = BTreeMap<ProjectId, PullProject>;
@@ -193,7 +194,7 @@ pub fn choose(
             {
                 Some(gone)
                     if gone.snapshot.presence == Presence::EarlierPush
-                        && command.extra_args().is_empty()
+                        && !asks_to_destroy(command.extra_args())
                         && command.name() == CommandName::Plan =>
                 {
                     gone.pick()

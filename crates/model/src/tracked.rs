@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use landfall_core::{CommentId, Scope, Sha, StatusState};
+use landfall_core::{CommentId, ProjectId, Scope, Sha, StatusState};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -20,6 +20,9 @@ pub struct TrackedScope {
     pub(crate) was_planned: bool,
     /// A comment has asked for such a plan.
     pub(crate) plan_was_asked: bool,
+    /// Projects whose plan of this head was refused.
+    #[serde(default)]
+    pub(crate) refused: BTreeSet<ProjectId>,
     /// The published commands that a project refers to, each with the comment that it came after.
     pub(crate) published: BTreeMap<CommandId, Option<CommentId>>,
     pub(crate) review_heads: ReviewHeads,
@@ -76,6 +79,7 @@ impl TrackedScope {
             autoplanned: None,
             was_planned: false,
             plan_was_asked: false,
+            refused: BTreeSet::new(),
             published: BTreeMap::new(),
             review_heads,
             hooks: vec![],

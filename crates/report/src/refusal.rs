@@ -97,6 +97,14 @@ impl Reporter {
                  If it has, skip this project. If not, plan it with `-- -destroy` to undo it.",
                 code(short_name(to))
             ),
+            Refusal::MayHoldMore => "This project was applied from this pull request and is gone now. Its state may \
+                hold more than this pull request has created, so it is not destroyed unasked. Plan it \
+                with `-- -destroy` to see what that would remove, or skip it to leave it as it is.".into(),
+            Refusal::DestroyIgnored => "The workflow's scripts did not plan to destroy this project, so what was applied \
+                is still live. Have them pass on `$COMMENT_ARGS`, or destroy it by hand and skip it.".into(),
+            Refusal::StateMoved => "This project was applied from this pull request with another backend address, and \
+                what it made is still in that state. Move that state here or clean it up. Then plan \
+                this project by its name or directory to go on.".into(),
             Refusal::Unplanned(projects) => format!(
                 "There is no plan to apply for {}: it is waiting, has failed or was interrupted, as its last comment \
                  says. Projects that have a plan can be applied with `-d` or `-p`.",

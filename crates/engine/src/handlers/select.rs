@@ -185,7 +185,7 @@ impl Selection {
         for target in command.targets() {
             if destroys && surveyor.deletes(target) {
                 named.extend(surveyor.as_on_base(target)?);
-            } else if let Some(gone) = self.gone(target, survey) {
+            } else if let Some(gone) = self.gone(head, target, survey) {
                 named.push(gone.clone());
             } else {
                 named.extend(snapshots(head.index.targeted(
@@ -203,6 +203,7 @@ impl Selection {
     /// The project that a target names, if the head no longer has it and it still counts.
     fn gone<'a>(
         &'a self,
+        head: &Source,
         target: &Target,
         survey: Option<&'a Survey>,
     ) -> Option<&'a Arc<ProjectSnapshot>> {
@@ -217,8 +218,9 @@ impl Selection {
             .values()
             .map(|it| it.snapshot())
             .filter(|it| it.is_for(&command.scope));
-        let is_named =
-            |it: &&Arc<ProjectSnapshot>| it.presence != Presence::Head && target.names(it.id());
+        let is_named = |it: &&Arc<ProjectSnapshot>| {
+            target.names(it.id()) && (it.presence != Presence::Head || !head.has_project(it.id()))
+        };
         match is_new_plan {
             true => surveyed.into_iter().find(is_named),
             false => surveyed.chain(tracked).find(is_named),
@@ -268,7 +270,7 @@ impl Selection {
 
 /// A requirement that has been added since the plan holds. All else is as it was planned.
 fn take_todays_settings(head: &Source, planned: &mut Arc<ProjectSnapshot>) {
-    if planned.presence == Presence::Head {
+    if planned.presence == Presence::Head && head.has_project(planned.id()) {
         let project = head.project(planned.id());
         if project != planned.project {
             Arc::make_mut(planned).project = project;

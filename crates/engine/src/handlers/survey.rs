@@ -2,10 +2,10 @@
 
 use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
 
-use landfall_core::{Project, ProjectId, Revision, Scope, comment::Target};
+use landfall_core::{Project, ProjectId, Revision, Scope, Workspace, comment::Target};
 use landfall_inspect::{Deleted, Selected};
 use landfall_model::{
-    DeletedProject, LastChange, Presence, ProjectSnapshot, Refusal,
+    DeletedProject, LastChange, Presence, ProjectSnapshot, PullProject, Refusal,
     survey::{Projects, Survey, Surveyed},
 };
 
@@ -71,8 +71,13 @@ impl<'a> Surveyor<'a> {
         if old.presence != Presence::Head && old.is_for(self.scope) {
             return old.clone();
         }
+        let project = if self.head.has_project(old.id()) {
+            self.head.project(old.id())
+        } else {
+            old.project.clone()
+        };
         let selected = Selected {
-            project: self.head.project(old.id()),
+            project,
             reasons: old.reasons.clone(),
         };
         let mut new = self.head.snapshot(selected, self.revision);
@@ -138,7 +143,7 @@ impl<'a> Surveyor<'a> {
             if places.contains_key(id) {
                 continue;
             }
-            if self.head.has_project(id) {
+            if self.head.has_project(id) && !self.is_unlisted_workspace(project) {
                 let mut selected = Selected::from(self.head.project(id));
                 selected
                     .reasons
@@ -147,6 +152,17 @@ impl<'a> Surveyor<'a> {
                 projects.push(found(self.snapshot(selected), false));
             } else if let Some(last_change) = project.last_change() {
                 gone.push((project.snapshot(), last_change));
+            }
+        }
+        for found in &mut projects {
+            let applied_to = tracked
+                .get(found.snapshot.id())
+                .and_then(|it| it.last_change()?.state.as_ref());
+            if applied_to
+                .zip(found.snapshot.state.as_ref())
+                .is_some_and(|(then, now)| then != now)
+            {
+                found.refusal = Some(Refusal::StateMoved);
             }
         }
         for (old, last_change) in gone {
@@ -170,6 +186,21 @@ impl<'a> Surveyor<'a> {
         })
     }
 
+    /// Any workspace can be run by name, but one that the pull request has listed, filled and taken out again is gone.
+    fn is_unlisted_workspace(&self, project: &PullProject) -> bool {
+        let id = project.id();
+        let lists = |source: &Source| source.catalog.configured().iter().any(|it| it.id == *id);
+        id.workspace != Workspace::default()
+            && !lists(self.head)
+            && project.last_change().is_some_and(|last| {
+                last.owns_all && self.as_applied(last).is_some_and(|it| lists(&it))
+            })
+    }
+
+    fn as_applied(&self, last_change: &LastChange) -> Option<Source> {
+        Source::at(self.engine, self.scope, &last_change.revision.commit).ok()
+    }
+
     fn fate(&self, old: &Arc<ProjectSnapshot>, last_change: &LastChange) -> Fate {
         let undo = |snapshot, refusal| {
             Fate::Undone(Surveyed {
@@ -184,7 +215,7 @@ impl<'a> Surveyor<'a> {
             return undo(old.clone(), None);
         }
         let id = old.id();
-        let earlier = Source::at(self.engine, self.scope, &last_change.revision.commit).ok();
+        let earlier = self.as_applied(last_change);
         let projects: Vec<_> = self.head.all().into_iter().map(|it| it.project).collect();
         // Those that have come since the apply, and whose state may be the same for all that is known.
         let mut newcomers = projects.iter().filter(|it| {
@@ -210,13 +241,28 @@ impl<'a> Surveyor<'a> {
             return Fate::Succeeded(Box::new(successor.clone()));
         }
 
+        // A configuration may stop naming a project whose files stay, as when a hook lists only what has changed.
+        let has_files =
+            |source: &Source| !last_change.owns_all && source.index.has_dir(&source.catalog, id);
         let base = self
             .base
             .get_or_init(|| Source::at(self.engine, self.scope, &self.revision.base).ok());
+        if has_files(self.head) && !last_change.destroyed {
+            return undo(
+                self.snapshot(because(old.project.clone(), WAS_APPLIED)),
+                None,
+            );
+        }
         if let Some(base) = base
-            && base.has_project(id)
+            && !self.head.has_project(id)
+            && (base.has_project(id) || has_files(base))
         {
-            let mut snapshot = self.base_snapshot(base, base.project(id));
+            let project = if base.has_project(id) {
+                base.project(id)
+            } else {
+                old.project.clone()
+            };
+            let mut snapshot = self.base_snapshot(base, project);
             snapshot
                 .extra_args
                 .extend(last_change.destroyed.then(destroy));
@@ -224,7 +270,7 @@ impl<'a> Surveyor<'a> {
         }
 
         let as_applied = match &earlier {
-            Some(earlier) => earlier.snapshot(earlier.project(id).into(), &last_change.revision),
+            Some(earlier) => earlier.snapshot(old.project.clone().into(), &last_change.revision),
             None => ProjectSnapshot::clone(old),
         };
         let snapshot = ProjectSnapshot {
@@ -235,13 +281,18 @@ impl<'a> Surveyor<'a> {
             extra_args: vec![destroy()],
             ..as_applied
         };
-        // Destroying it would destroy what a newcomer has taken over.
-        let mut refusal = None;
-        if !old.has_local_state() && !last_change.destroyed {
-            refusal = newcomers
-                .next()
-                .map(|it| Refusal::MayHaveMoved { to: it.id.clone() });
-        }
+        // Nothing is destroyed unasked that was there before, or that a newcomer may have taken over.
+        let refusal = if last_change.destroyed {
+            None
+        } else if !old.has_local_state()
+            && let Some(newcomer) = newcomers.next()
+        {
+            Some(Refusal::MayHaveMoved {
+                to: newcomer.id.clone(),
+            })
+        } else {
+            (!last_change.owns_all).then_some(Refusal::MayHoldMore)
+        };
         undo(Arc::new(snapshot), refusal)
     }
 }

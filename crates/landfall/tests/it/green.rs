@@ -57,6 +57,21 @@ fn counting_only_what_was_planned_is_a_choice() -> Result<()> {
 }
 
 #[test]
+fn a_refused_plan_passes_nothing_however_projects_are_counted() -> Result<()> {
+    let world = serving_quickly(
+        "status-scope=planned",
+        json!({"plan_requirements": ["approved"]}),
+    )?;
+    let pull = world.open(projects(&world, "a"))?;
+    assert_says(&pull.news()?, ["must be approved"]);
+    assert_eq!(
+        [pull.status("plan"), pull.status("apply")],
+        ["pending", "none"]
+    );
+    Ok(())
+}
+
+#[test]
 fn a_skip_needs_the_approval_frees_the_lock_and_ends_with_a_push_to_its_project() -> Result<()> {
     let world = serving_quickly("", json!({"apply_requirements": ["approved"]}))?;
     let pull = world.open(projects(&world, "prod"))?;

@@ -124,3 +124,80 @@ fn a_project_that_may_have_moved_is_not_destroyed_unasked() -> Result<()> {
     assert!(is_green(&pull));
     Ok(())
 }
+
+#[test]
+fn a_state_that_held_resources_before_is_destroyed_only_when_asked() -> Result<()> {
+    let world = Scene::serving()?;
+    applied(&world, projects(&world, "a"))?.close()?;
+    let pull = applied(
+        &world,
+        projects(&world, "a").with("a/more.tf", resource("more")),
+    )?;
+    let refusal = "not destroyed unasked";
+    assert_says(
+        &pull.force_push([("notes.md", "alone")])?.news()?,
+        [refusal],
+    );
+    assert_says(&pull.say("atlantis plan -d a -- -lock=false")?, [refusal]);
+    pull.say("atlantis apply")?;
+    assert_eq!(world.resources("a"), ["main", "more"]);
+    assert!(!is_green(&pull));
+    assert_says(
+        &pull.say("atlantis plan -d a -- -destroy")?,
+        ["2 to destroy"],
+    );
+    pull.say("atlantis apply")?;
+    assert!(is_green(&pull));
+    Ok(())
+}
+
+#[test]
+fn a_project_that_is_only_unlisted_is_brought_to_its_files() -> Result<()> {
+    let world = Scene::serving()?;
+    let listing = |projects| {
+        (
+            "atlantis.yaml",
+            atlantis_yaml(json!({"projects": projects})),
+        )
+    };
+    applied(&world, projects(&world, "a other"))?.merge()?;
+    world.commit([listing(json!([{"dir": "other"}]))])?;
+    let listed = listing(json!([{"dir": "other"}, {"dir": "a", "name": "db"}]));
+    let pull = applied(&world, [listed, ("a/more.tf", resource("more"))])?;
+    assert_says(
+        &pull.force_push([("notes.md", "alone")])?.news()?,
+        ["1 to destroy"],
+    );
+    pull.say("atlantis apply -p db")?;
+    assert_eq!(world.resources("a"), ["main"]);
+    assert!(is_green(&pull));
+    Ok(())
+}
+
+#[test]
+fn a_script_that_ignores_the_destroy_undoes_nothing() -> Result<()> {
+    let plan = json!({"run": "terraform plan -out $PLANFILE"});
+    let world = Scene::with_repos(workflow(json!({"plan": ["init", plan]})))?;
+    let pull = applied(&world, projects(&world, "a"))?;
+    pull.push(deleting("a/main.tf"))?;
+    assert_says(
+        &pull.say("atlantis plan -d a -- -destroy")?,
+        ["did not plan to destroy"],
+    );
+    assert!(!is_green(&pull));
+    Ok(())
+}
+
+#[test]
+fn another_backend_address_after_an_apply_is_pointed_out() -> Result<()> {
+    let world = Scene::serving()?;
+    let pull = applied(&world, [("a/main.tf", world.project("typo", "one"))])?;
+    assert_says(
+        &pull.push(projects(&world, "a"))?.news()?,
+        ["another backend address"],
+    );
+    assert!(!is_green(&pull));
+    pull.say("atlantis plan -d a")?;
+    assert_says(&pull.push([("notes.md", "later")])?.news()?, ["1 to add"]);
+    Ok(())
+}

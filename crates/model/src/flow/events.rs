@@ -190,6 +190,15 @@ impl ScopeState {
     }
 
     pub fn on_base_moved(&mut self, tip: Sha) {
+        // What is under way must not turn green before the move has been looked at.
+        let is_at_work = self.stored.commands.iter().any(|it| !it.spec.is_survey());
+        if is_at_work
+            && self.rules.merges_base()
+            && self.scope().is_open_pull()
+            && let Coverage::Known { base, is_stale } = &mut self.stored.tracked.coverage
+        {
+            *is_stale |= *base != tip;
+        }
         // A command that is under way may have read the base before it moved.
         if self
             .stored
@@ -319,6 +328,7 @@ impl ScopeState {
             tracked.coverage = Coverage::Unknown;
             tracked.was_planned = false;
             tracked.plan_was_asked = false;
+            tracked.refused.clear();
             tracked.told_of_kept_locks = false;
         }
         self.is_unsettled |= has_changed || was_closed || was_reopened;

@@ -360,6 +360,9 @@ impl ScopeState {
                     }
                 }
             }
+            if conclusion.is_some() && !spec.is_read_only() {
+                self.stored.tracked.refused.insert(project.id().clone());
+            }
             // A refused plan leaves the project as it is, unless it has had its turn by that.
             let takes_turn = matches!(spec.kind, CommandKind::Turn { .. });
             if !spec.is_read_only() && (conclusion.is_none() || takes_turn) {

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use landfall_core::{
-    outcome::{PlanChanges, PlanSummary, PolicyResult, Progress},
+    outcome::{Counts, PlanChanges, PlanSummary, PolicyResult, Progress},
     version::{Choice, Version},
 };
 
 use crate::{
-    Command, Conclusion, Effect, Note, Outline, Phase, Plan, PlanFingerprint, Presence,
-    ProjectState, PullProject, Refusal, Results, Run, RunDetails, RunKind, RunLink, RunResult,
-    RunState, ScopeState, Shown, policy,
+    Command, Conclusion, Effect, LastChange, Note, Outline, Phase, Plan, PlanFingerprint, Presence,
+    ProjectSnapshot, ProjectState, PullProject, Refusal, Results, Run, RunDetails, RunKind,
+    RunLink, RunResult, RunState, ScopeState, Shown, arguments, policy,
     project::{ChangeEnd, EndedChange, PlanEnd, ProjectEvent},
 };
 
@@ -90,6 +90,32 @@ impl Ran {
         let lists_outputs = choice.release.version >= Version::new(0, 14, 0);
         summary.has_changes
             && (summary.changes_outputs || summary.counts.is_none() || !lists_outputs)
+    }
+
+    fn starts_empty(&self, project: &ProjectSnapshot) -> bool {
+        let summary = self.summary();
+        let would_refresh = arguments::of_plan_step(project.project.workflow.as_ref())
+            .is_some_and(|args| !arguments::may_skip_refresh(args));
+        let only_adds = summary.counts.is_some_and(|counts| {
+            counts
+                == Counts {
+                    add: counts.add,
+                    ..Counts::default()
+                }
+        });
+        would_refresh && project.extra_args.is_empty() && only_adds && !summary.has_refreshed
+    }
+
+    /// A script was told to destroy a project that is gone, and shows no sign of having heard.
+    fn ignores_destroy(&self, project: &ProjectSnapshot, last_change: Option<&LastChange>) -> bool {
+        let destroys = self
+            .summary()
+            .counts
+            .is_some_and(|counts| counts.destroy > 0 && counts.add + counts.change == 0);
+        project.presence == Presence::EarlierPush
+            && arguments::of_plan_step(project.project.workflow.as_ref()).is_none()
+            && !destroys
+            && !last_change.is_some_and(|it| it.destroyed)
     }
 
     fn change_end(&self, kind: &RunKind) -> ChangeEnd {
@@ -202,7 +228,8 @@ impl ScopeState {
             ran.changes.clone(),
             ran.text_digest.clone(),
         ));
-        let is_usable = ran.has_succeeded() && !ran.lacks_upstream();
+        let ignores_destroy = ran.ignores_destroy(snapshot, before.last_change());
+        let is_usable = ran.has_succeeded() && !ran.lacks_upstream() && !ignores_destroy;
         if is_usable {
             result
                 .details
@@ -267,6 +294,7 @@ impl ScopeState {
                         counts: summary.counts,
                     },
                     may_change_outputs: ran.may_change_outputs(choice),
+                    starts_empty: ran.starts_empty(snapshot),
                     fingerprint: fingerprint.clone(),
                     policies: checks,
                 };
@@ -288,7 +316,12 @@ impl ScopeState {
             }
             (..) => {
                 if ran.has_succeeded() {
-                    result.conclusion = Refusal::MockOutputs.into();
+                    let refusal = if ignores_destroy {
+                        Refusal::DestroyIgnored
+                    } else {
+                        Refusal::MockOutputs
+                    };
+                    result.conclusion = refusal.into();
                 }
                 PlanEnd::Failed {
                     was_cancelled: false,
@@ -329,7 +362,7 @@ impl ScopeState {
     ) -> impl Iterator<Item = Note> + use<> {
         let snapshot = &run.request.project;
         let is_deleted_on_request =
-            snapshot.presence == Presence::Base && crate::asks_to_destroy(&snapshot.extra_args);
+            snapshot.presence == Presence::Base && arguments::asks_to_destroy(&snapshot.extra_args);
         let undoes =
             project.last_change().is_some() && !project.is_reached() && !is_deleted_on_request;
         [

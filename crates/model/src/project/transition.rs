@@ -6,7 +6,7 @@ use landfall_core::{ProjectId, outcome::PlanSummary};
 
 use super::{Interruption, LastChange, Outdated, ProjectState, PullProject};
 use crate::{
-    CommandId, Plan, PolicyApproval, ProjectSnapshot, RunId, RunLink, asks_to_destroy,
+    CommandId, Plan, PolicyApproval, ProjectSnapshot, RunId, RunLink, arguments,
     locks::{Hold, Line, Resource},
 };
 
@@ -276,6 +276,13 @@ impl PullProject {
                 policy_approvals,
             } => {
                 self.policy_approvals = policy_approvals;
+                // Somebody has asked for a plan on another state than the one that was applied.
+                if let Some(last) = &mut self.last_change
+                    && last.state != self.snapshot.state
+                {
+                    last.state.clone_from(&self.snapshot.state);
+                    last.owns_all = false;
+                }
                 ProjectState::Planned(plan)
             }
             PlanEnd::InLine(line) => ProjectState::InLine(line),
@@ -291,16 +298,32 @@ impl PullProject {
         }
     }
 
+    fn note_change(&mut self, change: &EndedChange, was_applying: bool) {
+        let snapshot = &change.snapshot;
+        let mut owns_all =
+            change.is_apply && self.last_change.as_ref().is_some_and(|it| it.owns_all);
+        if was_applying && let ProjectState::Applying(plan) = &self.state {
+            if !plan.outline.has_changes && !snapshot.has_scripts() {
+                return;
+            }
+            let imports = plan.outline.counts.is_some_and(|counts| counts.import > 0);
+            owns_all = plan.starts_empty || (owns_all && !imports);
+        }
+        self.last_change = Some(LastChange {
+            revision: snapshot.revision.clone(),
+            destroyed: arguments::destroys_all(&snapshot.extra_args),
+            state: snapshot.state.clone(),
+            owns_all,
+        });
+    }
+
     fn take_change(&mut self, change: EndedChange) -> Option<LockEffect> {
         use ProjectState as State;
         let may_have_changed = change.may_have_changed();
         let EndedChange { run, end, .. } = change;
         let was_applying = matches!(self.state, State::Applying(_)) && !change.is_late;
         if may_have_changed {
-            self.last_change = Some(LastChange {
-                revision: change.snapshot.revision.clone(),
-                destroyed: asks_to_destroy(&change.snapshot.extra_args),
-            });
+            self.note_change(&change, was_applying);
         }
         match &self.state {
             State::Applying(plan) if was_applying => {

@@ -38,7 +38,10 @@ pub(crate) fn counted<'a>(
         }
         let counts_as_reached = match rules.flags().status_scope {
             StatusScope::Reached => true,
-            StatusScope::Planned => *project.state() == ProjectState::Discarded,
+            StatusScope::Planned => {
+                *project.state() == ProjectState::Discarded
+                    || stored.tracked.refused.contains(project.id())
+            }
         };
         project.is_attempted(scope)
             || project.last_change().is_some()

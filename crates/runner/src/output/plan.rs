@@ -83,11 +83,13 @@ pub fn add_line(digest: &mut Context, line: &str) {
 pub struct PlanReader {
     summary: Option<PlanSummary>,
     listed: ListedChanges,
+    has_refreshed: bool,
 }
 
 impl PlanReader {
     pub fn push(&mut self, line: &str) {
         self.listed.push(line);
+        self.has_refreshed |= line.contains(": Refreshing state...");
         if announces_changes(line) || line.starts_with(REFRESH_ONLY) {
             let summary = PlanSummary {
                 has_changes: true,
@@ -147,7 +149,10 @@ impl PlanReader {
 
     /// `None` if the output held no plan.
     pub fn summary(&self) -> Option<PlanSummary> {
-        self.summary.clone()
+        Some(PlanSummary {
+            has_refreshed: self.has_refreshed,
+            ..self.summary.clone()?
+        })
     }
 
     /// Equal for two outputs that list the same changes, whatever stands around them.
@@ -203,6 +208,7 @@ fn add_summary(total: &mut Option<PlanSummary>, more: PlanSummary) {
     total.has_changes |= more.has_changes;
     total.changes_outputs |= more.changes_outputs;
     total.changed_outside |= more.changed_outside;
+    total.has_refreshed |= more.has_refreshed;
     total.destroyed.extend(more.destroyed);
     total.replaced.extend(more.replaced);
     if let Some(more) = more.counts {
