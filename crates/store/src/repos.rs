@@ -45,6 +45,19 @@ impl Store {
     /// that is stored under an earlier name of that repository moves to this one.
     pub async fn identify_repo(&self, asked: &RepoId, repo: &RepoId, forge_id: i64) -> Result<()> {
         let mut tx = self.transaction().await?;
+        // It has taken the name of another, whose own new name has not been heard yet. Until then
+        // both stay as they are, since their pull requests must not be taken for each other's.
+        let swapped = sqlx::query(
+            "SELECT other.id FROM repos other CROSS JOIN repos own
+             WHERE other.id = $1 AND other.forge_id <> $2 AND other.renamed_to IS NULL
+               AND own.forge_id = $2 AND own.renamed_to IS NULL AND own.id LIKE $3",
+        )
+        .bind(repo.to_string())
+        .bind(forge_id)
+        .bind(format!("{}/%", repo.host));
+        if swapped.fetch_optional(&mut *tx).await?.is_some() {
+            return Ok(());
+        }
         // A new repository that takes the name of a renamed one starts afresh.
         sqlx::query(
             "INSERT INTO repos (id, forge_id) VALUES ($1, $2) ON CONFLICT (id) DO UPDATE

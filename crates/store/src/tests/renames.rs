@@ -203,3 +203,26 @@ async fn a_name_or_an_id_alone_does_not_make_two_repositories_one() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_repository_moves_into_a_name_only_once_its_last_owner_has_moved_out() {
+    for db in databases().await {
+        let store = db.open().await;
+        let successor = "localhost/acme/infra-next";
+        for (name, forge_id) in [(INFRA, 7), (successor, 8)] {
+            identify(&store, name, name, forge_id).await;
+            put(&store, stored(&pull_in(name, forge_id), PullState::Open)).await;
+        }
+        let scopes = "SELECT id FROM scopes ORDER BY id";
+        let before = db.texts(scopes).await;
+        identify(&store, successor, INFRA, 8).await;
+        assert_eq!(db.texts(scopes).await, before);
+
+        identify(&store, MOVED, MOVED, 7).await;
+        identify(&store, INFRA, INFRA, 8).await;
+        assert_eq!(
+            db.texts(scopes).await,
+            [format!("{INFRA}#8"), format!("{MOVED}#7")]
+        );
+    }
+}
