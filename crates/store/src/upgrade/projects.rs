@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use landfall_core::{Locking, ProjectId, ScopeId};
 use landfall_model::{
-    ApiStep, CommandId, CommandKind, Conclusion, Outline, ProjectSnapshot, PullProject, Run, RunId,
-    RunKind, RunLink, RunState, asks_to_destroy,
+    ApiStep, CommandId, CommandKind, Conclusion, Outline, Presence, ProjectSnapshot, PullProject,
+    Run, RunId, RunKind, RunLink, RunState, asks_to_destroy,
     locks::{Claim, Hold, Resource},
 };
 use serde_json::{Value, json};
@@ -216,7 +216,9 @@ impl<'a> Past<'a> {
             "outdated": self.outdated(),
             "last_change": changed_from.map(|it| json!({
                 "revision": it.revision,
-                "destroyed": asks_to_destroy(&it.extra_args),
+                "destroyed": destroys_all(it),
+                "state": it.state,
+                "owns_all": false,
             })),
             "interruption": interruption.map(|(run, by)| json!({"run": run, "reported_by": by})),
             "locks": self.locks(&snapshot),
@@ -393,6 +395,7 @@ impl<'a> Past<'a> {
             "choice": plan.choice,
             "outline": {"has_changes": plan.has_changes, "counts": self.outline().counts},
             "may_change_outputs": plan.may_change_outputs,
+            "starts_empty": false,
             "fingerprint": plan.identity.fingerprint(snapshot)?,
             "policies": plan.policies,
         }))
@@ -432,6 +435,15 @@ impl<'a> Past<'a> {
             "place": row.try_get::<i64, _>("own_place")?,
         }))
     }
+}
+
+/// For a project that is gone, `-destroy` is no narrowing, so any other shows.
+fn destroys_all(snapshot: &ProjectSnapshot) -> bool {
+    let gone = ProjectSnapshot {
+        presence: Presence::Base,
+        ..snapshot.clone()
+    };
+    asks_to_destroy(&snapshot.extra_args) && gone.narrowing().is_none()
 }
 
 /// A plan within an apply that was not needed, or is not known to be yet.

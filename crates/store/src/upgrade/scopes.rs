@@ -142,6 +142,7 @@ impl Context {
                 "earlier": {},
                 "is_complete": !self.commands.is_empty() && commands().all(is_for_head),
             },
+            "refused": [],
             "hooks": [],
             "must_yield": false,
             "unlocking": [],
