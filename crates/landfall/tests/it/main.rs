@@ -34,4 +34,5 @@ mod sign_in;
 mod stacks;
 mod taking_back;
 mod telemetry;
+mod upgrade;
 mod waiting;

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use landfall_core::{PullId, RepoId, Secret};
-use landfall_store::{Options, Queue, ReplicaId, Store};
-use serde_json::{Value, json};
+use anyhow::Context;
+use landfall_core::{PullId, RepoId, ScopeId, Secret};
+use landfall_store::{Extent, Options, Queue, ReplicaId, Store};
+use serde_json::json;
 use sqlx::{AssertSqlSafe, Connection};
 
 use crate::{
@@ -19,23 +20,31 @@ CREATE TABLE copies AS WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 
     SELECT i, 'acme/r' || (i % 20) AS name, 'localhost/acme/r' || (i % 20) AS repo, 'p' || (i % 10000) AS dir,
            'localhost/acme/r' || (i % 20) || '#' || (i % 10000 + 1) AS pull, '"number":' || (i % 10000 + 1) AS number FROM n;
 INSERT INTO repos (id) SELECT repo FROM copies WHERE i < 20;
-INSERT INTO pulls SELECT c.pull, c.repo, 1, touched_at, COPY(document) FROM copies c, pulls WHERE i < 10000;
-INSERT INTO projects SELECT c.pull, dir || '/default:', 'b' || i, COPY(document) FROM copies c, projects WHERE i < 10000;
-INSERT INTO bundles SELECT 'b' || i, 'r' || i, c.pull, created_at, NULL FROM copies c, bundles WHERE i < 10000;
-INSERT INTO commands (id, pull, state, created_at, document)
-    SELECT i + 1000, c.pull, state, created_at, COPY(document) FROM copies c, commands;
-INSERT INTO runs (id, command, pull, project, position, wave, state, created_at, job, result)
-    SELECT 'r' || i, i + 1000, c.pull, dir || '/default:', 0, 0, state, created_at, job, result FROM copies c, runs;
+INSERT INTO scopes (id, repo, open, touched_at, head, base_branch, version, document)
+    SELECT pull, c.repo, 1, touched_at, 'h' || i, base_branch, version, COPY(document) FROM copies c, scopes WHERE i < 10000;
+INSERT INTO projects (scope, project, place, state, head, address, bundle, document)
+    SELECT pull, dir || '/default:', c.repo || ' ' || dir || '/default', state, head, dir, 'b' || i, COPY(document)
+    FROM copies c, projects WHERE i < 10000;
+INSERT INTO statuses SELECT pull, substr(sha, 1, 35) || (i + 10000), COPY(context), live, version, document
+    FROM copies, statuses WHERE i < 10000;
+INSERT INTO bundles SELECT 'b' || i, 'r' || i, pull, created_at, NULL FROM copies, bundles WHERE i < 10000;
+INSERT INTO commands (id, scope, state, action, created_at, document, progress, publication)
+    SELECT i + 1000, pull, state, action, created_at, COPY(document), progress, publication FROM copies, commands;
+INSERT INTO runs (id, command, scope, project, kind, position, wave, state, outcome, created_at, request, result, shown)
+    SELECT 'r' || i, i + 1000, pull, dir || '/default:', kind, 0, 0, state, outcome, created_at, request, result, shown
+    FROM copies, runs;
 INSERT INTO logs (log, written_at, chunk) SELECT 'r' || i, written_at, chunk FROM copies, logs WHERE length(chunk) = 0;
-INSERT INTO audit (repo, pull, project, actor, action, document)
-    SELECT c.repo, c.pull, dir || '/default:', actor, action, COPY(document) FROM copies c, audit WHERE action = 'plan';
+INSERT INTO audit (repo, scope, project, actor, action, at, outcome, document)
+    SELECT c.repo, pull, dir || '/default:', actor, action, at, outcome, COPY(document) FROM copies c, audit WHERE action = 'plan';
 INSERT INTO estate SELECT c.repo, dir || '/default:', versions || 'hashicorp/aws 6.' || (i % 40) || '.0|', COPY(document)
     FROM copies c, estate WHERE i < 10000;
 INSERT INTO drift SELECT c.repo, ref, dir || '/default:', i % 3, COPY(document) FROM copies c, drift WHERE i < 10000;
-INSERT INTO claims (repo, resource, pull, hold, since, claimant)
-    SELECT c.repo, name || '/' || dir || '/default/', c.pull || suffix, holds, since, COPY(claimant)
-    FROM copies c, claims, (SELECT '' AS suffix, 'planned' AS holds UNION SELECT '00000', NULL) kinds
-    WHERE i < 10000 AND resource LIKE 'acme/%' AND (suffix = '' OR i % 10 = 0);
+INSERT INTO locks (resource, place, lock_id, repo, scope, project, hold, position, since, document)
+    SELECT 'project ' || c.repo || ' ' || dir || '/default:', c.repo || ' ' || dir || '/default',
+           name || '/' || dir || '/default/', c.repo, pull || suffix, dir || '/default:', holds, length(suffix), since,
+           replace(COPY(document), number, number || suffix)
+    FROM copies c, locks, (SELECT '' AS suffix, 'planned' AS holds UNION SELECT '00000', NULL) kinds
+    WHERE i < 10000 AND lock_id IS NOT NULL AND (suffix = '' OR i % 10 = 0);
 DROP TABLE copies"#;
 
 fn median(what: &str, mut work: impl FnMut() -> Result<()>) -> Result<Duration> {
@@ -73,10 +82,10 @@ fn each_page_answers_in_under_100_ms_with_100_000_runs() -> Result<()> {
         data_dir: scene.data_dir(),
         database_url: database_url.clone().map(Secret::new),
         encryption_keys: keys,
-        bucket: None,
+        ..Options::default()
     };
     let store = runtime.block_on(Store::open(options))?;
-    let copy = r#"replace(replace(replace($1, 'acme/infra', name), '"net"', '"' || dir || '"'), '"number":1', number)"#;
+    let copy = r#"replace(replace(replace($1, 'acme/infra', name), '"net"', '"' || dir || '"'), '"number":1}', number || '}')"#;
     let fill = regex::Regex::new(r"COPY\((\w+)\)")?.replace_all(FILL, copy);
     let analyse = if database_url.is_some() {
         "ANALYZE"
@@ -84,7 +93,7 @@ fn each_page_answers_in_under_100_ms_with_100_000_runs() -> Result<()> {
         ""
     };
     let sql = format!(
-        "DELETE FROM commands WHERE pull LIKE '%#-%'; DELETE FROM pulls WHERE open = 0; DELETE FROM logs WHERE log <> '{run}'; {fill}; {analyse}"
+        "DELETE FROM commands WHERE action = 'drift_check'; DELETE FROM scopes WHERE open = 0; DELETE FROM logs WHERE log <> '{run}'; {fill}; {analyse}"
     );
     runtime.block_on(async {
         let url = database_url
@@ -100,53 +109,54 @@ fn each_page_answers_in_under_100_ms_with_100_000_runs() -> Result<()> {
         connection.close().await
     })?;
 
-    let (repo, replica): (RepoId, _) = (
-        "localhost/acme/r10".parse()?,
-        ReplicaId::of(&scene.scratch("replica"))?,
-    );
-    let pull = PullId {
+    let repo: RepoId = "localhost/acme/r10".parse()?;
+    let replica = ReplicaId::of(&scene.scratch("replica"))?;
+    let pull = ScopeId::Pull(PullId {
         repo: repo.clone(),
         number: 11,
-    };
-    median("a decision's reads and lock queries", || {
+    });
+    median("loading a pull request, and its project's lock", || {
         runtime.block_on(async {
             let mut tx = store.begin(&pull).await?;
-            tx.unfinished_commands::<Value>().await?;
+            let stored = tx.load(None).await?.context("it is not stored")?;
+            let project = stored
+                .projects
+                .values()
+                .next()
+                .context("it has no project")?;
+            let own = tx.own_claims().await?.remove(0).resource;
+            let locks = tx
+                .locks(std::slice::from_ref(&own), Extent::NamedOnly)
+                .await?;
+            assert_eq!(locks.claims_on(&own).len(), 2);
+            let state = project.snapshot().state_ref(&repo);
             assert_eq!(
-                (
-                    tx.projects::<Value>().await?.len(),
-                    tx.own_claims().await?.len()
-                ),
-                (1, 1)
+                tx.pulls_on_state(&state).await?.len(),
+                1,
+                "the original has that state"
             );
-            assert_eq!(tx.claims_on("acme/r10/p10/default/").await?.len(), 2);
+            assert_eq!(tx.shown_plans(project.id()).await?.len(), 10);
             Ok(tx.commit().await?)
         })
     })?;
-    median("looking for a cycle among 500 lines", || {
+    median("reading 1,000 lines, to look for a cycle", || {
         runtime.block_on(async {
-            Ok(store
-                .begin(&pull)
-                .await?
-                .locks()
-                .await?
-                .contended()
-                .await
-                .map(drop)?)
+            let mut tx = store.begin(&pull).await?;
+            let locks = tx.locks(&[], Extent::OwnAndContended).await?;
+            assert_eq!(locks.claims().count(), 2000);
+            Ok(())
         })
     })?;
     median("claiming work", || {
         Ok(runtime
-            .block_on(store.claim::<Value>(Queue::Runs, &replica))
+            .block_on(store.claim(Queue::Runs, &replica))
             .map(drop)?)
     })?;
     median("a repository's open pull requests", || {
-        Ok(runtime
-            .block_on(store.open_pulls::<Value>(&repo))
-            .map(drop)?)
+        Ok(runtime.block_on(store.open_pulls(&repo)).map(drop)?)
     })?;
     median("finding idle locks", || {
-        Ok(runtime.block_on(store.idle_locks(0)).map(drop)?)
+        Ok(runtime.block_on(store.idle_scopes(0)).map(drop)?)
     })?;
     median("sweeping plans", || {
         Ok(runtime.block_on(store.sweep_bundles(0))?)
