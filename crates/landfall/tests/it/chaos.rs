@@ -33,7 +33,7 @@ fn a_short_storm() -> Result<()> {
 }
 
 #[test]
-#[ignore = "takes a quarter of an hour"]
+#[ignore = "takes many minutes; LANDFALL_CHAOS_PULLS makes it shorter"]
 fn a_long_storm() -> Result<()> {
     let pulls = env::var("LANDFALL_CHAOS_PULLS").map_or(Ok(200), |pulls| pulls.parse())?;
     weather(pulls, 20)
