@@ -47,7 +47,8 @@ spec:
           startupProbe:
             httpGet: {{ merge (dict "path" "/healthz") $get | toJson }}
             periodSeconds: 2
-            failureThreshold: 150
+            # An upgrade converts the database before the server listens.
+            failureThreshold: 1800
           {{- end }}
           {{- range $probe, $path := dict "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
           {{- if (get $v $probe).enabled }}

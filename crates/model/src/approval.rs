@@ -35,9 +35,8 @@ pub enum Difference {
     Configuration,
     Arguments,
     Workflow,
-    /// These two are all that can be said of a plan without JSON.
-    Commit,
-    Text,
+    /// One of the two has no JSON form, so they cannot be compared.
+    Unknown,
 }
 
 /// A command's result has reached the pull request.
@@ -150,18 +149,17 @@ pub(crate) fn of_commit(
     })
 }
 
-/// `shown` has the project's published plans, oldest first.
+/// `shown` has the project's published plans, oldest first, and `beside` one plan of each command.
 pub(crate) fn of_plan(
     latest: &[Review],
     heads: &ReviewHeads,
     shown: &[ShownPlan],
+    beside: &[ShownPlan],
     plan: &PlanFingerprint,
 ) -> Approval {
     judge(latest, |review| {
-        match reviewed_plan(review, heads, shown, plan) {
-            Some(reviewed) if reviewed == plan || plan.shows_nothing_beyond(reviewed) => {
-                Approval::Given
-            }
+        match reviewed_plan(review, heads, shown, beside, plan) {
+            Some(reviewed) if reviewed == plan || plan.is_same_plan(reviewed) => Approval::Given,
             Some(reviewed) => Approval::Lapsed(plan.differences(reviewed)),
             None => Approval::Lapsed(vec![]),
         }
@@ -169,11 +167,12 @@ pub(crate) fn of_plan(
 }
 
 /// A review covers the last plan of its head that was published before it or, if there was none,
-/// the first one without arguments.
+/// the first one without arguments, unless the base has moved since the plans that its reviewer saw.
 fn reviewed_plan<'a>(
     review: &Review,
     heads: &ReviewHeads,
     shown: &'a [ShownPlan],
+    beside: &[ShownPlan],
     current: &'a PlanFingerprint,
 ) -> Option<&'a PlanFingerprint> {
     let seen = || {
@@ -193,8 +192,16 @@ fn reviewed_plan<'a>(
     let Some(head) = heads.of(review, &current.head) else {
         return seen().next_back();
     };
+    if let Some(plan) = last_seen_of(head) {
+        return Some(plan);
+    }
     let mut all = shown.iter().map(|it| &*it.plan).chain([current]);
-    last_seen_of(head).or_else(|| all.find(|plan| plan.head == *head && plan.arguments.is_empty()))
+    let first = all.find(|plan| plan.head == *head && plan.arguments.is_empty())?;
+    let others = beside
+        .iter()
+        .filter(|it| it.plan.head == *head && it.publication.precedes(review));
+    let commits_seen: BTreeSet<_> = others.map(|it| &it.plan.commit).collect();
+    (commits_seen.is_empty() || commits_seen.contains(&first.commit)).then_some(first)
 }
 
 #[cfg(test)]

@@ -67,7 +67,7 @@ pub fn asks_to_destroy(args: &[String]) -> bool {
 }
 
 /// Whether the plan destroys all that is in the state, and not just a part.
-pub(crate) fn destroys_all(args: &[String]) -> bool {
+pub fn destroys_all(args: &[String]) -> bool {
     asks_to_destroy(args) && narrowings(args).all(|narrowing| narrowing == Narrowing::Destroy)
 }
 

@@ -36,7 +36,7 @@ mod tracked;
 mod viewer;
 mod waves;
 
-pub use arguments::{Narrowing, asks_to_destroy};
+pub use arguments::{Narrowing, asks_to_destroy, destroys_all};
 pub use audit::{AuditAction, AuditEntry, Outcome, Versions};
 pub use command::*;
 pub use effect::{Effect, Results};

@@ -51,6 +51,8 @@ pub enum Notice {
     BaseMoved(Vec<ProjectId>),
     /// Somebody else has changed these projects' states since they were planned or applied here.
     Overtaken(Vec<ProjectId>),
+    /// The merge does not apply these, since they were skipped.
+    MergeSkips(Vec<ProjectId>),
     PlansDeletedForAutomerge,
     Automerging,
     AutomergeFailed(String),

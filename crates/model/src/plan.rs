@@ -10,7 +10,7 @@ use landfall_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, CommandId, PolicyCheck, ProjectSnapshot, approval::Difference};
+use crate::{CallId, CommandId, PolicyCheck, ProjectSnapshot, RunId, approval::Difference};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -65,15 +65,15 @@ pub struct PlanFingerprint {
     pub workflow: Option<Workflow>,
     /// `None` when the plan has no JSON form, or nothing needed it.
     pub changes: Option<PlanChanges>,
-    /// A digest of the changes as they were printed.
-    pub text: Option<String>,
+    /// The run that made it. Without `changes`, nothing else tells one plan from another.
+    pub run: Option<RunId>,
 }
 
 impl PlanFingerprint {
     pub fn new(
         project: &ProjectSnapshot,
         changes: Option<PlanChanges>,
-        text: Option<String>,
+        run: Option<RunId>,
     ) -> Self {
         Self {
             head: project.head.clone(),
@@ -82,26 +82,18 @@ impl PlanFingerprint {
             inputs: project.fingerprint.clone(),
             workflow: project.project.workflow.clone(),
             changes,
-            text,
+            run,
         }
     }
 
     /// Equal changes are not enough: a new provisioner or another backend leaves them as they were.
     pub fn is_same_plan(&self, other: &Self) -> bool {
-        self.changes.is_some() && self.changes == other.changes && self.has_same_recipe(other)
-    }
-
-    /// Whether a reviewer of `reviewed` has seen all that there is to see of this plan.
-    ///
-    /// Without JSON only the text can be compared. It hides values, so the commit must be the same.
-    pub(crate) fn shows_nothing_beyond(&self, reviewed: &Self) -> bool {
-        if self.changes.is_some() && reviewed.changes.is_some() {
-            return self.is_same_plan(reviewed);
-        }
-        self.text.is_some()
-            && self.text == reviewed.text
-            && self.commit == reviewed.commit
-            && self.has_same_recipe(reviewed)
+        let (Some(own), Some(theirs)) = (&self.changes, &other.changes) else {
+            return false;
+        };
+        own.by_address == theirs.by_address
+            && !variables_differ(own, theirs)
+            && self.has_same_recipe(other)
     }
 
     fn has_same_recipe(&self, other: &Self) -> bool {
@@ -130,13 +122,11 @@ impl PlanFingerprint {
                     });
                 }
             }
-            if now.variables != then.variables {
+            if variables_differ(now, then) {
                 differences.push(Difference::Variables);
             }
-        } else if self.commit != earlier.commit {
-            differences.push(Difference::Commit);
-        } else if self.text != earlier.text {
-            differences.push(Difference::Text);
+        } else {
+            differences.push(Difference::Unknown);
         }
         if self.inputs != earlier.inputs {
             differences.push(Difference::Configuration);
@@ -149,4 +139,10 @@ impl PlanFingerprint {
         }
         differences
     }
+}
+
+/// Equal inputs declare the same variables, so where one side alone has none, they were not recorded.
+fn variables_differ(one: &PlanChanges, other: &PlanChanges) -> bool {
+    let both = one.variables.as_ref().zip(other.variables.as_ref());
+    both.is_some_and(|(one, other)| one != other)
 }

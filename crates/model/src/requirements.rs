@@ -17,6 +17,8 @@ pub struct Evidence {
     pub reviews: Vec<Review>,
     /// The project's published plans, oldest first.
     pub shown: Vec<ShownPlan>,
+    /// One plan of each published command, whatever its project.
+    pub shown_beside: Vec<ShownPlan>,
     pub mergeability: Option<Mergeability>,
     /// An input of the project in which the base is ahead of the branch.
     pub behind: Option<String>,
@@ -92,11 +94,18 @@ impl Judge<'_> {
     fn approval(
         &self,
         plan: Option<&PlanFingerprint>,
-        Evidence { reviews, shown, .. }: &Evidence,
+        Evidence {
+            reviews,
+            shown,
+            shown_beside,
+            ..
+        }: &Evidence,
     ) -> Approval {
         let heads = &self.tracked.review_heads;
         match (self.rules.flags().approval_scope, plan) {
-            (ApprovalScope::Plan, Some(plan)) => approval::of_plan(reviews, heads, shown, plan),
+            (ApprovalScope::Plan, Some(plan)) => {
+                approval::of_plan(reviews, heads, shown, shown_beside, plan)
+            }
             (ApprovalScope::Plan, None) => {
                 approval::of_commit(reviews, heads, shown, self.tracked.scope().head())
             }

@@ -76,7 +76,7 @@ pub enum Queued {
     AsApplied,
     /// This input of a project differs.
     Changed(String),
-    /// On the queued commit, the change reaches this project too.
+    /// On the queued commit, the change reaches this project too, or with other settings.
     Reaches(ProjectId),
     Unapplied,
 }

@@ -77,7 +77,7 @@ pub fn is_due(command: &CommandSpec, rules: &Rules, is_known: bool) -> bool {
     // Hooks may write the configuration, so only the plan's hooks show what a plan would reach.
     let sees_as_a_plan = || rules.pre_hooks(name) == rules.pre_hooks(CommandName::Plan);
     if command.kind == CommandKind::Merge {
-        return sees_as_a_plan();
+        return sees_as_a_plan() || !is_known;
     }
     if !command.scope.is_open_pull() || command.is_read_only() {
         return false;
@@ -142,9 +142,27 @@ pub fn choose(
                     .get(id)
                     .is_some_and(|it| matches!(it.state(), ProjectState::InLine(_)))
             };
-            let pick = |id| match current(id) {
-                Some(waiting) => Some((from.renew)(waiting.snapshot()).into()),
-                None => owed().find(|it| it.snapshot.id() == id).map(Surveyed::pick),
+            let pick = |id: &ProjectId| {
+                let is_surveyed = from.survey.is_none_or(|survey| survey.get(id).is_some());
+                match current(id) {
+                    Some(waiting)
+                        if is_surveyed || waiting.snapshot().presence != Presence::Head =>
+                    {
+                        Some((from.renew)(waiting.snapshot()).into())
+                    }
+                    None if is_surveyed => {
+                        owed().find(|it| it.snapshot.id() == id).map(Surveyed::pick)
+                    }
+                    // It may have gained or lost its name while it waited.
+                    _ => owed()
+                        .find(|it| {
+                            let other = it.snapshot.id();
+                            other.dir == id.dir
+                                && other.workspace == id.workspace
+                                && !current(other).is_some_and(|it| it.is_attempted(scope))
+                        })
+                        .map(Surveyed::pick),
+                }
             };
             projects.iter().filter(waits).filter_map(pick).collect()
         }

@@ -93,7 +93,8 @@ impl Reporter {
                 ask("plan"),
                 names(projects)
             ),
-            Notice::Overtaken(projects) => format!(
+            Notice::MergeSkips(projects) => format!("The merge does not apply what was skipped: {}.", names(projects)),
+Notice::Overtaken(projects) => format!(
                 ":warning: Another pull request or an API call has changed the state of {}, so what was planned or applied \
                  here may no longer be live. Comment {} to see.",
                 names(projects),

@@ -176,7 +176,8 @@ fn difference(difference: &Difference) -> String {
         Difference::Configuration => "the project's configuration".to_owned(),
         Difference::Arguments => "the plan's arguments".to_owned(),
         Difference::Workflow => "the workflow".to_owned(),
-        Difference::Commit => "the commit".to_owned(),
-        Difference::Text => "the plan's text".to_owned(),
+        Difference::Unknown => {
+            "perhaps its changes, which cannot be compared without the plan's JSON".to_owned()
+        }
     }
 }

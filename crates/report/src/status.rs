@@ -109,7 +109,7 @@ impl Reporter {
             }
             Reason::Queued(Queued::Changed(file)) => format!("Changed since the plan: {file}"),
             Reason::Queued(Queued::Reaches(project)) => format!(
-                "On the queued commit, the change also reaches {}.",
+                "The queued commit changes what this pull request does to {}.",
                 short_name(project)
             ),
             Reason::Queued(Queued::Unapplied) => {

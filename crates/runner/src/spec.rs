@@ -114,9 +114,6 @@ pub struct RunReport {
     pub choice: Option<Choice>,
     pub summary: Option<PlanSummary>,
     pub changes: Option<PlanChanges>,
-    /// For a plan stage that succeeded: a digest of the changes that its text lists, hidden steps included. If no
-    /// plan was recognised, it covers all that the `plan` and `run` steps printed.
-    pub text_digest: Option<String>,
     /// For a stage that writes state, however it ended.
     pub progress: Progress,
     /// One for each set. A set that could not be checked has failed.

@@ -7,8 +7,14 @@ use landfall_model::{Command, CommandSpec, Run, RunId, RunState, locks::Claim};
 use sqlx::Row;
 
 use crate::{
-    Page, Repos, Result, Store, Window, commands::command, document, keys::project_of_key,
-    listing::Select, locks::claim, runs::run, variant,
+    Page, Repos, Result, Store, Window,
+    commands::command,
+    document,
+    keys::project_of_key,
+    listing::Select,
+    locks::{PROJECT_LOCKS, claim},
+    runs::run,
+    variant,
 };
 
 pub struct Underway {
@@ -137,8 +143,7 @@ impl Store {
         which: WhichLocks<'_>,
         window: Window,
     ) -> Result<Page<HeldLock>> {
-        let select =
-            Select::new("SELECT * FROM locks WHERE hold IS NOT NULL AND lock_id IS NOT NULL");
+        let select = Select::new(PROJECT_LOCKS);
         let select = match which {
             WhichLocks::All => select,
             WhichLocks::WithLine => select.then(

@@ -21,6 +21,11 @@ use crate::{
     variant, variant_name, work,
 };
 
+/// The projects' own locks. A project that has its name and still waits for its state holds nothing yet.
+pub(crate) const PROJECT_LOCKS: &str = "SELECT * FROM locks WHERE hold IS NOT NULL AND lock_id IS NOT NULL
+    AND (hold <> 'planned' OR NOT EXISTS (
+        SELECT 1 FROM locks w WHERE w.hold IS NULL AND w.scope = locks.scope AND w.project = locks.project))";
+
 /// Below the number of arguments that either database takes in one statement.
 const PLACES_PER_QUERY: usize = 5000;
 
@@ -60,9 +65,7 @@ fn place(resource: &Resource) -> String {
 impl Store {
     /// Each project's own lock, oldest first.
     pub async fn project_locks(&self) -> Result<Vec<Claim>> {
-        let select = Select::new(
-            "SELECT * FROM locks WHERE hold IS NOT NULL AND lock_id IS NOT NULL ORDER BY id",
-        );
+        let select = Select::new(PROJECT_LOCKS).then("ORDER BY id");
         select.rows(self).await?.iter().map(claim).collect()
     }
 

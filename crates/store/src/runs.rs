@@ -82,14 +82,26 @@ impl View {
             .bind(project_key(project))
             .fetch_all(self.db())
             .await?;
-        let shown = |row| {
-            Ok(ShownPlan {
-                publication: document(row, "publication")?,
-                plan: document(row, "shown")?,
-            })
-        };
-        rows.iter().map(shown).collect()
+        rows.iter().map(shown_plan).collect()
     }
+
+    /// One plan of each published command.
+    pub async fn shown_plans_by_command(&mut self) -> Result<Vec<ShownPlan>> {
+        let query = sqlx::query(
+            "SELECT c.publication, r.shown FROM commands c JOIN runs r ON r.id =
+                 (SELECT id FROM runs WHERE command = c.id AND shown IS NOT NULL LIMIT 1)
+             WHERE c.scope = $1 AND c.publication IS NOT NULL",
+        );
+        let rows = query.bind(self.key.clone()).fetch_all(self.db()).await?;
+        rows.iter().map(shown_plan).collect()
+    }
+}
+
+fn shown_plan(row: &AnyRow) -> Result<ShownPlan> {
+    Ok(ShownPlan {
+        publication: document(row, "publication")?,
+        plan: document(row, "shown")?,
+    })
 }
 
 impl Tx {

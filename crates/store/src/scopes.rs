@@ -76,12 +76,11 @@ impl View {
         pulls_into(self.scope.repo().clone(), branch, self.db()).await
     }
 
-    /// The other open pull requests with a project that has looked at this state, or may have.
+    /// The other open pull requests with a project that has this state, or may have.
     pub async fn pulls_on_state(&mut self, state: &StateRef) -> Result<Vec<ScopeId>> {
         let query = sqlx::query(
             "SELECT DISTINCT p.scope FROM projects p JOIN scopes s ON s.id = p.scope
-             WHERE (p.place = $2 OR p.address = $3) AND p.scope <> $1 AND s.open = 1 AND s.kind = 'pull'
-               AND p.state IN ('planning', 'awaits_upstream', 'planned', 'applying', 'retryable', 'spent', 'applied')",
+             WHERE (p.place = $2 OR p.address = $3) AND p.scope <> $1 AND s.open = 1 AND s.kind = 'pull'",
         );
         let query = query
             .bind(self.key.clone())

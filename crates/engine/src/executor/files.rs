@@ -111,7 +111,6 @@ pub async fn keep(
         },
         summary: report.summary,
         changes: report.changes,
-        text_digest: report.text_digest,
         policies: report.policies,
         used_mock_outputs: report.used_mock_outputs,
         progress: report.progress,

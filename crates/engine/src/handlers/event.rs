@@ -119,9 +119,11 @@ impl Look {
     /// A review that is listed after a head has been seen, and not now, was given on that head.
     async fn sighting(self, engine: &Engine) -> Result<Sighting> {
         let Self { live, tracked } = self;
-        let has_new_head = tracked.is_none_or(|tracked| *tracked.scope().head() != live.head);
+        let starts_anew = tracked.is_none_or(|it| {
+            *it.scope().head() != live.head || (live.is_open() && !it.scope().is_open_pull())
+        });
         let mut reviews = None;
-        if has_new_head && engine.rules(&live.id.repo).tracks_reviews() {
+        if starts_anew && engine.rules(&live.id.repo).tracks_reviews() {
             let listed = engine.forge(&live.id.repo)?.reviews(&live.id).await?;
             reviews = Some(listed.iter().map(|review| review.id).collect());
         }

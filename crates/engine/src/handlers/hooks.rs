@@ -23,7 +23,15 @@ use crate::{
 #[derive(Default)]
 pub struct PreHookRuns(Mutex<HashMap<ScopeId, (CommandId, Once)>>);
 
-type Once = Arc<OnceCell<()>>;
+type Once = Arc<OnceCell<PreHooks>>;
+
+/// How a command's pre hooks have gone.
+#[derive(Clone, PartialEq)]
+pub enum PreHooks {
+    None,
+    Succeeded,
+    Failed(String),
+}
 
 impl PreHookRuns {
     fn of(&self, scope: &ScopeId, command: CommandId) -> Once {
@@ -41,32 +49,29 @@ impl PreHookRuns {
     }
 }
 
-/// Runs the command's pre hooks unless they have run here. False when there are none.
+/// Runs the command's pre hooks unless they have run here.
 pub async fn run_pre_hooks(
     engine: &Engine,
     command: &Command,
     context: &Context,
     task: &LeasedTask,
-) -> Result<bool, StepError> {
+) -> Result<PreHooks, StepError> {
     let rules = engine.rules(task.scope.repo());
     let hooks = rules.pre_hooks(command.spec.name());
     if hooks.is_empty() {
-        return Ok(false);
+        return Ok(PreHooks::None);
     }
     let run = async {
         match run_hooks(engine, HookStage::Pre, hooks, command, context, task).await? {
             Some(error) if rules.flags().fail_on_pre_workflow_hook_error => Err(
                 StepError::HookFailed(format!("Pre-workflow hook failed: {error}")),
             ),
-            _ => Ok(()),
+            Some(error) => Ok(PreHooks::Failed(error)),
+            None => Ok(PreHooks::Succeeded),
         }
     };
-    engine
-        .pre_hook_runs
-        .of(&task.scope, command.id)
-        .get_or_try_init(|| run)
-        .await?;
-    Ok(true)
+    let once = engine.pre_hook_runs.of(&task.scope, command.id);
+    once.get_or_try_init(|| run).await.cloned()
 }
 
 pub async fn finish(engine: &Engine, id: CommandId, task: &LeasedTask) -> Result<()> {

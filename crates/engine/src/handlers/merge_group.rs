@@ -10,7 +10,7 @@ use landfall_model::{
     status::{self, Queued},
 };
 
-use super::resurvey::newly_reached;
+use super::resurvey::reached_otherwise;
 use crate::{
     Engine,
     git::Git,
@@ -82,7 +82,7 @@ async fn compare(engine: &Arc<Engine>, head: &Sha, task: &LeasedTask) -> Result<
         }
     }
     let surveyed = git.revision_on(&live, base.clone()).await?;
-    Ok(newly_reached(engine, &live, &surveyed, head)
+    Ok(reached_otherwise(engine, &live, &surveyed, head)
         .await?
         .map_or(Queued::AsApplied, Queued::Reaches))
 }

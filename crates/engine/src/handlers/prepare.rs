@@ -17,7 +17,12 @@ use landfall_model::{
 use landfall_runner::Context;
 use landfall_store::{Extent, Queue, since};
 
-use super::{hooks, requirements::Inquiry, resurvey, select::Selection};
+use super::{
+    hooks::{self, PreHooks},
+    requirements::Inquiry,
+    resurvey,
+    select::Selection,
+};
 use crate::{
     Engine,
     executor::context,
@@ -114,18 +119,26 @@ async fn prepare(
         .await?;
     let fetching = began.elapsed();
     let context = context(spec, &revision);
-    let has_pre_hooks = hooks::run_pre_hooks(engine, command, &context, task).await?;
+    let pre_hooks = hooks::run_pre_hooks(engine, command, &context, task).await?;
     if only_hooks {
         return Ok(Preparation::HooksOnly(Some(revision)));
     }
 
     let mut selection = Selection::new(engine, stored, spec, &revision, surveys).await?;
-    if has_pre_hooks || rules.flags().include_git_untracked_files {
+    if pre_hooks != PreHooks::None || rules.flags().include_git_untracked_files {
         selection
             .read_from(engine.runner.checkout(&context).await?)
             .await?;
     }
     let mut found = selection.find(engine).await?;
+    // The hook may be what writes the list of projects, so finding none says nothing.
+    if let PreHooks::Failed(error) = pre_hooks
+        && surveys
+        && found.has_no_projects
+    {
+        let why = "no project is configured, perhaps because a pre workflow hook failed";
+        return Err(StepError::Errored(format!("{why}: {error}")));
+    }
     let inquiry = Inquiry::new(engine, &spec.scope);
     let judge = Judge {
         rules: &rules,

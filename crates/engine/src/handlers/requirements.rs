@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use landfall_core::{
-    Mergeability, PullId, Requirement, Review, Scope, comment::CommandName, settings::ApprovalScope,
+    Mergeability, ProjectId, PullId, Requirement, Review, Scope, comment::CommandName,
+    settings::ApprovalScope,
 };
 use landfall_inspect::first_touched;
 use landfall_model::{
@@ -49,7 +50,17 @@ impl<'a> Inquiry<'a> {
                 Requirement::Approved => {
                     evidence.reviews = self.reviews(&pull.id).await?.to_vec();
                     let mut view = self.engine.store.view(&self.scope.id()).await?;
-                    evidence.shown = view.shown_plans(project.id()).await?;
+                    if project.id().name.is_some() {
+                        // It may have been reviewed before it had its name.
+                        evidence.shown = view
+                            .shown_plans(&ProjectId {
+                                name: None,
+                                ..project.id().clone()
+                            })
+                            .await?;
+                    }
+                    evidence.shown.extend(view.shown_plans(project.id()).await?);
+                    evidence.shown_beside = view.shown_plans_by_command().await?;
                 }
                 Requirement::Mergeable if pull.is_open() => {
                     evidence.mergeability = Some(self.mergeability(&pull.id).await?.clone())

@@ -1,6 +1,9 @@
 //! What a move of the base branch means for a pull request.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use landfall_core::{ProjectId, Revision, Scope, Sha, comment::CommandName};
 use landfall_inspect::first_touched;
@@ -74,7 +77,7 @@ pub async fn find(
             .any(|it| !dirs.contains(&it.snapshot.id().dir));
     if is_touched
         || lacks_a_project
-        || newly_reached(engine, scope, &before, &revision.commit)
+        || reached_otherwise(engine, scope, &before, &revision.commit)
             .await?
             .is_some()
     {
@@ -95,8 +98,8 @@ async fn is_at_or_after(git: &Git<'_>, tip: &Sha, surveyed: &Sha) -> Result<bool
     }
 }
 
-/// A project that the pull request's change reaches in `commit`, and did not reach in `before`.
-pub async fn newly_reached(
+/// A project that the pull request's change reaches in `commit`, and did not reach with the same settings in `before`.
+pub async fn reached_otherwise(
     engine: &Arc<Engine>,
     scope: &Scope,
     before: &Revision,
@@ -107,14 +110,12 @@ pub async fn newly_reached(
     let commits = [before.commit.clone(), commit.clone()];
     source::read(engine, move |engine| {
         let reached = |commit| Source::at(engine, &scope, commit)?.reached(&change.files);
-        let known: BTreeSet<_> = reached(&commits[0])?
+        let known: BTreeMap<_, _> = reached(&commits[0])?
             .into_iter()
-            .map(|it| it.project.id)
+            .map(|it| (it.project.id.clone(), it.project))
             .collect();
-        Ok(reached(&commits[1])?
-            .into_iter()
-            .map(|it| it.project.id)
-            .find(|id| !known.contains(id)))
+        let mut now = reached(&commits[1])?.into_iter().map(|it| it.project);
+        Ok(now.find(|it| known.get(&it.id) != Some(it)).map(|it| it.id))
     })
     .await
 }

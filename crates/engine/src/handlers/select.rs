@@ -42,6 +42,8 @@ pub struct Found {
     pub deleted: Vec<DeletedProject>,
     pub upstream: BTreeMap<ProjectId, Vec<ProjectId>>,
     pub options: RepoOptions,
+    /// None is listed, and discovery is off.
+    pub has_no_projects: bool,
 }
 
 impl Selection {
@@ -151,6 +153,7 @@ impl Selection {
             deleted,
             upstream,
             options: head.catalog.options.clone(),
+            has_no_projects: head.catalog.configured().is_empty() && !head.catalog.discovers(),
         })
     }
 

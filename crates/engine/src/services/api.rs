@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use landfall_core::{
     BranchRun, BranchRunId, ProjectId, PullId, RepoId, RepoName, Scope, ScopeId, Sha,
     comment::{CommandName, Target},
@@ -16,7 +16,10 @@ use super::{
     access::{API_TEAM, Access},
     repos,
 };
-use crate::{Engine, queue, tx::ScopeTx};
+use crate::{
+    Engine, queue,
+    tx::{self, ScopeTx},
+};
 
 /// Backs up the wake-ups.
 const POLL: Duration = Duration::from_secs(1);
@@ -282,17 +285,22 @@ pub(super) async fn await_commands(
     call: CallId,
 ) -> Result<Vec<Command>> {
     let mut finished = engine.store.subscribe(Topic::Finished);
+    let mut scope = scope.clone();
     loop {
         let commands = engine
             .store
-            .view(scope)
+            .view(&scope)
             .await?
             .commands_of_call(call)
             .await?;
-        ensure!(
-            !commands.is_empty(),
-            "{scope} has changed since the call was made"
-        );
+        if commands.is_empty() {
+            // Its repository may have been renamed.
+            let present = tx::peek(engine, &scope, |it| it.tracked.scope().id()).await?;
+            scope = present
+                .filter(|it| *it != scope)
+                .with_context(|| format!("{scope} has changed since the call was made"))?;
+            continue;
+        }
         if commands
             .iter()
             .all(|command| matches!(command.phase, Phase::Done(_)))

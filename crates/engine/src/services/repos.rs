@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use landfall_core::{PullId, PullRequest, RepoId};
-use landfall_forge::Forge;
+use landfall_forge::{Forge, ForgeError};
 use landfall_store::Store;
 
 /// The repository's present name. All that is stored under an earlier one moves there.
@@ -12,8 +12,32 @@ pub async fn identify(store: &Store, forge: &dyn Forge, asked: &RepoId) -> Resul
         host: asked.host.clone(),
         name: found.name,
     };
+    if !store.knows_repo(&repo).await? {
+        identify_the_rest(store, forge).await?;
+    }
     store.identify_repo(asked, &repo, found.id).await?;
     Ok(repo)
+}
+
+/// A name that is new to us may be that of a repository whose id is not on record yet.
+async fn identify_the_rest(store: &Store, forge: &dyn Forge) -> Result<()> {
+    for known in store.repos().await? {
+        if known.id.host != forge.host() || store.is_identified(&known.id).await? {
+            continue;
+        }
+        match forge.repository(&known.id).await {
+            Ok(found) => {
+                let repo = RepoId {
+                    name: found.name,
+                    ..known.id.clone()
+                };
+                store.identify_repo(&known.id, &repo, found.id).await?;
+            }
+            Err(ForgeError::NotFound(_) | ForgeError::Refused(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
 }
 
 /// The pull request as the forge has it now, under its repository's present name.

@@ -9,6 +9,16 @@ fn sha(digit: char) -> Sha {
     digit.to_string().repeat(40).parse().unwrap()
 }
 
+/// In a pull request with one project.
+fn of_plan(
+    latest: &[Review],
+    heads: &ReviewHeads,
+    shown: &[ShownPlan],
+    plan: &PlanFingerprint,
+) -> Approval {
+    super::of_plan(latest, heads, shown, shown, plan)
+}
+
 /// The id is also its second.
 fn review(id: i64, verdict: Verdict, commit: char) -> Review {
     let submitted_at = jiff::Timestamp::from_second(id).unwrap();
@@ -34,9 +44,9 @@ fn plan(head: char, action: &str) -> PlanFingerprint {
         workflow: None,
         changes: Some(PlanChanges {
             by_address: [("db.main".to_owned(), change)].into(),
-            variables: None,
+            variables: Some("defaults".into()),
         }),
-        text: Some(action.into()),
+        run: None,
     }
 }
 
@@ -224,21 +234,31 @@ fn without_a_listing_the_forges_clock_decides() {
 }
 
 #[test]
-fn without_json_an_approval_holds_for_one_text_of_one_commit() {
-    let opaque = |head, action| PlanFingerprint {
+fn without_json_an_approval_holds_for_one_plan() {
+    let opaque = |run| PlanFingerprint {
         changes: None,
-        ..plan(head, action)
+        run: Some(uuid::Uuid::from_u128(run)),
+        ..plan('a', "create")
     };
     let reviews = [review(10, Verdict::Approved, 'a')];
-    let history = [shown(&[], opaque('a', "create"))];
+    let history = [shown(&[], opaque(1))];
     let judge = |plan| of_plan(&reviews, &heads(&[]), &history, &plan);
-    assert_eq!(judge(opaque('a', "create")), Approval::Given);
+    assert_eq!(judge(opaque(1)), Approval::Given);
     assert_eq!(
-        judge(opaque('a', "delete")),
-        Approval::Lapsed(vec![Difference::Text])
+        judge(opaque(2)),
+        Approval::Lapsed(vec![Difference::Unknown])
     );
-    assert_eq!(
-        judge(opaque('b', "create")),
-        Approval::Lapsed(vec![Difference::Commit])
-    );
+}
+
+#[test]
+fn a_project_that_a_moved_base_brings_needs_its_own_review() {
+    let reviews = [review(10, Verdict::Approved, 'a')];
+    let other_project = [shown(&[], plan('a', "create"))];
+    let judge = |plan| super::of_plan(&reviews, &heads(&[]), &[], &other_project, &plan);
+    assert_eq!(judge(plan('a', "update")), Approval::Given);
+    let on_new_base = PlanFingerprint {
+        commit: sha('b'),
+        ..plan('a', "update")
+    };
+    assert_eq!(judge(on_new_base), Approval::Lapsed(vec![]));
 }

@@ -182,6 +182,9 @@ impl ScopeState {
         }
         let automerges = running.setup.automerge;
         let has_failed = running.failed_group.is_some();
+        let has_failed_plan = self
+            .current_projects()
+            .any(|it| matches!(it.state(), ProjectState::PlanFailed { .. }));
         match spec.request().map(|request| &request.action) {
             Some(&Action::Apply {
                 automerge_disabled,
@@ -203,7 +206,7 @@ impl ScopeState {
                     self.queue_survey(None);
                 }
             }
-            Some(Action::Plan) | None if automerges && has_failed => {
+            Some(Action::Plan) | None if automerges && has_failed && has_failed_plan => {
                 let planned = self.ids_where(|it| it.plan().is_some());
                 for id in &planned {
                     self.happen(id, ProjectEvent::Discarded);

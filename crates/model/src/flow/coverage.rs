@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use landfall_core::{ProjectId, Sha};
 
 use crate::{
-    Automerge, CommandKind, Coverage, Message, Notice, Phase, ProjectState, ScopeState,
-    project::ProjectEvent, status, survey::Survey,
+    Automerge, CommandKind, Coverage, Message, Notice, Phase, Presence, ProjectState, PullProject,
+    ScopeState, project::ProjectEvent, status, survey::Survey,
 };
 
 /// What a [`CommandKind::Survey`] has found.
@@ -51,9 +51,13 @@ impl ScopeState {
         for id in &unsurveyed {
             self.happen(id, ProjectEvent::Left);
         }
-        let is_kept = |id: &ProjectId| !is_whole_plan && was_attempted.contains(id);
+        let is_kept = |it: &PullProject| {
+            let has_vanished =
+                it.snapshot().presence == Presence::Head && unsurveyed.contains(it.id());
+            !is_whole_plan && was_attempted.contains(it.id()) && !has_vanished
+        };
         for id in
-            self.ids_where(|it| !it.is_reached() && it.last_change().is_none() && !is_kept(it.id()))
+            self.ids_where(|it| !it.is_reached() && it.last_change().is_none() && !is_kept(it))
         {
             self.forget(&id);
         }
@@ -86,7 +90,8 @@ impl ScopeState {
         if self.stored.tracked.surveyed_base().is_none() {
             return;
         }
-        let was_done = self.unfinished().is_empty();
+        let was_done = self.unfinished().is_empty() && !self.stored.projects.is_empty();
+        let had_no_projects = self.stored.projects.is_empty();
         match resurvey {
             Resurvey::Unchanged(base) => {
                 self.stored.tracked.coverage = Coverage::Known {
@@ -99,7 +104,8 @@ impl ScopeState {
         }
         let unfinished = self.unfinished();
         let is_unknown = self.stored.tracked.coverage == Coverage::Unknown;
-        if (was_done && !unfinished.is_empty()) || (is_unknown && then_merge.is_some()) {
+        let has_more_to_do = (was_done || had_no_projects) && !unfinished.is_empty();
+        if has_more_to_do || (is_unknown && was_done) {
             self.notice(Notice::BaseMoved(unfinished));
         }
         if let Some(Automerge { method }) = then_merge

@@ -15,8 +15,8 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct Sighting {
     pub live: PullRequest,
-    /// The ids of its reviews, listed after `live` was read. Needed for a new head, if the rules
-    /// track reviews.
+    /// The ids of its reviews, listed after `live` was read. Needed for a new head and a
+    /// reopening, if the rules track reviews.
     pub reviews: Option<Vec<i64>>,
 }
 
@@ -323,6 +323,9 @@ impl ScopeState {
             tracked
                 .review_heads
                 .push(Some(before.head()), reviews.as_deref());
+        } else if was_reopened {
+            // The plans that its reviews saw may have been swept meanwhile.
+            tracked.review_heads.push(None, reviews.as_deref());
         }
         if has_changed || was_reopened {
             tracked.coverage = Coverage::Unknown;

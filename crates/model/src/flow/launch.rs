@@ -131,6 +131,11 @@ impl ScopeState {
                 self.happen(&id, ProjectEvent::CouldNotPlan);
             }
         }
+        if command.spec.kind == CommandKind::Merge {
+            for id in self.ids_where(|it| it.is_merged_unapplied(self.scope())) {
+                self.happen(&id, ProjectEvent::CouldNotPlan);
+            }
+        }
         if command.spec.comments() {
             self.notice(Notice::Failed(command.spec.name(), failure.clone()));
         }
@@ -161,10 +166,20 @@ impl ScopeState {
                 picks.is_ok() || self.rules.flags().status_scope == StatusScope::Reached;
             self.stored.tracked.plan_was_asked |= spec.request().is_some();
         }
+        // An `apply` that finds nothing to do is all that such a pull request will ever get.
+        self.stored.tracked.was_planned |=
+            name == CommandName::Apply && survey.is_some() && self.stored.projects.is_empty();
         let picks = match picks.and_then(|picks| self.check_whole_apply(command).map(|()| picks)) {
             Ok(picks) => picks,
             Err(refusal) => return self.refuse_command(command, refusal, setup.revision),
         };
+        if spec.kind == CommandKind::Merge {
+            let skipped = self
+                .ids_where(|it| it.snapshot().applies_after_merge() && it.is_skipped(self.scope()));
+            if !skipped.is_empty() {
+                self.notice(Notice::MergeSkips(skipped));
+            }
+        }
         if spec.kind == CommandKind::Merge && picks.is_empty() {
             if self.stored.tracked.surveyed_base().is_none() {
                 self.notice(Notice::Failed(name, Failure::Refused(Refusal::NoPlan)));

@@ -23,7 +23,7 @@ pub struct Ran {
     pub bundle: Option<String>,
     pub summary: Option<PlanSummary>,
     pub changes: Option<PlanChanges>,
-    pub text_digest: Option<String>,
+
     pub policies: Vec<PolicyResult>,
     /// Terragrunt stood mock values in for a dependency's outputs.
     pub used_mock_outputs: bool,
@@ -226,7 +226,7 @@ impl ScopeState {
         let fingerprint = Arc::new(PlanFingerprint::new(
             snapshot,
             ran.changes.clone(),
-            ran.text_digest.clone(),
+            Some(run.id),
         ));
         let ignores_destroy = ran.ignores_destroy(snapshot, before.last_change());
         let is_usable = ran.has_succeeded() && !ran.lacks_upstream() && !ignores_destroy;

@@ -39,7 +39,10 @@ impl ScopeState {
         for id in self.ids_where(|it| !kept.contains(it.id())) {
             self.give_up(&id);
         }
-        self.notice(Notice::Unlocked { kept });
+        let had_nothing = claims.is_empty() && self.stored.projects.is_empty();
+        if !(had_nothing && self.rules.flags().silence_no_projects) {
+            self.notice(Notice::Unlocked { kept });
+        }
     }
 
     /// Frees one project's lock and discards its plan, stopping that if it is being made.
@@ -78,13 +81,11 @@ impl ScopeState {
     pub fn expire_locks(&mut self, idle_since: i64, locks: &mut LockTable) {
         let mut claims = self.own_claims(locks);
         claims.retain(|claim| claim.hold == Some(Hold::Planned) && claim.since < idle_since);
-        // Only a person may clear an interruption.
-        for project in self
-            .stored
-            .projects
-            .values()
-            .filter(|it| it.is_interrupted())
-        {
+        // Only a person may clear an interruption, and one who waits in line is not idle.
+        let stays = |it: &&PullProject| {
+            it.is_interrupted() || matches!(it.state(), ProjectState::InLine(_))
+        };
+        for project in self.stored.projects.values().filter(stays) {
             claims.retain(|claim| !self.is_claim_of(claim, project));
         }
         if claims.is_empty() || !self.stored.commands.is_empty() {

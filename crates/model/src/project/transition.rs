@@ -189,6 +189,11 @@ impl PullProject {
                 effect = self.interruption.take().map(|_| LockEffect::Acknowledge)
             }
             ProjectEvent::Outdated(why) => {
+                if why == Outdated::State
+                    && let Some(last_change) = &mut self.last_change
+                {
+                    last_change.owns_all = false;
+                }
                 if self.state.can_be_outdated() {
                     self.outdated = self.outdated.max(Some(why));
                 }
@@ -303,7 +308,8 @@ impl PullProject {
         let mut owns_all =
             change.is_apply && self.last_change.as_ref().is_some_and(|it| it.owns_all);
         if was_applying && let ProjectState::Applying(plan) = &self.state {
-            if !plan.outline.has_changes && !snapshot.has_scripts() {
+            let is_interrupted = matches!(change.end, ChangeEnd::Interrupted { .. });
+            if !plan.outline.has_changes && !snapshot.has_scripts() && !is_interrupted {
                 return;
             }
             let imports = plan.outline.counts.is_some_and(|counts| counts.import > 0);

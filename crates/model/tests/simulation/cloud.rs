@@ -118,11 +118,6 @@ impl Intent {
         json.variables = arguments.find(|it| it.starts_with("-var")).cloned();
         json
     }
-
-    fn as_text(&self) -> String {
-        let changes = self.changes.map(|it| it.unwrap_or_default().into());
-        digits(<[[u8; 2]]>::as_flattened(&changes))
-    }
 }
 
 pub fn digits(numbers: &[u8]) -> String {
@@ -191,7 +186,6 @@ impl Cloud {
             ..PlanSummary::default()
         });
         result.changes = with_json.then(|| intent.as_json());
-        result.text_digest = Some(intent.as_text());
         result.details.choice = Some(Choice {
             release: Release {
                 distribution: Distribution::Terraform,
@@ -273,7 +267,6 @@ pub fn ran(conclusion: Conclusion) -> Ran {
         bundle: None,
         summary: None,
         changes: None,
-        text_digest: None,
         policies: vec![],
         used_mock_outputs: false,
         progress: Progress::default(),

@@ -187,12 +187,13 @@ fn a_change_by_another_outdates_the_projects_that_read_its_outputs() {
 }
 
 #[test]
-fn an_import_outdates_the_same_project_under_its_former_name() {
+fn an_import_leaves_no_plan_under_the_projects_former_name() {
     let mut world = start(Options::default());
     let pull = world.open_with(&[Resize(Dns, 0, 2)]);
     world.play(pull, Move::PushToBase(Edit::ToggleName(Dns)));
     world.play(pull, Move::Comment(Verb::Import, Some(Dns), None));
-    assert_eq!(world.project(pull, Dns).outdated(), Some(Outdated::State));
+    let mut projects = world.server.scopes[&pull].projects.values();
+    assert!(projects.all(|it| it.plan().is_none()));
 }
 
 #[test]

@@ -138,14 +138,17 @@ impl Simulation {
     fn sight(&self, scope: ScopeIndex, event: &Event) -> Sighting {
         let live = self.forge.pull_request(scope);
         let known = self.server.scopes.get(&scope);
-        let is_new_head = known.is_none_or(|it| *it.tracked.scope().head() != live.head);
+        let starts_anew = known.is_none_or(|it| {
+            *it.tracked.scope().head() != live.head
+                || (live.is_open() && !it.tracked.scope().is_open_pull())
+        });
         let is_opening = matches!(
             event,
             Event::Pull { change: PullChange::Opened, pull, .. } if agree(pull, &live)
         );
         let reviews = if known.is_none() && is_opening {
             Some(vec![])
-        } else if is_new_head && self.server.rules.tracks_reviews() {
+        } else if starts_anew && self.server.rules.tracks_reviews() {
             Some(self.forge.pulls[scope].review_ids().collect())
         } else {
             None
@@ -259,13 +262,16 @@ impl Simulation {
         evidence.reviews = approval::latest(pull.listed_reviews(self.options.moves_reviews));
         for (run, plan) in &self.server.shown {
             let run = self.server.run(*run);
-            if run.project() == project.id()
-                && let Some(publication) = self.server.publications.get(&(scope, run.command))
-            {
-                evidence.shown.push(ShownPlan {
-                    publication: publication.clone(),
-                    plan: plan.clone(),
-                });
+            let Some(publication) = self.server.publications.get(&(scope, run.command)) else {
+                continue;
+            };
+            let shown = || ShownPlan {
+                publication: publication.clone(),
+                plan: plan.clone(),
+            };
+            evidence.shown_beside.push(shown());
+            if run.project() == project.id() {
+                evidence.shown.push(shown());
             }
         }
         evidence

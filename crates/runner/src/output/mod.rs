@@ -1,7 +1,6 @@
 //! Reading a program's output as it comes, in bounded memory.
 
 mod capture;
-mod digest;
 mod mask;
 mod plan;
 mod progress;
@@ -11,8 +10,6 @@ mod tests;
 use std::{borrow::Cow, sync::LazyLock};
 
 pub use capture::Capture;
-use digest::OutputDigest;
-pub use digest::StageDigest;
 pub use mask::Mask;
 pub use plan::{PlanReader, Plans};
 pub use progress::ProgressReader;
@@ -50,7 +47,6 @@ pub struct Transcript {
     pub progress: ProgressReader,
     pub used_mock_outputs: bool,
     pub remote_url: Option<String>,
-    digest: OutputDigest,
     strip_refreshing: bool,
     url_is_next: bool,
 }
@@ -65,11 +61,6 @@ impl Transcript {
 
     pub fn push(&mut self, whole: &str) {
         let line = without_terragrunt_prefix(whole);
-        let prefix = &whole[..whole.len() - line.len()];
-        let source = prefix
-            .split_once(' ')
-            .map_or("", |(_time, source)| source.trim_end());
-        self.digest.push(source, line);
         self.plan.push(line);
         self.progress.push(line);
         self.text.push(whole);

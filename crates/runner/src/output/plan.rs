@@ -29,7 +29,7 @@ fn announces_changes(line: &str) -> bool {
 
 /// A digest of the lines that list changes, whatever stands around them.
 #[derive(Default)]
-pub struct ListedChanges {
+struct ListedChanges {
     changes: Option<Context>,
     is_within_changes: bool,
     /// The latest list of drift. It counts only if the plan turns out to be refresh-only.
@@ -74,7 +74,7 @@ impl ListedChanges {
     }
 }
 
-pub fn add_line(digest: &mut Context, line: &str) {
+fn add_line(digest: &mut Context, line: &str) {
     digest.update(line.as_bytes());
     digest.update(b"\n");
 }

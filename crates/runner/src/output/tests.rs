@@ -120,27 +120,6 @@ fn transcript_of(lines: &[&str]) -> Transcript {
 }
 
 #[test]
-fn the_order_in_which_units_interleave_does_not_change_the_digest() {
-    let heading = "12:00:00.000 STDOUT [net] tofu: OpenTofu will perform the following actions:";
-    let other_unit = "12:00:01.000 STDOUT [app] tofu: a.b: Refreshing state... [id=1]";
-    let change = "12:00:02.000 STDOUT [net] tofu:   # a.b will be created";
-    let digest = |lines: &[&str]| {
-        let mut digest = StageDigest::default();
-        digest.add(&transcript_of(lines));
-        digest.finish()
-    };
-    let first = digest(&[heading, other_unit, change]);
-    assert_eq!(
-        digest(&[other_unit, heading, &change.replace(":02.", ":09.")]),
-        first
-    );
-    assert_ne!(
-        digest(&[heading, other_unit, &change.replace("a.b", "a.c")]),
-        first
-    );
-}
-
-#[test]
 fn progress_is_read_behind_terragrunts_prefix() {
     let transcript = transcript_of(&[
         "12:00:00.000 STDOUT [net] tofu: a.shared: Modifying... [id=1]",

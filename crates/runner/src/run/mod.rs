@@ -27,7 +27,7 @@ use crate::{
     Checkout, End, Files, Io, RunOutcome, RunReport, RunSpec, Runner, Stage,
     error::Result,
     host::Env,
-    output::{Capture, Plans, ProgressReader, StageDigest},
+    output::{Capture, Plans, ProgressReader},
     session::{KillPolicy, Launch, Listen, Session},
 };
 
@@ -67,7 +67,6 @@ struct Run<'a> {
     plans: Plans,
     /// From steps whose output is hidden. They count only if no other step shows a plan.
     hidden_plans: Plans,
-    text_digest: StageDigest,
     progress: ProgressReader,
     /// The `filter_regex` patterns of the steps so far.
     redactions: Vec<Regex>,
@@ -190,7 +189,6 @@ impl<'a> Run<'a> {
             output: Capture::default(),
             plans: Plans::default(),
             hidden_plans: Plans::default(),
-            text_digest: StageDigest::default(),
             progress: ProgressReader::default(),
             redactions: Vec::new(),
             skipped_init: None,
@@ -257,7 +255,6 @@ impl<'a> Run<'a> {
                     .take()
                     .or(self.hidden_plans.total.take())
                     .or(Some(unknown));
-                self.report.text_digest = Some(self.text_digest.finish());
                 let plan_vars = self.vars.clone();
                 if let Some(policies) = policies {
                     self.check_policies(policies, &workflow.policy_check)

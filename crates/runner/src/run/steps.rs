@@ -116,7 +116,6 @@ impl Run<'_> {
                 listen,
             )
             .await;
-        self.text_digest.add(&ran.transcript);
         self.redactions.extend_from_slice(&redactions);
         if ran.result.is_ok() && filters.contains(&OutputFilter::Hide) {
             if let Some(summary) = ran.transcript.plan.summary() {

@@ -229,7 +229,6 @@ impl Run<'_> {
                     .await?;
             }
         }
-        self.text_digest.add(&ran.transcript);
         self.show_edited(ran, as_diff)?;
         self.plans.is_saved_plan = true;
         Ok(())

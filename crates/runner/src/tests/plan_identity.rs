@@ -1,6 +1,6 @@
 //! What tells one plan from another.
 
-use landfall_core::{version::Distribution, workflow::OutputFilter};
+use landfall_core::version::Distribution;
 
 use super::*;
 
@@ -11,52 +11,6 @@ fn plan_with_changes(version: VersionRequest) -> Stage {
         want_changes: true,
         policies: None,
     }
-}
-
-#[tokio::test]
-async fn the_text_digest_follows_the_changes_of_a_hidden_plan_too() {
-    let world = World::new();
-    let text =
-        "variable \"text\" {}\nresource \"terraform_data\" \"main\" {\ninput = var.text\n}\n";
-    let mut spec = world.spec(&[("a/main.tf", text)]).await;
-    let mut digest = async |value: &str| {
-        let hidden = Step::Run {
-            script: Script::sh(format!("echo $$; terraform plan -var text={value}")),
-            output: vec![OutputFilter::Hide],
-        };
-        let plan = vec![
-            step(BuiltIn::Init, &[]),
-            step(BuiltIn::Plan, &["-var", "text=shown"]),
-            hidden,
-        ];
-        spec.workflow = Some(Workflow {
-            plan,
-            ..Default::default()
-        });
-        succeeded(world.run(&spec).await)
-            .report
-            .text_digest
-            .unwrap()
-    };
-    let first = digest("one").await;
-    assert_eq!(digest("one").await, first);
-    assert_ne!(digest("two").await, first);
-}
-
-#[tokio::test]
-async fn without_a_plan_the_text_digest_covers_all_output() {
-    let world = World::new();
-    let digest = async |command: &str| {
-        let spec = world
-            .scripted(vec![world.sh("echo diff"), world.sh(command)])
-            .await;
-        world.run(&spec).await.report.text_digest
-    };
-    let first = digest("echo one").await;
-    assert!(first.is_some());
-    assert_eq!(digest("echo one").await, first);
-    assert_ne!(digest("echo two").await, first);
-    assert_eq!(digest("exit 1").await, None);
 }
 
 #[tokio::test]
@@ -112,7 +66,6 @@ async fn a_refresh_only_plan_has_changes_when_it_finds_drift() {
 
         fs::remove_file(world.root.join("scratch/1")).unwrap();
         let both_gone = succeeded(world.run(&refresh).await);
-        assert_ne!(both_gone.report.text_digest, one_gone.report.text_digest);
         assert_ne!(both_gone.report.changes, one_gone.report.changes);
 
         let applied = succeeded(world.apply(&spec, &both_gone).await);

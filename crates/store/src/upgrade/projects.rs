@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use landfall_core::{Locking, ProjectId, ScopeId};
 use landfall_model::{
-    ApiStep, CommandId, CommandKind, Conclusion, Outline, Presence, ProjectSnapshot, PullProject,
-    Run, RunId, RunKind, RunLink, RunState, asks_to_destroy,
+    ApiStep, CommandId, CommandKind, Conclusion, Outline, ProjectSnapshot, PullProject, Run, RunId,
+    RunKind, RunLink, RunState, destroys_all,
     locks::{Claim, Hold, Resource},
 };
 use serde_json::{Value, json};
@@ -216,7 +216,7 @@ impl<'a> Past<'a> {
             "outdated": self.outdated(),
             "last_change": changed_from.map(|it| json!({
                 "revision": it.revision,
-                "destroyed": destroys_all(it),
+                "destroyed": destroys_all(&it.extra_args),
                 "state": it.state,
                 "owns_all": false,
             })),
@@ -435,15 +435,6 @@ impl<'a> Past<'a> {
             "place": row.try_get::<i64, _>("own_place")?,
         }))
     }
-}
-
-/// For a project that is gone, `-destroy` is no narrowing, so any other shows.
-fn destroys_all(snapshot: &ProjectSnapshot) -> bool {
-    let gone = ProjectSnapshot {
-        presence: Presence::Base,
-        ..snapshot.clone()
-    };
-    asks_to_destroy(&snapshot.extra_args) && gone.narrowing().is_none()
 }
 
 /// A plan within an apply that was not needed, or is not known to be yet.

@@ -32,7 +32,11 @@ fn convert_row(row: &AnyRow) -> Result<Vec<Cell>> {
     let result = document::<Option<Value>>(row, "result")?
         .map(result)
         .transpose()?;
+    // Such a plan is posted now, since nobody can tell from the code what it does.
+    let was_hidden =
+        request.project.project.silence_plan_comments && !request.project.extra_args.is_empty();
     let shown = match document::<Option<Identity>>(row, "shown")? {
+        Some(_) if was_hidden => None,
         Some(identity) => Some(json(&identity.fingerprint(&request.project)?)?),
         None => None,
     };
