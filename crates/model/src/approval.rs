@@ -35,6 +35,8 @@ pub enum Difference {
     Configuration,
     Arguments,
     Workflow,
+    Version,
+
     /// One of the two has no JSON form, so they cannot be compared.
     Unknown,
 }
@@ -135,13 +137,13 @@ pub(crate) fn of_commit(
     head: &Sha,
 ) -> Approval {
     judge(latest, |review| {
-        let follows_a_plan_of_head = || {
-            review.commit.as_ref() == Some(head)
-                && shown
-                    .iter()
-                    .any(|it| it.plan.head == *head && it.publication.precedes(review))
+        let was_on_head = heads.of(review, head) == Some(head);
+        let covers = match &review.commit {
+            Some(commit) if commit != head => false,
+            Some(_) => was_on_head || seen_by(review, shown).any(|plan| plan.head == *head),
+            None => was_on_head,
         };
-        if heads.of(review, head) == Some(head) || follows_a_plan_of_head() {
+        if covers {
             Approval::Given
         } else {
             Approval::Lapsed(vec![])
@@ -149,59 +151,89 @@ pub(crate) fn of_commit(
     })
 }
 
-/// `shown` has the project's published plans, oldest first, and `beside` one plan of each command.
-pub(crate) fn of_plan(
-    latest: &[Review],
-    heads: &ReviewHeads,
-    shown: &[ShownPlan],
-    beside: &[ShownPlan],
-    plan: &PlanFingerprint,
-) -> Approval {
-    judge(latest, |review| {
-        match reviewed_plan(review, heads, shown, beside, plan) {
-            Some(reviewed) if reviewed == plan || plan.is_same_plan(reviewed) => Approval::Given,
-            Some(reviewed) => Approval::Lapsed(plan.differences(reviewed)),
-            None => Approval::Lapsed(vec![]),
+/// What there was for a reviewer to see of one project.
+pub(crate) struct History<'a> {
+    pub heads: &'a ReviewHeads,
+    /// The project's plans, oldest first.
+    pub shown: &'a [ShownPlan],
+    /// One plan of each published command, whatever its project.
+    pub beside: &'a [ShownPlan],
+    /// The change leads to the project, so its plan follows from the reviewed code.
+    pub is_in_change: bool,
+}
+
+pub(crate) fn of_plan(latest: &[Review], history: &History, plan: &PlanFingerprint) -> Approval {
+    judge(latest, |review| match history.reviewed_plan(review, plan) {
+        Some(reviewed) if reviewed != plan && !plan.is_same_plan(reviewed) => {
+            Approval::Lapsed(plan.differences(reviewed))
         }
+        Some(reviewed) if history.fits_named_commit(review, reviewed, plan) => Approval::Given,
+        _ => Approval::Lapsed(vec![]),
     })
 }
 
-/// A review covers the last plan of its head that was published before it or, if there was none,
-/// the first one without arguments, unless the base has moved since the plans that its reviewer saw.
-fn reviewed_plan<'a>(
+impl<'a> History<'a> {
+    /// The last plan of the review's head that was published before it, if there was one.
+    fn reviewed_plan(
+        &self,
+        review: &Review,
+        current: &'a PlanFingerprint,
+    ) -> Option<&'a PlanFingerprint> {
+        let seen = || seen_by(review, self.shown);
+        let last_seen_of = |head: &Sha| seen().rfind(|plan| plan.head == *head);
+        // A commit that is not the head, and was planned before the review, has not been moved there.
+        if let Some(commit) = &review.commit
+            && *commit != current.head
+            && let Some(plan) = last_seen_of(commit)
+        {
+            return Some(plan);
+        }
+        let Some(head) = self.heads.of(review, &current.head) else {
+            return seen().next_back();
+        };
+        last_seen_of(head).or_else(|| self.foreseeable_plan(review, head, current))
+    }
+
+    /// A review that came before the project's plans covers the first one without arguments. If its
+    /// reviewer saw other plans, that must be of the same change on the same base as those.
+    fn foreseeable_plan(
+        &self,
+        review: &Review,
+        head: &Sha,
+        current: &'a PlanFingerprint,
+    ) -> Option<&'a PlanFingerprint> {
+        let mut all = self.shown.iter().map(|it| &*it.plan).chain([current]);
+        let first = all.find(|plan| plan.head == *head && plan.arguments.is_empty())?;
+        let others = seen_by(review, self.beside).filter(|plan| plan.head == *head);
+        let commits_seen: BTreeSet<_> = others.map(|plan| &plan.commit).collect();
+        let goes_with_others = self.is_in_change && commits_seen.contains(&first.commit);
+        (commits_seen.is_empty() || goes_with_others).then_some(first)
+    }
+
+    /// A review that names a later commit has either been moved there, or was given on it before the
+    /// push was heard of. Nothing tells which, so that commit must have the same configuration too.
+    fn fits_named_commit(
+        &self,
+        review: &Review,
+        reviewed: &PlanFingerprint,
+        plan: &PlanFingerprint,
+    ) -> bool {
+        review.commit.as_ref().is_none_or(|commit| {
+            let is_alike =
+                |it: &ShownPlan| it.plan.head == *commit && it.plan.inputs == plan.inputs;
+            [&reviewed.head, &plan.head].contains(&commit) || self.shown.iter().any(is_alike)
+        })
+    }
+}
+
+fn seen_by<'a>(
     review: &Review,
-    heads: &ReviewHeads,
-    shown: &'a [ShownPlan],
-    beside: &[ShownPlan],
-    current: &'a PlanFingerprint,
-) -> Option<&'a PlanFingerprint> {
-    let seen = || {
-        shown
-            .iter()
-            .filter(|it| it.publication.precedes(review))
-            .map(|it| &*it.plan)
-    };
-    let last_seen_of = |head: &Sha| seen().rfind(|plan| plan.head == *head);
-    // A commit that is not the head, and was planned before the review, has not been moved there.
-    if let Some(commit) = &review.commit
-        && *commit != current.head
-        && let Some(plan) = last_seen_of(commit)
-    {
-        return Some(plan);
-    }
-    let Some(head) = heads.of(review, &current.head) else {
-        return seen().next_back();
-    };
-    if let Some(plan) = last_seen_of(head) {
-        return Some(plan);
-    }
-    let mut all = shown.iter().map(|it| &*it.plan).chain([current]);
-    let first = all.find(|plan| plan.head == *head && plan.arguments.is_empty())?;
-    let others = beside
+    plans: &'a [ShownPlan],
+) -> impl DoubleEndedIterator<Item = &'a PlanFingerprint> {
+    plans
         .iter()
-        .filter(|it| it.plan.head == *head && it.publication.precedes(review));
-    let commits_seen: BTreeSet<_> = others.map(|it| &it.plan.commit).collect();
-    (commits_seen.is_empty() || commits_seen.contains(&first.commit)).then_some(first)
+        .filter(|it| it.publication.precedes(review))
+        .map(|it| &*it.plan)
 }
 
 #[cfg(test)]

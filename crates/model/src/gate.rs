@@ -153,7 +153,7 @@ impl Facts<'_> {
         }
         let judge = Judge {
             rules: self.rules,
-            tracked: &self.stored.tracked,
+            stored: self.stored,
         };
         judge.check(
             command,

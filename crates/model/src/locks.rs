@@ -5,6 +5,7 @@ mod cycle;
 mod tests;
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     fmt,
 };
@@ -231,9 +232,10 @@ impl LockTable {
         resources
     }
 
-    /// Who holds one of these, if not `me`, and how far back in line `me` is or would be.
+    /// Who holds one of these, if not `me`, and how far back in line `me` is or would be. Of
+    /// several lines the longest counts, since the holder of a shorter one may only be waiting in it.
     pub(crate) fn line(&self, me: &ScopeId, resources: &[Resource]) -> Option<Line> {
-        resources.iter().find_map(|resource| {
+        let lines = resources.iter().filter_map(|resource| {
             let holder = self
                 .holder(resource)
                 .filter(|holder| holder.by.scope != *me)?;
@@ -251,7 +253,8 @@ impl LockTable {
                 may_be_applied: holder.hold > Some(Hold::Planned),
                 place: ahead + 1,
             })
-        })
+        });
+        lines.min_by_key(|line| Reverse(line.place))
     }
 
     /// Takes the lock if it is free, and joins its line if not. A claim that exists keeps its place.

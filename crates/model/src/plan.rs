@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use landfall_core::{
     Sha,
     outcome::{Counts, PlanChanges, PlanSummary},
-    version::Choice,
+    version::{Choice, Version},
     workflow::Workflow,
 };
 use serde::{Deserialize, Serialize};
@@ -63,6 +63,9 @@ pub struct PlanFingerprint {
     /// A digest of the project's parsed inputs.
     pub inputs: String,
     pub workflow: Option<Workflow>,
+    /// `terraform_version`. What else decides the version is among the inputs.
+    pub pinned_version: Option<Version>,
+
     /// `None` when the plan has no JSON form, or nothing needed it.
     pub changes: Option<PlanChanges>,
     /// The run that made it. Without `changes`, nothing else tells one plan from another.
@@ -81,6 +84,8 @@ impl PlanFingerprint {
             arguments: project.extra_args.clone(),
             inputs: project.fingerprint.clone(),
             workflow: project.project.workflow.clone(),
+            pinned_version: project.version.pinned.clone(),
+
             changes,
             run,
         }
@@ -100,6 +105,7 @@ impl PlanFingerprint {
         self.inputs == other.inputs
             && self.arguments == other.arguments
             && self.workflow == other.workflow
+            && self.pinned_version == other.pinned_version
     }
 
     pub(crate) fn differences(&self, earlier: &Self) -> Vec<Difference> {
@@ -136,6 +142,9 @@ impl PlanFingerprint {
         }
         if self.workflow != earlier.workflow {
             differences.push(Difference::Workflow);
+        }
+        if self.pinned_version != earlier.pinned_version {
+            differences.push(Difference::Version);
         }
         differences
     }

@@ -1,12 +1,13 @@
 //! `approved`, `mergeable` and `undiverged`.
 
 use landfall_core::{
-    Mergeability, Requirement, Review, Verdict, comment::CommandName, settings::ApprovalScope,
+    Mergeability, ProjectId, Requirement, Review, Verdict, comment::CommandName,
+    settings::ApprovalScope,
 };
 
 use crate::{
-    PlanFingerprint, ProjectSnapshot, Refusal, Rules, TrackedScope,
-    approval::{self, Approval, ShownPlan},
+    PlanFingerprint, ProjectSnapshot, Refusal, Rules, Stored,
+    approval::{self, Approval, History, ShownPlan},
 };
 
 /// What the forge, git and the history say. The engine fills in what [`of`] asks for, and what is
@@ -15,7 +16,7 @@ use crate::{
 pub struct Evidence {
     /// The reviews that count: by default, the latest of each person who can write.
     pub reviews: Vec<Review>,
-    /// The project's published plans, oldest first.
+    /// The project's plans, oldest first.
     pub shown: Vec<ShownPlan>,
     /// One plan of each published command, whatever its project.
     pub shown_beside: Vec<ShownPlan>,
@@ -39,7 +40,7 @@ pub fn of(command: CommandName, project: &ProjectSnapshot) -> Vec<Requirement> {
 
 pub struct Judge<'a> {
     pub rules: &'a Rules,
-    pub tracked: &'a TrackedScope,
+    pub stored: &'a Stored,
 }
 
 impl Judge<'_> {
@@ -52,23 +53,25 @@ impl Judge<'_> {
         evidence: &Evidence,
     ) -> Result<(), Refusal> {
         for requirement in of(command, project) {
-            let Some(pull) = self.tracked.scope().pull() else {
+            let Some(pull) = self.stored.tracked.scope().pull() else {
                 match requirement {
                     Requirement::Undiverged => continue,
                     _ => return Err(Refusal::NeedsPullRequest(requirement)),
                 }
             };
             match requirement {
-                Requirement::Approved => match self.approval(plan, evidence) {
-                    Approval::Given => {}
-                    Approval::Missing => return Err(Refusal::NotApproved(command)),
-                    Approval::Lapsed(differences) => {
-                        return Err(Refusal::ApprovalLapsed {
-                            command,
-                            differences,
-                        });
+                Requirement::Approved => {
+                    match self.approval(plan.map(|plan| (project.id(), plan)), evidence) {
+                        Approval::Given => {}
+                        Approval::Missing => return Err(Refusal::NotApproved(command)),
+                        Approval::Lapsed(differences) => {
+                            return Err(Refusal::ApprovalLapsed {
+                                command,
+                                differences,
+                            });
+                        }
                     }
-                },
+                }
                 // The merge has settled these two.
                 Requirement::Mergeable | Requirement::Undiverged if pull.is_merged() => {}
                 Requirement::Mergeable => match &evidence.mergeability {
@@ -93,7 +96,7 @@ impl Judge<'_> {
 
     fn approval(
         &self,
-        plan: Option<&PlanFingerprint>,
+        plan: Option<(&ProjectId, &PlanFingerprint)>,
         Evidence {
             reviews,
             shown,
@@ -101,13 +104,23 @@ impl Judge<'_> {
             ..
         }: &Evidence,
     ) -> Approval {
-        let heads = &self.tracked.review_heads;
+        let heads = &self.stored.tracked.review_heads;
         match (self.rules.flags().approval_scope, plan) {
-            (ApprovalScope::Plan, Some(plan)) => {
-                approval::of_plan(reviews, heads, shown, shown_beside, plan)
+            (ApprovalScope::Plan, Some((project, plan))) => {
+                let history = History {
+                    heads,
+                    shown,
+                    beside: shown_beside,
+                    is_in_change: self
+                        .stored
+                        .projects
+                        .get(project)
+                        .is_some_and(|it| it.is_reached() || it.last_change().is_some()),
+                };
+                approval::of_plan(reviews, &history, plan)
             }
             (ApprovalScope::Plan, None) => {
-                approval::of_commit(reviews, heads, shown, self.tracked.scope().head())
+                approval::of_commit(reviews, heads, shown, self.stored.tracked.scope().head())
             }
             (ApprovalScope::Pull, _)
                 if reviews.iter().any(|it| it.verdict == Verdict::Approved) =>
@@ -128,7 +141,7 @@ impl Judge<'_> {
             };
             return self.approval(None, &evidence) == Approval::Given;
         }
-        let head = Some(self.tracked.scope().head());
+        let head = Some(self.stored.tracked.scope().head());
         reviews.iter().all(|it| it.verdict == Verdict::Approved)
             && reviews.iter().any(|it| it.commit.as_ref() == head)
     }

@@ -26,6 +26,10 @@ pub struct TrackedScope {
     /// The published commands that a project refers to, each with the comment that it came after.
     pub(crate) published: BTreeMap<CommandId, Option<CommentId>>,
     pub(crate) review_heads: ReviewHeads,
+    /// A plan that needs approval has been posted for its arguments, although plans are silenced.
+    #[serde(default)]
+    pub(crate) has_broken_silence: bool,
+
     pub(crate) hooks: Vec<HookStatus>,
     /// It is to break a cycle of waiting, once no command is at work.
     pub(crate) must_yield: bool,
@@ -82,6 +86,7 @@ impl TrackedScope {
             refused: BTreeSet::new(),
             published: BTreeMap::new(),
             review_heads,
+            has_broken_silence: false,
             hooks: vec![],
             must_yield: false,
             unlocking: BTreeSet::new(),

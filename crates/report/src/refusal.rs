@@ -176,6 +176,7 @@ fn difference(difference: &Difference) -> String {
         Difference::Configuration => "the project's configuration".to_owned(),
         Difference::Arguments => "the plan's arguments".to_owned(),
         Difference::Workflow => "the workflow".to_owned(),
+        Difference::Version => "`terraform_version`".to_owned(),
         Difference::Unknown => {
             "perhaps its changes, which cannot be compared without the plan's JSON".to_owned()
         }

@@ -71,11 +71,11 @@ impl View {
             .map(Some)
     }
 
-    /// A project's published plans, oldest first.
+    /// A project's plans, oldest first. One that is not published, such as an API call's, precedes no review.
     pub async fn shown_plans(&mut self, project: &ProjectId) -> Result<Vec<ShownPlan>> {
         let query = sqlx::query(
             "SELECT c.publication, r.shown FROM runs r JOIN commands c ON c.id = r.command
-             WHERE r.scope = $1 AND r.project = $2 AND r.shown IS NOT NULL AND c.publication IS NOT NULL ORDER BY c.id",
+             WHERE r.scope = $1 AND r.project = $2 AND r.shown IS NOT NULL ORDER BY c.id",
         );
         let rows = query
             .bind(self.key.clone())
@@ -98,8 +98,9 @@ impl View {
 }
 
 fn shown_plan(row: &AnyRow) -> Result<ShownPlan> {
+    let publication: Option<_> = document(row, "publication")?;
     Ok(ShownPlan {
-        publication: document(row, "publication")?,
+        publication: publication.unwrap_or_default(),
         plan: document(row, "shown")?,
     })
 }

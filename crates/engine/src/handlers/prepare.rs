@@ -142,7 +142,7 @@ async fn prepare(
     let inquiry = Inquiry::new(engine, &spec.scope);
     let judge = Judge {
         rules: &rules,
-        tracked: &stored.tracked,
+        stored,
     };
     let mut has_scripts = false;
     if let Ok(picks) = &mut found.picks {

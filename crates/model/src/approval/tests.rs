@@ -1,5 +1,6 @@
 use landfall_core::{
     outcome::{Change, PlanChanges},
+    version::Version,
     workflow::Workflow,
 };
 
@@ -16,7 +17,13 @@ fn of_plan(
     shown: &[ShownPlan],
     plan: &PlanFingerprint,
 ) -> Approval {
-    super::of_plan(latest, heads, shown, shown, plan)
+    let history = History {
+        heads,
+        shown,
+        beside: shown,
+        is_in_change: true,
+    };
+    super::of_plan(latest, &history, plan)
 }
 
 /// The id is also its second.
@@ -42,6 +49,8 @@ fn plan(head: char, action: &str) -> PlanFingerprint {
         arguments: vec![],
         inputs: "inputs".into(),
         workflow: None,
+        pinned_version: None,
+
         changes: Some(PlanChanges {
             by_address: [("db.main".to_owned(), change)].into(),
             variables: Some("defaults".into()),
@@ -141,6 +150,13 @@ fn an_approval_lapses_with_anything_that_decides_the_apply() {
                 ..same.clone()
             },
             Difference::Workflow,
+        ),
+        (
+            PlanFingerprint {
+                pinned_version: Some(Version::new(1, 9, 8)),
+                ..same.clone()
+            },
+            Difference::Version,
         ),
     ] {
         assert_eq!(judge(plan), Approval::Lapsed(vec![difference]));
@@ -251,14 +267,54 @@ fn without_json_an_approval_holds_for_one_plan() {
 }
 
 #[test]
-fn a_project_that_a_moved_base_brings_needs_its_own_review() {
+fn a_review_of_other_plans_covers_only_the_same_change_on_the_same_base() {
     let reviews = [review(10, Verdict::Approved, 'a')];
     let other_project = [shown(&[], plan('a', "create"))];
-    let judge = |plan| super::of_plan(&reviews, &heads(&[]), &[], &other_project, &plan);
-    assert_eq!(judge(plan('a', "update")), Approval::Given);
+    let judge = |is_in_change, plan| {
+        let history = History {
+            heads: &heads(&[]),
+            shown: &[],
+            beside: &other_project,
+            is_in_change,
+        };
+        super::of_plan(&reviews, &history, &plan)
+    };
+    assert_eq!(judge(true, plan('a', "update")), Approval::Given);
+    assert_eq!(judge(false, plan('a', "update")), Approval::Lapsed(vec![]));
     let on_new_base = PlanFingerprint {
         commit: sha('b'),
         ..plan('a', "update")
     };
-    assert_eq!(judge(on_new_base), Approval::Lapsed(vec![]));
+    assert_eq!(judge(true, on_new_base), Approval::Lapsed(vec![]));
+}
+
+#[test]
+fn a_review_that_may_be_of_either_head_covers_only_what_both_have() {
+    let before_the_webhook = [review(10, Verdict::Approved, 'b')];
+    let heads = heads(&[('b', &[10]), ('c', &[10])]);
+    for (inputs, covers) in [("inputs", true), ("mended", false)] {
+        let second = PlanFingerprint {
+            inputs: inputs.into(),
+            ..plan('b', "create")
+        };
+        let history = [shown(&[], plan('a', "create")), shown(&[10], second)];
+        let approval = of_plan(&before_the_webhook, &heads, &history, &plan('c', "create"));
+        assert_eq!(approval == Approval::Given, covers);
+    }
+    assert_ne!(
+        of_commit(&before_the_webhook, &heads, &[], &sha('a')),
+        Approval::Given
+    );
+}
+
+#[test]
+fn a_plan_that_only_an_api_caller_saw_is_the_first_all_the_same() {
+    let reviews = [review(10, Verdict::Approved, 'a')];
+    let history = [ShownPlan {
+        publication: Publication::default(),
+        plan: plan('a', "create").into(),
+    }];
+    let covers =
+        |action| of_plan(&reviews, &heads(&[]), &history, &plan('a', action)) == Approval::Given;
+    assert_eq!(["create", "delete"].map(covers), [true, false]);
 }

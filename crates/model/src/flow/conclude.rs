@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use landfall_core::{
-    ProjectId, Requirement,
+    Project, ProjectId, Requirement,
     comment::{Action, CommandName},
 };
 
@@ -116,7 +116,9 @@ impl ScopeState {
             && spec.request().is_some()
             && name != CommandName::Version
             && !flags.silence_no_projects;
-        runs.retain(|run| !is_silenced(run, name));
+        let has_broken_silence = &mut self.stored.tracked.has_broken_silence;
+        *has_broken_silence |= name == CommandName::Plan && runs.iter().any(breaks_silence);
+        runs.retain(|run| !is_silenced(run, name, *has_broken_silence));
         if !runs.is_empty() || has_deleted || says_nothing_ran {
             let shown: BTreeSet<_> = runs.iter().map(Run::project).collect();
             let edges = if name == CommandName::Plan {
@@ -286,15 +288,26 @@ fn needs_reading(run: &Run) -> bool {
     is_new_plan || run.is_interrupted()
 }
 
-/// `silence_pr_comments` hides nothing that a person has to read before they can go on.
-fn is_silenced(run: &Run, command: CommandName) -> bool {
+/// A reviewer can tell from the code what a plain plan does, but not what arguments make of it.
+fn breaks_silence(run: &Run) -> bool {
     let snapshot = &run.request.project;
-    let project = &snapshot.project;
-    // A reviewer can tell from the code what a plain plan does, but not what arguments make of it.
-    let needs_review = project.apply_requirements.contains(&Requirement::Approved)
-        && !snapshot.extra_args.is_empty();
+    snapshot.project.silence_plan_comments
+        && needs_approval(&snapshot.project)
+        && !snapshot.extra_args.is_empty()
+}
+
+fn needs_approval(project: &Project) -> bool {
+    project.apply_requirements.contains(&Requirement::Approved)
+}
+
+/// `silence_pr_comments` hides nothing that a person has to read before they can go on. Once one
+/// plan is on the page, a reviewer would take it for the latest, so the later ones are posted too.
+fn is_silenced(run: &Run, command: CommandName, has_broken_silence: bool) -> bool {
+    let project = &run.request.project.project;
     match command {
-        CommandName::Plan => project.silence_plan_comments && !needs_review,
+        CommandName::Plan => {
+            project.silence_plan_comments && !(has_broken_silence && needs_approval(project))
+        }
         CommandName::Apply => project.silence_apply_comments && !needs_reading(run),
         _ => false,
     }

@@ -119,3 +119,13 @@ fn nobody_gives_way_where_applied_locks_keep_both_waiting() {
     }
     assert_eq!(cycle(&table), None);
 }
+
+#[test]
+fn a_waiter_is_told_of_the_holder_that_everybody_waits_for() {
+    let mut table = LockTable::default();
+    for (number, index) in [(1, 1), (2, 2), (2, 1), (3, 2), (3, 1)] {
+        claim(&mut table, number, index);
+    }
+    let line = table.line(&pull(3), &[resource(2), resource(1)]).unwrap();
+    assert_eq!((line.holder, line.place), (Holder::Pull(1), 2));
+}

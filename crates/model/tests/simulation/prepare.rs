@@ -164,7 +164,7 @@ impl Simulation {
         if matches!(name, CommandName::Plan | CommandName::Skip) {
             let judge = Judge {
                 rules: &self.server.rules,
-                tracked: &inspector.stored.tracked,
+                stored: inspector.stored,
             };
             for pick in picks.iter_mut().flatten() {
                 let evidence = self.requirement_evidence(scope, name, &pick.project);

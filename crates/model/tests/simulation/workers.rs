@@ -16,6 +16,7 @@ use crate::{
     git::Dir,
     names::{commit_of, sha},
     queue::{Job, ScopeIndex, Work},
+    server::scope_index,
 };
 
 impl Simulation {
@@ -262,11 +263,12 @@ impl Simulation {
         evidence.reviews = approval::latest(pull.listed_reviews(self.options.moves_reviews));
         for (run, plan) in &self.server.shown {
             let run = self.server.run(*run);
-            let Some(publication) = self.server.publications.get(&(scope, run.command)) else {
+            if scope_index(&self.server.command(run.command).spec.scope.id()) != scope {
                 continue;
-            };
+            }
+            let publication = self.server.publications.get(&(scope, run.command));
             let shown = || ShownPlan {
-                publication: publication.clone(),
+                publication: publication.cloned().unwrap_or_default(),
                 plan: plan.clone(),
             };
             evidence.shown_beside.push(shown());
