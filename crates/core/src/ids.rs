@@ -255,6 +255,11 @@ pub struct ProjectId {
 }
 
 impl ProjectId {
+    /// The same directory and workspace, under whatever name.
+    pub fn has_same_place(&self, other: &Self) -> bool {
+        self.dir == other.dir && self.workspace == other.workspace
+    }
+
     /// The id by which Atlantis's routes know this project's lock.
     pub fn lock_id(&self, repo: &RepoName) -> String {
         format!(

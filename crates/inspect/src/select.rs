@@ -95,8 +95,7 @@ impl RepoIndex {
     pub fn has_project(&self, catalog: &Catalog, id: &ProjectId) -> bool {
         let mut listed = catalog.configured().iter().map(|project| &project.id);
         let is_listed = listed.clone().any(|other| other == id);
-        let place_is_taken =
-            listed.any(|other| other.dir == id.dir && other.workspace == id.workspace);
+        let place_is_taken = listed.any(|other| other.has_same_place(id));
         let id_holds = is_listed || (id.name.is_none() && !place_is_taken);
         id_holds && self.has_dir(catalog, id)
     }

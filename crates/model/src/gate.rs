@@ -234,9 +234,7 @@ impl Facts<'_> {
 
     /// A dependency that was only inferred is in the way only if its outputs are about to change.
     fn blocks(&self, upstream: &PullProject, dependant: &ProjectSnapshot) -> bool {
-        if upstream.has_nothing_to_apply()
-            || !upstream.snapshot().is_for(self.stored.tracked.scope())
-        {
+        if !upstream.snapshot().is_for(self.stored.tracked.scope()) {
             return false;
         }
         let names = &dependant.project.depends_on;
@@ -245,6 +243,9 @@ impl Facts<'_> {
             .name
             .as_ref()
             .is_some_and(|name| names.iter().any(|it| it == name.as_str()));
+        if upstream.has_nothing_to_apply() {
+            return is_declared && upstream.snapshot().narrowing().is_some();
+        }
         match upstream.state() {
             ProjectState::Unplanned | ProjectState::Superseded | ProjectState::Closed => false,
             ProjectState::Planned(plan) => is_declared || plan.may_change_outputs,

@@ -209,7 +209,7 @@ impl LockTable {
             },
         };
         let same_place = self.lines.range(&unnamed..).take_while(|(resource, _)| {
-            matches!(resource, Resource::Project { repo, project } if repo == me.repo() && project.dir == id.dir && project.workspace == id.workspace)
+            matches!(resource, Resource::Project { repo, project } if repo == me.repo() && project.has_same_place(id))
         });
         let own = resources[0].clone();
         // One that also stands in this project's own line is dealt with there, unless it has applied

@@ -75,8 +75,7 @@ impl StateRef {
         let own = &self.project;
         let theirs = &other.project;
         self.repo == other.repo
-            && own.dir == theirs.dir
-            && own.workspace == theirs.workspace
+            && own.has_same_place(theirs)
             && (own.name == theirs.name || own.name.is_none() || theirs.name.is_none())
     }
 }

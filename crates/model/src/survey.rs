@@ -157,8 +157,7 @@ pub fn choose(
                     _ => owed()
                         .find(|it| {
                             let other = it.snapshot.id();
-                            other.dir == id.dir
-                                && other.workspace == id.workspace
+                            other.has_same_place(id)
                                 && !current(other).is_some_and(|it| it.is_attempted(scope))
                         })
                         .map(Surveyed::pick),

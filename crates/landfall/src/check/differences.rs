@@ -279,7 +279,7 @@ pub const DIFFERENCES: &[Difference] = &[
     Difference {
         topic: "`silence_pr_comments`",
         here: "It does not hide an interrupted apply, a plan that changed during an apply or, where approval is \
-               required, a plan with arguments.",
+               required, a plan with arguments and those after it.",
         way_back: None,
         matters: |it| {
             it.any_project(|project| {

@@ -116,6 +116,21 @@ fn a_narrowed_apply_settles_nothing_and_a_full_one_does() -> Result<()> {
 }
 
 #[test]
+fn a_narrowed_apply_does_not_free_what_depends_on_it() -> Result<()> {
+    let world = Scene::serving()?;
+    let config = atlantis_yaml(json!({"projects": [
+        {"dir": "a", "name": "a"},
+        {"dir": "b", "name": "b", "depends_on": ["a"]},
+    ]}));
+    let pull = world.open(projects(&world, "a b").with("atlantis.yaml", config))?;
+    pull.say("atlantis plan -p a -- -target=terraform_data.main")?;
+    assert_says(&pull.say("atlantis apply")?, ["its dependencies: `a`"]);
+    assert_eq!(world.resources("a"), ["main"]);
+    assert_eq!(world.resources("b"), NONE);
+    Ok(())
+}
+
+#[test]
 fn an_apply_that_fails_half_way_says_how_far_it_got_and_spends_its_plan() -> Result<()> {
     let world = Scene::serving()?;
     let failing = r#"resource "terraform_data" "bad" {

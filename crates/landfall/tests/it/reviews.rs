@@ -33,6 +33,17 @@ fn another_value_for_a_variable_needs_another_review_even_with_comments_silenced
 }
 
 #[test]
+fn a_plan_that_replaces_the_one_on_the_page_is_not_silenced() -> Result<()> {
+    let world = Scene::with_repos(rules(
+        json!({"apply_requirements": ["approved"], "silence_pr_comments": ["plan"]}),
+    ))?;
+    let pull = world.open(with_variable(&world))?;
+    pull.say("atlantis plan -- -var command=date")?;
+    assert_says(&pull.say("atlantis plan")?, ["Ran Plan"]);
+    Ok(())
+}
+
+#[test]
 fn a_review_that_the_forge_moves_to_a_new_head_still_stands_for_the_old_plan() -> Result<()> {
     let world = Scene::with_repos(rules(json!({"apply_requirements": ["approved"]})))?;
     let pull = world.open(projects(&world, "a"))?;

@@ -67,6 +67,25 @@ fn a_project_that_gains_a_name_waits_for_its_old_lock() -> Result<()> {
 }
 
 #[test]
+fn a_lock_and_its_line_outlast_a_name_that_the_base_gives_the_project() -> Result<()> {
+    let world = Scene::new()?;
+    world.server().repos(quick(json!({}))).start()?;
+    world.commit([("a/main.tf", "terraform {\n  backend \"s3\" {}\n}\n")])?;
+    let holder = world.open([("a/first.tf", resource("first"))])?;
+    holder.news()?;
+    let waiter = world.open([("a/second.tf", resource("second"))])?;
+    assert_says(&waiter.news()?, ["locked by", "#1"]);
+    let config = atlantis_yaml(json!({"projects": [{"dir": "a", "name": "db"}]}));
+    let naming = world.open([("atlantis.yaml", config)])?;
+    naming.news()?;
+    naming.merge()?;
+    assert_eq!(waiter.news()?, "");
+    holder.close()?;
+    assert_says(&waiter.news()?, ["atlantis apply -p db"]);
+    Ok(())
+}
+
+#[test]
 fn without_locks_another_apply_takes_the_green_away() -> Result<()> {
     let world = Scene::new()?;
     with_flags(&world, "disable-repo-locking").start()?;

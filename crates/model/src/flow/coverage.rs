@@ -50,6 +50,7 @@ impl ScopeState {
         }
         for id in &unsurveyed {
             self.happen(id, ProjectEvent::Left);
+            self.hand_on_locks(id, survey);
         }
         let is_kept = |it: &PullProject| {
             let has_vanished =
@@ -60,6 +61,24 @@ impl ScopeState {
             self.ids_where(|it| !it.is_reached() && it.last_change().is_none() && !is_kept(it))
         {
             self.forget(&id);
+        }
+    }
+
+    /// The base may give a project a name, or take it away, while the project holds or awaits a lock.
+    fn hand_on_locks(&mut self, id: &ProjectId, survey: &Survey) {
+        // For one that was applied, the survey has said what takes over its state.
+        let is_unapplied = |it: &PullProject| !it.locks().is_empty() && it.last_change().is_none();
+        if !self.project(id).is_some_and(is_unapplied) {
+            return;
+        }
+        let is_new = |it: &PullProject| it.is_reached() && *it.state() == ProjectState::Unplanned;
+        let mut found = survey.projects.iter().map(|it| it.snapshot.id());
+        let heir =
+            found.find(|other| other.has_same_place(id) && self.project(other).is_some_and(is_new));
+        if let Some(heir) = heir
+            && let Some(former) = self.forget(id)
+        {
+            self.happen(heir, ProjectEvent::Succeeds(Box::new(former)));
         }
     }
 

@@ -18,7 +18,7 @@ pub(crate) enum ProjectEvent {
     },
     /// The change no longer reaches it.
     Left,
-    /// It has taken over the state of this project, by a move or a new name.
+    /// It has taken over the state of this project, and its locks, by a move or a new name.
     Succeeds(Box<PullProject>),
     DependsOn(Vec<ProjectId>),
     PlanQueued {
@@ -130,10 +130,7 @@ impl PullProject {
                 self.take_survey(snapshot);
             }
             ProjectEvent::Left => self.is_reached = false,
-            ProjectEvent::Succeeds(former) => {
-                self.last_change = self.last_change.or(former.last_change);
-                self.interruption = self.interruption.or(former.interruption);
-            }
+            ProjectEvent::Succeeds(former) => self.succeed(*former),
             ProjectEvent::DependsOn(upstream) => self.upstream = upstream,
             ProjectEvent::PlanQueued { snapshot, locks } => {
                 self.start_over(snapshot, State::Planning);
@@ -242,6 +239,20 @@ impl PullProject {
         self.outdated = None;
         self.plan_link = None;
         self.apply_link = None;
+    }
+
+    fn succeed(&mut self, former: Self) {
+        use ProjectState as State;
+        if self.state == State::Unplanned && former.snapshot.is_for_same_change(&self.snapshot) {
+            self.locks = former.locks;
+            self.state = match former.state {
+                State::InLine(line) => State::InLine(line),
+                State::Planned(_) => State::Discarded,
+                _ => State::Unplanned,
+            };
+        }
+        self.last_change = self.last_change.take().or(former.last_change);
+        self.interruption = self.interruption.take().or(former.interruption);
     }
 
     fn take_survey(&mut self, fresh: Arc<ProjectSnapshot>) {
