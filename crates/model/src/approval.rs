@@ -68,7 +68,8 @@ impl Publication {
 
 #[derive(Debug, Clone)]
 pub struct ShownPlan {
-    pub publication: Publication,
+    /// `None` while its comment is on its way, and for an API call's plan.
+    pub publication: Option<Publication>,
     pub plan: Arc<PlanFingerprint>,
 }
 
@@ -156,15 +157,13 @@ pub(crate) struct History<'a> {
     pub heads: &'a ReviewHeads,
     /// The project's plans, oldest first.
     pub shown: &'a [ShownPlan],
-    /// One plan of each published command, whatever its project.
-    pub beside: &'a [ShownPlan],
-    /// The change leads to the project, so its plan follows from the reviewed code.
-    pub is_in_change: bool,
+    /// The pull request has changed the project's state.
+    pub was_applied: bool,
 }
 
 pub(crate) fn of_plan(latest: &[Review], history: &History, plan: &PlanFingerprint) -> Approval {
     judge(latest, |review| match history.reviewed_plan(review, plan) {
-        Some(reviewed) if reviewed != plan && !plan.is_same_plan(reviewed) => {
+        Some(reviewed) if !plan.is_covered_by(reviewed) => {
             Approval::Lapsed(plan.differences(reviewed))
         }
         Some(reviewed) if history.fits_named_commit(review, reviewed, plan) => Approval::Given,
@@ -191,23 +190,26 @@ impl<'a> History<'a> {
         let Some(head) = self.heads.of(review, &current.head) else {
             return seen().next_back();
         };
-        last_seen_of(head).or_else(|| self.foreseeable_plan(review, head, current))
+        last_seen_of(head).or_else(|| self.foreseeable_plan(head, current))
     }
 
-    /// A review that came before the project's plans covers the first one without arguments. If its
-    /// reviewer saw other plans, that must be of the same change on the same base as those.
+    /// A review that came before the project's plans covers the first one without arguments, if the
+    /// code told what that would be.
     fn foreseeable_plan(
         &self,
-        review: &Review,
         head: &Sha,
         current: &'a PlanFingerprint,
     ) -> Option<&'a PlanFingerprint> {
-        let mut all = self.shown.iter().map(|it| &*it.plan).chain([current]);
-        let first = all.find(|plan| plan.head == *head && plan.arguments.is_empty())?;
-        let others = seen_by(review, self.beside).filter(|plan| plan.head == *head);
-        let commits_seen: BTreeSet<_> = others.map(|plan| &plan.commit).collect();
-        let goes_with_others = self.is_in_change && commits_seen.contains(&first.commit);
-        (commits_seen.is_empty() || goes_with_others).then_some(first)
+        // One that nobody saw and nobody applied, as of a refused API call, uses up no review.
+        let counts = |it: &&ShownPlan| it.publication.is_some() || self.was_applied;
+        let mut all = self
+            .shown
+            .iter()
+            .filter(counts)
+            .map(|it| &*it.plan)
+            .chain([current]);
+        all.find(|plan| plan.head == *head && plan.arguments.is_empty())
+            .filter(|plan| plan.is_foreseeable)
     }
 
     /// A review that names a later commit has either been moved there, or was given on it before the
@@ -232,7 +234,11 @@ fn seen_by<'a>(
 ) -> impl DoubleEndedIterator<Item = &'a PlanFingerprint> {
     plans
         .iter()
-        .filter(|it| it.publication.precedes(review))
+        .filter(|it| {
+            it.publication
+                .as_ref()
+                .is_some_and(|it| it.precedes(review))
+        })
         .map(|it| &*it.plan)
 }
 

@@ -10,6 +10,7 @@ use crate::{
     locks::Line,
     policy,
     requirements::{self, Judge},
+    status,
 };
 
 /// Leave to change a state, once. Only the gate makes one, in the transaction that marks the run as
@@ -247,7 +248,10 @@ impl Facts<'_> {
             return is_declared && upstream.snapshot().narrowing().is_some();
         }
         match upstream.state() {
-            ProjectState::Unplanned | ProjectState::Superseded | ProjectState::Closed => false,
+            ProjectState::Unplanned | ProjectState::Superseded | ProjectState::Closed => {
+                is_declared
+                    && status::counted(self.stored, self.rules).any(|it| it.id() == upstream.id())
+            }
             ProjectState::Planned(plan) => is_declared || plan.may_change_outputs,
             ProjectState::Discarded | ProjectState::Skipped { .. } => is_declared,
             _ => true,

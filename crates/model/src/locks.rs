@@ -290,6 +290,22 @@ impl LockTable {
         self.changed.insert(resource.clone());
     }
 
+    /// Puts a scope's claim to another project's account, if its own is gone and changed nothing.
+    pub(crate) fn reassign(
+        &mut self,
+        resource: &Resource,
+        to: &Claimant,
+        is_gone: impl Fn(&ProjectId) -> bool,
+    ) {
+        if let Some(claim) = self.own_mut(&to.scope, resource)
+            && claim.hold <= Some(Hold::Planned)
+            && is_gone(&claim.by.project)
+        {
+            claim.by = to.clone();
+            self.changed.insert(resource.clone());
+        }
+    }
+
     /// Changes what `me` is recorded to have done with a lock that it holds.
     pub(crate) fn set_hold(
         &mut self,

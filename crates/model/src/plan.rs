@@ -57,8 +57,7 @@ impl From<&PlanSummary> for Outline {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PlanFingerprint {
     pub head: Sha,
-    /// What was checked out.
-    pub commit: Sha,
+
     pub arguments: Vec<String>,
     /// A digest of the project's parsed inputs.
     pub inputs: String,
@@ -69,18 +68,21 @@ pub struct PlanFingerprint {
     /// `None` when the plan has no JSON form, or nothing needed it.
     pub changes: Option<PlanChanges>,
     /// The run that made it. Without `changes`, nothing else tells one plan from another.
-    pub run: Option<RunId>,
+    pub run: RunId,
+    /// The change leads to the project, and the base has not changed it since the head was first seen.
+    pub is_foreseeable: bool,
 }
 
 impl PlanFingerprint {
     pub fn new(
         project: &ProjectSnapshot,
         changes: Option<PlanChanges>,
-        run: Option<RunId>,
+        run: RunId,
+        is_foreseeable: bool,
     ) -> Self {
         Self {
             head: project.head.clone(),
-            commit: project.revision.commit.clone(),
+
             arguments: project.extra_args.clone(),
             inputs: project.fingerprint.clone(),
             workflow: project.project.workflow.clone(),
@@ -88,6 +90,7 @@ impl PlanFingerprint {
 
             changes,
             run,
+            is_foreseeable,
         }
     }
 
@@ -99,6 +102,17 @@ impl PlanFingerprint {
         own.by_address == theirs.by_address
             && !variables_differ(own, theirs)
             && self.has_same_recipe(other)
+    }
+
+    /// What is left of a plan once it has been applied needs no review of its own.
+    pub(crate) fn is_covered_by(&self, reviewed: &Self) -> bool {
+        let changes = self.changes.as_ref().zip(reviewed.changes.as_ref());
+        let leaves_nothing = changes.is_some_and(|(own, theirs)| {
+            own.by_address.is_empty() && !variables_differ(own, theirs)
+        });
+        self == reviewed
+            || self.is_same_plan(reviewed)
+            || (leaves_nothing && self.has_same_recipe(reviewed))
     }
 
     fn has_same_recipe(&self, other: &Self) -> bool {

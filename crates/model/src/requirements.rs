@@ -6,7 +6,7 @@ use landfall_core::{
 };
 
 use crate::{
-    PlanFingerprint, ProjectSnapshot, Refusal, Rules, Stored,
+    PlanFingerprint, ProjectSnapshot, PullProject, Refusal, Rules, Stored,
     approval::{self, Approval, History, ShownPlan},
 };
 
@@ -18,8 +18,7 @@ pub struct Evidence {
     pub reviews: Vec<Review>,
     /// The project's plans, oldest first.
     pub shown: Vec<ShownPlan>,
-    /// One plan of each published command, whatever its project.
-    pub shown_beside: Vec<ShownPlan>,
+
     pub mergeability: Option<Mergeability>,
     /// An input of the project in which the base is ahead of the branch.
     pub behind: Option<String>,
@@ -61,7 +60,7 @@ impl Judge<'_> {
             };
             match requirement {
                 Requirement::Approved => {
-                    match self.approval(plan.map(|plan| (project.id(), plan)), evidence) {
+                    match self.approval_for(command, project.id(), plan, evidence) {
                         Approval::Given => {}
                         Approval::Missing => return Err(Refusal::NotApproved(command)),
                         Approval::Lapsed(differences) => {
@@ -94,15 +93,33 @@ impl Judge<'_> {
         Ok(())
     }
 
+    /// An approval that would do for a project's apply does for its skip too.
+    fn approval_for(
+        &self,
+        command: CommandName,
+        project: &ProjectId,
+        plan: Option<&PlanFingerprint>,
+        evidence: &Evidence,
+    ) -> Approval {
+        let scope = self.stored.tracked.scope();
+        let tracked = self
+            .stored
+            .projects
+            .get(project)
+            .filter(|it| it.snapshot().is_for(scope));
+        if command == CommandName::Skip
+            && let Some(plan) = tracked.and_then(PullProject::plan)
+            && self.approval(Some((project, &plan.fingerprint)), evidence) == Approval::Given
+        {
+            return Approval::Given;
+        }
+        self.approval(plan.map(|plan| (project, plan)), evidence)
+    }
+
     fn approval(
         &self,
         plan: Option<(&ProjectId, &PlanFingerprint)>,
-        Evidence {
-            reviews,
-            shown,
-            shown_beside,
-            ..
-        }: &Evidence,
+        Evidence { reviews, shown, .. }: &Evidence,
     ) -> Approval {
         let heads = &self.stored.tracked.review_heads;
         match (self.rules.flags().approval_scope, plan) {
@@ -110,12 +127,11 @@ impl Judge<'_> {
                 let history = History {
                     heads,
                     shown,
-                    beside: shown_beside,
-                    is_in_change: self
+                    was_applied: self
                         .stored
                         .projects
                         .get(project)
-                        .is_some_and(|it| it.is_reached() || it.last_change().is_some()),
+                        .is_some_and(|it| it.last_change().is_some()),
                 };
                 approval::of_plan(reviews, &history, plan)
             }

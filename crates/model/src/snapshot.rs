@@ -124,6 +124,11 @@ impl ProjectSnapshot {
         self.project.apply_mode == ApplyMode::AfterMerge
     }
 
+    /// What hooks generate may differ each time, so only another commit counts.
+    pub(crate) fn is_outdated_by(&self, fresh: &Self) -> bool {
+        self.revision.commit != fresh.revision.commit && !self.has_same_configuration(fresh)
+    }
+
     /// Whether both would run the same steps on the same inputs.
     pub(crate) fn has_same_configuration(&self, other: &Self) -> bool {
         self.fingerprint == other.fingerprint

@@ -26,6 +26,12 @@ pub struct TrackedScope {
     /// The published commands that a project refers to, each with the comment that it came after.
     pub(crate) published: BTreeMap<CommandId, Option<CommentId>>,
     pub(crate) review_heads: ReviewHeads,
+    /// The head of the last survey.
+    pub(crate) surveyed_head: Option<Sha>,
+    /// The projects that the base has changed, or brought into the change, since that head's first survey.
+    #[serde(default)]
+    pub(crate) changed_by_base: BTreeSet<ProjectId>,
+
     /// A plan that needs approval has been posted for its arguments, although plans are silenced.
     #[serde(default)]
     pub(crate) has_broken_silence: bool,
@@ -86,6 +92,8 @@ impl TrackedScope {
             refused: BTreeSet::new(),
             published: BTreeMap::new(),
             review_heads,
+            surveyed_head: None,
+            changed_by_base: BTreeSet::new(),
             has_broken_silence: false,
             hooks: vec![],
             must_yield: false,

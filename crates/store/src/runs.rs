@@ -71,7 +71,7 @@ impl View {
             .map(Some)
     }
 
-    /// A project's plans, oldest first. One that is not published, such as an API call's, precedes no review.
+    /// A project's plans, oldest first.
     pub async fn shown_plans(&mut self, project: &ProjectId) -> Result<Vec<ShownPlan>> {
         let query = sqlx::query(
             "SELECT c.publication, r.shown FROM runs r JOIN commands c ON c.id = r.command
@@ -84,23 +84,11 @@ impl View {
             .await?;
         rows.iter().map(shown_plan).collect()
     }
-
-    /// One plan of each published command.
-    pub async fn shown_plans_by_command(&mut self) -> Result<Vec<ShownPlan>> {
-        let query = sqlx::query(
-            "SELECT c.publication, r.shown FROM commands c JOIN runs r ON r.id =
-                 (SELECT id FROM runs WHERE command = c.id AND shown IS NOT NULL LIMIT 1)
-             WHERE c.scope = $1 AND c.publication IS NOT NULL",
-        );
-        let rows = query.bind(self.key.clone()).fetch_all(self.db()).await?;
-        rows.iter().map(shown_plan).collect()
-    }
 }
 
 fn shown_plan(row: &AnyRow) -> Result<ShownPlan> {
-    let publication: Option<_> = document(row, "publication")?;
     Ok(ShownPlan {
-        publication: publication.unwrap_or_default(),
+        publication: document(row, "publication")?,
         plan: document(row, "shown")?,
     })
 }

@@ -60,7 +60,6 @@ impl<'a> Inquiry<'a> {
                             .await?;
                     }
                     evidence.shown.extend(view.shown_plans(project.id()).await?);
-                    evidence.shown_beside = view.shown_plans_by_command().await?;
                 }
                 Requirement::Mergeable if pull.is_open() => {
                     evidence.mergeability = Some(self.mergeability(&pull.id).await?.clone())

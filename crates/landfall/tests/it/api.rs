@@ -83,7 +83,7 @@ fn a_branch_is_planned_and_applied_and_left_unlocked() -> Result<()> {
 
 #[test]
 fn the_api_passes_the_same_gates_as_a_comment() -> Result<()> {
-    let world = serving_quickly("", json!({"apply_requirements": ["approved"]}))?;
+    let world = Scene::with_repos(rules(json!({"apply_requirements": ["approved"]})))?;
     world.commit(projects(&world, "a"))?;
     let (status, reply) = call(&world, "apply", json!({}))?;
     assert!(
@@ -105,7 +105,7 @@ fn the_api_passes_the_same_gates_as_a_comment() -> Result<()> {
         json!({"PR": pull.number, "Ref": pull.head()}),
     )?;
     assert!(
-        status == 200 && reply.to_string().contains("applied a"),
+        status == 200 && reply.to_string().contains("Apply complete"),
         "{reply}"
     );
 

@@ -25,7 +25,7 @@ fn description(world: &Scene, pull: &Pull, context: &str) -> String {
         .to_string()
 }
 
-fn calling(module: &str) -> String {
+pub fn calling(module: &str) -> String {
     format!("module \"m\" {{\n  source = \"../modules/{module}\"\n}}\n")
 }
 

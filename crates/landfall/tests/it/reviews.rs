@@ -3,7 +3,7 @@
 use landfall_testbed::Files;
 use serde_json::json;
 
-use crate::{flags::projects, harness::*};
+use crate::{flags::projects, green::calling, harness::*};
 
 const VARIABLE: &str = r#"variable "command" { default = "true" }
 resource "terraform_data" "run" {
@@ -40,6 +40,24 @@ fn a_plan_that_replaces_the_one_on_the_page_is_not_silenced() -> Result<()> {
     let pull = world.open(with_variable(&world))?;
     pull.say("atlantis plan -- -var command=date")?;
     assert_says(&pull.say("atlantis plan")?, ["Ran Plan"]);
+    Ok(())
+}
+
+#[test]
+fn a_review_of_the_code_covers_no_project_outside_it_nor_one_that_the_base_brings() -> Result<()> {
+    let world = Scene::with_repos(rules(json!({"apply_requirements": ["approved"]})))?;
+    world.commit(projects(&world, "a b").with("modules/m/main.tf", resource("old")))?;
+    let pull = world.open([("modules/m/new.tf", resource("new"))])?;
+    pull.news()?;
+    pull.review("reviewer", "APPROVED");
+    world.commit([("a/m.tf", calling("m"))])?;
+    pull.say("atlantis plan")?;
+    pull.say("atlantis plan -d b")?;
+    assert_says(&pull.say("atlantis apply")?, ["approved again"]);
+    assert_eq!([world.resources("a"), world.resources("b")], [NONE, NONE]);
+    pull.review("reviewer", "APPROVED");
+    pull.say("atlantis apply")?;
+    assert_eq!(pull.status("apply"), "success");
     Ok(())
 }
 

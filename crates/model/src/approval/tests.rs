@@ -20,8 +20,7 @@ fn of_plan(
     let history = History {
         heads,
         shown,
-        beside: shown,
-        is_in_change: true,
+        was_applied: false,
     };
     super::of_plan(latest, &history, plan)
 }
@@ -45,7 +44,7 @@ fn plan(head: char, action: &str) -> PlanFingerprint {
     };
     PlanFingerprint {
         head: sha(head),
-        commit: sha(head),
+
         arguments: vec![],
         inputs: "inputs".into(),
         workflow: None,
@@ -55,7 +54,8 @@ fn plan(head: char, action: &str) -> PlanFingerprint {
             by_address: [("db.main".to_owned(), change)].into(),
             variables: Some("defaults".into()),
         }),
-        run: None,
+        run: uuid::Uuid::nil(),
+        is_foreseeable: true,
     }
 }
 
@@ -63,11 +63,11 @@ fn plan(head: char, action: &str) -> PlanFingerprint {
 fn shown(earlier_reviews: &[i64], plan: PlanFingerprint) -> ShownPlan {
     let earlier_reviews = Some(earlier_reviews.iter().copied().collect());
     ShownPlan {
-        publication: Publication {
+        publication: Some(Publication {
             comment: None,
             posted_at: Some(0),
             earlier_reviews,
-        },
+        }),
         plan: plan.into(),
     }
 }
@@ -224,11 +224,11 @@ fn an_early_review_covers_the_first_plain_plan_of_its_head() {
 fn without_a_listing_the_forges_clock_decides() {
     let at = |posted_at, plan| {
         let mut shown = shown(&[], plan);
-        shown.publication = Publication {
+        shown.publication = Some(Publication {
             comment: None,
             posted_at: Some(posted_at),
             earlier_reviews: None,
-        };
+        });
         shown
     };
     let history = [
@@ -253,7 +253,7 @@ fn without_a_listing_the_forges_clock_decides() {
 fn without_json_an_approval_holds_for_one_plan() {
     let opaque = |run| PlanFingerprint {
         changes: None,
-        run: Some(uuid::Uuid::from_u128(run)),
+        run: uuid::Uuid::from_u128(run),
         ..plan('a', "create")
     };
     let reviews = [review(10, Verdict::Approved, 'a')];
@@ -267,25 +267,33 @@ fn without_json_an_approval_holds_for_one_plan() {
 }
 
 #[test]
-fn a_review_of_other_plans_covers_only_the_same_change_on_the_same_base() {
+fn an_early_review_covers_no_plan_that_the_code_did_not_foretell() {
     let reviews = [review(10, Verdict::Approved, 'a')];
-    let other_project = [shown(&[], plan('a', "create"))];
-    let judge = |is_in_change, plan| {
-        let history = History {
-            heads: &heads(&[]),
-            shown: &[],
-            beside: &other_project,
-            is_in_change,
-        };
-        super::of_plan(&reviews, &history, &plan)
-    };
-    assert_eq!(judge(true, plan('a', "update")), Approval::Given);
-    assert_eq!(judge(false, plan('a', "update")), Approval::Lapsed(vec![]));
-    let on_new_base = PlanFingerprint {
-        commit: sha('b'),
+    let unforeseeable = PlanFingerprint {
+        is_foreseeable: false,
         ..plan('a', "update")
     };
-    assert_eq!(judge(true, on_new_base), Approval::Lapsed(vec![]));
+    assert_eq!(
+        of_plan(&reviews, &heads(&[]), &[], &unforeseeable),
+        Approval::Lapsed(vec![])
+    );
+}
+
+#[test]
+fn an_approval_outlasts_the_apply_of_its_plan() {
+    let reviews = [review(10, Verdict::Approved, 'a')];
+    let history = [shown(&[], plan('a', "create"))];
+    let mut rest = plan('a', "create");
+    rest.changes.as_mut().unwrap().by_address.clear();
+    assert_eq!(
+        of_plan(&reviews, &heads(&[]), &history, &rest),
+        Approval::Given
+    );
+    rest.workflow = Some(Workflow::default());
+    assert_ne!(
+        of_plan(&reviews, &heads(&[]), &history, &rest),
+        Approval::Given
+    );
 }
 
 #[test]
@@ -308,13 +316,19 @@ fn a_review_that_may_be_of_either_head_covers_only_what_both_have() {
 }
 
 #[test]
-fn a_plan_that_only_an_api_caller_saw_is_the_first_all_the_same() {
+fn a_plan_that_only_an_api_caller_saw_uses_up_a_review_once_it_is_applied() {
     let reviews = [review(10, Verdict::Approved, 'a')];
-    let history = [ShownPlan {
-        publication: Publication::default(),
+    let shown = [ShownPlan {
+        publication: None,
         plan: plan('a', "create").into(),
     }];
-    let covers =
-        |action| of_plan(&reviews, &heads(&[]), &history, &plan('a', action)) == Approval::Given;
-    assert_eq!(["create", "delete"].map(covers), [true, false]);
+    let covers_another = |was_applied| {
+        let history = History {
+            heads: &heads(&[]),
+            shown: &shown,
+            was_applied,
+        };
+        super::of_plan(&reviews, &history, &plan('a', "delete")) == Approval::Given
+    };
+    assert_eq!([false, true].map(covers_another), [true, false]);
 }

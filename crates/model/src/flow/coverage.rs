@@ -6,7 +6,10 @@ use landfall_core::{ProjectId, Sha};
 
 use crate::{
     Automerge, CommandKind, Coverage, Message, Notice, Phase, Presence, ProjectState, PullProject,
-    ScopeState, project::ProjectEvent, status, survey::Survey,
+    ScopeState,
+    project::ProjectEvent,
+    status,
+    survey::{Survey, Surveyed},
 };
 
 /// What a [`CommandKind::Survey`] has found.
@@ -26,6 +29,7 @@ impl ScopeState {
             base: survey.base.clone(),
             is_stale: false,
         };
+        self.note_changes_by_base(survey);
         let was_attempted: BTreeSet<_> = self
             .ids_where(|it| it.is_attempted(self.scope()))
             .into_iter()
@@ -50,7 +54,7 @@ impl ScopeState {
         }
         for id in &unsurveyed {
             self.happen(id, ProjectEvent::Left);
-            self.hand_on_locks(id, survey);
+            self.hand_on(id, survey);
         }
         let is_kept = |it: &PullProject| {
             let has_vanished =
@@ -64,10 +68,34 @@ impl ScopeState {
         }
     }
 
-    /// The base may give a project a name, or take it away, while the project holds or awaits a lock.
-    fn hand_on_locks(&mut self, id: &ProjectId, survey: &Survey) {
+    /// Whoever reviewed the code alone could not know of these.
+    fn note_changes_by_base(&mut self, survey: &Survey) {
+        let head = self.scope().head().clone();
+        let tracked = &mut self.stored.tracked;
+        if tracked.surveyed_head.replace(head.clone()) != Some(head) {
+            return tracked.changed_by_base.clear();
+        }
+        for Surveyed {
+            snapshot,
+            is_reached,
+            ..
+        } in &survey.projects
+        {
+            let is_as_before = self.stored.projects.get(snapshot.id()).is_some_and(|it| {
+                (it.is_reached() || !is_reached) && !it.snapshot().is_outdated_by(snapshot)
+            });
+            if !is_as_before {
+                tracked.changed_by_base.insert(snapshot.id().clone());
+            }
+        }
+    }
+
+    /// The base may give a project a name, or take it away, while the project is skipped, or holds or awaits a lock.
+    fn hand_on(&mut self, id: &ProjectId, survey: &Survey) {
         // For one that was applied, the survey has said what takes over its state.
-        let is_unapplied = |it: &PullProject| !it.locks().is_empty() && it.last_change().is_none();
+        let is_unapplied = |it: &PullProject| {
+            (!it.locks().is_empty() || it.is_skipped(self.scope())) && it.last_change().is_none()
+        };
         if !self.project(id).is_some_and(is_unapplied) {
             return;
         }

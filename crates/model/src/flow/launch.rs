@@ -425,6 +425,8 @@ impl ScopeState {
             user: user.to_owned(),
         };
         for resource in resources {
+            // A claim under a name that the project has lost is not a lock of its own.
+            locks.reassign(resource, &claimant, |by| self.project(by).is_none());
             locks.claim(resource, &claimant, self.now);
         }
         locks.line(&self.id, resources)

@@ -223,10 +223,13 @@ impl ScopeState {
     ) -> bool {
         let snapshot = &run.request.project;
         let kind = &run.request.kind;
+        let is_foreseeable = (before.is_reached() || before.last_change().is_some())
+            && !self.stored.tracked.changed_by_base.contains(snapshot.id());
         let fingerprint = Arc::new(PlanFingerprint::new(
             snapshot,
             ran.changes.clone(),
-            Some(run.id),
+            run.id,
+            is_foreseeable,
         ));
         let ignores_destroy = ran.ignores_destroy(snapshot, before.last_change());
         let is_usable = ran.has_succeeded() && !ran.lacks_upstream() && !ignores_destroy;

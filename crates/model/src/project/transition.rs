@@ -246,7 +246,7 @@ impl PullProject {
         if self.state == State::Unplanned && former.snapshot.is_for_same_change(&self.snapshot) {
             self.locks = former.locks;
             self.state = match former.state {
-                State::InLine(line) => State::InLine(line),
+                kept @ (State::InLine(_) | State::Skipped { .. }) => kept,
                 State::Planned(_) => State::Discarded,
                 _ => State::Unplanned,
             };
@@ -266,11 +266,8 @@ impl PullProject {
             }
             State::Superseded => self.snapshot = fresh,
             state if is_same_change => {
-                // What hooks generate may differ each time, so only another commit counts.
-                let has_new_inputs = old.revision.commit != fresh.revision.commit
-                    && !old.has_same_configuration(&fresh);
                 let has_come_or_gone = old.presence != fresh.presence;
-                if (has_new_inputs || has_come_or_gone) && state.can_be_outdated() {
+                if (old.is_outdated_by(&fresh) || has_come_or_gone) && state.can_be_outdated() {
                     self.outdated = self.outdated.max(Some(Outdated::Base));
                 }
             }

@@ -275,7 +275,7 @@ impl Simulation {
             Some(Conclusion::Skipped) => {
                 let head = commit_of(&run.request.project.head);
                 witness.pulls[scope].skips[state.1 as usize] = Some(head);
-                self.check_skip_approval(scope, head);
+                self.check_skip_approval(scope, run.project(), head);
             }
             Some(Conclusion::Succeeded { .. }) if run.request.kind == RunKind::Apply => {
                 witness.reach(Milestone::Applied);

@@ -56,6 +56,15 @@ pub struct Intent {
     pub arguments: Vec<String>,
 }
 
+impl Intent {
+    /// It does what the other does, or is the other with nothing left to do.
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.configuration == other.configuration
+            && self.arguments == other.arguments
+            && (self.changes == other.changes || self.changes == [None; 4])
+    }
+}
+
 #[derive(Debug)]
 pub struct PlanFile {
     pub scope: ScopeIndex,

@@ -263,17 +263,12 @@ impl Simulation {
         evidence.reviews = approval::latest(pull.listed_reviews(self.options.moves_reviews));
         for (run, plan) in &self.server.shown {
             let run = self.server.run(*run);
-            if scope_index(&self.server.command(run.command).spec.scope.id()) != scope {
-                continue;
-            }
-            let publication = self.server.publications.get(&(scope, run.command));
-            let shown = || ShownPlan {
-                publication: publication.cloned().unwrap_or_default(),
-                plan: plan.clone(),
-            };
-            evidence.shown_beside.push(shown());
-            if run.project() == project.id() {
-                evidence.shown.push(shown());
+            let is_own = scope_index(&self.server.command(run.command).spec.scope.id()) == scope;
+            if is_own && run.project() == project.id() {
+                evidence.shown.push(ShownPlan {
+                    publication: self.server.publications.get(&(scope, run.command)).cloned(),
+                    plan: plan.clone(),
+                });
             }
         }
         evidence

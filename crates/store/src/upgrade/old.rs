@@ -7,7 +7,7 @@ use landfall_core::{
     BranchRunId, ProjectId, PullId, PullRequest, Revision, Scope, ScopeId, Sha, StatusState,
     comment::{CommandName, Request},
 };
-use landfall_model::{CommandId, PlanFingerprint, ProjectSnapshot, locks::Resource};
+use landfall_model::{CommandId, PlanFingerprint, ProjectSnapshot, RunId, locks::Resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -226,9 +226,14 @@ impl Subject {
 
 impl Identity {
     /// A stored plan and its run have the same snapshot, so their fingerprints come out equal, and
-    /// an approval of the one holds for the other.
-    pub fn fingerprint(&self, planned: &ProjectSnapshot) -> Result<PlanFingerprint> {
+    /// an approval of the one holds for the other. A plan did not name its run, so its command stands in.
+    pub fn fingerprint(
+        &self,
+        planned: &ProjectSnapshot,
+        made_by: CommandId,
+    ) -> Result<PlanFingerprint> {
         let changes = checked(self.changes.clone())?;
-        Ok(PlanFingerprint::new(planned, changes, None))
+        let run = RunId::from_u64_pair(0, made_by.0.cast_unsigned());
+        Ok(PlanFingerprint::new(planned, changes, run, true))
     }
 }

@@ -396,7 +396,7 @@ impl<'a> Past<'a> {
             "outline": {"has_changes": plan.has_changes, "counts": self.outline().counts},
             "may_change_outputs": plan.may_change_outputs,
             "starts_empty": false,
-            "fingerprint": plan.identity.fingerprint(snapshot)?,
+            "fingerprint": plan.identity.fingerprint(snapshot, plan.shown_by)?,
             "policies": plan.policies,
         }))
     }

@@ -1,6 +1,6 @@
 //! A run's job, its result, and what its plan showed.
 
-use landfall_model::{Outcome, RunKind, RunRequest, RunResult};
+use landfall_model::{CommandId, Outcome, RunKind, RunRequest, RunResult};
 use serde_json::{Value, json};
 use sqlx::{AnyConnection, Row, any::AnyRow};
 
@@ -15,7 +15,7 @@ pub async fn convert(db: &mut AnyConnection) -> Result<()> {
     let rewrite = Rewrite {
         table: "runs",
         key: &["id"],
-        reads: "scope, request, result, shown,
+        reads: "scope, command, request, result, shown,
                 (SELECT action FROM commands WHERE commands.id = runs.command) AS action",
         writes: &["kind", "outcome", "request", "result", "shown"],
     };
@@ -37,7 +37,9 @@ fn convert_row(row: &AnyRow) -> Result<Vec<Cell>> {
         request.project.project.silence_plan_comments && !request.project.extra_args.is_empty();
     let shown = match document::<Option<Identity>>(row, "shown")? {
         Some(_) if was_hidden => None,
-        Some(identity) => Some(json(&identity.fingerprint(&request.project)?)?),
+        Some(identity) => Some(json(
+            &identity.fingerprint(&request.project, CommandId(row.try_get("command")?))?,
+        )?),
         None => None,
     };
     let outcome = result.as_ref().map(|it| Outcome::from(&it.conclusion));

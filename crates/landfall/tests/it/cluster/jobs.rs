@@ -164,7 +164,7 @@ impl<'a> Jobs<'a> {
             .unwrap_or_default();
         for key in ["", &env["LANDFALL_POD_TICKET"]] {
             let request = self.replicas[0]
-                .request(Method::GET, &format!("/pods/{id}/errand"))
+                .request(Method::GET, &format!("/pods/{id}/payload"))
                 .bearer_auth(key);
             assert_eq!(self.replicas[0].send(request)?.0, 410);
         }

@@ -1,6 +1,6 @@
 //! Nothing is applied that its approver, and whoever asked for the apply, could not have seen.
 
-use landfall_core::Verdict;
+use landfall_core::{ProjectId, Verdict};
 use landfall_model::{CommandKind, Run};
 
 use crate::{
@@ -56,7 +56,7 @@ impl Simulation {
         };
         let mut same = self
             .plans_beside(plan)
-            .filter(|it| it.intent == plan.intent);
+            .filter(|it| plan.intent.is_within(&it.intent));
         assert!(
             same.any(|it| {
                 was_shown_before(it, review.at) || (is_plain(it) && saw_only_the_code(it.head))
@@ -66,10 +66,27 @@ impl Simulation {
         );
     }
 
-    pub(super) fn check_skip_approval(&self, scope: ScopeIndex, head: CommitId) {
+    /// The reviewer has seen the head, or else the project as the head has it.
+    pub(super) fn check_skip_approval(
+        &self,
+        scope: ScopeIndex,
+        project: &ProjectId,
+        head: CommitId,
+    ) {
         let pull = &self.forge.pulls[scope];
+        let plans = self.cloud.plans.iter();
+        let of_head =
+            plans.filter(|it| it.scope == scope && it.project == *project && it.head == head);
+        let alike = of_head.flat_map(|plan| {
+            self.plans_beside(plan)
+                .filter(|it| plan.intent.is_within(&it.intent))
+        });
+        let heads: Vec<_> = alike.map(|it| it.head).chain([head]).collect();
         let covers = |review: &GivenReview| {
-            review.verdict == Verdict::Approved && pull.had_head_before(head, review.at)
+            review.verdict == Verdict::Approved
+                && heads
+                    .iter()
+                    .any(|head| pull.had_head_before(*head, review.at))
         };
         assert!(
             !self.options.server.needs_approval || pull.reviews.iter().any(covers),
