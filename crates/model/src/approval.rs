@@ -36,7 +36,6 @@ pub enum Difference {
     Arguments,
     Workflow,
     Version,
-
     /// One of the two has no JSON form, so they cannot be compared.
     Unknown,
 }

@@ -249,8 +249,7 @@ impl Facts<'_> {
         }
         match upstream.state() {
             ProjectState::Unplanned | ProjectState::Superseded | ProjectState::Closed => {
-                is_declared
-                    && status::counted(self.stored, self.rules).any(|it| it.id() == upstream.id())
+                is_declared && status::counts(upstream, self.stored, self.rules)
             }
             ProjectState::Planned(plan) => is_declared || plan.may_change_outputs,
             ProjectState::Discarded | ProjectState::Skipped { .. } => is_declared,

@@ -57,14 +57,12 @@ impl From<&PlanSummary> for Outline {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PlanFingerprint {
     pub head: Sha,
-
     pub arguments: Vec<String>,
     /// A digest of the project's parsed inputs.
     pub inputs: String,
     pub workflow: Option<Workflow>,
     /// `terraform_version`. What else decides the version is among the inputs.
     pub pinned_version: Option<Version>,
-
     /// `None` when the plan has no JSON form, or nothing needed it.
     pub changes: Option<PlanChanges>,
     /// The run that made it. Without `changes`, nothing else tells one plan from another.
@@ -82,12 +80,10 @@ impl PlanFingerprint {
     ) -> Self {
         Self {
             head: project.head.clone(),
-
             arguments: project.extra_args.clone(),
             inputs: project.fingerprint.clone(),
             workflow: project.project.workflow.clone(),
             pinned_version: project.version.pinned.clone(),
-
             changes,
             run,
             is_foreseeable,
@@ -96,30 +92,17 @@ impl PlanFingerprint {
 
     /// Equal changes are not enough: a new provisioner or another backend leaves them as they were.
     pub fn is_same_plan(&self, other: &Self) -> bool {
-        let (Some(own), Some(theirs)) = (&self.changes, &other.changes) else {
-            return false;
-        };
-        own.by_address == theirs.by_address
-            && !variables_differ(own, theirs)
-            && self.has_same_recipe(other)
+        self.differences(other).is_empty()
     }
 
     /// What is left of a plan once it has been applied needs no review of its own.
     pub(crate) fn is_covered_by(&self, reviewed: &Self) -> bool {
-        let changes = self.changes.as_ref().zip(reviewed.changes.as_ref());
-        let leaves_nothing = changes.is_some_and(|(own, theirs)| {
-            own.by_address.is_empty() && !variables_differ(own, theirs)
-        });
-        self == reviewed
-            || self.is_same_plan(reviewed)
-            || (leaves_nothing && self.has_same_recipe(reviewed))
-    }
-
-    fn has_same_recipe(&self, other: &Self) -> bool {
-        self.inputs == other.inputs
-            && self.arguments == other.arguments
-            && self.workflow == other.workflow
-            && self.pinned_version == other.pinned_version
+        let changes_nothing = self
+            .changes
+            .as_ref()
+            .is_some_and(|it| it.by_address.is_empty());
+        let is_done = |it: &Difference| changes_nothing && matches!(it, Difference::Change { .. });
+        self == reviewed || self.differences(reviewed).iter().all(is_done)
     }
 
     pub(crate) fn differences(&self, earlier: &Self) -> Vec<Difference> {

@@ -18,7 +18,6 @@ pub struct Evidence {
     pub reviews: Vec<Review>,
     /// The project's plans, oldest first.
     pub shown: Vec<ShownPlan>,
-
     pub mergeability: Option<Mergeability>,
     /// An input of the project in which the base is ahead of the branch.
     pub behind: Option<String>,

@@ -11,7 +11,7 @@ use landfall_core::{
 pub use record::{Changes, Other, Record, Recorded, Update};
 use serde::{Deserialize, Serialize};
 pub use tally::Tally;
-pub(crate) use tally::counted;
+pub(crate) use tally::{counted, counts};
 
 use crate::{
     Coverage, HookStage, Narrowing, Outdated, Outline, ProjectState, PullProject, Rules, RunLink,

@@ -31,11 +31,9 @@ pub struct TrackedScope {
     /// The projects that the base has changed, or brought into the change, since that head's first survey.
     #[serde(default)]
     pub(crate) changed_by_base: BTreeSet<ProjectId>,
-
     /// A plan that needs approval has been posted for its arguments, although plans are silenced.
     #[serde(default)]
     pub(crate) has_broken_silence: bool,
-
     pub(crate) hooks: Vec<HookStatus>,
     /// It is to break a cycle of waiting, once no command is at work.
     pub(crate) must_yield: bool,

@@ -38,14 +38,13 @@ impl View {
     }
 
     pub async fn runs(&mut self, of: CommandId) -> Result<Vec<Run>> {
-        let query = sqlx::query(select_runs!("command = $1 ORDER BY position, wave"));
-        query
-            .bind(of.0)
-            .fetch_all(self.db())
-            .await?
-            .iter()
-            .map(run)
-            .collect()
+        self.runs_where(select_runs!("command = $1 ORDER BY position, wave"), of)
+            .await
+    }
+
+    async fn runs_where(&mut self, select: &'static str, of: CommandId) -> Result<Vec<Run>> {
+        let rows = sqlx::query(select).bind(of.0).fetch_all(self.db()).await?;
+        rows.iter().map(run).collect()
     }
 
     /// The first of the waves that wait. `None` while a run is queued or started; empty when all are
@@ -57,18 +56,11 @@ impl View {
         if busy.bind(of.0).fetch_optional(self.db()).await?.is_some() {
             return Ok(None);
         }
-        let query = sqlx::query(select_runs!(
+        let select = select_runs!(
             "command = $1 AND state = 'waiting'
              AND wave = (SELECT min(wave) FROM runs WHERE command = $1 AND state = 'waiting') ORDER BY position"
-        ));
-        query
-            .bind(of.0)
-            .fetch_all(self.db())
-            .await?
-            .iter()
-            .map(run)
-            .collect::<Result<_>>()
-            .map(Some)
+        );
+        self.runs_where(select, of).await.map(Some)
     }
 
     /// A project's plans, oldest first.

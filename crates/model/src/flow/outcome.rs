@@ -292,10 +292,7 @@ impl ScopeState {
                     },
                     bundle: bundle.clone(),
                     choice: choice.clone(),
-                    outline: Outline {
-                        has_changes: summary.has_changes,
-                        counts: summary.counts,
-                    },
+                    outline: Outline::from(&summary),
                     may_change_outputs: ran.may_change_outputs(choice),
                     starts_empty: ran.starts_empty(snapshot),
                     fingerprint: fingerprint.clone(),

@@ -31,22 +31,27 @@ pub(crate) fn counted<'a>(
     stored: &'a Stored,
     rules: &'a Rules,
 ) -> impl Iterator<Item = &'a PullProject> {
+    stored
+        .projects
+        .values()
+        .filter(move |project| counts(project, stored, rules))
+}
+
+pub(crate) fn counts(project: &PullProject, stored: &Stored, rules: &Rules) -> bool {
     let scope = stored.tracked.scope();
-    stored.projects.values().filter(move |project| {
-        if scope.is_merged() && !project.snapshot().applies_after_merge() {
-            return false;
+    if scope.is_merged() && !project.snapshot().applies_after_merge() {
+        return false;
+    }
+    let counts_as_reached = match rules.flags().status_scope {
+        StatusScope::Reached => true,
+        StatusScope::Planned => {
+            *project.state() == ProjectState::Discarded
+                || stored.tracked.refused.contains(project.id())
         }
-        let counts_as_reached = match rules.flags().status_scope {
-            StatusScope::Reached => true,
-            StatusScope::Planned => {
-                *project.state() == ProjectState::Discarded
-                    || stored.tracked.refused.contains(project.id())
-            }
-        };
-        project.is_attempted(scope)
-            || project.last_change().is_some()
-            || (project.is_reached() && counts_as_reached)
-    })
+    };
+    project.is_attempted(scope)
+        || project.last_change().is_some()
+        || (project.is_reached() && counts_as_reached)
 }
 
 impl Tally {
