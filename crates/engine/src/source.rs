@@ -76,6 +76,7 @@ impl Source {
             extra_args: vec![],
             version: facts.version,
             inputs: facts.inputs,
+            inputs_are_complete: facts.unknown_inputs.is_empty(),
             fingerprint: facts.fingerprint,
             findings: facts.findings,
             has_backend: facts.has_backend,

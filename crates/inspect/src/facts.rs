@@ -26,6 +26,8 @@ use crate::{
 pub struct Facts {
     pub version: VersionRequest,
     pub inputs: Inputs,
+    /// Why it may read more than `inputs`, a sentence each. Empty when they are complete.
+    pub unknown_inputs: Vec<String>,
     /// The local modules that it uses, to any depth.
     pub modules: Vec<RepoDir>,
     pub findings: Vec<Finding>,
@@ -53,6 +55,10 @@ impl RepoIndex {
             fingerprint: self.fingerprint(&root, &inputs),
             terragrunt: terragrunt.map(|settings| settings.run.clone()),
             inputs,
+            unknown_inputs: (project.workflow.iter())
+                .filter(|workflow| workflow.has_scripts())
+                .map(|_| "its workflow runs a script".to_owned())
+                .collect(),
         }
     }
 

@@ -120,6 +120,9 @@ pub struct Setup {
     pub revision: Revision,
     pub automerge: bool,
     pub abort_on_failure: bool,
+    /// Whether the configuration has projects planned or applied at the same time, if it says.
+    #[serde(default)]
+    pub parallel: Option<bool>,
     /// For scripts' environment.
     pub approved: bool,
     pub mergeable: bool,

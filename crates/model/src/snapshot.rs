@@ -26,6 +26,10 @@ pub struct ProjectSnapshot {
     pub extra_args: Vec<String>,
     pub version: VersionRequest,
     pub inputs: Inputs,
+    /// Its plan and its apply can read no file of the repository but these.
+    #[serde(default)]
+    pub inputs_are_complete: bool,
+
     /// A digest of its parsed inputs.
     pub fingerprint: String,
     pub findings: Vec<Finding>,

@@ -169,6 +169,7 @@ async fn prepare(
         revision,
         automerge: found.options.automerge.unwrap_or(rules.flags().automerge),
         abort_on_failure: false,
+        parallel: None,
         approved,
         mergeable,
         deleted: found.deleted,

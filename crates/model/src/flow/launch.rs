@@ -203,6 +203,10 @@ impl ScopeState {
                 .or(flags.parallel_plan)
                 .unwrap_or(!has_scripts && !shares_files),
         };
+        setup.parallel = match options.parallel_apply.unwrap_or(flags.parallel_apply) {
+            true => Some(true),
+            false => options.parallel_plan.or(flags.parallel_plan),
+        };
         setup.abort_on_failure = parallel && options.abort_on_execution_order_fail;
         if (has_scripts || self.rules.has_hooks(name, &spec.scope)) && !flags.spread_script_runs {
             self.emit(Effect::PinCommand(command.id));

@@ -1,5 +1,6 @@
 //! One working tree for each scope and workspace, shared by the runs that want the same commit.
 
+mod git_dir;
 mod leftovers;
 mod record;
 mod spare;
@@ -14,9 +15,9 @@ use std::{
     time::Duration,
 };
 
+pub use git_dir::{REMOTE_HELPER, REMOTE_HELPER_NAME};
 use landfall_core::{Revision, ScopeId, Workspace};
 use tokio::sync::watch;
-pub use tree::{REMOTE_HELPER, REMOTE_HELPER_NAME};
 
 use self::{record::Record, spare::Spares, tree::Tree};
 use crate::{
@@ -173,7 +174,7 @@ impl Checkouts {
                 self.spares.fill(tree, &wanted.commit).await?;
             }
         }
-        tree.write_git_dir(context).await?;
+        git_dir::write(&self.host, &tree.mirror, &tree.path, &tree.index(), context).await?;
         record.revision = Some(wanted.clone());
         slot.write_record(&record)
     }

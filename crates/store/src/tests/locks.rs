@@ -41,6 +41,7 @@ pub async fn plan(store: &Store, id: &ScopeId, project: Arc<ProjectSnapshot>) {
             revision: project.revision.clone(),
             automerge: false,
             abort_on_failure: false,
+            parallel: None,
             approved: false,
             mergeable: false,
             deleted: vec![],
