@@ -93,3 +93,25 @@ ALTER TABLE audit ADD COLUMN outcome TEXT;
 
 ALTER TABLE pods DROP COLUMN pull;
 ALTER TABLE pods RENAME COLUMN errand TO payload;
+
+-- A bundle is a row of pieces, which bundles share. One with no pieces is of format 1, and lies whole in `bundles`.
+-- A piece is compressed and encrypted. NULL data lies in object storage.
+CREATE TABLE pieces (
+    id   TEXT PRIMARY KEY,
+    data BYTEA
+);
+
+-- The pieces that can be shared, by a keyed digest of their content.
+CREATE TABLE piece_contents (
+    digest TEXT PRIMARY KEY,
+    piece  TEXT NOT NULL REFERENCES pieces (id) ON DELETE CASCADE
+);
+CREATE INDEX piece_contents_by_piece ON piece_contents (piece);
+
+CREATE TABLE bundle_pieces (
+    bundle TEXT NOT NULL REFERENCES bundles (id) ON DELETE CASCADE,
+    place  BIGINT NOT NULL,
+    piece  TEXT NOT NULL REFERENCES pieces (id),
+    PRIMARY KEY (bundle, place)
+);
+CREATE INDEX bundle_pieces_by_piece ON bundle_pieces (piece);

@@ -32,6 +32,6 @@ pub fn parse_switch(text: &str) -> Result<bool, &'static str> {
 }
 
 /// SHA-256, in hexadecimal.
-pub fn digest(text: &str) -> String {
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()))
+pub fn digest(text: &(impl AsRef<[u8]> + ?Sized)) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, text.as_ref()))
 }

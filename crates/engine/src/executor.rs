@@ -1,9 +1,11 @@
 //! Runs Terraform, here or in a pod. A stage that changes a state can be made only from a permit.
 
+pub mod bundles;
 mod files;
 mod logs;
 pub mod pod;
 pub mod pod_calls;
+pub mod states;
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +18,8 @@ use landfall_model::{
     ApplyPermit, Command, CommandSpec, ProjectSnapshot, Ran, Run, RunId, RunKind, RunState, Setup,
     StateChange, gate::Candidate,
 };
-use landfall_runner::{Context, End, Files, Io, PolicyRun, RunSpec, Stage, TerragruntUnit};
+use landfall_pods::wire::Bundles;
+use landfall_runner::{Bundle, Context, End, Files, Io, PolicyRun, RunSpec, Stage, TerragruntUnit};
 use logs::Log;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -56,6 +59,9 @@ pub struct Ready<'a> {
     execution: Execution<'a>,
     project: Arc<ProjectSnapshot>,
     files: Files,
+    /// The same, for a pod.
+    carried: Bundles,
+
     io: Io,
     log: Log<'a>,
     phases: Vec<PhaseTime>,
@@ -105,8 +111,12 @@ impl<'a> Execution<'a> {
         Ok(())
     }
 
-    /// `candidate` is what the gate is going to be asked about.
-    pub async fn make_ready(self, candidate: Option<&Candidate>) -> Result<Ready<'a>, StepError> {
+    /// `candidate` is what the gate is going to be asked about, and `hooks` what the pre-workflow hooks have made.
+    pub async fn make_ready(
+        self,
+        candidate: Option<&Candidate>,
+        hooks: Option<Bundle>,
+    ) -> Result<Ready<'a>, StepError> {
         let Self {
             engine, run, task, ..
         } = self;
@@ -117,7 +127,20 @@ impl<'a> Execution<'a> {
         let plan = candidate.and_then(|it| it.plan.as_deref());
         task.while_wanted(Git::new(engine, scope.repo()).ensure(&project.revision))
             .await?;
-        let files = files::load(engine, &scope.id(), &project, plan).await?;
+        let mut files = Files {
+            hooks,
+            plan: None,
+            states: task
+                .while_wanted(async { Ok(states::load(engine, &scope.id(), &project).await?) })
+                .await?,
+        };
+        if let Some(plan) = plan {
+            files.plan = Some(files::load_plan(engine, plan).await?);
+        }
+        let carried = match self.pod {
+            Some(_) => pod::carry(engine, run.id, &files, plan).await?,
+            None => Default::default(),
+        };
         let stop = if run.request.kind.changes_state() {
             &task.cancelled
         } else {
@@ -139,6 +162,7 @@ impl<'a> Execution<'a> {
             execution: self,
             project,
             files,
+            carried,
             io,
             log,
             phases,
@@ -160,7 +184,14 @@ impl Ready<'_> {
         if let Some((booking, _)) = pod {
             return Ok(Executed::InPod(
                 booking
-                    .hand_over(engine, spec, self.files, &self.io, self.phases)
+                    .hand_over(
+                        engine,
+                        spec,
+                        self.carried,
+                        self.files.states,
+                        &self.io,
+                        self.phases,
+                    )
                     .await?,
             ));
         }
@@ -173,12 +204,21 @@ impl Ready<'_> {
         if outcome.report.end == End::Cancelled && !stop_was_asked {
             return Err(StepError::Stopped);
         }
-        let ran = files::keep(engine, command, run, outcome, !task.unwanted.is_cancelled()).await?;
+        let ran = files::keep(
+            engine,
+            command,
+            run,
+            outcome,
+            None,
+            !task.unwanted.is_cancelled(),
+        )
+        .await?;
         Ok(Executed::Here(Box::new(ran)))
     }
 
     fn spec(&self, clearance: Clearance) -> Option<RunSpec> {
         let Execution {
+            engine,
             command,
             setup,
             run,
@@ -198,6 +238,10 @@ impl Ready<'_> {
                 stack: unit.stack,
             }),
             has_backend: project.has_backend,
+            needs_own_path: setup.parallel.unwrap_or(!project.has_scripts()),
+            keeps_files: !(engine.rules(command.scope.repo()))
+                .post_hooks(command.name(), &command.scope)
+                .is_empty(),
             approved: setup.approved,
             mergeable: setup.mergeable,
             stage: match clearance {

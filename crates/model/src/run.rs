@@ -142,6 +142,9 @@ pub struct RunResult {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RunDetails {
+    /// The bundle with all that it has made, if something needs that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files: Option<String>,
     pub choice: Option<Choice>,
     pub notes: Vec<Note>,
     pub findings: Vec<Finding>,

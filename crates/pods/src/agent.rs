@@ -11,7 +11,7 @@ use landfall_core::{
     Secret,
     settings::{RunSettings, Settings},
 };
-use landfall_runner::{End, Files, Io, Options, RunOutcome, RunReport, Runner, Stage};
+use landfall_runner::{End, Files, Io, Options, RunOutcome, Runner, Stage};
 use landfall_toolchain::Toolchains;
 use tokio::{
     io::AsyncWriteExt,
@@ -56,7 +56,7 @@ async fn supervise(line: &Line, terminated: &CancellationToken) -> Result<()> {
     };
     // Until it has heard this, the server may take the run for one that never began.
     if line.heartbeat(0, Bytes::new()).await?.stop {
-        return line.report(&ended(End::Cancelled).into()).await;
+        return line.report(End::Cancelled.into()).await;
     }
     tracing::info!(scope = %payload.spec.context.scope.id(), project = %payload.spec.project, "running");
 
@@ -75,7 +75,7 @@ async fn supervise(line: &Line, terminated: &CancellationToken) -> Result<()> {
     };
     let (outcome, relayed) = tokio::join!(run(line, payload, io), relay);
     let outcome = outcome.unwrap_or_else(|error| {
-        ended(End::Failed {
+        RunOutcome::from(End::Failed {
             error: format!("the pod cannot begin: {error:#}"),
         })
     });
@@ -85,24 +85,14 @@ async fn supervise(line: &Line, terminated: &CancellationToken) -> Result<()> {
             "terminated; the server will plan again in another pod"
         );
     }
-    line.report(&outcome.into()).await
-}
-
-fn ended(end: End) -> RunOutcome {
-    RunOutcome {
-        report: RunReport {
-            end,
-            ..Default::default()
-        },
-        ..Default::default()
-    }
+    line.report(outcome).await
 }
 
 async fn run(line: &Line, payload: RunPayload, io: Io) -> Result<RunOutcome> {
     let RunPayload {
         spec,
-        bundle,
-        state,
+        bundles,
+        states,
         data_dir,
         runs,
         terraform,
@@ -154,7 +144,7 @@ async fn run(line: &Line, payload: RunPayload, io: Io) -> Result<RunOutcome> {
     };
     for attempt in 1.. {
         match io.cancel.run_until_cancelled(download()).await {
-            None => return Ok(ended(End::Cancelled)),
+            None => return Ok(RunOutcome::from(End::Cancelled)),
             Some(Ok(())) => break,
             Some(Err(error)) if attempt == DOWNLOAD_TRIES => {
                 return Err(error.context("cannot get the commits"));
@@ -165,8 +155,9 @@ async fn run(line: &Line, payload: RunPayload, io: Io) -> Result<RunOutcome> {
     }
 
     let files = Files {
-        bundle: bundle.map(|blob| blob.0),
-        state: state.map(|blob| blob.0),
+        hooks: line.bundle(bundles.hooks, runner.spool()?).await?,
+        plan: line.bundle(bundles.plan, runner.spool()?).await?,
+        states,
     };
     let mut outcome = runner.run(&spec, files, io).await;
     outcome.report.phases.splice(0..0, phases);

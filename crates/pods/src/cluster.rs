@@ -93,7 +93,12 @@ impl PodStatus {
                 .into_iter()
                 .flatten()
                 .find(|condition| condition.status == "False");
-            let reason = state.waiting.and_then(|it| it.reason);
+            // While an init container waits, the run's own says only that.
+            let inits = status.init_container_statuses.into_iter().flatten();
+            let mut waiting = inits
+                .filter_map(|it| it.state?.waiting)
+                .chain(state.waiting);
+            let reason = waiting.find_map(|it| it.reason);
             Self::Waiting(words(vec![
                 status.phase,
                 unmet.and_then(|it| it.message),

@@ -5,12 +5,13 @@ use std::{env, time::Duration};
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use landfall_core::Secret;
+use landfall_runner::{Bundle, RunOutcome, Spool};
 use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use tokio::time::{Instant, sleep};
 
 use crate::{
     TICKET_VARIABLE, URL_VARIABLE, new_token,
-    wire::{Heartbeat, Orders, Outcome, RunPayload},
+    wire::{Heartbeat, Orders, Outcome, RunPayload, WhichPiece},
 };
 
 /// How long a pod goes on without an answer. Its outcome may be the only record of an apply.
@@ -79,10 +80,37 @@ impl Line {
         )?)
     }
 
-    pub async fn report(&self, outcome: &Outcome) -> Result<()> {
-        send_until_answered(self.post("outcome").timeout(LARGE_TRANSFER).json(outcome))
-            .await
-            .map(drop)
+    pub async fn bundle(&self, id: Option<String>, mut spool: Spool) -> Result<Option<Bundle>> {
+        let Some(bundle) = id else { return Ok(None) };
+        let mut pieces = Vec::new();
+        loop {
+            let which = WhichPiece {
+                bundle: bundle.clone(),
+                place: pieces.len(),
+            };
+            let bytes = send_until_answered(self.get("piece").query(&which)).await?;
+            if bytes.is_empty() {
+                return Ok(Some(Bundle::from_pieces(pieces)));
+            }
+            pieces.push(spool.add(&bytes)?);
+        }
+    }
+
+    pub async fn report(&self, outcome: RunOutcome) -> Result<()> {
+        for (place, piece) in outcome.bundle.iter().flat_map(Bundle::pieces).enumerate() {
+            let which = WhichPiece {
+                bundle: String::new(),
+                place,
+            };
+            send_until_answered(self.post("piece").query(&which).body(piece.read()?)).await?;
+        }
+        send_until_answered(
+            self.post("outcome")
+                .timeout(LARGE_TRANSFER)
+                .json(&Outcome::from(outcome)),
+        )
+        .await
+        .map(drop)
     }
 
     fn get(&self, path: &str) -> RequestBuilder {

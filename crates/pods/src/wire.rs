@@ -2,14 +2,13 @@
 
 use std::path::PathBuf;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use landfall_core::{
     GitRemote, Secret,
     outcome::PhaseTime,
     settings::{RunSettings, TerraformSettings},
 };
-use landfall_runner::{RunOutcome, RunReport, RunSpec};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use landfall_runner::{RunOutcome, RunReport, RunSpec, State};
+use serde::{Deserialize, Serialize};
 
 pub const LARGEST_HEARTBEAT: usize = 1 << 20;
 pub const LARGEST_OUTCOME: usize = 1 << 30;
@@ -17,8 +16,8 @@ pub const LARGEST_OUTCOME: usize = 1 << 30;
 #[derive(Serialize, Deserialize)]
 pub struct RunPayload {
     pub spec: RunSpec,
-    pub bundle: Option<Blob>,
-    pub state: Option<Blob>,
+    pub bundles: Bundles,
+    pub states: Vec<State>,
     /// The replicas' own, since a plan is applied at the path where it was made.
     pub data_dir: PathBuf,
     pub runs: RunSettings,
@@ -30,6 +29,28 @@ pub struct RunPayload {
     pub git_login: Option<(String, String)>,
     /// What went before, for the report.
     pub phases: Vec<PhaseTime>,
+}
+
+/// The stored bundles that a pod may fetch.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Bundles {
+    pub hooks: Option<String>,
+    pub plan: Option<String>,
+}
+
+impl Bundles {
+    pub fn has(&self, id: &str) -> bool {
+        [&self.hooks, &self.plan]
+            .iter()
+            .any(|it| it.as_deref() == Some(id))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WhichPiece {
+    /// Empty for the pod's own.
+    pub bundle: String,
+    pub place: usize,
 }
 
 impl RunPayload {
@@ -57,65 +78,30 @@ pub struct Orders {
 #[derive(Serialize, Deserialize)]
 pub struct Outcome {
     report: RunReport,
-    bundle: Option<Blob>,
-    state: Option<Blob>,
-    errored_state: Option<Blob>,
+    /// The pod has sent its pieces.
+    pub has_bundle: bool,
+    states: Vec<State>,
+    errored_state: Option<String>,
 }
 
 impl From<RunOutcome> for Outcome {
-    fn from(
-        RunOutcome {
-            report,
-            bundle,
-            state,
-            errored_state,
-        }: RunOutcome,
-    ) -> Self {
-        let [bundle, state, errored_state] =
-            [bundle, state, errored_state].map(|file| file.map(Blob));
+    fn from(outcome: RunOutcome) -> Self {
         Self {
-            report,
-            bundle,
-            state,
-            errored_state,
+            report: outcome.report,
+            has_bundle: outcome.bundle.is_some(),
+            states: outcome.states,
+            errored_state: outcome.errored_state,
         }
     }
 }
 
 impl From<Outcome> for RunOutcome {
-    fn from(
-        Outcome {
-            report,
-            bundle,
-            state,
-            errored_state,
-        }: Outcome,
-    ) -> Self {
-        let [bundle, state, errored_state] =
-            [bundle, state, errored_state].map(|file| file.map(|blob| blob.0));
+    fn from(outcome: Outcome) -> Self {
         Self {
-            report,
-            bundle,
-            state,
-            errored_state,
+            report: outcome.report,
+            states: outcome.states,
+            errored_state: outcome.errored_state,
+            ..Self::default()
         }
-    }
-}
-
-/// Bytes, as Base64.
-pub struct Blob(pub Vec<u8>);
-
-impl Serialize for Blob {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&STANDARD.encode(&self.0))
-    }
-}
-
-impl<'de> Deserialize<'de> for Blob {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        STANDARD
-            .decode(String::deserialize(deserializer)?)
-            .map(Self)
-            .map_err(D::Error::custom)
     }
 }

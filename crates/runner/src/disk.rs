@@ -4,20 +4,24 @@ use std::{
     fs::{self, File, Metadata, Permissions},
     io::{self, Write},
     os::unix::fs::{MetadataExt, PermissionsExt},
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
 use landfall_core::{RepoId, ScopeId};
 use ring::digest::{SHA256, digest};
 
-use crate::error::{At, Result};
+use crate::{
+    error::{At, Result},
+    files::Spool,
+};
 
+#[derive(Clone)]
 pub struct Layout(PathBuf);
 
 impl Layout {
     /// What no run may see, apart from the pieces that are granted to it.
-    pub const PRIVATE: [&str; 13] = [
+    pub const PRIVATE: [&str; 16] = [
         "landfall.db",
         "landfall.db-wal",
         "landfall.db-shm",
@@ -25,7 +29,10 @@ impl Layout {
         "atlantis.db",
         "keys",
         "repos",
+        "runs",
         "checkouts",
+        "idle",
+        "states",
         "mirrors",
         "spares",
         "displaced",
@@ -68,6 +75,27 @@ impl Layout {
         self.0.join("checkouts")
     }
 
+    pub fn runs(&self) -> PathBuf {
+        self.0.join("runs")
+    }
+
+    pub fn idle(&self) -> PathBuf {
+        self.0.join("idle")
+    }
+
+    pub fn states(&self) -> PathBuf {
+        self.0.join("states")
+    }
+
+    pub fn is_private(&self, path: &Path) -> bool {
+        let holds = |name: &&str| path.starts_with(self.0.join(name));
+        Self::PRIVATE.iter().any(holds)
+    }
+
+    pub fn spool(&self) -> Result<Spool> {
+        Spool::new(&self.tmp()).at(self.tmp())
+    }
+
     pub fn mirrors(&self) -> PathBuf {
         self.0.join("mirrors")
     }
@@ -85,7 +113,7 @@ impl Layout {
             .disable_cleanup(true)
             .make_in(self.trash(), |name| fs::rename(path, name))
         {
-            Ok(moved) => drop(tokio::task::spawn_blocking(move || remove(moved.path()))),
+            Ok(moved) => drop(std::thread::spawn(move || remove(moved.path()))),
             // Another file system, or a full one.
             Err(_) => remove(path).at(path)?,
         }
@@ -110,6 +138,11 @@ pub fn repo_key(repo: &RepoId) -> String {
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(digest(&SHA256, bytes.as_ref()))
+}
+
+/// 32 hexadecimal digits.
+pub fn random_name() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
 }
 
 /// Readers see the old content or the new, whenever the server dies or the disk fills.
@@ -139,6 +172,13 @@ pub fn read(path: &Path) -> Option<Vec<u8>> {
     let mut content = Vec::new();
     io::copy(&mut open(path).ok()?, &mut content).ok()?;
     Some(content)
+}
+
+/// Writes through no link at `to`.
+pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let mut from = open(from)?;
+    remove(to)?;
+    io::copy(&mut from, &mut File::create_new(to)?).map(drop)
 }
 
 pub fn read_text(path: &Path) -> Option<String> {
@@ -221,6 +261,25 @@ pub fn age(path: &Path) -> Duration {
     path.symlink_metadata()
         .and_then(|metadata| metadata.modified())
         .map_or(Duration::MAX, |at| at.elapsed().unwrap_or_default())
+}
+
+/// The time, as [`changed_at`] would give it for a file in `dir`.
+pub fn now(dir: &Path) -> io::Result<i64> {
+    touch(dir)?;
+    Ok(changed_at(&dir.metadata()?))
+}
+
+/// Works `..` out by the text alone.
+pub fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+    }
+    plain
 }
 
 /// When a file last changed, in nanoseconds by the file system's clock. A program cannot set this.

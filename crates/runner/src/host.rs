@@ -19,6 +19,7 @@ use crate::{
     error::{At, Result},
     output::Mask,
     sandbox::{self, Access, Policy, Support},
+    session::ssh,
 };
 
 pub type Env = BTreeMap<String, String>;
@@ -51,11 +52,7 @@ impl Host {
             fs::create_dir_all(dir.join("repos")).at(&dir)?;
             *dir = dir.canonicalize().at(&dir)?;
         }
-        let helper = layout.helpers().join(checkout::REMOTE_HELPER_NAME);
-        if disk::read_text(&helper).as_deref() != Some(checkout::REMOTE_HELPER) {
-            disk::write_atomically(&helper, checkout::REMOTE_HELPER)?;
-        }
-        fs::set_permissions(&helper, fs::Permissions::from_mode(0o755)).at(&helper)?;
+        install_helpers(&layout, &options)?;
 
         let mask = Mask::new(&options.secrets);
         // A short secret may be part of an innocent value, as a password `postgres` is of a `PATH`.
@@ -130,6 +127,15 @@ impl Host {
 
     pub fn scope_path(&self, scope: &ScopeId) -> PathBuf {
         disk::scope_path(scope, self.options.first_host.as_deref())
+    }
+
+    /// Folders that may lie in the operator's home, and are the same ones in a private home.
+    pub fn shared_folders(&self) -> Vec<PathBuf> {
+        let writable = self.settings.sandbox_allow_write.iter();
+        (writable.chain(&self.settings.share_plan_dir))
+            .flat_map(|path| path.canonicalize())
+            .chain([self.layout.root().to_owned()])
+            .collect()
     }
 
     pub fn home(&self) -> Option<PathBuf> {
@@ -217,6 +223,30 @@ impl Host {
             .for_each(|dir| policy.set(dir.join("repos"), Access::None));
         policy
     }
+}
+
+/// The server's own programs on a run's `PATH`.
+fn install_helpers(layout: &Layout, options: &Options) -> Result<()> {
+    let path = options.env.iter().find(|(name, _)| name == "PATH");
+    let path = path.filter(|_| options.runs.sandbox == Sandbox::On);
+    let wrappers =
+        ssh::PROGRAMS.map(|name| (name, path.and_then(|(_, it)| ssh::wrapper(name, it))));
+    let remote = (
+        checkout::REMOTE_HELPER_NAME,
+        Some(checkout::REMOTE_HELPER.to_owned()),
+    );
+    for (name, text) in wrappers.into_iter().chain([remote]) {
+        let file = layout.helpers().join(name);
+        match text {
+            Some(text) => {
+                disk::write_atomically(&file, text)?;
+                fs::set_permissions(&file, fs::Permissions::from_mode(0o755))
+            }
+            None => disk::remove(&file),
+        }
+        .at(&file)?;
+    }
+    Ok(())
 }
 
 /// Adds to the git configuration that `env` carries.

@@ -3,27 +3,34 @@
 mod checkout;
 mod disk;
 mod error;
+mod files;
 mod git;
+mod hooks;
 mod host;
 mod output;
+mod packages;
 mod run;
 mod sandbox;
 mod scripts;
 mod session;
 mod spec;
+mod state;
 #[cfg(test)]
 mod tests;
 mod tidy;
+mod turns;
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
-    time::Instant,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
 };
 
 pub use checkout::Checkout;
 pub use error::Error;
+pub use files::{Bundle, LARGEST_PIECE, MOST_PIECES, Name, Piece, Spool};
 pub use git::{GitError, Mirror};
+pub use hooks::Hooks;
 use landfall_core::{
     RepoId, ScopeId, Secret, Workspace,
     settings::{RunSettings, Settings},
@@ -31,9 +38,15 @@ use landfall_core::{
 use landfall_toolchain::{Toolchains, providers::ProviderStore};
 pub use output::{ESCAPES, without_colours, without_terragrunt_prefix};
 pub use spec::*;
-use tokio_util::sync::CancellationToken;
+pub use state::{Rescue, Rescued, State};
 
-use crate::{checkout::Checkouts, git::Mirrors, host::Host};
+use crate::{
+    checkout::{Checkouts, Wanted},
+    files::Roots,
+    git::Mirrors,
+    host::Host,
+    session::Rooms,
+};
 
 pub struct Options {
     pub data_dir: PathBuf,
@@ -91,6 +104,8 @@ pub struct Runner {
     host: Arc<Host>,
     mirrors: Arc<Mirrors>,
     checkouts: Arc<Checkouts>,
+    rooms: Arc<Rooms>,
+
     toolchains: Arc<Toolchains>,
     providers: Arc<ProviderStore>,
     broker: landfall_broker::Broker,
@@ -101,14 +116,15 @@ impl Runner {
     pub fn new(options: Options, toolchains: Arc<Toolchains>) -> Result<Self, Error> {
         let host = Arc::new(Host::new(options)?);
         let mirrors = Arc::new(Mirrors::new(host.clone()));
-        let checkouts = Arc::new(Checkouts::new(host.clone()));
-        session::clear_leftovers(&host.layout.tmp());
+        let checkouts = Arc::new(Checkouts::new(host.clone())?);
+        let rooms = Arc::new(Rooms::new(host.layout.clone()));
         let providers = Arc::new(ProviderStore::new(host.layout.root(), host.env.clone()));
         let next_measure = Arc::new(Instant::now().into());
         Ok(Self {
             host,
             mirrors,
             checkouts,
+            rooms,
             toolchains,
             providers,
             broker: Default::default(),
@@ -139,53 +155,76 @@ impl Runner {
         self.mirrors.get(repo)
     }
 
-    /// The default workspace's checkout, which keeps its commit until the guard is dropped.
-    pub async fn checkout(&self, context: &Context) -> Result<Checkout, Error> {
-        self.checkout_in(context, &Workspace::default()).await
+    /// For pieces that come from the store.
+    pub fn spool(&self) -> Result<Spool, Error> {
+        self.host.layout.spool()
     }
 
-    async fn checkout_in(
+    /// The commit with what hooks have made of it, to be read.
+    pub async fn checkout(
         &self,
         context: &Context,
-        workspace: &Workspace,
+        hooks: Option<&Bundle>,
+    ) -> Result<Checkout, Error> {
+        let workspace = Workspace::default();
+        let path = self.checkouts.shared_path(&context.scope.id(), &workspace);
+        let wanted = Wanted {
+            context: context.clone(),
+            layers: hooks::layer_of(hooks)?.into_iter().collect(),
+            roots: Roots::default(),
+        };
+        self.check_out(path, workspace, wanted).await
+    }
+
+    async fn check_out(
+        &self,
+        path: PathBuf,
+        workspace: Workspace,
+        mut wanted: Wanted,
     ) -> Result<Checkout, Error> {
         let checkouts = self.checkouts.clone();
-        let mirror = self.mirror(context.scope.repo());
-        let context = context.clone();
-        let workspace = workspace.clone();
+        let mirror = self.mirror(wanted.context.scope.repo());
+        wanted.roots.checkout = Some(path.clone());
         // A task of its own, so that a caller who gives up leaves no half-made checkout.
-        tokio::spawn(async move { checkouts.acquire(mirror, &context, &workspace).await }).await?
+        tokio::spawn(async move { checkouts.acquire(mirror, path, workspace, wanted).await })
+            .await?
     }
 
-    async fn checkout_unless_cancelled(
-        &self,
-        context: &Context,
-        workspace: &Workspace,
-        cancel: &CancellationToken,
-    ) -> Result<Checkout, End> {
-        Ok(cancel
-            .run_until_cancelled(self.checkout_in(context, workspace))
-            .await
-            .ok_or(End::Cancelled)??)
+    /// The scope's states that are on this disk and perhaps not in the database, as after a crash.
+    pub async fn rescued_states(&self, scope: &ScopeId) -> Result<Vec<(Rescue, Rescued)>, Error> {
+        let pool = self.checkouts.pool(scope);
+        drop(self.checkouts.recover(scope, &pool).await?);
+        let mut rescues = Rescue::all(&self.host.layout);
+        rescues.retain(|(_, rescued)| rescued.scope == *scope);
+        Ok(rescues)
     }
 
     /// Deletes a scope's checkouts in the background, once nothing runs in them.
     pub fn forget(&self, scope: &ScopeId) {
         let checkouts = self.checkouts.clone();
         let scope = scope.clone();
-        tokio::spawn(async move { checkouts.forget(&scope).await });
+        tokio::spawn(async move {
+            // One that is in use for longer is forgotten again by the next tidying.
+            for _ in 0..50 {
+                if checkouts.evict(&scope) {
+                    break;
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        });
     }
 
     pub async fn scopes_on_disk(&self) -> Vec<ScopeId> {
-        let mut scopes: Vec<_> = self
-            .checkouts
-            .list()
-            .await
-            .into_iter()
-            .map(|record| record.scope)
-            .collect();
+        let mut scopes = self.checkouts.scopes().await;
+        let rescues = Rescue::all(&self.host.layout).into_iter();
+        scopes.extend(rescues.map(|(_, rescued)| rescued.scope));
         scopes.sort();
         scopes.dedup();
         scopes
     }
+}
+
+/// What these guard stays whole if a holder panics.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,12 +1,13 @@
-//! The operator's scripts outside workflows, and the variables that all scripts get.
+//! The `team_authz` command, and the variables that all scripts get.
 
-use std::{io::Read, time::Duration};
+use std::time::Duration;
 
-use landfall_core::{ProjectId, RepoId, Scope, Workspace, workflow::Script};
+use landfall_core::{ProjectId, RepoId, Scope, workflow::Script};
 
 use crate::{
-    AuthzSpec, Context, End, Error, HookOutcome, HookSpec, Io, Runner, disk,
+    AuthzProject, AuthzSpec, Context, End, Error, Io, Runner,
     host::{Env, vars},
+    sandbox::Access,
     session::{KillPolicy, Launch, Listen, Session},
 };
 
@@ -55,7 +56,7 @@ pub fn command_vars(context: &Context, project_name: &str) -> Env {
     env
 }
 
-fn describe(end: End) -> String {
+pub fn describe(end: End) -> String {
     match end {
         End::Failed { error } => error,
         End::TimedOut => "it ran out of time".to_owned(),
@@ -64,90 +65,29 @@ fn describe(end: End) -> String {
 }
 
 impl Runner {
-    /// Runs a workflow hook at the root of the default workspace's checkout.
-    pub async fn hook(&self, spec: &HookSpec, io: Io) -> HookOutcome {
-        match self.try_hook(spec, io).await {
-            Ok(status_text) => HookOutcome {
-                succeeded: true,
-                status_text,
-                error: None,
-            },
-            Err(end) => HookOutcome {
-                succeeded: false,
-                status_text: None,
-                error: Some(describe(end)),
-            },
-        }
-    }
-
-    async fn try_hook(&self, spec: &HookSpec, io: Io) -> Result<Option<String>, End> {
-        let checkout = self
-            .checkout_unless_cancelled(&spec.context, &Workspace::default(), &io.cancel)
-            .await?;
-        let session =
-            Session::open(&self.host, Some(&checkout), io, KillPolicy::KillAfterGrace).await?;
-        let status_file = session.tmp().join("OUTPUT_STATUS_FILE");
-        let mut env = session.env.clone();
-        env.extend(command_vars(
-            &spec.context,
-            spec.project_name.as_deref().unwrap_or_default(),
-        ));
-        env.extend(vars([
-            ("DIR", &checkout.path().display()),
-            ("COMMAND_NAME", &spec.command),
-            ("OUTPUT_STATUS_FILE", &status_file.display()),
-        ]));
-        env.extend(
-            spec.has_errors
-                .map(|has_errors| ("COMMAND_HAS_ERRORS".to_owned(), has_errors.to_string())),
-        );
-
-        let start = session.now()?;
-        let ran = session
-            .exec(
-                Launch::script(&spec.hook.script, checkout.path(), env),
-                Listen::Log,
-            )
-            .await;
-        session.end_processes().await;
-        checkout.note_hook(start..=session.now()?).await?;
-        ran.result?;
-        session.keep_home(&checkout).await?;
-        let read_status = move || {
-            let mut text = Vec::new();
-            let _ = disk::open(&status_file)
-                .and_then(|file| file.take(64 << 10).read_to_end(&mut text));
-            Ok(String::from_utf8_lossy(&text).into_owned())
-        };
-        let status = session.files.within(read_status).await?;
-        Ok(Some(session.mask.apply(status.trim()).into_owned()).filter(|text| !text.is_empty()))
-    }
-
     /// Asks the `team_authz` command, which allows by ending with the line `pass` and status 0.
-    pub async fn authorize(&self, spec: &AuthzSpec) -> Result<bool, Error> {
-        let checkout = match &spec.project {
-            Some((context, _)) => Some(self.checkout(context).await?),
-            None => None,
-        };
-        let io = Io {
-            log: tokio::sync::mpsc::channel(1).0,
-            cancel: Default::default(),
-            git_credentials: None,
-        };
-        let mut session = Session::open(
-            &self.host,
-            checkout.as_ref(),
-            io,
-            KillPolicy::KillAfterGrace,
-        )
-        .await?;
+    pub async fn authorize(
+        &self,
+        spec: &AuthzSpec,
+        about: Option<AuthzProject<'_>>,
+    ) -> Result<bool, Error> {
+        let room = self.rooms.any().await?;
+        let mut session =
+            Session::new(&self.host, room, Io::nowhere(), KillPolicy::KillAfterGrace)?;
+        session.furnish(Vec::new()).await?;
         session.time_limit = Some(AUTHZ_TIME_LIMIT);
         let mut env = session.env.clone();
         env.extend(vars([
             ("COMMAND_NAME", &spec.command_name),
             ("PULL_NUM", &0),
         ]));
-        if let Some(((context, project), checkout)) = spec.project.as_ref().zip(checkout.as_ref()) {
+        if let Some(AuthzProject {
+            context,
+            project,
+            checkout,
+        }) = about
+        {
+            checkout.grant(&mut session.policy, Access::Read);
             env.extend(command_vars(context, project_name(project)));
             env.extend(vars([
                 ("REPO_ROOT", &checkout.path().display()),

@@ -3,13 +3,15 @@
 use bytes::Bytes;
 use landfall_core::{
     GitRemote, PolicyMode, ProjectId, RepoDir, RepoId, Revision, Scope,
-    outcome::{PhaseTime, PlanChanges, PlanSummary, PolicyResult, Progress},
+    outcome::{Finding, PhaseTime, PlanChanges, PlanSummary, PolicyResult, Progress},
     version::{Choice, LocatedConstraint, Version, VersionRequest},
     workflow::{Hook, PolicySet, Workflow},
 };
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
+
+use crate::{Bundle, Rescue, State};
 
 /// The command that a run or a hook belongs to.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,6 +32,16 @@ pub struct Io {
     pub git_credentials: Option<GitRemote>,
 }
 
+impl Io {
+    pub(crate) fn nowhere() -> Self {
+        Self {
+            log: mpsc::channel(1).0,
+            cancel: CancellationToken::new(),
+            git_credentials: None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RunSpec {
     pub context: Context,
@@ -39,6 +51,11 @@ pub struct RunSpec {
     /// Makes the built-in workflow run Terragrunt.
     pub terragrunt: Option<TerragruntUnit>,
     pub has_backend: bool,
+    /// Other projects may run beside it, so its checkout cannot lie at the path that Atlantis has.
+    pub needs_own_path: bool,
+    /// Post-workflow hooks will want its files, however it ends.
+    pub keeps_files: bool,
+
     pub approved: bool,
     pub mergeable: bool,
     pub stage: Stage,
@@ -86,23 +103,40 @@ pub struct PolicyRun {
     pub conftest_version: Option<Version>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Files {
+    /// What this command's pre-workflow hooks have made.
+    pub hooks: Option<Bundle>,
     /// What the plan returned, for an apply.
-    pub bundle: Option<Vec<u8>>,
-    /// The state of a project with no backend. It replaces what lies on the disk.
-    pub state: Option<Vec<u8>>,
+    pub plan: Option<Bundle>,
+    /// The pull request's states that have no home but its checkout.
+    pub states: Vec<State>,
 }
 
 #[derive(Default)]
 pub struct RunOutcome {
     pub report: RunReport,
-    /// An uncompressed tar with all that the apply needs on an empty disk, except providers.
-    pub bundle: Option<Vec<u8>>,
-    /// The state of a project with no backend if it changed, also after a failure.
-    pub state: Option<Vec<u8>>,
+    /// All that the run has made, except providers. A plan's is what its apply needs on an empty disk.
+    pub bundle: Option<Bundle>,
+    /// The states in the checkout that have changed, also after a failure.
+    pub states: Vec<State>,
     /// A state that Terraform could not write to its backend.
-    pub errored_state: Option<Vec<u8>>,
+    pub errored_state: Option<String>,
+    /// Holds both on the disk until they are stored.
+    pub rescue: Option<Rescue>,
+}
+
+impl From<End> for RunOutcome {
+    fn from(end: End) -> Self {
+        let report = RunReport {
+            end,
+            ..RunReport::default()
+        };
+        Self {
+            report,
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -120,6 +154,10 @@ pub struct RunReport {
     pub policies: Vec<PolicyResult>,
     /// Terragrunt stood mock values in for a dependency's outputs.
     pub used_mock_outputs: bool,
+    /// The plan has found its state in the checkout.
+    pub has_local_state: bool,
+    /// For a plan that failed, in the modules that it downloaded.
+    pub findings: Vec<Finding>,
     /// The page of a run on HCP Terraform or Terraform Enterprise.
     pub remote_url: Option<String>,
     pub phases: Vec<PhaseTime>,
@@ -163,7 +201,6 @@ impl End {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HookSpec {
-    pub context: Context,
     pub hook: Hook,
     /// `plan`, `apply` and so on.
     pub command: String,
@@ -190,6 +227,12 @@ pub struct AuthzSpec {
     pub repo: RepoId,
     pub user: String,
     pub command_name: String,
-    /// `None` for the question about the whole repository.
-    pub project: Option<(Context, ProjectId)>,
+}
+
+/// For the question about one project.
+#[derive(Clone, Copy)]
+pub struct AuthzProject<'a> {
+    pub context: &'a Context,
+    pub project: &'a ProjectId,
+    pub checkout: &'a crate::Checkout,
 }

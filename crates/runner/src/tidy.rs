@@ -11,6 +11,9 @@ use crate::{Runner, disk};
 
 /// A mirror is needed from the fetch until the run starts, and nothing holds it in between.
 const MIRROR_IDLE: Duration = Duration::from_secs(3600);
+/// After this a pull request keeps one idle checkout, and after the next none, since each takes memory too.
+const SPARE_TREES_IDLE: Duration = Duration::from_secs(60);
+const POOL_IDLE: Duration = Duration::from_secs(4 * 3600);
 /// A provider that has not been used for this long goes before any checkout. The others go last.
 const PROVIDER_OUTDATED: Duration = Duration::from_secs(7 * 24 * 3600);
 /// With less free space than this, caches go whatever the budget says.
@@ -36,24 +39,23 @@ impl Runner {
 
         excess = self.evict_providers(excess, PROVIDER_OUTDATED).await;
 
-        let records = self.checkouts.list().await.into_iter();
-        let mut checkouts: Vec<_> = records
-            .map(|record| (self.checkouts.usage(&record), record))
+        let mut pools: Vec<_> = (self.checkouts.pools().into_iter())
+            .map(|(scope, pool)| {
+                let unused = pool.unused_for();
+                if unused > SPARE_TREES_IDLE {
+                    pool.shrink();
+                }
+                (unused, scope, pool.dir().to_owned())
+            })
             .collect();
-        checkouts.sort_by_key(|((_, idle), _)| Reverse(*idle));
+        pools.sort_by_key(|(unused, ..)| Reverse(*unused));
         let mut borrowed = Vec::new();
-        for ((path, _), record) in checkouts {
-            let bytes = if excess > 0 {
-                size(path.clone()).await
-            } else {
-                0
-            };
-            if (excess > 0 || !path.exists())
-                && self.checkouts.evict(&record.scope, &record.workspace).await
-            {
+        for (unused, scope, dir) in pools {
+            let bytes = if excess > 0 { size(dir).await } else { 0 };
+            if (excess > 0 || unused > POOL_IDLE) && self.checkouts.evict(&scope) {
                 excess = excess.saturating_sub(bytes);
             } else {
-                borrowed.push(self.mirror(record.scope.repo()).git_dir().to_owned());
+                borrowed.push(self.mirror(scope.repo()).git_dir().to_owned());
             }
         }
         for spare in disk::entries(&layout.spares()) {

@@ -57,6 +57,11 @@ impl Store {
             replica: options.replica.as_ref(),
         };
         migrating.run(&writer).await?;
+        if dialect == Dialect::Sqlite
+            && let Err(error) = let_shrink(&writer).await
+        {
+            tracing::warn!(%error, "the database file will reuse its free space, but not give it back");
+        }
         let wakers = Wakers::new(options.database_url);
         Ok(Self(Arc::new(Shared {
             dialect,
@@ -125,6 +130,19 @@ fn sqlite(data_dir: &Path, connections: u32) -> Result<AnyPool> {
             Box::pin(async move { sqlx::raw_sql(pragmas).execute(connection).await.map(drop) })
         });
     Ok(options.connect_lazy(&url)?)
+}
+
+/// The first time, this writes the whole file anew.
+async fn let_shrink(writer: &AnyPool) -> Result<()> {
+    let mode: i64 = sqlx::query_scalar("PRAGMA auto_vacuum")
+        .fetch_one(writer)
+        .await?;
+    if mode == 0 {
+        sqlx::raw_sql("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
+            .execute(writer)
+            .await?;
+    }
+    Ok(())
 }
 
 /// SQLite's locks and shared memory do not hold across machines.

@@ -5,7 +5,7 @@
 
 mod activity;
 mod audit;
-mod blobs;
+mod bundles;
 mod commands;
 mod connect;
 mod drift;
@@ -25,6 +25,7 @@ mod runs;
 mod scopes;
 mod seal;
 mod sessions;
+mod states;
 mod statuses;
 #[cfg(test)]
 mod tests;
@@ -37,7 +38,7 @@ use std::{sync::Arc, time::SystemTime};
 
 pub use activity::{FoundRun, HeldLock, Underway, WhichLocks};
 pub use audit::AuditFilter;
-pub use blobs::StateFile;
+pub use bundles::NewPiece;
 pub use connect::{Options, refuse_network_filesystem};
 pub use gauges::{Load, since};
 pub use listing::{Page, Repos, Window};
@@ -50,6 +51,7 @@ pub use scopes::Cached;
 use serde::{Serialize, de::DeserializeOwned};
 pub use sessions::{Pass, new_token};
 use sqlx::{AnyPool, Row, any::AnyRow};
+pub use states::StateFile;
 pub use transaction::{Tx, View};
 pub use wake::Topic;
 pub use work::{Claimed, Lease, Queue, Work, WorkId};

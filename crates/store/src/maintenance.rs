@@ -1,8 +1,6 @@
 //! Server-wide switches, and forgetting what is no longer needed.
 
-use object_store::ObjectStoreExt;
-
-use crate::{Result, Store, blobs::object, now};
+use crate::{Result, Store, now};
 
 const APPLIES_OFF: &str = "applies off";
 
@@ -43,29 +41,6 @@ impl Store {
             .await?
             .rows_affected()
             == 1)
-    }
-
-    /// Deletes the plans that no project needs, and those made before `horizon`.
-    pub async fn sweep_bundles(&self, horizon: i64) -> Result<()> {
-        let unneeded = sqlx::query_scalar(
-            "SELECT id FROM bundles b WHERE created_at < $1 OR (
-                 NOT EXISTS (SELECT 1 FROM projects p WHERE p.scope = b.scope AND p.bundle = b.id)
-                 AND NOT EXISTS (SELECT 1 FROM runs r WHERE r.id = b.run AND r.state <> 'done'))",
-        );
-        let ids: Vec<String> = unneeded.bind(horizon).fetch_all(&self.0.reader).await?;
-        for id in ids {
-            if let Some(bucket) = &self.0.bucket {
-                match bucket.delete(&object(&id)).await {
-                    Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
-                    Err(error) => return Err(error.into()),
-                }
-            }
-            sqlx::query("DELETE FROM bundles WHERE id = $1")
-                .bind(id)
-                .execute(&self.0.writer)
-                .await?;
-        }
-        Ok(())
     }
 
     /// Deletes logs from before `horizon`, and the history of scopes that ended before it. One that

@@ -8,15 +8,19 @@ use std::{fs, io::Write, os::unix::fs::DirBuilderExt, path::Path};
 use landfall_core::Secret;
 use ring::{
     aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
-    hkdf,
+    hkdf, hmac,
     rand::{SecureRandom, SystemRandom},
 };
 
-use crate::{Error, Result};
+use crate::{Error, Result, Store};
 
 const FORMAT: u8 = 1;
 
-pub(crate) struct Keys(Vec<LessSafeKey>);
+pub(crate) struct Keys {
+    /// The first one encrypts.
+    all: Vec<LessSafeKey>,
+    for_digests: hmac::Key,
+}
 
 impl Keys {
     pub fn new(secrets: &[Secret]) -> Result<Self> {
@@ -33,7 +37,16 @@ impl Keys {
                 .expect("one key is within HKDF's limit");
             LessSafeKey::new(UnboundKey::from(key))
         };
-        Ok(Self(secrets.iter().map(derive).collect()))
+        Ok(Self {
+            all: secrets.iter().map(derive).collect(),
+            for_digests: hmac::Key::new(hmac::HMAC_SHA256, secrets[0].expose().as_bytes()),
+        })
+    }
+
+    /// A plain digest would let a reader of the database test guesses. This one also changes with the key, so that no
+    /// new plan shares a piece that an old key has sealed.
+    pub fn disguise(&self, digest: &str) -> String {
+        hex::encode(hmac::sign(&self.for_digests, digest.as_bytes()))
     }
 
     /// The data directory's own key, made on first use.
@@ -56,7 +69,7 @@ impl Keys {
     pub fn seal(&self, name: &str, plain: &[u8]) -> Result<Vec<u8>> {
         let nonce = random::<NONCE_LEN>();
         let mut body = zstd::bulk::compress(plain, 1)?;
-        self.0[0]
+        self.all[0]
             .seal_in_place_append_tag(
                 Nonce::assume_unique_for_key(nonce),
                 Aad::from(name),
@@ -71,7 +84,7 @@ impl Keys {
             .strip_prefix(&[FORMAT])
             .and_then(<[u8]>::split_first_chunk)
             .ok_or(Error::WrongKey)?;
-        for key in &self.0 {
+        for key in &self.all {
             let mut body = body.to_vec();
             if let Ok(packed) = key.open_in_place(
                 Nonce::assume_unique_for_key(*nonce),
@@ -82,6 +95,31 @@ impl Keys {
             }
         }
         Err(Error::WrongKey)
+    }
+}
+
+impl Store {
+    pub(crate) async fn seal(&self, name: String, plain: Vec<u8>) -> Result<Vec<u8>> {
+        let store = self.clone();
+        tokio::task::spawn_blocking(move || store.0.keys.seal(&name, &plain))
+            .await
+            .map_err(std::io::Error::from)?
+    }
+
+    pub(crate) async fn unseal(
+        &self,
+        name: String,
+        sealed: Option<Vec<u8>>,
+    ) -> Result<Option<Vec<u8>>> {
+        let store = self.clone();
+        let open = move || {
+            sealed
+                .map(|sealed| store.0.keys.open(&name, &sealed))
+                .transpose()
+        };
+        tokio::task::spawn_blocking(open)
+            .await
+            .map_err(std::io::Error::from)?
     }
 }
 

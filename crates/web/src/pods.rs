@@ -12,7 +12,10 @@ use axum::{
 };
 use futures_util::StreamExt;
 use landfall_engine::{CallingPod, Engine};
-use landfall_pods::wire::{Heartbeat, LARGEST_HEARTBEAT, LARGEST_OUTCOME, Orders, Outcome};
+use landfall_pods::wire::{
+    Heartbeat, LARGEST_HEARTBEAT, LARGEST_OUTCOME, Orders, Outcome, WhichPiece,
+};
+use landfall_runner::{LARGEST_PIECE, MOST_PIECES};
 use tokio_util::io::ReaderStream;
 use uuid::Uuid;
 
@@ -29,6 +32,12 @@ pub fn routes(engine: &Engine) -> Router<Arc<Engine>> {
         )
         .route("/pods/{id}/payload", get(payload))
         .route("/pods/{id}/objects", get(objects))
+        .route(
+            "/pods/{id}/piece",
+            get(piece)
+                .post(take_piece)
+                .layer(DefaultBodyLimit::max(LARGEST_PIECE)),
+        )
         .route(
             "/pods/{id}/heartbeat",
             post(heartbeat).layer(DefaultBodyLimit::max(LARGEST_HEARTBEAT)),
@@ -101,6 +110,27 @@ async fn objects(Caller(pod): Caller) -> Result<Body, Problem> {
     ))
 }
 
+async fn piece(
+    Caller(pod): Caller,
+    Query(WhichPiece { bundle, place }): Query<WhichPiece>,
+) -> Result<Vec<u8>, Problem> {
+    Ok(pod.piece(&bundle, place).await?.unwrap_or_default())
+}
+
+async fn take_piece(
+    Caller(pod): Caller,
+    Query(WhichPiece { place, .. }): Query<WhichPiece>,
+    bytes: Bytes,
+) -> Result<(), Problem> {
+    if place >= MOST_PIECES {
+        return Err(Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "the run has made too many files",
+        ));
+    }
+    Ok(pod.take_piece(place, bytes.into()).await?)
+}
+
 async fn heartbeat(
     Caller(pod): Caller,
     Query(Heartbeat { offset }): Query<Heartbeat>,
@@ -113,5 +143,5 @@ async fn heartbeat(
 }
 
 async fn outcome(Caller(pod): Caller, Json(outcome): Json<Outcome>) -> Result<(), Problem> {
-    Ok(pod.take_outcome(outcome.into()).await?)
+    Ok(pod.take_outcome(outcome).await?)
 }

@@ -1,113 +1,100 @@
-//! A run's plan and state files, on their way from the store and back.
+//! Takes a run's outcome into the store.
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use landfall_core::{ProjectId, Scope, ScopeId, comment::CommandName, outcome::Finding};
+use landfall_core::{Scope, ScopeId, comment::CommandName, outcome::Finding};
 use landfall_model::{
-    CommandSpec, Conclusion, Note, Plan, ProjectSnapshot, Ran, Refusal, Run, RunDetails, RunId,
+    CommandSpec, Conclusion, Note, Plan, ProjectSnapshot, Ran, Refusal, Run, RunDetails, RunKind,
 };
-use landfall_runner::{End, Files, RunOutcome};
+use landfall_runner::{Bundle, End, RunOutcome, RunReport};
 
+use super::{bundles, states};
 use crate::{
     Engine,
-    queue::{StepError, retry_while_db_down},
+    queue::StepError,
     source::{self, Source},
 };
 
-const LOCAL_STATE: &str = "terraform.tfstate";
-
-/// The name under which a project's state file is kept.
-fn state_name(project: &ProjectId, file: &str) -> String {
-    let name = project
-        .name
-        .as_ref()
-        .map(|name| format!("{name}/"))
-        .unwrap_or_default();
-    format!("{}/{}/{name}{file}", project.dir, project.workspace)
+pub async fn load_plan(engine: &Engine, plan: &Plan) -> Result<Bundle, StepError> {
+    let why = match bundles::get(engine, &plan.bundle).await {
+        Ok(Some(bundle)) => return Ok(bundle),
+        Ok(None) => "it is older than `--retention`, or gone from the plan store".to_owned(),
+        Err(error @ landfall_store::Error::WrongKey) => error.to_string(),
+        Err(error) => return Err(error.into()),
+    };
+    Err(Refusal::PlanUnusable { why }.into())
 }
 
-pub async fn load(
-    engine: &Engine,
-    scope: &ScopeId,
-    project: &ProjectSnapshot,
-    plan: Option<&Plan>,
-) -> Result<Files, StepError> {
-    let mut files = Files::default();
-    if !project.has_backend {
-        files.state = engine
-            .store
-            .state(scope, &state_name(project.id(), LOCAL_STATE))
-            .await?;
-    }
-    if let Some(plan) = plan {
-        let why = match engine.store.bundle(&plan.bundle).await {
-            Ok(Some(bundle)) => {
-                return Ok(Files {
-                    bundle: Some(bundle),
-                    ..files
-                });
-            }
-            Ok(None) => "it is older than `--retention`, or gone from the plan store".to_owned(),
-            Err(error @ landfall_store::Error::WrongKey) => error.to_string(),
-            Err(error) => return Err(error.into()),
-        };
-        return Err(Refusal::PlanUnusable { why }.into());
-    }
-    Ok(files)
-}
-
-/// Stores the files that a run has made.
+/// Stores the files that a run has made. `stored` names its bundle if a pod has brought that already.
 pub async fn keep(
     engine: &Arc<Engine>,
     command: &CommandSpec,
     run: &Run,
     outcome: RunOutcome,
+    mut stored: Option<String>,
     is_wanted: bool,
 ) -> Result<Ran> {
     let RunOutcome {
-        report,
+        mut report,
         bundle,
-        state,
+        states,
         errored_state,
+        rescue,
     } = outcome;
-    let kind = &run.request.kind;
-    let mut details = RunDetails {
-        choice: report.choice,
-        phases: report.phases,
-        has_log: true,
-        remote_url: report.remote_url,
-        providers: report.providers,
-        ..RunDetails::default()
-    };
-    if matches!(report.end, End::Failed { .. }) && kind.command() == CommandName::Plan {
-        details.findings = findings(engine, &command.scope, &run.request.project).await;
-    }
+    let (kind, project) = (&run.request.kind, &run.request.project);
+    let scope = command.scope.id();
+    let mut notes = Vec::new();
     // A plan's worker may have lost its lease, and its copy would then overwrite what an apply has written since.
-    if let Some(state) = &state
-        && (kind.changes_state() || is_wanted)
-    {
-        keep_state(
-            engine,
-            run.id,
-            &state_name(run.project(), LOCAL_STATE),
-            state,
-        )
-        .await?;
+    if kind.changes_state() || is_wanted {
+        for state in &states {
+            states::keep(engine, run.id, project, state).await?;
+        }
+        if let Some(state) = &errored_state {
+            let name = states::name(project.id(), &format!("{}/errored.tfstate", run.id));
+            states::put(engine, run.id, &name, state).await?;
+            let url = engine.links.state(&scope, &name);
+            notes.push(Note::ErroredState { url });
+        }
+        rescue.into_iter().for_each(|rescue| rescue.finish());
     }
-    if let Some(state) = &errored_state {
-        let name = state_name(run.project(), &format!("{}/errored.tfstate", run.id));
-        keep_state(engine, run.id, &name, state).await?;
-        details.notes.push(Note::ErroredState {
-            url: engine.links.state(&command.scope.id(), &name),
-        });
+    let mut findings = Vec::new();
+    if kind.command() == CommandName::Plan {
+        if let End::Failed { .. } = report.end {
+            findings = self::findings(engine, &command.scope, project).await;
+            findings.append(&mut report.findings);
+        }
+        refuse_to_start_again(engine, &scope, project, &mut report).await?;
+        // The model says so itself of a project that is known to have no backend.
+        let is_news =
+            report.end == End::Succeeded && report.has_local_state && !project.has_local_state();
+        notes.extend(is_news.then_some(Note::LocalState));
     }
+    if let Some(bundle) = &bundle {
+        match bundles::put(engine, run.id, bundle).await {
+            Ok(id) => stored = Some(id),
+            // Only hooks wanted it, and the outcome must be recorded.
+            Err(error) if kind.changes_state() => {
+                tracing::warn!("cannot store a run's files: {error:#}")
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    let is_plan =
+        matches!(kind, RunKind::Plan { .. } | RunKind::Replan) && report.end == End::Succeeded;
     Ok(Ran {
+        bundle: stored.clone().filter(|_| is_plan),
         conclusion: conclusion(report.end, report.output),
-        details,
-        bundle: match bundle {
-            Some(bundle) => Some(engine.store.put_bundle(run.id, bundle).await?),
-            None => None,
+        details: RunDetails {
+            choice: report.choice,
+            phases: report.phases,
+            has_log: true,
+            remote_url: report.remote_url,
+            providers: report.providers,
+            findings,
+            notes,
+            files: stored,
+            ..RunDetails::default()
         },
         summary: report.summary,
         changes: report.changes,
@@ -117,9 +104,33 @@ pub async fn keep(
     })
 }
 
-async fn keep_state(engine: &Engine, run: RunId, name: &str, state: &[u8]) -> Result<()> {
-    retry_while_db_down(|| async { Ok(engine.store.put_state(run, name, state.to_vec()).await?) })
-        .await
+/// Fails a plan that would make everything anew in an empty backend, after an apply that had none.
+async fn refuse_to_start_again(
+    engine: &Engine,
+    scope: &ScopeId,
+    project: &ProjectSnapshot,
+    report: &mut RunReport,
+) -> Result<()> {
+    let summary = report.summary.as_ref();
+    let starts_empty = summary.is_some_and(|it| {
+        !it.has_refreshed && it.counts.is_some_and(|n| n.add > 0 && n.import == 0)
+    });
+    if report.end == End::Succeeded
+        && starts_empty
+        && project.has_backend
+        && !report.has_local_state
+        && let Some(name) = states::with_resources(engine, scope, project.id()).await?
+    {
+        let error = format!(
+            "this pull request has applied the project while its state was in the checkout, and the backend that it \
+             has now is empty, so this plan would make everything a second time. Fetch {} with the API token, \
+             `terraform state push` it to the new backend, and plan again",
+            engine.links.state(scope, &name)
+        );
+        report.end = End::Failed { error };
+        report.output.clear();
+    }
+    Ok(())
 }
 
 fn conclusion(end: End, output: String) -> Conclusion {

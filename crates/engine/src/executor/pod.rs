@@ -9,19 +9,18 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, anyhow};
 use landfall_core::{digest, outcome::PhaseTime};
 use landfall_forge::Access;
-use landfall_model::{CommandSpec, Conclusion, Run, RunState};
+use landfall_model::{CommandSpec, Conclusion, Plan, Run, RunId, RunState};
 use landfall_pods::{
     Cluster, NewJob, PodStatus,
-    wire::{Blob, RunPayload},
+    wire::{Bundles, RunPayload},
 };
-use landfall_runner::{Context, Files, Io, RunSpec};
+use landfall_runner::{Files, Io, RunSpec, State};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use super::context;
+use super::bundles;
 use crate::{
     Engine,
-    git::Git,
     queue::{LeasedTask, Requeue, StepError, retry_while_db_down},
 };
 
@@ -62,14 +61,6 @@ pub(super) async fn book(
         .repo
         .pod_templates()
         .context("the repository has just stopped using pods")?;
-    if !rules.pre_hooks(command.name()).is_empty() {
-        refuse_files_of_hooks(
-            engine,
-            &context(command, &run.request.project.revision),
-            rules.repo.config_file(),
-        )
-        .await?;
-    }
     let template = if run.request.kind.changes_state() {
         named.apply.as_ref().unwrap_or(&settings.apply_pod_template)
     } else {
@@ -116,29 +107,21 @@ pub(super) async fn book(
     arrived
 }
 
-/// A plan made without them could differ, and nothing would say so.
-async fn refuse_files_of_hooks(
+/// Puts into the store what a pod will fetch from any replica.
+pub(super) async fn carry(
     engine: &Engine,
-    context: &Context,
-    config_file: &str,
-) -> Result<(), StepError> {
-    Git::new(engine, context.scope.repo())
-        .ensure(&context.revision)
-        .await?;
-    let changed = engine
-        .runner
-        .checkout(context)
-        .await?
-        .changed_paths()
-        .await?;
-    match changed.iter().find(|path| *path != config_file) {
-        None => Ok(()),
-        Some(path) => Err(StepError::Errored(format!(
-            "a pre workflow hook changed {path}, which a run in its own pod would not see: make \
-             that a `run` step of the workflow, or set `run_in_pods: false` for this repository \
-             in repos.yaml"
-        ))),
+    run: RunId,
+    files: &Files,
+    plan: Option<&Plan>,
+) -> Result<Bundles> {
+    let mut carried = Bundles {
+        plan: plan.map(|plan| plan.bundle.clone()),
+        ..Bundles::default()
+    };
+    if let Some(hooks) = &files.hooks {
+        carried.hooks = Some(bundles::put(engine, run, hooks).await?);
     }
+    Ok(carried)
 }
 
 async fn await_arrival(engine: &Engine, cluster: &Cluster, id: Uuid) -> Result<(), StepError> {
@@ -179,15 +162,16 @@ impl Booking {
         self,
         engine: &Engine,
         spec: RunSpec,
-        files: Files,
+        bundles: Bundles,
+        states: Vec<State>,
         io: &Io,
         phases: Vec<PhaseTime>,
     ) -> Result<Uuid> {
         let settings = &engine.settings;
         let payload = serde_json::to_vec(&RunPayload {
             spec,
-            bundle: files.bundle.map(Blob),
-            state: files.state.map(Blob),
+            bundles,
+            states,
             data_dir: engine.runner.data_dir().to_owned(),
             runs: settings.runs.clone(),
             terraform: settings.terraform.clone(),

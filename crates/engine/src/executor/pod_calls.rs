@@ -5,9 +5,8 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, bail};
 use landfall_core::digest;
 use landfall_model::RunState;
-use landfall_pods::wire::{Orders, RunPayload};
-use landfall_runner::RunOutcome;
-use landfall_store::Pod;
+use landfall_pods::wire::{Orders, Outcome, RunPayload};
+use landfall_store::{NewPiece, Pod};
 use tokio::process::Child;
 use uuid::Uuid;
 
@@ -53,16 +52,37 @@ impl CallingPod {
         Ok(self.engine.store.payload(self.pod.id).await?)
     }
 
+    async fn orders(&self) -> Result<RunPayload> {
+        let payload = self.payload().await?;
+        Ok(serde_json::from_slice(
+            &payload.context("the pod has no payload yet")?,
+        )?)
+    }
+
+    /// `None` past the end of the bundle, and for one that is not the pod's.
+    pub async fn piece(&self, bundle: &str, place: usize) -> Result<Option<Vec<u8>>> {
+        if !self.orders().await?.bundles.has(bundle) {
+            return Ok(None);
+        }
+        Ok(self.engine.store.piece(bundle, place).await?)
+    }
+
+    /// Of the bundle that the pod has made, which has the pod's id.
+    pub async fn take_piece(&self, place: usize, bytes: Vec<u8>) -> Result<()> {
+        let Self { engine, pod } = self;
+        let pieces = [NewPiece {
+            digest: digest(&bytes),
+            bytes,
+        }];
+        Ok(engine
+            .store
+            .put_pieces(pod.run, &pod.id.to_string(), place, &pieces)
+            .await?)
+    }
+
     /// A git that writes the pod's commits.
     pub async fn pack(&self) -> Result<Child> {
-        let payload = self
-            .payload()
-            .await?
-            .context("the pod has no payload yet")?;
-        let revision = serde_json::from_slice::<RunPayload>(&payload)?
-            .spec
-            .context
-            .revision;
+        let revision = self.orders().await?.spec.context.revision;
         let git = Git::new(&self.engine, self.pod.scope.repo());
         match git.ensure(&revision).await {
             Ok(()) => Ok(git.mirror.pack(&revision).await?),
@@ -89,13 +109,22 @@ impl CallingPod {
         }))
     }
 
-    pub async fn take_outcome(&self, outcome: RunOutcome) -> Result<()> {
+    pub async fn take_outcome(&self, outcome: Outcome) -> Result<()> {
         let Self { engine, pod } = self;
+        let bundle = outcome.has_bundle.then(|| pod.id.to_string());
         let mut view = engine.store.view(&pod.scope).await?;
         let run = view.run(pod.run).await?;
         let command = view.command(run.command).await?;
         drop(view);
-        let ran = files::keep(engine, &command.spec, &run, outcome, !pod.stop).await?;
+        let ran = files::keep(
+            engine,
+            &command.spec,
+            &run,
+            outcome.into(),
+            bundle,
+            !pod.stop,
+        )
+        .await?;
         let mut tx = ScopeTx::begin(engine, &pod.scope).await?;
         if !tx.db.forget_pod(pod.id, false).await? {
             return Ok(());

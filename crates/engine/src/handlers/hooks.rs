@@ -6,14 +6,14 @@ use std::{
 };
 
 use anyhow::Result;
-use landfall_core::{ScopeId, StatusState, workflow::Hook};
+use landfall_core::{ScopeId, StatusState, Workspace, workflow::Hook};
 use landfall_model::{Command, CommandId, HookStage, HookStatus, RunId};
-use landfall_runner::{Context, HookSpec};
+use landfall_runner::{Bundle, Context, HookSpec, Hooks};
 use tokio::sync::OnceCell;
 
 use crate::{
     Engine,
-    executor::{self, context},
+    executor::{self, bundles, context},
     git::Git,
     queue::{LeasedTask, StepError},
     tx::ScopeTx,
@@ -26,11 +26,11 @@ pub struct PreHookRuns(Mutex<HashMap<ScopeId, (CommandId, Once)>>);
 type Once = Arc<OnceCell<PreHooks>>;
 
 /// How a command's pre hooks have gone.
-#[derive(Clone, PartialEq)]
-pub enum PreHooks {
-    None,
-    Succeeded,
-    Failed(String),
+#[derive(Clone, Default)]
+pub struct PreHooks {
+    /// `None` if there are no hooks.
+    pub files: Option<Bundle>,
+    pub failure: Option<String>,
 }
 
 impl PreHookRuns {
@@ -44,8 +44,17 @@ impl PreHookRuns {
         once.clone()
     }
 
-    pub fn forget(&self, scope: &ScopeId) {
-        self.0.lock().expect("no holder panics").remove(scope);
+    pub fn latest(&self, scope: &ScopeId) -> Option<CommandId> {
+        let all = self.0.lock().expect("no holder panics");
+        all.get(scope).map(|(command, _)| *command)
+    }
+
+    /// Lets go of the hooks' files, unless another command has begun since `ended` was the latest.
+    pub fn forget(&self, scope: &ScopeId, ended: Option<CommandId>) {
+        let mut all = self.0.lock().expect("no holder panics");
+        if all.get(scope).map(|(command, _)| *command) == ended {
+            all.remove(scope);
+        }
     }
 }
 
@@ -59,15 +68,29 @@ pub async fn run_pre_hooks(
     let rules = engine.rules(task.scope.repo());
     let hooks = rules.pre_hooks(command.spec.name());
     if hooks.is_empty() {
-        return Ok(PreHooks::None);
+        return Ok(PreHooks::default());
     }
     let run = async {
-        match run_hooks(engine, HookStage::Pre, hooks, command, context, task).await? {
+        Git::new(engine, task.scope.repo())
+            .ensure(&context.revision)
+            .await?;
+        let mut place = task
+            .while_wanted(async { Ok(engine.runner.hooks(context, None, &[]).await?) })
+            .await?;
+        let failure = run_hooks(engine, HookStage::Pre, hooks, command, &mut place, task).await?;
+        match failure {
             Some(error) if rules.flags().fail_on_pre_workflow_hook_error => Err(
                 StepError::HookFailed(format!("Pre-workflow hook failed: {error}")),
             ),
-            Some(error) => Ok(PreHooks::Failed(error)),
-            None => Ok(PreHooks::Succeeded),
+            failure => match place.finish().await {
+                Ok(files) => Ok(PreHooks {
+                    files: Some(files),
+                    failure,
+                }),
+                Err(error) => Err(StepError::Errored(format!(
+                    "after the pre-workflow hooks, {error}"
+                ))),
+            },
         }
     };
     let once = engine.pre_hook_runs.of(&task.scope, command.id);
@@ -93,15 +116,17 @@ pub async fn finish(engine: &Engine, id: CommandId, task: &LeasedTask) -> Result
         let hooks = engine
             .rules(spec.scope.repo())
             .post_hooks(spec.name(), &spec.scope);
-        run_hooks(
-            engine,
-            HookStage::Post,
-            hooks,
-            &command,
-            &context(spec, &revision),
-            task,
-        )
-        .await
+        Git::new(engine, spec.scope.repo())
+            .ensure(&revision)
+            .await?;
+        let once = engine.pre_hook_runs.of(&task.scope, id);
+        let earlier = once.get().and_then(|it| it.files.as_ref());
+        let runs = files_of_runs(engine, &task.scope, id).await?;
+        let mut place = engine
+            .runner
+            .hooks(&context(spec, &revision), earlier, &runs)
+            .await?;
+        run_hooks(engine, HookStage::Post, hooks, &command, &mut place, task).await
     };
     if let Err(error) = run.await
         && let Some(failure) = task.failure(error)?
@@ -118,19 +143,32 @@ pub async fn finish(engine: &Engine, id: CommandId, task: &LeasedTask) -> Result
     tx.commit().await
 }
 
+async fn files_of_runs(
+    engine: &Engine,
+    scope: &ScopeId,
+    command: CommandId,
+) -> Result<Vec<(Workspace, Bundle)>> {
+    let runs = engine.store.view(scope).await?.runs(command).await?;
+    let mut files = Vec::new();
+    for run in runs {
+        if let Some(id) = run.result.as_ref().and_then(|it| it.details.files.as_ref()) {
+            let bundle = bundles::get(engine, id).await?;
+            files.extend(bundle.map(|it| (run.project().workspace.clone(), it)));
+        }
+    }
+    Ok(files)
+}
+
 /// The first failure skips the rest, and is returned.
 async fn run_hooks(
     engine: &Engine,
     stage: HookStage,
     hooks: Vec<Hook>,
     command: &Command,
-    context: &Context,
+    place: &mut Hooks<'_>,
     task: &LeasedTask,
 ) -> Result<Option<String>, StepError> {
     let spec = &command.spec;
-    Git::new(engine, spec.scope.repo())
-        .ensure(&context.revision)
-        .await?;
     for hook in hooks {
         let pending = HookStatus {
             command: command.id,
@@ -142,7 +180,6 @@ async fn run_hooks(
             log: RunId::new_v4(),
         };
         let hook = HookSpec {
-            context: context.clone(),
             hook,
             command: spec.hook_name().to_string(),
             project_name: spec
@@ -156,7 +193,7 @@ async fn run_hooks(
         let (io, log) =
             executor::io(engine, spec.scope.repo(), pending.log, &task.unwanted).await?;
         report(engine, &task.scope, pending.clone()).await?;
-        let (outcome, ()) = tokio::join!(engine.runner.hook(&hook, io), log.store());
+        let (outcome, ()) = tokio::join!(place.run(&hook, io), log.store());
         if task.unwanted.is_cancelled() {
             return Err(StepError::Stopped);
         }

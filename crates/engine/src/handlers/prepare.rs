@@ -14,15 +14,10 @@ use landfall_model::{
     requirements::Judge,
     survey::{self, Pick},
 };
-use landfall_runner::Context;
+use landfall_runner::{AuthzProject, Bundle, Context};
 use landfall_store::{Extent, Queue, since};
 
-use super::{
-    hooks::{self, PreHooks},
-    requirements::Inquiry,
-    resurvey,
-    select::Selection,
-};
+use super::{hooks, requirements::Inquiry, resurvey, select::Selection};
 use crate::{
     Engine,
     executor::context,
@@ -125,14 +120,15 @@ async fn prepare(
     }
 
     let mut selection = Selection::new(engine, stored, spec, &revision, surveys).await?;
-    if pre_hooks != PreHooks::None || rules.flags().include_git_untracked_files {
+    let of_hooks = pre_hooks.files.as_ref();
+    if of_hooks.is_some() {
         selection
-            .read_from(engine.runner.checkout(&context).await?)
+            .read_from(engine.runner.checkout(&context, of_hooks).await?)
             .await?;
     }
     let mut found = selection.find(engine).await?;
     // The hook may be what writes the list of projects, so finding none says nothing.
-    if let PreHooks::Failed(error) = pre_hooks
+    if let Some(error) = &pre_hooks.failure
         && surveys
         && found.has_no_projects
     {
@@ -146,7 +142,7 @@ async fn prepare(
     };
     let mut has_scripts = false;
     if let Ok(picks) = &mut found.picks {
-        drop_forbidden(engine, spec, &context, picks).await?;
+        drop_forbidden(engine, spec, &context, of_hooks, picks).await?;
         // A scheduled check plans a branch that the operator chose, so there is nothing to guard.
         if matches!(name, CommandName::Plan | CommandName::Skip) && !spec.is_scheduled() {
             for pick in picks.iter_mut().filter(|pick| pick.refusal.is_none()) {
@@ -220,6 +216,7 @@ async fn drop_forbidden(
     engine: &Engine,
     command: &CommandSpec,
     context: &Context,
+    of_hooks: Option<&Bundle>,
     picks: &mut Vec<Pick>,
 ) -> Result<()> {
     let access = Access::new(engine, command.scope.repo());
@@ -233,8 +230,13 @@ async fn drop_forbidden(
         }
         _ => return Ok(()),
     };
+    let checkout = &engine.runner.checkout(context, of_hooks).await?;
     for pick in std::mem::take(picks) {
-        let project = Some((context.clone(), pick.project.id().clone()));
+        let project = Some(AuthzProject {
+            context,
+            project: pick.project.id(),
+            checkout,
+        });
         if access
             .teams_allow(&command.user, &teams, command.name(), project)
             .await?

@@ -63,7 +63,7 @@ async fn execute(
     };
     let mut execution = Execution::new(engine, command, run, task)?;
     // After a restart or a takeover, this disk has not seen the hooks yet.
-    hooks::run_pre_hooks(
+    let pre_hooks = hooks::run_pre_hooks(
         engine,
         command,
         &context(spec, &execution.setup.revision),
@@ -77,7 +77,7 @@ async fn execute(
     }
     let case = gather().await?;
     let ready = execution
-        .make_ready(case.as_ref().map(|case| &case.candidate))
+        .make_ready(case.as_ref().map(|case| &case.candidate), pre_hooks.files)
         .await?;
 
     let mut tx = ScopeTx::begin(engine, &task.scope).await?;

@@ -1,7 +1,7 @@
 //! Which projects a command is about.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -32,8 +32,8 @@ pub struct Selection {
     surveys: bool,
     includes_untracked: bool,
     change: Change,
-    /// Where hooks have run, the files are read from their checkout, less what runs have left there.
-    checkout: Option<(Checkout, HashSet<String>)>,
+    /// Where hooks have run, the files are read from their checkout.
+    checkout: Option<Checkout>,
 }
 
 pub struct Found {
@@ -99,8 +99,7 @@ impl Selection {
         if self.includes_untracked {
             self.change.files.extend(checkout.untracked_files().await?);
         }
-        let leftovers = checkout.left_by_runs().await?;
-        self.checkout = Some((checkout, leftovers));
+        self.checkout = Some(checkout);
         Ok(())
     }
 
@@ -111,9 +110,8 @@ impl Selection {
     fn find_blocking(&self, engine: &Engine) -> Result<Found, StepError> {
         let command = &*self.command;
         let head = match &self.checkout {
-            Some((checkout, leftovers)) => {
-                let tree = Tree::from_dir(checkout.path())?.with_leftovers(leftovers.clone());
-                Source::new(engine, &command.scope, tree)?
+            Some(checkout) => {
+                Source::new(engine, &command.scope, Tree::from_dir(checkout.path())?)?
             }
             None => Source::at(engine, &command.scope, &self.revision.commit)?,
         };

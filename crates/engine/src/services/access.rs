@@ -1,10 +1,10 @@
 //! Who may give which command.
 
 use anyhow::Result;
-use landfall_core::{ProjectId, RepoId, User, comment::CommandName};
+use landfall_core::{RepoId, User, comment::CommandName};
 use landfall_forge::{Forge, ForgeError};
 use landfall_model::{Failure, Notice};
-use landfall_runner::{AuthzSpec, Context};
+use landfall_runner::{AuthzProject, AuthzSpec};
 
 use crate::Engine;
 
@@ -120,7 +120,7 @@ impl<'a> Access<'a> {
         user: &str,
         teams: &[String],
         command: CommandName,
-        project: Option<(Context, ProjectId)>,
+        project: Option<AuthzProject<'_>>,
     ) -> Result<bool> {
         let command = command.permission();
         let Some(authz) = self.engine.repo_config.current().team_authz.clone() else {
@@ -136,9 +136,8 @@ impl<'a> Access<'a> {
             repo: self.repo.clone(),
             user: user.to_owned(),
             command_name: command.to_string(),
-            project,
         };
-        let is_allowed = self.engine.runner.authorize(&spec).await;
+        let is_allowed = self.engine.runner.authorize(&spec, project).await;
         Ok(is_allowed
             .inspect_err(|error| tracing::error!(%error, "team_authz did not run"))
             .unwrap_or(false))

@@ -7,14 +7,18 @@ use landfall_core::{RepoId, ScopeId};
 use landfall_model::{Event, TrackedScope};
 use landfall_store::{Extent, KnownRepo, now};
 
+use tokio::time::timeout;
+
 use super::{drift, repos};
 use crate::{
     Engine,
+    executor::states,
     queue::{self, LeasedTask},
     tx::ScopeTx,
 };
 
 const ROUND: Duration = Duration::from_secs(60);
+const RESCUE_PATIENCE: Duration = Duration::from_secs(20);
 
 fn millis(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
@@ -161,6 +165,11 @@ async fn sweep(engine: &Engine, round: Duration) -> Result<()> {
 /// Another replica may have handled the end of a scope that has a checkout here.
 async fn tidy_disk(engine: &Engine) -> Result<()> {
     for scope in engine.runner.scopes_on_disk().await {
+        // That waits for a dead server's Terraform, which the next round may find gone.
+        let stored = timeout(RESCUE_PATIENCE, states::store_rescued(engine, &scope)).await;
+        if let Ok(Err(error)) = stored {
+            tracing::warn!(%scope, "cannot store the states that lie on the disk: {error:#}");
+        }
         forget_if_ended(engine, &scope).await?;
     }
     engine.runner.tidy().await;
@@ -173,9 +182,12 @@ async fn forget_if_ended(engine: &Engine, scope: &ScopeId) -> Result<()> {
         .tracked()
         .await?
         .is_some_and(|it| !it.scope().is_open_pull());
-    if has_ended && view.unfinished_commands().await?.is_empty() {
-        engine.pre_hook_runs.forget(scope);
-        engine.runner.forget(scope);
+    let seen = engine.pre_hook_runs.latest(scope);
+    if view.unfinished_commands().await?.is_empty() {
+        engine.pre_hook_runs.forget(scope, seen);
+        if has_ended {
+            engine.runner.forget(scope);
+        }
     }
     Ok(())
 }

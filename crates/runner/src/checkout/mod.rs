@@ -1,344 +1,235 @@
-//! One working tree for each scope and workspace, shared by the runs that want the same commit.
+//! Checkouts. Each serves one run, or one command's hooks, and holds exactly a commit and the layers that it was asked
+//! for.
+//!
+//! A run's path is fixed, since a plan is applied where it was made. The files are those of any idle tree of the same
+//! pull request, which is moved there.
 
 mod git_dir;
-mod leftovers;
+mod pool;
 mod record;
+mod recovery;
 mod spare;
 mod tree;
 
 use std::{
     collections::HashMap,
     fs,
-    ops::RangeInclusive,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError, Weak},
-    time::Duration,
+    sync::{Arc, Mutex},
 };
 
 pub use git_dir::{REMOTE_HELPER, REMOTE_HELPER_NAME};
-use landfall_core::{Revision, ScopeId, Workspace};
-use tokio::sync::watch;
+use landfall_core::{ProjectId, ScopeId, Workspace};
+pub use pool::Pool;
 
 use self::{record::Record, spare::Spares, tree::Tree};
 use crate::{
     Context, Mirror, disk,
     error::{At, Error, Result},
+    files::{Changes, Layer, Roots},
     git,
     host::Host,
+    lock,
     sandbox::{Access, Policy},
+    session::Occupant,
+    turns::{Turn, Turns},
 };
 
-struct Slot {
-    path: PathBuf,
-    /// Holds the record, the index, and what hooks left in their home.
-    private: PathBuf,
-    /// Held while the checkout is examined or changed.
-    changing: tokio::sync::Mutex<()>,
-    holders: watch::Sender<usize>,
-    exclusive: tokio::sync::Mutex<()>,
-}
-
-impl Slot {
-    fn record(&self) -> Option<Record> {
-        read_record(&self.private)
-    }
-
-    fn write_record(&self, record: &Record) -> Result<()> {
-        let json = serde_json::to_vec(record).map_err(|cause| Error(cause.to_string()))?;
-        disk::write_atomically(&self.private.join("record.json"), json)
-    }
-
-    fn is_idle(&self) -> bool {
-        *self.holders.borrow() == 0
-    }
-
-    async fn until_idle(&self) {
-        let _ = self
-            .holders
-            .subscribe()
-            .wait_for(|holders| *holders == 0)
-            .await;
-    }
-}
-
-fn read_record(private: &Path) -> Option<Record> {
-    serde_json::from_slice(&disk::read(&private.join("record.json"))?).ok()
+/// What a checkout is to hold.
+#[derive(Clone)]
+pub struct Wanted {
+    pub context: Context,
+    pub layers: Vec<Layer>,
+    /// Those of the session that will work in it.
+    pub roots: Roots,
 }
 
 pub struct Checkouts {
     host: Arc<Host>,
-    slots: Mutex<HashMap<PathBuf, Weak<Slot>>>,
+    seats: Turns<PathBuf>,
+    pools: Mutex<HashMap<ScopeId, Arc<Pool>>>,
     pub spares: Arc<Spares>,
 }
 
 impl Checkouts {
-    pub fn new(host: Arc<Host>) -> Self {
-        Self {
+    pub fn new(host: Arc<Host>) -> Result<Self> {
+        // What is known of an idle tree is known in memory only.
+        host.layout.discard(&host.layout.idle())?;
+        Ok(Self {
             spares: Arc::new(Spares::new(host.clone())),
             host,
-            slots: Mutex::default(),
-        }
+            seats: Turns::default(),
+            pools: Mutex::default(),
+        })
     }
 
-    fn slot(&self, scope: &ScopeId, workspace: &Workspace) -> Arc<Slot> {
-        let relative = self.host.scope_path(scope).join(workspace.as_str());
-        let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
-        slots.retain(|_, slot| slot.strong_count() > 0);
-        slots
-            .get(&relative)
-            .and_then(Weak::upgrade)
-            .unwrap_or_else(|| {
-                let slot = Arc::new(Slot {
-                    path: self.host.layout.root().join(&relative),
-                    private: self
-                        .host
-                        .layout
-                        .records()
-                        .join(&disk::sha256(relative.as_os_str().as_encoded_bytes())[..32]),
-                    changing: Default::default(),
-                    holders: watch::Sender::new(0),
-                    exclusive: Default::default(),
-                });
-                slots.insert(relative, Arc::downgrade(&slot));
-                slot
-            })
+    /// Where Atlantis has its clone. Runs take turns there.
+    pub fn shared_path(&self, scope: &ScopeId, workspace: &Workspace) -> PathBuf {
+        let scope_dir = self.host.layout.root().join(self.host.scope_path(scope));
+        scope_dir.join(workspace.as_str())
     }
 
-    /// Waits while others work on another commit.
+    /// Ends as the shared path does, for configurations that take names from their path.
+    pub fn own_path(&self, scope: &ScopeId, project: &ProjectId) -> PathBuf {
+        let within = self.host.scope_path(scope).join(project.workspace.as_str());
+        let digest = disk::sha256(format!("{}\0{}", within.display(), project.dir));
+        self.host.layout.runs().join(&digest[..12]).join(within)
+    }
+
+    /// One that nobody else will ask for.
+    pub fn any_path(&self) -> PathBuf {
+        self.host
+            .layout
+            .runs()
+            .join(disk::random_name())
+            .join("base")
+    }
+
+    pub fn pool(&self, scope: &ScopeId) -> Arc<Pool> {
+        let new = || Arc::new(Pool::new(self.host.clone()));
+        let mut pools = lock(&self.pools);
+        pools.entry(scope.clone()).or_insert_with(new).clone()
+    }
+
+    pub fn pools(&self) -> Vec<(ScopeId, Arc<Pool>)> {
+        lock(&self.pools).clone().into_iter().collect()
+    }
+
+    /// Waits while somebody else works at `path`.
     pub async fn acquire(
         &self,
         mirror: Mirror,
-        context: &Context,
-        workspace: &Workspace,
+        path: PathBuf,
+        workspace: Workspace,
+        wanted: Wanted,
     ) -> Result<Checkout> {
-        let scope = &context.scope.id();
-        let wanted = &context.revision;
-        let slot = self.slot(scope, workspace);
-        let tree = Tree::new(
-            self.host.clone(),
-            mirror,
-            slot.path.clone(),
-            slot.private.clone(),
-        );
-        loop {
-            let changing = slot.changing.lock().await;
-            let record = slot
-                .record()
-                .filter(|record| record.scope == *scope && slot.path.is_dir());
-            let current = record.and_then(|record| record.revision);
-            if slot.is_idle() && current.as_ref() != Some(wanted) {
-                self.update(&slot, &tree, context, workspace, current)
-                    .await?;
-            } else if current.is_none_or(|current| current.commit != wanted.commit) {
-                drop(changing);
-                slot.until_idle().await;
-                continue;
-            }
-            let _ = disk::touch(&slot.private);
-            slot.holders.send_modify(|holders| *holders += 1);
-            drop(changing);
-            let hook_home = self.slot(scope, &Workspace::default()).private.join("home");
-            return Ok(Checkout {
-                slot,
-                tree,
-                hook_home,
-            });
-        }
-    }
-
-    async fn update(
-        &self,
-        slot: &Slot,
-        tree: &Tree,
-        context: &Context,
-        workspace: &Workspace,
-        current: Option<Revision>,
-    ) -> Result<()> {
-        let layout = &self.host.layout;
-        let wanted = &context.revision;
-        if slot.path.exists() && !slot.private.exists() {
-            self.displace(&slot.path)?;
-        }
-        let mut record = Record {
-            scope: context.scope.id(),
-            workspace: workspace.clone(),
-            revision: None,
+        let scope = wanted.context.scope.id();
+        let pool = self.pool(&scope);
+        let turn = self.seats.take(&path).await;
+        let alone = self.recover(&scope, &pool).await?;
+        pool.note_use(&path, true);
+        drop(alone);
+        let mut checkout = Checkout {
+            host: self.host.clone(),
+            pool: pool.clone(),
+            record: Record::new(scope, workspace, path.clone()),
+            may_hold_state: false,
+            tree: None,
+            _turn: turn,
         };
-        slot.write_record(&record)?;
-        match current {
-            Some(current) if current.commit == wanted.commit => {}
-            // A run may have left something in git's way.
-            Some(_) if tree.reset(&wanted.commit).await.is_ok() => {}
-            _ => {
-                layout.discard(&slot.path)?;
-                self.spares.fill(tree, &wanted.commit).await?;
-            }
-        }
-        git_dir::write(&self.host, &tree.mirror, &tree.path, &tree.index(), context).await?;
-        record.revision = Some(wanted.clone());
-        slot.write_record(&record)
+        let commit = &wanted.context.revision.commit;
+        let mut tree = pool.take(&self.spares, mirror, commit).await?;
+        checkout.record.write(&self.host.layout)?;
+        tree.move_to(&path)?;
+        checkout.tree = Some(tree);
+        checkout.start_over(&wanted).await?;
+        Ok(checkout)
     }
 
-    /// A clone that this server did not make may hold the only copy of a local state, so it is kept.
-    fn displace(&self, path: &Path) -> Result<()> {
-        let root = self.host.layout.root();
-        let kept = root
-            .join("displaced")
-            .join(path.strip_prefix(root).unwrap_or(path));
-        fs::create_dir_all(kept.parent().unwrap_or(root)).at(&kept)?;
-        tracing::warn!(to = %kept.display(), "moving a clone that another program made");
-        fs::rename(path, &kept)
-            .or_else(|_| disk::remove(path))
-            .at(path)
-    }
-
-    pub async fn list(&self) -> Vec<Record> {
-        let records = self.host.layout.records();
-        let list = move || {
-            disk::entries(&records)
-                .filter_map(|private| read_record(&private))
-                .collect()
-        };
-        tokio::task::spawn_blocking(list).await.unwrap_or_default()
-    }
-
-    pub async fn forget(&self, scope: &ScopeId) {
-        let scope_dir = self.host.layout.root().join(self.host.scope_path(scope));
-        let workspaces: Vec<Workspace> = disk::entries(&scope_dir)
-            .filter_map(|dir| disk::name(&dir).parse().ok())
-            .collect();
-        for workspace in workspaces.iter().chain([&Workspace::default()]) {
-            self.slot(scope, workspace).until_idle().await;
-            self.evict(scope, workspace).await;
-        }
-    }
-
-    /// Where a checkout lies, and for how long it has not been asked for.
-    pub fn usage(&self, record: &Record) -> (PathBuf, Duration) {
-        let slot = self.slot(&record.scope, &record.workspace);
-        (slot.path.clone(), disk::age(&slot.private))
-    }
-
-    /// Removes a checkout unless it is in use.
-    pub async fn evict(&self, scope: &ScopeId, workspace: &Workspace) -> bool {
-        let slot = self.slot(scope, workspace);
-        let _changing = slot.changing.lock().await;
-        if !slot.is_idle() || !slot.private.exists() {
+    /// Removes all that the disk holds for a scope. False, and nothing is removed, while any of it is in use.
+    pub fn evict(&self, scope: &ScopeId) -> bool {
+        let mut pools = lock(&self.pools);
+        if pools.get(scope).is_some_and(|it| Arc::strong_count(it) > 1) {
             return false;
         }
-        let shared = self.host.settings.share_plan_dir.as_ref();
-        let plans = shared.map(|dir| {
-            dir.join(self.host.scope_path(scope))
-                .join(workspace.as_str())
-        });
-        for dir in plans.iter().chain([&slot.path, &slot.private]) {
-            if let Err(error) = self.host.layout.discard(dir) {
-                tracing::warn!(%scope, %error, "cannot remove a checkout");
-            }
+        pools.remove(scope);
+        let within = self.host.scope_path(scope);
+        let _ = fs::remove_dir(self.host.layout.root().join(&within));
+        if let Some(shared) = &self.host.settings.share_plan_dir {
+            let _ = self.host.layout.discard(&shared.join(within));
         }
-        plans
-            .iter()
-            .chain([&slot.path])
-            .filter_map(|dir| dir.parent())
-            .for_each(|dir| drop(fs::remove_dir(dir)));
         true
     }
 }
 
-/// While this lives, the checkout keeps its commit and stays on the disk.
+/// While this lives, nobody else has its path or its files.
 pub struct Checkout {
-    slot: Arc<Slot>,
-    tree: Tree,
-    hook_home: PathBuf,
-}
-
-impl Drop for Checkout {
-    fn drop(&mut self) {
-        self.slot.holders.send_modify(|holders| *holders -= 1);
-    }
+    host: Arc<Host>,
+    pool: Arc<Pool>,
+    record: Record,
+    may_hold_state: bool,
+    /// `None` only while it is dropped, or if the tree could not be moved here.
+    tree: Option<Tree>,
+    _turn: Turn,
 }
 
 impl Checkout {
     pub fn path(&self) -> &Path {
-        &self.slot.path
+        self.record.path()
+    }
+
+    fn tree(&self) -> &Tree {
+        self.tree.as_ref().expect("a checkout has its tree")
+    }
+
+    pub(crate) fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    /// Undoes all changes, and makes it hold what is `wanted`.
+    pub(crate) async fn start_over(&mut self, wanted: &Wanted) -> Result<()> {
+        let tree = self.tree.as_mut().expect("a checkout has its tree");
+        tree.prepare(wanted).await
     }
 
     /// Files that git neither tracks nor ignores, apart from what Terraform itself leaves behind.
     pub async fn untracked_files(&self) -> Result<Vec<String>, Error> {
-        let own = [
+        let git = self.tree().git("ls-files")?.args([
+            "-z",
+            "--others",
+            "--exclude-standard",
             "-x.terraform/",
             "-x.terragrunt-cache/",
             "-x*.tfplan",
             "-x.terraform.lock.hcl",
             "-xterraform.tfstate*",
-        ];
-        self.list(["--others", "--exclude-standard"].into_iter().chain(own))
-            .await
-    }
-
-    /// What differs from the commit, outside Terraform's and Terragrunt's working folders. A nested repository is
-    /// one entry.
-    pub async fn changed_paths(&self) -> Result<Vec<String>> {
-        self.list([
-            "--others",
-            "--modified",
-            "-x.terraform*/",
-            "-x.terragrunt-cache/",
-        ])
-        .await
-    }
-
-    pub(crate) async fn is_tracked(&self, path: &Path) -> Result<bool> {
-        Ok(!self.list(["--", &path.to_string_lossy()]).await?.is_empty())
-    }
-
-    async fn list<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> Result<Vec<String>> {
-        let git = self.tree.git("ls-files")?.args(["-z"]).args(args);
+        ]);
         Ok(git::names(&git.run().await?).collect())
     }
 
-    /// Lets a run change this checkout, and read the pull request's other ones and the repository's history.
-    pub(crate) fn grant(&self, policy: &mut Policy) {
-        policy.set(self.path().parent().unwrap_or(self.path()), Access::Read);
-        policy.set(self.path(), Access::Write);
-        policy.set(self.tree.mirror.git_dir().join("objects"), Access::Read);
-        policy.set(&self.hook_home, Access::Read);
+    /// What has happened to it since it was made.
+    pub(crate) async fn changes(&self) -> Result<Changes> {
+        self.tree().changes().await
     }
 
-    /// What the pull request's hooks have written to their home.
-    pub(crate) fn hook_home(&self) -> &Path {
-        &self.hook_home
+    /// Lets programs read the repository's history, and the providers that the pull request has downloaded.
+    pub(crate) fn grant(&self, policy: &mut Policy, access: Access) {
+        policy.set(self.path(), access);
+        policy.set(self.tree().mirror.git_dir().join("objects"), Access::Read);
+        policy.set(self.pool.packages(), Access::Read);
     }
 
-    /// For short work that must not overlap with the same work of another run here.
-    pub(crate) async fn exclusively(&self) -> tokio::sync::MutexGuard<'_, ()> {
-        self.slot.exclusive.lock().await
+    /// From now on its files are not given up before they have been searched for state, whatever happens.
+    pub(crate) fn guard_state(&mut self, project: &ProjectId, by: Occupant) -> Result<()> {
+        self.may_hold_state = true;
+        self.record.occupy(project.clone(), by)?;
+        self.record.write(&self.host.layout)
     }
 
-    /// When hooks ran here, by [`disk::changed_at`]. A file that last changed at such a time is a hook's output.
-    pub(crate) fn hook_times(&self) -> Vec<RangeInclusive<i64>> {
-        let times = disk::read(&self.slot.private.join("hooks.json"));
-        times
-            .and_then(|json| serde_json::from_slice(&json).ok())
-            .unwrap_or_default()
-    }
-
-    pub(crate) async fn note_hook(&self, time: RangeInclusive<i64>) -> Result<()> {
-        const REMEMBERED: usize = 100;
-        let _alone = self.exclusively().await;
-        let times: Vec<_> = [time]
-            .into_iter()
-            .chain(self.hook_times())
-            .take(REMEMBERED)
-            .collect();
-        disk::write_atomically(
-            &self.slot.private.join("hooks.json"),
-            serde_json::json!(times).to_string(),
-        )
+    pub(crate) fn state_is_safe(&mut self) {
+        self.may_hold_state = false;
     }
 
     /// Prepares the next pull request's checkout in the background.
     pub(crate) fn renew_spare(&self, spares: &Arc<Spares>, context: &Context) {
-        spares.renew(&self.tree, context.revision.base.clone());
+        spares.renew(self.tree(), context.revision.base.clone());
+    }
+}
+
+impl Drop for Checkout {
+    fn drop(&mut self) {
+        let path = self.path().to_owned();
+        let mut release = || {
+            if let Some(mut tree) = self.tree.take() {
+                tree.park()?;
+                self.pool.give_back(tree);
+            }
+            self.record.remove(&self.host.layout).at(&path)
+        };
+        if self.may_hold_state || release().is_err() {
+            self.pool.note_abandoned(&path);
+        } else {
+            self.pool.note_use(&path, false);
+        }
     }
 }

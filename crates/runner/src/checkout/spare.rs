@@ -43,49 +43,28 @@ impl Spares {
             .clone()
     }
 
-    fn spare_for(&self, tree: &Tree) -> (PathBuf, Tree) {
-        let dir = self
-            .host
-            .layout
-            .spares()
-            .join(disk::name(tree.mirror.git_dir()));
-        (
-            dir.clone(),
-            Tree::new(
-                self.host.clone(),
-                tree.mirror.clone(),
-                dir.join("tree"),
-                dir,
-            ),
-        )
+    fn dir(&self, tree: &Tree) -> PathBuf {
+        let name = disk::name(tree.mirror.git_dir());
+        self.host.layout.spares().join(name)
     }
 
-    /// Creates `tree` at `commit`, from the spare if there is one.
-    pub(super) async fn fill(&self, tree: &Tree, commit: &Sha) -> Result<()> {
-        if let Some(from) = self.take(tree).await
-            && tree.advance(&from, commit).await.is_ok()
-        {
-            return Ok(());
-        }
-        self.host.layout.discard(&tree.path)?;
-        disk::remove(&tree.index()).at(tree.index())?;
-        tree.reset(commit).await
-    }
-
-    async fn take(&self, tree: &Tree) -> Option<Sha> {
-        let (dir, spare) = self.spare_for(tree);
+    /// Puts `commit` into a new tree, from the spare if there is one.
+    pub(super) async fn fill(&self, tree: &mut Tree, commit: &Sha) -> Result<()> {
+        let dir = self.dir(tree);
         // One that is being made is ready sooner than a new one.
-        let _busy = self.busy(&dir).lock_owned().await;
-        let commit = disk::read_text(&dir.join("commit"))?.parse().ok()?;
-        fs::remove_file(dir.join("commit")).ok()?;
-        fs::create_dir_all(tree.path.parent()?).ok()?;
-        fs::rename(spare.index(), tree.index()).ok()?;
-        fs::rename(&spare.path, &tree.path).ok()?;
-        Some(commit)
+        let busy = self.busy(&dir).lock_owned().await;
+        let note = dir.join("commit");
+        if let Some(held) = disk::read_text(&note).and_then(|text| text.parse().ok()) {
+            fs::remove_file(&note)
+                .and_then(|()| tree.adopt(&dir, held))
+                .at(&dir)?;
+        }
+        drop(busy);
+        tree.check_out(commit).await
     }
 
     pub(super) fn renew(self: &Arc<Self>, like: &Tree, base: Sha) {
-        let (dir, spare) = self.spare_for(like);
+        let dir = self.dir(like);
         if dir.join("commit").exists()
             || !fs::metadata(like.index()).is_ok_and(|index| index.len() > WORTHWHILE)
         {
@@ -94,21 +73,24 @@ impl Spares {
         let Ok(busy) = self.busy(&dir).try_lock_owned() else {
             return;
         };
-        let spares = self.clone();
+        let (host, mirror) = (self.host.clone(), like.mirror.clone());
         tokio::spawn(async move {
             let make = async {
-                spares.host.layout.discard(&dir)?;
-                spare.reset(&base).await?;
+                host.layout.discard(&dir)?;
+                fs::create_dir_all(host.layout.spares()).at(&dir)?;
+                let draft = host.layout.idle().join(disk::random_name());
+                let mut spare = Tree::new(host.clone(), mirror, draft)?;
+                spare.check_out(&base).await?;
                 // Git would read again every file that is as young as the index, in case it had changed since.
                 let later = SystemTime::now() + Duration::from_secs(1);
                 fs::File::open(spare.index())
                     .and_then(|index| index.set_modified(later))
                     .at(&dir)?;
+                spare.hand_over(&dir)?;
                 disk::write_atomically(&dir.join("commit"), base.as_str())
             };
             if let Err(error) = make.await {
                 tracing::warn!(%error, "cannot prepare a spare checkout");
-                let _ = spares.host.layout.discard(&dir);
             }
             drop(busy);
         });

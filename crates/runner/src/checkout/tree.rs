@@ -1,39 +1,95 @@
-//! Putting a commit's files into a folder.
+//! A folder of files that can be brought back to a commit at the cost of what differs.
 //!
 //! The server's git works from the mirror and an index of its own. The `.git` in the folder is for scripts alone.
 
-use std::{fs, io, path::PathBuf, sync::Arc};
+use std::{
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use landfall_core::Sha;
 use rustix::io::Errno;
 
+use super::{Wanted, git_dir};
 use crate::{
     Mirror, disk,
     error::{At, Result},
+    files::{Area, Changes, Layer, Listing},
     git::Git,
     host::Host,
-    sandbox::Access,
+    sandbox::{Access, Policy},
 };
 
 pub struct Tree {
     host: Arc<Host>,
     pub mirror: Mirror,
-    pub path: PathBuf,
+    /// Holds the index, and the files while they are not in use. It goes with this.
     private: PathBuf,
+    path: PathBuf,
+    /// The commit whose files it holds, unless some are missing.
+    commit: Option<Sha>,
+    /// What it held after each step of its making, the commit first.
+    stages: Vec<Stage>,
+    /// It is not known to hold just what the last stage lists.
+    is_used: bool,
+}
+
+struct Stage {
+    /// Equal keys after equal stages give equal files.
+    key: String,
+    listing: Arc<Listing>,
+}
+
+enum Step<'a> {
+    Commit,
+    Layers(&'a [Layer]),
 }
 
 impl Tree {
-    pub fn new(host: Arc<Host>, mirror: Mirror, path: PathBuf, private: PathBuf) -> Self {
-        Self {
+    pub fn new(host: Arc<Host>, mirror: Mirror, private: PathBuf) -> Result<Self> {
+        let path = private.join("tree");
+        fs::create_dir_all(&path).at(&path)?;
+        Ok(Self {
             host,
             mirror,
-            path,
             private,
-        }
+            path,
+            commit: None,
+            stages: Vec::new(),
+            is_used: false,
+        })
     }
 
     pub fn index(&self) -> PathBuf {
         self.private.join("index")
+    }
+
+    /// Takes over the folder that [`Tree::hand_over`] has left.
+    pub fn adopt(&mut self, from: &Path, commit: Sha) -> io::Result<()> {
+        fs::rename(from.join("index"), self.index())?;
+        fs::rename(from.join("tree"), &self.path)?;
+        self.commit = Some(commit);
+        Ok(())
+    }
+
+    pub fn hand_over(self, to: &Path) -> Result<()> {
+        fs::rename(&self.private, to).at(to)
+    }
+
+    pub fn move_to(&mut self, path: &Path) -> Result<()> {
+        fs::create_dir_all(path.parent().unwrap_or(path))
+            .and_then(|()| fs::set_permissions(&self.path, Permissions::from_mode(0o755)))
+            .and_then(|()| fs::rename(&self.path, path))
+            .at(path)?;
+        self.path = path.to_owned();
+        Ok(())
+    }
+
+    pub fn park(&mut self) -> Result<()> {
+        self.move_to(&self.private.join("tree"))
     }
 
     pub fn git(&self, name: &'static str) -> Result<Git> {
@@ -53,15 +109,120 @@ impl Tree {
         Ok(git)
     }
 
-    /// Makes every tracked file what it is in `commit`, and leaves the others.
-    pub async fn reset(&self, commit: &Sha) -> Result<()> {
-        fs::create_dir_all(&self.path).at(&self.path)?;
-        self.read_tree(&["--reset", commit.as_str()]).await
+    fn policy(&self) -> Policy {
+        self.host
+            .policy(Access::None)
+            .with(&self.path, Access::Write)
     }
 
-    /// For a tree that nothing has touched: looks only at the files that differ between the two commits.
-    pub async fn advance(&self, from: &Sha, to: &Sha) -> Result<()> {
-        self.read_tree(&["-m", from.as_str(), to.as_str()]).await
+    pub async fn prepare(&mut self, wanted: &Wanted) -> Result<()> {
+        let Wanted { context, roots, .. } = wanted;
+        let mut layers = wanted.layers.clone();
+        layers.retain(Layer::changes_checkout);
+        let branches = (context.scope.head_branch(), context.scope.base_branch());
+        let mut steps = vec![(format!("{:?}", (&context.revision, branches)), Step::Commit)];
+        if !layers.is_empty() {
+            let ids: Vec<_> = layers.iter().map(Layer::id).collect();
+            let roots = layers.iter().any(Layer::names_origin).then_some(roots);
+            steps.push((format!("{:?}", (ids, roots)), Step::Layers(&layers)));
+        }
+        let in_common = |stages: &[Stage]| {
+            let pairs = stages.iter().zip(&steps);
+            pairs
+                .take_while(|(stage, (key, _))| stage.key == *key)
+                .count()
+        };
+
+        self.go_back(in_common(&self.stages).max(1)).await?;
+        let kept = in_common(&self.stages);
+        self.stages.truncate(kept);
+        self.is_used = true;
+        for (key, step) in steps.into_iter().skip(kept) {
+            self.take_step(step, wanted).await?;
+            let path = self.path.clone();
+            let listing = tokio::task::spawn_blocking(move || Listing::baseline(&path)).await??;
+            let listing = Arc::new(listing);
+            self.stages.push(Stage { key, listing });
+        }
+        Ok(())
+    }
+
+    async fn take_step(&mut self, step: Step<'_>, wanted: &Wanted) -> Result<()> {
+        match step {
+            Step::Commit => {
+                let context = &wanted.context;
+                self.check_out(&context.revision.commit).await?;
+                git_dir::write(&self.host, &self.mirror, &self.path, &self.index(), context).await
+            }
+            Step::Layers(layers) => {
+                let (layers, roots) = (layers.to_vec(), wanted.roots.clone());
+                let lay =
+                    move || (layers.iter()).try_for_each(|it| it.lay(&[Area::Checkout], &roots));
+                self.policy().within(lay).await
+            }
+        }
+    }
+
+    pub async fn changes(&self) -> Result<Changes> {
+        let path = self.path.clone();
+        let start = self.stages.last().map(|it| it.listing.clone());
+        let compare = move || Listing::of(&path).changes_since(&start.unwrap_or_default());
+        Ok(tokio::task::spawn_blocking(compare).await?)
+    }
+
+    /// Removes all that a run has added or changed.
+    pub async fn clean(&mut self) -> Result<()> {
+        self.go_back(self.stages.len()).await
+    }
+
+    /// Leaves the files of the last of the first `most` stages that is still whole. If none is, it leaves what remains of
+    /// the commit.
+    async fn go_back(&mut self, most: usize) -> Result<()> {
+        if !self.is_used && self.stages.len() <= most {
+            return Ok(());
+        }
+        let last = self.stages.last().filter(|_| !self.is_used);
+        let known = last.map(|it| it.listing.clone());
+        self.stages.truncate(most);
+        self.is_used = true;
+        let listings: Vec<_> = self.stages.iter().map(|it| it.listing.clone()).collect();
+        let root = self.path.clone();
+        let remove = move || {
+            let now = known.unwrap_or_else(|| Arc::new(Listing::of(&root)));
+            let whole = listings.iter().rposition(|it| now.includes(it));
+            let kept = listings
+                .get(whole.unwrap_or(0))
+                .cloned()
+                .unwrap_or_default();
+            let mut added = now.changes_since(&kept).written;
+            added.dedup_by(|inside, folder| inside.starts_with(folder));
+            for path in added {
+                disk::remove(&root.join(&path)).at(path)?;
+            }
+            Ok(whole.map_or(0, |last| last + 1))
+        };
+        let whole = self.policy().within(remove).await?;
+        self.stages.truncate(whole);
+        self.commit.take_if(|_| whole == 0);
+        self.is_used = false;
+        Ok(())
+    }
+
+    /// Makes every tracked file what it is in `commit`.
+    pub async fn check_out(&mut self, commit: &Sha) -> Result<()> {
+        let is_there = match self.commit.take() {
+            Some(current) if current == *commit => true,
+            // This looks only at the files that differ between the two.
+            Some(current) => (self.read_tree(&["-m", current.as_str(), commit.as_str()]))
+                .await
+                .is_ok(),
+            None => false,
+        };
+        if !is_there {
+            self.read_tree(&["--reset", commit.as_str()]).await?;
+        }
+        self.commit = Some(commit.clone());
+        Ok(())
     }
 
     async fn read_tree(&self, args: &[&str]) -> Result<()> {
@@ -78,5 +239,12 @@ impl Tree {
             }
             result => Ok(result.map(drop)?),
         }
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        // The next start removes what is left.
+        let _ = self.host.layout.discard(&self.private);
     }
 }

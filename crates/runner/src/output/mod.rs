@@ -85,14 +85,16 @@ impl Transcript {
         }
     }
 
-    /// Whether one of the phrases occurs, however Terraform wrapped and framed it.
-    pub fn mentions(&self, phrases: &[&str]) -> bool {
+    /// The text on one line, however Terraform wrapped and framed it.
+    pub fn words(&self) -> String {
         let text = self.text.to_string();
-        let words = text
-            .split_whitespace()
-            .filter(|word| *word != "│")
-            .collect::<Vec<_>>()
-            .join(" ");
+        let words = text.split_whitespace().filter(|word| *word != "│");
+        words.collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn mentions(&self, phrases: &[&str]) -> bool {
+        let words = self.words();
+
         phrases.iter().any(|phrase| words.contains(phrase))
     }
 }

@@ -91,24 +91,18 @@ fn reduce(change: &Value, moved_from: Option<String>) -> Option<Change> {
 impl Run<'_> {
     /// `None` when the workflow leaves no plan that can be read.
     pub(super) async fn changes(&mut self) -> Result<Option<PlanChanges>, End> {
-        let show_file = &self.place.show_file;
-        let by_script = show_file
-            .symlink_metadata()
-            .is_ok_and(|file| disk::changed_at(&file) >= self.started);
-        if let Some(path) = self
-            .plan_json
-            .clone()
-            .or_else(|| by_script.then(|| show_file.clone()))
+        let by_script = self.has_run_script.then(|| self.place.show_file.clone());
+        if let Some(path) = self.plan_json.clone().or(by_script)
             && let Some(changes) = self.read_changes(path).await?
         {
             return Ok(Some(changes));
         }
-        let path = self.session.tmp().join("plan.json");
+
         let comment = std::mem::take(&mut self.output);
-        let written = self.write_plan_json(path.clone()).await;
+        let written = self.write_plan_json().await;
         self.output = comment;
         match written {
-            Ok(()) => self.read_changes(path).await,
+            Ok(path) => self.read_changes(path).await,
             Err(End::Failed { .. }) => Ok(None),
             Err(end) => Err(end),
         }

@@ -1,4 +1,4 @@
-//! The `init` step, which is left out when nothing that it depends on has changed.
+//! The `init` step. When nothing that it depends on has changed, its last result is put in its place.
 
 use std::sync::LazyLock;
 
@@ -6,98 +6,82 @@ use landfall_core::version::LocatedConstraint;
 use regex::Regex;
 
 use super::{Run, Tools, init_inputs::InitInputs, place::LOCK_FILE, words};
-use crate::{End, disk, output::pattern, session::Ran};
+use crate::{End, disk, error::At, output::pattern, session::Ran};
 
-/// In Terraform's working folder. It holds the digest of the inputs of the last `init` there.
-const STAMP: &str = "landfall-init";
-const STALE_BACKEND: [&str; 3] = [
+const STALE_BACKEND: [&str; 2] = [
     "Backend configuration changed",
     "Backend initialization required",
-    "state migration",
 ];
 
 impl Run<'_> {
     /// Only a plan can follow a skipped `init`, since only that step makes up for it when Terraform objects.
-    pub(super) async fn init(
-        &mut self,
-        extra: Vec<String>,
-        after_script: bool,
-        before_plan: bool,
-    ) -> Result<(), End> {
+    pub(super) async fn init(&mut self, extra: Vec<String>, before_plan: bool) -> Result<(), End> {
         // Terragrunt initialises when it must, and may allow mock outputs only to the command that follows.
         if self.terragrunt.is_some() && (before_plan || self.spec.stage.writes_state()) {
             self.skipped_init = Some(extra);
             return Ok(());
         }
-        let lock_file = self.place.dir.join(LOCK_FILE);
-        let is_locked = self.is_at_least(0, 14)
-            && lock_file.exists()
-            && self.checkout.is_tracked(&lock_file).await?;
+        let is_locked = self.is_at_least(0, 14) && self.place.dir.join(LOCK_FILE).exists();
         let defaults: &[&str] = if is_locked {
             &["-input=false"]
         } else {
             &["-input=false", "-upgrade"]
         };
         let args = words::override_flags(defaults, &extra);
+        // What a hook or a script has begun there is not among the inputs.
+        if !before_plan || self.data_dir().symlink_metadata().is_ok() {
+            return self.init_with_fitting_version(&args).await;
+        }
 
-        // Only a script's own `init` may have configured the backend for this one.
-        let mut keep_backend =
-            extra.is_empty() && (after_script || !self.checkout.hook_times().is_empty());
+        let lock = self
+            .with_files(|place| Ok(disk::read(&place.dir.join(LOCK_FILE))))
+            .await?;
+        if self
+            .repeat_init(self.init_inputs(&args, lock.clone()))
+            .await?
+        {
+            self.session
+                .log("Nothing that init depends on has changed.\n".to_owned())
+                .await;
+            self.skipped_init = Some(extra);
+            return Ok(());
+        }
+        self.init_with_fitting_version(&args).await?;
+        let inputs = self.init_inputs(&args, lock);
+        let is_served = self.are_providers_stored();
+        let result = self
+            .with_files(move |_| Ok(inputs.result().filter(|_| is_served)))
+            .await?;
+        self.checkout.pool().note_init(&self.spec.project, result);
+        Ok(())
+    }
+
+    /// False if there is no result for these inputs.
+    async fn repeat_init(&mut self, inputs: InitInputs) -> Result<bool, End> {
+        let Some(result) = self.checkout.pool().init_result(&self.spec.project) else {
+            return Ok(false);
+        };
+        let is_written = self.with_files(move |_| inputs.repeat(&result)).await?;
+        if is_written {
+            // If one cannot be had, Terraform asks for `init` after all.
+            self.link_locked(&self.place.dir.clone()).await;
+        }
+        Ok(is_written)
+    }
+
+    async fn init_with_fitting_version(&mut self, args: &[String]) -> Result<(), End> {
         let mut request = self.spec.stage.version_request().ok().cloned();
         loop {
-            let inputs = self.init_inputs(&args);
-            let stamp = self.data_dir().join(STAMP);
-            let data_dir = self.data_dir();
-            let lock_file = lock_file.clone();
-            let prepare = move |_: &_| {
-                let recorded = disk::read_text(&stamp);
-                if before_plan && recorded.is_some() && recorded == inputs.digest() {
-                    return Ok(false);
-                }
-                let mut stale = Vec::new();
-                // A replica with an empty disk would know nothing of an earlier backend either.
-                if !keep_backend {
-                    stale.extend(
-                        ["terraform.tfstate", "environment"].map(|name| data_dir.join(name)),
-                    );
-                }
-                if !is_locked {
-                    stale.push(lock_file);
-                }
-                stale.push(stamp);
-                // Terraform will say so if one of them stays and is in its way.
-                for path in stale {
-                    let _ = disk::remove(&path);
-                }
-                Ok(true)
-            };
-            if !self.with_files(prepare).await? {
-                self.session
-                    .log("Nothing that init depends on has changed.\n".to_owned())
-                    .await;
-                self.skipped_init = Some(extra);
-                return Ok(());
+            let mut ran = self.run_init(args).await;
+            // An earlier `init`, with other arguments, has left its backend.
+            let record = self.data_dir().join("terraform.tfstate");
+            if ran.failed_with(&STALE_BACKEND) && record.exists() {
+                self.with_files(move |_| disk::remove(&record).at(&record))
+                    .await?;
+                ran = self.run_init(args).await;
             }
-
-            let ran = self.run_init(&args).await;
-            if ran.result.is_ok() {
-                let inputs = self.init_inputs(&args);
-                let stamp = self.data_dir().join(STAMP);
-                let record = move |_: &_| {
-                    inputs
-                        .digest()
-                        .map_or(Ok(()), |digest| disk::write_atomically(&stamp, digest))
-                };
-                // Without the stamp, the next run initialises again.
-                let _ = self.with_files(record).await;
-                return Ok(());
-            }
-            if keep_backend && ran.failed_with(&STALE_BACKEND) {
-                keep_backend = false;
-                continue;
-            }
-            let Some(request) = request.as_mut() else {
-                return self.show(ran);
+            let Some(request) = request.as_mut().filter(|_| ran.result.is_err()) else {
+                return self.show_if_failed(ran);
             };
             let mut found = unmet_constraints(&ran, self.spec.project.dir.as_str());
             found.retain(|constraint| !request.required.contains(constraint));
@@ -114,15 +98,7 @@ impl Run<'_> {
         }
     }
 
-    /// For a restored plan: the backend and the modules are in place, and the lock file names the versions.
-    pub(super) async fn install_providers(&mut self) -> Result<(), End> {
-        let ran = self
-            .run_init(&["-input=false".to_owned(), "-backend=false".to_owned()])
-            .await;
-        self.show_if_failed(ran)
-    }
-
-    fn init_inputs(&self, args: &[String]) -> InitInputs {
+    fn init_inputs(&self, args: &[String], lock: Option<Vec<u8>>) -> InitInputs {
         let mut env = self.session.env.clone();
         env.retain(|name, _| name.starts_with("TF_"));
         env.extend(self.vars.clone());
@@ -133,6 +109,7 @@ impl Run<'_> {
             env,
             dir: self.place.dir.clone(),
             data_dir: self.data_dir(),
+            lock,
             cli_config: named_config
                 .map_or_else(|| self.session.home().join(".terraformrc"), Into::into),
         }

@@ -15,7 +15,7 @@ use regex::Regex;
 use serde::Deserialize;
 
 use super::place::LOCK_FILE;
-use crate::{disk, host::Env, output::pattern};
+use crate::{disk, error::Result, host::Env, output::pattern};
 
 /// Parsing a larger file could take longer than `init`.
 const LARGEST_PARSED: usize = 256 << 10;
@@ -26,7 +26,17 @@ pub struct InitInputs {
     pub env: Env,
     pub dir: PathBuf,
     pub data_dir: PathBuf,
+    /// The lock file before `init`.
+    pub lock: Option<Vec<u8>>,
     pub cli_config: PathBuf,
+}
+
+/// What an `init` has written, taken before anything else could change it. Its providers are in the store.
+pub struct InitResult {
+    inputs: String,
+    /// From the project's directory.
+    modules: BTreeSet<PathBuf>,
+    files: Vec<(PathBuf, Vec<u8>)>,
 }
 
 #[derive(Default, Deserialize)]
@@ -43,49 +53,71 @@ struct Module {
 }
 
 impl InitInputs {
-    /// `None` when another `init` might give another result although nothing here has changed.
-    pub fn digest(&self) -> Option<String> {
-        let env_args = ["TF_CLI_ARGS", "TF_CLI_ARGS_init"]
-            .iter()
-            .filter_map(|name| self.env.get(*name));
-        let args: Vec<_> = env_args
-            .flat_map(|text| shlex::Shlex::new(text))
-            .chain(self.args.iter().cloned())
-            .collect();
-        let upgrades = args
-            .iter()
-            .any(|arg| matches!(arg.trim_start_matches('-'), "upgrade" | "upgrade=true"));
-
-        let manifest = match disk::read(&self.data_dir.join("modules/modules.json")) {
+    /// What the `init` that has just ended wrote. `None` when another might give another result although nothing here
+    /// has changed.
+    pub fn result(&self) -> Option<InitResult> {
+        let manifest = self.data_dir.join("modules/modules.json");
+        let Manifest { modules } = match disk::read(&manifest) {
             Some(json) => serde_json::from_slice(&json).ok()?,
             None => Manifest::default(),
         };
+        // Any other source may name a branch, or a tag that moves.
         let is_local = |module: &Module| module.source.is_empty() || module.source.starts_with('.');
-        let providers = locked_providers(&self.dir);
-        let floats = !manifest.modules.iter().all(is_local)
-            || providers.iter().any(|provider| !provider.is_pinned)
-            || self.data_dir.join("plugins").exists();
-        if (upgrades && floats)
-            || !providers
-                .iter()
-                .all(|provider| provider.is_installed(&self.data_dir))
-        {
+        let upgrades =
+            |arg: &String| matches!(arg.trim_start_matches('-'), "upgrade" | "upgrade=true");
+        let lock = disk::read(&self.dir.join(LOCK_FILE));
+        let chose = self.all_args().iter().any(upgrades) || versions(&lock) != versions(&self.lock);
+        let floats = chose && locked_providers(&self.dir).iter().any(|it| !it.is_pinned);
+        if floats || !modules.iter().all(is_local) || self.data_dir.join("plugins").exists() {
             return None;
         }
+        let modules = modules.into_iter().map(|module| module.dir).collect();
+        let read = |path: PathBuf| disk::read(&path).map(|content| (path, content));
+        let files = [manifest, self.data_dir.join("terraform.tfstate")];
+        let lock = lock.filter(|now| self.lock.as_ref() != Some(now));
+        Some(InitResult {
+            inputs: self.digest(&modules)?,
+            modules,
+            files: (files.into_iter().filter_map(read))
+                .chain(lock.map(|content| (self.dir.join(LOCK_FILE), content)))
+                .collect(),
+        })
+    }
 
-        let mut facts = BTreeSet::from([format!("{:?}", (&self.release, &args, &self.env))]);
-        let results =
-            ["terraform.tfstate", "modules/modules.json"].map(|name| self.data_dir.join(name));
+    /// Writes the result again, if it is that of these inputs.
+    pub fn repeat(&self, result: &InitResult) -> Result<bool> {
+        if self.digest(&result.modules).as_ref() != Some(&result.inputs) {
+            return Ok(false);
+        }
+        for (path, content) in &result.files {
+            disk::write_atomically(path, content)?;
+        }
+        Ok(true)
+    }
+
+    fn all_args(&self) -> Vec<String> {
+        let from_env = ["TF_CLI_ARGS", "TF_CLI_ARGS_init"]
+            .iter()
+            .filter_map(|name| self.env.get(*name));
+        from_env
+            .flat_map(|text| shlex::Shlex::new(text))
+            .chain(self.args.iter().cloned())
+            .collect()
+    }
+
+    fn digest(&self, modules: &BTreeSet<PathBuf>) -> Option<String> {
+        let args = self.all_args();
+        let lock = self.lock.as_ref().map(disk::sha256);
+        let mut facts = BTreeSet::from([format!(
+            "{:?}",
+            (&self.release, &args, &self.env, &self.dir, lock)
+        )]);
         // An argument may name a file of backend settings.
         let named = args.iter().map(|arg| {
             self.dir
                 .join(arg.split_once('=').map_or(arg.as_str(), |(_, value)| value))
         });
-        for path in results
-            .into_iter()
-            .chain([self.dir.join(LOCK_FILE), self.cli_config.clone()])
-            .chain(named)
-        {
+        for path in named.chain([self.cli_config.clone()]) {
             let content = disk::read(&path);
             if content.is_none() && path.is_file() && path != self.cli_config {
                 return None;
@@ -96,13 +128,11 @@ impl InitInputs {
                 content.map(disk::sha256)
             ));
         }
-        let dirs: BTreeSet<_> = manifest
-            .modules
+        for dir in modules
             .iter()
-            .map(|module| self.dir.join(&module.dir))
+            .map(|it| self.dir.join(it))
             .chain([self.dir.clone()])
-            .collect();
-        for dir in dirs {
+        {
             dir.is_dir().then_some(())?;
             for path in disk::entries(&dir) {
                 let found = file_facts(&path)?;
@@ -115,6 +145,12 @@ impl InitInputs {
         }
         Some(disk::sha256(format!("{facts:?}")))
     }
+}
+
+fn versions(lock: &Option<Vec<u8>>) -> Vec<(String, String)> {
+    let text = String::from_utf8_lossy(lock.as_deref().unwrap_or_default());
+    let version = |it: LockedProvider| (it.address, it.version);
+    parse_lock(&text).into_iter().map(version).collect()
 }
 
 /// What a file says about backends, modules and providers.
@@ -173,31 +209,34 @@ fn block_facts(block: &Block) -> Vec<String> {
 }
 
 pub struct LockedProvider {
-    address: String,
-    version: String,
+    pub address: String,
+    pub version: String,
     /// The configuration allows no other version.
     is_pinned: bool,
 }
 
 impl LockedProvider {
+    /// It holds a folder for each platform.
+    pub fn folder(&self, data_dir: &Path) -> PathBuf {
+        let providers = data_dir.join("providers");
+        providers.join(&self.address).join(&self.version)
+    }
+
     pub fn is_installed(&self, data_dir: &Path) -> bool {
-        let platforms = disk::entries(
-            &data_dir
-                .join("providers")
-                .join(&self.address)
-                .join(&self.version),
-        );
-        platforms.into_iter().any(|platform| platform.is_dir())
+        disk::entries(&self.folder(data_dir)).any(|platform| platform.is_dir())
     }
 }
 
 pub fn locked_providers(dir: &Path) -> Vec<LockedProvider> {
+    parse_lock(&disk::read_text(&dir.join(LOCK_FILE)).unwrap_or_default())
+}
+
+fn parse_lock(text: &str) -> Vec<LockedProvider> {
     static ENTRY: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
             r#"provider\s+"([^"]+)"\s*\{\s*version\s*=\s*"([^"]+)"(?:\s*constraints\s*=\s*"([^"]*)")?"#,
         )
     });
-    let text = disk::read_text(&dir.join(LOCK_FILE)).unwrap_or_default();
     let entry = |found: regex::Captures| LockedProvider {
         address: found[1].to_owned(),
         version: found[2].to_owned(),
@@ -207,5 +246,5 @@ pub fn locked_providers(dir: &Path) -> Vec<LockedProvider> {
                 .any(|constraint| constraint == &found[2])
         }),
     };
-    ENTRY.captures_iter(&text).map(entry).collect()
+    ENTRY.captures_iter(text).map(entry).collect()
 }

@@ -1,34 +1,45 @@
 //! One stage of one project's workflow.
 
-mod bundle;
+mod archive;
 mod changes;
+mod conftest;
+mod finish;
+mod home;
 mod init;
 mod init_inputs;
+mod install;
 mod place;
 mod policy;
 mod providers;
+mod start;
 mod state;
 mod steps;
 mod terraform;
 mod words;
 
-use std::{path::PathBuf, time::Instant};
+use std::{fs, path::PathBuf, time::Instant};
 
+pub use init_inputs::InitResult;
 use landfall_core::{
     outcome::{PhaseTime, PlanSummary},
     version::{Choice, VersionRequest},
-    workflow::Workflow,
+    workflow::{BuiltIn, Step, Workflow},
 };
 use landfall_toolchain::Toolchains;
 use regex::Regex;
 
-use self::{place::Place, state::LocalState};
+use self::{
+    place::Place,
+    start::{Start, StoredPlan},
+};
 use crate::{
-    Checkout, End, Files, Io, RunOutcome, RunReport, RunSpec, Runner, Stage,
-    error::Result,
+    Checkout, End, Files, Io, RunOutcome, RunReport, RunSpec, Runner, Stage, State,
+    checkout::Wanted,
+    error::{At, Result},
+    files::{Area, OwnFiles},
     host::Env,
     output::{Capture, Plans, ProgressReader},
-    session::{KillPolicy, Launch, Listen, Session},
+    session::{Claim, HomeChoice, KillPolicy, Listen, RoomName, Session},
 };
 
 struct Tools {
@@ -50,13 +61,25 @@ impl Tools {
     }
 }
 
+/// What stays the same if a run has to begin again.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    runner: &'a Runner,
+    spec: &'a RunSpec,
+    start: &'a Start,
+    states: &'a [State],
+}
+
 struct Run<'a> {
     runner: &'a Runner,
     spec: &'a RunSpec,
+    start: &'a Start,
+    states: &'a [State],
     report: &'a mut RunReport,
     // Declared first, so that its processes are gone before the checkout is let go.
     session: Session,
     checkout: Checkout,
+    home: HomeChoice,
     place: Place,
     tools: Tools,
     /// Set when the built-in steps go through Terragrunt.
@@ -72,26 +95,83 @@ struct Run<'a> {
     redactions: Vec<Regex>,
     /// An `init` that was left out, by its arguments, in case Terraform asks for it after all.
     skipped_init: Option<Vec<String>>,
-    /// The restored plan needs providers that are not on this disk.
-    lacks_providers: bool,
+    /// Where the layers had providers that neither this disk nor the store has.
+    lacks_providers: Vec<install::Initialised>,
     providers: providers::Providers,
-    /// The plan's JSON, once this run has made it.
+    /// The plan's JSON as Terraform has shown it, where no program can change it.
     plan_json: Option<PathBuf>,
-    started: i64,
+    /// A script may have written `$SHOWFILE` since.
+    has_run_script: bool,
 }
 
 impl Runner {
-    /// The revision must be in the mirror. Runs that share a directory and workspace must not overlap.
+    /// The revision must be in the mirror.
     pub async fn run(&self, spec: &RunSpec, files: Files, io: Io) -> RunOutcome {
-        let mut report = RunReport::default();
-        let mut outcome = RunOutcome::default();
-        let result = match Run::begin(self, spec, io, &mut report).await {
-            Ok(run) => Box::pin(run.complete(files, &mut outcome)).await,
-            Err(end) => Err(end),
+        let start = match Start::new(self, spec, &files) {
+            Ok(start) => start,
+            Err(end) => return RunOutcome::from(end),
         };
-        report.end = result.err().unwrap_or(End::Succeeded);
-        RunOutcome { report, ..outcome }
+        let job = Job {
+            runner: self,
+            spec,
+            start: &start,
+            states: &files.states,
+        };
+        let (outcome, home) = job.run_at(start.home.clone(), &io).await;
+        let Some(home) = home.filter(|_| outcome.rescue.is_none()) else {
+            return outcome;
+        };
+        let why =
+            "\nThe state holds a path in another home, so the plan is made again with that one.\n";
+        let _ = io.log.send(why.into()).await;
+        match job.run_at(home, &io).await {
+            (again, _) if again.report.end.is_failure() => outcome,
+            (again, _) => again,
+        }
     }
+}
+
+impl Job<'_> {
+    /// Also returns the home that the plan should have had.
+    async fn run_at(self, mut home: HomeChoice, io: &Io) -> (RunOutcome, Option<HomeChoice>) {
+        loop {
+            let cancel = io.cancel.child_token();
+            let claim = match self.spec.stage {
+                Stage::Apply { .. } => Claim::Must,
+                Stage::Plan { preview: true, .. } | Stage::Version { .. } => {
+                    Claim::May(cancel.clone())
+                }
+                _ => Claim::Should,
+            };
+            let mut report = RunReport::default();
+            let mut outcome = RunOutcome::default();
+            let begun = Run::begin(
+                self,
+                &home,
+                claim,
+                Io {
+                    cancel,
+                    ..io.clone()
+                },
+                &mut report,
+            );
+            let result = match Box::pin(begun).await {
+                Ok(run) => Box::pin(run.complete(&mut outcome)).await,
+                Err(end) => Err(end),
+            };
+            // Another pull request's plan or apply needs the room.
+            if result == Err(End::Cancelled) && !io.cancel.is_cancelled() {
+                home.room = RoomName::random();
+                continue;
+            }
+            report.end = result.clone().err().unwrap_or(End::Succeeded);
+            return (RunOutcome { report, ..outcome }, result.unwrap_or_default());
+        }
+    }
+}
+
+fn is(step: &Step, wanted: BuiltIn) -> bool {
+    matches!(step, Step::BuiltIn { kind, .. } if *kind == wanted)
 }
 
 impl Stage {
@@ -117,6 +197,11 @@ impl Stage {
         matches!(self, Self::Plan { preview: true, .. })
     }
 
+    /// One that can be applied.
+    fn makes_plan(&self) -> bool {
+        matches!(self, Self::Plan { preview: false, .. })
+    }
+
     pub fn writes_state(&self) -> bool {
         !matches!(self, Self::Plan { .. } | Self::Version { .. })
     }
@@ -135,54 +220,120 @@ impl RunReport {
     }
 }
 
+impl Job<'_> {
+    async fn find_tools(self) -> Result<(Tools, Option<PathBuf>), End> {
+        let (toolchains, spec) = (&self.runner.toolchains, self.spec);
+        let choice = match spec.stage.version_request() {
+            Ok(request) => toolchains.choose(request).await?,
+            Err(recorded) => recorded.clone(),
+        };
+        let terragrunt = match spec.terragrunt.as_ref().filter(|_| spec.workflow.is_none()) {
+            Some(unit) => Some(
+                toolchains
+                    .terragrunt(unit.version_constraint.as_ref())
+                    .await?,
+            ),
+            None => None,
+        };
+        Ok((Tools::install(toolchains, choice).await?, terragrunt))
+    }
+
+    /// A session for the run's checkout, which is still to be furnished.
+    async fn open_session(self, name: RoomName, claim: Claim, io: Io) -> Result<Session> {
+        let Self { runner, spec, .. } = self;
+        let kill_policy = match spec.stage.writes_state() {
+            true => KillPolicy::NeverKill,
+            false => KillPolicy::KillAfterGrace,
+        };
+        let room = runner.rooms.take(name, claim).await?;
+        let mut session = Session::new(&runner.host, room, io, kill_policy)?;
+        session.roots.checkout = Some(self.start.root.clone());
+        if let Some(shared) = &runner.host.settings.share_plan_dir {
+            let plans = shared
+                .join(runner.host.scope_path(&spec.context.scope.id()))
+                .join(spec.project.workspace.as_str());
+            fs::create_dir_all(&plans).at(&plans)?;
+            session.open_folder(&plans);
+            session.roots.plans = Some(plans);
+        }
+        Ok(session)
+    }
+
+    async fn find_place(
+        self,
+        home: &HomeChoice,
+        claim: Claim,
+        io: Io,
+    ) -> Result<(Session, Checkout)> {
+        let Self {
+            runner,
+            spec,
+            start,
+            ..
+        } = self;
+        let mut session = self.open_session(home.room.clone(), claim, io).await?;
+        let wanted = Wanted {
+            context: spec.context.clone(),
+            layers: start.checkout_layers(),
+            roots: session.roots.clone(),
+        };
+        let (checkout, ()) = tokio::try_join!(
+            runner.check_out(start.root.clone(), spec.project.workspace.clone(), wanted),
+            session.furnish(start.home_layers())
+        )?;
+        session.enter(&checkout);
+        if home.is_real {
+            session.show_real_home();
+        }
+        Ok((session, checkout))
+    }
+}
+
 impl<'a> Run<'a> {
     async fn begin(
-        runner: &'a Runner,
-        spec: &'a RunSpec,
+        job: Job<'a>,
+        home: &HomeChoice,
+        claim: Claim,
         io: Io,
         report: &'a mut RunReport,
     ) -> Result<Self, End> {
-        let start = Instant::now();
-        let toolchains = &runner.toolchains;
-        let find_tools = async {
-            let choice = match spec.stage.version_request() {
-                Ok(request) => toolchains.choose(request).await?,
-                Err(recorded) => recorded.clone(),
-            };
-            let terragrunt = if spec.workflow.is_none()
-                && let Some(unit) = &spec.terragrunt
-            {
-                let constraint = unit.version_constraint.as_ref();
-                Some(toolchains.terragrunt(constraint).await?)
-            } else {
-                None
-            };
-            Ok::<_, End>((Tools::install(toolchains, choice).await?, terragrunt))
-        };
-        let (found, checkout) = tokio::join!(
-            io.cancel.run_until_cancelled(find_tools),
-            runner.checkout_unless_cancelled(&spec.context, &spec.project.workspace, &io.cancel)
-        );
-        let (tools, terragrunt) = found.ok_or(End::Cancelled)??;
-        let checkout = checkout?;
+        let Job {
+            runner,
+            spec,
+            start,
+            states,
+        } = job;
+        let began = Instant::now();
+        let cancel = io.cancel.clone();
+        let find_both = async { tokio::join!(job.find_tools(), job.find_place(home, claim, io)) };
+        let (tools, place) = cancel
+            .run_until_cancelled(find_both)
+            .await
+            .ok_or(End::Cancelled)?;
+        let (tools, terragrunt) = tools?;
+        let (session, checkout) = place?;
         report.choice = Some(tools.choice.clone());
 
-        let kill_policy = if spec.stage.writes_state() {
-            KillPolicy::NeverKill
-        } else {
-            KillPolicy::KillAfterGrace
+        let dir = place::project_dir(&start.root, &spec.project.dir);
+        let names = match &start.plan {
+            Some(StoredPlan::Layers { planned, .. }) => planned.names.clone(),
+            Some(StoredPlan::Archive(_)) => OwnFiles::free_in(None, &spec.project),
+            None => OwnFiles::free_in(Some(&dir), &spec.project),
         };
-        let mut session = Session::open(&runner.host, Some(&checkout), io, kill_policy).await?;
-        let place = Place::new(&runner.host, spec, &checkout, &mut session)?;
-        report.add_time("checkout", start);
+        report.add_time("checkout", began);
         Ok(Self {
             runner,
             spec,
+            start,
+            states,
             report,
-            started: session.now()?,
+            place: Place::new(&start.root, &session.roots, &spec.project.dir, names),
+            home: HomeChoice {
+                room: session.room().name.clone(),
+                ..home.clone()
+            },
             session,
             checkout,
-            place,
             tools,
             terragrunt,
             vars: Env::new(),
@@ -192,56 +343,141 @@ impl<'a> Run<'a> {
             progress: ProgressReader::default(),
             redactions: Vec::new(),
             skipped_init: None,
-            lacks_providers: false,
+            lacks_providers: Vec::new(),
             providers: Default::default(),
             plan_json: None,
+            has_run_script: false,
         })
     }
 
-    async fn complete(mut self, files: Files, outcome: &mut RunOutcome) -> Result<(), End> {
-        let built_in = Workflow::default();
-        let workflow = self.spec.workflow.as_ref().unwrap_or(&built_in);
-        if let Err(end) = self.generate_stack().await {
-            self.report.output = self.output.to_string();
-            return Err(end);
+    fn job(&self) -> Job<'a> {
+        Job {
+            runner: self.runner,
+            spec: self.spec,
+            start: self.start,
+            states: self.states,
         }
-        self.place.check()?;
-        if let Stage::Apply { .. } = self.spec.stage {
-            self.restore(files.bundle, workflow).await?;
-            self.hold_providers().await;
-        }
-        let state = LocalState::lay_out(&self, files.state).await?;
+    }
 
-        let mut result = self.stage(workflow).await;
-        self.session.end_processes().await;
-        self.report_providers();
-        self.report.progress = self
-            .progress
-            .finish(|address| steps::redact(address, &self.redactions));
-        if result.is_ok() && matches!(self.spec.stage, Stage::Plan { preview: false, .. }) {
-            result = self
-                .bundle()
-                .await
-                .map(|bundle| outcome.bundle = Some(bundle))
-                .map_err(End::from);
-        }
-        match self.collect_states(state).await {
-            Ok(states) => (outcome.state, outcome.errored_state) = states,
-            Err(error) => result = result.and(Err(error.into())),
-        }
+    async fn complete(mut self, outcome: &mut RunOutcome) -> Result<Option<HomeChoice>, End> {
+        let result = async {
+            self.furnish().await?;
+            self.work(outcome).await
+        };
+        let result = result.await;
         self.report.output = self.output.to_string().trim_end().to_owned();
         self.checkout
             .renew_spare(&self.runner.checkouts.spares, &self.spec.context);
         result
     }
 
+    /// Adds to the checkout what no layer holds.
+    async fn furnish(&mut self) -> Result<(), End> {
+        let start = self.start;
+        let mut data_dir = None;
+        if let Some(StoredPlan::Archive(archive)) = &start.plan {
+            let manifest = &archive.manifest;
+            data_dir = manifest.has_providers.then(|| manifest.data_dir.clone());
+            let (archive, hooks) = (archive.clone(), start.hooks.clone());
+            self.with_files(move |place| {
+                let fresh = hooks.map(|it| it.files_in(Area::Checkout)).transpose()?;
+                archive.unpack(place, &fresh.unwrap_or_default())
+            })
+            .await?;
+        }
+        if let Some(plan) = &start.plan {
+            self.progress.expect_replaced(plan.replaced().to_vec());
+        }
+        self.generate_stack().await?;
+        self.place.check()?;
+        self.link_providers(start.checkout_layers(), data_dir)
+            .await?;
+        let copies = start.planned().map(|it| it.state_copies.clone());
+        self.lay_out_states(copies.unwrap_or_default()).await?;
+        let occupant = self.session.room().occupant();
+        Ok(self.checkout.guard_state(&self.spec.project, occupant)?)
+    }
+
+    async fn work(&mut self, outcome: &mut RunOutcome) -> Result<Option<HomeChoice>, End> {
+        let built_in = Workflow::default();
+        let workflow = self.spec.workflow.as_ref().unwrap_or(&built_in);
+        let result = self.stage(workflow).await;
+        self.report_providers();
+        self.report.progress = self
+            .progress
+            .finish(|address| steps::redact(address, &self.redactions));
+        let made = match self.take_stock(outcome).await {
+            Ok(made) => made,
+            Err(error) => return result.and(Err(error.into())),
+        };
+        let Stage::Plan {
+            want_changes,
+            policies,
+            ..
+        } = &self.spec.stage
+        else {
+            outcome.bundle = self.bundle_for_hooks(made).await;
+            return result.map(|()| None);
+        };
+        if let Err(end) = result {
+            outcome.bundle = self.bundle_for_hooks(made).await;
+            return Err(end);
+        }
+
+        let home = self.home_in_state(&made.changes).await?;
+        let is_kept = self.spec.stage.makes_plan() || self.spec.keeps_files;
+        let is_read_later = self.spec.keeps_files || workflow.apply.iter().any(Step::is_script);
+        let policies = policies
+            .as_ref()
+            .filter(|it| it.mode != landfall_core::PolicyMode::Off);
+        let is_judged_by_script =
+            policies.is_some() && workflow.policy_check.iter().any(Step::is_script);
+        let mut layers = Vec::new();
+        // Before the policies, so that what is stored is what they judge.
+        if is_kept || is_judged_by_script {
+            layers.push(self.capture(made.changes.clone()).await?);
+        }
+        let planned = self.planned(made.state_copies.clone()).await?;
+        if let Some(policies) = policies {
+            if is_judged_by_script {
+                self.leave_only_the_plan(made, &layers).await?;
+            }
+            self.check_policies(policies, &workflow.policy_check)
+                .await?;
+            if is_read_later {
+                layers.push(self.capture_policy_files().await?);
+            }
+        }
+        if *want_changes {
+            self.report.changes = self.changes().await?;
+        }
+        self.session.end_processes().await;
+        if is_kept {
+            let planned = self.spec.stage.makes_plan().then_some(planned);
+            outcome.bundle = Some(self.bundle(layers, planned)?);
+        }
+        Ok(home)
+    }
+
+    /// Hooks can do without it, and the run's own result matters more.
+    async fn bundle_for_hooks(&mut self, made: finish::Made) -> Option<crate::Bundle> {
+        if !self.spec.keeps_files {
+            return None;
+        }
+        let layer = self.capture(made.changes).await;
+        match layer.and_then(|layer| self.bundle(vec![layer], None)) {
+            Ok(bundle) => Some(bundle),
+            Err(error) => {
+                let text = format!("Post-workflow hooks will not see this run's files: {error}\n");
+                self.session.log(text).await;
+                None
+            }
+        }
+    }
+
     async fn stage(&mut self, workflow: &Workflow) -> Result<(), End> {
         match &self.spec.stage {
-            Stage::Plan {
-                want_changes,
-                policies,
-                ..
-            } => {
+            Stage::Plan { .. } => {
                 self.discard_plan().await?;
                 self.steps(&workflow.plan).await?;
                 // Output that cannot be read is never taken for "no changes".
@@ -255,15 +491,6 @@ impl<'a> Run<'a> {
                     .take()
                     .or(self.hidden_plans.total.take())
                     .or(Some(unknown));
-                let plan_vars = self.vars.clone();
-                if let Some(policies) = policies {
-                    self.check_policies(policies, &workflow.policy_check)
-                        .await?;
-                }
-                self.vars = plan_vars;
-                if *want_changes {
-                    self.report.changes = self.changes().await?;
-                }
                 Ok(())
             }
             Stage::Apply { .. } => self.steps(&workflow.apply).await,
@@ -276,18 +503,19 @@ impl<'a> Run<'a> {
                 .await
                 .and(self.discard_plan().await),
             Stage::Version { .. } => {
-                let launch = Launch {
-                    program: self.tools.terraform.clone(),
-                    ..self.launch(&["version"], &[])
-                };
+                let launch = self.plain_launch(&["version"], &[]);
                 let ran = self.exec("version", launch, Listen::Log).await;
                 self.show(ran)
             }
         }
     }
 
+    /// Only `--share-plan-dir` can hold an earlier one.
     async fn discard_plan(&self) -> Result<(), End> {
-        Ok(self.with_files(|place| place.discard_plan()).await?)
+        if self.session.roots.plans.is_some() {
+            self.with_files(|place| place.discard_plan()).await?;
+        }
+        Ok(())
     }
 
     /// Works on the project's files, confined to them.

@@ -5,20 +5,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use landfall_core::{RepoDir, Workspace};
+use landfall_core::{ProjectId, RepoDir};
 
 use crate::{
-    Checkout, RunSpec, disk,
+    disk,
     error::{At, Error, Result},
-    host::Host,
-    sandbox::Access,
-    session::Session,
+    files::{OwnFiles, Roots},
 };
 
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 pub const TERRAGRUNT_CACHE: &str = ".terragrunt-cache";
-/// Names the commit that a stack's units were generated from.
-pub const STACK_STAMP: &str = ".landfall-commit";
 
 #[derive(Clone)]
 pub struct Place {
@@ -27,49 +23,59 @@ pub struct Place {
     pub plan_file: PathBuf,
     pub show_file: PathBuf,
     pub policy_file: PathBuf,
-    pub workspace: Workspace,
+    pub names: OwnFiles,
     relative: RepoDir,
 }
 
-impl Place {
-    pub fn new(
-        host: &Host,
-        spec: &RunSpec,
-        checkout: &Checkout,
-        session: &mut Session,
-    ) -> Result<Self> {
-        let project = &spec.project;
-        let within = |root: &Path| {
-            if project.dir.is_root() {
-                root.to_owned()
-            } else {
-                root.join(project.dir.as_str())
-            }
-        };
-        let dir = within(checkout.path());
-        let mut plan_dir = dir.clone();
-        if let Some(shared) = &host.settings.share_plan_dir {
-            let root = shared
-                .join(host.scope_path(&spec.context.scope.id()))
-                .join(project.workspace.as_str());
-            fs::create_dir_all(&root).at(&root)?;
-            session.policy.set(&root, Access::Write);
-            session.files.set(&root, Access::Write);
-            plan_dir = within(&root);
-        }
+pub fn project_dir(root: &Path, dir: &RepoDir) -> PathBuf {
+    match dir.is_root() {
+        true => root.to_owned(),
+        false => root.join(dir.as_str()),
+    }
+}
+
+impl OwnFiles {
+    /// As Atlantis has them, unless the repository or a hook has a file of that name in `dir`.
+    pub fn free_in(dir: Option<&Path>, project: &ProjectId) -> Self {
         let stem = match &project.name {
             Some(name) => format!("{}-{}", name.as_str().replace('/', "::"), project.workspace),
             None => project.workspace.to_string(),
         };
-        Ok(Self {
-            root: checkout.path().to_owned(),
-            plan_file: plan_dir.join(format!("{stem}.tfplan")),
-            show_file: dir.join(format!("{stem}.json")),
-            policy_file: dir.join(format!("{stem}-policyout.json")),
-            dir,
-            workspace: project.workspace.clone(),
-            relative: project.dir.clone(),
-        })
+        let free = |end: &str| {
+            let mut stem = stem.clone();
+            let is_taken =
+                |name: String| dir.is_some_and(|dir| dir.join(name).symlink_metadata().is_ok());
+            while is_taken(format!("{stem}{end}")) {
+                stem.push_str(".landfall");
+            }
+            stem + end
+        };
+        Self {
+            plan: free(".tfplan"),
+            show: free(".json"),
+            policy: free("-policyout.json"),
+        }
+    }
+}
+
+impl Place {
+    pub fn new(root: &Path, roots: &Roots, dir: &RepoDir, names: OwnFiles) -> Self {
+        let plans = roots.plans.as_deref().unwrap_or(root);
+        let own = project_dir(root, dir);
+        Self {
+            root: root.to_owned(),
+            plan_file: project_dir(plans, dir).join(&names.plan),
+            show_file: own.join(&names.show),
+            policy_file: own.join(&names.policy),
+            dir: own,
+            names,
+            relative: dir.clone(),
+        }
+    }
+
+    /// A path in the checkout, from its root.
+    pub fn within(&self, path: &Path) -> Option<PathBuf> {
+        Some(path.strip_prefix(&self.root).ok()?.to_owned())
     }
 
     pub fn check(&self) -> Result<()> {

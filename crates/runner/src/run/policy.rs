@@ -1,19 +1,26 @@
 //! The policy stage. Whatever goes wrong in it fails the sets, and not the plan.
 
-use std::sync::LazyLock;
+use std::{ffi::OsStr, path::PathBuf, sync::LazyLock};
 
 use landfall_core::{PolicyMode, outcome::PolicyResult, workflow::Step};
 use regex::Regex;
 
-use super::Run;
+use super::{
+    Run, conftest,
+    finish::Made,
+    place::{LOCK_FILE, TERRAGRUNT_CACHE},
+};
 use crate::{
-    End, PolicyRun, Stage, disk,
+    End, PolicyRun,
+    checkout::Wanted,
+    error::Result,
+    files::{Area, Changes, Layer},
     output::pattern,
-    session::{Launch, Listen},
+    session::{Claim, RoomName},
 };
 
 /// conftest may be told not to fail by its status, and a custom check has only its words.
-fn reports_failure(output: &str) -> bool {
+pub fn reports_failure(output: &str) -> bool {
     static FAILURE: LazyLock<Regex> =
         LazyLock::new(|| pattern(r#"^FAIL|[1-9][0-9]* failure|failures": ?\[\s*[^\]\s]"#));
     FAILURE.is_match(output.trim_start())
@@ -25,14 +32,11 @@ impl Run<'_> {
         policies: &PolicyRun,
         steps: &[Step],
     ) -> Result<(), End> {
-        if policies.mode == PolicyMode::Off {
-            return Ok(());
-        }
-        self.vars.clear();
+        let plan_vars = std::mem::take(&mut self.vars);
         let mut trouble = None;
-        for (index, step) in steps.iter().enumerate() {
+        for step in steps {
             let comment = std::mem::take(&mut self.output);
-            let result = self.step(step, &steps[..index], None).await;
+            let result = self.step(step, None).await;
             let output = std::mem::replace(&mut self.output, comment)
                 .to_string()
                 .trim_end()
@@ -62,6 +66,7 @@ impl Run<'_> {
                 break;
             }
         }
+        self.vars = plan_vars;
         let results = &mut self.report.policies;
         if let Some(trouble) = &trouble {
             for result in results.iter_mut().filter(|result| result.passed) {
@@ -80,91 +85,54 @@ impl Run<'_> {
         Ok(())
     }
 
-    pub(super) async fn conftest(&mut self, extra: &[String]) -> Result<(), End> {
-        let Stage::Plan {
-            policies: Some(policies),
-            ..
-        } = &self.spec.stage
-        else {
-            return Ok(());
+    /// A script in this stage works in the checkout. So that is made anew, and of all that the plan has written gets only
+    /// the plan itself and Terraform's working folders, without which it cannot be shown. `layers` are the plan's.
+    pub(super) async fn leave_only_the_plan(&mut self, made: Made, layers: &[Layer]) -> Result<()> {
+        let place = &self.place;
+        let own = [
+            &place.plan_file,
+            &place.show_file,
+            &place.dir.join(LOCK_FILE),
+            &self.data_dir(),
+        ];
+        let own: Vec<_> = own.into_iter().filter_map(|it| place.within(it)).collect();
+        let is_needed = |path: &PathBuf| {
+            let is_working_folder =
+                |name: &OsStr| name == TERRAGRUNT_CACHE || name == ".terragrunt-stack";
+            own.iter().any(|it| path.starts_with(it)) || path.iter().any(is_working_folder)
         };
-        let program = self
-            .runner
-            .toolchains
-            .conftest(policies.conftest_version.as_ref())
-            .await?;
-        let split = |arg: &String| {
-            shlex::split(arg)
-                .ok_or_else(|| End::failed(format!("extra_args: {arg:?} has an open quote")))
+        let in_checkout = made
+            .changes
+            .into_iter()
+            .filter(|(area, _)| *area == Area::Checkout);
+        let needed = Changes {
+            written: in_checkout
+                .flat_map(|(_, it)| it.written)
+                .filter(is_needed)
+                .collect(),
+            removed: Vec::new(),
         };
-        let extra = extra
-            .iter()
-            .map(split)
-            .collect::<Result<Vec<_>, _>>()?
-            .concat();
-        let input = self.place.show_file.display().to_string();
+        let needed = self.session.capture(vec![(Area::Checkout, needed)]).await?;
 
-        let mut results = Vec::new();
-        let mut listing = Vec::new();
-        for set in &policies.sets {
-            let args = ["test", "-p", &set.path, &input, "--no-color"]
-                .map(str::to_owned)
-                .into_iter()
-                .chain(extra.clone());
-            let title = "conftest".to_owned();
-            let program = program.clone();
-            let args = args.collect();
-            let launch = Launch {
-                title,
-                program,
-                args,
-                ..self.launch(&["test"], &[])
-            };
-            let ran = self.exec("policies", launch, Listen::Log).await;
-            // The path differs between pull requests, and an approval is tied to the text.
-            let mut output = ran
-                .transcript
-                .text
-                .to_string()
-                .replace(&input, "<redacted plan file>")
-                .trim()
-                .to_owned();
-            let passed = ran.result.is_ok() && !reports_failure(&output);
-            match ran.result {
-                Err(End::Failed { error }) if output.is_empty() => output = error,
-                Err(end) if !end.is_failure() => return Err(end),
-                _ => {}
-            }
-            listing.push(serde_json::json!({
-                "PolicySetName": set.name, "PolicyOutput": output, "Passed": passed, "ReqApprovalCount": set.approve_count,
-                "Approvals": [], "Hashes": [], "PolicyItemRegex": set.item_regex,
-            }));
-            results.push(PolicyResult {
-                set: set.name.clone(),
-                passed,
-                output,
-            });
-        }
-        // With several such steps, a set must pass them all.
-        for result in results {
-            match self
-                .report
-                .policies
-                .iter_mut()
-                .find(|earlier| earlier.set == result.set)
-            {
-                Some(earlier) => {
-                    (earlier.passed, earlier.output) = (
-                        earlier.passed && result.passed,
-                        format!("{}\n{}", earlier.output, result.output),
-                    )
-                }
-                None => self.report.policies.push(result),
-            }
-        }
-        let listing = serde_json::Value::from(listing).to_string();
-        Ok(self
-            .with_files(move |place| disk::write_atomically(&place.policy_file, listing))
-            .await?)
+        let io = self.session.io().clone();
+        let mut session = self
+            .job()
+            .open_session(RoomName::random(), Claim::Must, io)
+            .await?;
+        let hooks: Vec<_> = self.start.hooks.iter().cloned().collect();
+        let wanted = Wanted {
+            context: self.spec.context.clone(),
+            layers: hooks.iter().cloned().chain([needed]).collect(),
+            roots: session.roots.clone(),
+        };
+        self.checkout.start_over(&wanted).await?;
+        session.enter(&self.checkout);
+        session.furnish(hooks.clone()).await?;
+        self.session = session;
+        self.plan_json = None;
+        self.link_providers([&hooks, layers].concat(), None).await?;
+        self.lay_out_states(made.state_copies).await?;
+        self.with_files(|place| conftest::remove_settings(&place.dir))
+            .await
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io,
+    path::Path,
     sync::{Arc, LazyLock},
     time::Instant,
 };
@@ -53,6 +54,13 @@ impl Run<'_> {
         }
     }
 
+    fn project_in<'a>(&'a self, dir: &'a Path, env: &'a Env) -> Project<'a> {
+        Project {
+            dir,
+            ..self.project(env)
+        }
+    }
+
     fn uses_store(&self) -> bool {
         self.runner.host.settings.use_tf_plugin_cache
     }
@@ -70,19 +78,34 @@ impl Run<'_> {
         };
     }
 
-    /// For an apply, which uses the links that its plan left.
-    pub(super) async fn hold_providers(&mut self) {
-        let store = &self.runner.providers;
-        let env = self.terraform_env();
-        // The links in Terragrunt's folders lead nowhere after an eviction, until the same packages are back.
-        self.providers.held = match self.terragrunt.is_some() && self.uses_store() {
-            true => self
-                .unless_cancelled(store.listed(self.project(&env)))
-                .await
-                .unwrap_or_default(),
-            false => store.hold(self.project(&env)),
-        };
+    /// Keeps those of the lock file in `dir` from eviction.
+    pub(super) fn hold_providers(&mut self, dir: &Path) {
+        let held = self
+            .runner
+            .providers
+            .hold(self.project_in(dir, &Env::new()));
+        self.providers.held.extend(held);
         self.providers.are_installed = true;
+    }
+
+    /// Links those of the lock file in `dir` from the store, as far as it can get them.
+    pub(super) async fn link_locked(&mut self, dir: &Path) {
+        if self.uses_store() {
+            let env = self.terraform_env();
+            let linked = self
+                .runner
+                .providers
+                .link_locked(self.project_in(dir, &env));
+            let linked = self.unless_cancelled(linked).await;
+            self.providers.held.extend(linked.into_iter().flatten());
+        }
+    }
+
+    /// Whether [`Run::link_locked`] could bring back all that `init` has installed.
+    pub(super) fn are_providers_stored(&self) -> bool {
+        let env = self.terraform_env();
+        let project = self.project(&env);
+        self.runner.providers.verified(project).len() == project.locked_versions().len()
     }
 
     pub(super) async fn run_init(&mut self, args: &[String]) -> Ran {
@@ -143,15 +166,8 @@ impl Run<'_> {
         static INIT: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(terraform|tofu)\S* +init\b"));
         let is_plain_init =
             INIT.is_match(&script.command) && !script.command.contains(".terraform");
-        if is_plain_init
-            && self.uses_store()
-            && !std::mem::replace(&mut self.providers.are_installed, true)
-        {
-            let env = self.terraform_env();
-            let linked = self
-                .unless_cancelled(self.runner.providers.link_locked(self.project(&env)))
-                .await;
-            self.providers.held.extend(linked.into_iter().flatten());
+        if is_plain_init && !std::mem::replace(&mut self.providers.are_installed, true) {
+            self.link_locked(&self.place.dir.clone()).await;
         }
     }
 
@@ -257,11 +273,14 @@ impl Run<'_> {
             .env
             .iter()
             .any(|(name, value)| name.starts_with("TF_LOG") && !value.is_empty());
+        // The broker starts Terraform through a shell, and some shells drop a name such as `TF_VAR_a-b`.
+        let is_at_risk = |name: &String| name.starts_with("TF_") && name.contains(['-', '.']);
         // The tests that compare plans go back as far as Terraform 1.5.
         let is_usual = self.providers.are_checked
             && self.terragrunt.is_none()
             && self.is_at_least(1, 5)
-            && !is_debugging;
+            && !is_debugging
+            && !launch.env.keys().any(is_at_risk);
         if !(is_usual && self.uses_store() && self.runner.host.settings.provider_broker) {
             return None;
         }
@@ -293,7 +312,7 @@ impl Run<'_> {
         let mut env = launch.env.clone();
         env.insert("PWD".to_owned(), launch.dir.display().to_string());
         let dir = launch.dir.clone();
-        let temp_dir = self.session.tmp().to_owned();
+        let temp_dir = self.session.scratch();
         let place = Place {
             dir,
             env,

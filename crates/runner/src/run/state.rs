@@ -1,118 +1,127 @@
-//! State files in the checkout, which must outlive it.
+//! Puts the pull request's states into a run's checkout, and takes them out again.
 
 use std::{
-    fs::Metadata,
-    path::{Path, PathBuf},
+    collections::{BTreeMap, HashSet},
+    path::Path,
 };
 
-use super::{Place, Run, place::TERRAGRUNT_CACHE};
-use crate::{disk, error::Result};
+use super::{Run, place::TERRAGRUNT_CACHE};
+use crate::{
+    Name, Rescue, Rescued, RunOutcome, State, disk, error::Result, files::Changes, state::Found,
+};
 
-/// Terragrunt works in a copy of the unit's directory, beside copies of its dependencies. This file names the original.
-const UNIT_MARK: &str = "landfall-unit";
-
-type Content = Option<Vec<u8>>;
-
-/// The state of a project with no backend.
-pub struct LocalState {
-    /// Relative to where Terraform runs.
-    file: PathBuf,
-    before: Content,
-}
-
-impl LocalState {
-    pub async fn lay_out(run: &Run<'_>, stored: Content) -> Result<Option<Self>> {
-        if run.spec.has_backend {
-            return Ok(None);
-        }
-        let workspace = &run.spec.project.workspace;
-        let is_unit = run.spec.terragrunt.is_some();
-        let folder = if workspace.is_default() {
-            PathBuf::new()
-        } else {
-            Path::new("terraform.tfstate.d").join(workspace.as_str())
-        };
-        let file = folder.join("terraform.tfstate");
-        let path = run.place.dir.join(&file);
-        // One that is neither stored nor committed is all that a crashed apply left, and so counts as changed.
-        let is_committed =
-            stored.is_none() && path.exists() && run.checkout.is_tracked(&path).await?;
-        run.with_files(move |place| {
-            if is_unit {
-                disk::write_atomically(
-                    &place.dir.join(UNIT_MARK),
-                    place.dir.as_os_str().as_encoded_bytes(),
-                )?;
-            }
-            if let Some(state) = &stored {
-                working_dirs(place)
-                    .try_for_each(|dir| disk::write_atomically(&dir.join(&file), state))?;
-            }
-            Ok(Some(Self {
-                file,
-                before: if is_committed {
-                    disk::read(&path)
-                } else {
-                    stored
-                },
-            }))
-        })
-        .await
-    }
-
-    fn changed(self, place: &Place) -> Content {
-        let copies = working_dirs(place).map(|dir| dir.join(&self.file));
-        let latest =
-            copies.max_by_key(|path| path.metadata().ok().as_ref().map(disk::changed_at))?;
-        let state = disk::read(&latest)
-            .filter(|now| !now.is_empty() && Some(now) != self.before.as_ref())?;
-        // For a unit that depends on this one.
-        let _ = disk::write_atomically(&place.dir.join(&self.file), &state);
-        Some(state)
-    }
-}
+/// What Terraform writes when it cannot reach its backend.
+const ERRORED: &str = "errored.tfstate";
 
 impl Run<'_> {
-    /// The local state if it changed, and the one that Terraform could not write to its backend.
-    pub(super) async fn collect_states(
-        &self,
-        local: Option<LocalState>,
-    ) -> Result<(Content, Content)> {
-        let started = self.started;
-        let writes_state = self.spec.stage.writes_state();
-        if local.is_none() && !writes_state {
-            return Ok((None, None));
+    /// A state that the commit holds stays if it is a later version of the stored one.
+    pub(super) async fn lay_out_states(&self, copies: Vec<(Name, Name)>) -> Result<()> {
+        let states = self.states.to_vec();
+        if states.is_empty() {
+            return Ok(());
         }
         self.with_files(move |place| {
-            const ERRORED: &str = "errored.tfstate";
-            let own = disk::files_under(&place.dir.join(ERRORED), |_| true);
-            let mut errored = own.into_iter().chain(cached(place, ERRORED));
-            let errored =
-                errored.find(|(_, file)| writes_state && disk::changed_at(file) >= started);
-            Ok((
-                local.and_then(|local| local.changed(place)),
-                errored.and_then(|(path, _)| disk::read(&path)),
-            ))
+            for state in &states {
+                let own_copies = copies
+                    .iter()
+                    .filter(|(_, original)| *original == state.path);
+                for name in own_copies.map(|(copy, _)| copy).chain([&state.path]) {
+                    let path = place.root.join(name.path());
+                    let present = disk::read_text(&path).unwrap_or_default();
+                    if state.is_newer_than(&present) != Some(false) {
+                        disk::write_atomically(&path, &state.content)?;
+                    }
+                }
+            }
+            Ok(())
         })
         .await
     }
-}
 
-fn cached(place: &Place, name: &str) -> impl Iterator<Item = (PathBuf, Metadata)> {
-    let files = disk::files_under(&place.dir.join(TERRAGRUNT_CACHE), |dir| {
-        disk::name(dir) == ".terraform"
-    });
-    files
-        .into_iter()
-        .filter(move |(path, _)| disk::name(path) == name)
-}
+    /// Takes every state out of `changes`, and gives `outcome` those that the run has changed. Returns where Terragrunt
+    /// has copied the others.
+    pub(super) async fn collect_states(
+        &mut self,
+        changes: &mut Changes,
+        outcome: &mut RunOutcome,
+    ) -> Result<Vec<(Name, Name)>> {
+        let writes_state = self.spec.stage.writes_state();
+        let given = self.states.to_vec();
+        let written = changes.written.clone();
+        let find = move |place: &super::Place| {
+            let names: HashSet<_> = given.iter().map(|it| it.path.path().file_name()).collect();
+            let may_be_state = |path: &Path| {
+                let is_named_so =
+                    disk::name(path).ends_with(".tfstate") && !path.ends_with(ERRORED);
+                (writes_state && is_named_so) || names.contains(&path.file_name())
+            };
+            let Found { states, backends } = Found::among(&place.root, &written, may_be_state);
+            let errored = written
+                .iter()
+                .find(|it| writes_state && it.ends_with(ERRORED));
+            let errored = errored.and_then(|path| {
+                let content = disk::read_text(&place.root.join(path))?;
+                let path = Name::new(path.clone())?;
+                Some(State { path, content })
+            });
+            let settle =
+                |state: State| (state.clone().out_of_terragrunts_cache(&place.root), state);
+            let states: Vec<_> = states.into_iter().map(settle).collect();
+            Ok((states, backends, errored, place.plan_file.exists()))
+        };
+        let (states, backends, errored, has_plan_file) = self.with_files(find).await?;
+        self.report.has_local_state = match backends.is_empty() {
+            true => has_plan_file && !self.spec.has_backend,
+            false => backends.iter().all(|is_local| *is_local),
+        };
 
-/// The project's directory, and Terragrunt's copies of it.
-fn working_dirs(place: &Place) -> impl Iterator<Item = PathBuf> {
-    let is_own =
-        |mark: &Path| disk::read(mark).as_deref() == Some(place.dir.as_os_str().as_encoded_bytes());
-    let marks = cached(place, UNIT_MARK).filter(move |(mark, _)| is_own(mark));
-    marks
-        .filter_map(|(mark, _)| Some(mark.parent()?.to_owned()))
-        .chain([place.dir.clone()])
+        let mut changed = BTreeMap::<_, State>::new();
+        let mut copies = Vec::new();
+        let mut taken = HashSet::new();
+        for (state, lying) in states {
+            taken.extend(
+                lying
+                    .companions()
+                    .into_iter()
+                    .chain([lying.path.path().to_owned()]),
+            );
+            let is_cached = lying.path.path().iter().any(|it| it == TERRAGRUNT_CACHE);
+            match self.states.iter().find(|it| it.content == state.content) {
+                Some(given) if is_cached => copies.push((lying.path, given.path.clone())),
+                Some(given) if given.path == state.path => {}
+                _ => {
+                    let known = changed
+                        .entry(state.path.path().to_owned())
+                        .or_insert(state.clone());
+                    if state.is_newer_than(&known.content) == Some(true) {
+                        *known = state;
+                    }
+                }
+            }
+        }
+        changes.written.retain(|path| !taken.contains(path));
+
+        outcome.states = changed.into_values().collect();
+        outcome.errored_state = errored.as_ref().map(|it| it.content.clone());
+        let rescued = Rescued {
+            scope: self.spec.context.scope.id(),
+            workspace: self.spec.project.workspace.clone(),
+            project: Some(self.spec.project.clone()),
+            states: outcome.states.iter().cloned().chain(errored).collect(),
+        };
+        if !rescued.states.is_empty() {
+            let layout = self.runner.host.layout.clone();
+            let write = tokio::task::spawn_blocking(move || Rescue::write(&layout, &rescued));
+            match write.await? {
+                Ok(rescue) => outcome.rescue = Some(rescue),
+                // The checkout stays, in case the database does not get them either.
+                Err(error) => {
+                    tracing::warn!(%error, "cannot keep a copy of a state");
+                    return Ok(copies);
+                }
+            }
+        }
+        self.checkout.state_is_safe();
+        Ok(copies)
+    }
 }

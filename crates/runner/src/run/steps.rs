@@ -16,48 +16,43 @@ use crate::{
 impl Run<'_> {
     pub(super) async fn steps(&mut self, steps: &[Step]) -> Result<(), End> {
         for (index, step) in steps.iter().enumerate() {
-            self.step(step, &steps[..index], steps.get(index + 1))
-                .await?;
+            self.step(step, steps.get(index + 1)).await?;
         }
         Ok(())
     }
 
-    pub(super) async fn step(
-        &mut self,
-        step: &Step,
-        before: &[Step],
-        next: Option<&Step>,
-    ) -> Result<(), End> {
+    pub(super) async fn step(&mut self, step: &Step, next: Option<&Step>) -> Result<(), End> {
         // Left until now, because `env` steps may give what the download needs.
-        if matches!(step, Step::BuiltIn { .. } | Step::Run { .. })
-            && std::mem::take(&mut self.lacks_providers)
-        {
-            self.install_providers().await?;
+        if matches!(step, Step::BuiltIn { .. } | Step::Run { .. }) {
+            for initialised in std::mem::take(&mut self.lacks_providers) {
+                match self.install_providers(initialised).await {
+                    // It may get them in a way of its own.
+                    Err(End::Failed { .. })
+                        if step.is_script() || super::is(step, BuiltIn::Init) =>
+                    {
+                        self.output = Default::default();
+                    }
+                    installed => installed?,
+                }
+            }
         }
         if step.is_script() {
             self.providers.note_script();
+            self.has_run_script = true;
         }
         match step {
             Step::BuiltIn { kind, extra_args } => {
                 let args = self.expand(extra_args);
                 match kind {
                     BuiltIn::Init => {
-                        let after_script =
-                            before.iter().any(|step| matches!(step, Step::Run { .. }));
-                        let before_plan = matches!(
-                            next,
-                            Some(Step::BuiltIn {
-                                kind: BuiltIn::Plan,
-                                ..
-                            })
-                        );
-                        self.init(args, after_script, before_plan)
+                        let before_plan = next.is_some_and(|it| super::is(it, BuiltIn::Plan));
+                        self.init(args, before_plan)
                             .await
                             .map(|()| self.note_init())
                     }
                     BuiltIn::Plan => self.plan(args).await,
                     BuiltIn::Apply => self.apply(args).await,
-                    BuiltIn::Show => self.write_plan_json(self.place.show_file.clone()).await,
+                    BuiltIn::Show => self.write_show_file().await,
                     BuiltIn::Import => self.change_state(&["import", "-input=false"], args).await,
                     BuiltIn::StateRm => self.change_state(&["state", "rm"], args).await,
                     BuiltIn::PolicyCheck => self.conftest(&args).await,
@@ -195,7 +190,7 @@ impl Run<'_> {
         args.iter().map(|arg| words::expand(arg, &env)).collect()
     }
 
-    fn project_vars(&self) -> Env {
+    pub(super) fn project_vars(&self) -> Env {
         vars([
             ("WORKSPACE", &self.spec.project.workspace),
             ("DIR", &self.place.dir.display()),

@@ -1,16 +1,10 @@
 //! The built-in steps after `init`.
 
-use std::{
-    fs::File,
-    path::{Component, PathBuf},
-};
+use std::{fs::File, path::PathBuf};
 
 use landfall_core::version::Version;
 
-use super::{
-    Run,
-    place::{STACK_STAMP, TERRAGRUNT_CACHE},
-};
+use super::{Run, place::TERRAGRUNT_CACHE};
 use crate::{
     End, disk,
     error::At,
@@ -33,91 +27,73 @@ const ASKS_FOR_INIT: [&str; 5] = [
 ];
 
 impl Run<'_> {
-    /// Terraform, or Terragrunt in its place.
-    pub(super) fn launch(&self, command: &[&str], args: &[String]) -> Launch {
-        let mut env = self.terraform_env();
-        let binary = &self.tools.terraform;
-        let mut words: Vec<_> = command
-            .iter()
-            .map(|word| (*word).to_owned())
-            .chain(args.iter().cloned())
-            .collect();
-        let mut name = self.tools.choice.release.distribution.binary_name();
-        if self.terragrunt.is_some() {
-            name = "terragrunt";
-            // Dependencies are initialised in here too, and not in their own folders under another run's feet.
-            let cache = self.place.dir.join(TERRAGRUNT_CACHE).join("own");
-            env.extend(vars([
-                ("TG_TF_PATH", &binary.display()),
-                ("TG_DOWNLOAD_DIR", &cache.display()),
-                ("TG_NON_INTERACTIVE", &true),
-                ("TG_TF_FORWARD_STDOUT", &true),
-                // The only sign of mock outputs is a warning.
-                ("TG_LOG_LEVEL", &"warn"),
-                // The same, by the names that releases before 0.73 know.
-                ("TERRAGRUNT_TFPATH", &binary.display()),
-                ("TERRAGRUNT_DOWNLOAD", &cache.display()),
-                ("TERRAGRUNT_NON_INTERACTIVE", &true),
-            ]));
-            if command[0] == "workspace" {
-                words.splice(0..0, ["run".to_owned(), "--".to_owned()]);
-            }
-        }
+    /// Terraform itself.
+    pub(super) fn plain_launch(&self, command: &[&str], args: &[String]) -> Launch {
+        let name = self.tools.choice.release.distribution.binary_name();
+        let words = command.iter().map(|word| (*word).to_owned());
         Launch {
             title: format!("{name} {}", command[0]),
-            program: self.terragrunt.as_ref().unwrap_or(binary).clone(),
-            args: words,
+            program: self.tools.terraform.clone(),
+            args: words.chain(args.iter().cloned()).collect(),
             dir: self.place.dir.clone(),
-            env,
+            env: self.terraform_env(),
             is_script: false,
             on_start: None,
         }
     }
 
-    /// A unit of a stack is not in the repository. Generating rewrites all its units, so it is done once a commit.
+    /// Terraform, or Terragrunt in its place.
+    pub(super) fn launch(&self, command: &[&str], args: &[String]) -> Launch {
+        let mut launch = self.plain_launch(command, args);
+        let Some(terragrunt) = &self.terragrunt else {
+            return launch;
+        };
+        launch.title = format!("terragrunt {}", command[0]);
+        let binary = std::mem::replace(&mut launch.program, terragrunt.clone());
+        launch.env.extend(vars([
+            ("TG_TF_PATH", &binary.display()),
+            ("TG_NON_INTERACTIVE", &true),
+            ("TG_TF_FORWARD_STDOUT", &true),
+            // The only sign of mock outputs is a warning.
+            ("TG_LOG_LEVEL", &"warn"),
+            // The same, by the names that releases before 0.73 know.
+            ("TERRAGRUNT_TFPATH", &binary.display()),
+            ("TERRAGRUNT_NON_INTERACTIVE", &true),
+        ]));
+        // This outranks a `download_dir`, which may lie outside the checkout. Dependencies are then initialised in
+        // there too, and a state that lay among theirs could not be told from them.
+        let cache = self.place.dir.join(TERRAGRUNT_CACHE).join("own");
+        if self.spec.has_backend || cache.exists() {
+            launch.env.extend(vars([
+                ("TG_DOWNLOAD_DIR", &cache.display()),
+                ("TERRAGRUNT_DOWNLOAD", &cache.display()),
+            ]));
+        }
+        if command[0] == "workspace" {
+            launch
+                .args
+                .splice(0..0, ["run".to_owned(), "--".to_owned()]);
+        }
+        launch
+    }
+
+    /// A unit of a stack is not in the repository.
     pub(super) async fn generate_stack(&mut self) -> Result<(), End> {
         let Some(unit) = &self.spec.terragrunt else {
             return Ok(());
         };
-        let Some(stack) = &unit.stack else {
+        let is_restored = self.start.plan.is_some() && self.place.dir.exists();
+        let Some(stack) = unit.stack.as_ref().filter(|_| !is_restored) else {
             return Ok(());
         };
-        let program = self
-            .runner
-            .toolchains
-            .terragrunt(unit.version_constraint.as_ref())
-            .await?;
-        let dir = self.place.root.join(stack.as_str());
-        let commit = self.spec.context.revision.commit.to_string();
-        let alone = self.checkout.exclusively().await;
-        let stamp = dir.join(".terragrunt-stack").join(STACK_STAMP);
-        let recorded = stamp.clone();
-        if self
-            .with_files(move |_| Ok(disk::read_text(&recorded)))
-            .await?
-            .as_ref()
-            == Some(&commit)
-        {
-            return Ok(());
-        }
-        let title = "terragrunt stack generate".to_owned();
-        let ran = self
-            .session
-            .exec(
-                Launch {
-                    title,
-                    program,
-                    dir,
-                    ..self.launch(&["stack", "generate"], &[])
-                },
-                Listen::Log,
-            )
-            .await;
-        if ran.result.is_ok() {
-            self.with_files(move |_| disk::write_atomically(&stamp, commit))
-                .await?;
-        }
-        drop(alone);
+        let constraint = unit.version_constraint.as_ref();
+        let launch = Launch {
+            title: "terragrunt stack generate".to_owned(),
+            program: self.runner.toolchains.terragrunt(constraint).await?,
+            dir: self.place.root.join(stack.as_str()),
+            ..self.launch(&["stack", "generate"], &[])
+        };
+        let ran = self.session.exec(launch, Listen::Log).await;
         self.show_if_failed(ran)
     }
 
@@ -137,20 +113,12 @@ impl Run<'_> {
             .get("TF_DATA_DIR")
             .or(self.session.env.get("TF_DATA_DIR"))
             .filter(|dir| !dir.is_empty());
-        let mut dir = PathBuf::new();
-        for part in self
-            .place
-            .dir
-            .join(named.map_or(".terraform", String::as_str))
-            .components()
-        {
-            if part == Component::ParentDir {
-                dir.pop();
-            } else {
-                dir.push(part);
-            }
-        }
-        dir
+        disk::without_dots(
+            &self
+                .place
+                .dir
+                .join(named.map_or(".terraform", String::as_str)),
+        )
     }
 
     /// Starts no process when the workspace is already the right one.
@@ -180,7 +148,7 @@ impl Run<'_> {
             .exec(
                 "init",
                 self.launch(&["workspace", "select"], &wanted),
-                Listen::Value,
+                Listen::Quiet,
             )
             .await;
         if ran.result.as_ref().is_err_and(End::is_failure) {
@@ -212,7 +180,7 @@ impl Run<'_> {
         if let Some(init_args) = self.skipped_init.take()
             && ran.failed_with(&ASKS_FOR_INIT)
         {
-            self.init(init_args, false, false).await?;
+            self.init(init_args, false).await?;
             ran = self.try_plan(&args).await?;
         }
         if ran.failed_with(&CANNOT_SAVE) {
@@ -281,7 +249,7 @@ impl Run<'_> {
         };
         self.show(ran)?;
         // The apply has happened, whatever becomes of the file.
-        let _ = self.discard_plan().await;
+        let _ = self.with_files(|place| place.discard_plan()).await;
         Ok(())
     }
 
@@ -334,28 +302,31 @@ impl Run<'_> {
         self.show(ran)
     }
 
-    pub(super) async fn write_plan_json(&mut self, path: PathBuf) -> Result<(), End> {
+    pub(super) async fn write_show_file(&mut self) -> Result<(), End> {
+        let json = self.write_plan_json().await?;
+        self.has_run_script = false;
+        let copy =
+            move |place: &super::Place| disk::copy(&json, &place.show_file).at(&place.show_file);
+        Ok(self.with_files(copy).await?)
+    }
+
+    pub(super) async fn write_plan_json(&mut self) -> Result<PathBuf, End> {
         if self.remote_plan().await?.is_some() {
             return Err(End::failed(
                 "a remote run leaves no plan that could be shown as JSON",
             ));
         }
-        let target = path.clone();
-        let file = self
-            .with_files(move |_| {
-                disk::remove(&target)
-                    .and_then(|()| File::create_new(&target))
-                    .at(&target)
-            })
-            .await?;
+        let path = self.session.sealed().join("plan.json");
+        self.plan_json = None;
+        let file = File::create(&path).at(&path)?;
         let launch = self.launch(
             &["show", "-json"],
             &[self.place.plan_file.display().to_string()],
         );
         let ran = self.exec_show(launch, file).await;
         self.show_if_failed(ran)?;
-        self.plan_json = Some(path);
-        Ok(())
+        self.plan_json = Some(path.clone());
+        Ok(path)
     }
 }
 

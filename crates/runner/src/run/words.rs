@@ -22,42 +22,45 @@ pub fn expand(arg: &str, env: &Env) -> String {
 pub fn parse_multienv(text: &str) -> Result<Vec<(String, String)>, String> {
     let mut rest = text.trim();
     let mut pairs = Vec::new();
+    let mut has_escapes = false;
     while !rest.is_empty() {
         let mistake = |what: &str| format!("entry {} {what}", pairs.len() + 1);
         let (name, after) = rest.split_once('=').ok_or_else(|| mistake("has no `=`"))?;
         if name.is_empty() || name.contains(|c: char| c.is_whitespace() || c == ',') {
             return Err(mistake("does not start with a name and `=`"));
         }
-        let (value, after) = match after.chars().next().filter(|c| ['"', '\''].contains(c)) {
+        let quote = after.chars().next().filter(|c| ['"', '\''].contains(c));
+        let (value, after) = match quote {
             Some(quote) => {
                 let (value, after) =
-                    unquote(&after[1..], quote).ok_or_else(|| mistake("has no closing quote"))?;
-                let after = after.strip_prefix(',').or(after.is_empty().then_some(""));
-                (
-                    value,
-                    after.ok_or_else(|| mistake("goes on after its closing quote"))?,
-                )
+                    quoted(&after[1..], quote).ok_or_else(|| mistake("has no closing quote"))?;
+                if !after.is_empty() && !after.starts_with(',') {
+                    return Err(mistake("goes on after its closing quote"));
+                }
+                (value, after)
             }
-            None => {
-                let (value, after) = after.split_once(',').unwrap_or((after, ""));
-                (value.to_owned(), after)
-            }
+            None => after.split_at(after.find(',').unwrap_or(after.len())),
+        };
+        // As in Atlantis, backslashes are plain text until one has stood before a double quote.
+        has_escapes |= quote != Some('\'') && value.contains("\\\"");
+        let is_unescaped = has_escapes && quote.map_or(after.is_empty(), |it| it == '"');
+        let value = match is_unescaped {
+            true => value.replace(r"\\", r"\").replace("\\\"", "\""),
+            false => value.to_owned(),
         };
         pairs.push((name.to_owned(), value));
-        rest = after;
+        rest = after.trim_start_matches(',');
     }
     Ok(pairs)
 }
 
-/// The text up to the closing quote, which a backslash keeps from closing a double one, and what follows.
-fn unquote(text: &str, quote: char) -> Option<(String, &str)> {
-    let mut is_escaped = false;
-    let end = text.find(|c| {
-        let closes = c == quote && !is_escaped;
-        is_escaped = quote == '"' && c == '\\' && !is_escaped;
-        closes
-    })?;
-    Some((text[..end].to_owned(), &text[end + 1..]))
+/// The text up to the first such quote that has no backslash before it, and what follows.
+fn quoted(text: &str, quote: char) -> Option<(&str, &str)> {
+    let mut quotes = text.match_indices(quote).map(|(at, _)| at);
+    let last = quotes.clone().next_back();
+    // A value may end in a backslash, if nothing else can be meant.
+    let end = quotes.find(|at| !text[..*at].ends_with('\\')).or(last)?;
+    Some((&text[..end], &text[end + 1..]))
 }
 
 /// An extra argument that names one of the defaults takes its place.
@@ -109,6 +112,9 @@ mod tests {
             );
             let _ = parse_multienv(&text("aé=,'\"\\ \n"));
         }
+        let pairs = parse_multienv(r#"A="a\\b",B="{\"k\":\"x,\\n\"}",,C='\"'"#).unwrap();
+        let values: Vec<_> = pairs.iter().map(|(_, value)| value).collect();
+        assert_eq!(values, [r"a\\b", r#"{"k":"x,\n"}"#, r#"\""#]);
         assert_eq!(
             parse_multienv("A=1,B C=secret").unwrap_err(),
             "entry 2 does not start with a name and `=`"

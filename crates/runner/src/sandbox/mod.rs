@@ -72,6 +72,15 @@ impl Policy {
             .unwrap_or(Access::None)
     }
 
+    /// The folder that has to be opened for `path` to be written, if this policy is what forbids that.
+    pub fn closed_folder(&self, path: &Path) -> Option<PathBuf> {
+        let real = path.ancestors().find_map(|it| it.canonicalize().ok())?;
+        let folder = if real.is_dir() { &real } else { real.parent()? };
+        let is_granted =
+            |(tree, access): &(PathBuf, Access)| *access == Access::Write && real.starts_with(tree);
+        (self.enforced && !self.grants().iter().any(is_granted)).then(|| folder.to_owned())
+    }
+
     /// The same policy as a list of whole trees to allow, which is all that Landlock can express. A folder with
     /// something less accessible inside is replaced by the entries that it has now.
     fn grants(&self) -> Vec<(PathBuf, Access)> {

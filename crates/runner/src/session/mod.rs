@@ -1,32 +1,35 @@
-//! The surroundings of one run or hook: its own folders, environment, sandbox and processes.
+//! The surroundings of one run, or of a command's hooks: their own folders, environment, sandbox and processes.
 
+mod denial;
+mod env;
 mod home;
 mod process;
 mod process_tree;
+mod rooms;
+pub mod ssh;
 
 use std::{
-    env,
-    fs::{self, File},
-    os::unix::fs::PermissionsExt,
+    fs,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use landfall_core::GitRemote;
+pub use env::works_from_elsewhere;
+use landfall_core::settings::Sandbox;
 pub use process::{Launch, Listen, Ran};
+pub use rooms::{Claim, Occupant, Room, RoomName, Rooms};
+use serde::{Deserialize, Serialize};
 
 use self::process_tree::ProcessTree;
 use crate::{
-    Checkout, Io, disk,
+    Checkout, Io,
     error::{At, Result},
-    host::{Env, Host, add_git_config, vars},
+    files::{self, Area, Changes, Layer, Listing, Roots},
+    host::{Env, Host},
     output::Mask,
     sandbox::{Access, Policy},
 };
-
-/// Providers put their sockets in `TMPDIR`, and a socket's whole path may have about 100 bytes.
-const LONGEST_TMPDIR: usize = 80;
 
 /// What happens to a program that goes on after it was interrupted.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +37,14 @@ pub enum KillPolicy {
     KillAfterGrace,
     /// It may be writing state.
     NeverKill,
+}
+
+/// Where a run's `~` and `TMPDIR` are.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HomeChoice {
+    pub room: RoomName,
+    /// `~` is the operator's home, which cannot be written.
+    pub is_real: bool,
 }
 
 pub struct Session {
@@ -47,166 +58,114 @@ pub struct Session {
     pub files: Policy,
     pub mask: Mask,
     pub time_limit: Option<Duration>,
+    pub roots: Roots,
+    /// The home and `TMPDIR` before any program has run.
+    baselines: Arc<[(Area, Listing)]>,
     kill_policy: KillPolicy,
     process_tree: Arc<ProcessTree>,
-    dir: PathBuf,
-    tmp: PathBuf,
-    /// Tells the folder from one that a dead server left.
-    _alive: File,
+    room: Arc<Room>,
 }
 
 impl Session {
-    pub async fn open(
-        host: &Arc<Host>,
-        checkout: Option<&Checkout>,
-        io: Io,
-        kill_policy: KillPolicy,
-    ) -> Result<Self> {
-        let make = |parent: PathBuf| {
-            let mut builder = tempfile::Builder::new();
-            builder
-                .prefix("")
-                .rand_bytes(10)
-                .permissions(fs::Permissions::from_mode(0o700));
-            builder
-                .tempdir_in(&parent)
-                .map(|dir| dir.keep())
-                .at(&parent)
-        };
-        let dir = make(host.layout.tmp())?;
-        let alive = File::open(&dir)
-            .and_then(|file| file.lock().map(|()| file))
-            .at(&dir)?;
-        let tmp = if dir.as_os_str().len() < LONGEST_TMPDIR {
-            dir.join("t")
-        } else {
-            make(env::temp_dir())?
+    /// [`Session::furnish`] comes next.
+    pub fn new(host: &Arc<Host>, room: Room, io: Io, kill_policy: KillPolicy) -> Result<Self> {
+        let roots = Roots {
+            tmp: Some(room.short_dir.join("t")),
+            home: (host.settings.sandbox == Sandbox::On).then(|| room.dir.join("home")),
+            ..Roots::default()
         };
         let mut session = Self {
             host: host.clone(),
             env: host.env.clone(),
-            policy: host
-                .run_policy()
-                .with(&dir, Access::Write)
-                .with(&tmp, Access::Write),
-            files: host
-                .policy(Access::None)
-                .with(&dir, Access::Write)
-                .with(&tmp, Access::Write),
-            mask: io
-                .git_credentials
-                .iter()
-                .fold(host.mask.clone(), Mask::with_credentials),
+            policy: host.run_policy(),
+            files: host.policy(Access::None),
+            mask: mask_for(host, &io),
             time_limit: host.settings.step_timeout,
             io,
+            roots,
+            baselines: Arc::default(),
             kill_policy,
-            process_tree: Arc::new(ProcessTree::new(disk::name(&dir))),
-            dir,
-            tmp,
-            _alive: alive,
+            process_tree: Arc::new(ProcessTree::new(&room.marker)),
+            room: Arc::new(room),
         };
-        if let Some(checkout) = checkout {
-            checkout.grant(&mut session.policy);
-            session.files.set(checkout.path(), Access::Write);
+        let own = [session.tmp(), session.scratch()].into_iter();
+        for dir in own.chain(session.roots.home.clone()) {
+            fs::create_dir(&dir).at(&dir)?;
+            session.open_folder(&dir);
         }
-        session
-            .populate_home(checkout.map(|checkout| checkout.hook_home().to_owned()))
-            .await?;
+        let sealed = session.sealed();
+        fs::create_dir(&sealed).at(&sealed)?;
+        session.policy.set(&sealed, Access::Read);
+        session.files.set(&sealed, Access::Write);
+        session.set_env();
         Ok(session)
     }
 
-    async fn populate_home(&mut self, hook_home: Option<PathBuf>) -> Result<()> {
-        let layout = &self.host.layout;
-        let settings = &self.host.settings;
-        let home = self.home();
-        let inherited = self
-            .env
-            .get("PATH")
-            .map_or("/usr/local/bin:/usr/bin:/bin", String::as_str);
-        let path = format!(
-            "{inherited}:{}:{}",
-            layout.root().join("bin").display(),
-            layout.helpers().display()
-        );
-        self.env.extend(vars([
-            ("PATH", &path),
-            ("HOME", &home.display()),
-            ("TMPDIR", &self.tmp.display()),
-            ("GIT_TERMINAL_PROMPT", &0),
-            (process_tree::MARKER, &disk::name(&self.dir)),
-        ]));
-        // Terraform remembers its version check in the home, and so would repeat it for every run.
-        self.env
-            .entry("CHECKPOINT_DISABLE".to_owned())
-            .or_insert_with(|| "1".to_owned());
-        // A shared cache that runs could write would let one pull request plant code for another.
-        self.env
-            .retain(|name, _| !["TF_PLUGIN_CACHE_DIR", "XDG_CACHE_HOME"].contains(&name.as_str()));
-        let own_config = self.dir.join("cli.tfrc");
-        if let Some(named) = self.env.get_mut("TF_CLI_CONFIG_FILE")
-            && home::drop_plugin_cache(Path::new(named), &own_config).at(&own_config)?
-        {
-            *named = own_config.display().to_string();
-        }
-
-        let mut additions = Vec::new();
-        if let Some(remote) = &self.io.git_credentials {
-            additions.extend(
-                git_credentials(remote, &mut self.env).map(|line| (home::GIT_CREDENTIALS, line)),
-            );
-        }
-        if let Some(token) = &settings.tfe_token {
-            let host = &settings.tfe_hostname;
-            let token = token.expose();
-            additions.push((
-                ".terraformrc",
-                format!("credentials {host:?} {{\n  token = {token:?}\n}}\n"),
-            ));
-        }
-        // Listed out here: a folder with the server's secrets in it cannot be listed from within.
-        let originals: Vec<_> = self
-            .host
-            .home()
-            .iter()
-            .flat_map(|home| disk::entries(home))
-            .collect();
-        let tmp = self.tmp.clone();
-        let populate = move || {
-            fs::create_dir_all(&tmp).at(&tmp)?;
-            home::populate_home(&home, hook_home.as_deref(), &originals, &additions).at(&home)?;
-            let configs = [".terraformrc", ".tofurc"].map(|name| home.join(name));
-            configs
-                .iter()
-                .try_for_each(|config| home::drop_plugin_cache(config, config).map(drop).at(config))
-        };
-        self.policy.within(populate).await
+    /// Lets the programs, and the server on their behalf, write in a folder.
+    pub fn open_folder(&mut self, dir: &Path) {
+        self.policy.set(dir, Access::Write);
+        self.files.set(dir, Access::Write);
     }
 
+    /// Lets the programs work in a checkout.
+    pub fn enter(&mut self, checkout: &Checkout) {
+        checkout.grant(&mut self.policy, Access::Write);
+        self.files.set(checkout.path(), Access::Write);
+    }
+
+    /// For the next of several hooks, which has a log of its own.
+    pub fn report_to(&mut self, io: Io) {
+        let earlier = std::mem::take(&mut self.mask);
+        self.mask = (io.git_credentials.iter()).fold(earlier, Mask::with_credentials);
+        self.io = io;
+    }
+
+    pub fn io(&self) -> &Io {
+        &self.io
+    }
+
+    pub fn room(&self) -> &Room {
+        &self.room
+    }
+
+    /// The one that can be written.
     pub fn home(&self) -> PathBuf {
-        self.dir.join("home")
+        let home = self.roots.home.clone().or_else(|| self.host.home());
+        home.unwrap_or_else(|| self.scratch())
     }
 
-    pub fn tmp(&self) -> &Path {
-        &self.tmp
+    fn tmp(&self) -> PathBuf {
+        self.room.short_dir.join("t")
     }
 
-    /// The file system's time, as [`disk::changed_at`] gives it.
-    pub fn now(&self) -> Result<i64> {
-        let probe = tempfile::tempfile_in(self.host.layout.tmp()).and_then(|file| file.metadata());
-        probe
-            .map(|metadata| disk::changed_at(&metadata))
-            .at(self.host.layout.tmp())
+    /// For files that the server and the programs share, and that are not kept.
+    pub fn scratch(&self) -> PathBuf {
+        self.room.short_dir.join("s")
     }
 
-    /// Keeps what a hook wrote to its home for the pull request's later hooks and runs.
-    pub async fn keep_home(&self, checkout: &Checkout) -> Result<()> {
-        let home = self.home();
-        let kept = checkout.hook_home().to_owned();
-        fs::create_dir_all(&kept).at(&kept)?;
-        let policy = self.files.clone().with(&kept, Access::Write);
-        policy
-            .within(move || home::keep_changes(&home, &kept).at(&home))
-            .await
+    /// For the server's files, which the programs can read and cannot change.
+    pub fn sealed(&self) -> PathBuf {
+        self.room.dir.join("sealed")
+    }
+
+    /// What has changed in the home and `TMPDIR`.
+    pub async fn changes(&self) -> Result<Vec<(Area, Changes)>> {
+        let (roots, baselines) = (self.roots.clone(), self.baselines.clone());
+        let compare = move || {
+            let changes = |(area, before): &(Area, Listing)| {
+                Some((*area, Listing::of(roots.of(*area)?).changes_since(before)))
+            };
+            baselines.iter().filter_map(changes).collect()
+        };
+        Ok(tokio::task::spawn_blocking(compare).await?)
+    }
+
+    /// Its processes must have ended.
+    pub async fn capture(&self, changes: Vec<(Area, Changes)>) -> Result<Layer> {
+        let (roots, spool) = (self.roots.clone(), self.host.layout.spool()?);
+        let store = self.host.layout.root().join("providers");
+        let capture = move || files::capture(roots, changes, &store, spool);
+        self.files.within(capture).await
     }
 
     /// Ends whatever the programs left running.
@@ -216,54 +175,22 @@ impl Session {
     }
 }
 
+fn mask_for(host: &Host, io: &Io) -> Mask {
+    (io.git_credentials.iter()).fold(host.mask.clone(), Mask::with_credentials)
+}
+
 impl Drop for Session {
     fn drop(&mut self) {
         // Processes are left only if the caller gave up on the run.
         if self.kill_policy == KillPolicy::KillAfterGrace {
             self.process_tree.kill();
         }
-        let process_tree = self.process_tree.clone();
-        let dirs = [self.tmp.clone(), self.dir.clone()];
-        std::thread::spawn(move || {
-            process_tree.wind_down();
-            dirs.iter().for_each(|dir| drop(disk::remove(dir)));
-        });
-    }
-}
-
-/// Points git at the credential file, and returns that file's line.
-fn git_credentials(remote: &GitRemote, env: &mut Env) -> Option<String> {
-    let (scheme, rest) = remote.url.split_once("://")?;
-    let host = rest.split('/').next()?;
-    add_git_config(env, "credential.helper", "store");
-    add_git_config(
-        env,
-        format!("url.{scheme}://{host}/.insteadOf"),
-        format!("ssh://git@{host}/"),
-    );
-    let escape = |text| percent_encoding::utf8_percent_encode(text, USERINFO);
-    Some(format!(
-        "{scheme}://{}:{}@{host}\n",
-        escape(&remote.user),
-        escape(remote.token.expose())
-    ))
-}
-
-const USERINFO: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC
-    .remove(b'_')
-    .remove(b'-')
-    .remove(b'.');
-
-/// Interrupts what a dead server left running, and removes its folders, in the background.
-pub fn clear_leftovers(tmp: &Path) {
-    let dirs: Vec<_> = disk::entries(tmp).collect();
-    std::thread::spawn(move || {
-        for dir in dirs
-            .iter()
-            .filter(|dir| File::open(dir).is_ok_and(|file| file.try_lock().is_ok()))
-        {
-            ProcessTree::orphaned(disk::name(dir)).wind_down();
-            let _ = disk::remove(dir);
+        if self.process_tree.may_have_members() {
+            let (process_tree, room) = (self.process_tree.clone(), self.room.clone());
+            std::thread::spawn(move || {
+                process_tree.wind_down();
+                drop(room);
+            });
         }
-    });
+    }
 }

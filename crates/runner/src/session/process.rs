@@ -14,7 +14,7 @@ use landfall_core::workflow::Script;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::unix::pipe,
-    process::{Child, ChildStdin, Command},
+    process::{Child, ChildStdin, ChildStdout, Command},
     time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
@@ -76,7 +76,7 @@ pub enum Listen {
     Quiet,
     /// As `Log`, but the transcript starts after the refresh.
     Plan,
-    /// It is a value, often a credential, and is not logged.
+    /// Standard output is a value, often a credential. Nothing is logged.
     Value,
     /// Standard output goes to this file.
     Into(File),
@@ -99,7 +99,7 @@ impl Ran {
 
 struct Listener {
     transcript: Transcript,
-    value: Option<Vec<u8>>,
+    value: Vec<u8>,
     is_logged: bool,
     question: Option<(ChildStdin, String)>,
 }
@@ -109,7 +109,7 @@ impl Session {
         let title = self.mask.apply(&launch.title).into_owned();
         let mut listener = Listener {
             transcript: Transcript::new(matches!(listen, Listen::Plan | Listen::Confirm(_))),
-            value: matches!(listen, Listen::Value).then(Vec::new),
+            value: Vec::new(),
             is_logged: !matches!(listen, Listen::Value | Listen::Quiet),
             question: None,
         };
@@ -121,7 +121,16 @@ impl Session {
                 Some(code) => Err(End::failed(format!("{title} exited with status {code}"))),
                 None => Err(End::failed(format!("{title} was ended by {status}"))),
             });
-        let value = listener.value.unwrap_or_default();
+        let value = String::from_utf8_lossy(&std::mem::take(&mut listener.value)).into_owned();
+        if result.is_err() {
+            let printed = self.mask.apply(&value).into_owned();
+            self.hear(printed, &mut listener).await;
+        }
+        if let Err(End::Failed { error }) = &mut result
+            && let Some(denial) = self.explain_denial(&listener.transcript)
+        {
+            *error = format!("{error}. {denial}");
+        }
         if value.len() > LONGEST_VALUE {
             result = result.and(Err(End::failed(format!(
                 "{title} printed more than {LONGEST_VALUE} bytes"
@@ -130,7 +139,7 @@ impl Session {
         Ran {
             result,
             transcript: listener.transcript,
-            value: String::from_utf8_lossy(&value).into_owned(),
+            value,
         }
     }
 
@@ -159,9 +168,14 @@ impl Session {
         listener.question = child.stdin.take().zip(expected);
         let closed = CancellationToken::new();
         let abandoned = CancellationToken::new();
+        let printed = child.stdout.take();
         let read = async {
-            self.read(output, listener, &abandoned).await;
+            let ((), value) = tokio::join!(
+                self.read(output, listener, &abandoned),
+                read_value(printed, &abandoned)
+            );
             closed.cancel();
+            value
         };
         let wait = async {
             let ended = self.wait(&mut child).await;
@@ -169,7 +183,9 @@ impl Session {
             abandoned.cancel();
             ended
         };
-        let ((), (status, interruption)) = tokio::join!(read, wait);
+        let (value, (status, interruption)) = tokio::join!(read, wait);
+        listener.value = value;
+
         let status = status.map_err(End::failed)?;
         // Terraform may have finished just in time. A script's status does not tell.
         if status.success() && !is_script {
@@ -216,6 +232,7 @@ impl Session {
                     .stdin(Stdio::null());
                 match listen {
                     Listen::Into(file) => drop(command.stdout(file)),
+                    Listen::Value => drop(command.stdout(Stdio::piped())),
                     Listen::Confirm(_) => drop(command.stdin(Stdio::piped())),
                     _ => {}
                 }
@@ -285,13 +302,7 @@ impl Session {
             if count == 0 {
                 break;
             }
-            if let Some(value) = listener
-                .value
-                .as_mut()
-                .filter(|value| value.len() <= LONGEST_VALUE)
-            {
-                value.extend_from_slice(&buffer[..count]);
-            }
+
             self.hear(lines.push(&buffer[..count], &self.mask), listener)
                 .await;
         }
@@ -327,4 +338,18 @@ impl Session {
             self.log(text).await;
         }
     }
+}
+
+/// One byte more than a value may have, at most.
+async fn read_value(printed: Option<ChildStdout>, abandoned: &CancellationToken) -> Vec<u8> {
+    let mut value = Vec::new();
+    if let Some(printed) = printed {
+        let mut start = printed.take(LONGEST_VALUE as u64 + 1);
+        abandoned
+            .run_until_cancelled(start.read_to_end(&mut value))
+            .await;
+        let mut rest = start.into_inner();
+        tokio::spawn(async move { tokio::io::copy(&mut rest, &mut tokio::io::sink()).await });
+    }
+    value
 }

@@ -153,6 +153,10 @@ impl ProcessTree {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn may_have_members(&self) -> bool {
+        self.state().since.is_some()
+    }
+
     pub fn add_leader(&self, pid: u32) {
         let pid = pid.cast_signed();
         let leader = Process::find(pid).map_or(

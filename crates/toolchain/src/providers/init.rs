@@ -198,7 +198,7 @@ impl<'a> Attempt<'a> {
                 text = text.replace(&list_item(&hashes.stand_in), &real);
             }
             if text != before {
-                folder.replace(LOCK_FILE, &text)?;
+                folder.replace(LOCK_FILE, &lockfile::with_sorted_hashes(&text))?;
             }
         }
         for package in staged {

@@ -90,3 +90,13 @@ fn unquote(token: &str) -> Option<&str> {
 pub(super) fn list_item(hash: &str) -> String {
     format!("\n    \"{hash}\",")
 }
+
+/// Terraform writes each list in order, and takes a file with another order for another file than its plan's.
+pub(super) fn with_sorted_hashes(text: &str) -> String {
+    let is_item = |line: &str| line.starts_with("    \"") && line.trim_end().ends_with("\",");
+    let mut lines: Vec<_> = text.split_inclusive('\n').collect();
+    for list in lines.chunk_by_mut(|one, next| is_item(one) && is_item(next)) {
+        list.sort_unstable();
+    }
+    lines.concat()
+}

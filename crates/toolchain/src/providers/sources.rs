@@ -17,16 +17,17 @@ const VARIABLES: [&str; 5] = [
     "XDG_DATA_HOME",
 ];
 
-pub(super) struct Sources<'a> {
-    variables: [Option<&'a String>; VARIABLES.len()],
+pub(super) struct Sources {
+    /// With `~` for the home, of which a run has its own copy.
+    variables: [Option<String>; VARIABLES.len()],
     /// Each configuration file from its `provider_installation` block on. A run may have credentials before that.
     installation: BTreeSet<String>,
     has_plugin_folders: [bool; 3],
     has_cache: bool,
 }
 
-impl<'a> Sources<'a> {
-    pub fn of(env: &'a Env, dir: &Path) -> Self {
+impl Sources {
+    pub fn of(env: &Env, dir: &Path) -> Self {
         let home = PathBuf::from(env.get("HOME").map_or("/", String::as_str));
         let named = ["TF_CLI_CONFIG_FILE", "TERRAFORM_CONFIG"]
             .into_iter()
@@ -66,7 +67,7 @@ impl<'a> Sources<'a> {
             home.join(".local/share/terraform/plugins"),
         ];
         Self {
-            variables: VARIABLES.map(|name| env.get(name)),
+            variables: VARIABLES.map(|name| Some(env.get(name)?.replace(home.to_str()?, "~"))),
             installation: texts.iter().filter_map(installation).collect(),
             has_cache: texts.iter().any(|text| without_plugin_cache(text) != *text),
             has_plugin_folders: folders.map(|folder| folder.is_dir()),
@@ -82,9 +83,9 @@ impl<'a> Sources<'a> {
                 .iter()
                 .any(|text| text.contains("dev_overrides"));
         !is_redirected
-            && (self.variables, &self.installation, self.has_plugin_folders)
+            && (&self.variables, &self.installation, self.has_plugin_folders)
                 == (
-                    operators.variables,
+                    &operators.variables,
                     &operators.installation,
                     operators.has_plugin_folders,
                 )

@@ -1,0 +1,140 @@
+//! Layers as one row of pieces: each layer's contents and then its entries, and last a header that tells them apart.
+
+use std::{io, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Layer, Name,
+    layer::Summary,
+    pieces::{LARGEST_PIECE, Piece, Spool},
+};
+use crate::session::HomeChoice;
+
+const FORMAT: u32 = 2;
+
+/// What hooks or a run have made, for the store or a pod to carry. Cheap to clone.
+#[derive(Clone)]
+pub struct Bundle(Vec<Piece>);
+
+/// What an apply has to know of its plan, beside the files.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Planned {
+    /// The project's directory.
+    pub dir: PathBuf,
+    pub home: HomeChoice,
+    pub names: OwnFiles,
+    pub has_plan_file: bool,
+    /// The resources that the plan replaces.
+    pub replaced: Vec<String>,
+    /// Where Terragrunt had copied a state to, and from. A layer holds no state, which moves on after the plan.
+    pub state_copies: Vec<(Name, Name)>,
+}
+
+/// The names of `$PLANFILE`, `$SHOWFILE` and `$POLICYCHECKFILE`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OwnFiles {
+    pub plan: String,
+    pub show: String,
+    pub policy: String,
+}
+
+#[derive(Default)]
+pub struct Contents {
+    /// What the command's pre-workflow hooks made.
+    pub hooks: Option<Layer>,
+    /// What was made after that, in order.
+    pub steps: Vec<Layer>,
+    pub planned: Option<Planned>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: u32,
+    hooks: Option<Extent>,
+    steps: Vec<Extent>,
+    planned: Option<Planned>,
+}
+
+/// A layer, with its numbers of pieces.
+#[derive(Serialize, Deserialize)]
+struct Extent {
+    summary: Summary,
+    contents: usize,
+    entries: usize,
+}
+
+impl Bundle {
+    pub fn from_pieces(pieces: Vec<Piece>) -> Self {
+        Self(pieces)
+    }
+
+    pub fn pieces(&self) -> &[Piece] {
+        &self.0
+    }
+
+    pub(crate) fn new(contents: Contents, mut spool: Spool) -> io::Result<Self> {
+        let mut pieces = Vec::new();
+        let mut add = |layer: Layer| {
+            let extent = Extent {
+                summary: layer.summary,
+                contents: layer.contents.len(),
+                entries: layer.entries.len(),
+            };
+            pieces.extend(layer.contents.into_iter().chain(layer.entries));
+            extent
+        };
+        let header = serde_json::to_vec(&Header {
+            format: FORMAT,
+            hooks: contents.hooks.map(&mut add),
+            steps: contents.steps.into_iter().map(add).collect(),
+            planned: contents.planned,
+        })?;
+        if header.len() > LARGEST_PIECE {
+            return Err(io::Error::other(
+                "there are too many providers or resources to list",
+            ));
+        }
+        pieces.push(spool.add(&header)?);
+        Ok(Self(pieces))
+    }
+
+    /// The one piece of a bundle in storage format 1, which is a tar.
+    pub(crate) fn archive(&self) -> Option<&Piece> {
+        const FIRST_NAME: &[u8] = b"manifest.json\0";
+        let is_tar = |piece: &Piece| {
+            let start = piece.read_part(0, FIRST_NAME.len());
+            start.is_ok_and(|start| start == FIRST_NAME)
+        };
+        match self.0.as_slice() {
+            [piece] if is_tar(piece) => Some(piece),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn contents(&self) -> io::Result<Contents> {
+        let damaged = || io::Error::other("it is cut off or has another format");
+        let (header, mut rest) = self.0.split_last().ok_or_else(damaged)?;
+        let header: Header = serde_json::from_slice(&header.read()?).map_err(|_| damaged())?;
+        let mut next = |extent: Extent| {
+            let mut take = |count| rest.split_off(..count).map(<[Piece]>::to_vec);
+            let (contents, entries) = take(extent.contents)
+                .zip(take(extent.entries))
+                .ok_or_else(damaged)?;
+            Ok(Layer {
+                summary: extent.summary,
+                contents,
+                entries,
+            })
+        };
+        let contents = Contents {
+            hooks: header.hooks.map(&mut next).transpose()?,
+            steps: (header.steps.into_iter().map(next)).collect::<io::Result<_>>()?,
+            planned: header.planned,
+        };
+        if header.format != FORMAT || !rest.is_empty() {
+            return Err(damaged());
+        }
+        Ok(contents)
+    }
+}

@@ -1,0 +1,83 @@
+//! What a run leaves: states for the database, and files for its apply and for post-workflow hooks.
+
+use std::{path::Path, time::Instant};
+
+use super::Run;
+use crate::{
+    Bundle, Name, RunOutcome,
+    error::{At, Result},
+    files::{Area, Changes, Contents, Layer, Planned},
+    packages,
+};
+
+/// What a stage's steps have done to the run's folders, states aside.
+pub struct Made {
+    pub changes: Vec<(Area, Changes)>,
+    pub state_copies: Vec<(Name, Name)>,
+}
+
+impl Run<'_> {
+    /// Ends the processes first, so that nothing changes afterwards.
+    pub(super) async fn take_stock(&mut self, outcome: &mut RunOutcome) -> Result<Made> {
+        self.session.end_processes().await;
+        let start = Instant::now();
+        let (mut in_checkout, mut changes) =
+            tokio::try_join!(self.checkout.changes(), self.session.changes())?;
+        let state_copies = self.collect_states(&mut in_checkout, outcome).await?;
+        changes.insert(0, (Area::Checkout, in_checkout));
+        if let Some(plans) = &self.session.roots.plans {
+            changes.push((Area::Plans, only([&*self.place.plan_file], plans)));
+        }
+        self.report.add_time("bundle", start);
+        Ok(Made {
+            changes,
+            state_copies,
+        })
+    }
+
+    pub(super) async fn capture(&mut self, changes: Vec<(Area, Changes)>) -> Result<Layer> {
+        let start = Instant::now();
+        let layer = self.session.capture(changes).await?;
+        let owner = format!("{:?}", (&self.spec.project, self.spec.stage.makes_plan()));
+        packages::put_aside(&self.session, self.checkout.pool(), &owner, &layer).await?;
+        self.report.add_time("bundle", start);
+        Ok(layer)
+    }
+
+    /// The plan's JSON and the policies' results, which scripts may read later.
+    pub(super) async fn capture_policy_files(&self) -> Result<Layer> {
+        let files = [&*self.place.show_file, &self.place.policy_file];
+        let changes = vec![(Area::Checkout, only(files, &self.place.root))];
+        self.session.capture(changes).await
+    }
+
+    pub(super) async fn planned(&self, state_copies: Vec<(Name, Name)>) -> Result<Planned> {
+        let is_there = |place: &super::Place| Ok(crate::disk::open(&place.plan_file).is_ok());
+        let summary = self.report.summary.iter();
+        Ok(Planned {
+            dir: self.place.dir.clone(),
+            home: self.home.clone(),
+            names: self.place.names.clone(),
+            has_plan_file: self.with_files(is_there).await?,
+            replaced: summary.flat_map(|plan| plan.replaced.clone()).collect(),
+            state_copies,
+        })
+    }
+
+    pub(super) fn bundle(&self, own: Vec<Layer>, planned: Option<Planned>) -> Result<Bundle> {
+        let contents = Contents {
+            hooks: self.start.hooks.clone().filter(|_| planned.is_some()),
+            steps: [self.start.steps(), &own].concat(),
+            planned,
+        };
+        Bundle::new(contents, self.runner.spool()?).at("the run's files")
+    }
+}
+
+fn only<const N: usize>(files: [&Path; N], root: &Path) -> Changes {
+    let inside = files.into_iter().flat_map(|file| file.strip_prefix(root));
+    Changes {
+        written: inside.map(Path::to_owned).collect(),
+        removed: Vec::new(),
+    }
+}
