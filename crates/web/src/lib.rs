@@ -43,7 +43,7 @@ pub fn router(engine: Arc<Engine>) -> Router {
     let mut document = openapi::Document::new();
     let has_switch = !engine.settings.web.disable_global_apply_lock;
     let site = Site::new(&mut document)
-        .view::<views::Overview>("/", "overview")
+        .data::<views::Overview>("overview")
         .view::<views::Locks>("/locks", "locks")
         .data::<views::OneLock>("lock")
         .view::<views::Pull>("/pull", "pull")
@@ -76,10 +76,11 @@ pub fn router(engine: Arc<Engine>) -> Router {
         .route("/api/apply", post(api::apply))
         .route("/api/states", get(api::states))
         .route("/api/shadow", get(api::shadow));
-    let by_link = Site::new(&mut document)
+    let open = Site::new(&mut document)
         .data::<views::Run>("runs/{id}")
         .view::<views::Plan>("/jobs/{id}/plan", "runs/{id}/plan")
         .routes
+        .route("/", get(sign_in::before::<views::Overview>))
         .route("/jobs/{id}", get(jobs::page))
         .route("/jobs/{id}/log", get(jobs::download))
         .route("/jobs/{id}/ws", get(jobs::socket));
@@ -102,7 +103,7 @@ pub fn router(engine: Arc<Engine>) -> Router {
         .merge(signed_in.route_layer(from_fn_with_state(engine.clone(), auth::require_sign_in)))
         .merge(for_admins.route_layer(from_fn_with_state(engine.clone(), auth::require_admin)))
         .merge(with_token.route_layer(from_fn_with_state(engine.clone(), auth::require_token)))
-        .merge(by_link.route_layer(from_fn_with_state(
+        .merge(open.route_layer(from_fn_with_state(
             engine.clone(),
             auth::require_basic_auth_if_on,
         )))

@@ -23,7 +23,7 @@ use crate::{
     Problem,
     auth::{self, SESSION_COOKIE},
     layout,
-    site::Visit,
+    site::{self, View, Visit},
 };
 
 const SESSION_LIFE: Duration = Duration::from_secs(12 * 3600);
@@ -140,6 +140,14 @@ async fn begin_session(visit: &Visit, viewer: Viewer, next: &str) -> Result<Resp
         set_cookie(engine, ATTEMPT_COOKIE, "", Duration::ZERO),
     ];
     Ok((AppendHeaders(cookies), visit.redirect(next)).into_response())
+}
+
+/// Shows a stranger the ways in, with status 200: load balancers probe `/`, and take a 401 for a dead server.
+pub async fn before<V: View>(visit: Visit) -> Result<Response, Problem> {
+    match visit.viewer {
+        Some(_) => site::page::<V>(visit).await,
+        None => choose(visit).await,
+    }
 }
 
 async fn choose(visit: Visit) -> Result<Response, Problem> {

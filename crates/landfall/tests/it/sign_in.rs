@@ -20,14 +20,14 @@ fn an_admin_link_works_once_and_its_session_on_every_replica_until_signing_out()
     assert_says(&first.log(), ["landfall admin-link"]);
     let mut visitor = Visitor::new(&scene)?;
     let link = scene.admin_link()?;
-    let refused = visitor.get("/")?;
+    let refused = visitor.get("/locks")?;
     assert!(refused.status == 401 && refused.text.contains("landfall admin-link"));
     visitor.cookies.insert(
         "landfall_session".into(),
         link.rsplit('=').next().unwrap().into(),
     );
     assert_eq!(
-        visitor.get("/")?.status,
+        visitor.get("/locks")?.status,
         401,
         "a link's token is no session"
     );
@@ -58,7 +58,27 @@ fn an_admin_link_works_once_and_its_session_on_every_replica_until_signing_out()
     }
     assert!(visitor.json("overview")?["applies_off_since"].is_null());
     visitor.clone().post("/sign-out")?;
-    assert_eq!(visitor.get("/")?.status, 401);
+    assert_eq!(visitor.get("/locks")?.status, 401);
+    Ok(())
+}
+
+#[test]
+fn the_front_page_answers_a_probe_and_shows_a_stranger_nothing() -> Result<()> {
+    let scene = Scene::new()?;
+    let server = scene.server().start()?;
+    let pull = scene.open([scene.main_tf("net", "one")])?;
+    assert_says(&pull.news()?, ["1 to add"]);
+    for method in [Method::GET, Method::HEAD] {
+        assert_eq!(server.send(server.request(method, "/"))?.0, 200);
+    }
+    assert_eq!(server.get("/api/v1/overview")?.0, 401);
+
+    let mut visitor = Visitor::new(&scene)?;
+    let page = visitor.get("/")?;
+    assert!(page.status == 200 && !page.text.contains("acme"));
+    assert_says(&page.text, ["Sign in to Landfall"]);
+    visitor.post(&scene.admin_link()?)?;
+    assert_says(&visitor.get("/")?.text, ["acme/infra"]);
     Ok(())
 }
 
