@@ -126,7 +126,7 @@ impl<'a> Kubelet<'a> {
         Ok(())
     }
 
-    /// Goes through the image's entry point.
+    /// Goes through the image's entry point, less its tini.
     pub fn spawn(&self, pod: &Value, env: &BTreeMap<String, String>, name: &str) -> Result<Daemon> {
         let container = &pod["spec"]["containers"][0];
         let disk = self.world.root().join(name);
@@ -149,6 +149,7 @@ impl<'a> Kubelet<'a> {
             .arg(&disk)
             .arg(text(&data["mountPath"]));
         command
+            .arg("bash")
             .arg(format!("{REPOSITORY}/deploy/docker-entrypoint.sh"))
             .args(items(&container["args"]).map(text));
         let path = format!(
