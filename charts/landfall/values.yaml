@@ -3,8 +3,11 @@
 nameOverride: ""
 fullnameOverride: ""
 commonLabels: {}
-# For the Deployment, the Service and the Ingresses.
+# For every object.
 extraAnnotations: {}
+# For the chart's own Secret.
+secret:
+  annotations: {}
 
 image:
   # Required. Build it from deploy/Dockerfile.
@@ -55,6 +58,7 @@ volumeClaim:
   existingClaim: ""
   dataStorage: 20Gi
   storageClassName: ""
+  volumeAttributesClassName: ""
   accessModes: [ReadWriteOnce]
 # The size above which caches are removed. Default: 60% of a dataStorage that is given in Gi, and otherwise 20GB.
 diskBudget: ""
@@ -103,16 +107,35 @@ gitconfig: ""
 gitconfigSecretName: ""
 netrc: ""
 netrcSecretName: ""
-# credentials, config, directory
+# If false, ~/.gitconfig is a copy that can be written.
+gitconfigReadOnly: true
+# credentials, config, directory. AWS_SHARED_CREDENTIALS_FILE and AWS_CONFIG_FILE point into a directory that is given.
 aws: {}
 awsSecretName: ""
 # Each has a name and a secretName, and appears at /var/secrets/NAME.
 googleServiceAccountSecrets: []
+# By name, the base64 of what appears at /etc/NAME/service-account.json.
+serviceAccountSecrets: {}
 # A Secret whose ca-certificates.crt replaces the image's authorities.
 customPem: ""
 extraVolumes: []
 extraVolumeMounts: []
+# Folders to put first in PATH, joined by colons. They replace what a derived image has added to it.
+extraPath: ""
 initContainers: []
+# A script that runs before the server, in a container of its own, and puts programs in $INIT_SHARED_DIR.
+initConfig:
+  enabled: false
+  # It starts with a #! line.
+  script: ""
+  image: alpine:latest
+  imagePullPolicy: IfNotPresent
+  # It is put on PATH, also when extraVolumeMounts fill it.
+  sharedDir: /plugins
+  sharedDirReadOnly: true
+  sizeLimit: 300Mi
+  workDir: /tmp
+  containerSecurityContext: {}
 extraContainers: []
 # The memory limit also sets how many runs go at once.
 resources:
@@ -125,6 +148,7 @@ affinity: {}
 # Default: replicas prefer different nodes.
 topologySpreadConstraints: []
 hostAliases: []
+hostNetwork: false
 dnsPolicy: ""
 dnsConfig: {}
 podTemplate:
@@ -135,7 +159,9 @@ statefulSet:
   annotations: {}
   labels: {}
   priorityClassName: ""
+  shareProcessNamespace: false
   securityContext:
+    # Left out if any container has runAsUser: 0.
     runAsNonRoot: true
     runAsUser: 100
     runAsGroup: 1000
@@ -145,6 +171,7 @@ statefulSet:
       type: RuntimeDefault
 containerSecurityContext:
   allowPrivilegeEscalation: false
+  # If true, /home/atlantis is a copy of the image's, made as each pod starts.
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
@@ -165,9 +192,12 @@ readinessProbe:
 serviceAccount:
   create: true
   mount: true
+  # Default: what Atlantis's chart would name it, or the release's name if that has "landfall" in it.
   name: ""
   # For a cloud identity, such as eks.amazonaws.com/role-arn.
   annotations: {}
+# Lets that account read and write every Secret in the namespace, for Terraform's kubernetes backend.
+enableKubernetesBackend: false
 
 ## Runs as Jobs
 
@@ -176,7 +206,7 @@ executor:
   type: local
   # How many pods one replica looks after at a time.
   podsPerReplica: 32
-  # Where pods reach the server. Default: its Service.
+  # Where pods reach the server. Default: its Service, or FULLNAME-direct if that leads to a sidecar.
   serverUrl: ""
   # Each entry becomes a PodTemplate and a ServiceAccount named FULLNAME-KEY, which `pod_templates` in repos.yaml can
   # name. `plan` and `apply` serve the other repositories. An entry takes these keys, shaped as above: serviceAccount,
@@ -197,19 +227,26 @@ executor:
 
 ## Reaching it
 
+# The server's port. Default: service.targetPort, or 4141.
 containerPort: 0
 service:
   type: ClusterIP
   annotations: {}
   port: 80
   portName: atlantis
-  # The server's port, unless containerPort is set.
-  targetPort: 4141
+  # Where the Service sends, by number or name. For a proxy in extraContainers, give its port, and set containerPort.
+  # Default: 4141 in a pod with a sidecar, and otherwise the server's port.
+  targetPort:
   nodePort:
+  extraPorts: []
+  loadBalancerIP: ""
   loadBalancerSourceRanges: []
   externalTrafficPolicy: ""
+  internalTrafficPolicy: ""
+  sessionAffinity: ""
+  sessionAffinityConfig: {}
 ingress:
-  # Default: on if it has a host or annotations.
+  # Default: on if it has a host, paths or annotations.
   enabled:
   ingressClassName: ""
   labels: {}
@@ -218,7 +255,9 @@ ingress:
   path: /
   # Default: Prefix, or ImplementationSpecific for a path with a *.
   pathType: ""
-  # In place of host and path. Each has a host and a list of paths.
+  # In place of path. Each has a path, a service and a port.
+  paths: []
+  # In place of host and path. Each has a host, a list of paths, and perhaps a service.
   hosts: []
   tls: []
 # A second Ingress, so that only the webhook need be public. It takes the same keys.
@@ -235,9 +274,11 @@ route:
     hostnames: []
     matches: []
     filters: []
+    additionalRules: []
+    httpsRedirect: false
 networkPolicy:
   enabled: true
-  # Who may reach the server, besides the pods of runs. Default: anybody.
+  # Who may reach the server's port and the Service's, besides the pods of runs. Default: anybody. Other ports are closed.
   from: []
   # Egress rules for the server. Default: no limit.
   egress: []
@@ -249,7 +290,7 @@ networkPolicy:
 podDisruptionBudget:
   enabled: true
   maxUnavailable: 1
-# Both of the following need `metrics.prometheus.endpoint` in repoConfig.
+# All three of the following need `metrics.prometheus.endpoint` in repoConfig.
 servicemonitor:
   enabled: false
   interval: 30s
@@ -260,6 +301,11 @@ servicemonitor:
   tlsConfig: {}
   # Accepted with no effect: the monitor signs in whenever basic authentication is on.
   auth: {}
+# For Google Cloud's managed Prometheus.
+podMonitor:
+  enabled: false
+  interval: 30s
+  metricRelabeling: []
 autoscaling:
   enabled: false
   # keda, or hpa for a cluster whose adapter serves the external metric that externalMetric names.
@@ -274,3 +320,10 @@ autoscaling:
   externalMetric: landfall_runs
 
 extraManifests: []
+extraSecretManifests: []
+
+## Older names in Atlantis's chart, for orgAllowlist and for the two keys of volumeClaim
+
+orgWhitelist: ""
+dataStorage: ""
+storageClassName: ""

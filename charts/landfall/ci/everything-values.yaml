@@ -46,6 +46,7 @@ networkPolicy:
   egress: [{ports: [{port: 443}, {port: 5432}, {port: 53, protocol: UDP}]}]
   runEgress: [{ports: [{port: 443}, {port: 53, protocol: UDP}]}]
 servicemonitor: {enabled: true}
+podMonitor: {enabled: true}
 autoscaling: {enabled: true, prometheusUrl: "http://prometheus.monitoring:9090"}
 executor:
   type: kubernetes

@@ -2,11 +2,12 @@
 {{- $v := .Values }}
 {{- $files := include "landfall.files" . | fromJson }}
 {{- $selector := include "landfall.selector" (list . "server") | fromYaml }}
-{{- $checksum := dict "checksum/settings" (print (include "landfall.secrets" .) $v.repoConfig | sha256sum) }}
+{{- $checksum := dict "checksum/settings" (print (include "landfall.secrets" .) (include "landfall.texts" .) | sha256sum) }}
+{{- $inherited := dict "app" (include "landfall.inheritedName" .) "release" .Release.Name }}
 {{- $spread := dict "maxSkew" 1 "topologyKey" "kubernetes.io/hostname" "whenUnsatisfiable" "ScheduleAnyway" "labelSelector" (dict "matchLabels" $selector) }}
 apiVersion: apps/v1
 kind: Deployment
-{{ include "landfall.metadata" (dict "root" . "labels" $v.statefulSet.labels "annotations" (merge (dict) $v.statefulSet.annotations $v.extraAnnotations)) }}
+{{ include "landfall.metadata" (dict "root" . "labels" $v.statefulSet.labels "annotations" $v.statefulSet.annotations) }}
 spec:
   {{- if not $v.autoscaling.enabled }}
   replicas: {{ include "landfall.replicas" . }}
@@ -22,16 +23,14 @@ spec:
     matchLabels: {{ toJson $selector }}
   template:
     metadata:
-      labels: {{ merge (dict) $selector $v.podTemplate.labels $v.commonLabels | toJson }}
+      labels: {{ merge (dict) $selector $v.podTemplate.labels $v.commonLabels $inherited | toJson }}
       annotations: {{ merge $checksum $v.podTemplate.annotations | toJson }}
     spec:
       serviceAccountName: {{ include "landfall.serviceAccountName" . | quote }}
       automountServiceAccountToken: {{ $v.serviceAccount.mount }}
       topologySpreadConstraints: {{ $v.topologySpreadConstraints | default (list $spread) | toJson }}
-      {{- with $v.statefulSet.priorityClassName }}
-      priorityClassName: {{ quote . }}
-      {{- end }}
-      {{- include "landfall.pod" (dict "root" . "values" $v "volumes" $files.volumes) | nindent 6 }}
+      {{- include "landfall.given" (pick $v.statefulSet "priorityClassName" "shareProcessNamespace") | indent 6 }}
+      {{- include "landfall.pod" (dict "root" . "values" $v "volumes" $files.volumes "inits" $files.inits) | nindent 6 }}
       containers:
         - name: landfall
           {{- with $v.command }}
@@ -39,10 +38,11 @@ spec:
           {{- end }}
           args: {{ prepend $v.extraArgs "server" | toJson }}
           ports:
-            - name: http
+            - name: atlantis
               containerPort: {{ include "landfall.port" . }}
           lifecycle: {{ $v.lifecycle | default (dict "preStop" (dict "exec" (dict "command" (list "sleep" "5")))) | toJson }}
-          {{- $get := dict "port" "http" "scheme" (include "landfall.scheme" . | upper) }}
+          {{- $get := dict "port" (include "landfall.port" . | int) "scheme" (include "landfall.scheme" . | upper) }}
+          {{- if has "HTTPS" (list $v.livenessProbe.scheme $v.readinessProbe.scheme) }}{{ $_ := set $get "scheme" "HTTPS" }}{{ end }}
           {{- if $v.livenessProbe.enabled }}
           startupProbe:
             httpGet: {{ merge (dict "path" "/healthz") $get | toJson }}

@@ -1,4 +1,4 @@
-{{- range .Values.extraManifests }}
+{{- range concat .Values.extraManifests .Values.extraSecretManifests }}
 ---
 {{ tpl (kindIs "string" . | ternary . (toYaml .)) $ }}
 {{- end }}

@@ -3,6 +3,11 @@
 {{- $server := dict "matchLabels" (include "landfall.selector" (list . "server") | fromYaml) }}
 {{- $runs := dict "matchLabels" (include "landfall.selector" (list . "run") | fromYaml) }}
 {{- $ports := list (dict "port" (include "landfall.port" . | int)) }}
+{{- $target := include "landfall.targetPort" . }}
+{{- $served := append $ports (dict "port" (int $target | default $target)) | uniq }}
+{{- range .Values.service.extraPorts }}
+{{- $served = append $served (merge (dict "port" (.targetPort | default .port)) (pick . "protocol")) }}
+{{- end }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -11,7 +16,7 @@ spec:
   podSelector: {{ toJson $server }}
   policyTypes: [Ingress{{ if $policy.egress }}, Egress{{ end }}]
   ingress:
-    - ports: {{ toJson $ports }}
+    - ports: {{ toJson $served }}
       {{- with $policy.from }}
       from: {{ append . (dict "podSelector" $runs) | toJson }}
       {{- end }}

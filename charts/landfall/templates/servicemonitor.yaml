@@ -18,3 +18,16 @@ spec:
         password: {name: {{ quote $secret }}, key: password}
       {{- end }}
 {{- end }}
+{{- if .Values.podMonitor.enabled }}
+---
+apiVersion: monitoring.googleapis.com/v1
+kind: PodMonitoring
+{{ include "landfall.metadata" (dict "root" .) }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "landfall.selector" (list . "server") | nindent 6 }}
+  endpoints:
+    - port: atlantis
+      {{- include "landfall.given" (pick .Values.podMonitor "interval" "metricRelabeling") | indent 6 }}
+{{- end }}

@@ -2,19 +2,19 @@
 ---
 apiVersion: v1
 kind: Secret
-{{ include "landfall.metadata" (dict "root" $) }}
+{{ include "landfall.metadata" (dict "root" $ "annotations" $.Values.secret.annotations) }}
 data:
   {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- with .Values.repoConfig }}
+{{- with include "landfall.texts" . | fromJson }}
 ---
 apiVersion: v1
 kind: ConfigMap
 {{ include "landfall.metadata" (dict "root" $) }}
 data:
-  {{- dict "repos.yaml" . | toYaml | nindent 2 }}
+  {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- if not (or (include "landfall.hasPostgres" .) .Values.volumeClaim.existingClaim) }}
+{{- if and (include "landfall.hasVolume" .) (not (or (include "landfall.hasPostgres" .) .Values.volumeClaim.existingClaim)) }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -22,6 +22,7 @@ kind: PersistentVolumeClaim
 spec:
   resources:
     requests:
-      storage: {{ .Values.volumeClaim.dataStorage | quote }}
-  {{- include "landfall.given" (pick .Values.volumeClaim "accessModes" "storageClassName") | indent 2 }}
+      storage: {{ include "landfall.dataStorage" . | quote }}
+  {{- $claim := pick .Values.volumeClaim "accessModes" "storageClassName" "volumeAttributesClassName" }}
+  {{- include "landfall.given" (merge $claim (pick .Values "storageClassName")) | indent 2 }}
 {{- end }}

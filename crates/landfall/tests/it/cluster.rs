@@ -1,6 +1,7 @@
 //! The chart on a real control plane, and the compose file: each one's settings serve a pull request.
 
 mod control;
+mod from_atlantis;
 mod jobs;
 mod kubelet;
 
@@ -147,8 +148,7 @@ fn install_and_upgrade(scenarios: impl FnOnce(&Jobs) -> Result<()>) -> Result<()
 
     // This cluster knows no custom resources.
     let off = json!({"enabled": false});
-    let built_in =
-        json!({"route": {"main": off}, "servicemonitor": off, "autoscaling": {"kind": "hpa"}});
+    let built_in = json!({"route": {"main": off}, "servicemonitor": off, "podMonitor": off, "autoscaling": {"kind": "hpa"}});
     control.install("everything", "everything", &built_in)?;
     eventually("its pod", PATIENCE, || {
         Ok(control.pods("app.kubernetes.io/instance=everything")?.pop())
@@ -228,6 +228,12 @@ fn the_chart_refuses_what_would_not_work() -> Result<()> {
         (
             json!({"servicemonitor": {"enabled": true}}),
             "in repoConfig",
+        ),
+        (json!({"redis": {"host": "redis"}}), "not kept in Redis"),
+        (json!({"bitbucket": {"user": "bot"}}), "bitbucket"),
+        (
+            json!({"initConfig": {"enabled": true}}),
+            "needs initConfig.script",
         ),
         (json!({"orgAllowList": "github.com/acme/*"}), "orgAllowList"),
         (
