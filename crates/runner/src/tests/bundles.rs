@@ -1,14 +1,5 @@
 use super::*;
 
-fn names(outcome: &RunOutcome) -> Vec<String> {
-    let mut archive = tar::Archive::new(outcome.bundle.as_deref().unwrap());
-    archive
-        .entries()
-        .unwrap()
-        .map(|entry| entry.unwrap().path().unwrap().display().to_string())
-        .collect()
-}
-
 #[tokio::test]
 async fn a_plan_is_applied_on_an_empty_disk_with_its_modules_and_files() {
     let mut world = World::new();
@@ -36,18 +27,14 @@ async fn a_plan_is_applied_on_an_empty_disk_with_its_modules_and_files() {
         ..Default::default()
     });
     spec.has_backend = true;
-    world.hook(&spec.context, "echo hook > a/hooked").await;
-    let planned = succeeded(world.run(&spec).await);
-    assert!(
-        !names(&planned)
-            .iter()
-            .any(|name| name.contains("providers") || name.contains(".git/"))
-    );
+    let planned = succeeded(world.run_after("echo hook > a/hooked", &spec, None).await);
+    let pieces = planned.bundle.as_ref().unwrap().pieces().iter();
+    assert!(pieces.map(|it| it.read().unwrap().len()).sum::<usize>() < 50_000);
 
     world.lose_disk(&spec.context).await;
     fs::remove_dir_all(world.root.join("origin")).unwrap();
     let applied = succeeded(world.apply(&spec, &planned).await);
-    assert!(applied.report.output.starts_with("step\nedited\nhook\n") && ran(&applied, "init"));
+    assert!(applied.report.output.starts_with("step\nedited\nhook\n"));
     assert_has(&world.read("scratch/a.tfstate"), "first /");
 }
 
@@ -77,19 +64,8 @@ async fn projects_that_share_a_directory_are_applied_with_their_own_plan_and_bac
         };
         spec.project.name = Some(name.parse().unwrap());
         let planned = succeeded(world.run(&spec).await);
-        assert!(
-            !names(&planned).iter().any(|name| name.ends_with(".tfplan")),
-            "{:?}",
-            names(&planned)
-        );
         plans.push((name, spec, planned));
     }
-    write(
-        &world
-            .root
-            .join("data/repos/acme/infra/1/default/a/blue-default.tfplan"),
-        "not the plan",
-    );
     for (name, spec, planned) in plans {
         assert!(!ran(&succeeded(world.apply(&spec, &planned).await), "init"));
         assert_has(
@@ -100,28 +76,85 @@ async fn projects_that_share_a_directory_are_applied_with_their_own_plan_and_bac
 }
 
 #[tokio::test]
-async fn restoring_keeps_fresh_hook_output_and_undoes_a_later_run() {
+async fn an_applys_hooks_renew_what_hooks_made_and_not_what_the_plan_made() {
     let world = World::new();
     let mut spec = world
-        .scripted(vec![world.sh("echo planned > artefact")])
+        .scripted(vec![world.sh("echo planned | tee artefact ~/token")])
         .await;
-    spec.workflow.as_mut().unwrap().apply = vec![world.sh("cat artefact token")];
-    world.hook(&spec.context, "echo old > a/token").await;
-    let planned = succeeded(world.run(&spec).await);
-    succeeded(
+    spec.workflow.as_mut().unwrap().apply = vec![world.sh("cat artefact token once ~/token")];
+    let planned = succeeded(
         world
-            .run(
-                &world
-                    .scripted(vec![world.sh("echo later > artefact")])
-                    .await,
-            )
+            .run_after("echo old | tee a/token a/once", &spec, None)
             .await,
     );
-    world.hook(&spec.context, "echo fresh > a/token").await;
+    let later = world
+        .scripted(vec![world.sh("echo later > artefact")])
+        .await;
+    succeeded(world.run(&later).await);
+    let renew = "echo fresh | tee a/token a/artefact ~/token";
     assert_eq!(
-        succeeded(world.apply(&spec, &planned).await).report.output,
-        "planned\nfresh"
+        succeeded(world.run_after(renew, &spec, Some(&planned)).await)
+            .report
+            .output,
+        "planned\nfresh\nold\nfresh"
     );
+}
+
+#[tokio::test]
+async fn the_paths_that_a_hook_has_written_down_lead_to_the_runs_own_folders() {
+    let world = World::new();
+    let check = "[ \"$(cat ../paths)\" = \"$(dirname $DIR) $HOME $TMPDIR\" ] && cat ~/link";
+    let spec = world.scripted(vec![world.sh(check)]).await;
+    let hook = "echo $DIR $HOME $TMPDIR > paths; echo found > $TMPDIR/x; ln -s $TMPDIR/x ~/link";
+    assert_eq!(
+        succeeded(world.run_after(hook, &spec, None).await)
+            .report
+            .output,
+        "found"
+    );
+}
+
+#[tokio::test]
+async fn post_workflow_hooks_see_what_runs_have_left_in_each_workspace() {
+    let world = World::new();
+    let mut spec = world
+        .scripted(vec![world.sh("echo log > out; false")])
+        .await;
+    spec.keeps_files = true;
+    assert_eq!(
+        world
+            .afterwards(&spec, &world.run(&spec).await, "cat a/out")
+            .await,
+        "log\n"
+    );
+    spec.project.workspace = "prod".parse().unwrap();
+    let look = "test ! -e a/out && cat ../prod/a/out";
+    assert_eq!(
+        world.afterwards(&spec, &world.run(&spec).await, look).await,
+        "log\n"
+    );
+}
+
+#[tokio::test]
+async fn providers_that_only_the_workflow_can_get_are_there_for_the_apply() {
+    let mut world = World::new();
+    fs::rename(world.root.join("providers"), world.root.join("scratch/own")).unwrap();
+    fs::create_dir(world.root.join("providers")).unwrap();
+    let source = backend("a") + "resource \"null_resource\" \"x\" {}\n";
+    let mut spec = world.spec(&[("a/main.tf", &source)]).await;
+    spec.workflow = Some(Workflow {
+        plan: vec![
+            step(BuiltIn::Init, &[&world.fill("-plugin-dir=@/scratch/own")]),
+            step(BuiltIn::Plan, &[]),
+        ],
+        ..Default::default()
+    });
+    let planned = succeeded(world.run(&spec).await);
+    assert!(!ran(&succeeded(world.apply(&spec, &planned).await), "init"));
+
+    fs::remove_file(world.root.join("scratch/a.tfstate")).unwrap();
+    world.lose_disk(&spec.context).await;
+    assert!(ran(&succeeded(world.apply(&spec, &planned).await), "init"));
 }
 
 #[tokio::test]
@@ -134,11 +167,14 @@ async fn an_unusable_plan_is_refused_before_any_step() {
         ..Default::default()
     });
     let whole = planned.bundle.clone().unwrap();
+    let junk = world.runner.spool().unwrap().add(&[7; 4096]).unwrap();
+    let of = |pieces: &[Piece]| Some(Bundle::from_pieces(pieces.to_vec()));
     for bundle in [
         None,
-        Some(Vec::new()),
-        Some(whole[..whole.len() / 2].to_vec()),
-        Some(vec![7; 4096]),
+        of(&[]),
+        of(&whole.pieces()[1..]),
+        of(whole.pieces().split_last().unwrap().1),
+        of(&[junk]),
     ] {
         planned.bundle = bundle;
         assert!(matches!(
@@ -188,9 +224,6 @@ async fn a_failed_apply_still_hands_over_its_state() {
         .await;
     let applied = world.apply(&spec, &succeeded(world.run(&spec).await)).await;
     assert_has(&failure(&applied), "local-exec provisioner error");
-    assert_has(
-        &String::from_utf8(applied.state.unwrap()).unwrap(),
-        "\"main\"",
-    );
-    assert_eq!(applied.errored_state.unwrap(), b"rescued\n");
+    assert_has(&applied.states[0].content, "\"main\"");
+    assert_eq!(applied.errored_state.unwrap(), "rescued\n");
 }

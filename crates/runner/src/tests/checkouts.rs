@@ -5,56 +5,76 @@ use landfall_core::{BranchRun, BranchRunId};
 use super::*;
 
 #[tokio::test]
-async fn a_push_resets_tracked_files_and_keeps_the_rest() {
+async fn a_run_finds_nothing_of_the_one_before() {
     let world = World::new();
-    let first = world
-        .push(
-            1,
-            &[
-                ("gone.tf", "x"),
-                ("kept.tf", "committed"),
-                (".gitignore", "ignored"),
-            ],
-        )
-        .await;
-    assert!(
-        world
-            .hook(&first, "echo edited > kept.tf; touch made ignored")
-            .await
-            .succeeded
-    );
-    let checkout = world
-        .runner
-        .checkout(&world.push(1, &[("gone.tf", "")]).await)
-        .await
-        .unwrap();
-    assert_eq!(
-        checkout.path(),
-        world.root.join("data/repos/acme/infra/1/default")
-    );
-    assert_eq!(
-        fs::read_to_string(checkout.path().join("kept.tf")).unwrap(),
-        "committed"
-    );
-    assert!(!checkout.path().join("gone.tf").exists());
-    assert_eq!(checkout.untracked_files().await.unwrap(), ["made"]);
+    let look = "find .. -mindepth 1 -printf '%P %y %m\\n' | sort; cat ../README.md ../.git/config";
+    let meddle = "echo x >> ../README.md; git config a.b c; touch ../ignored; mkdir -p x/y; chmod 500 x; \
+        mv ../docs ../moved; chmod 700 ../lib; rm main.tf; ln -s ../lib main.tf; mkfifo pipe";
+    world.commit(&[(".gitignore", "ignored"), ("docs/x", "x"), ("lib/x", "x")]);
+    let mut spec = world.scripted(vec![world.sh(look)]).await;
+    let fresh = succeeded(world.run(&spec).await).report.output;
+    for script in ["touch added", meddle] {
+        let meddling = Some(Workflow {
+            plan: vec![world.sh(script)],
+            ..Default::default()
+        });
+        let meddling = RunSpec {
+            workflow: meddling,
+            ..spec.clone()
+        };
+        succeeded(
+            world
+                .run_after("touch hooked; rm lib/x", &meddling, None)
+                .await,
+        );
+        assert_eq!(succeeded(world.run(&spec).await).report.output, fresh);
+        succeeded(world.run(&meddling).await);
+        spec.context = world.push(1, &[]).await;
+        assert_eq!(succeeded(world.run(&spec).await).report.output, fresh);
+    }
 }
 
 #[tokio::test]
-async fn a_checkout_keeps_its_commit_while_it_is_held() {
+async fn runs_side_by_side_do_not_see_each_other() {
+    let world = World::new();
+    world.commit(&[("b/main.tf", RESOURCE)]);
+    let script = "echo $REPO_REL_DIR | tee ../shared @/scratch/$REPO_REL_DIR > /dev/null; \
+        until [ -e @/scratch/a ] && [ -e @/scratch/b ]; do sleep 0.05; done; cat ../shared; echo $DIR";
+    let a = world.scripted(vec![world.sh(script)]).await;
+    let mut b = a.clone();
+    b.project.dir = "b".parse().unwrap();
+    let (of_a, of_b) = tokio::join!(world.run(&a), world.run(&b));
+    for (name, outcome) in [("a", of_a), ("b", of_b)] {
+        let output = succeeded(outcome).report.output;
+        assert!(
+            output.starts_with(name)
+                && output.ends_with(&format!("/repos/acme/infra/1/default/{name}"))
+        );
+    }
+    let in_turn = RunSpec {
+        needs_own_path: false,
+        ..a
+    };
+    assert_eq!(
+        succeeded(world.run(&in_turn).await).report.output,
+        world.fill("a\n@/data/repos/acme/infra/1/default/a")
+    );
+}
+
+#[tokio::test]
+async fn a_path_is_taken_in_turns() {
     let world = World::new();
     let first = world.push(1, &[("n", "1")]).await;
     let second = world.push(1, &[("n", "2")]).await;
-    let (held, also_held) =
-        tokio::join!(world.runner.checkout(&first), world.runner.checkout(&first));
-    let mut waiting = std::pin::pin!(world.runner.checkout(&second));
+    let held = world.runner.checkout(&first, None).await.unwrap();
+    let mut waiting = std::pin::pin!(world.runner.checkout(&second, None));
     assert!(
         tokio::time::timeout(Duration::from_millis(300), &mut waiting)
             .await
             .is_err()
     );
     assert_eq!(world.read("data/repos/acme/infra/1/default/n"), "1");
-    drop((held.unwrap(), also_held.unwrap()));
+    drop(held);
     assert_eq!(
         fs::read_to_string(waiting.await.unwrap().path().join("n")).unwrap(),
         "2"
@@ -81,21 +101,16 @@ async fn the_server_ignores_what_a_run_did_to_the_repository() {
     let world = World::new();
     let script = "git config core.fsmonitor 'touch @/scratch/ran'; git config filter.x.smudge 'touch @/scratch/ran'; \
         echo '* filter=x' > .gitattributes; rm -r a; ln -s @/scratch a";
-    assert!(
-        world
-            .hook(&world.push(1, &[("a/n", "1")]).await, script)
-            .await
-            .succeeded
-    );
-    let checkout = world
-        .runner
-        .checkout(&world.push(1, &[("a/n", "2")]).await)
-        .await
-        .unwrap();
+    let first = world.push(1, &[("a/n", "1")]).await;
+    let made = world.hooks(&first, script).await;
+    let checkout = world.runner.checkout(&first, Some(&made)).await.unwrap();
     assert_eq!(
         checkout.untracked_files().await.unwrap(),
-        [".gitattributes"]
+        [".gitattributes", "a"]
     );
+    drop(checkout);
+    let second = world.push(1, &[("a/n", "2")]).await;
+    let checkout = world.runner.checkout(&second, None).await.unwrap();
     assert_eq!(
         fs::read_to_string(checkout.path().join("a/n")).unwrap(),
         "2"
@@ -127,6 +142,7 @@ async fn a_large_repositorys_next_checkout_writes_only_the_difference() {
             &world
                 .push(2, &[("docs/2.md", "new"), ("docs/3.md", "")])
                 .await,
+            None,
         )
         .await
         .unwrap();
@@ -140,7 +156,6 @@ async fn a_large_repositorys_next_checkout_writes_only_the_difference() {
         fs::read_to_string(checkout.path().join("docs").join(name)).unwrap_or_default()
     };
     assert_eq!(["1.md", "2.md", "3.md"].map(read), ["text", "new", ""]);
-    assert!(checkout.changed_paths().await.unwrap().is_empty());
 }
 
 #[tokio::test]
@@ -151,7 +166,7 @@ async fn checkouts_go_when_forgotten_or_over_budget_but_not_while_in_use() {
         held.push(
             world
                 .runner
-                .checkout(&world.push(number, &[("n", "1")]).await)
+                .checkout(&world.push(number, &[("n", "1")]).await, None)
                 .await
                 .unwrap(),
         );
@@ -170,7 +185,9 @@ async fn checkouts_go_when_forgotten_or_over_budget_but_not_while_in_use() {
         number: 1,
     }));
     held.pop();
-    world.runner.tidy().await;
+    while numbers().await.len() == 3 {
+        world.runner.tidy().await;
+    }
     assert_eq!(numbers().await, [1, 2]);
     held.remove(0);
     eventually("the removal", || {
@@ -179,27 +196,6 @@ async fn checkouts_go_when_forgotten_or_over_budget_but_not_while_in_use() {
     .await;
     assert_eq!(numbers().await, [2]);
     assert!(world.mirror().git_dir().exists());
-}
-
-#[tokio::test]
-async fn a_clone_that_another_server_left_is_kept_aside() {
-    let world = World::new();
-    write(
-        &world
-            .root
-            .join("data/repos/acme/infra/1/default/terraform.tfstate"),
-        "precious",
-    );
-    let checkout = world
-        .runner
-        .checkout(&world.push(1, &[("n", "1")]).await)
-        .await
-        .unwrap();
-    assert!(checkout.untracked_files().await.unwrap().is_empty());
-    assert_eq!(
-        world.read("data/displaced/repos/acme/infra/1/default/terraform.tfstate"),
-        "precious"
-    );
 }
 
 #[tokio::test]
@@ -238,6 +234,7 @@ async fn a_branch_run_has_the_variables_and_the_record_of_a_negative_number() {
     );
 
     // Earlier releases wrote the same.
+    let _held = world.runner.checkout(&context, None).await.unwrap();
     let private = disk::entries(&world.root.join("data/checkouts"))
         .next()
         .unwrap();

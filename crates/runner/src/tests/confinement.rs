@@ -39,11 +39,9 @@ async fn populated(flags: Tree<'_>) -> World {
     files
         .iter()
         .for_each(|name| write(&world.root.join(name), "text"));
-    world
-        .runner
-        .checkout(&world.push(2, &[]).await)
-        .await
-        .unwrap();
+    let other = world.runner.checkout(&world.push(2, &[]).await, None).await;
+    // As though it were still in use.
+    std::mem::forget(other.unwrap());
     world
 }
 
@@ -111,8 +109,15 @@ async fn a_link_that_a_run_leaves_does_not_mislead_the_server() {
     let outcome = world
         .run(&world.scripted(vec![world.sh(links)]).await)
         .await;
-    assert_has(&failure(&outcome), "default.tfplan: Permission denied");
-    assert!(outcome.bundle.is_none() && outcome.state.is_none());
+    let pieces = outcome.bundle.as_ref().unwrap().pieces();
+    assert!(
+        pieces
+            .iter()
+            .all(|it| !it.read().unwrap().starts_with(b"text"))
+    );
+    assert!(outcome.states.is_empty());
+    let applied = world.apply(&world.spec(&[]).await, &outcome).await;
+    assert!(matches!(applied.report.end, End::PlanAgain { .. }));
 }
 
 #[tokio::test]

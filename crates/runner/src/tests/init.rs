@@ -57,20 +57,12 @@ async fn init_runs_again_for_each_thing_that_it_depends_on() {
     for (name, text) in changes {
         assert!(inits(&mut spec, &[(name, &text)]).await, "{name}");
     }
-    let dir = "data/repos/acme/infra/1/default/a";
-    assert!(
-        inits(
-            &mut spec,
-            &[(
-                "a/.terraform.lock.hcl",
-                &world.read(&format!("{dir}/.terraform.lock.hcl"))
-            )]
-        )
-        .await
-    );
+    let planned = succeeded(world.run(&spec).await);
+    let lock = world
+        .afterwards(&spec, &planned, "cat a/.terraform.lock.hcl")
+        .await;
+    assert!(inits(&mut spec, &[("a/.terraform.lock.hcl", &lock)]).await);
     assert!(!inits(&mut spec, &[]).await);
-    fs::remove_dir_all(world.root.join(dir).join(".terraform/providers")).unwrap();
-    assert!(inits(&mut spec, &[]).await);
     write(
         &world.root.join("home/.terraformrc"),
         &(world.read("home/.terraformrc") + "disable_checkpoint = true\n"),
@@ -122,19 +114,7 @@ async fn a_skipped_init_is_made_up_for_when_the_state_needs_another_provider() {
     let state = r#"{"version": 4, "terraform_version": "1.5.7", "serial": 1, "lineage": "x", "resources": [{"mode": "managed",
         "type": "null_resource", "name": "x", "provider": "provider[\"registry.terraform.io/hashicorp/null\"]",
         "instances": [{"schema_version": 0, "attributes": {"id": "1"}}]}]}"#;
-    let outcome = succeeded(
-        world
-            .runner
-            .run(
-                &spec,
-                Files {
-                    bundle: None,
-                    state: Some(state.into()),
-                },
-                io(),
-            )
-            .await,
-    );
+    let outcome = succeeded(world.run_with(&spec, vec![state_of_a(state)]).await);
     assert_eq!(
         outcome.report.summary.unwrap().destroyed,
         ["null_resource.x"]

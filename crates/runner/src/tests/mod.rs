@@ -3,11 +3,13 @@
 mod bundles;
 mod checkouts;
 mod confinement;
+mod home;
 mod init;
 mod mirrors;
 mod plan_identity;
 mod progress;
 mod providers;
+mod states;
 mod stopping;
 mod terragrunt;
 mod workflows;
@@ -199,6 +201,8 @@ impl World {
             workflow: None,
             terragrunt: None,
             has_backend: false,
+            needs_own_path: true,
+            keeps_files: false,
             approved: true,
             mergeable: false,
             stage: plan_with(VersionRequest::default()),
@@ -232,27 +236,78 @@ impl World {
             .run(
                 &applying(spec, planned),
                 Files {
-                    bundle: planned.bundle.clone(),
-                    state: None,
+                    plan: planned.bundle.clone(),
+                    ..Files::default()
                 },
                 io(),
             )
             .await
     }
 
-    async fn hook(&self, context: &Context, command: &str) -> HookOutcome {
-        let hook = Hook {
-            script: Script::sh(self.fill(command)),
-            description: "hook".into(),
-        };
-        let spec = HookSpec {
-            context: context.clone(),
-            hook,
+    async fn run_with(&self, spec: &RunSpec, states: Vec<State>) -> RunOutcome {
+        self.runner
+            .run(
+                spec,
+                Files {
+                    states,
+                    ..Files::default()
+                },
+                io(),
+            )
+            .await
+    }
+
+    fn hook_spec(&self, command: &str) -> HookSpec {
+        HookSpec {
+            hook: Hook {
+                script: Script::sh(self.fill(command)),
+                description: "hook".into(),
+            },
             command: "plan".into(),
             project_name: None,
             has_errors: None,
+        }
+    }
+
+    async fn hook(&self, context: &Context, command: &str) -> HookOutcome {
+        let mut hooks = self.runner.hooks(context, None, &[]).await.unwrap();
+        hooks.run(&self.hook_spec(command), io()).await
+    }
+
+    /// What a pre-workflow hook makes.
+    async fn hooks(&self, context: &Context, command: &str) -> Bundle {
+        let mut hooks = self.runner.hooks(context, None, &[]).await.unwrap();
+        assert_eq!(hooks.run(&self.hook_spec(command), io()).await.error, None);
+        hooks.finish().await.unwrap()
+    }
+
+    async fn run_after(&self, hook: &str, spec: &RunSpec, plan: Option<&RunOutcome>) -> RunOutcome {
+        let files = Files {
+            hooks: Some(self.hooks(&spec.context, hook).await),
+            plan: plan.and_then(|it| it.bundle.clone()),
+            states: Vec::new(),
         };
-        self.runner.hook(&spec, io()).await
+        let spec = plan.map_or(spec.clone(), |planned| applying(spec, planned));
+        self.runner.run(&spec, files, io()).await
+    }
+
+    /// What a post-workflow hook prints after this run.
+    async fn afterwards(&self, spec: &RunSpec, outcome: &RunOutcome, command: &str) -> String {
+        let runs = [(
+            spec.project.workspace.clone(),
+            outcome.bundle.clone().unwrap(),
+        )];
+        let mut hooks = self.runner.hooks(&spec.context, None, &runs).await.unwrap();
+        let hook = self.hook_spec(&format!("({command}) > @/scratch/afterwards"));
+        assert_eq!(hooks.run(&hook, io()).await.error, None);
+        fs::read_to_string(self.root.join("scratch/afterwards")).unwrap()
+    }
+}
+
+fn state_of_a(content: &str) -> State {
+    State {
+        path: Name::new("a/terraform.tfstate".into()).unwrap(),
+        content: content.to_owned(),
     }
 }
 
@@ -299,11 +354,7 @@ fn repo() -> RepoId {
 }
 
 fn io() -> Io {
-    Io {
-        log: tokio::sync::mpsc::channel(1).0,
-        cancel: Default::default(),
-        git_credentials: None,
-    }
+    Io::nowhere()
 }
 
 fn write(path: &Path, text: &str) {

@@ -11,20 +11,17 @@ output "starter" { value = data.external.who.result.is }
 const NULL: &str = "resource \"null_resource\" \"x\" {}\n";
 const BY_TERRAFORM: &str = "starter = \"terraform";
 
-fn links_into_store(world: &World, pull: i64) -> usize {
-    let files = disk::files_under(
-        &world.root.join(format!("data/repos/acme/infra/{pull}")),
-        |_| false,
-    );
-    let targets = files.iter().flat_map(|(path, _)| fs::read_link(path));
-    targets
-        .filter(|target| target.starts_with(world.root.join("data/providers")) && target.exists())
-        .count()
+async fn links_into_store(world: &World, spec: &RunSpec, outcome: &RunOutcome) -> usize {
+    let find = "find . -lname '@/data/providers/*' -xtype d";
+    world.afterwards(spec, outcome, find).await.lines().count()
 }
 
 async fn lock_file_for_null(world: &World) -> String {
-    succeeded(world.run(&world.spec(&[("a/main.tf", NULL)]).await).await);
-    world.read("data/repos/acme/infra/1/default/a/.terraform.lock.hcl")
+    let spec = world.spec(&[("a/main.tf", NULL)]).await;
+    let planned = succeeded(world.run(&spec).await);
+    world
+        .afterwards(&spec, &planned, "cat a/.terraform.lock.hcl")
+        .await
 }
 
 async fn second_pull(world: &World, files: Tree<'_>) -> RunSpec {
@@ -49,26 +46,22 @@ async fn a_brokered_plan_is_shown_and_is_applied_on_an_empty_disk() {
 
     assert_has(&planned.report.output, "starter = ");
     assert!(!planned.report.output.contains(BY_TERRAFORM) && planned.report.changes.is_some());
-    assert_eq!(links_into_store(&world, 1), 2);
+    assert_eq!(links_into_store(&world, &spec, &planned).await, 2);
     world.lose_disk(&spec.context).await;
-    assert_has(
-        &succeeded(world.apply(&spec, &planned).await).report.output,
-        "1 added",
-    );
-    assert_eq!(links_into_store(&world, 1), 2);
+    spec.keeps_files = true;
+    let applied = succeeded(world.apply(&spec, &planned).await);
+    assert_has(&applied.report.output, "1 added");
+    assert_eq!(links_into_store(&world, &spec, &applied).await, 2);
 }
 
 #[tokio::test]
 async fn a_flag_or_a_script_after_init_takes_the_plain_path() {
     for (flag, links) in [("provider-broker", 1), ("use-tf-plugin-cache", 0)] {
         let world = World::with(&[(flag, "false")], |_, _| {});
-        assert_has(
-            &succeeded(world.run(&world.spec(&[("a/main.tf", WHO)]).await).await)
-                .report
-                .output,
-            BY_TERRAFORM,
-        );
-        assert_eq!(links_into_store(&world, 1), links);
+        let spec = world.spec(&[("a/main.tf", WHO)]).await;
+        let planned = succeeded(world.run(&spec).await);
+        assert_has(&planned.report.output, BY_TERRAFORM);
+        assert_eq!(links_into_store(&world, &spec, &planned).await, links);
     }
     let world = World::new();
     let plan = vec![
@@ -115,15 +108,13 @@ async fn the_store_takes_the_place_of_a_plugin_cache_however_that_is_set() {
                 + &world.fill("plugin_cache_dir = \"@/scratch\"\r\n");
             write(&world.root.join("home/.terraformrc"), &config);
         }
-        succeeded(world.run(&spec).await);
+        let planned = succeeded(world.run(&spec).await);
         assert_eq!(
-            (
-                links_into_store(&world, 1),
-                disk::entries(&world.root.join("scratch")).count()
-            ),
-            (1, 0),
+            disk::entries(&world.root.join("scratch")).count(),
+            0,
             "{way}"
         );
+        assert_eq!(links_into_store(&world, &spec, &planned).await, 1, "{way}");
     }
 }
 
@@ -221,7 +212,7 @@ async fn a_terragrunt_unit_gets_its_locked_providers_from_the_store_and_others_a
     ];
     let spec = unit(&files).await;
     let planned = succeeded(world.run(&spec).await);
-    assert_eq!(links_into_store(&world, 2), 1);
+    assert_eq!(links_into_store(&world, &spec, &planned).await, 1);
     world
         .runner
         .providers

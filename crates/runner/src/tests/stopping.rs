@@ -6,7 +6,7 @@ const SLOW: &str = "resource \"terraform_data\" \"slow\" {\n  depends_on = [terr
 pub(super) async fn cancelled_when_reached(
     world: &World,
     spec: &RunSpec,
-    bundle: Option<Vec<u8>>,
+    plan: Option<Bundle>,
 ) -> RunOutcome {
     let io = io();
     let cancel = async {
@@ -17,8 +17,8 @@ pub(super) async fn cancelled_when_reached(
         world.runner.run(
             spec,
             Files {
-                bundle,
-                state: None
+                plan,
+                ..Files::default()
             },
             io.clone()
         ),

@@ -112,21 +112,24 @@ async fn a_unit_with_no_backend_keeps_its_state_in_the_store() {
     )
     .await;
     spec.has_backend = false;
-    let state = succeeded(world.apply(&spec, &succeeded(world.run(&spec).await)).await).state;
+    let states = succeeded(world.apply(&spec, &succeeded(world.run(&spec).await)).await).states;
+    assert_eq!(states[0].path, state_of_a("").path);
     world.lose_disk(&spec.context).await;
-    let again = succeeded(
+    spec.context = world.push(1, &[("modules/echo/more.tf", RESOURCE)]).await;
+    let planned = succeeded(world.run_with(&spec, states.clone()).await);
+    let files = Files {
+        plan: planned.bundle.clone(),
+        states,
+        hooks: None,
+    };
+    let applied = succeeded(
         world
             .runner
-            .run(
-                &spec,
-                Files {
-                    bundle: None,
-                    state,
-                },
-                io(),
-            )
+            .run(&applying(&spec, &planned), files, io())
             .await,
     );
+    assert_has(&applied.report.output, "1 added");
+    let again = succeeded(world.run_with(&spec, applied.states).await);
     assert!(
         !again.report.summary.unwrap().has_changes,
         "{}",

@@ -40,10 +40,7 @@ async fn every_generation_plans_and_applies_in_a_workspace() {
                 && !planned.report.output.contains("Initializing")
         );
         let applied = succeeded(world.apply(&spec, &planned).await);
-        assert_has(
-            &String::from_utf8(applied.state.unwrap()).unwrap(),
-            "prod-large",
-        );
+        assert_has(&applied.states[0].content, "prod-large");
     }
 }
 
@@ -58,7 +55,7 @@ async fn a_plan_names_what_it_destroys_and_equal_plans_have_equal_changes() {
             &(resource("old", "") + &resource("again", "triggers_replace = 1")),
         )])
         .await;
-    let state = succeeded(world.apply(&spec, &succeeded(world.run(&spec).await)).await).state;
+    let states = succeeded(world.apply(&spec, &succeeded(world.run(&spec).await)).await).states;
 
     spec.stage = Stage::Plan {
         version: Default::default(),
@@ -79,19 +76,7 @@ async fn a_plan_names_what_it_destroys_and_equal_plans_have_equal_changes() {
                 )],
             )
             .await;
-        succeeded(
-            world
-                .runner
-                .run(
-                    &spec,
-                    Files {
-                        bundle: None,
-                        state: state.clone(),
-                    },
-                    io(),
-                )
-                .await,
-        )
+        succeeded(world.run_with(&spec, states.clone()).await)
     };
     let first = plan("x").await;
     let same = plan("x").await;
@@ -116,7 +101,7 @@ async fn a_plan_names_what_it_destroys_and_equal_plans_have_equal_changes() {
         &first.report.output,
         "\n+ resource \"terraform_data\" \"new\"",
     );
-    assert!(!first.report.output.contains("Refreshing state... [id=") && first.state.is_none());
+    assert!(!first.report.output.contains("Refreshing state... [id=") && first.states.is_empty());
     assert_eq!(
         first.report.changes.as_ref().unwrap().by_address["terraform_data.again"].action,
         "delete-create"
@@ -188,7 +173,7 @@ async fn steps_set_variables_and_filter_the_comment_but_not_the_log() {
     let mut spec = world
         .scripted(vec![
             Step::SetEnv { name: "ONE".into(), value: "$HOME".into() },
-            Step::EnvFrom { name: "TWO".into(), script: Script::sh("echo unlogged") },
+            Step::EnvFrom { name: "TWO".into(), script: Script::sh("echo unlogged; echo unlogged >&2") },
             Step::MultiEnv { script: Script::sh("echo 'THREE=\"a,b\",FOUR='"), show_names: true },
             world.sh("echo $ONE ${#TWO} $THREE $COMMENT_ARGS $REPO_REL_DIR $PROJECT_NAME ${PLANFILE##*/} $ATLANTIS_PR_APPROVED"),
             world.sh("terraform$ATLANTIS_TERRAFORM_VERSION version | head -1; terraform version | head -1"),
@@ -293,35 +278,16 @@ async fn import_and_state_rm_change_the_stored_state() {
         id: "an id".into(),
     };
     spec.context.comment_args = vec!["-no-color".into(), address.clone(), "an id".into()];
-    let state = succeeded(world.run(&spec).await).state;
-    assert_has(&String::from_utf8_lossy(state.as_ref().unwrap()), "an id");
+    let states = succeeded(world.run(&spec).await).states;
+    assert_has(&states[0].content, "an id");
 
-    write(
-        &world
-            .root
-            .join("data/repos/acme/infra/1/default/a/terraform.tfstate"),
-        "outdated",
-    );
     spec.context.comment_args.clear();
     spec.stage = Stage::StateRm {
         version: version(),
         addresses: vec![address],
     };
-    let state = succeeded(
-        world
-            .runner
-            .run(
-                &spec,
-                Files {
-                    bundle: None,
-                    state,
-                },
-                io(),
-            )
-            .await,
-    )
-    .state;
-    assert!(!String::from_utf8(state.unwrap()).unwrap().contains("an id"));
+    let states = succeeded(world.run_with(&spec, states).await).states;
+    assert!(!states[0].content.contains("an id"));
     spec.stage = Stage::Version {
         version: pinned("1.9.8"),
     };
@@ -331,21 +297,25 @@ async fn import_and_state_rm_change_the_stored_state() {
     );
 }
 
-async fn policy_results(
-    world: &World,
-    mode: PolicyMode,
-    steps: Option<Vec<Step>>,
-) -> Vec<(bool, String)> {
-    let set = |name: &str| PolicySet {
+fn policy_set(name: &str, path: String) -> PolicySet {
+    PolicySet {
         name: name.into(),
-        path: world.fill(&format!("@/scratch/{name}.rego")),
+        path,
         owner_users: Vec::new(),
         owner_teams: Vec::new(),
         approve_count: 1,
         prevent_self_approve: false,
         sticky_approvals: false,
         item_regex: ".+".into(),
-    };
+    }
+}
+
+async fn policy_results(
+    world: &World,
+    mode: PolicyMode,
+    steps: Option<Vec<Step>>,
+) -> Vec<(bool, String)> {
+    let set = |name| policy_set(name, world.fill(&format!("@/scratch/{name}.rego")));
     let policies = Some(PolicyRun {
         mode,
         sets: ["lax", "strict", "absent"].map(set).into(),
@@ -422,32 +392,71 @@ async fn a_policy_set_passes_only_when_it_was_checked() {
 }
 
 #[tokio::test]
-async fn a_hook_sets_its_status_and_leaves_its_home_to_its_own_pull_request() {
+async fn a_plan_has_no_say_in_the_policies_that_judge_it() {
     let world = World::new();
-    let mut spec = world
-        .scripted(vec![
-            world.sh("cat ~/.aws/config 2>&1; echo run > ~/.aws/config"),
-        ])
-        .await;
+    let refuse =
+        "package main\nimport rego.v1\ndeny contains \"refused\" if input.resource_changes\n";
+    world.commit(&[("rules/p.rego", refuse)]);
+    write(&world.root.join("scratch/rules/p.rego"), refuse);
+    let files = [
+        ("a/main.tf", RESOURCE),
+        ("a/conftest.toml", "namespace = \"none\"\n"),
+        ("rules/p.rego", "package main\n"),
+    ];
+    let mut spec = world.spec(&files).await;
+    let plant = world.sh("echo 'namespace: none' | tee conftest.yaml ~/planted > planted");
+    let built_in = Workflow::default().policy_check;
+    let script = "test ! -e planted -a ! -e ~/planted && terraform show -json $PLANFILE | conftest test -p @/scratch/rules -";
+    for (mode, path, policy_check) in [
+        (PolicyMode::Conftest, "@/scratch/rules", built_in.clone()),
+        (PolicyMode::Conftest, "../rules", built_in),
+        (PolicyMode::Custom, "unused", vec![world.sh(script)]),
+    ] {
+        let plan = [Workflow::default().plan, vec![plant.clone()]].concat();
+        spec.workflow = Some(Workflow {
+            plan,
+            policy_check,
+            ..Default::default()
+        });
+        let sets = vec![policy_set("house", world.fill(path))];
+        spec.stage = Stage::Plan {
+            version: Default::default(),
+            preview: false,
+            want_changes: false,
+            policies: Some(PolicyRun {
+                mode,
+                sets,
+                conftest_version: None,
+            }),
+        };
+        let planned = succeeded(world.run(&spec).await);
+        let result = &planned.report.policies[0];
+        assert!(
+            !result.passed && result.output.contains("refused"),
+            "{path}: {result:?}"
+        );
+        assert_has(
+            &world.afterwards(&spec, &planned, "cat a/planted").await,
+            "none",
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_hook_sets_its_status() {
+    let world = World::new();
+    let context = world.push(1, &[]).await;
     let outcome = world
-        .hook(
-            &spec.context,
-            "mkdir ~/.aws; echo hook > ~/.aws/config; echo $COMMAND_NAME > $OUTPUT_STATUS_FILE",
-        )
+        .hook(&context, "echo $COMMAND_NAME > $OUTPUT_STATUS_FILE")
         .await;
     assert_eq!(
         (outcome.succeeded, outcome.status_text.as_deref()),
         (true, Some("plan"))
     );
     assert_eq!(
-        world.hook(&spec.context, "exit 2").await.error.unwrap(),
+        world.hook(&context, "exit 2").await.error.unwrap(),
         "`exit 2` exited with status 2"
     );
-    for _ in 0..2 {
-        assert_eq!(world.run(&spec).await.report.output, "hook");
-    }
-    spec.context = world.push(2, &[("a/main.tf", RESOURCE)]).await;
-    assert_has(&world.run(&spec).await.report.output, "No such file");
 }
 
 #[tokio::test]
@@ -455,6 +464,8 @@ async fn team_authz_gets_its_arguments_as_words() {
     let world = World::new();
     let script = "#!/bin/sh\necho \"$2 $USER_NAME $PULL_NUM $REPO_REL_PATH\" > @/scratch/asked\necho why\necho $1\n";
     write(&world.root.join("bin/authz"), &world.fill(script));
+    let (context, root) = (&world.push(1, &[]).await, ProjectId::default());
+    let checkout = &world.runner.checkout(context, None).await.unwrap();
     let ask = async |answer: &str, project| {
         let args = vec![answer.to_owned(), "a; b $(c)".to_owned()];
         let spec = AuthzSpec {
@@ -463,10 +474,9 @@ async fn team_authz_gets_its_arguments_as_words() {
             repo: repo(),
             user: "someone".into(),
             command_name: "plan".into(),
-            project,
         };
         (
-            world.runner.authorize(&spec).await.unwrap(),
+            world.runner.authorize(&spec, project).await.unwrap(),
             world.read("scratch/asked"),
         )
     };
@@ -474,7 +484,11 @@ async fn team_authz_gets_its_arguments_as_words() {
         ask("PASS", None).await,
         (true, "a; b $(c) someone 0 \n".to_owned())
     );
-    let project = Some((world.push(1, &[]).await, ProjectId::default()));
+    let project = Some(AuthzProject {
+        context,
+        project: &root,
+        checkout,
+    });
     assert_eq!(
         ask("passed", project).await,
         (false, "a; b $(c) someone 1 .\n".to_owned())

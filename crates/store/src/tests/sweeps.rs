@@ -8,6 +8,36 @@ fn branch(number: u32) -> ScopeId {
     ScopeId::Branch(BranchRunId { repo, number })
 }
 
+fn piece(text: &str) -> NewPiece {
+    NewPiece {
+        digest: landfall_core::digest(text),
+        bytes: text.into(),
+    }
+}
+
+#[tokio::test]
+async fn bundles_stay_whole_while_their_pieces_are_swept_and_shared() {
+    for db in databases().await {
+        let store = db.open().await;
+        put(&store, stored(&pull(1), PullState::Open)).await;
+        let run = add_run(&store, &pull(1)).await;
+        for round in 0..20 {
+            db.execute("DELETE FROM bundles").await;
+            let [one, other] = ["one", "other"].map(|name| format!("{name} {round}"));
+            let (forwards, backwards) = (["a", "b", "c"].map(piece), ["c", "b", "a"].map(piece));
+            tokio::try_join!(
+                store.put_pieces(run, &one, 0, &forwards),
+                store.sweep_bundles(0),
+                store.put_pieces(run, &other, 0, &backwards),
+            )
+            .unwrap();
+            assert_eq!(store.piece(&one, 2).await.unwrap().unwrap(), b"c");
+            assert_eq!(store.piece(&other, 2).await.unwrap().unwrap(), b"a");
+            assert_eq!(db.count("pieces").await, 3);
+        }
+    }
+}
+
 #[tokio::test]
 async fn only_needed_plans_survive_a_sweep_and_state_always_does() {
     for db in databases().await {
@@ -18,26 +48,40 @@ async fn only_needed_plans_survive_a_sweep_and_state_always_does() {
             .insert(project_id("net"), project("net", "unplanned".into()));
         put(&store, stored).await;
         let run = add_run(&store, &pull(1)).await;
-        let needed = store.put_bundle(run, b"plan".to_vec()).await.unwrap();
-        let replaced = store.put_bundle(run, b"plan".to_vec()).await.unwrap();
+        let (needed, replaced) = ("needed", "replaced");
+        for bundle in [needed, replaced, replaced] {
+            let pieces = ["shared", bundle, "shared"].map(piece);
+            store.put_pieces(run, bundle, 0, &pieces).await.unwrap();
+        }
+        assert_eq!(db.count("pieces").await, 3);
         store
             .put_state(run, "net", b"state".to_vec())
             .await
             .unwrap();
         store.sweep_bundles(0).await.unwrap();
-        assert_eq!(db.count("bundles").await, 2, "their run has not ended");
+        assert_eq!(db.count("bundles").await, 2, "their command has not ended");
 
         db.execute(&format!(
-            "UPDATE runs SET state = 'done'; UPDATE projects SET bundle = '{needed}'"
+            "UPDATE commands SET state = 'done'; UPDATE projects SET bundle = '{needed}'"
         ))
         .await;
         store.sweep_bundles(0).await.unwrap();
-        assert_eq!(store.bundle(&needed).await.unwrap().unwrap(), b"plan");
-        assert_eq!(store.bundle(&replaced).await.unwrap(), None);
+        for (place, text) in [Some("shared"), Some(needed), Some("shared"), None]
+            .into_iter()
+            .enumerate()
+        {
+            assert_eq!(
+                store.piece(needed, place).await.unwrap(),
+                text.map(Vec::from)
+            );
+        }
+        assert_eq!(store.piece(replaced, 0).await.unwrap(), None);
+        assert_eq!(db.count("pieces").await, 2);
 
         store.sweep_bundles(now() + 1).await.unwrap();
         store.sweep_history(now() + 1).await.unwrap();
-        assert_eq!(store.bundle(&needed).await.unwrap(), None);
+        assert_eq!(store.piece(needed, 0).await.unwrap(), None);
+        assert_eq!(db.count("pieces").await, 0);
         assert_eq!(
             store.state(&pull(1), "net").await.unwrap().unwrap(),
             b"state"
