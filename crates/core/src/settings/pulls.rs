@@ -99,7 +99,7 @@ pub struct PullSettings {
     /// The most runs that one replica has going. Default: by its cores and memory.
     #[arg(long, value_name = "N")]
     pub parallel_pool_size: Option<usize>,
-    /// Spread a command with hooks or `run` steps over replicas. Its scripts then cannot share files.
+    /// Spread a command with hooks or `run` steps over replicas. Each then runs its pre-workflow hooks.
     #[arg(long)]
     pub spread_script_runs: bool,
     /// Stop a command when a pre-workflow hook fails.

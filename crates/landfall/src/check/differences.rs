@@ -117,7 +117,9 @@ pub const DIFFERENCES: &[Difference] = &[
     Difference {
         topic: "A base branch that moves",
         here: "If the move changes a project's inputs, or the change then reaches another project, the apply \
-               status is pending until that is planned and applied. The webhook should send pushes.",
+               status is pending until that is planned and applied. Where scripts or commands hide a project's \
+               inputs, every move counts: its apply plans again first, and it cannot pass a merge queue behind \
+               another pull request. The webhook should send pushes.",
         way_back: Some("`--checkout-strategy=branch`"),
         matters: |it| it.settings.pulls.checkout_strategy == CheckoutStrategy::Merge,
     },
@@ -286,6 +288,31 @@ pub const DIFFERENCES: &[Difference] = &[
                 project.silence_plan_comments || project.silence_apply_comments
             })
         },
+    },
+    Difference {
+        topic: "What a run starts from",
+        here: "A fresh checkout with submodules and what this command's hooks made, and nothing of another \
+               project's run. An apply gets what its own plan left.",
+        way_back: None,
+        matters: |it| it.any_project(|project| project.workflow.is_some()),
+    },
+    Difference {
+        topic: "A checkout's path",
+        here: "Projects that may run side by side each have their own, under `runs/` in the data directory.",
+        way_back: Some("`parallel_plan: false`, without `parallel_apply`"),
+        matters: |it| it.any_project(|project| project.workflow.is_some()),
+    },
+    Difference {
+        topic: "Policies in the repository",
+        here: "Conftest reads them from the base branch, and no `conftest.toml`.",
+        way_back: None,
+        matters: |it| it.config.policies.sets.iter().any(|set| !set.path.starts_with('/')),
+    },
+    Difference {
+        topic: "Terragrunt's mock outputs",
+        here: "A plan that has read one is never applied.",
+        way_back: None,
+        matters: |_| false,
     },
     Difference {
         topic: "Files that a run can reach",
