@@ -9,9 +9,9 @@ use landfall_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{DeletedProject, Refusal, Shown};
+use crate::{DeletedProject, PullProject, Refusal, Shown};
 
-/// The commands of a scope run one at a time, in the order of these.
+/// The commands of a scope run one at a time, in the order of these. Only a recheck goes out of turn.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -70,6 +70,12 @@ pub enum CommandKind {
     },
     /// Applies what waited for the merge.
     Merge,
+    /// Plans again for an apply that waits, since the base has moved and these projects' inputs are
+    /// not complete. The apply has yet to come to those that are `later`.
+    Recheck {
+        held: Vec<Held>,
+        later: Vec<ProjectId>,
+    },
     /// Finds out what the change reaches now that the base has moved, and runs nothing. Without
     /// `tip`, the forge is asked for it.
     Survey {
@@ -112,6 +118,25 @@ pub struct Running {
     pub failed_group: Option<i64>,
     /// One of its applies has passed the gate.
     pub has_applied: bool,
+    #[serde(default)]
+    pub rechecks: Rechecks,
+}
+
+/// How an apply stands with the projects whose inputs are not complete.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rechecks {
+    /// All such projects that it is to apply.
+    pub incomplete: Vec<ProjectId>,
+    /// Those that wait for the next recheck.
+    pub held: Vec<Held>,
+    pub count: u8,
+}
+
+/// A project that the gate has turned back, only because the base had moved on to `tip`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    pub project: ProjectId,
+    pub tip: Sha,
 }
 
 /// What preparing has found out.
@@ -183,7 +208,19 @@ impl Phase {
 
 impl Command {
     pub(crate) fn replaces_plans(&self) -> bool {
-        self.spec.name() == CommandName::Plan && !self.spec.is_survey() && !self.spec.is_read_only()
+        let spec = &self.spec;
+        spec.name() == CommandName::Plan
+            && !spec.is_survey()
+            && !spec.is_recheck()
+            && !spec.is_read_only()
+    }
+
+    /// Whether its [`RunKind::Replan`](crate::RunKind::Replan) of the project is due.
+    pub(crate) fn replans(&self, project: &PullProject) -> bool {
+        match self.spec.is_recheck() {
+            true => project.can_be_rechecked(),
+            false => project.awaits_replan(),
+        }
     }
 
     /// Where its results can be read.
@@ -206,6 +243,7 @@ impl CommandSpec {
             | CommandKind::Turn { .. }
             | CommandKind::Api { .. }
             | CommandKind::Drift { .. }
+            | CommandKind::Recheck { .. }
             | CommandKind::Survey { .. } => CommandName::Plan,
         }
     }
@@ -259,6 +297,7 @@ impl CommandSpec {
                 | CommandKind::Turn { .. }
                 | CommandKind::Comment { .. }
                 | CommandKind::Merge
+                | CommandKind::Recheck { .. }
         )
     }
 
@@ -306,6 +345,10 @@ impl CommandSpec {
         matches!(self.kind, CommandKind::Survey { .. })
     }
 
+    pub fn is_recheck(&self) -> bool {
+        matches!(self.kind, CommandKind::Recheck { .. })
+    }
+
     pub fn checks_drift(&self) -> bool {
         matches!(self.kind, CommandKind::Drift { .. })
     }
@@ -319,6 +362,7 @@ impl CommandSpec {
         match self.kind {
             CommandKind::Drift { call: None, .. } => "(schedule)",
             CommandKind::Api { .. } | CommandKind::Drift { .. } => "(API token)",
+            CommandKind::Recheck { .. } if self.user.is_empty() => "(apply)",
             CommandKind::Merge if self.user.is_empty() => "(merge)",
             _ => &self.user,
         }

@@ -9,6 +9,7 @@ mod coverage;
 mod events;
 mod launch;
 mod outcome;
+pub(crate) mod recheck;
 mod runs;
 mod settle;
 mod unlock;

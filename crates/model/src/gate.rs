@@ -181,6 +181,18 @@ impl Facts<'_> {
         if plan.is_some() && outdated.is_some() {
             return Err(Refusal::InputsChanged);
         }
+        // Last, so that nothing is planned again for an apply that would be refused anyway.
+        if candidate.depends_on_base
+            && !project.inputs_are_complete
+            && plan
+                .as_ref()
+                .is_some_and(|plan| !plan.is_exempt_from_recheck)
+        {
+            let tip = evidence.base_tip.clone().ok_or(Refusal::InputsChanged)?;
+            if tip != project.revision.base {
+                return Err(Refusal::BaseMoved { tip });
+            }
+        }
         Ok(candidate)
     }
 
@@ -196,6 +208,9 @@ impl Facts<'_> {
         }
         let tracked = tracked?;
         let plan = tracked.plan_for(scope)?;
+        if matches!(plan.shown, Shown::By(command) if command > self.run.command) {
+            return Err(Refusal::PlanReplaced);
+        }
         let is_own = plan.shown == Shown::By(self.run.command);
         if is_own || !self.stored.tracked.was_seen(plan.shown, self.command) {
             return Err(Refusal::PlanUnseen);

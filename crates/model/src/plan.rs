@@ -23,6 +23,10 @@ pub struct Plan {
     /// The state is known to hold no resource, and the plan takes over none.
     #[serde(default)]
     pub starts_empty: bool,
+    /// A recheck has made it, and it cannot be compared with any other. Another recheck could tell no
+    /// more, so on a busy base it would never be applied.
+    #[serde(default)]
+    pub is_exempt_from_recheck: bool,
     pub fingerprint: Arc<PlanFingerprint>,
     pub policies: Vec<PolicyCheck>,
 }

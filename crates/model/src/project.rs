@@ -4,12 +4,12 @@ mod transition;
 
 use std::sync::Arc;
 
-use landfall_core::{ProjectId, Revision, Scope, outcome::PlanSummary};
+use landfall_core::{ProjectId, Revision, Scope, Sha, outcome::PlanSummary};
 use serde::{Deserialize, Serialize};
 pub(crate) use transition::{ChangeEnd, EndedChange, LockEffect, PlanEnd, ProjectEvent};
 
 use crate::{
-    CommandId, Outline, Plan, PolicyApproval, ProjectSnapshot, Refusal, RunId, RunLink,
+    CommandId, Outline, Plan, PolicyApproval, Presence, ProjectSnapshot, Refusal, RunId, RunLink,
     locks::{Line, Resource},
 };
 
@@ -23,6 +23,12 @@ pub struct PullProject {
     upstream: Vec<ProjectId>,
     /// Its plan or its apply no longer says how the cloud stands.
     outdated: Option<Outdated>,
+    /// The base has moved and its inputs are not complete, so nobody knows whether it is outdated.
+    #[serde(default)]
+    is_unchecked: bool,
+    /// The base's tip when its apply passed the gate.
+    #[serde(default)]
+    applied_on: Option<Sha>,
     /// Set for good once this pull request may have changed its state.
     last_change: Option<LastChange>,
     /// A change whose outcome is unknown, until a person has acted on the report.
@@ -109,6 +115,8 @@ impl PullProject {
             is_reached: false,
             upstream: vec![],
             outdated: None,
+            is_unchecked: false,
+            applied_on: None,
             last_change: None,
             interruption: None,
             locks: vec![],
@@ -140,6 +148,22 @@ impl PullProject {
 
     pub fn outdated(&self) -> Option<Outdated> {
         self.outdated
+    }
+
+    pub fn is_unchecked(&self) -> bool {
+        self.is_unchecked
+    }
+
+    /// Whether only a new plan could say how it stands with an open pull request's base at `tip`.
+    pub(crate) fn is_unchecked_at(&self, tip: &Sha) -> bool {
+        let snapshot = &self.snapshot;
+        !snapshot.inputs_are_complete
+            && snapshot.presence != Presence::EarlierPush
+            // The merge plans it again in any case.
+            && !snapshot.applies_after_merge()
+            && self.state.can_be_outdated()
+            && snapshot.revision.base != *tip
+            && self.applied_on.as_ref() != Some(tip)
     }
 
     pub fn last_change(&self) -> Option<&LastChange> {
@@ -220,6 +244,15 @@ impl PullProject {
                 ))
     }
 
+    pub(crate) fn can_be_rechecked(&self) -> bool {
+        self.plan().is_some() && self.outdated != Some(Outdated::State)
+    }
+
+    /// It has a plan, and not one from before the merge that has yet to be made again.
+    pub(crate) fn has_plan_of_this_base(&self) -> bool {
+        self.plan().is_some() && self.outdated != Some(Outdated::Merged)
+    }
+
     /// Its latest plan has been applied, or had nothing to apply.
     pub(crate) fn has_nothing_to_apply(&self) -> bool {
         match &self.state {
@@ -235,6 +268,7 @@ impl PullProject {
             && self.snapshot.is_for(scope)
             && self.snapshot.narrowing().is_none()
             && self.outdated.is_none()
+            && !self.is_unchecked
             && self.interruption.is_none()
     }
 

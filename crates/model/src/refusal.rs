@@ -1,6 +1,6 @@
 //! Why something was not done. A refusal changes nothing, so it is no failure of the project.
 
-use landfall_core::{ProjectId, Requirement, comment::CommandName};
+use landfall_core::{ProjectId, Requirement, Sha, comment::CommandName};
 use serde::{Deserialize, Serialize};
 
 use crate::{Narrowing, approval::Difference, locks::Line};
@@ -27,6 +27,12 @@ pub enum Refusal {
     BaseChanged {
         file: String,
     },
+    /// The plan was made on an earlier base, and its inputs are not complete.
+    BaseMoved {
+        tip: Sha,
+    },
+    /// It was planned again on the base's tip, and that plan is not the same.
+    PlanReplaced,
     HeadMoved,
     PullClosed,
     NoPlan,

@@ -62,7 +62,7 @@ pub enum RunKind {
     Plan {
         want_changes: bool,
     },
-    /// Plans again within an apply, if the project is outdated by then.
+    /// Plans again within an apply, if the project is outdated by then, or for a recheck.
     Replan,
     /// Shows a pull request that waits for a lock what its plan would be.
     PreviewInLine {
@@ -284,6 +284,8 @@ pub enum Note {
     },
     /// It was planned again during an apply, and the plan is not the reviewed one.
     PlanChanged,
+    /// As in [`Plan::is_exempt_from_recheck`](crate::Plan::is_exempt_from_recheck).
+    NotComparable,
     AppliesAfterMerge,
     /// The apply had been reported as interrupted.
     Late,

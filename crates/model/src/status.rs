@@ -60,6 +60,8 @@ pub enum Reason {
     InLine(Holder),
     AwaitsUpstream(Vec<ProjectId>),
     Outdated(Outdated),
+    /// The base has moved, and the project's inputs are not complete.
+    Unchecked,
     Discarded,
     Skipped {
         by: String,
@@ -78,6 +80,8 @@ pub enum Queued {
     Changed(String),
     /// On the queued commit, the change reaches this project too, or with other settings.
     Reaches(ProjectId),
+    /// This project's inputs are not complete, and the queued commit has other changes too.
+    Unchecked(ProjectId),
     Unapplied,
 }
 
@@ -342,6 +346,7 @@ fn of_project(project: &PullProject, scope: &Scope) -> Option<[Status; 2]> {
             let apply = match (project.outdated(), snapshot.narrowing()) {
                 (Some(why), _) => Status::new(Pending, Reason::Outdated(why)),
                 (None, Some(narrowing)) => Status::new(Pending, Reason::AppliedNarrowed(narrowing)),
+                (None, None) if project.is_unchecked() => Status::new(Pending, Reason::Unchecked),
                 (None, None) => Status::new(Success, Reason::Succeeded),
             };
             (planned(*outline), apply)

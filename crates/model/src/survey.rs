@@ -6,7 +6,7 @@ use landfall_core::{ProjectId, Sha, comment::CommandName};
 
 use crate::{
     CommandKind, CommandSpec, Presence, ProjectSnapshot, ProjectState, PullProject, Refusal, Rules,
-    asks_to_destroy,
+    asks_to_destroy, flow::recheck,
 };
 
 pub type Projects = BTreeMap<ProjectId, PullProject>;
@@ -164,6 +164,12 @@ pub fn choose(
                 }
             };
             projects.iter().filter(waits).filter_map(pick).collect()
+        }
+        (CommandKind::Recheck { held, later }, _) => {
+            let mut tips: BTreeMap<_, _> = later.iter().map(|id| (id, None)).collect();
+            tips.extend(held.iter().map(|it| (&it.project, Some(&it.tip))));
+            let pick = |(id, tip)| recheck::pick(current(id)?, tip, from.survey, from.renew);
+            tips.into_iter().filter_map(pick).collect()
         }
         (CommandKind::Merge, _) => {
             let waiting = from

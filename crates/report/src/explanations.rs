@@ -159,6 +159,14 @@ impl Reporter {
                 ":warning: **No se aplicó.** Aquello de lo que depende este proyecto cambió, así que tiene un plan \
                  nuevo, que nadie ha revisado. Léelo y vuelve a aplicar."
             ),
+            Note::NotComparable => say!(
+                self,
+                ":information_source: The base branch has moved, and this workflow leaves no plan that could be compared \
+                 with the last. The next apply takes this one, unless the base changes a known input first.",
+                ":information_source: La rama base ha avanzado, y este flujo de trabajo no deja un plan que pueda \
+                 compararse con el anterior. La próxima aplicación usará este, salvo que la base cambie antes una \
+                 entrada conocida."
+            ),
             Note::AppliesAfterMerge => say!(
                 self,
                 ":information_source: Merging this pull request applies this plan.",

@@ -89,7 +89,7 @@ impl Reporter {
                 ask("plan")
             ),
             Notice::BaseMoved(projects) => format!(
-                ":warning: The base branch has moved, so this pull request is no longer fully applied. Comment {} for {}.",
+                ":warning: The base branch has moved, so this pull request no longer counts as fully applied. Comment {} for {}.",
                 ask("plan"),
                 names(projects)
             ),

@@ -55,6 +55,11 @@ impl Reporter {
                 code(file)
             ),
             Refusal::InputsChanged => "The base branch has changed this project's inputs since its plan. Plan again.".into(),
+            Refusal::BaseMoved { .. } => "The base branch has moved since this plan was made. Not all of this project's \
+                inputs are known, so only a plan on the base's tip can be applied, and the base has moved again or that \
+                plan could not be made. Apply again. (`landfall inspect` says which inputs are not known.)".into(),
+            Refusal::PlanReplaced => "The base branch has moved and not all of this project's inputs are known, so it \
+                was planned again. It has a new plan, in a comment of its own. Read that, then apply again.".into(),
             Refusal::HeadMoved => "The plan was made for an earlier commit or another base branch. Plan again.".into(),
             Refusal::PullClosed => "The pull request was closed before this could run.".into(),
             Refusal::NoPlan => "There is no plan to apply. Plan first.".into(),

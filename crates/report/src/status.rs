@@ -101,6 +101,9 @@ impl Reporter {
             Reason::Outdated(Outdated::State) => {
                 format!("Another run has changed its state. {plan}")
             }
+            Reason::Unchecked => {
+                format!("The base branch has moved, and may have changed what it reads. {plan}")
+            }
             Reason::Discarded => format!("The plan was discarded. {plan}"),
             Reason::Skipped { by } => format!("Skipped by {by}."),
             Reason::Text(text) => text.clone(),
@@ -110,6 +113,10 @@ impl Reporter {
             Reason::Queued(Queued::Changed(file)) => format!("Changed since the plan: {file}"),
             Reason::Queued(Queued::Reaches(project)) => format!(
                 "The queued commit changes what this pull request does to {}.",
+                short_name(project)
+            ),
+            Reason::Queued(Queued::Unchecked(project)) => format!(
+                "The queued commit has other changes, which {} may read. Plan again once they are merged.",
                 short_name(project)
             ),
             Reason::Queued(Queued::Unapplied) => {

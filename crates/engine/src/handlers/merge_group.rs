@@ -49,8 +49,9 @@ async fn compare(engine: &Arc<Engine>, head: &Sha, task: &LeasedTask) -> Result<
     let Some(stored) = tx::peek(engine, &task.scope, Stored::clone).await? else {
         return Ok(Queued::Unapplied);
     };
-    let is_green = stored.tracked.scope().has_same_change(&live)
-        && status::is_green(&stored, &engine.rules(repo));
+    let rules = engine.rules(repo);
+    let is_green =
+        stored.tracked.scope().has_same_change(&live) && status::is_green(&stored, &rules);
     if !is_green {
         return Ok(Queued::Unapplied);
     }
@@ -82,6 +83,17 @@ async fn compare(engine: &Arc<Engine>, head: &Sha, task: &LeasedTask) -> Result<
         }
     }
     let surveyed = git.revision_on(&live, base.clone()).await?;
+    let mut applied = stored.projects.values().filter(counts);
+    if let Some(project) = applied.find(|it| !it.snapshot().inputs_are_complete)
+        && rules.merges_base()
+        && !git
+            .mirror
+            .changed_files(&surveyed.commit, head)
+            .await?
+            .is_empty()
+    {
+        return Ok(Queued::Unchecked(project.id().clone()));
+    }
     Ok(reached_otherwise(engine, &live, &surveyed, head)
         .await?
         .map_or(Queued::AsApplied, Queued::Reaches))

@@ -177,6 +177,7 @@ impl ScopeState {
     fn follow_up(&mut self, command: &Command, running: &Running) {
         let spec = &command.spec;
         if !spec.comments()
+            || spec.is_recheck()
             || !self.scope().is_open_pull()
             || !spec.scope.has_same_change(self.scope())
         {
@@ -226,11 +227,9 @@ impl ScopeState {
         let Some(command) = self.stored.command(id) else {
             return;
         };
-        if self
-            .rules
-            .post_hooks(command.spec.name(), &command.spec.scope)
-            .is_empty()
-        {
+        // A recheck is part of an apply, whose post hooks are still to come.
+        let spec = &command.spec;
+        if spec.is_recheck() || self.rules.post_hooks(spec.name(), &spec.scope).is_empty() {
             return self.end_command(id, ending);
         }
         self.leave_turn(id);
@@ -251,6 +250,9 @@ impl ScopeState {
 
     pub(super) fn end_command(&mut self, id: CommandId, ending: Ending) {
         self.leave_turn(id);
+        if let Some(recheck) = self.stored.command(id).filter(|it| it.spec.is_recheck()) {
+            self.resume_after(&recheck.clone(), &ending);
+        }
         self.update_command(id, |command| command.phase = Phase::Done(ending));
         self.stored.commands.retain(|command| command.id != id);
         self.is_unsettled = true;
@@ -306,7 +308,9 @@ fn is_silenced(run: &Run, command: CommandName, has_broken_silence: bool) -> boo
     let project = &run.request.project.project;
     match command {
         CommandName::Plan => {
-            project.silence_plan_comments && !(has_broken_silence && needs_approval(project))
+            project.silence_plan_comments
+                && !(has_broken_silence && needs_approval(project))
+                && !needs_reading(run)
         }
         CommandName::Apply => project.silence_apply_comments && !needs_reading(run),
         _ => false,

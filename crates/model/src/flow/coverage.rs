@@ -66,6 +66,7 @@ impl ScopeState {
         {
             self.forget(&id);
         }
+        self.note_base(&survey.base);
     }
 
     /// Whoever reviewed the code alone could not know of these.
@@ -82,7 +83,11 @@ impl ScopeState {
         } in &survey.projects
         {
             let is_as_before = self.stored.projects.get(snapshot.id()).is_some_and(|it| {
-                (it.is_reached() || !is_reached) && !it.snapshot().is_outdated_by(snapshot)
+                let old = it.snapshot();
+                (it.is_reached() || !is_reached)
+                    && !old.is_outdated_by(snapshot)
+                    && (snapshot.inputs_are_complete
+                        || old.revision.commit == snapshot.revision.commit)
             });
             if !is_as_before {
                 tracked.changed_by_base.insert(snapshot.id().clone());
@@ -141,6 +146,7 @@ impl ScopeState {
         let had_no_projects = self.stored.projects.is_empty();
         match resurvey {
             Resurvey::Unchanged(base) => {
+                self.note_base(&base);
                 self.stored.tracked.coverage = Coverage::Known {
                     base,
                     is_stale: false,

@@ -285,15 +285,14 @@ impl ScopeState {
             .commands
             .iter()
             .filter(|it| it.spec.name() != CommandName::Unlock && !it.spec.is_survey());
+        let count = commands.clone().filter(|it| !it.spec.is_recheck()).count();
         let commands: Vec<_> = commands.map(|command| command.id).collect();
         self.audit(actor, AuditAction::Cancel, None);
-        self.notice(Notice::Cancelled {
-            commands: commands.len(),
-        });
+        self.notice(Notice::Cancelled { commands: count });
         for &command in &commands {
             self.stop(command, Stop::Cancelled);
         }
-        commands.len()
+        count
     }
 
     /// Stops a command: at once as far as it has not begun, and otherwise when its workers answer.

@@ -15,8 +15,8 @@ use landfall_core::{
 use super::Resurvey;
 use crate::{
     Command, CommandId, CommandKind, Conclusion, Coverage, Effect, Ending, Failure, NewRun, Notice,
-    Phase, Presence, ProjectSnapshot, ProjectState, PullProject, Refusal, RunKind, RunRequest,
-    Running, ScopeState, Setup, Slot,
+    Phase, Presence, ProjectSnapshot, ProjectState, PullProject, Rechecks, Refusal, RunKind,
+    RunRequest, Running, ScopeState, Setup, Slot,
     locks::{Claimant, Line, LockTable, Resource},
     policy::{self, ApprovalRequest},
     project::ProjectEvent,
@@ -207,11 +207,19 @@ impl ScopeState {
             true => Some(true),
             false => options.parallel_plan.or(flags.parallel_plan),
         };
-        setup.abort_on_failure = parallel && options.abort_on_execution_order_fail;
+        setup.abort_on_failure =
+            parallel && options.abort_on_execution_order_fail && !spec.is_recheck();
         if (has_scripts || self.rules.has_hooks(name, &spec.scope)) && !flags.spread_script_runs {
             self.emit(Effect::PinCommand(command.id));
         }
+        let incomplete = picks
+            .iter()
+            .filter(|pick| name == CommandName::Apply && !pick.project.inputs_are_complete);
         let running = Running {
+            rechecks: Rechecks {
+                incomplete: incomplete.map(|pick| pick.project.id().clone()).collect(),
+                ..Rechecks::default()
+            },
             setup: Arc::new(setup),
             failed_group: None,
             has_applied: false,
@@ -221,6 +229,11 @@ impl ScopeState {
         });
 
         let drafts = match (name, spec.request().map(|request| request.action.clone())) {
+            // `plan_requirements` have let this head be planned already.
+            (CommandName::Plan, _) if spec.is_recheck() => {
+                let picks = picks.into_iter().map(|pick| pick.project.into());
+                draft_each(picks.collect(), &RunKind::Replan, parallel)
+            }
             (CommandName::Plan, _) => self.draft_plans(command, picks, upstream, parallel, locks),
             (CommandName::Apply, _) => self.draft_applies(command, picks, parallel),
             (_, Some(Action::Import { address, id })) => {
@@ -336,6 +349,7 @@ impl ScopeState {
         let spec = &command.spec;
         let is_shadow = self.rules.flags().shadow;
         let reviews_plans = self.rules.flags().approval_scope == ApprovalScope::Plan;
+        let has_base = self.rules.merges_base() && spec.scope.pull().is_some();
         let edges = upstream.iter().filter(|(_, upstream)| !upstream.is_empty());
         let linked: BTreeSet<_> = edges
             .flat_map(|(id, upstream)| upstream.iter().chain([id]))
@@ -357,6 +371,7 @@ impl ScopeState {
                     .apply_requirements
                     .contains(&Requirement::Approved))
                 || project.applies_after_merge()
+                || (has_base && !project.inputs_are_complete)
                 || linked.contains(project.id());
             *kind = match (is_shadow, spec.is_read_only()) {
                 (_, true) => RunKind::Preview,

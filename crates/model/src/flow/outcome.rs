@@ -8,7 +8,7 @@ use landfall_core::{
 };
 
 use crate::{
-    Command, Conclusion, Effect, LastChange, Note, Outline, Phase, Plan, PlanFingerprint, Presence,
+    Command, Conclusion, Effect, LastChange, Note, Outline, Plan, PlanFingerprint, Presence,
     ProjectSnapshot, ProjectState, PullProject, Refusal, Results, Run, RunDetails, RunKind,
     RunLink, RunResult, RunState, ScopeState, Shown, arguments, policy,
     project::{ChangeEnd, EndedChange, PlanEnd, ProjectEvent},
@@ -153,6 +153,11 @@ impl ScopeState {
         let Some(command) = self.stored.command(run.command).cloned() else {
             return;
         };
+        if let Conclusion::Refused(Refusal::BaseMoved { tip }) = &result.conclusion
+            && self.hold_for_recheck(&command, &run, tip)
+        {
+            return;
+        }
         let has_started = run.state == RunState::Started;
         result.details.has_log |= has_started;
         let link = result.link(run.id);
@@ -172,7 +177,9 @@ impl ScopeState {
             self.change_ended(&run, end, link);
         } else if matches!(
             result.conclusion,
-            Conclusion::Refused(Refusal::BaseChanged { .. } | Refusal::Diverged { .. })
+            Conclusion::Refused(
+                Refusal::BaseChanged { .. } | Refusal::BaseMoved { .. } | Refusal::Diverged { .. }
+            )
         ) {
             self.queue_survey(None);
         }
@@ -185,7 +192,7 @@ impl ScopeState {
             details: ran.details.clone(),
         };
         let is_awaited = |project: &PullProject| match run.request.kind {
-            RunKind::Replan => project.awaits_replan(),
+            RunKind::Replan => command.replans(project),
             _ => *project.state() == ProjectState::Planning,
         };
         let mut is_news = true;
@@ -225,12 +232,13 @@ impl ScopeState {
         let kind = &run.request.kind;
         let is_foreseeable = (before.is_reached() || before.last_change().is_some())
             && !self.stored.tracked.changed_by_base.contains(snapshot.id());
-        let fingerprint = Arc::new(PlanFingerprint::new(
-            snapshot,
-            ran.changes.clone(),
-            run.id,
-            is_foreseeable,
-        ));
+        let mut fingerprint =
+            PlanFingerprint::new(snapshot, ran.changes.clone(), run.id, is_foreseeable);
+        let reviewed = before
+            .plan()
+            .filter(|reviewed| reviewed.fingerprint.is_same_plan(&fingerprint));
+        fingerprint.is_foreseeable |= reviewed.is_some_and(|it| it.fingerprint.is_foreseeable);
+        let fingerprint = Arc::new(fingerprint);
         let ignores_destroy = ran.ignores_destroy(snapshot, before.last_change());
         let is_usable = ran.has_succeeded() && !ran.lacks_upstream() && !ignores_destroy;
         if is_usable {
@@ -256,9 +264,9 @@ impl ScopeState {
             }
             (_, Some(bundle), Some(choice)) if is_usable => {
                 let summary = ran.summary();
-                let reviewed = before
-                    .plan()
-                    .filter(|reviewed| reviewed.fingerprint.is_same_plan(&fingerprint));
+                let is_exempt_from_recheck = ran.changes.is_none()
+                    && (command.spec.is_recheck()
+                        || before.plan().is_some_and(|it| it.is_exempt_from_recheck));
                 let stays_applied =
                     matches!(before.state(), ProjectState::Applied(_)) && !summary.has_changes;
                 is_news = reviewed.is_none() && !stays_applied;
@@ -283,6 +291,9 @@ impl ScopeState {
                     .details
                     .notes
                     .extend(self.notes_on_plan(run, &before));
+                if is_exempt_from_recheck {
+                    result.details.notes.push(Note::NotComparable);
+                }
                 let plan = Plan {
                     shown: match reviewed {
                         Some(reviewed) => reviewed.shown,
@@ -295,6 +306,7 @@ impl ScopeState {
                     outline: Outline::from(&summary),
                     may_change_outputs: ran.may_change_outputs(choice),
                     starts_empty: ran.starts_empty(snapshot),
+                    is_exempt_from_recheck,
                     fingerprint: fingerprint.clone(),
                     policies: checks,
                 };
@@ -480,14 +492,12 @@ impl ScopeState {
         });
         let group = run.request.project.project.execution_order_group;
         if falls_short {
-            self.update_command(command.id, |command| {
-                if let Phase::Running(running) = &mut command.phase {
-                    running.failed_group = Some(
-                        running
-                            .failed_group
-                            .map_or(group, |earliest| earliest.min(group)),
-                    );
-                }
+            self.update_running(command.id, |running| {
+                running.failed_group = Some(
+                    running
+                        .failed_group
+                        .map_or(group, |earliest| earliest.min(group)),
+                );
             });
         }
         let has_started = matches!(run.state, RunState::Started | RunState::Done);

@@ -3,8 +3,8 @@
 use landfall_core::ProjectId;
 
 use crate::{
-    ApplyPermit, Command, Conclusion, Coverage, Effect, Outdated, Phase, ProjectSnapshot,
-    ProjectState, PullProject, Refusal, Run, RunKind, ScopeState, Shown,
+    ApplyPermit, Command, Conclusion, Coverage, Effect, Outdated, ProjectSnapshot, ProjectState,
+    PullProject, Refusal, Run, RunKind, ScopeState, Shown,
     gate::{self, Evidence, Facts},
     locks::{Hold, LockTable},
     project::ProjectEvent,
@@ -17,6 +17,9 @@ impl ScopeState {
             let Some(command) = self.stored.command(run.command).cloned() else {
                 continue;
             };
+            if self.pauses_for_recheck(&command) {
+                return;
+            }
             self.wave_due = Some(command.id);
             let group = run.request.project.project.execution_order_group;
             let is_aborted = command.phase.running().is_some_and(|running| {
@@ -35,6 +38,8 @@ impl ScopeState {
                 self.end_run(run, Conclusion::cancelled().into());
             } else if is_aborted {
                 self.end_run(run, Conclusion::from(Refusal::EarlierGroupFailed).into());
+            } else if let Some(project) = self.as_rechecked(&command, &run) {
+                self.reissue(&command, run, project);
             } else {
                 self.emit(Effect::QueueRun {
                     command: command.spec,
@@ -49,14 +54,19 @@ impl ScopeState {
         match run.request.kind {
             RunKind::Replan => {
                 let is_due = project
-                    .is_some_and(|it| it.awaits_replan() && it.snapshot().is_for(self.scope()));
+                    .is_some_and(|it| command.replans(it) && it.snapshot().is_for(self.scope()));
                 command.stop.is_some() || is_aborted || !is_due
             }
             // The run before it has replaced the plan, or failed to, and says so.
             RunKind::Apply => match project.map(|it| it.state()) {
                 Some(ProjectState::Planned(plan)) => plan.shown == Shown::By(command.id),
+                // A recheck's failure is in another command's results, and would not count here.
                 Some(ProjectState::PlanFailed { .. }) => {
                     command.spec.request().is_some_and(|it| it.target.is_all())
+                        && command
+                            .phase
+                            .running()
+                            .is_some_and(|it| it.rechecks.count == 0)
                 }
                 _ => false,
             },
@@ -107,17 +117,19 @@ impl ScopeState {
         for resource in &needed {
             locks.set_hold(&self.id, resource, |hold| hold.max(Hold::Applied));
         }
-        self.happen(project.id(), ProjectEvent::ApplyStarted(run.id));
+        self.happen(
+            project.id(),
+            ProjectEvent::ApplyStarted {
+                run: run.id,
+                base_tip: evidence.base_tip.clone(),
+            },
+        );
         if command
             .phase
             .running()
             .is_some_and(|running| !running.has_applied)
         {
-            self.update_command(command.id, |command| {
-                if let Phase::Running(running) = &mut command.phase {
-                    running.has_applied = true;
-                }
-            });
+            self.update_running(command.id, |running| running.has_applied = true);
         }
         // From here on the state and its outputs may change, even if the apply then fails.
         if plan.outline.has_changes {

@@ -56,7 +56,10 @@ impl ScopeState {
             self.stored.tracked.coverage,
             Coverage::Known { is_stale: true, .. }
         );
-        match self.stored.commands.first() {
+        let commands = &self.stored.commands;
+        // The first command waits for its recheck.
+        let recheck = commands.iter().find(|it| it.spec.is_recheck());
+        match recheck.or(commands.first()) {
             Some(next) if next.phase == Phase::Queued => {
                 let id = next.id;
                 self.update_command(id, |command| command.phase = Phase::Preparing);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use landfall_core::{ProjectId, outcome::PlanSummary};
+use landfall_core::{ProjectId, Sha, outcome::PlanSummary};
 
 use super::{Interruption, LastChange, Outdated, ProjectState, PullProject};
 use crate::{
@@ -41,12 +41,17 @@ pub(crate) enum ProjectEvent {
     /// The comment that was to show its plan is not going to come.
     PlanWithheld,
     PoliciesApproved(Vec<PolicyApproval>),
-    ApplyStarted(RunId),
+    ApplyStarted {
+        run: RunId,
+        base_tip: Option<Sha>,
+    },
     /// An apply, an import or a `state rm` has ended.
     ChangeEnded(EndedChange),
     /// A person who had been told of its interruption has acted.
     Acknowledged,
     Outdated(Outdated),
+    /// A survey has found the base at this commit.
+    BaseSeen(Sha),
     Merged,
     /// One of its locks is another's.
     LockLost(Line),
@@ -153,7 +158,10 @@ impl PullProject {
             } => {
                 let has_no_changes =
                     matches!(&end, PlanEnd::Planned { plan, .. } if !plan.outline.has_changes);
-                if self.awaits_replan() {
+                if self.awaits_replan() || self.can_be_rechecked() {
+                    if snapshot.revision.base != self.snapshot.revision.base {
+                        self.is_unchecked = false;
+                    }
                     self.snapshot = snapshot;
                     self.outdated = None;
                     if !(has_no_changes && matches!(self.state, State::Applied(_))) {
@@ -175,10 +183,12 @@ impl PullProject {
             }
             ProjectEvent::PlanWithheld => self.start_over(self.snapshot.clone(), State::Unplanned),
             ProjectEvent::PoliciesApproved(approvals) => self.policy_approvals = approvals,
-            ProjectEvent::ApplyStarted(run) => {
+            ProjectEvent::ApplyStarted { run, base_tip } => {
                 if let State::Planned(plan) | State::Retryable(plan) = &self.state {
                     self.state = State::Applying(plan.clone());
                     self.apply_link = Some(RunLink::Log(run));
+                    self.is_unchecked = false;
+                    self.applied_on = base_tip;
                 }
             }
             ProjectEvent::ChangeEnded(change) => effect = self.take_change(change),
@@ -195,6 +205,7 @@ impl PullProject {
                     self.outdated = self.outdated.max(Some(why));
                 }
             }
+            ProjectEvent::BaseSeen(tip) => self.is_unchecked = self.is_unchecked_at(&tip),
             ProjectEvent::Merged => {
                 if self.plan().is_some() {
                     self.outdated = Some(Outdated::Merged);
@@ -237,6 +248,8 @@ impl PullProject {
         self.snapshot = snapshot;
         self.state = state;
         self.outdated = None;
+        self.is_unchecked = false;
+        self.applied_on = None;
         self.plan_link = None;
         self.apply_link = None;
     }
@@ -391,7 +404,7 @@ impl PullProject {
 
 impl ProjectState {
     /// It rests on a look at the cloud, or is taking one.
-    fn can_be_outdated(&self) -> bool {
+    pub(super) fn can_be_outdated(&self) -> bool {
         matches!(
             self,
             Self::Planning

@@ -95,6 +95,9 @@ impl Tally {
                 State::Planned(_) | State::Applied(_) if project.outdated().is_some() => {
                     tally.outdated += 1
                 }
+                _ if project.is_unchecked() && project.has_nothing_to_apply() => {
+                    tally.outdated += 1
+                }
                 State::Applied(_) => tally.applied += 1,
                 State::Planned(plan) if !plan.outline.has_changes => tally.unchanged += 1,
                 State::Planned(_) => {

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use landfall_core::{PullRequest, StatusState, comment::CommandName};
 use landfall_model::{
-    CommandId, Conclusion, Notice, ProjectState, Run, RunId, RunKind, locks::Resource,
+    CommandId, Conclusion, Notice, ProjectState, Refusal, Run, RunId, RunKind, locks::Resource,
     status::Context,
 };
 
@@ -31,6 +31,8 @@ pub enum Milestone {
     Applied,
     AppliedWithApproval,
     AppliedAfterMerge,
+    AppliedAfterRecheck,
+    ReplacedByRecheck,
     GreenAfterChange,
     GreenAfterUndo,
     GreenWithSkip,
@@ -210,6 +212,17 @@ impl Simulation {
         }
     }
 
+    /// A plan has read what the base has at the gate, also in files that nobody knows it to read.
+    pub fn check_unknown_inputs(&self, scope: ScopeIndex, plan: Option<usize>, tip: CommitId) {
+        if let Some(plan) = plan.map(|index| &self.cloud.plans[index]) {
+            assert!(
+                plan.data == self.git.tree(tip).data(Dir::of(&plan.project)),
+                "#{scope} applies a plan of {} that has read a file which the base has changed",
+                plan.project
+            );
+        }
+    }
+
     /// After each step of the server, and each move of a person.
     pub fn check_step(&mut self) {
         let mut merges = Vec::new();
@@ -282,9 +295,22 @@ impl Simulation {
                 if self.options.server.needs_approval {
                     witness.reach(Milestone::AppliedWithApproval);
                 }
-                if self.server.command(run.command).spec.scope.is_merged() {
+                let command = self.server.command(run.command);
+                if command.spec.scope.is_merged() {
                     witness.reach(Milestone::AppliedAfterMerge);
                 }
+                let mut runs = self.server.runs.iter();
+                if runs.any(|it| {
+                    it.command == run.command
+                        && it.request.kind == RunKind::Apply
+                        && it.project() == run.project()
+                        && it.id != id
+                }) {
+                    witness.reach(Milestone::AppliedAfterRecheck);
+                }
+            }
+            Some(Conclusion::Refused(Refusal::PlanReplaced)) => {
+                witness.reach(Milestone::ReplacedByRecheck)
             }
             Some(Conclusion::InLine { .. }) => witness.reach(Milestone::WaitedInLine),
             Some(Conclusion::AwaitsUpstream { .. }) => witness.reach(Milestone::AwaitedUpstream),

@@ -9,7 +9,7 @@ use landfall_model::{Conclusion, ProjectSnapshot, Ran, RunDetails, asks_to_destr
 
 use crate::{
     forge::Moment,
-    git::{CommitId, Configuration, Dir, Git, Repo},
+    git::{CommitId, Configuration, Dir, Git, Repo, Tree},
     names,
     queue::ScopeIndex,
 };
@@ -71,6 +71,8 @@ pub struct PlanFile {
     pub project: ProjectId,
     pub head: CommitId,
     pub intent: Intent,
+    /// What it has read beyond its known inputs.
+    pub data: u8,
     pub made_at: Moment,
     /// When a comment on the pull request showed it.
     pub shown_at: Option<Moment>,
@@ -96,9 +98,9 @@ pub struct Cloud {
 }
 
 impl Configuration {
-    /// What it asks for, given the output that it reads.
-    pub fn resources(&self, read: u8) -> Resources {
-        [self.sizes[0], self.sizes[1], self.module, read]
+    /// What it asks for, given the output and the file that it reads.
+    pub fn resources(&self, read: u8, data: u8) -> Resources {
+        [self.sizes[0], self.sizes[1] + data, self.module, read]
     }
 }
 
@@ -138,7 +140,7 @@ impl Cloud {
     pub fn new(git: &Git) -> Self {
         let deployed = |dir| State {
             resources: match git.tree(0).configuration(dir) {
-                Some(configuration) => configuration.resources(0),
+                Some(configuration) => configuration.resources(0, 0),
                 None => Resources::default(),
             },
             ..State::default()
@@ -159,17 +161,19 @@ impl Cloud {
         scope: ScopeIndex,
         repo: Repo,
         project: &ProjectSnapshot,
-        configuration: Configuration,
+        tree: &Tree,
         with_json: bool,
         now: Moment,
     ) -> Ran {
+        let configuration = tree.configuration(Dir::of(project.id())).unwrap();
+        let data = tree.data(Dir::of(project.id()));
         let state = StateId::new(repo, Dir::of(project.id()));
         let output = |dir| self.state(StateId::new(repo, dir)).resources[OUTPUT];
         let read = configuration.reads.map(output);
         let wanted = match (asks_to_destroy(&project.extra_args), read) {
             (true, _) => Resources::default(),
             (false, Some(0)) => return ran(Conclusion::errored("Unable to find remote state")),
-            (false, _) => configuration.resources(read.unwrap_or(0)),
+            (false, _) => configuration.resources(read.unwrap_or(0), data),
         };
         let found = self.state(state);
         let mut intent = Intent {
@@ -207,6 +211,7 @@ impl Cloud {
             project: project.id().clone(),
             head: names::commit_of(&project.head),
             intent,
+            data,
             made_at: now,
             shown_at: None,
             state,

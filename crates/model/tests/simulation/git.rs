@@ -77,6 +77,10 @@ pub struct Configuration {
 pub struct Tree {
     dirs: [Option<Source>; 4],
     module: u8,
+    /// A file that is among no project's known inputs.
+    data: u8,
+    /// The projects that add it to their second resource's size all the same.
+    data_readers: [bool; 4],
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -84,6 +88,8 @@ pub enum Edit {
     /// Sets the size of one resource, and adds the project if it is not there.
     Resize(Dir, usize, u8),
     ResizeModule(u8),
+    /// Only the base has this one, since it reaches no project.
+    SetData(u8),
     Provision(Dir),
     Remark(Dir),
     ToggleModule(Dir),
@@ -97,7 +103,7 @@ pub enum Edit {
 }
 
 impl Tree {
-    fn initial() -> Self {
+    fn initial(data_readers: [bool; 4]) -> Self {
         let source = |uses_module| Source {
             sizes: [1, 1],
             uses_module,
@@ -111,7 +117,14 @@ impl Tree {
                 None,
             ],
             module: 1,
+            data: 0,
+            data_readers,
         }
+    }
+
+    /// What the project reads beyond its known inputs.
+    pub fn data(&self, dir: Dir) -> u8 {
+        self.data * u8::from(self.data_readers[dir as usize])
     }
 
     pub fn project(&self, dir: Dir) -> Option<ProjectId> {
@@ -151,6 +164,7 @@ impl Tree {
         match edit {
             Edit::Resize(dir, resource, size) => self.add(dir).sizes[resource] = size,
             Edit::ResizeModule(size) => self.module = size,
+            Edit::SetData(data) => self.data = data,
             Edit::Provision(dir) => self.add(dir).provisioner += 1,
             Edit::Remark(dir) => self.add(dir).remark += 1,
             Edit::ToggleModule(dir) => self.add(dir).uses_module ^= true,
@@ -175,6 +189,7 @@ impl Tree {
     fn merge(fork: &Self, ours: &Self, theirs: &Self) -> Option<Self> {
         let mut merged = *fork;
         merged.module = merge_line([fork, ours, theirs].map(|tree| tree.module))?;
+        merged.data = merge_line([fork, ours, theirs].map(|tree| tree.data))?;
         for (index, dir) in merged.dirs.iter_mut().enumerate() {
             *dir = match [fork, ours, theirs].map(|tree| tree.dirs[index]) {
                 [Some(fork), Some(ours), Some(theirs)] => Some(merge_source([fork, ours, theirs])?),
@@ -223,9 +238,9 @@ pub struct Git {
 }
 
 impl Git {
-    pub fn new() -> Self {
+    pub fn new(data_readers: [bool; 4]) -> Self {
         let root = |fork| Commit {
-            tree: Tree::initial(),
+            tree: Tree::initial(data_readers),
             fork,
             merges: None,
         };

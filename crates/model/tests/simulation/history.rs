@@ -212,6 +212,9 @@ impl History {
         if server.needs_approval && self.dice.one_in(4) {
             return Move::Review(Verdict::Approved);
         }
+        if self.simulation.options.incomplete.contains(&true) && self.dice.one_in(6) {
+            return Move::PushToBase(Edit::SetData(self.dice.random.u8(..2)));
+        }
         match self.dice.random.u32(..16) {
             0..2 if server.after_merge => Move::Merge,
             0..5 => Move::Comment(Verb::Apply, None, None),

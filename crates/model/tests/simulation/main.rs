@@ -43,10 +43,12 @@ use server::Server;
 const HISTORIES: u64 = 100_000;
 
 /// How many in a thousand histories must get this far. About twice as many do.
-const LEAST_REACHED: [(Milestone, u64); 13] = [
+const LEAST_REACHED: [(Milestone, u64); 15] = [
     (Milestone::Applied, 300),
     (Milestone::AppliedWithApproval, 60),
     (Milestone::AppliedAfterMerge, 25),
+    (Milestone::AppliedAfterRecheck, 5),
+    (Milestone::ReplacedByRecheck, 3),
     (Milestone::GreenAfterChange, 200),
     (Milestone::GreenAfterUndo, 12),
     (Milestone::GreenWithSkip, 12),
@@ -72,7 +74,7 @@ struct Simulation {
 
 impl Simulation {
     fn new(options: Options, is_traced: bool) -> Self {
-        let git = Git::new();
+        let git = Git::new(options.data_readers());
         let simulation = Self {
             options,
             cloud: Cloud::new(&git),

@@ -20,6 +20,8 @@ pub struct Options {
     pub plans_need_approval: bool,
     pub silences_comments: bool,
     pub lacks_plan_json: bool,
+    /// For each directory, whether its inputs are not complete.
+    pub incomplete: [bool; 4],
     /// Its `autoplan` is off.
     pub manual_dir: Option<Dir>,
     /// Otherwise only the address of `network` is known.
@@ -49,8 +51,10 @@ impl Options {
             after_merge: one_in(random, 7),
             has_post_hook: one_in(random, 6),
         };
+        let has_incomplete = one_in(random, 3);
         Self {
             server,
+            incomplete: std::array::from_fn(|_| has_incomplete && !one_in(random, 3)),
             locking: match random.u32(..6) {
                 0 => Locking::OnApply,
                 1 => Locking::Disabled,
@@ -65,6 +69,11 @@ impl Options {
             knows_all_addresses: random.bool(),
             moves_reviews: random.bool(),
         }
+    }
+
+    /// A plan without JSON is applied on a later base if a person insists, so nothing could be promised of it.
+    pub fn data_readers(&self) -> [bool; 4] {
+        self.incomplete.map(|it| it && !self.lacks_plan_json)
     }
 
     pub fn project(&self, id: ProjectId) -> Project {

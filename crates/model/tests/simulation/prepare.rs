@@ -225,7 +225,7 @@ impl Inspector<'_> {
             inputs: Default::default(),
             fingerprint: digits(&[first, second, parsed.module, parsed.provisioner, reads]),
             findings: vec![],
-            inputs_are_complete: true,
+            inputs_are_complete: !self.options.incomplete[dir as usize],
             has_backend: true,
             state: is_address_known.then(|| StateId::new(self.repo, dir).address()),
             former_ids: vec![],

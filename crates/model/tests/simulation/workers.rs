@@ -298,6 +298,7 @@ impl Simulation {
         let plan = evidence.bundle.as_ref().map(|it| it.parse().unwrap());
         self.check_change_start(scope, &run, plan, review);
         if let Some(tip) = &evidence.base_tip {
+            self.check_unknown_inputs(scope, plan, commit_of(tip));
             self.witness.see_base_at_gate(scope, commit_of(tip));
         }
         Some(Job::Execute(id, plan))
@@ -333,16 +334,9 @@ impl Simulation {
                 Some(_) => cloud::ended(mishap, false),
                 None => {
                     let tree = self.git.tree(commit_of(&project.revision.commit));
-                    let configuration = tree.configuration(dir).unwrap();
                     let with_json = wants_json(kind) && !self.options.lacks_plan_json;
-                    self.cloud.plan(
-                        scope,
-                        repo,
-                        project,
-                        configuration,
-                        with_json,
-                        self.forge.tick(),
-                    )
+                    self.cloud
+                        .plan(scope, repo, project, tree, with_json, self.forge.tick())
                 }
             },
         };

@@ -274,7 +274,7 @@ impl Simulation {
                     false => found[READER],
                 }
             });
-            found == configuration.resources(read)
+            found == configuration.resources(read, tree.data(dir))
         };
         let is_true = match change.merged.configuration(dir) {
             Some(_) => is_as_in(&change.merged),
