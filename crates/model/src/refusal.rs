@@ -50,6 +50,7 @@ pub enum Refusal {
     PlanSpent,
     /// A merge applies only a full plan.
     PlanNarrowed(Narrowing),
+    /// Only in stored results. Such a plan is an error, whose output names the mocks.
     MockOutputs,
     PlanUnusable {
         why: String,

@@ -39,6 +39,9 @@ const MISSING_UPSTREAM: [&str; 5] = [
     "dependency.",
 ];
 
+const USES_MOCKS: &str = "this plan has taken values from `mock_outputs`, so it cannot be applied: \
+    the end of its output says which";
+
 impl Ran {
     fn has_succeeded(&self) -> bool {
         matches!(self.conclusion, Conclusion::Succeeded { .. })
@@ -328,12 +331,13 @@ impl ScopeState {
             }
             (..) => {
                 if ran.has_succeeded() {
-                    let refusal = if ignores_destroy {
-                        Refusal::DestroyIgnored
-                    } else {
-                        Refusal::MockOutputs
+                    result.conclusion = match ignores_destroy {
+                        true => Refusal::DestroyIgnored.into(),
+                        false => Conclusion::Errored {
+                            error: USES_MOCKS.to_owned(),
+                            output: ran.output(),
+                        },
                     };
-                    result.conclusion = refusal.into();
                 }
                 PlanEnd::Failed {
                     was_cancelled: false,

@@ -4,6 +4,7 @@ mod bundle;
 mod changes;
 mod init;
 mod init_inputs;
+mod mocks;
 mod place;
 mod policy;
 mod providers;
@@ -244,6 +245,11 @@ impl<'a> Run<'a> {
             } => {
                 self.discard_plan().await?;
                 self.steps(&workflow.plan).await?;
+                let mocks = self.used_mocks(self.report.used_mock_outputs).await?;
+                self.report.used_mock_outputs = !mocks.is_empty();
+                for line in mocks {
+                    self.output.push(&self.session.mask.apply(&line));
+                }
                 // Output that cannot be read is never taken for "no changes".
                 let unknown = PlanSummary {
                     has_changes: true,

@@ -214,7 +214,7 @@ impl Run<'_> {
         self.finish_env(env)
     }
 
-    fn script_env(&self) -> Env {
+    pub(super) fn script_env(&self) -> Env {
         let spec = self.spec;
         let place = &self.place;
         let mut env = self.session.env.clone();

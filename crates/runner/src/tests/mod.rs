@@ -5,6 +5,7 @@ mod checkouts;
 mod confinement;
 mod init;
 mod mirrors;
+mod mocks;
 mod plan_identity;
 mod progress;
 mod providers;
