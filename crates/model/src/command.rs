@@ -71,10 +71,10 @@ pub enum CommandKind {
     /// Applies what waited for the merge.
     Merge,
     /// Plans again for an apply that waits, since the base has moved and these projects' inputs are
-    /// not complete. The apply has yet to come to those that are `later`.
+    /// not complete. `others` have not been turned back, but belong to the same apply.
     Recheck {
         held: Vec<Held>,
-        later: Vec<ProjectId>,
+        others: Vec<ProjectId>,
     },
     /// Finds out what the change reaches now that the base has moved, and runs nothing. Without
     /// `tip`, the forge is asked for it.

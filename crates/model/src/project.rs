@@ -245,7 +245,8 @@ impl PullProject {
     }
 
     pub(crate) fn can_be_rechecked(&self) -> bool {
-        self.plan().is_some() && self.outdated != Some(Outdated::State)
+        (self.plan().is_some() || matches!(self.state, ProjectState::Applied(_)))
+            && self.outdated != Some(Outdated::State)
     }
 
     /// It has a plan, and not one from before the merge that has yet to be made again.

@@ -165,8 +165,8 @@ pub fn choose(
             };
             projects.iter().filter(waits).filter_map(pick).collect()
         }
-        (CommandKind::Recheck { held, later }, _) => {
-            let mut tips: BTreeMap<_, _> = later.iter().map(|id| (id, None)).collect();
+        (CommandKind::Recheck { held, others }, _) => {
+            let mut tips: BTreeMap<_, _> = others.iter().map(|id| (id, None)).collect();
             tips.extend(held.iter().map(|it| (&it.project, Some(&it.tip))));
             let pick = |(id, tip)| recheck::pick(current(id)?, tip, from.survey, from.renew);
             tips.into_iter().filter_map(pick).collect()

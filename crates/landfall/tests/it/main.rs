@@ -22,6 +22,7 @@ mod hosts;
 mod keys;
 mod main_job;
 mod migration;
+mod moving_base;
 mod notifications;
 mod pages;
 mod pages_at_scale;

@@ -229,10 +229,8 @@ impl ScopeState {
         });
 
         let drafts = match (name, spec.request().map(|request| request.action.clone())) {
-            // `plan_requirements` have let this head be planned already.
             (CommandName::Plan, _) if spec.is_recheck() => {
-                let picks = picks.into_iter().map(|pick| pick.project.into());
-                draft_each(picks.collect(), &RunKind::Replan, parallel)
+                self.draft_rechecks(command, picks, parallel, locks)
             }
             (CommandName::Plan, _) => self.draft_plans(command, picks, upstream, parallel, locks),
             (CommandName::Apply, _) => self.draft_applies(command, picks, parallel),
@@ -422,6 +420,25 @@ impl ScopeState {
             self.forfeit_turn(projects);
         }
         drafts
+    }
+
+    /// `plan_requirements` have let this head be planned already, so only a lock refuses these. A
+    /// merged pull request has freed those of its plans without changes.
+    fn draft_rechecks(
+        &self,
+        command: &Command,
+        mut picks: Vec<Pick>,
+        parallel: bool,
+        locks: &mut LockTable,
+    ) -> Vec<Draft> {
+        for Pick { project, refusal } in &mut picks {
+            let needed = locks.needed_for(&self.id, project);
+            *refusal = locks.line(&self.id, &needed).map(Refusal::Locked);
+            if refusal.is_none() && project.project.locking == Locking::OnPlan {
+                self.claim(&needed, project, &command.spec.user, locks);
+            }
+        }
+        draft_each(picks, &RunKind::Replan, parallel)
     }
 
     /// Takes the locks that are free and joins the line for the others. `None` when it has them all.

@@ -54,17 +54,21 @@ impl ScopeState {
         if rechecks.held.is_empty() || command.stop.is_some() || is_overtaken {
             return false;
         }
-        // The gate would turn these back too, one wave after the other.
-        let is_next = |id: &&ProjectId| {
-            matches!(self.project(id).map(PullProject::state), Some(ProjectState::Planned(plan))
-                if !plan.is_exempt_from_recheck && self.stored.tracked.was_seen(plan.shown, spec))
+        let goes_along = |id: &&ProjectId| match self.project(id).map(PullProject::state) {
+            // The gate would turn it back too, a wave later.
+            Some(ProjectState::Planned(plan)) => {
+                !plan.is_exempt_from_recheck && self.stored.tracked.was_seen(plan.shown, spec)
+            }
+            // An earlier wave has applied it, which no longer counts without a plan.
+            Some(ProjectState::Applied(_)) => true,
+            _ => false,
         };
         let kind = CommandKind::Recheck {
             held: rechecks.held.clone(),
-            later: rechecks
+            others: rechecks
                 .incomplete
                 .iter()
-                .filter(is_next)
+                .filter(goes_along)
                 .cloned()
                 .collect(),
         };
@@ -84,12 +88,22 @@ impl ScopeState {
             return;
         };
         let id = apply.id;
-        self.update_running(id, |running| match &ending.revision {
-            Some(revision) if ending.failure.is_none() && recheck.stop.is_none() => {
-                Arc::make_mut(&mut running.setup).revision = revision.clone()
+        let base = ending.revision.as_ref().map(|it| &it.base);
+        let is_left_behind = |held: &Held| {
+            self.project(&held.project).is_some_and(|it| {
+                let planned_on = &it.snapshot().revision.base;
+                it.plan().is_some() && *planned_on != held.tip && Some(planned_on) != base
+            })
+        };
+        // What has stopped it, such as a conflict or a lock, would stop the next one.
+        let was_in_vain = matches!(&recheck.spec.kind, CommandKind::Recheck { held, .. } if held.iter().any(is_left_behind));
+        self.update_running(id, |running| {
+            if let Some(revision) = &ending.revision {
+                Arc::make_mut(&mut running.setup).revision = revision.clone();
             }
-            // What has stopped it, such as a conflict, would stop the next one.
-            _ => running.rechecks.count = MOST_RECHECKS,
+            if was_in_vain {
+                running.rechecks.count = MOST_RECHECKS;
+            }
         });
         self.wave_due = Some(id);
     }
@@ -146,7 +160,7 @@ impl ScopeState {
     }
 }
 
-/// What a recheck plans, for each project that still has a plan to compare with.
+/// What a recheck plans, for each project that still has a plan or an apply to check.
 pub(crate) fn pick(
     project: &PullProject,
     held_at: Option<&Sha>,

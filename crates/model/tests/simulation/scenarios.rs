@@ -466,3 +466,92 @@ fn a_late_outcome_outdates_a_plan_that_is_being_made_again() {
     world.rest();
     assert!(!world.is_applied(pull));
 }
+
+fn with_unknown_inputs(server: ServerOptions) -> Simulation {
+    start(Options {
+        server,
+        incomplete: [true; 4],
+        ..Options::default()
+    })
+}
+
+impl Simulation {
+    fn rechecks(&self) -> usize {
+        let commands = self.server.commands.iter();
+        commands.filter(|it| it.spec.is_recheck()).count()
+    }
+
+    /// Moves the base while the next process runs. False if none comes.
+    fn move_base_during_next_run(&mut self, pull: ScopeIndex, edit: Edit) -> bool {
+        self.work_except(is_execution);
+        let Some(next) = self.server.queue.0.iter().position(is_execution) else {
+            return false;
+        };
+        self.make(pull, Move::PushToBase(edit));
+        self.do_step(next);
+        true
+    }
+}
+
+#[test]
+fn one_recheck_serves_a_whole_stack() {
+    let mut world = with_unknown_inputs(ServerOptions::default());
+    let pull = world.open_with(&[
+        Resize(Network, 1, 2),
+        Edit::Stack(Network),
+        Resize(Dns, 0, 2),
+    ]);
+    world.play(pull, Move::PushToBase(Edit::Remark(Dir::Queue)));
+    world.play(pull, APPLY);
+    assert!(world.is_applied(pull));
+    assert_eq!(world.rechecks(), 1);
+}
+
+#[test]
+fn a_harmless_move_between_two_waves_leaves_both_applied() {
+    let mut world = with_unknown_inputs(ServerOptions::default());
+    let pull = world.open_with(&[Resize(Network, 1, 2), Resize(Dns, 0, 2)]);
+    world.make(pull, APPLY);
+    world.move_base_during_next_run(pull, Edit::Remark(App));
+    world.rest();
+    assert!(world.rechecks() == 1 && world.is_applied(pull));
+}
+
+#[test]
+fn an_apply_ends_on_a_base_that_keeps_moving() {
+    let mut world = with_unknown_inputs(ServerOptions::default());
+    let pull = world.open_with(&[Resize(Dns, 0, 2)]);
+    world.play(pull, Move::PushToBase(Edit::Remark(App)));
+    world.make(pull, APPLY);
+    let moves = (0..10).take_while(|_| world.move_base_during_next_run(pull, Edit::Remark(App)));
+    assert_eq!(moves.count(), 3);
+    assert!(world.cloud.writes.is_empty());
+    world.play(pull, APPLY);
+    assert!(world.is_applied(pull));
+}
+
+#[test]
+fn a_merge_does_not_apply_the_plan_that_its_recheck_has_just_shown() {
+    let mut world = with_unknown_inputs(ServerOptions {
+        after_merge: true,
+        ..ServerOptions::default()
+    });
+    let pull = world.open_with(&[Resize(Dns, 0, 2)]);
+    world.make(pull, Move::Merge);
+    world.move_base_during_next_run(pull, Edit::SetData(1));
+    world.rest();
+    assert!(world.rechecks() == 1 && world.cloud.writes.is_empty());
+    world.play(pull, APPLY);
+    assert!(world.is_applied(pull));
+}
+
+#[test]
+fn a_deleted_project_is_planned_again_from_the_base() {
+    let mut world = with_unknown_inputs(ServerOptions::default());
+    let pull = world.open_with(&[Edit::Delete(Dns)]);
+    world.play(pull, Move::Comment(Verb::Plan, Some(Dns), Some("-destroy")));
+    world.play(pull, Move::PushToBase(Edit::Remark(App)));
+    world.play(pull, APPLY);
+    assert!(world.rechecks() == 1 && world.cloud.writes.len() == 1);
+    assert!(world.is_applied(pull));
+}
