@@ -12,14 +12,15 @@ use crate::{
     harness::*,
 };
 
-/// Each plan reads `data/text` by a script, so that nothing knows it for an input.
+/// Each plan reads `data/text` by a computed path, so that nothing knows it for an input.
 fn serving(flags: &str, keys: Value) -> Result<Scene> {
     serving_with(Scene::new()?, flags, keys, json!(["apply"]))
 }
 
 fn serving_with(world: Scene, flags: &str, keys: Value, apply: Value) -> Result<Scene> {
     let count = format!("echo >> {}", world.scratch("plans").display());
-    let read = json!({"env": {"name": "TF_VAR_text", "command": "cat ../da*/te*"}});
+    let command = "cat $(echo __+data+text | tr _+ ./)";
+    let read = json!({"env": {"name": "TF_VAR_text", "command": command}});
     let stages = json!({"plan": [{"run": count}, read, "init", "plan"], "apply": apply});
     let mut config = rules(keys);
     config["workflows"] = workflow(stages)["workflows"].take();
