@@ -40,20 +40,28 @@ impl Store {
         first: usize,
         pieces: &[NewPiece],
     ) -> Result<()> {
-        match self.try_put_pieces(run, bundle, first, pieces).await {
-            Err(Error::Database(error)) if lost_a_race(&error) => {
-                self.try_put_pieces(run, bundle, first, pieces).await
+        let mut races_lost = 0;
+        loop {
+            match self
+                .try_put_pieces(run, bundle, first, pieces, races_lost > 0)
+                .await
+            {
+                Err(Error::Database(error)) if lost_a_race(&error) && races_lost < pieces.len() => {
+                    races_lost += 1
+                }
+                result => return result,
             }
-            result => result,
         }
     }
 
+    /// With `is_sweeping`, a piece that the store has now may be gone in a moment.
     async fn try_put_pieces(
         &self,
         run: RunId,
         bundle: &str,
         first: usize,
         pieces: &[NewPiece],
+        is_sweeping: bool,
     ) -> Result<()> {
         let mut drafts = Vec::new();
         for (place, piece) in (first as i64..).zip(pieces) {
@@ -61,7 +69,7 @@ impl Store {
             let known =
                 sqlx::query("SELECT piece FROM piece_contents WHERE digest = $1").bind(&digest);
             let mut new = None;
-            if known.fetch_optional(&self.0.reader).await?.is_none() {
+            if is_sweeping || known.fetch_optional(&self.0.reader).await?.is_none() {
                 let id = uuid::Uuid::new_v4().to_string();
                 new = Some((id.clone(), self.seal(id, piece.bytes.clone()).await?));
             }

@@ -306,7 +306,13 @@ pub const DIFFERENCES: &[Difference] = &[
         topic: "Policies in the repository",
         here: "Conftest reads them from the base branch, and no `conftest.toml`.",
         way_back: None,
-        matters: |it| it.config.policies.sets.iter().any(|set| !set.path.starts_with('/')),
+        matters: |it| {
+            it.config
+                .policies
+                .sets
+                .iter()
+                .any(|set| !set.path.starts_with('/'))
+        },
     },
     Difference {
         topic: "Terragrunt's mock outputs",

@@ -8,6 +8,7 @@ mod home;
 mod init;
 mod init_inputs;
 mod install;
+mod mocks;
 mod place;
 mod policy;
 mod providers;
@@ -480,6 +481,11 @@ impl<'a> Run<'a> {
             Stage::Plan { .. } => {
                 self.discard_plan().await?;
                 self.steps(&workflow.plan).await?;
+                let mocks = self.used_mocks(self.report.used_mock_outputs).await?;
+                self.report.used_mock_outputs = !mocks.is_empty();
+                for line in mocks {
+                    self.output.push(&self.session.mask.apply(&line));
+                }
                 // Output that cannot be read is never taken for "no changes".
                 let unknown = PlanSummary {
                     has_changes: true,

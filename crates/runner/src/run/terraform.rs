@@ -319,10 +319,17 @@ impl Run<'_> {
         let path = self.session.sealed().join("plan.json");
         self.plan_json = None;
         let file = File::create(&path).at(&path)?;
-        let launch = self.launch(
-            &["show", "-json"],
-            &[self.place.plan_file.display().to_string()],
+        let (command, args) = (
+            ["show", "-json"],
+            [self.place.plan_file.display().to_string()],
         );
+        // A script's Terragrunt has initialised a folder of its own, and not the unit's.
+        let launch = match self.spec.terragrunt.is_some()
+            && self.place.dir.join(TERRAGRUNT_CACHE).exists()
+        {
+            true => self.terragrunt_as_planned(&command, &args).await?,
+            false => self.launch(&command, &args),
+        };
         let ran = self.exec_show(launch, file).await;
         self.show_if_failed(ran)?;
         self.plan_json = Some(path.clone());

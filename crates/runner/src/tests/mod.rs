@@ -6,6 +6,7 @@ mod confinement;
 mod home;
 mod init;
 mod mirrors;
+mod mocks;
 mod plan_identity;
 mod progress;
 mod providers;

@@ -251,7 +251,7 @@ async fn a_preview_takes_no_state_lock_and_cannot_be_applied() {
     };
     assert!(succeeded(world.run(&spec).await).bundle.is_none());
     spec.workflow = Some(Workflow {
-        plan: vec![world.sh("terraform plan")],
+        plan: vec![world.sh("terraform init && terraform plan")],
         ..Default::default()
     });
     assert_eq!(
