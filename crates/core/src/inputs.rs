@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::RepoDir;
 
 /// The inspector works them out and matches them. They are stored with the plan.
+/// Each watch also covers a submodule that its path lies in.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inputs(pub Vec<Watch>);
 

@@ -2,6 +2,7 @@
 
 use std::{
     any::{Any, TypeId},
+    cell::Cell,
     collections::HashMap,
     mem,
     num::NonZero,
@@ -52,7 +53,7 @@ pub(crate) enum Syntax {
 }
 
 impl Syntax {
-    fn of(file: &str) -> Self {
+    pub fn of(file: &str) -> Self {
         let (stem, is_json) = file
             .strip_suffix(".json")
             .map_or((file, false), |stem| (stem, true));
@@ -97,6 +98,11 @@ impl Content for Option<String> {
     fn parse(bytes: Option<&[u8]>, _: Syntax) -> Self {
         bytes.map(decode)
     }
+}
+
+/// Git LFS keeps such a text in the commit, in place of the file's own.
+pub(crate) fn is_lfs_pointer(text: &str) -> bool {
+    text.starts_with("version https://git-lfs.github.com/spec/")
 }
 
 impl ParseCache {
@@ -226,11 +232,19 @@ impl Files {
 }
 
 fn on_deep_stacks<T: Send>(count: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
+    thread_local!(static IS_DEEP: Cell<bool> = const { Cell::new(false) });
+    if count == 1 && IS_DEEP.get() {
+        return vec![work()];
+    }
+    let work = || {
+        IS_DEEP.set(true);
+        work()
+    };
     thread::scope(|scope| {
         let spawn = |_| {
             thread::Builder::new()
                 .stack_size(STACK_BYTES)
-                .spawn_scoped(scope, &work)
+                .spawn_scoped(scope, work)
         };
         let threads: Vec<_> = (0..count)
             .map(spawn)

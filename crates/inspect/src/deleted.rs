@@ -61,13 +61,16 @@ impl RepoIndex {
             .map(|selected| selected.project)
         {
             let root = base.root(&project);
-            let is_gone = base.holds_terraform(&root.dir)
-                && !self.holds_terraform(&self.root(&project).dir)
-                && base
-                    .inputs(&root)
+            let is_touched = || {
+                let (inputs, _) = base.inputs(&root);
+                inputs
                     .0
                     .iter()
-                    .any(|watch| changes.first(watch, |_| true).is_some());
+                    .any(|watch| changes.first(watch, |_| true).is_some())
+            };
+            let is_gone = base.holds_terraform(&root.dir)
+                && !self.holds_terraform(&self.root(&project).dir)
+                && is_touched();
             if !is_gone {
                 continue;
             }

@@ -5,15 +5,16 @@ use std::collections::BTreeSet;
 use landfall_core::{
     Project, RepoDir,
     inputs::{Inputs, Watch},
-    version::{LocatedConstraint, VersionRequest},
+    version::VersionRequest,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Finding, RepoIndex, Terragrunt,
-    cache::{Content, Syntax, sha256},
+    Finding, RepoIndex, Terragrunt, UnknownInput,
+    cache::{Content, Syntax, on_deep_stack, sha256},
+    eval::Machine,
     input_graph::Reach,
-    inputs::covered_files,
+    inputs::{covered_files, first_touched},
     path,
     repo_index::Root,
     syntax::Document,
@@ -26,12 +27,12 @@ use crate::{
 pub struct Facts {
     pub version: VersionRequest,
     pub inputs: Inputs,
-    /// Why it may read more than `inputs`, a sentence each. Empty when they are complete.
-    pub unknown_inputs: Vec<String>,
+    /// Why it may read more than `inputs`. Empty when they are complete.
+    pub unknown_inputs: Vec<UnknownInput>,
     /// The local modules that it uses, to any depth.
     pub modules: Vec<RepoDir>,
     pub findings: Vec<Finding>,
-    /// It has a `backend` or `cloud` block, or Terragrunt's `remote_state`.
+    /// Its state is kept outside the checkout, by a `backend` or `cloud` block or by Terragrunt.
     pub has_backend: bool,
     /// Where its state is kept, workspace included, when that is certain. Equal addresses mean one state.
     pub state_address: Option<String>,
@@ -43,22 +44,22 @@ pub struct Facts {
 impl RepoIndex {
     pub fn facts(&self, project: &Project) -> Facts {
         let root = self.root(project);
-        let inputs = self.inputs(&root);
+        let (inputs, unknown) = self.inputs(&root);
         let terragrunt = self.terragrunt(&root.dir);
         Facts {
             version: self.version(project),
             modules: self.modules(project),
             findings: self.findings(project),
-            has_backend: self.backend(&root).is_some()
-                || terragrunt.is_some_and(|it| it.state.is_some() || it.generates_backend),
+            has_backend: self.has_backend(&root),
             state_address: self.certain_address(&root),
             fingerprint: self.fingerprint(&root, &inputs),
             terragrunt: terragrunt.map(|settings| settings.run.clone()),
             inputs,
-            unknown_inputs: (project.workflow.iter())
-                .filter(|workflow| workflow.has_scripts())
-                .map(|_| "its workflow runs a script".to_owned())
-                .collect(),
+            unknown_inputs: self.all_unknown(
+                &root,
+                &self.input_graph(&root, Reach::Modules),
+                unknown,
+            ),
         }
     }
 
@@ -70,15 +71,7 @@ impl RepoIndex {
             .map(|settings| settings.required.clone())
             .unwrap_or_default();
         for module in self.input_graph(&root, Reach::Modules).modules() {
-            required.extend(
-                module
-                    .required_versions()
-                    .map(|constraint| LocatedConstraint {
-                        constraint: constraint.text.clone(),
-                        file: constraint.file.to_owned(),
-                        line: constraint.line,
-                    }),
-            );
+            required.extend(module.located_versions());
         }
         // Several modules may link to one file.
         let mut seen = BTreeSet::new();
@@ -107,13 +100,14 @@ impl RepoIndex {
             .collect()
     }
 
-    pub(crate) fn inputs(&self, root: &Root) -> Inputs {
+    /// With the reasons that turned up on the way why they may not be all.
+    pub(crate) fn inputs(&self, root: &Root) -> (Inputs, Vec<UnknownInput>) {
+        let graph = self.input_graph(root, Reach::Dependencies);
+        let followed = on_deep_stack(|| self.follow(root, &graph, &Machine::new()));
         let mut watches = Vec::new();
-        self.for_each_watch(
-            root,
-            &self.input_graph(root, Reach::Dependencies),
-            |watch, _| watches.push(watch.clone()),
-        );
+        self.for_each_watch(root, &graph, &followed, |watch, _| {
+            watches.push(watch.clone())
+        });
         if let Some(patterns) = &root.project.when_modified {
             watches.push(Watch::Patterns(
                 root.project.id.dir.clone(),
@@ -125,7 +119,7 @@ impl RepoIndex {
         }
         watches.sort_unstable();
         watches.dedup();
-        Inputs(watches)
+        (Inputs(watches), followed.unknown)
     }
 
     fn fingerprint(&self, root: &Root, inputs: &Inputs) -> String {
@@ -156,8 +150,7 @@ impl RepoIndex {
                 Some(digest) => summary.extend(digest),
                 // A link to a directory, whose files are listed too.
                 None if self.tree().file(file).is_none() => {}
-                // What cannot be read is never known to be the same.
-                None => summary.extend(format!("{:?}", std::time::SystemTime::now()).bytes()),
+                None => summary.extend(unique()),
             }
         }
         for watch in &inputs.0 {
@@ -165,8 +158,23 @@ impl RepoIndex {
                 summary.extend(self.tree().pointer(entry));
             }
         }
+        for (dir, commit) in self.tree().submodules() {
+            if first_touched(inputs, std::slice::from_ref(dir)).is_some() {
+                match commit {
+                    Some(commit) => summary.extend(commit),
+                    None if self.tree().absent_submodule(dir).is_some() => summary.extend(unique()),
+                    // Its files have been counted.
+                    None => {}
+                }
+            }
+        }
         hex::encode(sha256(&summary))
     }
+}
+
+/// What cannot be read is never known to be the same.
+fn unique() -> Vec<u8> {
+    format!("{:?}", std::time::SystemTime::now()).into_bytes()
 }
 
 /// Of a file's syntax tree where it has one, else of its bytes.

@@ -5,16 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use landfall_core::{
-    Project,
-    inputs::Watch,
-    workflow::{Step, Workflow},
-};
+use landfall_core::{Project, inputs::Watch, workflow::Workflow};
 
 use crate::{
     RepoIndex,
-    eval::Value,
-    inputs::{Named, follow, is_settings_file, option_values, watch_path},
+    follow::Followed,
+    inputs::{follow, is_settings_file, watch_path},
     path,
     repo_index::Root,
     terraform::Module,
@@ -52,6 +48,14 @@ pub enum Origin {
 impl InputGraph<'_> {
     pub fn modules(&self) -> impl Iterator<Item = &Module> {
         self.0.iter().filter_map(|node| node.module)
+    }
+
+    /// Without those of Terragrunt's dependencies.
+    pub fn own_modules(&self) -> impl Iterator<Item = &Module> {
+        self.0
+            .iter()
+            .filter(|node| node.root == 0)
+            .filter_map(|node| node.module)
     }
 
     /// `lib/inner/main.tf → lib/outer → prod`.
@@ -137,6 +141,7 @@ impl RepoIndex {
         &self,
         root: &Root,
         graph: &InputGraph,
+        particular: &Followed,
         mut visit: impl FnMut(&Watch, Origin),
     ) {
         let tree = self.tree();
@@ -168,30 +173,20 @@ impl RepoIndex {
                     .watches
                     .iter()
                     .for_each(|watch| visit(watch, followed));
-                let working_dir = graph.0[node.root].dir;
-                let copied = self
-                    .units
-                    .get(working_dir)
-                    .into_iter()
-                    .flat_map(|unit| &unit.modules);
-                for dir in copied.map(|dir| &**dir).chain([working_dir]) {
+                for dir in self.working_dirs(graph.0[node.root].dir) {
                     module.watch_from(dir, tree, &mut found);
+                    // A dependency's own variables are not worked out.
+                    for guess in module.guesses.iter().filter(|_| node.root != 0) {
+                        guess.watch(tree, dir, &mut found);
+                    }
                 }
             }
+            let particular = particular.watches.get(node.dir).into_iter().flatten();
+            particular.for_each(|watch| visit(watch, followed));
             found.drain(..).for_each(|watch| visit(&watch, followed));
         }
         if path::of(&project.id.dir) != root.dir {
             follow(tree, path::of(&project.id.dir), &mut found);
-        }
-        for file in root
-            .var_files()
-            .iter()
-            .chain(&root.backend_configs())
-            .filter(|it| !it.prefix().contains('='))
-        {
-            Named::all(file)
-                .iter()
-                .for_each(|named| named.watch(tree, &root.dir, &mut found));
         }
         found
             .iter()
@@ -209,73 +204,4 @@ impl RepoIndex {
 
 pub fn has_scripts(project: &Project) -> bool {
     project.workflow.as_ref().is_some_and(Workflow::has_scripts)
-}
-
-impl Root<'_> {
-    /// The var files that the plan is given, in order.
-    pub fn var_files(&self) -> Vec<Value> {
-        let mut files = self.option("var-file");
-        files.push(Value::text(format!(
-            "env/{}.tfvars",
-            self.project.id.workspace
-        )));
-        files
-    }
-
-    /// Each is a file or `key=value`.
-    pub fn backend_configs(&self) -> Vec<Value> {
-        self.option("backend-config")
-    }
-
-    /// What the workflow passes for an option, in `extra_args`, in `TF_CLI_ARGS` or in a script.
-    fn option(&self, name: &str) -> Vec<Value> {
-        let mut values = Vec::new();
-        for step in self
-            .project
-            .workflow
-            .iter()
-            .flat_map(|workflow| &workflow.plan)
-        {
-            let words: Vec<_> = match step {
-                Step::BuiltIn { extra_args, .. } => extra_args.iter().map(String::as_str).collect(),
-                Step::SetEnv { value: line, .. } => line.split_whitespace().collect(),
-                Step::Run { script, .. }
-                | Step::EnvFrom { script, .. }
-                | Step::MultiEnv { script, .. } => script.command.split_whitespace().collect(),
-            };
-            values.extend(
-                option_values(&words, name)
-                    .into_iter()
-                    .map(|value| self.expand(value)),
-            );
-        }
-        values
-    }
-
-    /// Fills in the variables that are known before the run.
-    fn expand(&self, word: &str) -> Value {
-        let id = &self.project.id;
-        let mut parts = word.split('$');
-        let mut text = parts.next().unwrap_or_default().to_owned();
-        for part in parts {
-            let (name, rest) = part
-                .strip_prefix('{')
-                .and_then(|braced| braced.split_once('}'))
-                .unwrap_or_else(|| {
-                    part.split_at(
-                        part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-                            .unwrap_or(part.len()),
-                    )
-                });
-            text += match (name, &id.name) {
-                ("WORKSPACE", _) => id.workspace.as_str(),
-                ("DIR", _) => ".",
-                ("REPO_REL_DIR", _) => id.dir.as_str(),
-                ("PROJECT_NAME", Some(name)) => name.as_str(),
-                _ => return Value::starting(&text),
-            };
-            text += rest;
-        }
-        Value::text(text)
-    }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    fmt,
     sync::Arc,
 };
 
@@ -10,21 +11,72 @@ use landfall_core::{
     inputs::{Inputs, Watch},
     patterns::FilePatterns,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{
     eval::{self, Value},
     path,
+    syntax::Flaw,
     terraform::{LOCK_FILE, is_config_file, is_var_file},
     tree::Tree,
 };
 
-/// One of the changed files that is an input, if there is any.
+/// One of the changed paths that is an input, if there is any. A submodule counts when an input lies in it.
 pub fn first_touched<'a>(inputs: &Inputs, changed: &'a [String]) -> Option<&'a str> {
     let changes = Changes::new(changed);
     inputs
         .0
         .iter()
         .find_map(|watch| changes.first(watch, |_| true))
+}
+
+/// A reason why a project may read more than its known inputs.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct UnknownInput {
+    /// `None` for a workflow of the server's.
+    #[serde(flatten)]
+    pub place: Option<Place>,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    pub file: String,
+    pub line: usize,
+}
+
+impl UnknownInput {
+    pub(crate) const PATH: &str = "a path cannot be worked out";
+    pub(crate) const TOO_COSTLY: &str = "its paths take too many steps to work out";
+
+    pub(crate) fn at(file: &str, line: usize, reason: impl Into<String>) -> Self {
+        let file = file.to_owned();
+        Self {
+            place: Some(Place { file, line }),
+            reason: reason.into(),
+        }
+    }
+
+    pub(crate) fn flaw(file: &str, flaw: &Flaw) -> Self {
+        Self::at(
+            file,
+            flaw.line,
+            format!("this file was not understood in full: {}", flaw.message),
+        )
+    }
+
+    pub(crate) fn in_submodule(dir: &str) -> String {
+        format!("code in the submodule `{dir}` is not looked into")
+    }
+}
+
+impl fmt::Display for UnknownInput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(Place { file, line }) = &self.place {
+            write!(f, "{file}:{line}: ")?;
+        }
+        f.write_str(&self.reason)
+    }
 }
 
 pub(crate) fn is_settings_file(name: &str) -> bool {
@@ -67,7 +119,7 @@ fn covers_name(watch: &Watch, name: &str) -> bool {
 }
 
 /// Patterns that cannot be read match everything, since nothing may be missed.
-fn matcher(dir: &RepoDir, patterns: &[String]) -> impl Fn(&str) -> bool + use<> {
+pub(crate) fn matcher(dir: &RepoDir, patterns: &[String]) -> impl Fn(&str) -> bool + use<> {
     let patterns = FilePatterns::under(dir, patterns).ok();
     move |file| {
         patterns
@@ -122,21 +174,37 @@ impl<'a> Changes<'a> {
             .chain(path::below(&self.sorted, top).iter().copied())
     }
 
+    /// A changed path that `inner` is or lies in. Where a directory is expected, that is a submodule or a link.
+    fn around(&self, inner: &str) -> Option<&'a str> {
+        let found = path::ancestors(inner).find_map(|dir| self.sorted.binary_search(&dir).ok());
+        found.map(|index| self.sorted[index])
+    }
+
     pub fn first(&self, watch: &Watch, counts: impl Fn(&str) -> bool) -> Option<&'a str> {
+        let around = |inner: &str| self.around(inner).filter(|file| counts(file));
         match watch {
-            Watch::Module(dir) | Watch::Settings(dir) => self
-                .by_dir
-                .get(&**dir)?
-                .iter()
+            Watch::Module(dir) | Watch::Settings(dir) => (self.by_dir.get(&**dir))
+                .into_iter()
+                .flatten()
                 .copied()
-                .find(|file| covers_name(watch, path::name(file)) && counts(file)),
-            Watch::Path(top) => self.within(top).find(|file| counts(file)),
-            Watch::Entry(name) => self
-                .within(name)
-                .next()
-                .filter(|file| *file == &**name && counts(file)),
+                .find(|file| covers_name(watch, path::name(file)) && counts(file))
+                .or_else(|| around(dir)),
+            Watch::Path(top) => self
+                .within(top)
+                .find(|file| counts(file))
+                .or_else(|| around(top)),
+            Watch::Entry(name) => around(name),
             Watch::Patterns(dir, patterns) => {
                 let tops = fixed_parts(dir, patterns);
+                // Whether a path that is named in full is excluded again is for the matcher to say.
+                let outer = |top: &String| {
+                    around(top).filter(|file| {
+                        file != top || !patterns.iter().any(|it| it.trim().starts_with('!'))
+                    })
+                };
+                if let Some(outer) = tops.iter().find_map(outer) {
+                    return Some(outer);
+                }
                 let mut candidates = tops.iter().flat_map(|top| self.within(top)).peekable();
                 candidates.peek()?;
                 let matches = matcher(dir, patterns);
@@ -147,7 +215,7 @@ impl<'a> Changes<'a> {
 }
 
 /// A path that an expression names, as far as it is known.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Named {
     /// Absolute, or relative to wherever the tool runs.
     pub path: String,
@@ -161,11 +229,19 @@ impl Named {
         value.cases().iter().filter_map(Self::new).collect()
     }
 
-    fn new(value: &Value) -> Option<Self> {
-        let start = value.prefix();
-        let is_whole = value.as_str().is_some()
-            || start.ends_with(eval::CHECKOUT)
-            || start == eval::WORKING_DIR;
+    /// Whether each file of the repository that a value may name is known.
+    pub fn is_exact(value: &Value) -> bool {
+        value.cases().iter().all(|case| {
+            let start = case.prefix();
+            !matches!(case, Value::Unknown(_)) || eval::is_outside(start) || start.starts_with("~/")
+        })
+    }
+
+    pub fn new(value: &Value) -> Option<Self> {
+        let text = value.to_text();
+        let start = text.as_deref().unwrap_or(value.prefix());
+        let is_whole =
+            text.is_some() || start.ends_with(eval::CHECKOUT) || start == eval::WORKING_DIR;
         let path = if is_whole {
             start
         } else {
@@ -179,8 +255,8 @@ impl Named {
 
     /// What `fileset(dir, pattern)` may list.
     pub fn set(dir: &Value, pattern: &Value) -> Vec<Self> {
-        let start = pattern.prefix();
-        let listed = |dir: &Value| {
+        let listed = |(dir, pattern): (&Value, &Value)| {
+            let start = pattern.prefix();
             let mut named = Self::new(dir)?;
             match (dir, pattern) {
                 (Value::Text(_), Value::Text(_)) if !start.contains('{') => {
@@ -194,7 +270,9 @@ impl Named {
             }
             Some(named)
         };
-        dir.cases().iter().filter_map(listed).collect()
+        let pairs =
+            (dir.cases().iter()).flat_map(|dir| pattern.cases().iter().map(move |it| (dir, it)));
+        pairs.filter_map(listed).collect()
     }
 
     pub fn watch(&self, tree: &Tree, working_dir: &str, watches: &mut Vec<Watch>) {
@@ -218,6 +296,14 @@ impl Named {
             for link in tree.links_below(&top).iter().filter(is_wanted) {
                 watch_path(tree, link, watches);
             }
+            let depth = |path: &str| path.split('/').filter(|it| !it.is_empty()).count();
+            let is_reached = |submodule: &&String| {
+                path::is_within(submodule, &top)
+                    && (pattern.contains("**")
+                        || depth(submodule) < depth(path::of(&dir)) + depth(pattern))
+            };
+            let reached = tree.submodules().keys().filter(is_reached);
+            watches.extend(reached.map(|submodule| Watch::Entry(submodule.as_str().into())));
             if tree.resolve(&top).is_some_and(|found| found.path != top) {
                 watch_path(tree, &top, watches);
             }
@@ -257,22 +343,4 @@ pub(crate) fn watch_path(tree: &Tree, path: &str, watches: &mut Vec<Watch>) {
         );
         watches.push(Watch::Path(real.into()));
     }
-}
-
-/// The values that a command line gives to an option, such as `var-file`.
-pub(crate) fn option_values<'a>(words: &[&'a str], option: &str) -> Vec<&'a str> {
-    let value = |(index, word): (usize, &&'a str)| match word
-        .strip_prefix('-')?
-        .trim_start_matches('-')
-        .strip_prefix(option)?
-    {
-        "" => words.get(index + 1).copied(),
-        rest => rest.strip_prefix('='),
-    };
-    words
-        .iter()
-        .enumerate()
-        .filter_map(value)
-        .map(|value| value.trim_matches(['"', '\'', ';']))
-        .collect()
 }

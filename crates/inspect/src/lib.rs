@@ -3,16 +3,20 @@
 //! A [`Tree`] lists files, the [`ParseCache`] holds what each says, and a [`RepoIndex`] links them into modules and
 //! projects. Everything here is synchronous, and runs none of the repository's code.
 
+mod arguments;
 mod cache;
+mod command;
 mod deleted;
 mod discovery;
 mod error;
 mod eval;
 mod facts;
 mod findings;
+mod follow;
 mod graph;
 mod input_graph;
 mod inputs;
+mod listing;
 mod path;
 mod repo_index;
 mod select;
@@ -25,14 +29,15 @@ mod terraspace;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod variables;
 mod version_file;
 
 pub use cache::ParseCache;
 pub use deleted::Deleted;
 pub use error::Error;
 pub use facts::Facts;
-pub use findings::Edit;
-pub use inputs::first_touched;
+pub use findings::{Edit, findings_in_downloaded_modules, version_conflict};
+pub use inputs::{Place, UnknownInput, first_touched};
 pub use landfall_core::outcome::{Finding, Severity};
 pub use repo_index::{Options, RepoIndex};
 pub use select::Selected;

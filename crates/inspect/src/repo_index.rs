@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use landfall_core::{
@@ -19,9 +19,10 @@ use crate::{
     cache::{Files, ParseCache, on_deep_stack},
     discovery::Discovery,
     eval::Machine,
-    inputs::watch_path,
+    inputs::{UnknownInput, watch_path},
+    listing::Listing,
     path,
-    terraform::{ConfigFile, Module, is_config_file, is_tofu_file},
+    terraform::{ConfigFile, Context, Module, is_config_file, is_tofu_file},
     terragrunt, terraspace,
     tree::Tree,
     version_file::{Pin, Pins},
@@ -75,6 +76,8 @@ pub struct RepoIndex {
     pub(crate) units: BTreeMap<String, Unit>,
     pub(crate) pins: Pins,
     pub(crate) discovery: Discovery,
+    /// Set by [`RepoIndex::catalog`], since the rules name the file.
+    pub(crate) listing: OnceLock<Listing>,
 }
 
 /// A directory as each distribution sees it.
@@ -90,6 +93,7 @@ pub(crate) struct Unit {
     /// The directories whose Terraform files are copied together with its own.
     pub modules: Vec<Arc<str>>,
     pub watches: Vec<Watch>,
+    pub unknown: Vec<UnknownInput>,
     /// The directories of the units whose outputs it needs.
     pub dependencies: Vec<String>,
     /// `None` for a Terraspace stack.
@@ -119,6 +123,7 @@ impl RepoIndex {
             units,
             pins,
             discovery,
+            listing: OnceLock::new(),
         })
     }
 
@@ -129,7 +134,7 @@ impl RepoIndex {
             return Err(Error::MisnamedConfig);
         }
         let is_absent = |path: &str| self.tree().kind(path).is_none();
-        let config = if is_absent(name)
+        let text = if is_absent(name)
             && self
                 .tree()
                 .resolve(name)
@@ -139,12 +144,17 @@ impl RepoIndex {
         } else {
             let text = self.files.load::<Option<String>>(name);
             self.tree().check()?;
-            let text = text
-                .as_deref()
-                .and_then(Option::as_deref)
-                .ok_or_else(|| Error::UnreadableConfig(name.into()))?;
-            Some(RepoConfig::parse(text, name)?)
+            Some(
+                text.as_deref()
+                    .cloned()
+                    .flatten()
+                    .ok_or_else(|| Error::UnreadableConfig(name.into()))?,
+            )
         };
+        let config = text
+            .as_deref()
+            .map(|text| RepoConfig::parse(text, name))
+            .transpose()?;
         let holders = self
             .tree()
             .dirs()
@@ -152,13 +162,16 @@ impl RepoIndex {
             .filter(|dir| config.is_some() && self.holds_terraform(dir));
         let mut dirs: Vec<_> = holders.filter_map(path::repo_dir).collect();
         dirs.sort_unstable();
-        Ok(Catalog::new(
+        let catalog = Catalog::new(
             rules,
             config,
             base_branch,
             self.options.default_discovery,
             &dirs,
-        )?)
+        )?;
+        self.listing
+            .get_or_init(|| Listing::new(name, text.as_deref().unwrap_or_default(), &catalog));
+        Ok(catalog)
     }
 
     pub(crate) fn tree(&self) -> &Tree {
@@ -253,7 +266,8 @@ fn read_modules(files: &Files, machine: &Machine) -> HashMap<String, Variants> {
             .filter_map(|(name, config)| Some((name, config?)))
             .collect();
         let build = |distribution| {
-            let mut module = Module::new(dir, &own, distribution, tree, machine);
+            let mut module =
+                Module::new(dir, &own, distribution, Context::anywhere(files, machine));
             for link in tree.link_names(dir).filter(|name| is_config_file(name)) {
                 watch_path(tree, &path::child(dir, link), &mut module.watches);
             }

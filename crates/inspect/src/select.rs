@@ -10,9 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, RepoIndex,
+    cache::on_deep_stack,
     discovery::is_under_modules,
+    eval::Machine,
+    follow::Followed,
     input_graph::{Origin, Reach, has_scripts},
-    inputs::{Changes, is_settings_file},
+    inputs::{Changes, is_settings_file, matcher},
     path,
     repo_index::Root,
     syntax::{Expr, find},
@@ -59,7 +62,9 @@ enum Listing {
 struct Search<'a> {
     index: &'a RepoIndex,
     changes: Changes<'a>,
+    machine: Machine,
     has_version_file: bool,
+    has_submodule: bool,
     /// The changed files and directories that some project uses from outside its own directory.
     used: HashSet<Arc<str>>,
 }
@@ -107,8 +112,18 @@ impl RepoIndex {
 
     /// The configured projects that a change reaches, whether or not they autoplan, then the discovered ones.
     pub fn reached(&self, catalog: &Catalog, changed: &[String]) -> Result<Vec<Selected>, Error> {
+        let reached = on_deep_stack(|| self.search(catalog, changed));
+        self.tree().check()?;
+        reached
+    }
+
+    fn search(&self, catalog: &Catalog, changed: &[String]) -> Result<Vec<Selected>, Error> {
         let mut search = Search {
             index: self,
+            machine: Machine::new(),
+            has_submodule: changed
+                .iter()
+                .any(|it| self.tree().submodules().contains_key(it)),
             changes: Changes::new(changed),
             has_version_file: changed
                 .iter()
@@ -229,12 +244,38 @@ impl Search<'_> {
             !index.pins.is_unrelated(file, index.tree())
                 && (listing == Listing::Configured || !is_terraforms || is_listed(index, file))
         };
+        // The files in a submodule are not listed, so what the project uses of it stands for them.
+        let is_wanted = |submodule: &str, watch: &Watch| {
+            let inner = match watch {
+                Watch::Module(dir) => path::child(dir, "main.tf"),
+                Watch::Path(path) => path.to_string(),
+                Watch::Patterns(dir, patterns) => {
+                    path::join(path::of(dir), &patterns[0]).unwrap_or_default()
+                }
+                Watch::Settings(_) | Watch::Entry(_) => return false,
+            };
+            let patterns = project
+                .when_modified
+                .as_deref()
+                .unwrap_or(&DEFAULT_WHEN_MODIFIED);
+            index.tree().submodules().contains_key(submodule)
+                && matcher(&project.id.dir, patterns)(&inner)
+        };
+        let has_submodule = self.has_submodule && listing == Listing::Configured;
+        let particular = if follows || has_submodule {
+            index.follow(&root, &graph, &self.machine)
+        } else {
+            Followed::default()
+        };
         let mut visit = |watch: &Watch, origin| {
             let applies = match origin {
                 Origin::Own => project.when_modified.is_none(),
                 Origin::Followed(_) => follows,
             };
-            let Some(file) = applies.then(|| self.changes.first(watch, counts)).flatten() else {
+            let file = (applies || has_submodule)
+                .then(|| self.changes.first(watch, counts))
+                .flatten();
+            let Some(file) = file.filter(|file| applies || is_wanted(file, watch)) else {
                 return;
             };
             if let Watch::Path(used) = watch {
@@ -244,7 +285,7 @@ impl Search<'_> {
                 found.push((file, origin));
             }
         };
-        index.for_each_watch(&root, &graph, &mut visit);
+        index.for_each_watch(&root, &graph, &particular, &mut visit);
         if self.has_version_file && project.terraform_version.is_none() {
             let mut watches = Vec::new();
             version_file::watch(&root.dir, root.pin, index.tree(), &mut watches);

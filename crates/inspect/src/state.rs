@@ -1,18 +1,16 @@
 //! Where a project keeps its state, and whose state it reads.
 
-use std::sync::Arc;
-
 use landfall_core::workflow::Step;
 
 use crate::{
     RepoIndex,
     cache::on_deep_stack,
-    eval::{self, Machine, Value},
+    eval::{self, Bare, HOLE, Machine, Value},
     input_graph::{Reach, has_scripts},
     path,
     repo_index::Root,
-    syntax::Document,
-    terraform::{Backend, Module, ModuleScope, Placed, is_var_file},
+    syntax::{Document, Expr},
+    terraform::{Backend, Module, ModuleScope, Placed},
 };
 
 /// One state in one backend.
@@ -112,7 +110,13 @@ impl Address {
         };
         let mut is_in_checkout = false;
         if backend == "local" {
-            let inside = eval::locate(dir, &name);
+            // Terraform takes a `~` for the name of a directory.
+            let inside = eval::locate(
+                dir,
+                &name
+                    .strip_prefix('~')
+                    .map_or(name.clone(), |it| format!("./~{it}")),
+            );
             is_in_checkout = inside.is_some();
             name = inside.or_else(|| Some(format!("/{}", path::join("", &name)?)))?;
         }
@@ -156,12 +160,36 @@ impl Address {
 #[derive(Debug, Clone)]
 pub struct RemoteState {
     pub backend: String,
-    pub config: serde_json::Value,
+    pub config: Expr,
 }
 
 impl RepoIndex {
     pub(crate) fn backend(&self, root: &Root) -> Option<Placed<'_, Backend>> {
         self.top_modules(root).into_iter().find_map(Module::backend)
+    }
+
+    /// A `local` backend counts only when its state is known to lie outside the checkout.
+    pub(crate) fn has_backend(&self, root: &Root) -> bool {
+        let settings = self.terragrunt(&root.dir);
+        let kind = match settings.and_then(|it| it.state.as_ref()) {
+            Some(state) => &state.backend,
+            None if settings.is_some_and(|it| it.generates_backend) => return true,
+            None => match self.backend(root) {
+                Some(backend) => &backend.item.kind,
+                None => return false,
+            },
+        };
+        let key = if root.project.id.workspace.is_default() {
+            "path"
+        } else {
+            "workspace_dir"
+        };
+        kind != "local"
+            || on_deep_stack(|| {
+                let backend = self.backend_config(root, &Machine::new());
+                let path = backend.as_ref().and_then(|(_, config)| config.get(key));
+                path.is_some_and(|path| path.cases().iter().all(|it| eval::is_outside(it.prefix())))
+            })
     }
 
     /// Where a project's state is kept, unless something that cannot be read here may move it.
@@ -177,9 +205,12 @@ impl RepoIndex {
         let is_wrapped = self.units.get(&root.dir).is_some_and(|unit| {
             unit.terragrunt
                 .as_ref()
-                .is_none_or(|settings| settings.state.is_none() || settings.passes_backend_config)
+                .is_none_or(|settings| settings.state.is_none())
         });
-        if has_scripts(root.project) || sets_env || is_wrapped || !root.backend_configs().is_empty()
+        if has_scripts(root.project)
+            || sets_env
+            || is_wrapped
+            || self.arguments(root).backend_configs().next().is_some()
         {
             return None;
         }
@@ -188,82 +219,80 @@ impl RepoIndex {
 
     /// The best guess at a project's state.
     pub(crate) fn own_state(&self, root: &Root, machine: &Machine) -> Option<Address> {
-        let workspace = root.project.id.workspace.as_str();
-        if let Some(state) = self
-            .terragrunt(&root.dir)
-            .and_then(|settings| settings.state.as_ref())
-        {
-            return Address::new(
-                &state.backend,
-                &state.config.clone().into(),
-                workspace,
-                &root.dir,
-            );
-        }
-        let module = self.module(&root.dir, root.distribution)?;
-        let Some(backend) = module.backend() else {
-            return Address::new(
-                "local",
-                &Value::map([("", Value::Null)]),
-                workspace,
-                &root.dir,
-            );
-        };
-        machine.start();
-        let scope = ModuleScope::new(machine, module);
-        let mut config = scope.object(&backend.settings).entries()?.clone();
-        for extra in root.backend_configs() {
-            match extra.prefix().split_once('=') {
-                Some((key, value)) => {
-                    config.insert(
-                        key.into(),
-                        extra
-                            .as_str()
-                            .map_or_else(Value::unknown, |_| Value::text(value)),
-                    );
-                }
-                None => config.extend(
-                    scope
-                        .object(&self.document(root, &extra)?.body.flattened())
-                        .entries()?
-                        .clone(),
-                ),
-            }
-        }
+        let (backend, config) = self.backend_config(root, machine)?;
         Address::new(
-            &backend.kind,
-            &Value::Map(config.into()),
-            workspace,
+            backend,
+            &config,
+            root.project.id.workspace.as_str(),
             &root.dir,
         )
     }
 
-    fn document(&self, root: &Root, file: &Value) -> Option<Arc<Document>> {
-        self.files.load(&eval::locate(&root.dir, file.as_str()?)?)
+    /// The kind of backend and its settings, with those that `init` is given.
+    fn backend_config(&self, root: &Root, machine: &Machine) -> Option<(&str, Value)> {
+        machine.start();
+        let dirs = self.working_dirs(&root.dir);
+        let context = self.context(root, &dirs, machine);
+        let settings = self.terragrunt(&root.dir);
+        let tops = self.top_modules(root);
+        let declared = tops
+            .iter()
+            .find_map(|module| Some((*module, module.backend()?.item)));
+        let arguments = self.arguments(root);
+        let (kind, config) = match (settings.and_then(|it| it.state.as_ref()), declared) {
+            (Some(state), _) => (&state.backend, machine.eval(&state.config, &Bare)),
+            (None, _) if settings.is_some_and(|it| it.generates_backend) => return None,
+            (None, Some((module, backend))) => {
+                // OpenTofu lets a backend use variables.
+                let variables = self.variables(root, context, &arguments);
+                let given = |name: &str| variables.get(name);
+                let scope = ModuleScope::new(context, module);
+                let scope = if backend.kind == "local" {
+                    scope.with_variables(&given)
+                } else {
+                    scope
+                };
+                (&backend.kind, scope.object(&backend.settings))
+            }
+            (None, None) => {
+                return (!tops.is_empty()).then(|| ("local", Value::Map(Default::default())));
+            }
+        };
+        let mut config = config.entries()?.clone();
+        for extra in arguments.backend_configs() {
+            match extra.split_once('=') {
+                Some((key, value)) => {
+                    config.insert(key.into(), Value::from_sketch(value));
+                }
+                None if extra.contains(HOLE) => return None,
+                None => {
+                    let document = self.files.load::<Document>(&context.file(extra)?)?;
+                    let settings = machine.eval(&Expr::Object(document.body.flattened()), &Bare);
+                    config.extend(settings.entries()?.clone());
+                }
+            }
+        }
+        Some((kind, Value::Map(config.into())))
     }
 
     /// The states that a project's `terraform_remote_state` blocks read.
     pub(crate) fn read_states(&self, root: &Root, machine: &Machine) -> Vec<Address> {
         let graph = self.input_graph(root, Reach::Modules);
+        let dirs = self.working_dirs(&root.dir);
+        let context = self.context(root, &dirs, machine);
         let mut addresses = Vec::new();
         for module in graph
             .modules()
             .filter(|module| module.configs().any(|it| !it.remote_states.is_empty()))
         {
-            let is_root = *module.dir == root.dir;
-            let var_files = if is_root {
-                self.var_documents(root)
-            } else {
-                Vec::new()
-            };
-            let given = var_files.iter().flat_map(|document| &document.body.entries);
+            let arguments = self.arguments(root);
+            let variables = self.variables(root, context, &arguments);
+            let given = |name: &str| variables.get(name);
+            let mut scope = ModuleScope::new(context, module);
             // A child module's variables come from its caller, so their defaults prove nothing.
-            let scope = if is_root {
-                ModuleScope::with_variables(machine, module, given)
-            } else {
-                ModuleScope::new(machine, module)
-            };
-            let scope = scope.in_workspace(root.project.id.workspace.as_str());
+            if dirs.contains(&&*module.dir) {
+                scope = scope.with_variables(&given);
+            }
             machine.start();
             addresses.extend(
                 module
@@ -284,22 +313,5 @@ impl RepoIndex {
             );
         }
         addresses
-    }
-
-    /// In the order in which they override each other.
-    fn var_documents(&self, root: &Root) -> Vec<Arc<Document>> {
-        let names = || {
-            self.tree()
-                .names(&root.dir)
-                .filter(|name| is_var_file(name))
-        };
-        let automatic = names()
-            .filter(|name| name.starts_with("terraform.tfvars"))
-            .chain(names().filter(|name| name.contains(".auto.tfvars")));
-        automatic
-            .map(Value::text)
-            .chain(root.var_files())
-            .filter_map(|file| self.document(root, &file))
-            .collect()
     }
 }

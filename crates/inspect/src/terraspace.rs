@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::{
     cache::Files,
-    inputs::watch_path,
+    inputs::{UnknownInput, watch_path},
     path,
     repo_index::Unit,
     tree::{Kind, Tree},
@@ -56,6 +56,11 @@ fn stack(files: &Files, root: &str, stacks_dir: &str, name: &str) -> Unit {
     let dir = path::child(stacks_dir, name);
     let mut unit = Unit {
         modules: vec![path::child(root, "config/terraform").into()],
+        unknown: vec![UnknownInput::at(
+            &dir,
+            1,
+            "Terraspace builds it by running Ruby",
+        )],
         ..Unit::default()
     };
     for input in [

@@ -1,7 +1,11 @@
+mod backends;
+mod commands;
 mod findings;
+mod following;
 mod graph;
 mod inputs;
 mod selection;
+mod submodules;
 mod syntax;
 mod terragrunt;
 mod trees;
@@ -128,6 +132,12 @@ impl Repo {
         index.facts(&project(&index, dir))
     }
 
+    /// Why a project's inputs are not complete.
+    fn unknown(&self, dir: &str) -> Vec<String> {
+        let unknown = self.facts(dir).unknown_inputs;
+        unknown.iter().map(ToString::to_string).collect()
+    }
+
     /// Each project's upstream, as `dir: dir dir`, for those that have any.
     fn edges(&self) -> Result<Vec<String>, String> {
         let index = self.index();
@@ -191,6 +201,17 @@ fn backend(key: &str) -> String {
 
 fn local(expr: &str) -> String {
     format!("locals {{\n  value = {expr}\n}}\n")
+}
+
+/// Lists the project `a`, with a workflow whose plan has these steps. The first is on line 7.
+fn with_steps(settings: &str, steps: &[&str]) -> String {
+    let steps: String = steps
+        .iter()
+        .map(|step| format!("      - {step}\n"))
+        .collect();
+    format!(
+        "version: 3\nprojects: [{{dir: a, workflow: w, {settings}}}]\nworkflows:\n  w:\n    plan:\n      steps:\n{steps}"
+    )
 }
 
 const NONE: [&str; 0] = [];

@@ -15,11 +15,9 @@ use std::{
 use anyhow::Context;
 use landfall_core::{
     Project, ProjectId, RepoDir,
-    version::{
-        Constraints, Distribution, LocatedConstraint, Version, VersionRequest, can_all_hold,
-    },
+    version::{Distribution, LocatedConstraint, Version},
 };
-use landfall_inspect::{Deleted, Finding, Selected, Severity};
+use landfall_inspect::{Deleted, Finding, Selected, Severity, UnknownInput, version_conflict};
 use serde::Serialize;
 
 use crate::workdir::{ToolArgs, Workdir};
@@ -60,6 +58,8 @@ struct Row {
     modules: Vec<RepoDir>,
     depends_on: BTreeSet<RepoDir>,
     reasons: Vec<String>,
+    /// Empty when its inputs are complete.
+    unknown_inputs: Vec<UnknownInput>,
 }
 
 pub fn run(args: &InspectArgs) -> anyhow::Result<ExitCode> {
@@ -150,7 +150,8 @@ fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
             index
                 .findings(&project)
                 .into_iter()
-                .chain(contradiction(&request)),
+                .chain(version_conflict(&request))
+                .chain(index.downloaded_findings(&workdir.root, &project)),
         );
         report.findings.extend(
             change
@@ -173,6 +174,7 @@ fn inspect(args: &InspectArgs) -> anyhow::Result<Report> {
                 .map(|&at| all[at].id.dir.clone())
                 .collect(),
             reasons,
+            unknown_inputs: index.unknown_inputs(&project),
             id: project.id,
         });
     }
@@ -214,35 +216,6 @@ fn fix(workdir: &Workdir) -> anyhow::Result<()> {
         eprintln!("Fixed {}", edit.file);
     }
     Ok(())
-}
-
-/// The server says this when it chooses a version. Here a missing version may only mean that none is installed.
-fn contradiction(request: &VersionRequest) -> Option<Finding> {
-    let parsed: Vec<Constraints> = request
-        .required
-        .iter()
-        .flat_map(|each| each.constraint.parse())
-        .collect();
-    if can_all_hold(&parsed.iter().collect::<Vec<_>>()) {
-        return None;
-    }
-    let last = request.required.last()?;
-    let list: Vec<_> = request
-        .required
-        .iter()
-        .map(|it| format!("`{}` at {}:{}", it.constraint, it.file, it.line))
-        .collect();
-    Some(Finding {
-        code: "version-conflict".to_owned(),
-        severity: Severity::Error,
-        file: last.file.clone(),
-        line: last.line,
-        message: format!(
-            "No {} version meets {}. Widen one of these constraints.",
-            request.distribution,
-            list.join(" and ")
-        ),
-    })
 }
 
 impl Report {
@@ -297,6 +270,16 @@ impl Report {
                     resources.join(", ")
                 ),
             };
+        }
+        for row in self
+            .projects
+            .iter()
+            .filter(|row| !row.unknown_inputs.is_empty())
+        {
+            let _ = writeln!(text, "\nThe inputs of {} are not complete:", row.id);
+            for unknown in &row.unknown_inputs {
+                let _ = writeln!(text, "  {unknown}");
+            }
         }
         for Finding {
             code,

@@ -22,8 +22,38 @@ impl Machine {
                 .map(|at| at as usize)
         };
         Some(match name {
-            "tolist" | "tomap" | "sensitive" | "nonsensitive" | "pathexpand" => {
-                args.first()?.clone()
+            "tomap" | "sensitive" | "nonsensitive" | "pathexpand" => args.first()?.clone(),
+            "tolist" => {
+                list(0).map_or_else(|| args.first().cloned(), |it| Some(Value::List(it.into())))?
+            }
+            "toset" => Value::set(list(0)?),
+            "setunion" => Value::set(
+                &args
+                    .iter()
+                    .map(Value::items)
+                    .collect::<Option<Vec<_>>>()?
+                    .concat(),
+            ),
+            "sort" | "distinct" => {
+                let mut texts: Vec<_> =
+                    list(0)?.iter().map(Value::as_str).collect::<Option<_>>()?;
+                if name == "sort" {
+                    texts.sort_unstable();
+                } else {
+                    let mut seen = HashSet::new();
+                    texts.retain(|text| seen.insert(*text));
+                }
+                Value::List(texts.into_iter().map(Value::text).collect())
+            }
+            "range" if args.len() == 1 => {
+                // Terraform's own limit.
+                let count = position(0).filter(|count| *count <= 1024)?;
+                self.spend(count)?;
+                Value::List((0..count).map(|at| Value::Number(at as f64)).collect())
+            }
+            "zipmap" => {
+                let keys: Vec<_> = list(0)?.iter().map(Value::to_text).collect::<Option<_>>()?;
+                Value::map(keys.into_iter().zip(list(1)?.iter().cloned()))
             }
             "tostring" => Value::Text(text(0)?),
             "tobool" => Value::Bool(args.first()?.to_bool()?),
@@ -93,7 +123,7 @@ impl Machine {
             },
             "length" => Value::Number(match args.first()? {
                 Value::Text(text) if is_portable(text) => text.chars().count(),
-                Value::List(items) => items.len(),
+                Value::List(items) | Value::Set(items) => items.len(),
                 Value::Map(map) => map.len(),
                 _ => return None,
             } as f64),
@@ -117,7 +147,9 @@ impl Machine {
                 while let Some(value) = pending.pop() {
                     self.spend(1 + value.weight())?;
                     match value {
-                        Value::List(items) => pending.extend(items.iter().rev()),
+                        Value::List(items) | Value::Set(items) => {
+                            pending.extend(items.iter().rev())
+                        }
                         Value::Unknown(_) => return None,
                         _ => flat.push(value.clone()),
                     }
@@ -152,6 +184,9 @@ impl Machine {
             "values" => Value::List(args.first()?.entries()?.values().cloned().collect()),
             "lookup" => match args.first()?.index(args.get(1)?) {
                 Value::Failed => args.get(2).cloned().unwrap_or(Value::Failed),
+                found if matches!(args[1], Value::Unknown(_)) => {
+                    self.any_of(&[&[found], &args[2..]].concat())
+                }
                 found => found,
             },
             "merge" => {

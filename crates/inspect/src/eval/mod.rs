@@ -22,6 +22,8 @@ use crate::{
 pub const CHECKOUT: &str = "/\u{1}";
 /// The absolute path of the root module, which a child module does not know.
 pub const WORKING_DIR: &str = "/\u{2}";
+/// Stands for a part of a text that is not known.
+pub const HOLE: char = '\u{3}';
 
 /// The most that one directory may spend.
 const STEPS_PER_TASK: usize = 200_000;
@@ -50,6 +52,16 @@ pub fn locate(dir: &str, text: &str) -> Option<String> {
     }
 }
 
+/// Whether a text holds a path from the top of the checkout, which means the same wherever it is read from.
+pub fn is_anchored(text: &str) -> bool {
+    text.contains(CHECKOUT)
+}
+
+/// Whether a path leads to a place on the machine that has nothing to do with the checkout.
+pub fn is_outside(text: &str) -> bool {
+    text.starts_with('/') && text.len() > 1 && is_portable(text)
+}
+
 /// Whether a text means the same on every server.
 pub fn is_portable(text: &str) -> bool {
     !text.contains(['\u{1}', '\u{2}'])
@@ -63,6 +75,35 @@ pub trait Scope {
     /// `None` leaves the call to the functions that all scopes share.
     fn call(&self, _name: &str, _args: &[Value]) -> Option<Value> {
         None
+    }
+}
+
+/// A scope with more names, such as a loop's or a template's.
+pub struct Nested<'a> {
+    pub outer: &'a dyn Scope,
+    pub names: Rc<Map>,
+}
+
+impl Scope for Nested<'_> {
+    fn variable(&self, root: &str, name: Option<&str>) -> Value {
+        match (self.names.get(root), name) {
+            (Some(value), Some(name)) => value.index(&Value::text(name)),
+            (Some(value), None) => value.clone(),
+            (None, _) => self.outer.variable(root, name),
+        }
+    }
+
+    fn call(&self, name: &str, args: &[Value]) -> Option<Value> {
+        self.outer.call(name, args)
+    }
+}
+
+/// Has no names, like a var file.
+pub struct Bare;
+
+impl Scope for Bare {
+    fn variable(&self, _: &str, _: Option<&str>) -> Value {
+        Value::unknown()
     }
 }
 
@@ -98,6 +139,11 @@ impl Machine {
 
     pub fn is_exhausted(&self) -> bool {
         self.steps.get() == 0
+    }
+
+    /// Whether work that could be left out would leave enough for the rest.
+    pub fn can_spare(&self, steps: usize) -> bool {
+        steps < self.steps.get() / 2
     }
 
     /// `None` when the budget does not cover it.
@@ -214,11 +260,15 @@ impl Machine {
             }
         }
         ended.extend(open.into_iter().map(Value::text));
-        if ended.len() == 1 {
+        let whole = if ended.len() == 1 {
             ended.remove(0)
         } else {
             self.any_of(&ended)
+        };
+        if whole.as_str().is_some() || self.spend(parts.iter().map(Value::weight).sum()).is_none() {
+            return whole;
         }
+        whole.with_sketch(&parts.iter().map(Value::sketch).collect::<Vec<_>>().concat())
     }
 
     fn any_of(&self, values: &[Value]) -> Value {
@@ -295,21 +345,11 @@ impl Machine {
         let rounds: Vec<_> = if self.is_exhausted() {
             Vec::new()
         } else {
-            match &collection {
-                Value::List(items) => (0..)
-                    .map(|at| Value::Number(f64::from(at)))
-                    .zip(items.iter().cloned())
-                    .collect(),
-                Value::Map(map) => map
-                    .iter()
-                    .map(|(key, value)| (Value::Text(key.clone()), value.clone()))
-                    .collect(),
-                _ => {
-                    // One round still shows which files the body reads.
-                    known = false;
-                    vec![(Value::unknown(), Value::unknown())]
-                }
-            }
+            collection.rounds().unwrap_or_else(|| {
+                // One round still shows which files the body reads.
+                known = false;
+                vec![(Value::unknown(), Value::unknown())]
+            })
         };
         let outer = bound.len();
         let mut results = Vec::new();
@@ -392,31 +432,35 @@ fn operate(operator: &str, operands: &[Value]) -> Option<Value> {
 /// Named expressions that are evaluated when first used, as `locals` are.
 #[derive(Default)]
 pub struct Lazy<'a> {
-    exprs: HashMap<&'a str, &'a Expr>,
+    entries: HashMap<&'a str, &'a Entry>,
     values: RefCell<HashMap<&'a str, Value>>,
 }
 
 impl<'a> Lazy<'a> {
     /// A later entry replaces an earlier one of its name.
     pub fn new(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
-        let exprs = entries
+        let entries = entries
             .into_iter()
-            .map(|entry| (entry.name(), &entry.value))
+            .map(|entry| (entry.name(), entry))
             .collect();
         Self {
-            exprs,
+            entries,
             values: RefCell::default(),
         }
     }
 
+    pub fn line(&self, name: &str) -> Option<usize> {
+        Some(self.entries.get(name)?.line)
+    }
+
     pub fn get(&self, name: &str, machine: &Machine, scope: &dyn Scope) -> Option<Value> {
-        let (&name, expr) = self.exprs.get_key_value(name)?;
+        let (&name, entry) = self.entries.get_key_value(name)?;
         if let Some(value) = self.values.borrow().get(name) {
             return Some(value.clone());
         }
         // What a cycle finds.
         self.values.borrow_mut().insert(name, Value::unknown());
-        let value = machine.eval(expr, scope);
+        let value = machine.eval(&entry.value, scope);
         self.values.borrow_mut().insert(name, value.clone());
         Some(value)
     }

@@ -1,4 +1,10 @@
-use std::{collections::BTreeMap, rc::Rc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
+
+use super::HOLE;
+use crate::syntax::{Entry, Expr};
 
 pub const MAX_CASES: usize = 16;
 
@@ -11,6 +17,8 @@ pub enum Value {
     Number(f64),
     Text(Rc<str>),
     List(Rc<[Value]>),
+    /// Each item is its own key.
+    Set(Rc<[Value]>),
     Map(Rc<Map>),
     /// Known only when the plan runs.
     Unknown(Clues),
@@ -24,6 +32,8 @@ pub struct Clues {
     start: Rc<str>,
     /// It is one of these, if there are any. They have no cases of their own.
     cases: Rc<[Value]>,
+    /// As in [`Value::sketch`], where that says more than `start`.
+    sketch: Option<Rc<str>>,
 }
 
 impl Value {
@@ -63,7 +73,35 @@ impl Value {
                 &[]
             }
             .into(),
+            sketch: None,
         })
+    }
+
+    /// The text, with a [`HOLE`] for each part that is not known.
+    pub fn sketch(&self) -> Rc<str> {
+        match self {
+            Self::Unknown(Clues {
+                sketch: Some(sketch),
+                ..
+            }) => sketch.clone(),
+            _ => self
+                .to_text()
+                .unwrap_or_else(|| format!("{}{HOLE}", self.prefix()).into()),
+        }
+    }
+
+    pub fn from_sketch(sketch: &str) -> Self {
+        match sketch.split_once(HOLE) {
+            Some((start, _)) => Self::starting(start).with_sketch(sketch),
+            None => Self::text(sketch),
+        }
+    }
+
+    pub(super) fn with_sketch(mut self, sketch: &str) -> Self {
+        if let Self::Unknown(clues) = &mut self {
+            clues.sketch = Some(sketch.into());
+        }
+        self
     }
 
     /// The values that this may turn out to be, or else itself.
@@ -130,9 +168,34 @@ impl Value {
 
     pub fn items(&self) -> Option<&[Value]> {
         match self {
-            Self::List(items) => Some(items),
+            Self::List(items) | Self::Set(items) => Some(items),
             _ => None,
         }
+    }
+
+    /// Strings are sorted, and kept once.
+    pub fn set(items: &[Value]) -> Self {
+        let texts: Option<BTreeSet<_>> = items.iter().map(Self::as_str).collect();
+        Self::Set(texts.map_or_else(
+            || items.into(),
+            |it| it.into_iter().map(Self::text).collect(),
+        ))
+    }
+
+    /// The keys and values that a loop over it sees.
+    pub fn rounds(&self) -> Option<Vec<(Value, Value)>> {
+        Some(match self {
+            Self::List(items) => (0..)
+                .map(|at| Self::Number(f64::from(at)))
+                .zip(items.iter().cloned())
+                .collect(),
+            Self::Set(items) => items.iter().map(|it| (it.clone(), it.clone())).collect(),
+            Self::Map(map) => map
+                .iter()
+                .map(|(key, value)| (Self::Text(key.clone()), value.clone()))
+                .collect(),
+            _ => return None,
+        })
     }
 
     pub fn entries(&self) -> Option<&Map> {
@@ -154,6 +217,10 @@ impl Value {
             (Self::Map(map), Self::Unknown(_)) if map.len() <= MAX_CASES => {
                 return Self::any_of(map.values());
             }
+            (Self::Unknown(clues), Self::Text(_)) if !clues.cases.is_empty() => {
+                let found: Vec<_> = clues.cases.iter().map(|case| case.index(key)).collect();
+                return Self::any_of(&found);
+            }
             (Self::Unknown(_), _) | (Self::Map(_) | Self::List(_), Self::Unknown(_)) => {
                 return Self::unknown();
             }
@@ -171,7 +238,8 @@ impl Value {
     pub fn equals(&self, other: &Value) -> Option<bool> {
         match (self, other) {
             (Self::Unknown(_) | Self::Failed, _) | (_, Self::Unknown(_) | Self::Failed) => None,
-            (Self::List(_), Self::List(_)) | (Self::Map(_), Self::Map(_)) => None,
+            (Self::List(_) | Self::Set(_), Self::List(_) | Self::Set(_))
+            | (Self::Map(_), Self::Map(_)) => None,
             (Self::Null, Self::Null) => Some(true),
             (Self::Bool(a), Self::Bool(b)) => Some(a == b),
             (Self::Number(a), Self::Number(b)) => Some(a == b),
@@ -184,12 +252,11 @@ impl Value {
     pub fn weight(&self) -> usize {
         match self {
             Self::Text(text) => text.len() / 32,
-            Self::Unknown(_) => self
-                .cases()
-                .iter()
-                .map(|case| case.prefix().len() / 32)
-                .sum(),
-            Self::List(items) => items.len(),
+            Self::Unknown(clues) => {
+                let cases = self.cases().iter().map(|case| case.prefix().len());
+                (cases.sum::<usize>() + clues.sketch.as_deref().map_or(0, str::len)) / 32
+            }
+            Self::List(items) | Self::Set(items) => items.len(),
             Self::Map(map) => map.len(),
             _ => 0,
         }
@@ -212,20 +279,43 @@ impl From<serde_json::Value> for Value {
     }
 }
 
-/// Stands for an unknown value in [`Value::to_plain`], which keeps no lists.
-const UNKNOWN: serde_json::Value = serde_json::Value::Array(Vec::new());
-
 impl Value {
-    /// The strings and maps of the top `depth` levels, in a form that can be sent to another thread.
-    pub fn to_plain(&self, depth: usize) -> serde_json::Value {
+    /// An expression with this value, which unlike the value can be sent to another thread. What does not fit in a
+    /// few thousand nodes is unknown.
+    pub fn to_expr(&self) -> Expr {
+        self.to_expr_within(&mut 4096)
+    }
+
+    fn to_expr_within(&self, room: &mut usize) -> Expr {
+        let Some(left) = room.checked_sub(1 + self.weight()) else {
+            return Expr::unknown();
+        };
+        *room = left;
+        let mut all = |items: &[Value]| -> Vec<_> {
+            items.iter().map(|it| it.to_expr_within(room)).collect()
+        };
         match self {
-            Self::Null => serde_json::Value::Null,
-            Self::Text(text) if text.len() <= 4096 => (**text).into(),
-            Self::Map(map) if depth > 0 && map.len() <= 64 => map
-                .iter()
-                .map(|(key, value)| (key.to_string(), value.to_plain(depth - 1)))
-                .collect(),
-            _ => UNKNOWN,
+            Self::Null => Expr::Null,
+            Self::Bool(value) => Expr::Bool(*value),
+            Self::Number(number) => Expr::Number(number.to_string()),
+            Self::Text(text) => Expr::Text(text.to_string()),
+            Self::List(items) | Self::Set(items) => Expr::List(all(items)),
+            Self::Map(map) => Expr::Object(
+                map.iter()
+                    .map(|(key, value)| Entry {
+                        key: Expr::Text(key.to_string()),
+                        value: value.to_expr_within(room),
+                        line: 0,
+                    })
+                    .collect(),
+            ),
+            Self::Unknown(clues) => all(&clues.cases)
+                .into_iter()
+                .reduce(|a, b| Expr::Operation("?", vec![Expr::unknown(), a, b]))
+                .unwrap_or_else(|| {
+                    Expr::Template(vec![Expr::Text(clues.start.to_string()), Expr::unknown()])
+                }),
+            Self::Failed => Expr::unknown(),
         }
     }
 }

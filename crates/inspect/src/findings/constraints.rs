@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use landfall_core::{
+    Project,
     version::{Constraints, can_all_hold, parse_version},
     workflow::Step,
 };
@@ -58,7 +59,7 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
         } else if let Some(locked) = subject
             .locked
             .iter()
-            .find(|locked| locked.address == address && !upgrades(subject))
+            .find(|locked| locked.address == address && !subject.upgrades)
             && let Ok(version) = parse_version(&locked.version)
             && version.pre.is_empty()
             && let Some(wish) = wishes
@@ -69,9 +70,9 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
                 "This asks for `{provider}` `{}`, but {}:{} locks it at {version}. Run `terraform init -upgrade` in `{}` \
                  and commit the lock file.",
                 wish.text,
-                path::child(&subject.root.dir, LOCK_FILE),
+                path::child(subject.dir, LOCK_FILE),
                 locked.line,
-                path::shown(&subject.root.dir),
+                path::shown(subject.dir),
             );
             findings.push(finding(
                 "lock-file-mismatch",
@@ -87,7 +88,7 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
 /// By provider address.
 fn wishes<'a>(subject: &Subject<'a>) -> BTreeMap<String, Vec<Wish<'a>>> {
     let mut wishes = BTreeMap::<_, Vec<_>>::new();
-    for module in &subject.modules {
+    for module in subject.sound() {
         let requirements = module.requirements();
         let required = requirements
             .iter()
@@ -115,10 +116,8 @@ fn wishes<'a>(subject: &Subject<'a>) -> BTreeMap<String, Vec<Wish<'a>>> {
 }
 
 /// Whether the workflow tells `init` to ignore the lock file.
-fn upgrades(subject: &Subject) -> bool {
-    subject
-        .root
-        .project
+pub fn upgrades(project: &Project) -> bool {
+    project
         .workflow
         .iter()
         .flat_map(|workflow| &workflow.plan)

@@ -1,28 +1,42 @@
 //! Mistakes that Terraform reports without saying where they are.
 
 mod constraints;
+mod downloaded;
 mod fix;
+mod listing;
 mod passing;
 mod source;
 mod stranded;
+mod versions;
 
+use std::collections::HashSet;
+
+pub use downloaded::findings_in_downloaded_modules;
 pub use fix::Edit;
 use landfall_core::{Project, version::Distribution};
+pub use versions::version_conflict;
 
 use crate::{
     Finding, RepoIndex, Severity,
     input_graph::{InputGraph, Reach},
     path,
     repo_index::Root,
+    syntax::Flaw,
     terraform::{LOCK_FILE, Locked, Module},
 };
 
 /// One project's modules, as the checks see them.
 struct Subject<'a> {
-    index: &'a RepoIndex,
-    root: &'a Root<'a>,
-    /// Those that could be read in full. What the others lack may be in the part that could not.
+    /// The root module's.
+    dir: &'a str,
+    distribution: Distribution,
+    /// `init` is told to ignore the lock file.
+    upgrades: bool,
     modules: Vec<&'a Module>,
+    /// The directories of the modules that share theirs, when they run, with files from elsewhere.
+    partial: Vec<&'a str>,
+    /// The directories of the modules that are somebody else's.
+    downloaded: HashSet<&'a str>,
     locked: Vec<Locked>,
 }
 
@@ -41,37 +55,31 @@ fn finding(
     }
 }
 
+fn unparsed(file: &str, flaw: &Flaw) -> Finding {
+    let message = format!("This file was not understood in full: {}.", flaw.message);
+    finding(
+        "unparsed-file",
+        Severity::Warning,
+        (file, flaw.line),
+        message,
+    )
+}
+
 impl RepoIndex {
     /// [`crate::Facts::findings`] alone.
     pub fn findings(&self, project: &Project) -> Vec<Finding> {
         let root = self.root(project);
         let graph = self.input_graph(&root, Reach::Modules);
-        let subject = Subject::new(self, &root, &graph);
-        let files = graph.modules().flat_map(|module| &module.files);
-        let flaws = files.filter_map(|file| Some((&file.path, file.config.flaw.as_ref()?)));
+        let mut findings = Subject::new(self, &root, &graph).check();
         let wrapper_flaws = self
             .terragrunt(&root.dir)
             .into_iter()
-            .flat_map(|it| &it.flaws)
-            .map(|(file, flaw)| (file, flaw));
-        let mut findings: Vec<_> = (flaws.chain(wrapper_flaws))
-            .map(|(file, flaw)| {
-                let message = format!("This file was not understood in full: {}.", flaw.message);
-                finding(
-                    "unparsed-file",
-                    Severity::Warning,
-                    (file, flaw.line),
-                    message,
-                )
-            })
-            .collect();
-        findings.extend(
-            source::missing(&subject)
-                .iter()
-                .map(source::Missing::finding),
-        );
-        findings.extend(constraints::check(&subject));
-        findings.extend(passing::check(&subject));
+            .flat_map(|it| &it.flaws);
+        findings.extend(wrapper_flaws.map(|(file, flaw)| unparsed(file, flaw)));
+        findings.extend(listing::check(self, &root, &graph));
+        if root.pin.is_some() {
+            findings.extend(versions::excluded_file(&self.version(project)));
+        }
         findings.sort_by(|a, b| (&a.file, a.line, &a.message).cmp(&(&b.file, b.line, &b.message)));
         findings.dedup();
         findings
@@ -80,34 +88,55 @@ impl RepoIndex {
 
 impl<'a> Subject<'a> {
     fn new(index: &'a RepoIndex, root: &'a Root<'a>, graph: &'a InputGraph) -> Self {
-        let locked = Locked::read(&index.files, &path::child(&root.dir, LOCK_FILE));
-        let modules = graph.modules().filter(|module| module.is_sound()).collect();
-        Self {
-            index,
-            root,
-            modules,
-            locked,
-        }
-    }
-
-    /// Whether the module shares its directory, when it runs, with files from elsewhere.
-    fn is_partial(&self, module: &Module) -> bool {
-        let Some(unit) = self.index.units.get(&self.root.dir) else {
-            return false;
-        };
-        let tops = self.index.top_modules(self.root);
-        let is_top = tops.iter().any(|top| top.dir == module.dir);
-        is_top
-            && (tops.len() > 1
+        let tops = index.top_modules(root);
+        let is_shared = index.units.get(&root.dir).is_some_and(|unit| {
+            tops.len() > 1
                 || unit
                     .terragrunt
                     .as_ref()
-                    .is_none_or(|settings| settings.adds_unseen_files))
+                    .is_none_or(|it| it.adds_unseen_files)
+        });
+        Self {
+            dir: &root.dir,
+            distribution: root.distribution,
+            upgrades: constraints::upgrades(root.project),
+            modules: graph.modules().collect(),
+            partial: tops
+                .iter()
+                .filter(|_| is_shared)
+                .map(|it| &*it.dir)
+                .collect(),
+            downloaded: HashSet::new(),
+            locked: Locked::read(&index.files, &path::child(&root.dir, LOCK_FILE)),
+        }
+    }
+
+    fn check(&self) -> Vec<Finding> {
+        let files = self.modules.iter().flat_map(|module| &module.files);
+        let mut findings: Vec<_> = files
+            .filter_map(|file| Some(unparsed(&file.path, file.config.flaw.as_ref()?)))
+            .collect();
+        findings.extend(source::missing(self).iter().map(|it| it.finding(self)));
+        findings.extend(constraints::check(self));
+        findings.extend(passing::check(self));
+        findings
+    }
+
+    /// The modules that could be read in full. What the others lack may be in the part that could not.
+    fn sound(&self) -> impl Iterator<Item = &'a Module> {
+        self.modules
+            .iter()
+            .copied()
+            .filter(|module| module.is_sound())
+    }
+
+    fn is_partial(&self, module: &Module) -> bool {
+        self.partial.contains(&&*module.dir)
     }
 
     /// `host/namespace/type` for a provider's `source`, or for a local name that has none.
     fn address(&self, name: &str, source: Option<&str>) -> String {
-        let host = match self.root.distribution {
+        let host = match self.distribution {
             Distribution::Terraform => "registry.terraform.io",
             Distribution::OpenTofu => "registry.opentofu.org",
         };

@@ -15,12 +15,11 @@ type Needs<'a> = BTreeMap<&'a ProviderRef, (&'a str, usize)>;
 
 pub fn check(subject: &Subject) -> Vec<Finding> {
     let needs: HashMap<_, _> = subject
-        .modules
-        .iter()
+        .sound()
         .map(|module| (&module.dir, (module, needs(module))))
         .collect();
     let mut findings = Vec::new();
-    for module in &subject.modules {
+    for module in subject.sound() {
         for call in &module.calls {
             let Some((child, needs)) = call.dir.as_ref().and_then(|dir| needs.get(dir)) else {
                 continue;
@@ -64,7 +63,7 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
             }
         }
         // A directory with no provider block at all is likely to be given them by some tool.
-        if *module.dir == subject.root.dir
+        if *module.dir == *subject.dir
             && !subject.is_partial(module)
             && module.providers().next().is_some()
         {

@@ -31,11 +31,7 @@ pub fn missing<'a>(subject: &Subject<'a>) -> Vec<Missing<'a>> {
         .map(|locked| locked.address.clone())
         .collect();
     let mut given = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for (name, requirement) in subject
-        .modules
-        .iter()
-        .flat_map(|module| module.requirements())
-    {
+    for (name, requirement) in subject.sound().flat_map(|module| module.requirements()) {
         let Some(source) = requirement.item.source.as_deref() else {
             continue;
         };
@@ -52,9 +48,8 @@ pub fn missing<'a>(subject: &Subject<'a>) -> Vec<Missing<'a>> {
             && !PUBLISHED.split(' ').any(|it| it == *name)
     });
     let mut missing = Vec::new();
-    for &module in subject
-        .modules
-        .iter()
+    for module in subject
+        .sound()
         .filter(|module| !given.is_empty() && !subject.is_partial(module))
     {
         for (name, place) in unsourced(module) {
@@ -70,6 +65,37 @@ pub fn missing<'a>(subject: &Subject<'a>) -> Vec<Missing<'a>> {
         }
     }
     missing
+}
+
+/// The providers that downloaded modules use without a source, where no other module says which is meant.
+pub fn unheard_of(subject: &Subject) -> Vec<Finding> {
+    let sourced = subject
+        .sound()
+        .flat_map(Module::requirements)
+        .filter(|(_, it)| it.source.is_some());
+    let mut known: HashSet<_> = sourced.map(|(name, _)| name).collect();
+    known.extend(PUBLISHED.split(' ').chain(MOVED.split(' ')));
+    let is_locked = |name| {
+        subject
+            .locked
+            .iter()
+            .any(|it| it.address == subject.address(name, None))
+    };
+    let downloaded = subject
+        .sound()
+        .filter(|it| subject.downloaded.contains(&*it.dir));
+    let unknown = downloaded
+        .flat_map(unsourced)
+        .filter(|(name, _)| !known.contains(name) && !is_locked(name));
+    unknown
+        .map(|(name, place)| {
+            let message = format!(
+                "This module uses the provider `{name}` without a `source`, so Terraform looks for `hashicorp/{name}`, \
+                 which HashiCorp is not known to publish. Use a version of the module that names the source."
+            );
+            finding("missing-provider-source", Severity::Warning, place, message)
+        })
+        .collect()
 }
 
 /// The local names that a module uses without a source, each with the place to point to.
@@ -113,14 +139,21 @@ impl Missing<'_> {
         self.given[0].source.as_deref().unwrap_or_default()
     }
 
-    pub fn finding(&self) -> Finding {
+    pub fn finding(&self, subject: &Subject) -> Finding {
         let name = self.name;
         let source = self.source();
         let other = &self.given[0];
+        let or_else = if subject.downloaded.contains(&*self.module.dir) {
+            " where it is published, or use a version that has it"
+        } else if subject.downloaded.is_empty() {
+            ", or run `landfall inspect --fix`"
+        } else {
+            ""
+        };
         let message = format!(
             "This module uses the provider `{name}` without a `source`, so Terraform looks for `hashicorp/{name}`, while \
              {}:{} means `{source}`. A source holds only in its own module: add `{name} = {{ source = \"{source}\" }}` \
-             to this module's `required_providers`, or run `landfall inspect --fix`.",
+             to this module's `required_providers`{or_else}.",
             other.file, other.line
         );
         let severity = if MOVED.split(' ').any(|moved| moved == name) {

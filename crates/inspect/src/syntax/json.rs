@@ -37,12 +37,14 @@ pub fn parse(text: &str) -> Document {
 /// How many labels a block of this kind takes, or `None` when the name is an attribute's.
 fn label_count(parent: &str, kind: &str) -> Option<usize> {
     match (parent, kind) {
-        ("", "resource" | "data" | "ephemeral") => Some(2),
-        ("", "module" | "provider" | "variable" | "output" | "dependency")
-        | ("terraform", "backend") => Some(1),
-        ("", "terraform" | "locals" | "moved") | ("terraform", "cloud" | "required_providers") => {
-            Some(0)
-        }
+        ("", "resource" | "data" | "ephemeral" | "action") | ("check", "data") => Some(2),
+        ("", "module" | "provider" | "variable" | "output" | "check" | "dependency")
+        | ("terraform", "backend")
+        | ("resource", "provisioner")
+        | ("resource" | "data" | "provider" | "content", "dynamic") => Some(1),
+        ("", "terraform" | "locals" | "moved")
+        | ("terraform", "cloud" | "required_providers")
+        | ("dynamic", "content") => Some(0),
         _ => None,
     }
 }

@@ -158,6 +158,24 @@ pub fn has_erb(text: &str) -> bool {
 }
 
 impl Expr {
+    pub fn unknown() -> Self {
+        Self::Opaque(String::new(), Vec::new())
+    }
+
+    /// The text of a template file. `None` when it does not parse.
+    pub fn template(text: &str) -> Option<Self> {
+        let parsed = hcl_edit::parser::parse_template(text).ok()?;
+        let lines = &Lines::new(text);
+        Some(native::Lowering { lines, offset: 0 }.template(&parsed))
+    }
+
+    /// Whether this, or anything inside it, passes the test.
+    pub fn any(&self, test: &impl Fn(&Expr) -> bool) -> bool {
+        let mut found = test(self);
+        self.for_each_child(|child| found = found || child.any(test));
+        found
+    }
+
     /// The text of a literal string or number.
     pub fn literal(&self) -> Option<&str> {
         match self {

@@ -152,41 +152,51 @@ impl Lowering<'_> {
     fn element(self, element: &Element) -> Expr {
         match element {
             Element::Literal(text) => Expr::Text(text.value().clone()),
-            Element::Interpolation(it) if it.strip == Strip::None => self.expr(&it.expr),
-            Element::Interpolation(it) => {
-                Expr::Opaque(format!("{:?}", it.strip), self.all([&it.expr]))
-            }
+            Element::Interpolation(it) => stripped(&[it.strip], self.expr(&it.expr)),
             Element::Directive(directive) => match &**directive {
                 Directive::If(it) => {
                     let otherwise = it.else_expr.as_ref();
-                    let strips = (
+                    let strips = [
                         it.if_expr.strip,
-                        otherwise.map(|part| part.strip),
+                        otherwise.map_or(Strip::None, |part| part.strip),
                         it.endif_expr.strip,
-                    );
-                    let mut inner = vec![
-                        self.expr(&it.if_expr.cond_expr),
-                        self.template(&it.if_expr.template),
                     ];
-                    inner.extend(otherwise.map(|part| self.template(&part.template)));
-                    Expr::Opaque(format!("if {strips:?}"), inner)
+                    let branch = |template| Expr::Template(vec![self.template(template)]);
+                    let operands = vec![
+                        self.expr(&it.if_expr.cond_expr),
+                        branch(&it.if_expr.template),
+                        otherwise.map_or(Expr::Text(String::new()), |part| branch(&part.template)),
+                    ];
+                    stripped(&strips, Expr::Operation("?", operands))
                 }
                 Directive::For(it) => {
                     let head = &it.for_expr;
-                    let names = (
-                        head.key_var.as_ref().map(|name| name.as_str()),
-                        head.value_var.as_str(),
-                    );
-                    let inner = vec![
-                        self.expr(&head.collection_expr),
-                        self.template(&head.template),
-                    ];
-                    Expr::Opaque(
-                        format!("for {names:?} {:?}", (head.strip, it.endfor_expr.strip)),
-                        inner,
-                    )
+                    let each = For {
+                        key_name: head.key_var.as_ref().map(|name| name.as_str().to_owned()),
+                        value_name: head.value_var.as_str().to_owned(),
+                        collection: self.expr(&head.collection_expr),
+                        key: None,
+                        value: self.template(&head.template),
+                        grouping: false,
+                        condition: None,
+                    };
+                    let joined = Expr::Call {
+                        name: "join".to_owned(),
+                        args: vec![Expr::Text(String::new()), Expr::For(Box::new(each))],
+                        expand: false,
+                    };
+                    stripped(&[head.strip, it.endfor_expr.strip], joined)
                 }
             },
         }
+    }
+}
+
+/// A `~` takes space from the text around it, which is not worked out here.
+fn stripped(strips: &[Strip], expr: Expr) -> Expr {
+    if strips.iter().all(|strip| *strip == Strip::None) {
+        expr
+    } else {
+        Expr::Opaque(format!("{strips:?}"), vec![expr])
     }
 }

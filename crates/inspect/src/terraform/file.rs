@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::read::{self, Read, Repeat};
 use crate::{
     cache::{Content, Syntax},
     syntax::{Block, Body, Document, Entry, Expr, Flaw, Step, find},
@@ -19,9 +20,10 @@ pub struct ConfigFile {
     /// The arguments of each `terraform_remote_state`.
     pub remote_states: Vec<Vec<Entry>>,
     pub locals: Vec<Entry>,
-    /// Of variables.
-    pub defaults: Vec<Entry>,
+    pub variables: Vec<Variable>,
     pub reads: Vec<Read>,
+    /// The first line that uses `terraform.workspace`.
+    pub workspace_use: Option<usize>,
     /// The `from` of each `moved` block.
     pub moved: Vec<String>,
     pub flaw: Option<Flaw>,
@@ -49,13 +51,25 @@ pub struct Requirement {
 pub struct Backend {
     pub kind: String,
     pub settings: Vec<Entry>,
+    pub line: usize,
 }
 
 pub struct ModuleCall {
     pub name: String,
     pub source: Option<Expr>,
     pub providers: Option<Vec<Passed>>,
+    pub arguments: Vec<Entry>,
+    pub repeat: Option<Repeat>,
+    /// The indices of those that could turn out to be paths.
+    possible_paths: Vec<usize>,
     pub line: usize,
+}
+
+pub struct Variable {
+    pub name: String,
+    pub default: Option<Expr>,
+    pub constraint: Option<Expr>,
+    pub is_nullable: bool,
 }
 
 /// An entry of a module call's `providers`.
@@ -86,14 +100,6 @@ pub struct Resource {
 pub struct ProviderRef {
     pub name: String,
     pub alias: Option<String>,
-}
-
-pub enum Read {
-    Path(Expr),
-    /// `fileset`.
-    Set(Expr, Expr),
-    /// A value that looks like a path, and that a provider, a script or a module may well read.
-    Mention(Expr),
 }
 
 impl ProviderRef {
@@ -138,7 +144,8 @@ impl Content for ConfigFile {
             ..Self::default()
         };
         for block in body.blocks {
-            file.find_reads(&block.body, &block);
+            file.reads.extend(read::in_block(&block));
+            file.workspace_use = file.workspace_use.or_else(|| workspace_use(&block.body));
             file.declare(block);
         }
         file
@@ -159,10 +166,21 @@ impl ConfigFile {
                     }
                     _ => None,
                 };
+                let source = body.get("source").cloned();
+                let repeat = Repeat::of(body);
+                let mut arguments = block.body.entries;
+                arguments.retain(|entry| !read::is_meta_argument(entry.name()));
                 self.calls.push(ModuleCall {
                     name,
-                    source: body.get("source").cloned(),
+                    source,
                     providers,
+                    possible_paths: (0..arguments.len())
+                        .filter(|at| {
+                            read::may_be_path(arguments[*at].name(), &arguments[*at].value)
+                        })
+                        .collect(),
+                    arguments,
+                    repeat,
                     line,
                 });
             }
@@ -184,14 +202,18 @@ impl ConfigFile {
                 .blocks("data")
                 .for_each(|data| self.declare_resource(data)),
             "locals" => self.locals.extend(block.body.entries),
-            "variable" => {
-                let default = body.get("default").cloned();
-                self.defaults.extend(default.map(|value| Entry {
-                    key: Expr::Text(name),
-                    value,
-                    line,
-                }));
-            }
+            "variable" => self.variables.push(Variable {
+                name,
+                default: body.get("default").cloned(),
+                constraint: body.get("type").map(|constraint| match constraint {
+                    // JSON has it in quotes.
+                    Expr::Text(text) => {
+                        Expr::template(&format!("${{{text}}}")).unwrap_or_else(Expr::unknown)
+                    }
+                    bare => bare.clone(),
+                }),
+                is_nullable: !matches!(body.get("nullable"), Some(Expr::Bool(false))),
+            }),
             "moved" => self.moved.extend(body.get("from").and_then(Expr::dotted)),
             _ => {}
         }
@@ -205,6 +227,7 @@ impl ConfigFile {
                 Some(Backend {
                     kind: kind.to_owned(),
                     settings: block.body.flattened(),
+                    line: block.line,
                 })
             };
             match block.kind.as_str() {
@@ -244,85 +267,25 @@ impl ConfigFile {
             line: block.line,
         });
     }
-
-    fn find_reads(&mut self, body: &Body, top: &Block) {
-        for entry in &body.entries {
-            let is_written = entry.name() == "output_path"
-                || (top.kind == "resource"
-                    && top.label(0).starts_with("local_")
-                    && entry.name() == "filename");
-            let may_be_read = !is_written
-                && matches!(
-                    top.kind.as_str(),
-                    "resource" | "data" | "module" | "provider"
-                );
-            match (entry.name(), &entry.value) {
-                ("source" | "version", _) if top.kind == "module" => {}
-                ("source_dir" | "source_file" | "source_path" | "filename" | "chart", path)
-                    if may_be_read =>
-                {
-                    self.reads.push(Read::Mention(path.clone()));
-                }
-                (_, Expr::Text(text)) if top.kind == "module" && looks_like_file(text) => {
-                    self.reads.push(Read::Mention(entry.value.clone()));
-                }
-                _ => {}
-            }
-            self.find_calls(&entry.value, may_be_read);
-        }
-        body.blocks
-            .iter()
-            .for_each(|block| self.find_reads(&block.body, top));
-    }
-
-    fn find_calls(&mut self, expr: &Expr, mut with_mentions: bool) {
-        match expr {
-            Expr::Call { name, args, .. } => {
-                match (name.trim_start_matches("core::"), args.as_slice()) {
-                    ("fileset", [dir, pattern]) => {
-                        self.reads.push(Read::Set(dir.clone(), pattern.clone()));
-                        with_mentions = false;
-                    }
-                    (name, [path, ..]) if name.starts_with("file") || name == "templatefile" => {
-                        self.reads.push(Read::Path(path.clone()));
-                        with_mentions = false;
-                    }
-                    _ => {}
-                }
-            }
-            Expr::Template(parts) if with_mentions => self.find_mentions(parts),
-            _ => {}
-        }
-        expr.for_each_child(|child| self.find_calls(child, with_mentions));
-    }
-
-    /// Each `${path.module}/word` in a string, which may be a whole command line.
-    fn find_mentions(&mut self, parts: &[Expr]) {
-        for (index, pair) in parts.windows(2).enumerate() {
-            let [anchor @ Expr::Traversal(root, steps), Expr::Text(text)] = pair else {
-                continue;
-            };
-            if matches!((&**root, steps.as_slice()), (Expr::Variable(root), [Step::Attribute(_)]) if root == "path")
-            {
-                let word = text
-                    .split([' ', '\n', '"', '\'', ';'])
-                    .next()
-                    .unwrap_or_default();
-                let mut mention = vec![anchor.clone(), Expr::Text(word.to_owned())];
-                if word == text && index + 2 < parts.len() {
-                    mention.push(Expr::Opaque(String::new(), Vec::new()));
-                }
-                self.reads.push(Read::Mention(Expr::Template(mention)));
-            }
-        }
-    }
 }
 
-fn looks_like_file(text: &str) -> bool {
-    let ending = text.rsplit_once('.').map_or("", |(_, ending)| ending);
-    text.len() < 256
-        && !text.contains([' ', '\n', ':'])
-        && ending.starts_with(|c: char| c.is_ascii_alphabetic())
+fn workspace_use(body: &Body) -> Option<usize> {
+    let is_workspace = |expr: &Expr| {
+        matches!(expr, Expr::Traversal(root, steps) if matches!(
+            (&**root, steps.as_slice()),
+            (Expr::Variable(root), [Step::Attribute(name)])
+                if name == "workspace" && matches!(root.as_str(), "terraform" | "tofu")
+        ))
+    };
+    let own = body.entries.iter().find(|it| it.value.any(&is_workspace));
+    own.map(|entry| entry.line)
+        .or_else(|| body.blocks.iter().find_map(|it| workspace_use(&it.body)))
+}
+
+impl ModuleCall {
+    pub fn path_arguments(&self) -> impl Iterator<Item = &Entry> {
+        self.possible_paths.iter().map(|at| &self.arguments[*at])
+    }
 }
 
 impl Backend {

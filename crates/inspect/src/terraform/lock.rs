@@ -11,19 +11,21 @@ pub struct Locked {
 
 impl Locked {
     pub fn read(files: &Files, path: &str) -> Vec<Self> {
-        let lock = files.load::<Document>(path);
-        let entries = lock
-            .iter()
-            .flat_map(|lock| lock.body.blocks("provider"))
-            .filter_map(|block| {
-                let address = block.label(0).to_ascii_lowercase();
-                let version = block.body.entry("version")?;
-                Some(Self {
-                    address,
-                    version: version.value.literal()?.to_owned(),
-                    line: version.line,
-                })
-            });
+        files
+            .load::<Document>(path)
+            .map_or_else(Vec::new, |lock| Self::all(&lock))
+    }
+
+    pub fn all(lock: &Document) -> Vec<Self> {
+        let entries = lock.body.blocks("provider").filter_map(|block| {
+            let address = block.label(0).to_ascii_lowercase();
+            let version = block.body.entry("version")?;
+            Some(Self {
+                address,
+                version: version.value.literal()?.to_owned(),
+                line: version.line,
+            })
+        });
         entries.collect()
     }
 }

@@ -3,12 +3,16 @@
 mod file;
 mod lock;
 mod module;
+mod read;
+mod reader;
 mod scope;
 
 pub use file::{Backend, ConfigFile, ProviderRef, Requirement};
 pub use lock::{LOCK_FILE, Locked};
-pub use module::{Module, Placed, SourceFile};
-pub use scope::ModuleScope;
+pub use module::{Call, Module, Placed, SourceFile};
+pub use read::Template;
+pub use reader::{Notes, Reader};
+pub use scope::{Context, Given, ModuleScope};
 
 /// The parts of a configuration file's name.
 #[derive(Clone, Copy)]

@@ -1,23 +1,28 @@
 //! The configuration files of one directory, merged by Terraform's rules.
 
 use std::{
-    cell::LazyCell,
     collections::{BTreeMap, HashSet},
+    mem,
     ops::Deref,
     sync::Arc,
 };
 
-use landfall_core::{inputs::Watch, version::Distribution};
+use landfall_core::{
+    inputs::Watch,
+    version::{Distribution, LocatedConstraint},
+};
 
 use super::{
-    FileName, ModuleScope,
-    file::{Backend, ConfigFile, Constraint, Passed, ProviderBlock, Read, Requirement, Resource},
+    Context, FileName, Given, ModuleScope, Notes, Reader,
+    file::{
+        Backend, ConfigFile, Constraint, ModuleCall, Passed, ProviderBlock, Requirement, Resource,
+    },
 };
 use crate::{
-    eval::{self, Machine, Value},
-    inputs::{Named, follow},
+    eval::{self, Scope, Value},
+    inputs::{Named, UnknownInput, follow},
     path,
-    syntax::{Expr, has_erb},
+    syntax::{Expr, find, has_erb},
     tree::Tree,
 };
 
@@ -29,7 +34,13 @@ pub struct Module {
     /// What it uses besides its own files and other modules.
     pub watches: Vec<Watch>,
     /// The same, where the path is relative to the root module.
-    root_reads: Vec<(Named, Certainty)>,
+    root_reads: Vec<Named>,
+    /// The indices of the file and of each read that only a project can settle.
+    open: Vec<(usize, usize)>,
+    /// What those reads may need when no project is known.
+    pub guesses: Vec<Named>,
+    /// Why it may use more, in whatever project.
+    pub unknown: Vec<UnknownInput>,
 }
 
 pub struct SourceFile {
@@ -43,14 +54,10 @@ pub struct Call {
     pub name: String,
     /// `None` for a remote module.
     pub dir: Option<Arc<str>>,
-    /// The indices of the file and of the block that gives `providers`, or else that declares the call.
-    block: (usize, usize),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Certainty {
-    Read,
-    Mentioned,
+    /// Its code is not here, and some argument could turn out to be a path.
+    pub may_hand_over_paths: bool,
+    /// The indices of the file and of the block that declares it, then of those that override it.
+    blocks: Vec<(usize, usize)>,
 }
 
 /// A declaration, and the file that holds it.
@@ -77,13 +84,13 @@ impl<T> Deref for Placed<'_, T> {
 }
 
 impl Module {
-    /// `files` are the directory's configuration files, by name.
-    pub fn new(
+    /// What the files declare, with no call linked and no path worked out. `files` are the directory's configuration
+    /// files by name, and `locate` tells where one really is.
+    pub fn declared(
         dir: &str,
         files: &[(&str, Arc<ConfigFile>)],
         distribution: Distribution,
-        tree: &Tree,
-        machine: &Machine,
+        locate: impl Fn(&str) -> String,
     ) -> Self {
         let named = || {
             files
@@ -104,68 +111,132 @@ impl Module {
             calls: vec![],
             watches: vec![],
             root_reads: vec![],
+            open: vec![],
+            guesses: vec![],
+            unknown: vec![],
         };
         for (name, parts, config) in named().filter(|(_, parts, _)| is_loaded(*parts)) {
-            let path = path::child(dir, name);
             module.files.push(SourceFile {
-                path: if tree.is_link(&path) {
-                    tree.file(&path).unwrap_or(path)
-                } else {
-                    path
-                },
+                path: locate(name),
                 is_override: parts.is_override(),
                 config: config.clone(),
             });
         }
         module.files.sort_by_key(|file| file.is_override);
-        machine.start();
-        let mut watches = Vec::new();
-        let calls = module.link(tree, machine, &mut watches);
-        module.root_reads = module.locate_reads(tree, machine, &mut watches);
-        module.calls = calls;
-        if module.configs().any(|config| config.is_unread) || machine.is_exhausted() {
-            watches.push(Watch::Path("".into()));
-        }
-        watches.sort_unstable();
-        watches.dedup();
-        Self { watches, ..module }
-    }
-
-    fn link(&self, tree: &Tree, machine: &Machine, watches: &mut Vec<Watch>) -> Vec<Call> {
-        // Newer releases take a source from variables and locals.
-        let scope = LazyCell::new(|| ModuleScope::with_variables(machine, self, []));
-        let mut calls: Vec<Call> = Vec::new();
-        let mut by_name = BTreeMap::new();
-        for (file_index, file) in self.files.iter().enumerate() {
+        let mut by_name = BTreeMap::<_, usize>::new();
+        for (file_index, file) in module.files.iter().enumerate() {
             for (index, call) in file.config.calls.iter().enumerate() {
-                let source = call.source.as_ref().map(|source| match source {
-                    Expr::Text(text) => Value::text(text.replace('\\', "/")),
-                    computed => scope.eval(computed),
-                });
-                let dir = source
-                    .as_ref()
-                    .and_then(|source| self.locate_source(source, tree, watches));
-                if file.is_override
-                    && let Some(&earlier) = by_name.get(&call.name)
-                {
-                    let earlier: &mut Call = &mut calls[earlier];
-                    if source.is_some() {
-                        earlier.dir = dir;
+                match by_name.get(&call.name) {
+                    Some(&earlier) if file.is_override => {
+                        module.calls[earlier].blocks.push((file_index, index))
                     }
-                    if call.providers.is_some() {
-                        earlier.block = (file_index, index);
+                    _ => {
+                        by_name.insert(&call.name, module.calls.len());
+                        module.calls.push(Call {
+                            name: call.name.clone(),
+                            dir: None,
+                            may_hand_over_paths: false,
+                            blocks: vec![(file_index, index)],
+                        });
                     }
-                } else {
-                    by_name.insert(&call.name, calls.len());
-                    calls.push(Call {
-                        name: call.name.clone(),
-                        dir,
-                        block: (file_index, index),
-                    });
                 }
             }
         }
-        calls
+        module
+    }
+
+    /// With all that holds for it in whatever project.
+    pub fn new(
+        dir: &str,
+        files: &[(&str, Arc<ConfigFile>)],
+        distribution: Distribution,
+        context: Context,
+    ) -> Self {
+        let tree = &context.files.tree;
+        let locate = |name: &str| {
+            let path = path::child(dir, name);
+            if tree.is_link(&path) {
+                tree.file(&path).unwrap_or(path)
+            } else {
+                path
+            }
+        };
+        let mut module = Self::declared(dir, files, distribution, locate);
+        context.machine.start();
+        module.link(context);
+        module.locate_reads(context);
+        for file in &module.files {
+            let flaws = file.config.flaw.iter();
+            module
+                .unknown
+                .extend(flaws.map(|flaw| UnknownInput::flaw(&file.path, flaw)));
+        }
+        if context.machine.is_exhausted() {
+            let first = module.files.first();
+            module.unknown.extend(
+                first.map(|file| UnknownInput::at(&file.path, 1, UnknownInput::TOO_COSTLY)),
+            );
+        }
+        if module.configs().any(|config| config.is_unread) || context.machine.is_exhausted() {
+            module.watches.push(Watch::Path("".into()));
+        }
+        module.watches.sort_unstable();
+        module.watches.dedup();
+        module
+    }
+
+    fn link(&mut self, context: Context) {
+        let tree = &context.files.tree;
+        let (mut watches, mut unknown, mut links) = (Vec::new(), Vec::new(), Vec::new());
+        {
+            // Newer releases take a source from variables and locals.
+            let defaults = |_: &str| Given::default();
+            let scope = ModuleScope::new(context, self).with_variables(&defaults);
+            let without_variables = ModuleScope::new(context, self);
+            for call in &self.calls {
+                let mut blocks = self.blocks(call).rev();
+                let found = blocks.find_map(|block| Some((block.item.source.as_ref()?, block)));
+                let mut dir = None;
+                let mut is_absent = false;
+                if let Some((source, block)) = found {
+                    let mut doubt =
+                        |reason| unknown.push(UnknownInput::at(block.file, block.line, reason));
+                    let source = match source {
+                        Expr::Text(text) => Value::text(text.replace('\\', "/")),
+                        computed => {
+                            let certain = without_variables.eval(computed);
+                            let may_be_local =
+                                |case: &Value| case.prefix().is_empty() || is_local(case.prefix());
+                            if certain.as_str().is_none()
+                                && certain.cases().iter().any(may_be_local)
+                            {
+                                doubt(format!(
+                                    "the source of `module.{}` depends on variables",
+                                    call.name
+                                ));
+                            }
+                            scope.eval(computed)
+                        }
+                    };
+                    dir = self.locate_source(&source, tree, &mut watches);
+                    if let Some(submodule) =
+                        dir.as_deref().and_then(|dir| tree.absent_submodule(dir))
+                    {
+                        is_absent = true;
+                        doubt(UnknownInput::in_submodule(submodule));
+                    }
+                }
+                let has_paths = self
+                    .blocks(call)
+                    .any(|it| it.path_arguments().next().is_some());
+                links.push(((dir.is_none() || is_absent) && has_paths, dir));
+            }
+        }
+        for (call, link) in self.calls.iter_mut().zip(links) {
+            (call.may_hand_over_paths, call.dir) = link;
+        }
+        self.watches.extend(watches);
+        self.unknown.extend(unknown);
     }
 
     fn locate_source(
@@ -175,11 +246,7 @@ impl Module {
         watches: &mut Vec<Watch>,
     ) -> Option<Arc<str>> {
         let start = source.prefix();
-        let is_local = matches!(start, "." | "..")
-            || ["./", "../", eval::CHECKOUT]
-                .iter()
-                .any(|it| start.starts_with(it));
-        if !is_local {
+        if !is_local(start) {
             return None;
         }
         match source {
@@ -196,46 +263,64 @@ impl Module {
         }
     }
 
-    fn locate_reads(
-        &self,
-        tree: &Tree,
-        machine: &Machine,
-        watches: &mut Vec<Watch>,
-    ) -> Vec<(Named, Certainty)> {
-        let scope = LazyCell::new(|| ModuleScope::new(machine, self));
-        let defaults = LazyCell::new(|| ModuleScope::with_variables(machine, self, []));
-        // Where a variable hides even the directory, its default is the best clue.
-        let value = |path| {
-            Some(scope.eval(path))
-                .filter(|it| !Named::all(it).is_empty())
-                .unwrap_or_else(|| defaults.eval(path))
-        };
-        let mut root_reads = Vec::new();
-        for read in self.configs().flat_map(|config| &config.reads) {
-            let (named, certainty) = match read {
-                Read::Path(path) => (Named::all(&value(path)), Certainty::Read),
-                Read::Set(dir, pattern) => (
-                    Named::set(&value(dir), &scope.eval(pattern)),
-                    Certainty::Read,
-                ),
-                Read::Mention(path) => (Named::all(&value(path)), Certainty::Mentioned),
-            };
-            for named in named {
-                if named.path.contains(eval::CHECKOUT) {
-                    watch(&named, certainty, tree, &self.dir, watches);
-                } else {
-                    root_reads.push((named, certainty));
+    /// Settles the reads that need no variable, workspace or working directory, which is most of them.
+    fn locate_reads(&mut self, context: Context) {
+        let mut notes = Notes::default();
+        let mut open = Vec::new();
+        {
+            let scope = ModuleScope::new(context, self);
+            for (file_index, file) in self.files.iter().enumerate() {
+                for (index, read) in file.config.reads.iter().enumerate() {
+                    Reader::new(context, &self.dir, (&file.path, read.line), &mut notes)
+                        .read(read, &scope);
+                    if mem::take(&mut notes.needs_project)
+                        | !mem::take(&mut notes.unknown).is_empty()
+                    {
+                        open.push((file_index, index));
+                    }
                 }
             }
         }
-        root_reads
+        notes.paths.sort_unstable();
+        notes.paths.dedup();
+        for named in notes.paths {
+            if eval::is_anchored(&named.path) {
+                named.watch(&context.files.tree, &self.dir, &mut self.watches);
+            } else {
+                self.root_reads.push(named);
+            }
+        }
+        self.guesses = notes.guesses;
+        self.open = open;
+    }
+
+    /// Whether a project has anything to add to what is known of it.
+    pub fn is_open(&self) -> bool {
+        !self.open.is_empty() || self.calls.iter().any(|call| call.may_hand_over_paths)
+    }
+
+    /// Works out the reads that were left open, or all of them, for one instance of the module.
+    pub fn read(&self, context: Context, scope: &dyn Scope, all: bool, notes: &mut Notes) {
+        let mut read = |file: &SourceFile, index: usize| {
+            let read = &file.config.reads[index];
+            Reader::new(context, &self.dir, (&file.path, read.line), notes).read(read, scope);
+        };
+        if all {
+            for file in &self.files {
+                (0..file.config.reads.len()).for_each(|index| read(file, index));
+            }
+        } else {
+            self.open
+                .iter()
+                .for_each(|&(file, index)| read(&self.files[file], index));
+        }
     }
 
     /// What it reads when Terraform runs in `root`.
     pub fn watch_from(&self, root: &str, tree: &Tree, watches: &mut Vec<Watch>) {
         self.root_reads
             .iter()
-            .for_each(|(named, certainty)| watch(named, *certainty, tree, root, watches));
+            .for_each(|named| named.watch(tree, root, watches));
     }
 
     pub fn configs(&self) -> impl Iterator<Item = &ConfigFile> {
@@ -256,13 +341,21 @@ impl Module {
     }
 
     /// An override file that has any replaces them all.
-    pub fn required_versions(&self) -> impl Iterator<Item = Placed<'_, Constraint>> {
+    fn required_versions(&self) -> impl Iterator<Item = Placed<'_, Constraint>> {
         let last = self
             .files
             .iter()
             .rfind(|file| file.is_override && !file.config.required_versions.is_empty());
         self.placed(|config| &config.required_versions)
             .filter(move |it| last.is_none_or(|last| last.path == it.file))
+    }
+
+    pub fn located_versions(&self) -> impl Iterator<Item = LocatedConstraint> {
+        self.required_versions().map(|it| LocatedConstraint {
+            constraint: it.text.clone(),
+            file: it.file.to_owned(),
+            line: it.line,
+        })
     }
 
     /// By local name.
@@ -291,11 +384,37 @@ impl Module {
         merged.into_values()
     }
 
+    /// The block that declares a call, then those that override it.
+    pub fn blocks<'a>(
+        &'a self,
+        call: &Call,
+    ) -> impl DoubleEndedIterator<Item = Placed<'a, ModuleCall>> {
+        call.blocks.iter().map(|&(file, index)| Placed {
+            file: &self.files[file].path,
+            item: &self.files[file].config.calls[index],
+        })
+    }
+
+    pub fn argument(&self, call: &Call, name: &str) -> Option<&Expr> {
+        let found = self
+            .blocks(call)
+            .rev()
+            .find_map(|block| find(&block.item.arguments, name));
+        found.map(|entry| &entry.value)
+    }
+
     /// The file and line of a call, and its `providers` map.
     pub fn site(&self, call: &Call) -> (&str, usize, Option<&[Passed]>) {
-        let file = &self.files[call.block.0];
-        let block = &file.config.calls[call.block.1];
-        (&file.path, block.line, block.providers.as_deref())
+        let blocks = self.blocks(call);
+        let block = blocks.reduce(|earlier, later| {
+            if later.providers.is_some() {
+                later
+            } else {
+                earlier
+            }
+        });
+        let block = block.expect("a call has the block that declares it");
+        (block.file, block.line, block.item.providers.as_deref())
     }
 
     /// Whether every file could be read in full.
@@ -304,11 +423,9 @@ impl Module {
     }
 }
 
-fn watch(named: &Named, certainty: Certainty, tree: &Tree, dir: &str, watches: &mut Vec<Watch>) {
-    // A mention of the directory itself, or of one above, is a place to work in rather than something to read.
-    let is_place =
-        || eval::locate(dir, &named.path).is_none_or(|located| path::is_within(dir, &located));
-    if certainty == Certainty::Read || !is_place() {
-        named.watch(tree, dir, watches);
-    }
+fn is_local(source: &str) -> bool {
+    matches!(source, "." | "..")
+        || ["./", "../", eval::CHECKOUT]
+            .iter()
+            .any(|it| source.starts_with(it))
 }

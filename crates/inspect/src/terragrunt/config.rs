@@ -3,6 +3,7 @@
 use std::{
     cell::{OnceCell, RefCell},
     collections::BTreeMap,
+    mem,
     rc::Rc,
 };
 
@@ -11,10 +12,12 @@ use landfall_core::inputs::Watch;
 use super::UNIT_FILE;
 use crate::{
     cache::Files,
-    eval::{self, Lazy, Machine, Map, Scope, Value},
-    inputs::{Named, follow, watch_path},
+    command::{Commands, Shell},
+    eval::{self, Lazy, Machine, Map, Nested, Scope, Value},
+    inputs::{Named, UnknownInput, follow, watch_path},
     path,
     syntax::{Block, Body, Document, Flaw},
+    terraform::Template,
 };
 
 /// What opening a file costs, besides evaluating it.
@@ -37,6 +40,9 @@ pub struct Found {
     pub watches: Vec<Watch>,
     pub included: Vec<String>,
     pub flaws: Vec<(String, Flaw)>,
+    pub unknown: Vec<UnknownInput>,
+    /// The file and line that are being looked at.
+    pub place: (String, usize),
     /// The files that are being read, outermost first.
     open: Vec<String>,
 }
@@ -45,7 +51,7 @@ pub struct Found {
 #[derive(Default, Clone)]
 pub struct Config {
     pub settings: Map,
-    /// The file and line of each attribute, and of each `generate` block by its label.
+    /// The file and line of each attribute and block. A block is under `kind label` too, also one inside `terraform`.
     pub places: BTreeMap<String, (String, usize)>,
 }
 
@@ -84,14 +90,51 @@ impl Reading<'_> {
         });
     }
 
+    pub fn unknown(&self, reason: impl Into<String>) {
+        let mut found = self.found.borrow_mut();
+        let unknown = UnknownInput::at(&found.place.0, found.place.1, reason);
+        found.unknown.push(unknown);
+    }
+
+    /// What is not known from now on is put down to this attribute or block.
+    pub fn point_at(&self, config: &Config, name: &str) {
+        if let Some(place) = config.places.get(name) {
+            self.found.borrow_mut().place = place.clone();
+        }
+    }
+
+    pub fn watch_path(&self, path: &Value, dir: &str) {
+        self.watch(Named::all(path), dir);
+        if !Named::is_exact(path) {
+            self.unknown(UnknownInput::PATH);
+        }
+    }
+
+    /// Notes it if a file that says more is out of sight.
+    pub fn expect_code(&self, path: &str) {
+        if let Some(submodule) = self.files.tree.absent_submodule(path) {
+            self.unknown(UnknownInput::in_submodule(submodule));
+        }
+    }
+
+    pub fn run(&self, commands: &Commands, dirs: &[&str]) {
+        let homes = [dirs, &[self.dir]].concat();
+        Shell::new(self.files, self.machine, &homes).watch(
+            commands,
+            dirs,
+            &mut self.found.borrow_mut().watches,
+        );
+    }
+
     /// Watches a path, and gives it if it is known and inside the repository.
     fn locate(&self, value: &Value, dir: &str) -> Option<String> {
-        self.watch(Named::all(value), dir);
+        self.watch_path(value, dir);
         eval::locate(dir, value.as_str()?)
     }
 
     fn exists(&self, file: &str) -> bool {
         let tree = &self.files.tree;
+        self.expect_code(&self.stored(file));
         let real = follow(
             tree,
             &self.stored(file),
@@ -109,6 +152,7 @@ impl Reading<'_> {
             &stored,
             &mut self.found.borrow_mut().watches,
         );
+        self.expect_code(&stored);
         let document = self.files.load::<Document>(&stored)?;
         {
             let mut found = self.found.borrow_mut();
@@ -133,8 +177,11 @@ impl Reading<'_> {
                     .flat_map(|block| &block.body.entries),
             ),
         };
+        let outer = mem::replace(&mut self.found.borrow_mut().place, (stored.clone(), 1));
         let config = scope.evaluate(&document.body, &stored);
-        self.found.borrow_mut().open.pop();
+        let mut found = self.found.borrow_mut();
+        found.open.pop();
+        found.place = outer;
         Some(config)
     }
 }
@@ -143,7 +190,7 @@ impl FileScope<'_> {
     fn evaluate(&self, body: &Body, file: &str) -> Config {
         let includes: Vec<_> = body
             .blocks("include")
-            .filter_map(|block| self.include(block))
+            .filter_map(|block| self.on_line(block.line, || self.include(block)))
             .collect();
         let mut merged = Config::default();
         for include in self.includes.get_or_init(|| includes) {
@@ -158,13 +205,25 @@ impl FileScope<'_> {
             settings: self.settings(body),
             places: BTreeMap::new(),
         };
-        let attributes = body.entries.iter().map(|entry| (entry.name(), entry.line));
-        let places = attributes.chain(
-            body.blocks("generate")
-                .map(|block| (block.label(0), block.line)),
+        let attributes = body
+            .entries
+            .iter()
+            .map(|entry| (entry.name().to_owned(), entry.line));
+        let inner = body
+            .blocks("terraform")
+            .flat_map(|block| &block.body.blocks);
+        let blocks = body.blocks.iter().chain(inner).flat_map(|block| {
+            [
+                block.kind.clone(),
+                format!("{} {}", block.kind, block.label(0)),
+            ]
+            .map(|name| (name, block.line))
+        });
+        own.places.extend(
+            attributes
+                .chain(blocks)
+                .map(|(name, line)| (name, (file.to_owned(), line))),
         );
-        own.places
-            .extend(places.map(|(name, line)| (name.to_owned(), (file.to_owned(), line))));
         let locals = body.blocks("locals").flat_map(|block| &block.body.entries);
         let locals = locals.map(|entry| (entry.name(), self.variable("local", Some(entry.name()))));
         own.settings.insert("locals".into(), Value::map(locals));
@@ -172,6 +231,13 @@ impl FileScope<'_> {
             |include: &Include| include.strategy.as_ref().and_then(Value::as_str) == Some("deep");
         merged.absorb(own, self.includes().iter().any(is_deep));
         merged
+    }
+
+    fn on_line<T>(&self, line: usize, work: impl FnOnce() -> T) -> T {
+        let outer = mem::replace(&mut self.reading.found.borrow_mut().place.1, line);
+        let result = work();
+        self.reading.found.borrow_mut().place.1 = outer;
+        result
     }
 
     fn includes(&self) -> &[Include] {
@@ -216,7 +282,12 @@ impl FileScope<'_> {
         let mut settings: Map = body
             .entries
             .iter()
-            .map(|it| (it.name().into(), machine.eval(&it.value, self)))
+            .map(|it| {
+                (
+                    it.name().into(),
+                    self.on_line(it.line, || machine.eval(&it.value, self)),
+                )
+            })
             .collect();
         let mut labelled = BTreeMap::<_, Map>::new();
         for block in body
@@ -259,6 +330,7 @@ impl FileScope<'_> {
     fn find_in_parent_folders(&self, args: &[Value]) -> Option<Value> {
         self.reading.machine.spend(self.config_dir.len())?;
         let Some(name) = args.first().map_or(Some(UNIT_FILE), Value::as_str) else {
+            self.reading.unknown(UnknownInput::PATH);
             let likely = ["*.hcl", "*.tfvars", "*.json", "*.yaml", "*.yml"].map(Value::text);
             let known = args[0]
                 .prefix()
@@ -307,12 +379,29 @@ impl FileScope<'_> {
             .reading
             .stored(&self.reading.locate(named, self.file_dir)?);
         let Some(text) = self.reading.files.load::<Option<String>>(&file) else {
-            return Some(Value::Failed);
+            let is_missing = self.reading.files.tree.absent_submodule(&file).is_none();
+            return is_missing.then_some(Value::Failed);
         };
         // A large file is still an input, but is not worth the budget.
         let text = text.as_deref().filter(|text| text.len() <= 256 << 10)?;
         self.reading.machine.spend(text.len() / 32)?;
         Some(Value::text(text))
+    }
+
+    fn render(&self, named: &Value, variables: &Value) -> Option<Value> {
+        let reading = self.reading;
+        let file = reading.stored(&reading.locate(named, self.file_dir)?);
+        reading.expect_code(&file);
+        let template = reading.files.load::<Template>(&file)?;
+        let Some(expr) = &template.expr else {
+            reading.unknown(format!("the template `{file}` cannot be read"));
+            return None;
+        };
+        let names = match variables {
+            Value::Map(names) => names.clone(),
+            _ => Rc::default(),
+        };
+        Some(reading.machine.eval(expr, &Nested { outer: self, names }))
     }
 }
 
@@ -327,7 +416,9 @@ impl Scope for FileScope<'_> {
             )))
         };
         let known = match (root, name, self.includes()) {
-            ("local", Some(name), _) => self.locals.get(name, self.reading.machine, self),
+            ("local", Some(name), _) => self.locals.line(name).and_then(|line| {
+                self.on_line(line, || self.locals.get(name, self.reading.machine, self))
+            }),
             ("values", Some(name), _) => Some(self.reading.values.index(&Value::text(name))),
             ("values", None, _) => Some(self.reading.values.clone()),
             ("include", Some(name), [bare]) if bare.label.is_empty() => {
@@ -368,6 +459,18 @@ impl Scope for FileScope<'_> {
             }
             "fileset" => {
                 reading.watch(Named::set(args.first()?, args.get(1)?), self.file_dir);
+                if !args.iter().all(Named::is_exact) {
+                    reading.unknown(UnknownInput::PATH);
+                }
+                return None;
+            }
+            "templatefile" => self.render(args.first()?, args.get(1)?)?,
+            "run_cmd" => {
+                reading.unknown("`run_cmd` runs a program");
+                let mut commands = Commands::default();
+                args.iter()
+                    .for_each(|arg| commands.add(arg, reading.machine));
+                reading.run(&commands, &[dir, self.file_dir]);
                 return None;
             }
             "mark_as_read" => {
@@ -378,7 +481,7 @@ impl Scope for FileScope<'_> {
                 reading.locate(args.first()?, dir);
                 return None;
             }
-            other if other.starts_with("file") || other == "templatefile" => {
+            other if other.starts_with("file") => {
                 reading.locate(args.first()?, self.file_dir);
                 return None;
             }

@@ -17,14 +17,15 @@ use serde::{Deserialize, Serialize};
 
 use self::config::{Config, Reading};
 use crate::{
+    arguments::Passed,
     cache::Files,
     discovery::is_under_modules,
     eval::{Machine, Value},
-    inputs::watch_path,
+    inputs::{UnknownInput, watch_path},
     path,
     repo_index::Unit,
     state::RemoteState,
-    syntax::{Document, Flaw},
+    syntax::{Document, Entry, Flaw},
 };
 
 pub const UNIT_FILE: &str = "terragrunt.hcl";
@@ -52,9 +53,13 @@ pub(crate) struct Settings {
     pub required: Vec<LocatedConstraint>,
     /// From `terraform_binary`.
     pub distribution: Option<Distribution>,
+    /// From `remote_state`, or from a `local` backend that is generated.
     pub state: Option<RemoteState>,
     pub generates_backend: bool,
-    pub passes_backend_config: bool,
+    /// By `extra_arguments`.
+    pub passed: Vec<Passed>,
+    /// One entry without a name stands for inputs of which nothing is known.
+    pub inputs: Vec<Entry>,
     /// By `generate` blocks, or from a remote source.
     pub adds_unseen_files: bool,
     pub flaws: Vec<(String, Flaw)>,
@@ -77,6 +82,7 @@ struct Generated<'a> {
     template: Option<String>,
     values: Value,
     watches: Vec<Watch>,
+    unknown: Vec<UnknownInput>,
 }
 
 pub(crate) fn units(files: &Files, machine: &Machine) -> BTreeMap<String, Unit> {
@@ -119,6 +125,7 @@ pub(crate) fn units(files: &Files, machine: &Machine) -> BTreeMap<String, Unit> 
             template: None,
             values: Value::unknown(),
             watches: vec![],
+            unknown: vec![],
         };
         survey.generate(stack, 0);
     }
@@ -177,7 +184,9 @@ impl<'a> Survey<'a> {
         let config = reading
             .config(&path::child(&stack.dir, STACK_FILE), None)
             .unwrap_or_default();
-        let mut watches = [stack.watches.clone(), reading.found.take().watches].concat();
+        let found = reading.found.take();
+        let unknown = [stack.unknown.clone(), found.unknown].concat();
+        let mut watches = [stack.watches.clone(), found.watches].concat();
         watches.sort_unstable();
         watches.dedup();
         for (kind, block) in ["unit", "stack"]
@@ -203,10 +212,16 @@ impl<'a> Survey<'a> {
                 return;
             }
             self.generated += 1;
+            reading.point_at(&config, kind);
             let template = block
                 .get("source")
                 .and_then(|source| unit::local_sources(&reading, source).pop());
-            let mut watches = [watches.clone(), reading.found.take().watches].concat();
+            if template.is_none() {
+                reading.unknown("a stack generates it from code that is not in the repository");
+            }
+            let found = reading.found.take();
+            let unknown = [unknown.clone(), found.unknown].concat();
+            let mut watches = [watches.clone(), found.watches].concat();
             template
                 .iter()
                 .for_each(|template| watch_path(&self.files.tree, template, &mut watches));
@@ -220,6 +235,7 @@ impl<'a> Survey<'a> {
                         template,
                         values,
                         watches,
+                        unknown,
                     },
                     depth + 1,
                 );
@@ -227,6 +243,7 @@ impl<'a> Survey<'a> {
                 self.machine.start();
                 let reading = self.reading(&dir, template.as_deref(), values);
                 reading.found.borrow_mut().watches = watches;
+                reading.found.borrow_mut().unknown = unknown;
                 self.add(
                     reading,
                     &path::child(&dir, UNIT_FILE),

@@ -14,27 +14,57 @@ use super::{
     config::{Config, Reading},
 };
 use crate::{
-    eval::{self, Value},
-    inputs::{Named, follow, option_values},
+    arguments::{Argument, Passed},
+    command::Commands,
+    eval::{self, Bare, HOLE, Value},
+    inputs::{Named, UnknownInput, follow},
     path,
     repo_index::Unit,
     state::RemoteState,
-    syntax::Flaw,
+    syntax::{Document, Entry, Expr, Flaw},
+    terraform::{Context, Notes, Reader, Template},
 };
 
 static REQUIRED_VERSION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"(?m)^[^#/\n]*required_version *= *"([^"\n]+)""#).expect("a valid pattern")
 });
 
+static LOCAL_BACKEND: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"backend +"?local(?-u:\b)"#).expect("a valid pattern"));
+static BACKEND: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"backend +"|cloud *\{"#).expect("a valid pattern"));
+static READING_BLOCK: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"provisioner +"|data +"external"|source *= *"\.\.?/"#).expect("a valid pattern")
+});
+
 pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<RepoDir>) -> Unit {
     let setting = |name: &str| config.settings.get(name);
     let terraform = setting("terraform");
     let source = terraform.and_then(|block| block.get("source"));
+    reading.found.borrow_mut().place = (file.to_owned(), 1);
+    reading.point_at(config, "terraform");
     let sources = source
         .map(|source| local_sources(&reading, source))
         .unwrap_or_default();
+    sources
+        .iter()
+        .for_each(|source| reading.expect_code(source));
+    let dirs: Vec<_> = (reading.template.into_iter())
+        .chain(sources.iter().map(String::as_str))
+        .filter(|dir| *dir != reading.dir)
+        .chain([reading.dir])
+        .collect();
+    let is_remote = source.is_some_and(|source| source.cases().len() > sources.len());
+    if is_remote
+        || sources
+            .iter()
+            .any(|it| reading.files.tree.absent_submodule(it).is_some())
+    {
+        hand_over_inputs(&reading, config);
+    }
+    follow_hooks(&reading, config, &dirs);
     let (dependencies, mocked_dependencies) = dependencies(&reading, config);
-    let passes_backend_config = watch_arguments(&reading, terraform);
+    let passed = extra_arguments(&reading, config);
     // Written for terragrunt-atlantis-config, and as true without it.
     for extra in
         items(setting("locals").and_then(|locals| locals.get("extra_atlantis_dependencies")))
@@ -66,10 +96,21 @@ pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<Rep
             .flatten();
         let enabled =
             blocks.filter(|(_, block)| block.get("disable").and_then(Value::to_bool) != Some(true));
-        enabled.filter_map(|(label, block)| Some((label, block.get("contents")?.prefix())))
+        enabled.filter_map(|(label, block)| {
+            Some((format!("generate {label}"), block.get("contents")?.sketch()))
+        })
     };
-    let generated_versions = generated()
-        .filter_map(|(label, text)| located(label, &REQUIRED_VERSION.captures(text)?[1]));
+    let generated_versions = generated().filter_map(|(label, text)| {
+        let constraint = &REQUIRED_VERSION.captures(&text)?[1];
+        located(&label, constraint).filter(|_| !constraint.contains(HOLE))
+    });
+    for (label, text) in generated() {
+        if Template::may_read(&text) || READING_BLOCK.is_match(&text) {
+            reading.point_at(config, "generate");
+            reading.point_at(config, &label);
+            reading.unknown("the code that this generates may read files");
+        }
+    }
     let state = setting("remote_state").map(|state| RemoteState {
         backend: state
             .get("backend")
@@ -78,9 +119,18 @@ pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<Rep
             .to_owned(),
         config: state
             .get("config")
-            .map(|config| config.to_plain(2))
-            .unwrap_or_default(),
+            .map_or(Expr::Object(Vec::new()), Value::to_expr),
     });
+    let state = state.or_else(|| generated().find_map(|(_, text)| local_backend(&reading, &text)));
+    let inputs = match setting("inputs").map(Value::to_expr) {
+        Some(Expr::Object(entries)) => entries,
+        Some(value) => vec![Entry {
+            key: Expr::unknown(),
+            value,
+            line: 0,
+        }],
+        None => Vec::new(),
+    };
     let mut found = reading.found.take();
     if reading.machine.is_exhausted() {
         found.flaws.push((
@@ -92,6 +142,13 @@ pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<Rep
         ));
         found.watches.push(Watch::Path("".into()));
     }
+    let flaws = found
+        .flaws
+        .iter()
+        .map(|(file, flaw)| UnknownInput::flaw(file, flaw));
+    found.unknown.extend(flaws);
+    found.unknown.sort_unstable();
+    found.unknown.dedup();
     found.watches.sort_unstable();
     found.watches.dedup();
     let settings = Settings {
@@ -116,24 +173,96 @@ pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<Rep
             }
         }),
         state,
-        generates_backend: generated()
-            .any(|(_, text)| text.contains("backend \"") || text.contains("cloud {")),
-        passes_backend_config,
-        adds_unseen_files: generated().next().is_some()
-            || source.is_some_and(|source| source.cases().len() > sources.len()),
+        generates_backend: generated().any(|(_, text)| BACKEND.is_match(&text)),
+        passed,
+        inputs,
+        adds_unseen_files: generated().next().is_some() || is_remote,
         flaws: found.flaws,
     };
-    let modules = reading
-        .template
-        .into_iter()
-        .chain(sources.iter().map(String::as_str))
-        .filter(|dir| *dir != reading.dir);
     Unit {
-        modules: modules.map(Arc::from).collect(),
+        modules: dirs[..dirs.len() - 1]
+            .iter()
+            .copied()
+            .map(Arc::from)
+            .collect(),
+        unknown: found.unknown,
         watches: found.watches,
         dependencies,
         terragrunt: Some(settings),
     }
+}
+
+/// The `local` backend that generated code declares.
+fn local_backend(reading: &Reading, text: &str) -> Option<RemoteState> {
+    if !LOCAL_BACKEND.is_match(text) {
+        return None;
+    }
+    reading.machine.spend(text.len() / 4)?;
+    let document = Document::parse(text, false);
+    let mut backends = document
+        .body
+        .blocks("terraform")
+        .flat_map(|it| it.body.blocks("backend"));
+    let settings = &backends.find(|it| it.label(0) == "local")?.body.entries;
+    let setting =
+        |entry: &Entry| Value::from_sketch(&reading.machine.eval(&entry.value, &Bare).sketch());
+    Some(RemoteState {
+        backend: "local".to_owned(),
+        config: Value::map(settings.iter().map(|it| (it.name(), setting(it)))).to_expr(),
+    })
+}
+
+/// Code that is not here may do anything with a path.
+fn hand_over_inputs(reading: &Reading, config: &Config) {
+    let inputs = config.settings.get("inputs").and_then(Value::entries);
+    let Some((inputs, (file, line))) = inputs.zip(config.places.get("inputs")) else {
+        return;
+    };
+    let dirs = [reading.dir];
+    let context = Context {
+        dirs: &dirs,
+        ..Context::anywhere(reading.files, reading.machine)
+    };
+    let mut notes = Notes::default();
+    let mut reader = Reader::new(context, reading.dir, (file, *line), &mut notes);
+    for (name, value) in inputs {
+        reader.hand_over("its remote source", name, value);
+    }
+    reading.watch([notes.paths, notes.guesses].concat(), reading.dir);
+    reading.found.borrow_mut().unknown.extend(notes.unknown);
+}
+
+fn follow_hooks(reading: &Reading, config: &Config, dirs: &[&str]) {
+    for kind in ["before_hook", "after_hook", "error_hook"] {
+        let hooks = terraform_blocks(config, kind);
+        for (label, hook) in
+            hooks.filter(|(_, it)| it.get("if").and_then(Value::to_bool) != Some(false))
+        {
+            reading.point_at(config, &format!("{kind} {label}"));
+            reading.unknown(format!("the hook `{label}` runs a program"));
+            let mut commands = Commands::default();
+            if let Some(dir) = hook.get("working_dir").and_then(Value::as_str) {
+                commands.enter(dir);
+            }
+            commands.add(hook.get("execute").unwrap_or(&Value::Null), reading.machine);
+            reading.run(&commands, dirs);
+        }
+    }
+}
+
+/// The labelled blocks of one kind inside `terraform`.
+fn terraform_blocks<'a>(
+    config: &'a Config,
+    kind: &str,
+) -> impl Iterator<Item = (&'a str, &'a Value)> + use<'a> {
+    let blocks = config
+        .settings
+        .get("terraform")
+        .and_then(|it| it.get(kind)?.entries());
+    blocks
+        .into_iter()
+        .flatten()
+        .map(|(label, block)| (&**label, block))
 }
 
 fn items(list: Option<&Value>) -> &[Value] {
@@ -152,6 +281,9 @@ pub fn local_sources(reading: &Reading, source: &Value) -> Vec<String> {
 fn local_source(reading: &Reading, source: &Value) -> Option<String> {
     let start = source.prefix().trim_start_matches("file://");
     let tree = &reading.files.tree;
+    if start.is_empty() && matches!(source, Value::Unknown(_)) {
+        reading.unknown("its `source` cannot be worked out");
+    }
     let located = eval::locate(reading.dir, start.split('?').next().unwrap_or(start))?;
     if !start.starts_with('.')
         && !start.starts_with(eval::CHECKOUT)
@@ -160,7 +292,7 @@ fn local_source(reading: &Reading, source: &Value) -> Option<String> {
         return None;
     }
     if source.as_str().is_none() && !start.contains('?') {
-        reading.watch(Named::all(source), reading.dir);
+        reading.watch_path(source, reading.dir);
         return None;
     }
     follow(tree, &located, &mut reading.found.borrow_mut().watches)
@@ -168,9 +300,11 @@ fn local_source(reading: &Reading, source: &Value) -> Option<String> {
 
 /// All dependencies, and those among them that have mock outputs.
 fn dependencies(reading: &Reading, config: &Config) -> (Vec<String>, Vec<RepoDir>) {
+    reading.point_at(config, "dependencies");
+    reading.point_at(config, "dependency");
     let locate = |named: &Value| {
         let Some(text) = named.as_str() else {
-            reading.watch(Named::all(named), reading.dir);
+            reading.watch_path(named, reading.dir);
             return None;
         };
         let located = eval::locate(reading.dir, text)?;
@@ -216,39 +350,53 @@ fn dependencies(reading: &Reading, config: &Config) -> (Vec<String>, Vec<RepoDir
     (all, mocked)
 }
 
-/// Watches the files that `extra_arguments` name, and tells whether they configure the backend.
-fn watch_arguments(reading: &Reading, terraform: Option<&Value>) -> bool {
-    let mut passes_backend_config = false;
-    let blocks = terraform.and_then(|block| block.get("extra_arguments")?.entries());
-    for block in blocks.into_iter().flat_map(|blocks| blocks.values()) {
-        for file in items(block.get("required_var_files"))
-            .iter()
-            .chain(items(block.get("optional_var_files")))
+/// What `extra_arguments` pass. The files that they name are watched.
+fn extra_arguments(reading: &Reading, config: &Config) -> Vec<Passed> {
+    let (mut for_plan, mut for_others) = (Vec::new(), Vec::new());
+    for (label, block) in terraform_blocks(config, "extra_arguments") {
+        reading.point_at(config, &format!("extra_arguments {label}"));
+        // A list that is not known may hold anything.
+        let sketches = |name: &str, start: &str| -> Vec<_> {
+            let lists = block.get(name).into_iter().flat_map(Value::cases);
+            let words = lists.flat_map(|list| list.items().unwrap_or(std::slice::from_ref(list)));
+            words
+                .flat_map(Value::cases)
+                .map(|word| format!("{start}{}", word.sketch()))
+                .collect()
+        };
+        let mut words = sketches("arguments", "");
+        if block
+            .get("arguments")
+            .is_some_and(|list| list.cases().iter().any(|it| it.items().is_none()))
         {
-            reading.watch(Named::all(file), reading.dir);
+            words.push(format!("-var-file={HOLE}"));
         }
-        let arguments = items(block.get("arguments"));
-        let words: Vec<_> = arguments.iter().map(Value::prefix).collect();
-        let backend_configs = option_values(&words, "backend-config");
-        passes_backend_config |= !backend_configs.is_empty();
-        let is_known = arguments.iter().all(|argument| argument.as_str().is_some());
-        for file in option_values(&words, "var-file")
+        words.extend(sketches("required_var_files", "-var-file="));
+        words.extend(sketches("optional_var_files", "-var-file="));
+        let mut arguments = Argument::find(&words);
+        for file in arguments.iter().filter_map(Argument::file) {
+            reading.watch_path(&file, reading.dir);
+        }
+        let env = block
+            .get("env_vars")
+            .and_then(Value::entries)
             .into_iter()
-            .chain(backend_configs)
-            .filter(|it| !it.contains('='))
-        {
-            let is_whole = is_known
-                || arguments
-                    .iter()
-                    .filter_map(Value::as_str)
-                    .any(|word| word.ends_with(file));
-            let file = if is_whole {
-                Value::text(file)
-            } else {
-                Value::starting(file)
-            };
-            reading.watch(Named::all(&file), reading.dir);
+            .flatten();
+        arguments.extend(env.filter_map(|(name, value)| {
+            Some(Argument::Env(format!(
+                "{}={}",
+                name.strip_prefix("TF_VAR_")?,
+                value.sketch()
+            )))
+        }));
+        let commands = block.get("commands").and_then(Value::items);
+        if commands.is_none_or(|all| all.iter().any(|it| it.as_str() == Some("plan"))) {
+            for_plan.push(arguments);
+        } else {
+            for_others.extend(arguments);
         }
     }
-    passes_backend_config
+    Passed::one_of(for_plan)
+        .chain(Passed::all(for_others, false))
+        .collect()
 }

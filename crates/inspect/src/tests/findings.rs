@@ -334,3 +334,138 @@ fn removing_a_module_with_its_own_provider_strands_its_resources() {
         );
     }
 }
+
+#[test]
+fn a_missing_source_is_found_in_a_module_that_init_downloaded() {
+    let library = Repo::new(&[
+        ("main.tf", &module("inner", "./inner")),
+        ("inner/main.tf", WITH_ACME),
+    ]);
+    library.commit();
+    library.git(&["tag", "v1"]);
+    let address = format!("git::file://{}", library.path().display());
+    let call = module("lib", &format!("{address}?ref=v1"));
+    let repo = Repo::new(&[("a/main.tf", &(required(ACME) + &call))]);
+    let found = || {
+        let index = repo.index();
+        index.downloaded_findings(repo.path(), &project(&index, "a"))
+    };
+    assert_eq!(found(), []);
+    assert!(
+        terraform(&repo, &["plan"])
+            .unwrap_err()
+            .contains("hashicorp/acme")
+    );
+    let place = ["missing-provider-source a/.terraform/modules/lib/inner/main.tf:2"];
+    assert_eq!(places(&found()), place);
+    let origin =
+        format!("`module.lib.module.inner`, which a/main.tf:6 takes from `{address}` at `v1`.");
+    assert!(found()[0].message.ends_with(&origin), "{:?}", found());
+    repo.write(&[("a/main.tf", &call)]);
+    assert_eq!(places(&found()), place);
+    repo.write(&[("a/main.tf", &required(ACME))]);
+    assert_eq!(found(), []);
+}
+
+#[test]
+fn a_manifest_shows_no_credentials_and_leads_nowhere_else() {
+    let outer = Repo::new(&[
+        ("elsewhere/main.tf", WITH_ACME),
+        (
+            "repo/a/main.tf",
+            &(requires(">= 1.5") + &module("old", "x") + &module("far", "x")),
+        ),
+        ("data/modules/old/main.tf", &requires("< 1")),
+    ]);
+    let [checkout, data] = ["repo", "data"].map(|dir| outer.path().join(dir));
+    let manifest = serde_json::json!({"Modules": [
+        {"Key": "old", "Source": "git::https://me:secret@example.com/x?sshkey=secret", "Dir": data.join("modules/old")},
+        {"Key": "far", "Source": "x", "Dir": "../../elsewhere"},
+    ]});
+    let find = |manifest: &str| {
+        outer.write(&[("data/modules/modules.json", manifest)]);
+        crate::findings_in_downloaded_modules(
+            &checkout.join("a"),
+            &data,
+            &checkout,
+            Default::default(),
+            false,
+        )
+    };
+    let found = find(&manifest.to_string());
+    assert_eq!(
+        places(&found),
+        ["version-conflict a/.terraform/modules/old/main.tf:2"]
+    );
+    assert!(
+        found[0]
+            .message
+            .ends_with("from `git::https://example.com/x`."),
+        "{found:?}"
+    );
+    assert_eq!(find("{"), []);
+}
+
+#[test]
+fn a_version_file_must_suit_required_version() {
+    for (version, is_excluded) in [
+        ("1.5.7", true),
+        ("1.5", true),
+        ("~> 1.5.0", true),
+        ("1", false),
+        ("1.6.0-rc1", false),
+        ("latest", false),
+    ] {
+        let repo = Repo::new(&[
+            ("a/main.tf", &requires(">= 1.6")),
+            (".terraform-version", version),
+        ]);
+        let expected = is_excluded.then_some("version-file-excluded .terraform-version:1");
+        assert_eq!(
+            places(&repo.facts("a").findings),
+            Vec::from_iter(expected),
+            "{version}"
+        );
+        repo.write(&[(
+            "atlantis.yaml",
+            "version: 3\nprojects: [{dir: a, terraform_version: 1.9.8}]\n",
+        )]);
+        assert_eq!(repo.facts("a").findings, []);
+    }
+}
+
+#[test]
+fn a_listed_dir_must_exist() {
+    let yaml =
+        "\u{feff}version: 3\r\nprojects:\r\n- dir: a\r\n# dir: typo\r\n- dir: './typo/' # new\r\n";
+    let repo = Repo::new(&[("atlantis.yaml", yaml), ("a/main.tf", "")]);
+    assert_eq!(
+        places(&repo.facts("typo").findings),
+        ["missing-dir atlantis.yaml:5"]
+    );
+    assert_eq!(repo.facts("a").findings, []);
+}
+
+#[test]
+fn a_discovered_project_that_depends_on_its_workspace_is_pointed_out() {
+    let prefixed =
+        "terraform {\n  backend \"remote\" {\n    workspaces { prefix = \"a-\" }\n  }\n}\n";
+    for (file, text, line) in [
+        ("m/main.tf", &*local("\"x-${terraform.workspace}\""), 2),
+        ("a/env/prod.tfvars", "", 1),
+        ("a/backend.tf", prefixed, 2),
+    ] {
+        let repo = Repo::new(&[
+            ("a/main.tf", &module("m", "../m")),
+            ("a/env/default.tfvars", ""),
+        ]);
+        assert_eq!(repo.facts("a").findings, []);
+        repo.write(&[(file, text)]);
+        assert_eq!(
+            places(&repo.facts("a").findings),
+            [format!("workspace-not-planned {file}:{line}")]
+        );
+        repo.write(&[("atlantis.yaml", "version: 3\nprojects: [{dir: a}]\n")]);
+        assert_eq!(repo.facts("a").findings, []);
+    }
+}

@@ -4,7 +4,7 @@ use super::*;
 use crate::first_touched;
 
 #[track_caller]
-fn assert_inputs(repo: &Repo, dir: &str, inputs: &[&str], others: &[&str]) {
+pub fn assert_inputs(repo: &Repo, dir: &str, inputs: &[&str], others: &[&str]) {
     let stored: Inputs =
         serde_json::from_str(&serde_json::to_string(&repo.facts(dir).inputs).unwrap()).unwrap();
     for file in inputs.iter().chain(others) {

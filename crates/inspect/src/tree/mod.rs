@@ -3,7 +3,7 @@
 mod git;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     fs,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -12,7 +12,7 @@ use std::{
 
 use landfall_core::Sha;
 
-use crate::{Error, path};
+use crate::{Error, path, syntax::decode};
 
 /// Larger files are not read.
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -33,6 +33,8 @@ pub struct Tree {
     dirs: HashMap<String, Vec<Entry>>,
     /// Sorted.
     links: Vec<String>,
+    /// Each with its commit, which a directory on disk does not know.
+    submodules: BTreeMap<String, Option<ContentId>>,
     source: Source,
     leftovers: HashSet<String>,
     failure: OnceLock<String>,
@@ -97,7 +99,30 @@ impl Tree {
             pending.extend(subdirs.map(|entry| path::child(&dir, &entry.name)));
             dirs.insert(dir, entries);
         }
-        Ok(Self::new(dirs, Source::Dir(root.to_owned())))
+        let mut tree = Self::new(dirs, Source::Dir(root.to_owned()));
+        let declared = tree
+            .file(".gitmodules")
+            .and_then(|file| tree.read(&[&file]).pop()?);
+        for line in decode(&declared.unwrap_or_default()).lines() {
+            if let Some((key, value)) = line.split_once('=')
+                && key.trim() == "path"
+                && let Some(dir) = path::join("", value.trim().trim_matches('"'))
+                && tree.kind(&dir).is_some()
+                && tree.is_dir(&dir)
+            {
+                tree.submodules.insert(dir, None);
+            }
+        }
+        Ok(tree)
+    }
+
+    /// Tells a directory which commits its submodules are at. Without that, a project that uses one whose files are
+    /// not there never has the same fingerprint twice.
+    pub fn with_submodules_of(self, commit: &Tree) -> Self {
+        Self {
+            submodules: commit.submodules.clone(),
+            ..self
+        }
     }
 
     /// Names the files that earlier runs left in a checkout. They are no part of a fingerprint, which would otherwise
@@ -112,17 +137,24 @@ impl Tree {
 
     fn new(mut dirs: HashMap<String, Vec<Entry>>, source: Source) -> Self {
         let mut links = Vec::new();
+        let mut submodules = BTreeMap::new();
         for (dir, entries) in &mut dirs {
             entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-            let own = entries
-                .iter()
-                .filter(|entry| matches!(entry.kind, Kind::Link(_)));
-            links.extend(own.map(|entry| path::child(dir, &entry.name)));
+            for entry in entries {
+                match entry.kind {
+                    Kind::Link(_) => links.push(path::child(dir, &entry.name)),
+                    Kind::Submodule(commit) => {
+                        submodules.insert(path::child(dir, &entry.name), Some(commit));
+                    }
+                    Kind::Dir | Kind::File(_) => {}
+                }
+            }
         }
         links.sort_unstable();
         Self {
             dirs,
             links,
+            submodules,
             source,
             leftovers: HashSet::new(),
             failure: OnceLock::new(),
@@ -169,6 +201,20 @@ impl Tree {
 
     pub(crate) fn links_below(&self, dir: &str) -> &[String] {
         path::below(&self.links, dir)
+    }
+
+    pub(crate) fn submodules(&self) -> &BTreeMap<String, Option<ContentId>> {
+        &self.submodules
+    }
+
+    /// The submodule that a path lies in, if its files are not here to be read.
+    pub(crate) fn absent_submodule(&self, path: &str) -> Option<&str> {
+        if self.submodules.is_empty() {
+            return None;
+        }
+        let real = self.resolve(path)?.path;
+        let (dir, _) = path::ancestors(&real).find_map(|dir| self.submodules.get_key_value(dir))?;
+        self.entries(dir).is_empty().then_some(dir)
     }
 
     pub(crate) fn kind(&self, path: &str) -> Option<&Kind> {
@@ -254,11 +300,10 @@ impl Tree {
         }
     }
 
-    /// What a link or a submodule points to.
+    /// What a link points to.
     pub(crate) fn pointer(&self, path: &str) -> &[u8] {
         match self.kind(path) {
             Some(Kind::Link(target)) => target.as_bytes(),
-            Some(Kind::Submodule(commit)) => commit,
             _ => &[],
         }
     }

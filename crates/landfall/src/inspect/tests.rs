@@ -71,7 +71,7 @@ fn json_gives_paths_from_the_top_of_the_repository() {
     let project = json!({
         "dir": "app", "workspace": "default", "name": "app", "distribution": "terraform", "version": "1.5.7",
         "constraints": [{"constraint": "~> 1.5.0", "file": "lib/main.tf", "line": 2}],
-        "modules": ["lib"], "depends_on": ["net"], "reasons": [],
+        "modules": ["lib"], "depends_on": ["net"], "reasons": [], "unknown_inputs": [],
     });
     assert_eq!(
         json!(repo.inspect("app", &[])),
@@ -138,4 +138,46 @@ fn fix_leaves_nothing_to_report() {
             .unwrap()
             .contains("example/acme")
     );
+}
+
+#[test]
+fn it_says_why_inputs_are_not_complete() {
+    let repo = Repo::committed(&[("app/main.tf", "\ndata \"external\" \"x\" {}\n")]);
+    let report = repo.inspect(".", &[]);
+    let reason = "`external.x` runs a program";
+    assert_eq!(
+        json!(report)["projects"][0]["unknown_inputs"],
+        json!([{"file": "app/main.tf", "line": 2, "reason": reason}])
+    );
+    let text = report.table();
+    assert!(
+        text.ends_with(&format!(" are not complete:\n  app/main.tf:2: {reason}\n")),
+        "{text}"
+    );
+}
+
+#[test]
+fn findings_cover_listed_dirs_and_downloaded_modules() {
+    let manifest =
+        r#"{"Modules": [{"Key": "m", "Source": "a/b/c", "Dir": ".terraform/modules/m"}]}"#;
+    let repo = Repo::committed(&[
+        (".gitignore", ".terraform/"),
+        (
+            "atlantis.yaml",
+            "version: 3\nprojects:\n- dir: app\n- dir: gone\n",
+        ),
+        ("app/main.tf", &CALLER.replace("../lib", "a/b/c")),
+        ("app/.terraform/modules/modules.json", manifest),
+        (
+            "app/.terraform/modules/m/main.tf",
+            "resource \"acme_thing\" \"x\" {}\n",
+        ),
+    ]);
+    let codes: Vec<_> = repo
+        .inspect(".", &[])
+        .findings
+        .into_iter()
+        .map(|it| it.code)
+        .collect();
+    assert_eq!(codes, ["missing-provider-source", "missing-dir"]);
 }

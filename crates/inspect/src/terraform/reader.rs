@@ -1,0 +1,347 @@
+//! Works out which paths a module's reads name.
+
+use std::rc::Rc;
+
+use landfall_core::inputs::Watch;
+
+use super::{
+    Context,
+    read::{Command, Kind, Meaning, Read, Repeat, Template, looks_like_file, starts_with_dots},
+};
+use crate::{
+    command::{Commands, Shell},
+    eval::{self, Map, Nested, Scope, Value},
+    inputs::{Named, UnknownInput},
+    path,
+};
+
+/// What one round of a loop may be expected to cost.
+const STEPS_PER_ROUND: usize = 40;
+/// What noting a path costs, besides evaluating it.
+const STEPS_PER_PATH: usize = 4;
+const STEPS_KEPT: usize = 2_000;
+const MAX_TEMPLATE_DEPTH: usize = 16;
+
+#[derive(Default)]
+pub struct Notes {
+    pub paths: Vec<Named>,
+    /// The directories that hold what could not be worked out.
+    pub guesses: Vec<Named>,
+    /// What commands name.
+    pub watches: Vec<Watch>,
+    pub unknown: Vec<UnknownInput>,
+    /// More can be said once the project is known.
+    pub needs_project: bool,
+}
+
+pub struct Reader<'a> {
+    context: Context<'a>,
+    /// The module's directory.
+    dir: &'a str,
+    /// What happens in a template is reported at the call.
+    place: (&'a str, usize),
+    templates: usize,
+    notes: &'a mut Notes,
+}
+
+impl Repeat {
+    /// The names that each round binds. Too many rounds count as one of which nothing is known.
+    pub fn rounds(&self, context: Context, scope: &dyn Scope) -> Vec<Rc<Map>> {
+        let (Self::Count(expr) | Self::ForEach(_, expr) | Self::For(_, _, expr)) = self;
+        let machine = context.machine;
+        let collection = machine.eval(expr, scope);
+        let fits = |count: usize| {
+            count == 0
+                || machine.can_spare(count.saturating_mul(STEPS_PER_ROUND))
+                    && machine.spend(count).is_some()
+        };
+        let of_case = |case: &Value| match self {
+            Self::Count(_) => {
+                let count = Some(case.to_number()? as usize).filter(|it| fits(*it))?;
+                Some(
+                    (0..count)
+                        .map(|at| (Value::Number(at as f64), Value::Null))
+                        .collect(),
+                )
+            }
+            _ => fits(case.weight()).then(|| case.rounds())?,
+        };
+        let known: Option<Vec<Vec<_>>> = collection.cases().iter().map(of_case).collect();
+        let rounds = known.map_or_else(
+            || vec![(Value::unknown(), Value::unknown())],
+            |it| it.concat(),
+        );
+        let bind = |(key, value): (Value, Value)| -> Map {
+            match self {
+                Self::Count(_) => [("count".into(), Value::map([("index", key)]))].into(),
+                Self::ForEach(name, _) => [(
+                    name.as_str().into(),
+                    Value::map([("key", key), ("value", value)]),
+                )]
+                .into(),
+                Self::For(key_name, name, _) => (key_name.iter())
+                    .map(|it| (it.as_str().into(), key.clone()))
+                    .chain([(name.as_str().into(), value)])
+                    .collect(),
+            }
+        };
+        rounds.into_iter().map(bind).map(Rc::new).collect()
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(
+        context: Context<'a>,
+        dir: &'a str,
+        place: (&'a str, usize),
+        notes: &'a mut Notes,
+    ) -> Self {
+        Self {
+            context,
+            dir,
+            place,
+            templates: 0,
+            notes,
+        }
+    }
+
+    fn unknown(&mut self, reason: impl Into<String>) {
+        let (file, line) = self.place;
+        let unknown = UnknownInput::at(file, line, reason);
+        if self.notes.unknown.last() != Some(&unknown) {
+            self.notes.unknown.push(unknown);
+        }
+    }
+
+    pub fn read(&mut self, read: &Read, scope: &dyn Scope) {
+        let machine = self.context.machine;
+        if machine.spend(STEPS_PER_PATH).is_none() {
+            return;
+        }
+        if self.templates == 0 {
+            self.place.1 = read.line;
+        }
+        let eval = |expr| machine.eval(expr, scope);
+        match &read.kind {
+            Kind::Path(path) => {
+                let path = eval(path);
+                let paths = path.items().unwrap_or(std::slice::from_ref(&path));
+                if machine.spend(paths.len()).is_some() {
+                    paths.iter().for_each(|path| self.path(path));
+                }
+            }
+            Kind::Set(dir, pattern) => {
+                let (dir, pattern) = (eval(dir), eval(pattern));
+                let is_whole = pattern
+                    .cases()
+                    .iter()
+                    .all(|it| !matches!(it, Value::Unknown(_)));
+                self.note(
+                    Named::set(&dir, &pattern),
+                    Named::is_exact(&dir) && is_whole,
+                );
+            }
+            Kind::Template(path, variables) => {
+                let path = eval(path);
+                self.path(&path);
+                for path in path.cases().iter().filter_map(Value::as_str) {
+                    self.template(path, || eval(variables), scope);
+                }
+            }
+            Kind::TemplateText(text) => {
+                if eval(text).as_str().is_none_or(Template::may_read) {
+                    self.unknown("`templatestring` is given a template that may read files");
+                }
+            }
+            Kind::Mention(name, value) => {
+                self.mentions(name, &eval(value));
+            }
+            Kind::Command(command) => self.command(command, scope),
+            Kind::Repeated(repeat, reads) => {
+                for names in repeat.rounds(self.context, scope) {
+                    self.all(
+                        reads,
+                        &Nested {
+                            outer: scope,
+                            names,
+                        },
+                    );
+                }
+            }
+            Kind::Either(test, yes, no) => {
+                let holds = eval(test).to_bool();
+                if holds != Some(false) {
+                    self.all(yes, scope);
+                }
+                if holds != Some(true) {
+                    self.all(no, scope);
+                }
+            }
+        }
+    }
+
+    fn all(&mut self, reads: &[Read], scope: &dyn Scope) {
+        let machine = self.context.machine;
+        let affordable = reads.iter().take_while(|_| !machine.is_exhausted());
+        affordable.for_each(|read| self.read(read, scope));
+    }
+
+    fn note(&mut self, named: Vec<Named>, is_exact: bool) {
+        if is_exact {
+            self.notes.paths.extend(named);
+        } else {
+            self.notes.guesses.extend(named);
+            self.unknown(UnknownInput::PATH);
+        }
+    }
+
+    fn path(&mut self, path: &Value) {
+        for case in path.cases() {
+            self.note(Named::all(case), Named::is_exact(case));
+        }
+    }
+
+    fn template(&mut self, path: &str, variables: impl Fn() -> Value, scope: &dyn Scope) {
+        let files = self.context.files;
+        let places = self.context.places(path);
+        self.notes.needs_project |= places.is_empty();
+        if let Some(submodule) = places.iter().find_map(|it| files.tree.absent_submodule(it)) {
+            return self.unknown(UnknownInput::in_submodule(submodule));
+        }
+        let Some(file) = self.context.file(path) else {
+            return;
+        };
+        match files.load::<Template>(&file) {
+            Some(template) if template.expr.is_some() && self.templates < MAX_TEMPLATE_DEPTH => {
+                if template.reads.is_empty() {
+                    return;
+                }
+                let names = match variables() {
+                    Value::Map(names) => names,
+                    _ => Rc::default(),
+                };
+                self.templates += 1;
+                self.all(
+                    &template.reads,
+                    &Nested {
+                        outer: scope,
+                        names,
+                    },
+                );
+                self.templates -= 1;
+            }
+            _ => self.unknown(format!("the template `{file}` cannot be read")),
+        }
+    }
+
+    fn command(&mut self, command: &Command, scope: &dyn Scope) {
+        self.unknown(&command.reason);
+        let Context {
+            files,
+            machine,
+            dirs,
+            ..
+        } = self.context;
+        let eval = |expr| machine.eval(expr, scope);
+        let working_dir = command
+            .working_dir
+            .as_ref()
+            .map(eval)
+            .unwrap_or(Value::Null);
+        let mut commands = Commands::default();
+        for dir in working_dir.cases().iter().filter_map(Value::as_str) {
+            commands.enter(dir);
+        }
+        for words in &command.words {
+            commands.add(&eval(words), machine);
+        }
+        let homes = [dirs, &[self.dir]].concat();
+        Shell::new(files, machine, &homes).watch(&commands, dirs, &mut self.notes.watches);
+    }
+
+    /// An argument of a module whose code is not here. It may do anything with a path.
+    pub fn hand_over(&mut self, module: &str, name: &str, value: &Value) {
+        if Meaning::of(name) == Meaning::Path && !Named::is_exact(value) {
+            self.unknown(UnknownInput::PATH);
+        }
+        if self.mentions(name, value) {
+            self.unknown(format!(
+                "{module} is given a path in the repository, as `{name}`"
+            ));
+        }
+    }
+
+    /// Notes whatever looks like a path of the repository in a value, and tells whether there is any.
+    fn mentions(&mut self, name: &str, value: &Value) -> bool {
+        let mut found = false;
+        let mut pending = vec![(Meaning::of(name), value)];
+        while let Some((meaning, value)) = pending.pop() {
+            // These are only hints, and must not take the steps that the rest needs.
+            if !self.context.machine.can_spare(STEPS_KEPT + value.weight()) {
+                self.unknown(UnknownInput::TOO_COSTLY);
+                break;
+            }
+            self.context.machine.spend(1 + value.weight());
+            match value {
+                Value::List(items) | Value::Set(items) => {
+                    pending.extend(items.iter().map(|it| (meaning, it)))
+                }
+                Value::Map(map) => {
+                    pending.extend(map.iter().map(|(key, it)| (Meaning::of(key), it)))
+                }
+                Value::Unknown(_) if value.cases().len() > 1 => {
+                    pending.extend(value.cases().iter().map(|it| (meaning, it)))
+                }
+                Value::Text(_) | Value::Unknown(_) => {
+                    found |= self.mention(&value.sketch(), meaning)
+                }
+                _ => {}
+            }
+        }
+        found
+    }
+
+    fn mention(&mut self, text: &str, meaning: Meaning) -> bool {
+        self.notes.needs_project |= text.contains(eval::HOLE) || !text.starts_with(eval::CHECKOUT);
+        let context = self.context;
+        let tree = &context.files.tree;
+        let exists = |word: &str| {
+            let is_there = |it: &String| {
+                tree.is_dir(it) || tree.kind(it).is_some() || tree.absent_submodule(it).is_some()
+            };
+            !word.is_empty() && word.len() < 4096 && context.places(word).iter().any(is_there)
+        };
+        let is_separator = |c: char| c.is_whitespace() || "\"';=,".contains(c);
+        let is_one_word = !text.contains(is_separator);
+        let is_plausible = meaning != Meaning::Other || text.contains('/') || looks_like_file(text);
+        let words: Vec<_> = if (is_one_word && starts_with_dots(text))
+            || (is_plausible && exists(text))
+        {
+            vec![text]
+        } else {
+            let is_path =
+                |word: &&str| !eval::is_portable(word) || (starts_with_dots(word) && exists(word));
+            text.split(is_separator).filter(is_path).collect()
+        };
+        for word in &words {
+            let value = Value::from_sketch(word);
+            let Some(named) = Named::new(&value) else {
+                continue;
+            };
+            // Such a directory is more often a place to work in than something to read, and would be a wide net.
+            let is_home = |place: &String| {
+                let mut homes = context.dirs.iter().chain([&self.dir]);
+                homes.any(|home| path::is_within(home, place))
+            };
+            if !context.places(&named.path).iter().any(is_home) {
+                self.notes.needs_project |= context.dirs.is_empty() && !eval::is_anchored(word);
+                if !context.dirs.is_empty() || eval::is_anchored(word) {
+                    self.note(vec![named], Named::is_exact(&value));
+                }
+            } else {
+                self.unknown("a path names the whole of the module's directory, or one above it");
+            }
+        }
+        !words.is_empty()
+    }
+}

@@ -1,0 +1,144 @@
+use super::*;
+use crate::first_touched;
+
+/// Commits `vendor/lib` as a submodule at a commit of this digit, and `other` at one that stays.
+fn at(repo: &Repo, digit: &str) -> Sha {
+    let declared =
+        "[submodule \"lib\"]\r\n\tpath = vendor/lib\r\n[submodule \"other\"]\r\n\tpath = other\r\n";
+    repo.write(&[(".gitmodules", declared)]);
+    repo.git(&["init", "-q"]);
+    for (dir, digit) in [("vendor/lib", digit), ("other", "9")] {
+        fs::create_dir_all(repo.path().join(dir)).unwrap();
+        repo.git(&[
+            "update-index",
+            "--add",
+            "--cacheinfo",
+            &format!("160000,{},{dir}", digit.repeat(40)),
+        ]);
+    }
+    repo.commit()
+}
+
+fn reached(index: &RepoIndex, changed: &str) -> usize {
+    index
+        .reached(&catalog(index), &owned(&[changed]))
+        .unwrap()
+        .len()
+}
+
+#[test]
+fn moving_a_submodule_reaches_what_goes_into_it() {
+    for (file, text, is_complete) in [
+        ("a/main.tf", module("m", "../vendor/lib"), false),
+        ("a/main.tf", module("m", "../vendor/lib/modules/x"), false),
+        ("a/main.tf", module("m", "./linked/x"), false),
+        (
+            "a/main.tf",
+            local(r#"templatefile("../vendor/lib/t", {})"#),
+            false,
+        ),
+        ("a/main.tf", local(r#"file("../vendor/lib/x.json")"#), true),
+        (
+            "a/main.tf",
+            local(r#"fileset("../vendor", "**/*.json")"#),
+            true,
+        ),
+        (
+            "a/main.tf",
+            local(r#"fileset("../vendor/lib", "*.json")"#),
+            true,
+        ),
+        (
+            "a/main.tf",
+            "data \"archive_file\" \"x\" {\n  source_dir = \"../vendor\"\n}\n".into(),
+            true,
+        ),
+        (
+            "a/terragrunt.hcl",
+            "terraform {\n  source = \"../vendor/lib//x\"\n}\n".into(),
+            false,
+        ),
+        (
+            "a/terragrunt.hcl",
+            "include {\n  path = \"../vendor/lib/root.hcl\"\n}\n".into(),
+            false,
+        ),
+        (
+            "atlantis.yaml",
+            with_steps("", &["run: sh ../vendor/lib/run"]),
+            false,
+        ),
+    ] {
+        let repo = Repo::new(&[
+            ("a/x.tf", ""),
+            ("a/linked", "-> ../vendor/lib"),
+            ("b/main.tf", ""),
+            (file, &text),
+        ]);
+        let [before, after] =
+            ["1", "2"].map(|digit| repo.at(&at(&repo, digit), &ParseCache::default()));
+        let [old, new] = [&before, &after].map(|index| index.facts(&project(index, "a")));
+        assert_eq!(
+            [reached(&after, "vendor/lib"), reached(&after, "other")],
+            [1, 0],
+            "{text}"
+        );
+        assert_eq!(
+            first_touched(&new.inputs, &owned(&["other", "vendor/lib"])),
+            Some("vendor/lib"),
+            "{text}"
+        );
+        assert_ne!(old.fingerprint, new.fingerprint, "{text}");
+        assert_eq!(
+            new.unknown_inputs.is_empty(),
+            is_complete,
+            "{text}: {:?}",
+            new.unknown_inputs
+        );
+        let [old, new] = [&before, &after].map(|index| index.facts(&project(index, "b")));
+        assert_eq!(old, new);
+    }
+}
+
+#[test]
+fn when_modified_plans_for_a_submodule_that_it_reaches_into() {
+    for (pattern, count) in [
+        ("../vendor/**/*.tf", 1),
+        ("../vendor/lib/x/*.tf", 1),
+        ("../vendor/lib", 1),
+        ("*.tf", 0),
+    ] {
+        let yaml = format!(
+            "version: 3\nprojects:\n- {{dir: a, autoplan: {{when_modified: ['{pattern}']}}}}\n"
+        );
+        let repo = Repo::new(&[
+            ("atlantis.yaml", &yaml),
+            ("a/main.tf", &module("m", "../vendor/lib/x")),
+        ]);
+        let index = repo.at(&at(&repo, "1"), &ParseCache::default());
+        assert_eq!(
+            [reached(&index, "vendor/lib"), reached(&index, "other")],
+            [count, 0],
+            "{pattern}"
+        );
+    }
+}
+
+#[test]
+fn a_checkout_without_a_submodules_files_needs_its_commit() {
+    let repo = Repo::new(&[("a/main.tf", &module("m", "../vendor/lib"))]);
+    let commit = at(&repo, "1");
+    assert_ne!(repo.facts("a").fingerprint, repo.facts("a").fingerprint);
+    let listed = Tree::from_git(&repo.path().join(".git"), &commit).unwrap();
+    let tree = Tree::from_dir(repo.path())
+        .unwrap()
+        .with_submodules_of(&listed);
+    let [ours, theirs] = [tree, listed].map(|tree| {
+        let index = RepoIndex::new(tree, &ParseCache::default(), Options::default()).unwrap();
+        index.facts(&project(&index, "a"))
+    });
+    assert_eq!(
+        (ours.fingerprint, ours.unknown_inputs),
+        (theirs.fingerprint, theirs.unknown_inputs)
+    );
+}
