@@ -107,17 +107,12 @@ impl RepoIndex {
     pub(crate) fn arguments(&self, root: &Root) -> Arguments {
         let terragrunt = self.terragrunt(&root.dir);
         let mut arguments = root.workflow_arguments();
-        match terragrunt {
-            Some(settings) => drop(
-                arguments
-                    .passed
-                    .splice(0..0, settings.passed.iter().cloned()),
-            ),
-            None => arguments.passed.push(Passed {
-                argument: Argument::VarFile(format!("env/{}.tfvars", root.project.id.workspace)),
-                is_certain: true,
-            }),
-        }
+        let extra = terragrunt.into_iter().flat_map(|settings| &settings.passed);
+        arguments.passed.splice(0..0, extra.cloned());
+        arguments.passed.push(Passed {
+            argument: Argument::VarFile(format!("env/{}.tfvars", root.project.id.workspace)),
+            is_certain: terragrunt.is_none(),
+        });
         arguments
     }
 }

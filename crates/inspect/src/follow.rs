@@ -2,20 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use landfall_core::{Project, inputs::Watch, workflow::Step};
+use landfall_core::inputs::Watch;
 
 use crate::{
-    RepoIndex,
+    RepoIndex, UnknownInput,
     arguments::Arguments,
-    cache::on_deep_stack,
     command::Shell,
-    eval::{Machine, Nested, Scope, Value},
-    input_graph::{InputGraph, Reach},
-    inputs::{Named, UnknownInput},
+    eval::{Machine, Nested, Scope},
+    input_graph::InputGraph,
+    inputs::Named,
     repo_index::Root,
-    syntax::Document,
     terraform::{Call, Context, Given, Module, ModuleScope, Notes, Reader},
-    variables::{Variables, is_automatic},
+    variables::Variables,
 };
 
 /// What entering a module costs, besides evaluating it.
@@ -142,6 +140,8 @@ impl RepoIndex {
             machine,
             dirs,
             workspace: Some(root.project.id.workspace.as_str()),
+            distribution: Some(root.distribution),
+            is_shallow: false,
         }
     }
 
@@ -153,88 +153,6 @@ impl RepoIndex {
     ) -> Variables<'a> {
         let inputs = self.terragrunt(&root.dir).map_or(&[][..], |it| &it.inputs);
         Variables::new(context, arguments, inputs)
-    }
-
-    /// [`crate::Facts::unknown_inputs`] alone.
-    pub fn unknown_inputs(&self, project: &Project) -> Vec<UnknownInput> {
-        let root = self.root(project);
-        let graph = self.input_graph(&root, Reach::Modules);
-        let followed = on_deep_stack(|| self.follow(&root, &graph, &Machine::new()));
-        self.all_unknown(&root, &graph, followed.unknown)
-    }
-
-    /// Adds the reasons that need no evaluating.
-    pub(crate) fn all_unknown(
-        &self,
-        root: &Root,
-        graph: &InputGraph,
-        mut unknown: Vec<UnknownInput>,
-    ) -> Vec<UnknownInput> {
-        for module in graph.own_modules() {
-            unknown.extend(module.unknown.iter().cloned());
-        }
-        if let Some(unit) = self.units.get(&root.dir) {
-            unknown.extend(unit.unknown.iter().cloned());
-        }
-        let in_workflow = |text: &str, reason: String| UnknownInput {
-            place: self
-                .listing
-                .get()
-                .and_then(|listing| listing.place_of(text)),
-            reason,
-        };
-        if let Some(workflow) = &root.project.workflow {
-            let stages = [
-                &workflow.plan,
-                &workflow.apply,
-                &workflow.policy_check,
-                &workflow.import,
-                &workflow.state_rm,
-            ];
-            for step in stages.into_iter().flatten() {
-                match step {
-                    Step::Run { script, .. }
-                    | Step::EnvFrom { script, .. }
-                    | Step::MultiEnv { script, .. } => {
-                        // The command itself is not shown: the server's may hold a secret.
-                        unknown.push(in_workflow(
-                            &script.command,
-                            "its workflow runs a script".into(),
-                        ));
-                    }
-                    Step::BuiltIn { .. } | Step::SetEnv { .. } => {}
-                }
-            }
-        }
-        let dirs = self.working_dirs(&root.dir);
-        let machine = Machine::new();
-        let context = self.context(root, &dirs, &machine);
-        let automatic = dirs
-            .iter()
-            .flat_map(|dir| self.tree().names(dir))
-            .filter(|name| is_automatic(name));
-        let arguments = self.arguments(root);
-        let named = arguments.passed.iter().filter_map(|it| it.argument.file());
-        for file in automatic.map(Value::text).chain(named) {
-            if !Named::is_exact(&file) && self.terragrunt(&root.dir).is_none() {
-                let reason =
-                    "its workflow names a var file or a backend file that cannot be worked out";
-                unknown.push(in_workflow(&format!("={}", file.prefix()), reason.into()));
-            }
-            if let Some(file) = file.as_str().and_then(|name| context.file(name))
-                && let Some(document) = self.files.load::<Document>(&file)
-            {
-                unknown.extend(
-                    document
-                        .flaw
-                        .iter()
-                        .map(|flaw| UnknownInput::flaw(&file, flaw)),
-                );
-            }
-        }
-        unknown.sort_unstable();
-        unknown.dedup();
-        unknown
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    fmt,
     sync::Arc,
 };
 
@@ -11,12 +10,10 @@ use landfall_core::{
     inputs::{Inputs, Watch},
     patterns::FilePatterns,
 };
-use serde::{Deserialize, Serialize};
 
 use crate::{
     eval::{self, Value},
     path,
-    syntax::Flaw,
     terraform::{LOCK_FILE, is_config_file, is_var_file},
     tree::Tree,
 };
@@ -28,55 +25,6 @@ pub fn first_touched<'a>(inputs: &Inputs, changed: &'a [String]) -> Option<&'a s
         .0
         .iter()
         .find_map(|watch| changes.first(watch, |_| true))
-}
-
-/// A reason why a project may read more than its known inputs.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct UnknownInput {
-    /// `None` for a workflow of the server's.
-    #[serde(flatten)]
-    pub place: Option<Place>,
-    pub reason: String,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place {
-    pub file: String,
-    pub line: usize,
-}
-
-impl UnknownInput {
-    pub(crate) const PATH: &str = "a path cannot be worked out";
-    pub(crate) const TOO_COSTLY: &str = "its paths take too many steps to work out";
-
-    pub(crate) fn at(file: &str, line: usize, reason: impl Into<String>) -> Self {
-        let file = file.to_owned();
-        Self {
-            place: Some(Place { file, line }),
-            reason: reason.into(),
-        }
-    }
-
-    pub(crate) fn flaw(file: &str, flaw: &Flaw) -> Self {
-        Self::at(
-            file,
-            flaw.line,
-            format!("this file was not understood in full: {}", flaw.message),
-        )
-    }
-
-    pub(crate) fn in_submodule(dir: &str) -> String {
-        format!("code in the submodule `{dir}` is not looked into")
-    }
-}
-
-impl fmt::Display for UnknownInput {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(Place { file, line }) = &self.place {
-            write!(f, "{file}:{line}: ")?;
-        }
-        f.write_str(&self.reason)
-    }
 }
 
 pub(crate) fn is_settings_file(name: &str) -> bool {

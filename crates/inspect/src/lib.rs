@@ -6,6 +6,7 @@
 mod arguments;
 mod cache;
 mod command;
+mod completeness;
 mod deleted;
 mod discovery;
 mod error;
@@ -33,11 +34,12 @@ mod variables;
 mod version_file;
 
 pub use cache::ParseCache;
+pub use completeness::{Place, UnknownInput};
 pub use deleted::Deleted;
 pub use error::Error;
 pub use facts::Facts;
 pub use findings::{Edit, findings_in_downloaded_modules, version_conflict};
-pub use inputs::{Place, UnknownInput, first_touched};
+pub use inputs::first_touched;
 pub use landfall_core::outcome::{Finding, Severity};
 pub use repo_index::{Options, RepoIndex};
 pub use select::Selected;

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::LazyLock};
 use landfall_core::{RepoDir, config::Catalog};
 use regex::Regex;
 
-use crate::inputs::Place;
+use crate::Place;
 
 pub struct Listing {
     file: String,

@@ -15,11 +15,11 @@ use landfall_core::{
 };
 
 use crate::{
-    Error,
+    Error, UnknownInput,
     cache::{Files, ParseCache, on_deep_stack},
     discovery::Discovery,
     eval::Machine,
-    inputs::{UnknownInput, watch_path},
+    inputs::watch_path,
     listing::Listing,
     path,
     terraform::{ConfigFile, Context, Module, is_config_file, is_tofu_file},

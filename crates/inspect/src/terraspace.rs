@@ -5,8 +5,9 @@ use std::{collections::HashSet, sync::LazyLock};
 use regex::Regex;
 
 use crate::{
+    UnknownInput,
     cache::Files,
-    inputs::{UnknownInput, watch_path},
+    inputs::watch_path,
     path,
     repo_index::Unit,
     tree::{Kind, Tree},
@@ -24,7 +25,7 @@ pub fn stacks(files: &Files) -> Vec<(String, Unit)> {
     let tree = &files.tree;
     let mut stacks = Vec::new();
     for (dir, entries) in tree.dirs() {
-        let Some(root) = root_above(dir).filter(|root| is_terraspace(tree, root)) else {
+        let Some(root) = root_above(dir).filter(|root| mark(tree, root).is_some()) else {
             continue;
         };
         for entry in entries
@@ -45,10 +46,10 @@ fn root_above(stacks_dir: &str) -> Option<&str> {
     (name == "stacks" && path::name(app) == "app").then(|| path::parent(app))
 }
 
-fn is_terraspace(tree: &Tree, root: &str) -> bool {
-    ["config/app.rb", "config/terraform", "Terrafile"]
-        .iter()
-        .any(|mark| tree.kind(&path::child(root, mark)).is_some())
+/// What shows a directory to be the top of a Terraspace project.
+fn mark(tree: &Tree, root: &str) -> Option<String> {
+    let marks = ["config/app.rb", "Terrafile", "config/terraform"].map(|it| path::child(root, it));
+    marks.into_iter().find(|mark| tree.kind(mark).is_some())
 }
 
 fn stack(files: &Files, root: &str, stacks_dir: &str, name: &str) -> Unit {
@@ -56,11 +57,10 @@ fn stack(files: &Files, root: &str, stacks_dir: &str, name: &str) -> Unit {
     let dir = path::child(stacks_dir, name);
     let mut unit = Unit {
         modules: vec![path::child(root, "config/terraform").into()],
-        unknown: vec![UnknownInput::at(
-            &dir,
-            1,
-            "Terraspace builds it by running Ruby",
-        )],
+        unknown: Vec::from_iter(
+            mark(tree, root)
+                .map(|file| UnknownInput::at(&file, 1, "Terraspace builds it by running Ruby")),
+        ),
         ..Unit::default()
     };
     for input in [

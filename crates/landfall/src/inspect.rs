@@ -276,7 +276,17 @@ impl Report {
             .iter()
             .filter(|row| !row.unknown_inputs.is_empty())
         {
-            let _ = writeln!(text, "\nThe inputs of {} are not complete:", row.id);
+            let ProjectId {
+                dir,
+                workspace,
+                name,
+            } = &row.id;
+            let project = match name {
+                Some(name) => name.to_string(),
+                None if workspace.is_default() => dir.to_string(),
+                None => format!("{dir} in the workspace {workspace}"),
+            };
+            let _ = writeln!(text, "\nThe inputs of {project} are not complete:");
             for unknown in &row.unknown_inputs {
                 let _ = writeln!(text, "  {unknown}");
             }

@@ -19,8 +19,9 @@ use super::{
     },
 };
 use crate::{
+    UnknownInput,
     eval::{self, Scope, Value},
-    inputs::{Named, UnknownInput, follow},
+    inputs::{Named, follow},
     path,
     syntax::{Expr, find, has_erb},
     tree::Tree,
@@ -164,7 +165,16 @@ impl Module {
         let mut module = Self::declared(dir, files, distribution, locate);
         context.machine.start();
         module.link(context);
+        let is_linked = !context.machine.is_exhausted();
         module.locate_reads(context);
+        // A costly loop alone must not make the whole repository an input.
+        if is_linked && context.machine.is_exhausted() {
+            context.machine.start();
+            module.locate_reads(Context {
+                is_shallow: true,
+                ..context
+            });
+        }
         for file in &module.files {
             let flaws = file.config.flaw.iter();
             module

@@ -2,16 +2,17 @@
 
 use std::rc::Rc;
 
-use landfall_core::inputs::Watch;
+use landfall_core::{inputs::Watch, version::Distribution};
 
 use super::{
     Context,
     read::{Command, Kind, Meaning, Read, Repeat, Template, looks_like_file, starts_with_dots},
 };
 use crate::{
+    UnknownInput,
     command::{Commands, Shell},
     eval::{self, Map, Nested, Scope, Value},
-    inputs::{Named, UnknownInput},
+    inputs::Named,
     path,
 };
 
@@ -49,7 +50,7 @@ impl Repeat {
     pub fn rounds(&self, context: Context, scope: &dyn Scope) -> Vec<Rc<Map>> {
         let (Self::Count(expr) | Self::ForEach(_, expr) | Self::For(_, _, expr)) = self;
         let machine = context.machine;
-        let collection = machine.eval(expr, scope);
+        let collection = context.eval_unless_shallow(expr, scope);
         let fits = |count: usize| {
             count == 0
                 || machine.can_spare(count.saturating_mul(STEPS_PER_ROUND))
@@ -149,7 +150,10 @@ impl<'a> Reader<'a> {
                 }
             }
             Kind::TemplateText(text) => {
-                if eval(text).as_str().is_none_or(Template::may_read) {
+                // Only OpenTofu lets such a template read files.
+                if self.context.distribution != Some(Distribution::Terraform)
+                    && eval(text).as_str().is_none_or(Template::may_read)
+                {
                     self.unknown("`templatestring` is given a template that may read files");
                 }
             }
@@ -169,7 +173,7 @@ impl<'a> Reader<'a> {
                 }
             }
             Kind::Either(test, yes, no) => {
-                let holds = eval(test).to_bool();
+                let holds = self.context.eval_unless_shallow(test, scope).to_bool();
                 if holds != Some(false) {
                     self.all(yes, scope);
                 }

@@ -5,7 +5,7 @@ use std::{
     collections::HashMap,
 };
 
-use landfall_core::patterns::DirGlob;
+use landfall_core::{patterns::DirGlob, version::Distribution};
 
 use super::{Module, file::Variable};
 use crate::{
@@ -30,6 +30,9 @@ pub struct Context<'a> {
     /// module is read for no project in particular.
     pub dirs: &'a [&'a str],
     pub workspace: Option<&'a str>,
+    pub distribution: Option<Distribution>,
+    /// Loops, conditions and what files say are left unknown, to save steps.
+    pub is_shallow: bool,
 }
 
 /// The values that a variable may be given.
@@ -57,6 +60,16 @@ impl<'a> Context<'a> {
             machine,
             dirs: &[],
             workspace: None,
+            distribution: None,
+            is_shallow: false,
+        }
+    }
+
+    pub fn eval_unless_shallow(&self, expr: &Expr, scope: &dyn Scope) -> Value {
+        if self.is_shallow {
+            Value::unknown()
+        } else {
+            self.machine.eval(expr, scope)
         }
     }
 
@@ -287,6 +300,7 @@ impl Scope for ModuleScope<'_> {
 
     fn call(&self, name: &str, args: &[Value]) -> Option<Value> {
         match (name, args, self.context.dirs) {
+            _ if self.context.is_shallow => None,
             ("file", [Value::Text(path)], _) => self.context.text(path),
             ("fileset", [Value::Text(dir), Value::Text(pattern)], _) => {
                 self.context.list(dir, pattern)

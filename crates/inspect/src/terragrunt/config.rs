@@ -11,10 +11,11 @@ use landfall_core::inputs::Watch;
 
 use super::UNIT_FILE;
 use crate::{
+    UnknownInput,
     cache::Files,
     command::{Commands, Shell},
     eval::{self, Lazy, Machine, Map, Nested, Scope, Value},
-    inputs::{Named, UnknownInput, follow, watch_path},
+    inputs::{Named, follow, watch_path},
     path,
     syntax::{Block, Body, Document, Flaw},
     terraform::Template,

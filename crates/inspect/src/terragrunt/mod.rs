@@ -17,11 +17,12 @@ use serde::{Deserialize, Serialize};
 
 use self::config::{Config, Reading};
 use crate::{
+    UnknownInput,
     arguments::Passed,
     cache::Files,
     discovery::is_under_modules,
     eval::{Machine, Value},
-    inputs::{UnknownInput, watch_path},
+    inputs::watch_path,
     path,
     repo_index::Unit,
     state::RemoteState,

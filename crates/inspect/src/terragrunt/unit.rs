@@ -14,10 +14,11 @@ use super::{
     config::{Config, Reading},
 };
 use crate::{
+    UnknownInput,
     arguments::{Argument, Passed},
     command::Commands,
     eval::{self, Bare, HOLE, Value},
-    inputs::{Named, UnknownInput, follow},
+    inputs::{Named, follow},
     path,
     repo_index::Unit,
     state::RemoteState,

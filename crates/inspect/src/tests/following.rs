@@ -199,7 +199,6 @@ fn each_reason_has_its_place() {
         ("a/main.tf", local(r#"file(lookup({ a = "x" }, var.unset, data.x.y.z))"#), "a/main.tf:2: a path cannot"),
         ("a/main.tf", local(r#"templatefile("reads.tftpl", {})"#), "a/main.tf:2: a path cannot"),
         ("a/main.tf", local(r#"templatefile("broken.tftpl", {})"#), "a/main.tf:2: the template `a/broken.tftpl`"),
-        ("a/main.tf", local("templatestring(data.x.y.z, {})"), "a/main.tf:2: `templatestring`"),
         ("a/main.tf", "\ndata \"external\" \"x\" {}\n".into(), "a/main.tf:2: `external.x` runs"),
         ("a/main.tf", provisioner("local-exec"), "a/main.tf:2: a `local-exec` provisioner"),
         ("a/main.tf", provisioner("remote-exec"), "a/main.tf:2: a `remote-exec` provisioner"),
@@ -233,6 +232,14 @@ fn each_reason_has_its_place() {
 }
 
 #[test]
+fn only_opentofu_lets_a_template_in_a_string_read_files() {
+    let repo = Repo::new(&[("a/main.tf", &local("templatestring(data.x.y.z, {})"))]);
+    assert_eq!(repo.unknown("a"), NONE);
+    repo.write(&[(".opentofu-version", "1.11.5")]);
+    assert!(repo.unknown("a")[0].starts_with("a/main.tf:2: `templatestring`"));
+}
+
+#[test]
 fn following_is_bounded_and_then_says_so() {
     let repo = Repo::new(&[(
         "modules/m40/main.tf",
@@ -258,4 +265,15 @@ fn following_is_bounded_and_then_says_so() {
     );
     assert_inputs(&repo, "a", &["modules/m40/p/x"], &["README.md"]);
     assert!(start.elapsed() < Duration::from_secs(20));
+}
+
+#[test]
+fn a_costly_loop_does_not_make_everything_an_input() {
+    let heavy = "[for a in range(999) : [for b in range(999) : b]]";
+    let main = local(&format!(
+        "[for x in {heavy} : file(\"${{path.module}}/p/${{x[0]}}\")]"
+    ));
+    let repo = Repo::new(&[("a/main.tf", &main)]);
+    assert_inputs(&repo, "a", &["a/p/0"], &["README.md"]);
+    assert!(repo.unknown("a")[0].contains("too many steps"));
 }

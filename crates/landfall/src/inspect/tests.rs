@@ -151,7 +151,9 @@ fn it_says_why_inputs_are_not_complete() {
     );
     let text = report.table();
     assert!(
-        text.ends_with(&format!(" are not complete:\n  app/main.tf:2: {reason}\n")),
+        text.ends_with(&format!(
+            "The inputs of app are not complete:\n  app/main.tf:2: {reason}\n"
+        )),
         "{text}"
     );
 }
