@@ -7,7 +7,10 @@ pub mod pod;
 pub mod pod_calls;
 pub mod states;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use anyhow::Context as _;
 use landfall_core::{
@@ -48,6 +51,8 @@ pub struct Execution<'a> {
     pub setup: &'a Setup,
     run: &'a Run,
     task: &'a LeasedTask,
+    /// When the command was given, which is before its hooks made anything.
+    asked_at: SystemTime,
     began: Instant,
     queued: Duration,
     /// With the time that it took to come.
@@ -87,6 +92,7 @@ impl<'a> Execution<'a> {
                 .setup,
             run,
             task,
+            asked_at: UNIX_EPOCH + Duration::from_secs(command.created_at.unsigned_abs() / 1000),
             began: Instant::now(),
             queued: landfall_store::since(run.created_at),
             pod: None,
@@ -239,6 +245,8 @@ impl Ready<'_> {
             }),
             has_backend: project.has_backend,
             needs_own_path: setup.parallel.unwrap_or(!project.has_scripts()),
+            dated: (project.terragrunt.is_some() || !project.has_complete_inputs())
+                .then_some(self.execution.asked_at),
             keeps_files: !(engine.rules(command.scope.repo()))
                 .post_hooks(command.name(), &command.scope)
                 .is_empty(),

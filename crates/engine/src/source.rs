@@ -1,6 +1,6 @@
 //! A scope's repository at one commit. Reading it blocks.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use landfall_core::{Locking, Project, ProjectId, Revision, Scope, Sha, config::Catalog, digest};
 use landfall_inspect::{Error, Options, RepoIndex, Selected, Tree};
@@ -17,7 +17,7 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(engine: &Engine, scope: &Scope, tree: Tree) -> Result<Self, Error> {
+    fn new(engine: &Engine, scope: &Scope, tree: Tree) -> Result<Self, Error> {
         let index = RepoIndex::new(tree, &engine.parse_cache, Options::from(&*engine.settings))?;
         let catalog = index.catalog(&engine.rules(scope.repo()).repo, scope.base_branch())?;
         Ok(Self {
@@ -31,6 +31,21 @@ impl Source {
 
     pub fn at(engine: &Engine, scope: &Scope, commit: &Sha) -> Result<Self, Error> {
         let tree = Tree::from_git(engine.runner.mirror(scope.repo()).git_dir(), commit)?;
+        Self::new(engine, scope, tree)
+    }
+
+    /// The commit with what hooks have made of it.
+    pub fn in_checkout(
+        engine: &Engine,
+        scope: &Scope,
+        root: &Path,
+        commit: &Sha,
+    ) -> Result<Self, Error> {
+        let mut tree = Tree::from_dir(root)?;
+        if root.join(".gitmodules").exists() {
+            let mirror = engine.runner.mirror(scope.repo());
+            tree = tree.with_submodules_of(&Tree::from_git(mirror.git_dir(), commit)?);
+        }
         Self::new(engine, scope, tree)
     }
 

@@ -129,9 +129,9 @@ impl RepoIndex {
             .flat_map(|watch| covered_files(watch, self.tree()))
             .collect();
         // Version and lock files count for what they choose. `init` adds hashes to the latter.
-        let kept = files.iter().filter(|it| {
-            !self.tree().is_leftover(it) && !version_file::NAMES.contains(&path::name(it))
-        });
+        let kept = files
+            .iter()
+            .filter(|it| !version_file::NAMES.contains(&path::name(it)));
         let (locks, files): (Vec<_>, Vec<_>) = kept.partition(|file| path::name(file) == LOCK_FILE);
         let mut summary =
             format!("{:?}\0", root.pin.map(|pin| &pin.constraint.constraint)).into_bytes();

@@ -86,6 +86,11 @@ pub(crate) fn of_plan_step(workflow: Option<&Workflow>) -> Option<&[String]> {
     })
 }
 
+pub(crate) fn sets_variables(args: &[String]) -> bool {
+    args.iter()
+        .any(|word| matches!(flag(word), Some(("var" | "var-file", _))))
+}
+
 pub(crate) fn may_skip_refresh(args: &[String]) -> bool {
     args.iter()
         .any(|word| flag(word).is_some_and(|(name, _)| name == "refresh"))

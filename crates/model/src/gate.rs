@@ -183,7 +183,7 @@ impl Facts<'_> {
         }
         // Last, so that nothing is planned again for an apply that would be refused anyway.
         if candidate.depends_on_base
-            && !project.inputs_are_complete
+            && !project.has_complete_inputs()
             && plan
                 .as_ref()
                 .is_some_and(|plan| !plan.is_exempt_from_recheck)

@@ -157,7 +157,7 @@ impl PullProject {
     /// Whether only a new plan could say how it stands with an open pull request's base at `tip`.
     pub(crate) fn is_unchecked_at(&self, tip: &Sha) -> bool {
         let snapshot = &self.snapshot;
-        !snapshot.inputs_are_complete
+        !snapshot.has_complete_inputs()
             && snapshot.presence != Presence::EarlierPush
             // The merge plans it again in any case.
             && !snapshot.applies_after_merge()

@@ -26,7 +26,7 @@ pub struct ProjectSnapshot {
     pub extra_args: Vec<String>,
     pub version: VersionRequest,
     pub inputs: Inputs,
-    /// Its plan and its apply can read no file of the repository but these.
+    /// Without arguments, its plan and its apply can read no file of the repository but these.
     #[serde(default)]
     pub inputs_are_complete: bool,
 
@@ -110,6 +110,11 @@ impl ProjectSnapshot {
         let is_gone = self.presence != Presence::Head;
         arguments::narrowings(&self.extra_args)
             .find(|narrowing| !(is_gone && *narrowing == Narrowing::Destroy))
+    }
+
+    /// A variable from a comment may name any file.
+    pub fn has_complete_inputs(&self) -> bool {
+        self.inputs_are_complete && !arguments::sets_variables(&self.extra_args)
     }
 
     pub fn has_scripts(&self) -> bool {

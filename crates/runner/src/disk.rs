@@ -10,6 +10,7 @@ use std::{
 
 use landfall_core::{RepoId, ScopeId};
 use ring::digest::{SHA256, digest};
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 
 use crate::{
     error::{At, Result},
@@ -254,6 +255,24 @@ pub fn name(path: &Path) -> &str {
 
 pub fn touch(path: &Path) -> io::Result<()> {
     File::open(path)?.set_modified(SystemTime::now())
+}
+
+/// Follows no link.
+pub fn set_times(path: &Path, time: SystemTime) -> io::Result<()> {
+    let since_1970 = time
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default();
+    let time = Timespec::try_from(since_1970).map_err(io::Error::other)?;
+    let times = Timestamps {
+        last_access: time,
+        last_modification: time,
+    };
+    Ok(rustix::fs::utimensat(
+        CWD,
+        path,
+        &times,
+        AtFlags::SYMLINK_NOFOLLOW,
+    )?)
 }
 
 /// The time since `path` was modified or touched.

@@ -62,6 +62,7 @@ impl Runner {
             session.roots.checkout = Some(path.clone());
             let wanted = Wanted {
                 context: context.clone(),
+                dated: None,
                 layers: earlier.iter().cloned().chain(steps).collect(),
                 roots: session.roots.clone(),
             };

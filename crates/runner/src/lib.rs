@@ -170,6 +170,7 @@ impl Runner {
         let path = self.checkouts.shared_path(&context.scope.id(), &workspace);
         let wanted = Wanted {
             context: context.clone(),
+            dated: None,
             layers: hooks::layer_of(hooks)?.into_iter().collect(),
             roots: Roots::default(),
         };

@@ -1,5 +1,7 @@
 //! What goes into a run and what comes out.
 
+use std::time::SystemTime;
+
 use bytes::Bytes;
 use landfall_core::{
     GitRemote, PolicyMode, ProjectId, RepoDir, RepoId, Revision, Scope,
@@ -53,6 +55,9 @@ pub struct RunSpec {
     pub has_backend: bool,
     /// Other projects may run beside it, so its checkout cannot lie at the path that Atlantis has.
     pub needs_own_path: bool,
+    /// The time for the commit's files, if programs that go by such times may run, as `make` and Terragrunt do. An apply
+    /// has its plan's.
+    pub dated: Option<SystemTime>,
     /// Post-workflow hooks will want its files, however it ends.
     pub keeps_files: bool,
 

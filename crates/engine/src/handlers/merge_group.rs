@@ -84,7 +84,7 @@ async fn compare(engine: &Arc<Engine>, head: &Sha, task: &LeasedTask) -> Result<
     }
     let surveyed = git.revision_on(&live, base.clone()).await?;
     let mut applied = stored.projects.values().filter(counts);
-    if let Some(project) = applied.find(|it| !it.snapshot().inputs_are_complete)
+    if let Some(project) = applied.find(|it| !it.snapshot().has_complete_inputs())
         && rules.merges_base()
         && !git
             .mirror

@@ -10,7 +10,7 @@ use landfall_core::{
     comment::{CommandName, Target},
     config::RepoOptions,
 };
-use landfall_inspect::{Selected, Tree};
+use landfall_inspect::Selected;
 use landfall_model::{
     CommandSpec, DeletedProject, Presence, ProjectSnapshot, Refusal, Stored, asks_to_destroy,
     survey::{self, Candidates, Pick, Projects, Survey},
@@ -110,9 +110,12 @@ impl Selection {
     fn find_blocking(&self, engine: &Engine) -> Result<Found, StepError> {
         let command = &*self.command;
         let head = match &self.checkout {
-            Some(checkout) => {
-                Source::new(engine, &command.scope, Tree::from_dir(checkout.path())?)?
-            }
+            Some(checkout) => Source::in_checkout(
+                engine,
+                &command.scope,
+                checkout.path(),
+                &self.revision.commit,
+            )?,
             None => Source::at(engine, &command.scope, &self.revision.commit)?,
         };
         let surveyor = Surveyor::new(engine, &command.scope, &head, &self.revision, &self.change);

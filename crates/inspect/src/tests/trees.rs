@@ -69,7 +69,7 @@ fn a_missing_object_is_an_error_and_not_an_empty_repository() {
 }
 
 #[test]
-fn what_a_run_leaves_behind_keeps_the_fingerprint() {
+fn a_lock_file_counts_by_its_versions() {
     let lock = |version: &str, rest: &str| {
         format!("provider \"a/b/c\" {{\n  version = \"{version}\"\n{rest}}}\n")
     };
@@ -77,22 +77,14 @@ fn what_a_run_leaves_behind_keeps_the_fingerprint() {
         ("a/main.tf", &local("file(\"./${var.x}\")")),
         ("a/.terraform.lock.hcl", &lock("1.0.0", "")),
     ]);
-    let fingerprint = |leftovers: &[&str]| {
-        let tree = Tree::from_dir(repo.path())
-            .unwrap()
-            .with_leftovers(owned(leftovers).into_iter().collect());
+    let fingerprint = || {
+        let tree = Tree::from_dir(repo.path()).unwrap();
         let index = RepoIndex::new(tree, &ParseCache::default(), Options::default()).unwrap();
         index.facts(&project(&index, "a")).fingerprint
     };
-    let first = fingerprint(&[]);
-    let left = ["a/default.tfplan", "a/backend.tf"];
-    repo.write(&[
-        (left[0], "x"),
-        (left[1], &backend("a")),
-        ("a/.terraform.lock.hcl", &lock("1.0.0", "hashes = []\n")),
-    ]);
-    assert_eq!(fingerprint(&left), first);
-    assert_ne!(fingerprint(&left[..1]), first);
+    let first = fingerprint();
+    repo.write(&[("a/.terraform.lock.hcl", &lock("1.0.0", "hashes = []\n"))]);
+    assert_eq!(fingerprint(), first);
     repo.write(&[("a/.terraform.lock.hcl", &lock("1.0.1", ""))]);
-    assert_ne!(fingerprint(&left), first);
+    assert_ne!(fingerprint(), first);
 }

@@ -36,7 +36,7 @@ pub struct Tree {
     /// Each with its commit, which a directory on disk does not know.
     submodules: BTreeMap<String, Option<ContentId>>,
     source: Source,
-    leftovers: HashSet<String>,
+
     failure: OnceLock<String>,
 }
 
@@ -125,16 +125,6 @@ impl Tree {
         }
     }
 
-    /// Names the files that earlier runs left in a checkout. They are no part of a fingerprint, which would otherwise
-    /// differ between the first plan of a commit and the second.
-    pub fn with_leftovers(self, leftovers: HashSet<String>) -> Self {
-        Self { leftovers, ..self }
-    }
-
-    pub(crate) fn is_leftover(&self, file: &str) -> bool {
-        self.leftovers.contains(file)
-    }
-
     fn new(mut dirs: HashMap<String, Vec<Entry>>, source: Source) -> Self {
         let mut links = Vec::new();
         let mut submodules = BTreeMap::new();
@@ -156,7 +146,7 @@ impl Tree {
             links,
             submodules,
             source,
-            leftovers: HashSet::new(),
+
             failure: OnceLock::new(),
         }
     }

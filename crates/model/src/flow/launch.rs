@@ -214,7 +214,7 @@ impl ScopeState {
         }
         let incomplete = picks
             .iter()
-            .filter(|pick| name == CommandName::Apply && !pick.project.inputs_are_complete);
+            .filter(|pick| name == CommandName::Apply && !pick.project.has_complete_inputs());
         let running = Running {
             rechecks: Rechecks {
                 incomplete: incomplete.map(|pick| pick.project.id().clone()).collect(),
@@ -369,7 +369,7 @@ impl ScopeState {
                     .apply_requirements
                     .contains(&Requirement::Approved))
                 || project.applies_after_merge()
-                || (has_base && !project.inputs_are_complete)
+                || (has_base && !project.has_complete_inputs())
                 || linked.contains(project.id());
             *kind = match (is_shadow, spec.is_read_only()) {
                 (_, true) => RunKind::Preview,

@@ -16,6 +16,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
+    time::SystemTime,
 };
 
 pub use git_dir::{REMOTE_HELPER, REMOTE_HELPER_NAME};
@@ -39,6 +40,8 @@ use crate::{
 #[derive(Clone)]
 pub struct Wanted {
     pub context: Context,
+    /// When the commit's files are to have been modified, if that matters.
+    pub dated: Option<SystemTime>,
     pub layers: Vec<Layer>,
     /// Those of the session that will work in it.
     pub roots: Roots,

@@ -8,6 +8,7 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::Arc,
+    time::SystemTime,
 };
 
 use landfall_core::Sha;
@@ -31,6 +32,8 @@ pub struct Tree {
     path: PathBuf,
     /// The commit whose files it holds, unless some are missing.
     commit: Option<Sha>,
+    /// As it was last asked for.
+    dated: Option<SystemTime>,
     /// What it held after each step of its making, the commit first.
     stages: Vec<Stage>,
     /// It is not known to hold just what the last stage lists.
@@ -58,6 +61,7 @@ impl Tree {
             private,
             path,
             commit: None,
+            dated: None,
             stages: Vec::new(),
             is_used: false,
         })
@@ -126,8 +130,9 @@ impl Tree {
             let roots = layers.iter().any(Layer::names_origin).then_some(roots);
             steps.push((format!("{:?}", (ids, roots)), Step::Layers(&layers)));
         }
+        let is_dated = wanted.dated.is_none_or(|time| self.dated == Some(time));
         let in_common = |stages: &[Stage]| {
-            let pairs = stages.iter().zip(&steps);
+            let pairs = stages.iter().zip(&steps).filter(|_| is_dated);
             pairs
                 .take_while(|(stage, (key, _))| stage.key == *key)
                 .count()
@@ -152,6 +157,11 @@ impl Tree {
             Step::Commit => {
                 let context = &wanted.context;
                 self.check_out(&context.revision.commit).await?;
+                self.dated = wanted.dated;
+                if let Some(time) = wanted.dated {
+                    self.date_files(time).await?;
+                }
+
                 git_dir::write(&self.host, &self.mirror, &self.path, &self.index(), context).await
             }
             Step::Layers(layers) => {
@@ -161,6 +171,25 @@ impl Tree {
                 self.policy().within(lay).await
             }
         }
+    }
+
+    async fn date_files(&self, time: SystemTime) -> Result<()> {
+        let root = self.path.clone();
+        let date = move || {
+            disk::remove(&root.join(".git")).at(&root)?;
+            let all = Listing::of(&root)
+                .changes_since(&Listing::default())
+                .written;
+            all.iter()
+                .try_for_each(|path| disk::set_times(&root.join(path), time).at(path))
+        };
+        self.policy().within(date).await?;
+        // Git would take them all for changed.
+        self.git("update-index")?
+            .args(["-q", "--refresh"])
+            .run()
+            .await?;
+        Ok(())
     }
 
     pub async fn changes(&self) -> Result<Changes> {

@@ -1,6 +1,6 @@
 //! Layers as one row of pieces: each layer's contents and then its entries, and last a header that tells them apart.
 
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,7 @@ use super::{
     layer::Summary,
     pieces::{LARGEST_PIECE, Piece, Spool},
 };
-use crate::session::HomeChoice;
+use crate::{host::Env, session::HomeChoice};
 
 const FORMAT: u32 = 2;
 
@@ -29,6 +29,10 @@ pub struct Planned {
     pub replaced: Vec<String>,
     /// Where Terragrunt had copied a state to, and from. A layer holds no state, which moves on after the plan.
     pub state_copies: Vec<(Name, Name)>,
+    /// As in [`crate::RunSpec::dated`].
+    pub dated: Option<SystemTime>,
+    /// What its steps have set that `init` may have needed to get providers.
+    pub download_vars: Env,
 }
 
 /// The names of `$PLANFILE`, `$SHOWFILE` and `$POLICYCHECKFILE`.
@@ -125,6 +129,7 @@ impl Bundle {
                 summary: extent.summary,
                 contents,
                 entries,
+                only_binary: false,
             })
         };
         let contents = Contents {

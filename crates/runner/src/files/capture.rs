@@ -13,7 +13,7 @@ use regex::bytes::Regex;
 
 use super::{
     Area, Changes, Layer, Name, Roots,
-    layer::{Entry, Kind, Part, Summary},
+    layer::{Content, Entry, Kind, Part, Summary},
     name::AnyPath,
     packages,
     pieces::{LARGEST_PIECE, Piece, Spool},
@@ -99,7 +99,7 @@ pub fn capture(
     let summary = Summary {
         changes_checkout: in_checkout().next().is_some(),
         names_origin: in_checkout().any(|entry| match &entry.kind {
-            Kind::File { names_origin, .. } => *names_origin,
+            Kind::File { content, .. } => *content == Content::NamesOrigin,
             Kind::Link(target) => packer.finder.is_match(target.0.as_os_str().as_bytes()),
             Kind::Folder { .. } | Kind::Removed => false,
         }),
@@ -167,12 +167,12 @@ impl Packer {
         } else if metadata.is_symlink() {
             Kind::Link(AnyPath(fs::read_link(path)?))
         } else if metadata.is_file() {
-            let (parts, names_origin) = self.file(path, metadata.len())?;
+            let (parts, content) = self.file(path, metadata.len())?;
             Kind::File {
                 mode,
                 modified: metadata.modified()?.max(std::time::UNIX_EPOCH),
                 parts,
-                names_origin,
+                content,
             }
         } else {
             return Ok(None);
@@ -184,20 +184,24 @@ impl Packer {
         }))
     }
 
-    fn file(&mut self, path: &Path, len: u64) -> io::Result<(Vec<Part>, bool)> {
+    fn file(&mut self, path: &Path, len: u64) -> io::Result<(Vec<Part>, Content)> {
         let mut file = disk::open(path)?.take(len);
         let is_short = len <= LARGEST_PIECE as u64;
         let mut parts = Vec::new();
-        let mut names_origin = false;
+        let mut content = Content::Text;
         loop {
             let mut bytes = Vec::with_capacity(LARGEST_PIECE.min(len as usize));
             (&mut file)
                 .take(LARGEST_PIECE as u64)
                 .read_to_end(&mut bytes)?;
             if bytes.is_empty() {
-                return Ok((parts, names_origin));
+                return Ok((parts, content));
             }
-            names_origin = is_short && self.finder.is_match(&bytes) && !bytes.contains(&0);
+            if bytes.contains(&0) {
+                content = Content::Binary;
+            } else if is_short && self.finder.is_match(&bytes) {
+                content = Content::NamesOrigin;
+            }
             parts.push(self.part(&bytes, is_short)?);
         }
     }
@@ -239,6 +243,7 @@ impl Packer {
             summary,
             entries: self.spool.add_all(&serde_json::to_vec(entries)?)?,
             contents: self.pieces,
+            only_binary: false,
         })
     }
 }

@@ -73,6 +73,8 @@ pub struct Layer {
     pub(super) contents: Vec<Piece>,
     /// The entries, as JSON.
     pub(super) entries: Vec<Piece>,
+    /// Only those files are laid.
+    pub(super) only_binary: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -105,9 +107,17 @@ pub(super) enum Kind {
         mode: u32,
         modified: SystemTime,
         parts: Vec<Part>,
-        /// It is text, and holds one of the paths of the layer's origin.
-        names_origin: bool,
+        content: Content,
     },
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Content {
+    Binary,
+    Text,
+    /// A short text that holds one of the paths of the layer's origin.
+    NamesOrigin,
 }
 
 /// A piece of the layer's contents by its number, a start and a length.
@@ -119,7 +129,17 @@ impl Layer {
     pub fn id(&self) -> String {
         let pieces = self.contents.iter().chain(&self.entries);
         let digests: String = pieces.map(Piece::digest).collect();
-        disk::sha256(format!("{digests}{:?}", self.packages()))
+        disk::sha256(format!(
+            "{digests}{:?}",
+            (self.packages(), self.only_binary)
+        ))
+    }
+
+    pub fn only_binary_files(&self) -> Self {
+        let mut layer = self.clone();
+        layer.only_binary = true;
+        layer.summary.packages.clear();
+        layer
     }
 
     pub fn origin(&self) -> &Roots {
@@ -140,7 +160,18 @@ impl Layer {
     }
 
     pub(super) fn read_entries(&self) -> io::Result<Vec<Entry>> {
-        Ok(serde_json::from_slice(&read_all(&self.entries)?)?)
+        let mut entries: Vec<Entry> = serde_json::from_slice(&read_all(&self.entries)?)?;
+        let is_binary = |it: &Entry| {
+            matches!(
+                it.kind,
+                Kind::File {
+                    content: Content::Binary,
+                    ..
+                }
+            )
+        };
+        entries.retain(|it| !self.only_binary || is_binary(it));
+        Ok(entries)
     }
 
     /// The files and links that it writes in one area. Blocks.
@@ -163,6 +194,11 @@ impl Layer {
                 continue;
             };
             let path = root.join(entry.name.path());
+            let parent = path.parent().unwrap_or(root);
+            if let Some(mode) = read_only_mode(parent) {
+                fs::set_permissions(parent, Permissions::from_mode(0o700)).at(parent)?;
+                folders.push((parent.to_owned(), mode));
+            }
             self.lay_entry(&entry.kind, &path, &mover).at(&path)?;
             if let Kind::Folder { mode } = entry.kind {
                 folders.push((path, mode));
@@ -192,7 +228,7 @@ impl Layer {
                 mode,
                 modified,
                 parts,
-                names_origin,
+                content,
             } => {
                 make_parent()?;
                 let mut file = File::create_new(path)?;
@@ -201,7 +237,7 @@ impl Layer {
                     let bytes = piece
                         .ok_or(io::ErrorKind::UnexpectedEof)?
                         .read_part(*start, *len)?;
-                    file.write_all(&if *names_origin {
+                    file.write_all(&if *content == Content::NamesOrigin {
                         mover.apply(bytes)
                     } else {
                         bytes
@@ -212,6 +248,16 @@ impl Layer {
             }
         }
     }
+}
+
+fn read_only_mode(folder: &Path) -> Option<u32> {
+    let mode = folder
+        .symlink_metadata()
+        .ok()
+        .filter(|it| it.is_dir())?
+        .permissions()
+        .mode();
+    (mode & 0o200 == 0).then_some(mode)
 }
 
 fn unreadable(cause: io::Error) -> Error {

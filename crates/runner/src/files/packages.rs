@@ -1,5 +1,5 @@
-//! What a layer leaves out: providers, which are large and can be had again by their lock file, and the history of
-//! downloaded modules, which differs from one download to the next.
+//! What a layer leaves out: providers, which are large and can be had again by their lock file, and git's objects in
+//! downloaded modules, which differ from one download to the next.
 
 use std::{
     collections::HashSet,
@@ -17,11 +17,8 @@ const PACKAGE_DEPTH: usize = 5;
 ///
 /// A link to a package that lies elsewhere than in the provider store stays, since that may be all it takes.
 pub fn take_out(written: &mut Vec<PathBuf>, root: &Path, store: &Path) -> Vec<PathBuf> {
-    let packages: Vec<_> = written
-        .iter()
-        .filter(|it| is_package(it))
-        .cloned()
-        .collect();
+    let is_left_out = |path: &&PathBuf| is_package(path) && !is_private(path, root);
+    let packages: Vec<_> = written.iter().filter(is_left_out).cloned().collect();
     let is_kept = |package: &&PathBuf| {
         std::fs::read_link(root.join(package)).is_ok_and(|target| !target.starts_with(store))
     };
@@ -72,11 +69,28 @@ fn is_package(path: &Path) -> bool {
         || (is_platform && has_version() && shelf(path).is_some_and(is_installed_in))
 }
 
+/// One that the run has downloaded from a registry of its own may need credentials that the apply lacks.
+fn is_private(package: &Path, root: &Path) -> bool {
+    const PUBLIC: [&str; 2] = ["registry.terraform.io", "registry.opentofu.org"];
+    const LARGEST: u64 = 128 << 20;
+    let host = package
+        .ancestors()
+        .nth(PACKAGE_DEPTH - 1)
+        .map_or("", disk::name);
+    let files = || disk::files_under(&root.join(package), |_| false).into_iter();
+    !is_before_0_14(package)
+        && !PUBLIC.contains(&host)
+        && disk::is_real_dir(&root.join(package))
+        && files().map(|(_, file)| file.len()).sum::<u64>() <= LARGEST
+}
+
 fn is_history(path: &Path, root: &Path) -> bool {
     let holds_downloads = |folder: &Path| match disk::name(folder) {
         ".terragrunt-cache" => true,
         "modules" => root.join(folder).join("modules.json").exists(),
         _ => false,
     };
-    disk::name(path) == ".git" && path.ancestors().any(holds_downloads)
+    // The rest stays, so that git knows the commit there, and does not answer for the repository around it.
+    path.parent().is_some_and(|it| it.ends_with(".git/objects"))
+        && path.ancestors().any(holds_downloads)
 }

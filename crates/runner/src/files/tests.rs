@@ -133,7 +133,7 @@ fn copies_of_a_module_make_the_same_pieces_within_a_project_and_across() {
             for copy in 0..copies {
                 let mut random = fastrand::Rng::with_seed(1);
                 write(
-                    format!("modules/{copy}/.git/pack"),
+                    format!("modules/{copy}/.git/objects/pack"),
                     noise(&mut fastrand::Rng::new(), 99_000),
                 );
                 write(
@@ -158,7 +158,7 @@ fn copies_of_a_module_make_the_same_pieces_within_a_project_and_across() {
 #[test]
 fn providers_are_left_out_unless_they_lie_in_a_mirror() {
     let dir = tempfile::tempdir().unwrap();
-    let package = "example.test/acme/x/1.0.0/linux_amd64";
+    let package = "registry.opentofu.org/acme/x/1.0.0/linux_amd64";
     let shelves = [
         "a/.terraform/providers",
         "plugin-cache",

@@ -157,6 +157,7 @@ impl Run<'_> {
                     },
                     ..self.spec.context.clone()
                 },
+                dated: None,
                 layers: hooks.clone(),
                 roots: session.roots.clone(),
             };

@@ -2,6 +2,9 @@
 
 use std::{path::Path, time::Instant};
 
+use landfall_core::outcome::Finding;
+use landfall_inspect::findings_in_downloaded_modules;
+
 use super::Run;
 use crate::{
     Bundle, Name, RunOutcome,
@@ -61,7 +64,41 @@ impl Run<'_> {
             has_plan_file: self.with_files(is_there).await?,
             replaced: summary.flat_map(|plan| plan.replaced.clone()).collect(),
             state_copies,
+            dated: self.start.dated,
+            download_vars: self.download_vars(),
         })
+    }
+
+    /// What may explain a failed plan.
+    pub(super) async fn findings(&self, changes: &[(Area, Changes)]) -> Result<Vec<Finding>> {
+        let in_checkout = changes.iter().filter(|(area, _)| *area == Area::Checkout);
+        let written = in_checkout.flat_map(|(_, changes)| &changes.written);
+        let mut manifests = written.filter(|path| path.ends_with("modules/modules.json"));
+        let Some(data_dir) = manifests.find_map(|it| it.ancestors().nth(2)) else {
+            return Ok(Vec::new());
+        };
+        let data_dir = self.place.root.join(data_dir);
+        // Terragrunt works in a copy of the directory.
+        let dir = match data_dir.parent() {
+            Some(copy) if data_dir != self.data_dir() => copy.to_owned(),
+            _ => self.place.dir.clone(),
+        };
+        let distribution = self.tools.choice.release.distribution;
+
+        let find = move |place: &super::Place| {
+            Ok(findings_in_downloaded_modules(
+                &dir,
+                &data_dir,
+                &place.root,
+                distribution,
+                false,
+            ))
+        };
+        let mut findings = self.with_files(find).await?;
+        for finding in &mut findings {
+            finding.message = self.session.mask.apply(&finding.message).into_owned();
+        }
+        Ok(findings)
     }
 
     pub(super) fn bundle(&self, own: Vec<Layer>, planned: Option<Planned>) -> Result<Bundle> {

@@ -19,6 +19,7 @@ use crate::{
     End, disk,
     error::{At, Result},
     files::{Area, Layer, packages},
+    host::Env,
     session::Listen,
 };
 
@@ -101,6 +102,22 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// By hand only `init` needs these, so a workflow may set them for its plan alone.
+    pub(super) fn download_vars(&self) -> Env {
+        const STARTS: [&str; 5] = [
+            "TF_TOKEN_",
+            "TF_CLI_CONFIG_FILE",
+            "SSL_CERT_",
+            "XDG_",
+            "NETRC",
+        ];
+        let mut vars = self.vars.clone();
+        vars.retain(|name, _| {
+            STARTS.iter().any(|it| name.starts_with(it)) || name.to_uppercase().ends_with("_PROXY")
+        });
+        vars
+    }
+
     /// Has Terraform download the missing ones in a folder of its own, with this run's credentials.
     pub(super) async fn install_providers(&mut self, initialised: Initialised) -> Result<(), End> {
         let mut args = vec!["-input=false".to_owned(), "-backend=false".to_owned()];
@@ -119,6 +136,14 @@ impl Run<'_> {
         args.extend(mirrors.map(|it| format!("-plugin-dir={}", it.display())));
         let mut launch = self.plain_launch(&["init"], &args);
         launch.dir = folder.clone();
+        let planned = self.start.planned().map(|it| it.download_vars.clone());
+        launch.env.extend(
+            planned
+                .unwrap_or_default()
+                .into_iter()
+                .chain(self.vars.clone()),
+        );
+
         launch.env.retain(|name, _| {
             !name.starts_with("TF_CLI_ARGS")
                 && !["TF_DATA_DIR", "TF_WORKSPACE"].contains(&name.as_str())

@@ -275,6 +275,7 @@ impl Job<'_> {
         let mut session = self.open_session(home.room.clone(), claim, io).await?;
         let wanted = Wanted {
             context: spec.context.clone(),
+            dated: start.dated,
             layers: start.checkout_layers(),
             roots: session.roots.clone(),
         };
@@ -421,6 +422,8 @@ impl<'a> Run<'a> {
             return result.map(|()| None);
         };
         if let Err(end) = result {
+            self.report.findings = self.findings(&made.changes).await.unwrap_or_default();
+
             outcome.bundle = self.bundle_for_hooks(made).await;
             return Err(end);
         }

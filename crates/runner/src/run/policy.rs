@@ -122,6 +122,7 @@ impl Run<'_> {
         let hooks: Vec<_> = self.start.hooks.iter().cloned().collect();
         let wanted = Wanted {
             context: self.spec.context.clone(),
+            dated: self.start.dated,
             layers: hooks.iter().cloned().chain([needed]).collect(),
             roots: session.roots.clone(),
         };

@@ -1,7 +1,7 @@
 //! What a run starts from. A plan gets its commit and what this command's hooks have made. An apply gets what its own
 //! plan left, at the same paths.
 
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, time::SystemTime};
 
 use landfall_core::workflow::{BuiltIn, Workflow};
 
@@ -17,6 +17,7 @@ pub struct Start {
     /// The checkout's path.
     pub root: PathBuf,
     pub home: HomeChoice,
+    pub dated: Option<SystemTime>,
     /// Of this command.
     pub hooks: Option<Layer>,
     pub plan: Option<StoredPlan>,
@@ -48,6 +49,7 @@ impl Start {
                 room: RoomName::of(scope.repo(), &spec.project),
                 is_real: false,
             },
+            dated: spec.dated,
             hooks: hooks::layer_of(files.hooks.as_ref())?,
             plan: None,
         };
@@ -62,6 +64,7 @@ impl Start {
         let (dir, has_plan_file) = match &plan {
             StoredPlan::Layers { planned, .. } => {
                 start.home = planned.home.clone();
+                start.dated = planned.dated;
                 (&planned.dir, planned.has_plan_file)
             }
             StoredPlan::Archive(Archive { manifest, .. }) => (&manifest.dir, manifest.has_plan),
@@ -106,10 +109,19 @@ impl Start {
         }
     }
 
-    /// The hooks of an apply renew what the plan's hooks made, such as a token, and nothing that the plan itself made.
+    /// The hooks of an apply renew the texts that the plan's hooks made, such as a token. An archive stays as it was
+    /// planned, since building it again gives other bytes, and so does all that the plan itself made.
     pub fn checkout_layers(&self) -> Vec<Layer> {
-        let hooks = self.hooks_of_plan().into_iter().chain(&self.hooks);
-        hooks.chain(self.steps()).cloned().collect()
+        let mut layers: Vec<_> = self
+            .hooks_of_plan()
+            .into_iter()
+            .chain(&self.hooks)
+            .cloned()
+            .collect();
+        if let [planned, _] = layers.as_slice() {
+            layers.push(planned.only_binary_files());
+        }
+        [&layers, self.steps()].concat()
     }
 
     /// Hooks and steps keep credentials in the same files of the home, so there the newest win.

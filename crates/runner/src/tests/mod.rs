@@ -203,6 +203,7 @@ impl World {
             terragrunt: None,
             has_backend: false,
             needs_own_path: true,
+            dated: None,
             keeps_files: false,
             approved: true,
             mergeable: false,
