@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use ring::digest::{SHA256, digest};
 
 use crate::output;
 
@@ -20,6 +21,10 @@ pub enum Entry {
     File(Vec<u8>),
     Script(String),
     Symlink(String),
+    /// Content that goes to LFS, while the commit gets a pointer.
+    Lfs(Vec<u8>),
+    /// The commit of another repository.
+    Submodule(String),
     Deleted,
 }
 
@@ -76,6 +81,10 @@ pub fn command() -> Command {
     git
 }
 
+pub fn lfs_object(git_dir: &Path, oid: &str) -> PathBuf {
+    git_dir.join(format!("lfs-{oid}"))
+}
+
 pub struct Git {
     path: PathBuf,
 }
@@ -125,10 +134,19 @@ impl Git {
             writeln!(stream, "from {parent}")?;
         }
         for (path, entry) in &files.0 {
+            let pointer;
             let (mode, content) = match entry {
                 Entry::File(content) => ("100644", &content[..]),
                 Entry::Script(content) => ("100755", content.as_bytes()),
                 Entry::Symlink(target) => ("120000", target.as_bytes()),
+                Entry::Lfs(content) => {
+                    pointer = self.store_in_lfs(content)?;
+                    ("100644", pointer.as_bytes())
+                }
+                Entry::Submodule(commit) => {
+                    writeln!(stream, "M 160000 {commit} {path}")?;
+                    continue;
+                }
                 Entry::Deleted => {
                     writeln!(stream, "D {path}")?;
                     continue;
@@ -143,6 +161,16 @@ impl Git {
         }
         writeln!(stream, "\nget-mark :1")?;
         self.import(&stream)
+    }
+
+    /// Returns the pointer.
+    fn store_in_lfs(&self, content: &[u8]) -> Result<String> {
+        let oid = hex::encode(digest(&SHA256, content));
+        fs::write(lfs_object(&self.path, &oid), content)?;
+        Ok(format!(
+            "version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {}\n",
+            content.len()
+        ))
     }
 
     /// Reads a stream in the form of `git fast-export`, and returns what that asks to have printed.

@@ -5,6 +5,7 @@ mod gitlab;
 mod graphql;
 mod hooks;
 mod json;
+mod lfs;
 mod rest;
 mod serve;
 mod sign_in;

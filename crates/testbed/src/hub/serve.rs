@@ -121,6 +121,7 @@ pub async fn respond(state: Shared, request: Parts, body: Bytes) -> Response {
             .await
         }
         ["providers", _, namespace, name, file] => provider(&state, [namespace, name, file]).await,
+        ["storage", oid, repo @ ..] => Ok(state.lock().lfs_storage(&request, &repo.join("/"), oid)),
         [owner, name, rest @ ..] => {
             git_backend(&state, &request, owner, name, &rest.join("/"), body).await
         }
@@ -258,6 +259,9 @@ async fn git_backend(
             || grant.account.as_ref().is_some_and(|own| own != owner)
         {
             return Ok(StatusCode::NOT_FOUND.into_response());
+        }
+        if rest == "info/lfs/objects/batch" {
+            return state.lfs_batch(&repo, &body);
         }
         backend
             .env("GIT_PROJECT_ROOT", &state.root)

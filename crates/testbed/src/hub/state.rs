@@ -40,6 +40,8 @@ pub struct State {
     pub unknown: Vec<String>,
     /// The provider archives that were fetched.
     pub downloads: Vec<String>,
+    /// The ids of the LFS objects that were fetched.
+    pub lfs_downloads: Vec<String>,
     /// Webhooks that API calls have caused, and that nobody has sent yet.
     pub unsent: Vec<Hook>,
     pub last_request: Instant,
@@ -170,6 +172,7 @@ impl State {
             calls: Vec::new(),
             unknown: Vec::new(),
             downloads: Vec::new(),
+            lfs_downloads: Vec::new(),
             unsent: Vec::new(),
             last_request: Instant::now(),
             fault: None,
