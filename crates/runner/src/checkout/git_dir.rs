@@ -35,13 +35,6 @@ pub async fn write(
     let Context {
         scope, revision, ..
     } = context;
-    let on_head = revision.commit == revision.head;
-    let branch = Some(if on_head {
-        scope.head_branch()
-    } else {
-        scope.base_branch()
-    })
-    .filter(|name| is_plain(name));
     let mut branches = vec![
         (scope.base_branch(), &revision.base),
         (scope.head_branch(), &revision.head),
@@ -67,13 +60,7 @@ pub async fn write(
         "[core]\nrepositoryformatversion = 0\nbare = false\n[gc]\nauto = 0\n\
              [remote \"origin\"]\nurl = {url:?}\nfetch = +refs/heads/*:refs/remotes/origin/*\n{helper}"
     );
-    let (head, local) = match branch {
-        Some(name) => (
-            format!("ref: refs/heads/{name}\n"),
-            format!("{} refs/heads/{name}\n", revision.commit),
-        ),
-        None => (format!("{}\n", revision.commit), String::new()),
-    };
+    let (head, local) = local_branches(context);
     let alternates = format!("{}\n", mirror.git_dir().join("objects").display());
     let pull_ref = format!(
         "{} refs/pull/{}/head\n",
@@ -117,6 +104,25 @@ pub async fn write(
         write().at(&git_dir)
     };
     policy.within(build).await
+}
+
+/// `HEAD` and the lines of `packed-refs`. Whatever is checked out goes by the name of the pull request's branch.
+fn local_branches(
+    Context {
+        scope, revision, ..
+    }: &Context,
+) -> (String, String) {
+    let (own, base) = (scope.head_branch(), scope.base_branch());
+    if !is_plain(own) {
+        return (format!("{}\n", revision.commit), String::new());
+    }
+    let mut refs = format!("{} refs/heads/{own}\n", revision.commit);
+    // A fork's branch may have the base's name, or be named as if it lay below it.
+    let clashes = Path::new(own).starts_with(base) || Path::new(base).starts_with(own);
+    if is_plain(base) && !clashes {
+        refs += &format!("{} refs/heads/{base}\n", revision.base);
+    }
+    (format!("ref: refs/heads/{own}\n"), refs)
 }
 
 /// Whether git takes this for the name of a branch.
