@@ -67,7 +67,7 @@ impl<'a> Git<'a> {
         } else if head == base || !self.engine.rules(self.repo).merges_base() {
             head.clone()
         } else {
-            match self.mirror.merge(&head, &base).await {
+            match self.mirror.up_to_date(&head, &base).await {
                 Err(GitError::Conflict { files }) => {
                     let base = scope.base_branch().to_owned();
                     return Err(Refusal::Conflict { base, files }.into());
@@ -82,6 +82,7 @@ impl<'a> Git<'a> {
     pub async fn ensure(&self, revision: &Revision) -> Result<(), StepError> {
         let Revision { head, base, commit } = revision;
         self.fetch(&[head.clone(), base.clone()]).await?;
+        // A stored revision may name the merge of a branch that was up to date.
         if commit != head && commit != base && self.mirror.merge(head, base).await? != *commit {
             let why =
                 "this server's git merges the branch differently from the one that planned it";

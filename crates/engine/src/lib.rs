@@ -8,6 +8,7 @@
 //! Each step is a task in the `queue`, and ends in one transaction on its scope (`tx`).
 
 mod executor;
+mod externals;
 mod git;
 mod handlers;
 mod links;

@@ -3,6 +3,7 @@
 mod checkout;
 mod disk;
 mod error;
+mod externals;
 mod git;
 mod host;
 mod output;
@@ -23,7 +24,8 @@ use std::{
 
 pub use checkout::Checkout;
 pub use error::Error;
-pub use git::{GitError, Mirror};
+pub use externals::{Address, Externals, Need, Route, Routes};
+pub use git::{GitError, Mirror, Remote};
 use landfall_core::{
     RepoId, ScopeId, Secret, Workspace,
     settings::{RunSettings, Settings},

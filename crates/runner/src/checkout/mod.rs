@@ -1,6 +1,6 @@
 //! One working tree for each scope and workspace, shared by the runs that want the same commit.
 
-mod git_dir;
+pub(crate) mod git_dir;
 mod leftovers;
 mod record;
 mod spare;

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeSet, mem, sync::PoisonError};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use landfall_core::{GitRemote, Sha};
 
-use super::{Git, GitError, Mirror, parse_sha};
-use crate::{host::add_git_config, output::Mask};
+use super::{
+    Git, GitError, Mirror, Remote, parse_sha,
+    remote::{ALIAS, NO_SUCH_COMMIT, Service},
+};
 
 const LARGEST_BATCH: usize = 500;
 const FETCH: [&str; 5] = [
@@ -16,21 +17,19 @@ const FETCH: [&str; 5] = [
     "--no-auto-gc",
     "--no-recurse-submodules",
 ];
-/// Answers that waiting will not change.
-const LASTING: [&str; 8] = [
-    "not our ref",
-    "unadvertised object",
-    "not found",
-    "does not appear to be a git repository",
-    "Authentication failed",
-    "could not read Username",
-    "certificate",
-    "No space left",
-];
 
 impl Mirror {
     /// Makes sure that the commits are here. Calls that arrive during a fetch share the next one.
     pub async fn fetch(&self, remote: &GitRemote, commits: &[Sha]) -> Result<(), GitError> {
+        self.fetch_from(&Remote::Forge(remote.clone()), commits)
+            .await
+    }
+
+    pub(crate) async fn fetch_from(
+        &self,
+        remote: &Remote,
+        commits: &[Sha],
+    ) -> Result<(), GitError> {
         let wanted = || {
             self.shared
                 .wanted
@@ -75,7 +74,7 @@ impl Mirror {
             },
         };
         match self.fetch(remote, std::slice::from_ref(&commit)).await {
-            Err(error) if error.mentions(&LASTING[..2]) => Err(missing()),
+            Err(error) if error.mentions(&NO_SUCH_COMMIT) => Err(missing()),
             result => result.map(|()| commit),
         }
     }
@@ -94,9 +93,9 @@ impl Mirror {
             .collect();
         let listing = self
             .git("ls-remote")
-            .args(["--", &remote.url])
+            .args(["--", ALIAS])
             .args(forms.iter().map(String::as_str));
-        let listing = self.talk(remote, listing).await?;
+        let listing = self.talk(&Remote::Forge(remote.clone()), listing).await?;
         let listed: Vec<_> = listing
             .lines()
             .filter_map(|line| line.split_once('\t'))
@@ -114,8 +113,8 @@ impl Mirror {
         }
         let branches = self
             .talk(
-                remote,
-                self.git("ls-remote").args(["--heads", "--", &remote.url]),
+                &Remote::Forge(remote.clone()),
+                self.git("ls-remote").args(["--heads", "--", ALIAS]),
             )
             .await?;
         let tips: Vec<Sha> = branches
@@ -133,6 +132,10 @@ impl Mirror {
         found.then(|| parse_sha(&commit)).transpose()
     }
 
+    pub(crate) fn has(&self, commit: &Sha) -> bool {
+        self.missing([commit]).is_empty()
+    }
+
     pub(super) fn missing<'a>(&self, commits: impl IntoIterator<Item = &'a Sha>) -> BTreeSet<Sha> {
         commits
             .into_iter()
@@ -141,58 +144,26 @@ impl Mirror {
             .collect()
     }
 
-    async fn download(&self, remote: &GitRemote, commits: &BTreeSet<Sha>) -> Result<(), GitError> {
-        self.create(&remote.url)?;
+    async fn talk(&self, remote: &Remote, git: Git) -> Result<String, GitError> {
+        self.mend(
+            remote
+                .run(&self.host, self.git_dir(), git, Service::Git)
+                .await,
+        )
+    }
+
+    async fn download(&self, remote: &Remote, commits: &BTreeSet<Sha>) -> Result<(), GitError> {
+        self.create(remote.url())?;
         // Offering the merges made here, which the forge has never seen, would only cost round trips.
         let fetch = self.git("fetch").args(FETCH).args([
             "--negotiation-tip=refs/fetched/*",
             "--",
-            &remote.url,
+            remote.address(),
         ]);
         self.talk(remote, fetch.args(commits.iter().map(Sha::as_str)))
             .await?;
         Ok(commits
             .iter()
             .try_for_each(|commit| self.keep(&format!("fetched/{commit}"), commit))?)
-    }
-
-    /// Runs a command that reaches the forge, with the operator's proxies and authorities. The credential goes with
-    /// the first request, and only through the environment.
-    async fn talk(&self, remote: &GitRemote, mut git: Git) -> Result<String, GitError> {
-        let mut env = self.host.env.clone();
-        env.retain(|name, _| {
-            !["GIT_DIR", "GIT_WORK_TREE", "GIT_ASKPASS", "SSH_ASKPASS"].contains(&name.as_str())
-        });
-        let basic = STANDARD.encode(format!("{}:{}", remote.user, remote.token.expose()));
-        add_git_config(
-            &mut env,
-            "http.extraHeader",
-            format!("Authorization: Basic {basic}"),
-        );
-        add_git_config(&mut env, "credential.helper", "");
-        add_git_config(&mut env, "protocol.version", "2");
-        git.command
-            .env_remove("GIT_CONFIG_NOSYSTEM")
-            .envs(env)
-            .envs([("GIT_TERMINAL_PROMPT", "0"), ("LC_ALL", "C")]);
-        self.mend(git.run().await).map_err(|error| {
-            let transient = !error.mentions(&LASTING);
-            match error {
-                GitError::Failed {
-                    command, message, ..
-                } => {
-                    let message = Mask::default()
-                        .with_credentials(remote)
-                        .apply(&message)
-                        .into_owned();
-                    GitError::Failed {
-                        command,
-                        message,
-                        transient,
-                    }
-                }
-                error => error,
-            }
-        })
     }
 }

@@ -13,10 +13,11 @@ use std::{
 
 use landfall_core::{RepoId, Sha};
 
-use super::{Git, GitError, names, parse_sha};
+use super::{Git, GitError, listing::Listings, names, parse_sha};
 use crate::{
     disk,
     error::{At, Error},
+    externals::Attempts,
     host::Host,
 };
 
@@ -47,7 +48,11 @@ impl Mirrors {
     }
 
     pub fn get(&self, repo: &RepoId) -> Mirror {
-        self.at(self.host.layout.mirrors().join(disk::repo_key(repo)))
+        self.named(&disk::repo_key(repo))
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Mirror {
+        self.at(self.host.layout.mirrors().join(name))
     }
 
     pub fn on_disk(&self) -> Vec<Mirror> {
@@ -79,11 +84,37 @@ pub(super) struct Shared {
     /// What callers are waiting for. Whoever fetches next takes it all.
     pub wanted: Mutex<BTreeSet<Sha>>,
     pub fetching: tokio::sync::Mutex<()>,
+    pub listings: Listings,
+    attempts: Attempts,
 }
 
 impl Mirror {
     pub fn git_dir(&self) -> &Path {
         &self.dir
+    }
+
+    /// What [`Mirrors::named`] finds it by, on any machine.
+    pub(crate) fn name(&self) -> &str {
+        disk::name(&self.dir)
+    }
+
+    pub(crate) fn attempts(&self) -> &Attempts {
+        &self.shared.attempts
+    }
+
+    /// The head itself if it contains the base, and otherwise their merge.
+    pub async fn up_to_date(&self, head: &Sha, base: &Sha) -> Result<Sha, GitError> {
+        let name = format!("up-to-date/{head}-{base}");
+        if let Some(commit) = self.recall(&name) {
+            return Ok(commit);
+        }
+        let commit = if self.is_ancestor(base, head).await? {
+            head.clone()
+        } else {
+            self.merge(head, base).await?
+        };
+        self.keep(&name, &commit)?;
+        Ok(commit)
     }
 
     /// Merges without a checkout. The same two commits give the same merge on every replica.
@@ -257,7 +288,7 @@ impl Mirror {
             || (complaint.contains("bad object") && were_fetched)
     }
 
-    /// Lets go of commits that nothing has asked for in a month, and packs the rest if git thinks it worthwhile.
+    /// Lets go of commits and LFS objects that nothing has asked for lately, and packs the rest if git thinks it worthwhile.
     pub(crate) async fn collect_garbage(&self) -> Result<(), GitError> {
         let refs = disk::files_under(&self.dir.join("refs"), |_| false);
         let halves = disk::entries(&self.dir.join("objects/pack"))
@@ -269,6 +300,7 @@ impl Mirror {
         for path in unused.chain(halves.filter(|path| disk::age(path) > super::TIME_LIMIT)) {
             disk::remove(&path).at(&path)?;
         }
+        self.collect_lfs_garbage()?;
         self.git("gc")
             .args(["--auto", "--quiet"])
             .run()

@@ -1,20 +1,30 @@
 //! The server's own git commands. They take their configuration from a mirror, never from a checkout.
 
 mod fetch;
+mod lfs;
+mod listing;
 mod mirror;
+mod remote;
 mod transfer;
 
 use std::{
+    io::{Seek, Write},
     path::Path,
     process::{Output, Stdio},
     time::Duration,
 };
 
 use landfall_core::Sha;
+pub use lfs::Pointer;
+pub use listing::{Declared, LfsFile, Listing, Submodule};
 pub use mirror::{Mirror, Mirrors};
+pub use remote::Remote;
 use tokio::process::Command;
 
-use crate::{error::Error, host::Host};
+use crate::{
+    error::{At, Error},
+    host::Host,
+};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 
@@ -32,6 +42,12 @@ pub enum GitError {
         message: String,
         transient: bool,
     },
+    #[error("{what} cannot be checked out: {reason}")]
+    Lacking {
+        what: String,
+        reason: String,
+        transient: bool,
+    },
     #[error(transparent)]
     Local(#[from] Error),
 }
@@ -42,6 +58,9 @@ impl GitError {
         matches!(
             self,
             Self::Failed {
+                transient: true,
+                ..
+            } | Self::Lacking {
                 transient: true,
                 ..
             }
@@ -81,10 +100,23 @@ impl Git {
         self
     }
 
+    /// Through a file, which cannot fill up as a pipe would while git's answer waits to be read.
+    pub fn input(mut self, host: &Host, input: &[u8]) -> Result<Self, Error> {
+        let write = || {
+            let mut file = tempfile::tempfile_in(host.layout.tmp())?;
+            file.write_all(input)?;
+            file.rewind().map(|()| file)
+        };
+        self.command.stdin(write().at(host.layout.tmp())?);
+        Ok(self)
+    }
+
     pub async fn run(self) -> Result<String, GitError> {
-        self.run_accepting(0)
-            .await
-            .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
+        Ok(String::from_utf8_lossy(&self.bytes().await?).into_owned())
+    }
+
+    async fn bytes(self) -> Result<Vec<u8>, GitError> {
+        Ok(self.run_accepting(0).await?.stdout)
     }
 
     /// For commands that answer "no" with exit status 1.

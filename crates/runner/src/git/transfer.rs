@@ -1,19 +1,19 @@
 //! Carrying commits from a mirror to one that cannot reach the forge.
 
-use std::process::Stdio;
+use std::{fs::File, process::Stdio};
 
-use landfall_core::Revision;
+use landfall_core::{Revision, Sha};
 use tokio::{io::AsyncWriteExt, process::Child};
 
 use super::Mirror;
-use crate::error::{At, Result};
+use crate::error::{At, Error, Result};
+
+const PACK: [&str; 4] = ["--revs", "--stdout", "--quiet", "--delta-base-offset"];
 
 impl Mirror {
     /// A git whose output is a pack of the revision with all its history, which scripts may read.
     pub async fn pack(&self, Revision { head, base, commit }: &Revision) -> Result<Child> {
-        let mut git =
-            self.git("pack-objects")
-                .args(["--revs", "--stdout", "--quiet", "--delta-base-offset"]);
+        let mut git = self.git("pack-objects").args(PACK);
         let mut child = git
             .command
             .stdin(Stdio::piped())
@@ -39,5 +39,26 @@ impl Mirror {
             .stderr(Stdio::piped())
             .spawn()
             .at("git")
+    }
+
+    /// Writes a pack of one commit with its history to `file`.
+    pub(crate) async fn pack_into(&self, commit: &Sha, file: File) -> Result<()> {
+        let mut git = self.git("pack-objects").args(PACK);
+        git = git.input(&self.host, format!("{commit}\n").as_bytes())?;
+        // `output` would put a pipe in the file's place.
+        let status = git.command.stdout(file).status().await.at("git")?;
+        if !status.success() {
+            return Err(Error(format!("cannot pack commit {commit}: {status}")));
+        }
+        Ok(())
+    }
+
+    /// Takes in what [`Mirror::pack_into`] wrote.
+    pub(crate) async fn unpack_from(&self, commit: &Sha, file: File) -> Result<()> {
+        self.create(&self.url().unwrap_or_default())?;
+        let mut git = self.git("index-pack").args(["--stdin"]);
+        git.command.stdin(file);
+        git.run().await?;
+        self.keep(&format!("fetched/{commit}"), commit)
     }
 }

@@ -180,3 +180,28 @@ async fn the_first_parent_of_a_merge_is_its_base() {
     assert_eq!(world.mirror().first_parent(&commit).await.unwrap(), base);
     assert!(world.mirror().first_parent(&base).await.is_err());
 }
+
+#[tokio::test]
+async fn a_branch_is_merged_only_when_it_is_behind() {
+    let world = World::new();
+    let Revision { head, base, commit } = world.push(1, &[("n", "1")]).await.revision;
+    let mirror = world.mirror();
+    assert_eq!(mirror.up_to_date(&head, &base).await.unwrap(), head);
+    assert_eq!(mirror.merge(&head, &base).await.unwrap(), commit);
+    let moved = world.commit(&[("m", "1")]);
+    let merge = world.merge(&head, &moved).await;
+    assert_eq!(mirror.up_to_date(&head, &moved).await.unwrap(), merge);
+}
+
+#[tokio::test]
+async fn a_merge_goes_by_the_name_of_the_pull_requests_branch() {
+    let world = World::new();
+    let context = world.push(1, &[("n", "1")]).await;
+    let script = "exec > @/scratch/seen; git branch --show-current; git rev-parse HEAD main";
+    world.hook(&context, script).await;
+    let Revision { base, commit, .. } = &context.revision;
+    assert_eq!(
+        world.read("scratch/seen"),
+        format!("change-1\n{commit}\n{base}\n")
+    );
+}

@@ -3,6 +3,7 @@
 mod bundles;
 mod checkouts;
 mod confinement;
+mod externals;
 mod init;
 mod mirrors;
 mod plan_identity;

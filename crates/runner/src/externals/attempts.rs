@@ -1,0 +1,146 @@
+//! Fetches that several runs wait for, and that go on when nobody does.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use tokio::{sync::watch, time::Instant};
+
+use crate::GitError;
+
+/// From when its fetch began, for something that may not be needed.
+const PATIENCE: Duration = Duration::from_secs(5);
+const FAILURE_REMEMBERED: Duration = Duration::from_secs(5 * 60);
+
+/// How much a checkout depends on something.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Want {
+    /// It is waited for briefly.
+    Maybe,
+    /// It is waited for, but the run goes on if it cannot be had.
+    Likely,
+    Certainly,
+}
+
+impl Want {
+    pub fn tolerates(self, failure: &Failure) -> bool {
+        match self {
+            Self::Maybe => true,
+            Self::Likely => !failure.transient,
+            Self::Certainly => false,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Failure {
+    pub reason: String,
+    pub transient: bool,
+}
+
+impl Failure {
+    pub fn lasting(reason: impl Into<String>) -> Self {
+        Self {
+            reason: reason.into(),
+            transient: false,
+        }
+    }
+}
+
+impl From<GitError> for Failure {
+    fn from(error: GitError) -> Self {
+        const LONGEST: usize = 400;
+        let words = error.to_string();
+        let words: Vec<_> = words.split_whitespace().collect();
+        Self {
+            reason: words.join(" ").chars().take(LONGEST).collect(),
+            transient: error.is_transient(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Attempt {
+    began: Instant,
+    want: Want,
+    ended: watch::Receiver<Option<(Instant, Result<(), Failure>)>>,
+}
+
+impl Attempt {
+    fn is_worth_keeping(&self) -> bool {
+        match &*self.ended.borrow() {
+            None => self.ended.has_changed().is_ok(),
+            Some((at, result)) => result.is_err() && at.elapsed() < FAILURE_REMEMBERED,
+        }
+    }
+
+    fn serves(&self, want: Want) -> bool {
+        match &*self.ended.borrow() {
+            // One that was begun for less may be held up by something unrelated.
+            None => self.want >= want,
+            Some((_, Err(failure))) => want.tolerates(failure),
+            Some((_, Ok(()))) => true,
+        }
+    }
+
+    pub async fn outcome(mut self, want: Want) -> Result<(), Failure> {
+        let deadline = self.began + PATIENCE;
+        let ended = async {
+            let ended = self.ended.wait_for(Option::is_some).await;
+            let ended = ended.ok().and_then(|ended| ended.clone());
+            ended.map_or_else(|| Err(Failure::lasting("the fetch broke off")), |it| it.1)
+        };
+        if want > Want::Maybe {
+            return ended.await;
+        }
+        let late = |_| Err(Failure::lasting("the fetch is still under way"));
+        tokio::time::timeout_at(deadline, ended)
+            .await
+            .unwrap_or_else(late)
+    }
+}
+
+/// A mirror's fetches that are under way or have failed lately, by what they are to bring.
+#[derive(Default)]
+pub struct Attempts(Mutex<HashMap<String, Attempt>>);
+
+impl Attempts {
+    /// An attempt for each key. `fetch` is given the places of those that have none yet, and runs in the background.
+    pub(super) fn join<F>(
+        &self,
+        keys: Vec<String>,
+        want: Want,
+        fetch: impl FnOnce(Vec<usize>) -> F,
+    ) -> Vec<Attempt>
+    where
+        F: Future<Output = Result<(), GitError>> + Send + 'static,
+    {
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        known.retain(|_, attempt| attempt.is_worth_keeping());
+        let (end, ended) = watch::channel(None);
+        let began = Instant::now();
+        let new = Attempt { began, want, ended };
+        let mut places = Vec::new();
+        let join = |(place, key)| match known.get(&key) {
+            Some(attempt) if attempt.ended.same_channel(&new.ended) || attempt.serves(want) => {
+                attempt.clone()
+            }
+            _ => {
+                places.push(place);
+                known.insert(key, new.clone());
+                new.clone()
+            }
+        };
+        let attempts = keys.into_iter().enumerate().map(join).collect();
+        if !places.is_empty() {
+            let fetch = fetch(places);
+            tokio::spawn(async move {
+                let result = fetch.await.map_err(Failure::from);
+                end.send_replace(Some((Instant::now(), result)));
+            });
+        }
+        attempts
+    }
+}

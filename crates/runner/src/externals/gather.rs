@@ -1,0 +1,433 @@
+//! Walks through a commit and its submodules, and brings what is needed into the mirrors.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    path::Path,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use futures_util::future::{BoxFuture, try_join, try_join_all};
+use landfall_core::{GitRemote, RepoId, Sha};
+
+use super::{
+    Absence, Address, Externals, Need, Part, Route, Routes,
+    attempts::{Failure, Want},
+    join,
+};
+use crate::{
+    GitError, Mirror, Remote, Runner, disk,
+    git::{Listing, Pointer, Submodule},
+};
+
+/// In one checkout, at all depths together.
+const MOST_SUBMODULES: usize = 256;
+const DEEPEST: usize = 10;
+/// Objects above this size are fetched apart, so that the small ones do not wait for them.
+const LARGE: u64 = 16 << 20;
+/// Of the paths that are absent for one reason.
+const MOST_NAMED: usize = 5;
+const UNNEEDED: &str = "the project is not known to need it";
+
+impl Runner {
+    /// Fetches what `commit` refers to, as far as it is needed. The commit must be in the mirror of `repo`, which the
+    /// server reaches at `origin`.
+    pub async fn externals(
+        &self,
+        repo: &RepoId,
+        origin: GitRemote,
+        commit: &Sha,
+        need: Need<'_>,
+        routes: &impl Routes,
+    ) -> Result<Externals, GitError> {
+        if matches!(need, Need::Same(planned) if planned.parts.is_empty()) {
+            return Ok(Externals::default());
+        }
+        let mirror = self.mirror(repo);
+        let listing = mirror.listing(commit).await?;
+        if listing.submodules.is_empty() && listing.lfs_files.is_empty() {
+            return Ok(Externals::default());
+        }
+        let walk = Walk {
+            runner: self,
+            repo,
+            need,
+            routes,
+            submodules: AtomicUsize::new(0),
+        };
+        let top = Place {
+            path: String::new(),
+            depth: 0,
+            mirror,
+            remote: Remote::Forge(origin),
+            commit: commit.clone(),
+            unnamed: matches!(need, Need::Unknown(_)).then_some(Want::Maybe),
+        };
+        let Found { parts, lacks } = walk.repository(top, &listing).await?;
+        let absent = match need {
+            Need::Same(planned) => planned.absent.clone(),
+            _ => absences(lacks),
+        };
+        Ok(Externals { parts, absent })
+    }
+}
+
+struct Walk<'a, R> {
+    runner: &'a Runner,
+    repo: &'a RepoId,
+    need: Need<'a>,
+    routes: &'a R,
+    submodules: AtomicUsize,
+}
+
+/// A repository in the checkout, whose commit is in its mirror.
+struct Place {
+    path: String,
+    depth: usize,
+    mirror: Mirror,
+    remote: Remote,
+    commit: Sha,
+    /// For what lies in it and is not named as needed.
+    unnamed: Option<Want>,
+}
+
+#[derive(Default)]
+struct Found {
+    parts: Vec<Part>,
+    lacks: Vec<Lack>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Submodule,
+    LfsFile,
+}
+
+struct Lack {
+    kind: Kind,
+    path: String,
+    want: Option<Want>,
+    failure: Failure,
+}
+
+impl<R: Routes> Walk<'_, R> {
+    fn repository<'a>(
+        &'a self,
+        place: Place,
+        listing: &'a Listing,
+    ) -> BoxFuture<'a, Result<Found, GitError>> {
+        Box::pin(async move {
+            let submodules = listing.submodules.iter();
+            let submodules = try_join_all(submodules.map(|it| self.submodule(&place, listing, it)));
+            let (mut found, inner) = try_join(self.lfs_files(&place, listing), submodules).await?;
+            for Found { parts, lacks } in inner {
+                found.parts.extend(parts);
+                found.lacks.extend(lacks);
+            }
+            Ok(found)
+        })
+    }
+
+    /// `was_there` finds the thing among what a plan had.
+    fn want(&self, place: &Place, path: &str, was_there: impl Fn(&Part) -> bool) -> Option<Want> {
+        match self.need {
+            Need::Same(planned) => planned
+                .parts
+                .iter()
+                .any(was_there)
+                .then_some(Want::Certainly),
+            Need::Known(needs) | Need::Unknown(needs) if needs(path) => Some(Want::Certainly),
+            _ => place.unnamed,
+        }
+    }
+
+    async fn submodule(
+        &self,
+        parent: &Place,
+        siblings: &Listing,
+        submodule: &Submodule,
+    ) -> Result<Found, GitError> {
+        let path = join(&parent.path, &submodule.path);
+        let want = self.want(parent, &path, |part| part.path == path);
+        let lacking = |want, failure| {
+            let (kind, path) = (Kind::Submodule, path.clone());
+            let lacks = tolerate(vec![Lack {
+                kind,
+                path,
+                want,
+                failure,
+            }])?;
+            Ok(Found {
+                lacks,
+                ..Found::default()
+            })
+        };
+        // A clone by hand leaves these two out as well.
+        let declared = match &submodule.declared {
+            None => {
+                return lacking(
+                    None,
+                    Failure::lasting(".gitmodules gives no address for it"),
+                );
+            }
+            Some(it) if !it.is_updated => {
+                return lacking(None, Failure::lasting(".gitmodules says `update = none`"));
+            }
+            Some(declared) => declared,
+        };
+        let Some(want) = want else {
+            return lacking(None, Failure::lasting(UNNEEDED));
+        };
+        let fetch = async {
+            let count = self.submodules.fetch_add(1, Ordering::Relaxed);
+            if count >= MOST_SUBMODULES || parent.depth >= DEEPEST {
+                return Err(Failure::lasting(format!(
+                    "a checkout gets at most {MOST_SUBMODULES} submodules, {DEEPEST} deep"
+                )));
+            }
+            if !has_own_folder(&declared.name, siblings) {
+                return Err(Failure::lasting("git does not accept its name"));
+            }
+            let address = Address::resolve(parent.remote.url(), &declared.url);
+            let (mirror, remote) = self.reach(address).await?;
+            fetch_commit(&mirror, &remote, &submodule.commit, want).await?;
+            Ok((mirror.listing(&submodule.commit).await?, mirror, remote))
+        };
+        match fetch.await {
+            Ok((listing, mirror, remote)) => {
+                let place = Place {
+                    path: path.clone(),
+                    depth: parent.depth + 1,
+                    mirror,
+                    remote,
+                    commit: submodule.commit.clone(),
+                    // Inputs are not followed into a submodule, so a needed one may need all that it refers to.
+                    unnamed: Some(want.min(Want::Likely)),
+                };
+                self.repository(place, &listing).await
+            }
+            Err(failure) => lacking(Some(want), failure),
+        }
+    }
+
+    async fn reach(&self, address: Option<Address>) -> Result<(Mirror, Remote), Failure> {
+        let refusal = || Failure::lasting("its address is not an https, http, ssh or git one");
+        match self.routes.to(&address.ok_or_else(refusal)?).await? {
+            Route::Own(repo, remote) => Ok((self.runner.mirror(&repo), Remote::Forge(remote))),
+            Route::Other(remote) => {
+                // What a run can fetch depends on its repository and on whether it is given a token.
+                let has_token = self.runner.host.settings.write_git_creds;
+                let key = disk::sha256(format!("{} {has_token} {}", self.repo, remote.url()));
+                Ok((
+                    self.runner.mirrors.named(&format!("other-{}", &key[..32])),
+                    remote,
+                ))
+            }
+            Route::Closed(reason) => Err(Failure::lasting(reason)),
+        }
+    }
+
+    async fn lfs_files(&self, place: &Place, listing: &Listing) -> Result<Found, GitError> {
+        let mut files = Vec::new();
+        let mut batches = BTreeMap::<_, Vec<_>>::new();
+        for (index, file) in listing.lfs_files.iter().enumerate() {
+            let path = join(&place.path, &file.path.to_string_lossy());
+            let want = self.want(place, &path, |it| {
+                it.path == place.path && it.has_lfs(index)
+            });
+            let pointer = &file.pointer;
+            let outcome = match want {
+                None => Err(Failure::lasting(UNNEEDED)),
+                Some(_) if pointer.has_extension => {
+                    Err(Failure::lasting("it needs an LFS extension"))
+                }
+                Some(want) => {
+                    if !place.mirror.has_lfs(pointer) {
+                        let batch = batches.entry((want, pointer.size > LARGE));
+                        batch.or_default().push((index, pointer));
+                    }
+                    Ok(())
+                }
+            };
+            files.push((path, want, outcome));
+        }
+        for (index, failure) in self.fetch_lfs(place, listing, batches).await {
+            files[index].2 = Err(failure);
+        }
+
+        let mut lfs: Vec<Range<usize>> = Vec::new();
+        let mut lacks = Vec::new();
+        for (index, (path, want, outcome)) in files.into_iter().enumerate() {
+            match (outcome, lfs.last_mut()) {
+                (Ok(()), Some(range)) if range.end == index => range.end += 1,
+                (Ok(()), _) => lfs.push(index..index + 1),
+                (Err(failure), _) => lacks.push(Lack {
+                    kind: Kind::LfsFile,
+                    path,
+                    want,
+                    failure,
+                }),
+            }
+        }
+        let part = Part {
+            path: place.path.clone(),
+            mirror: place.mirror.name().to_owned(),
+            commit: place.commit.clone(),
+            lfs,
+        };
+        Ok(Found {
+            parts: vec![part],
+            lacks: tolerate(lacks)?,
+        })
+    }
+
+    /// Returns the files that have not come, by their places in the listing.
+    async fn fetch_lfs(
+        &self,
+        place: &Place,
+        listing: &Listing,
+        batches: BTreeMap<(Want, bool), Vec<(usize, &Pointer)>>,
+    ) -> Vec<(usize, Failure)> {
+        if batches.is_empty() {
+            return Vec::new();
+        }
+        let remote = match &listing.lfs_url {
+            None => Ok(place.remote.clone()),
+            Some(url) => {
+                let repository = url.trim_end_matches('/').trim_end_matches("/info/lfs");
+                self.reach(Address::parse(repository))
+                    .await
+                    .map(|(_, remote)| remote)
+            }
+        };
+        let remote = match remote {
+            Ok(remote) => remote,
+            Err(failure) => {
+                let files = batches.into_values().flatten();
+                return files.map(|(index, _)| (index, failure.clone())).collect();
+            }
+        };
+        let mut waits = Vec::new();
+        for ((want, _), files) in &batches {
+            let keys = files
+                .iter()
+                .map(|(_, it)| format!("{} {} {}", it.oid(), it.size, remote.url()));
+            let attempts = place
+                .mirror
+                .attempts()
+                .join(keys.collect(), *want, |places| {
+                    let pointers = places.iter().map(|at| files[*at].1.clone()).collect();
+                    let (mirror, remote, url) = (
+                        place.mirror.clone(),
+                        remote.clone(),
+                        listing.lfs_url.clone(),
+                    );
+                    async move { mirror.fetch_lfs(&remote, url.as_deref(), pointers).await }
+                });
+            waits.extend(
+                files
+                    .iter()
+                    .zip(attempts)
+                    .map(|(file, attempt)| (file, attempt, *want)),
+            );
+        }
+        let mut failed = Vec::new();
+        for ((index, pointer), attempt, want) in waits {
+            let failure = attempt.outcome(want).await.err();
+            if !place.mirror.has_lfs(pointer) {
+                let wrong =
+                    || Failure::lasting("the LFS server sent no content of this hash and size");
+                failed.push((*index, failure.unwrap_or_else(wrong)));
+            }
+        }
+        failed
+    }
+}
+
+async fn fetch_commit(
+    mirror: &Mirror,
+    remote: &Remote,
+    commit: &Sha,
+    want: Want,
+) -> Result<(), Failure> {
+    if mirror.has(commit) {
+        return Ok(());
+    }
+    let attempts = mirror.attempts().join(vec![commit.to_string()], want, |_| {
+        let (mirror, remote, commit) = (mirror.clone(), remote.clone(), commit.clone());
+        async move { mirror.fetch_from(&remote, &[commit]).await }
+    });
+    try_join_all(attempts.into_iter().map(|it| it.outcome(want)))
+        .await
+        .map(drop)
+}
+
+/// A submodule's name becomes a folder in `.git/modules`, which must lie there and in no other submodule's.
+fn has_own_folder(name: &str, siblings: &Listing) -> bool {
+    let is_plain = |part| !["", ".", ".."].contains(&part);
+    let names = siblings
+        .submodules
+        .iter()
+        .filter_map(|it| it.declared.as_ref());
+    name.split(['/', '\\']).all(is_plain)
+        && !name.contains(char::is_control)
+        && names
+            .filter(|it| Path::new(name).starts_with(&it.name))
+            .count()
+            == 1
+}
+
+/// Fails if the checkout cannot do without one of them.
+fn tolerate(lacks: Vec<Lack>) -> Result<Vec<Lack>, GitError> {
+    let needed = lacks
+        .iter()
+        .filter(|it| it.want.is_some_and(|want| !want.tolerates(&it.failure)));
+    let Some(Lack { kind, failure, .. }) = needed.clone().next() else {
+        return Ok(lacks);
+    };
+    let alike = needed.filter(|it| it.failure.reason == failure.reason);
+    Err(GitError::Lacking {
+        what: named(*kind, &alike.map(|it| it.path.clone()).collect()),
+        reason: failure.reason.clone(),
+        transient: failure.transient,
+    })
+}
+
+fn absences(lacks: Vec<Lack>) -> Vec<Absence> {
+    let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
+    for Lack {
+        kind,
+        path,
+        failure,
+        ..
+    } in lacks
+    {
+        groups
+            .entry((kind, failure.reason))
+            .or_default()
+            .insert(path);
+    }
+    let absence = |((kind, reason), paths)| Absence {
+        what: named(kind, &paths),
+        reason,
+    };
+    groups.into_iter().map(absence).collect()
+}
+
+fn named(kind: Kind, paths: &BTreeSet<String>) -> String {
+    let noun = match kind {
+        Kind::Submodule => "submodule",
+        Kind::LfsFile => "LFS file",
+    };
+    let first: Vec<_> = paths
+        .iter()
+        .take(MOST_NAMED)
+        .map(|path| format!("{path:?}"))
+        .collect();
+    let first = first.join(", ");
+    match paths.len() {
+        1 => format!("the {noun} {first}"),
+        ..=MOST_NAMED => format!("the {noun}s {first}"),
+        all => format!("the {noun}s {first} and {} more", all - MOST_NAMED),
+    }
+}

@@ -1,0 +1,88 @@
+//! Carrying a checkout's externals to a machine that cannot reach the forge, as one tar.
+//!
+//! Submodule `n` is the entry `n.pack`, and each LFS object of repository `n` is `n.<id>`.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{Read, Seek},
+    path::PathBuf,
+};
+
+use super::Externals;
+use crate::{
+    Runner, disk,
+    error::{At, Error, Result},
+};
+
+impl Runner {
+    /// An unnamed file, to be read from its start, with all that laying `externals` takes beside the revision.
+    pub async fn pack_externals(&self, externals: &Externals) -> Result<File, Error> {
+        let tmp = self.host.layout.tmp();
+        let scratch = tempfile::tempdir_in(&tmp).at(&tmp)?;
+        let mut entries = BTreeMap::<String, PathBuf>::new();
+        for (n, part) in externals.parts.iter().enumerate() {
+            let mirror = self.mirrors.named(&part.mirror);
+            if !part.path.is_empty() {
+                let name = format!("{n}.pack");
+                let pack = scratch.path().join(&name);
+                mirror
+                    .pack_into(&part.commit, File::create(&pack).at(&pack)?)
+                    .await?;
+                entries.insert(name, pack);
+            }
+            for file in part.lfs_files(&*mirror.listing(&part.commit).await?) {
+                let name = format!("{n}.{}", file.pointer.oid());
+                entries.insert(name, mirror.lfs_object(&file.pointer));
+            }
+        }
+        let write = move || {
+            let mut tar = tar::Builder::new(tempfile::tempfile_in(&tmp).at(&tmp)?);
+            for (name, path) in entries {
+                tar.append_path_with_name(&path, name).at(&path)?;
+            }
+            drop(scratch);
+            tar.into_inner()
+                .and_then(|mut file| file.rewind().map(|()| file))
+                .at(&tmp)
+        };
+        tokio::task::spawn_blocking(write).await?
+    }
+
+    /// Takes in what [`Runner::pack_externals`] made. The revision must be in its mirror already. Reading may block.
+    pub async fn unpack_externals(
+        &self,
+        externals: &Externals,
+        packed: impl Read + Send + 'static,
+    ) -> Result<(), Error> {
+        let tmp = self.host.layout.tmp();
+        let scratch = tempfile::tempdir_in(&tmp).at(&tmp)?;
+        let dir = scratch.path().to_owned();
+        tokio::task::spawn_blocking(move || tar::Archive::new(packed).unpack(&dir).at(&dir))
+            .await??;
+
+        for (n, part) in externals.parts.iter().enumerate() {
+            let mirror = self.mirrors.named(&part.mirror);
+            let dir = scratch.path().to_owned();
+            let entry = move |name: &str| dir.join(format!("{n}.{name}"));
+            if !part.path.is_empty() {
+                let pack = disk::open(&entry("pack")).at(entry("pack"))?;
+                mirror.unpack_from(&part.commit, pack).await?;
+            }
+            let (part, listing) = (part.clone(), mirror.listing(&part.commit).await?);
+            let adopt = move || {
+                part.lfs_files(&listing).try_for_each(|file| {
+                    mirror.adopt_lfs(&file.pointer, &entry(file.pointer.oid()))?;
+                    let damaged =
+                        || Error(format!("the LFS file {:?} did not arrive whole", file.path));
+                    mirror
+                        .has_lfs(&file.pointer)
+                        .then_some(())
+                        .ok_or_else(damaged)
+                })
+            };
+            tokio::task::spawn_blocking(adopt).await??;
+        }
+        Ok(())
+    }
+}
