@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use landfall_core::{GitRemote, RepoId, Revision, Secret};
+use landfall_core::{
+    GitRemote, RepoDir, RepoId, Revision, Secret,
+    inputs::{Inputs, Watch},
+};
 use landfall_forge::{Access, Forge, ForgeError};
 use landfall_inspect::first_touched;
 use landfall_model::ProjectSnapshot;
@@ -26,7 +29,10 @@ pub async fn fetch(
     revision: &Revision,
     purpose: Purpose<'_>,
 ) -> Result<Externals, StepError> {
-    let needs = |path: &str| matches!(purpose, Purpose::Project(project) if needs(project, path));
+    let needs = |path: &str| match purpose {
+        Purpose::Project(project) => needs(&project.id().dir, &project.inputs, path),
+        Purpose::Hooks | Purpose::Apply(_) => false,
+    };
     let need = match purpose {
         Purpose::Apply(planned) => Need::Same(planned),
         Purpose::Project(project) if project.inputs_are_complete => Need::Known(&needs),
@@ -47,11 +53,19 @@ pub async fn fetch(
 }
 
 /// The whole repository lies in a project at the root, so there only its inputs count.
-fn needs(project: &ProjectSnapshot, path: &str) -> bool {
-    let dir = project.id().dir.as_str();
-    Path::new(path).starts_with(dir)
-        || Path::new(dir).starts_with(path)
-        || first_touched(&project.inputs, &[path.to_owned()]).is_some()
+fn needs(dir: &RepoDir, inputs: &Inputs, path: &str) -> bool {
+    let holds = |inner: &str| Path::new(inner).starts_with(path);
+    let holds_input = |watch: &Watch| match watch {
+        Watch::Module(it) | Watch::Settings(it) | Watch::Path(it) | Watch::Entry(it) => holds(it),
+        Watch::Patterns(dir, patterns) => patterns.iter().any(|pattern| {
+            let cleaned = format!("{dir}/{pattern}").parse::<RepoDir>();
+            cleaned.is_ok_and(|it| holds(it.as_str()))
+        }),
+    };
+    Path::new(path).starts_with(dir.as_str())
+        || holds(dir.as_str())
+        || inputs.0.iter().any(holds_input)
+        || first_touched(inputs, &[path.to_owned()]).is_some()
 }
 
 struct Reach<'a> {
@@ -111,5 +125,37 @@ impl Routes for Reach<'_> {
                 self.repo.host
             )),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_project_needs_its_inputs_and_whatever_holds_one() {
+        let dir: RepoDir = "envs/a".parse().unwrap();
+        let patterns = ["../../charts/app/**/*.yaml", "../../build/*.zip"].map(String::from);
+        let inputs = Inputs(vec![
+            Watch::Module("vendor/lib".into()),
+            Watch::Path("assets".into()),
+            Watch::Patterns(dir.clone(), patterns.into()),
+        ]);
+        let needed = [
+            "envs",
+            "envs/a/x.zip",
+            "vendor",
+            "vendor/lib",
+            "assets/x.png",
+            "charts/app",
+            "build/x.zip",
+        ];
+        for path in needed {
+            assert!(needs(&dir, &inputs, path), "{path}");
+        }
+        for path in ["envs/ab", "vendor/library", "charts/other", "build/x.png"] {
+            assert!(!needs(&dir, &inputs, path), "{path}");
+        }
+        assert!(!needs(&RepoDir::default(), &inputs, "docs/theme"));
     }
 }
