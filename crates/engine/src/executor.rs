@@ -22,13 +22,16 @@ use landfall_model::{
     StateChange, gate::Candidate,
 };
 use landfall_pods::wire::Bundles;
-use landfall_runner::{Bundle, Context, End, Files, Io, PolicyRun, RunSpec, Stage, TerragruntUnit};
+use landfall_runner::{
+    Bundle, Context, End, Externals, Files, Io, PolicyRun, RunSpec, Stage, TerragruntUnit,
+};
 use logs::Log;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Engine,
+    externals::{self, Purpose},
     git::Git,
     queue::{LeasedTask, StepError},
 };
@@ -66,6 +69,7 @@ pub struct Ready<'a> {
     files: Files,
     /// The same, for a pod.
     carried: Bundles,
+    externals: Externals,
 
     io: Io,
     log: Log<'a>,
@@ -143,8 +147,20 @@ impl<'a> Execution<'a> {
         if let Some(plan) = plan {
             files.plan = Some(files::load_plan(engine, plan).await?);
         }
+        let planned = files.plan.as_ref().map(Bundle::externals);
+        let purpose = planned
+            .as_ref()
+            .map_or(Purpose::Project(&project), Purpose::Apply);
+        let externals = task
+            .while_wanted(externals::fetch(
+                engine,
+                scope.repo(),
+                &project.revision,
+                purpose,
+            ))
+            .await?;
         let carried = match self.pod {
-            Some(_) => pod::carry(engine, run.id, &files, plan).await?,
+            Some(_) => pod::carry(engine, run.id, &files, plan, &externals).await?,
             None => Default::default(),
         };
         let stop = if run.request.kind.changes_state() {
@@ -169,6 +185,7 @@ impl<'a> Execution<'a> {
             project,
             files,
             carried,
+            externals,
             io,
             log,
             phases,
@@ -232,6 +249,7 @@ impl Ready<'_> {
         } = self.execution;
         let project = &self.project;
         let mut context = context(command, &project.revision);
+        context.externals = self.externals.clone();
         if run.request.kind.command() == CommandName::Plan {
             context.comment_args.clone_from(&project.extra_args);
         }
@@ -331,6 +349,7 @@ pub fn context(command: &CommandSpec, revision: &Revision) -> Context {
         revision: revision.clone(),
         user: command.user.clone(),
         comment_args: command.comment_args(),
+        externals: Externals::default(),
     }
 }
 

@@ -154,6 +154,11 @@ async fn run(line: &Line, payload: RunPayload, io: Io) -> Result<RunOutcome> {
         sleep(Duration::from_millis(250) * attempt).await;
     }
 
+    if let Some(packed) = line.bundle(bundles.externals, runner.spool()?).await? {
+        runner
+            .unpack_externals(&spec.context.externals, packed)
+            .await?;
+    }
     let files = Files {
         hooks: line.bundle(bundles.hooks, runner.spool()?).await?,
         plan: line.bundle(bundles.plan, runner.spool()?).await?,

@@ -34,13 +34,14 @@ pub struct RunPayload {
 /// The stored bundles that a pod may fetch.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Bundles {
+    pub externals: Option<String>,
     pub hooks: Option<String>,
     pub plan: Option<String>,
 }
 
 impl Bundles {
     pub fn has(&self, id: &str) -> bool {
-        [&self.hooks, &self.plan]
+        [&self.externals, &self.hooks, &self.plan]
             .iter()
             .any(|it| it.as_deref() == Some(id))
     }

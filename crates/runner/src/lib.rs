@@ -3,6 +3,7 @@
 mod checkout;
 mod disk;
 mod error;
+mod externals;
 mod files;
 mod git;
 mod hooks;
@@ -28,8 +29,9 @@ use std::{
 
 pub use checkout::Checkout;
 pub use error::Error;
+pub use externals::{Address, Externals, Need, Route, Routes};
 pub use files::{Bundle, LARGEST_PIECE, MOST_PIECES, Name, Piece, Spool};
-pub use git::{GitError, Mirror};
+pub use git::{GitError, Mirror, Remote};
 pub use hooks::Hooks;
 use landfall_core::{
     RepoId, ScopeId, Secret, Workspace,
@@ -116,7 +118,7 @@ impl Runner {
     pub fn new(options: Options, toolchains: Arc<Toolchains>) -> Result<Self, Error> {
         let host = Arc::new(Host::new(options)?);
         let mirrors = Arc::new(Mirrors::new(host.clone()));
-        let checkouts = Arc::new(Checkouts::new(host.clone())?);
+        let checkouts = Arc::new(Checkouts::new(host.clone(), mirrors.clone())?);
         let rooms = Arc::new(Rooms::new(host.layout.clone()));
         let providers = Arc::new(ProviderStore::new(host.layout.root(), host.env.clone()));
         let next_measure = Arc::new(Instant::now().into());
@@ -184,11 +186,10 @@ impl Runner {
         mut wanted: Wanted,
     ) -> Result<Checkout, Error> {
         let checkouts = self.checkouts.clone();
-        let mirror = self.mirror(wanted.context.scope.repo());
+
         wanted.roots.checkout = Some(path.clone());
         // A task of its own, so that a caller who gives up leaves no half-made checkout.
-        tokio::spawn(async move { checkouts.acquire(mirror, path, workspace, wanted).await })
-            .await?
+        tokio::spawn(async move { checkouts.acquire(path, workspace, wanted).await }).await?
     }
 
     /// The scope's states that are on this disk and perhaps not in the database, as after a crash.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Bundle, Rescue, State};
+use crate::{Bundle, Externals, Rescue, State};
 
 /// The command that a run or a hook belongs to.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,8 @@ pub struct Context {
     pub user: String,
     /// The words after `--`, and then the operands of `import` or `state rm`.
     pub comment_args: Vec<String>,
+    /// They must be in this machine's mirrors.
+    pub externals: Externals,
 }
 
 #[derive(Clone)]

@@ -45,17 +45,17 @@ impl Runner {
                 if unused > SPARE_TREES_IDLE {
                     pool.shrink();
                 }
-                (unused, scope, pool.dir().to_owned())
+                (unused, scope, pool.dir().to_owned(), pool.borrowed())
             })
             .collect();
         pools.sort_by_key(|(unused, ..)| Reverse(*unused));
         let mut borrowed = Vec::new();
-        for (unused, scope, dir) in pools {
+        for (unused, scope, dir, mirrors) in pools {
             let bytes = if excess > 0 { size(dir).await } else { 0 };
             if (excess > 0 || unused > POOL_IDLE) && self.checkouts.evict(&scope) {
                 excess = excess.saturating_sub(bytes);
             } else {
-                borrowed.push(self.mirror(scope.repo()).git_dir().to_owned());
+                borrowed.extend(mirrors);
             }
         }
         for spare in disk::entries(&layout.spares()) {

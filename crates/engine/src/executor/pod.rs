@@ -14,7 +14,7 @@ use landfall_pods::{
     Cluster, NewJob, PodStatus,
     wire::{Bundles, RunPayload},
 };
-use landfall_runner::{Files, Io, RunSpec, State};
+use landfall_runner::{Externals, Files, Io, RunSpec, State};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
@@ -113,6 +113,7 @@ pub(super) async fn carry(
     run: RunId,
     files: &Files,
     plan: Option<&Plan>,
+    externals: &Externals,
 ) -> Result<Bundles> {
     let mut carried = Bundles {
         plan: plan.map(|plan| plan.bundle.clone()),
@@ -120,6 +121,10 @@ pub(super) async fn carry(
     };
     if let Some(hooks) = &files.hooks {
         carried.hooks = Some(bundles::put(engine, run, hooks).await?);
+    }
+    if !externals.is_empty() {
+        let packed = engine.runner.pack_externals(externals).await?;
+        carried.externals = Some(bundles::put(engine, run, &packed).await?);
     }
     Ok(carried)
 }

@@ -8,12 +8,13 @@ use std::{
 use anyhow::Result;
 use landfall_core::{ScopeId, Sha, StatusState, Workspace, workflow::Hook};
 use landfall_model::{Command, CommandId, HookStage, HookStatus, RunId};
-use landfall_runner::{Bundle, Context, HookSpec, Hooks};
+use landfall_runner::{Bundle, Context, Externals, HookSpec, Hooks};
 use tokio::sync::OnceCell;
 
 use crate::{
     Engine,
     executor::{self, bundles, context},
+    externals::{self, Purpose},
     git::Git,
     queue::{LeasedTask, StepError},
     tx::ScopeTx,
@@ -35,6 +36,8 @@ struct Latest {
 pub struct PreHooks {
     /// `None` if there are no hooks.
     pub files: Option<Bundle>,
+    /// What their checkout had.
+    pub externals: Externals,
     pub failure: Option<String>,
 }
 
@@ -87,8 +90,8 @@ pub async fn run_pre_hooks(
         return Ok(PreHooks::default());
     }
     let run = async {
-        Git::new(engine, task.scope.repo())
-            .ensure(&context.revision)
+        let context = &task
+            .while_wanted(for_hooks(engine, context.clone()))
             .await?;
         let mut place = task
             .while_wanted(async { Ok(engine.runner.hooks(context, None, &[]).await?) })
@@ -101,6 +104,7 @@ pub async fn run_pre_hooks(
             failure => match place.finish().await {
                 Ok(files) => Ok(PreHooks {
                     files: Some(files),
+                    externals: context.externals.clone(),
                     failure,
                 }),
                 Err(error) => Err(StepError::Errored(format!(
@@ -134,16 +138,11 @@ pub async fn finish(engine: &Engine, id: CommandId, task: &LeasedTask) -> Result
         let hooks = engine
             .rules(spec.scope.repo())
             .post_hooks(spec.name(), &spec.scope);
-        Git::new(engine, spec.scope.repo())
-            .ensure(&revision)
-            .await?;
+        let context = for_hooks(engine, context(spec, &revision)).await?;
         let once = engine.pre_hook_runs.of(&task.scope, id, &revision.commit);
         let earlier = once.get().and_then(|it| it.files.as_ref());
         let runs = files_of_runs(engine, &task.scope, id).await?;
-        let mut place = engine
-            .runner
-            .hooks(&context(spec, &revision), earlier, &runs)
-            .await?;
+        let mut place = engine.runner.hooks(&context, earlier, &runs).await?;
         run_hooks(engine, HookStage::Post, hooks, &command, &mut place, task).await
     };
     if let Err(error) = run.await
@@ -159,6 +158,17 @@ pub async fn finish(engine: &Engine, id: CommandId, task: &LeasedTask) -> Result
     };
     tx.state.post_hooks_ran(id);
     tx.commit().await
+}
+
+/// Brings what their checkout needs to this replica.
+async fn for_hooks(engine: &Engine, context: Context) -> Result<Context, StepError> {
+    let (repo, revision) = (context.scope.repo(), &context.revision);
+    Git::new(engine, repo).ensure(revision).await?;
+    let externals = externals::fetch(engine, repo, revision, Purpose::Hooks).await?;
+    Ok(Context {
+        externals,
+        ..context
+    })
 }
 
 async fn files_of_runs(

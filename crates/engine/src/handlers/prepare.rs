@@ -120,6 +120,10 @@ async fn prepare(
     }
 
     let mut selection = Selection::new(engine, stored, spec, &revision, surveys).await?;
+    let context = Context {
+        externals: pre_hooks.externals.with_pointers(),
+        ..context
+    };
     let of_hooks = pre_hooks.files.as_ref();
     if of_hooks.is_some() {
         selection

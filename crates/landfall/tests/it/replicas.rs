@@ -269,10 +269,8 @@ fn plans_lie_encrypted_in_a_bucket_and_survive_a_new_key_and_an_empty_disk() -> 
     let server = start(&["a"])?;
     let pull = world.open([world.main_tf("db", "a-value-in-the-plan")])?;
     pull.news()?;
-    let [object] = &bucket.objects("tf/landfall")?[..] else {
-        panic!("the bucket should hold one plan")
-    };
-    assert!(object.len() > 500 && !object.windows(6).any(|window| window == b"tfplan"));
+    let objects = bucket.objects("tf/landfall")?.concat();
+    assert!(objects.len() > 500 && !objects.windows(6).any(|window| window == b"tfplan"));
 
     let server = replace(server, &["b"])?;
     assert_says(&pull.say("atlantis apply")?, ["--encryption-key"]);

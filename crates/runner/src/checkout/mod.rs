@@ -4,7 +4,7 @@
 //! A run's path is fixed, since a plan is applied where it was made. The files are those of any idle tree of the same
 //! pull request, which is moved there.
 
-mod git_dir;
+pub(crate) mod git_dir;
 mod pool;
 mod record;
 mod recovery;
@@ -25,10 +25,10 @@ pub use pool::Pool;
 
 use self::{record::Record, spare::Spares, tree::Tree};
 use crate::{
-    Context, Mirror, disk,
+    Context, Externals, disk,
     error::{At, Error, Result},
     files::{Changes, Layer, Roots},
-    git,
+    git::{self, Mirrors},
     host::Host,
     lock,
     sandbox::{Access, Policy},
@@ -49,18 +49,20 @@ pub struct Wanted {
 
 pub struct Checkouts {
     host: Arc<Host>,
+    mirrors: Arc<Mirrors>,
     seats: Turns<PathBuf>,
     pools: Mutex<HashMap<ScopeId, Arc<Pool>>>,
     pub spares: Arc<Spares>,
 }
 
 impl Checkouts {
-    pub fn new(host: Arc<Host>) -> Result<Self> {
+    pub fn new(host: Arc<Host>, mirrors: Arc<Mirrors>) -> Result<Self> {
         // What is known of an idle tree is known in memory only.
         host.layout.discard(&host.layout.idle())?;
         Ok(Self {
             spares: Arc::new(Spares::new(host.clone())),
             host,
+            mirrors,
             seats: Turns::default(),
             pools: Mutex::default(),
         })
@@ -101,7 +103,6 @@ impl Checkouts {
     /// Waits while somebody else works at `path`.
     pub async fn acquire(
         &self,
-        mirror: Mirror,
         path: PathBuf,
         workspace: Workspace,
         wanted: Wanted,
@@ -114,6 +115,8 @@ impl Checkouts {
         drop(alone);
         let mut checkout = Checkout {
             host: self.host.clone(),
+            mirrors: self.mirrors.clone(),
+            externals: Externals::default(),
             pool: pool.clone(),
             record: Record::new(scope, workspace, path.clone()),
             may_hold_state: false,
@@ -121,6 +124,7 @@ impl Checkouts {
             _turn: turn,
         };
         let commit = &wanted.context.revision.commit;
+        let mirror = self.mirrors.get(wanted.context.scope.repo());
         let mut tree = pool.take(&self.spares, mirror, commit).await?;
         checkout.record.write(&self.host.layout)?;
         tree.move_to(&path)?;
@@ -148,6 +152,8 @@ impl Checkouts {
 /// While this lives, nobody else has its path or its files.
 pub struct Checkout {
     host: Arc<Host>,
+    mirrors: Arc<Mirrors>,
+    externals: Externals,
     pool: Arc<Pool>,
     record: Record,
     may_hold_state: bool,
@@ -172,7 +178,10 @@ impl Checkout {
     /// Undoes all changes, and makes it hold what is `wanted`.
     pub(crate) async fn start_over(&mut self, wanted: &Wanted) -> Result<()> {
         let tree = self.tree.as_mut().expect("a checkout has its tree");
-        tree.prepare(wanted).await
+        self.externals = wanted.context.externals.clone();
+        let borrowed = self.externals.mirrors(&self.mirrors);
+        self.pool.borrow(borrowed.chain([tree.mirror.clone()]));
+        tree.prepare(wanted, &self.mirrors).await
     }
 
     /// Files that git neither tracks nor ignores, apart from what Terraform itself leaves behind.
@@ -200,6 +209,7 @@ impl Checkout {
         policy.set(self.path(), access);
         policy.set(self.tree().mirror.git_dir().join("objects"), Access::Read);
         policy.set(self.pool.packages(), Access::Read);
+        self.externals.grant(&self.mirrors, policy);
     }
 
     /// From now on its files are not given up before they have been searched for state, whatever happens.

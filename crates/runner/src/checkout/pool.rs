@@ -29,6 +29,9 @@ pub struct Pool {
 
 struct Usage {
     paths: HashSet<PathBuf>,
+    /// Those whose objects its checkouts borrow.
+    mirrors: HashSet<PathBuf>,
+
     last: Instant,
     /// Counts from 1, for what an earlier server has left.
     abandoned: u64,
@@ -46,6 +49,7 @@ impl Pool {
             recovering: Default::default(),
             usage: Mutex::new(Usage {
                 paths: HashSet::new(),
+                mirrors: HashSet::new(),
                 last: Instant::now(),
                 abandoned: 1,
                 recovered: 0,
@@ -110,6 +114,16 @@ impl Pool {
     /// Keeps one tree, for the next push.
     pub fn shrink(&self) {
         lock(&self.idle).truncate(1);
+    }
+
+    pub(super) fn borrow(&self, mirrors: impl Iterator<Item = Mirror>) {
+        lock(&self.usage)
+            .mirrors
+            .extend(mirrors.map(|it| it.git_dir().to_owned()));
+    }
+
+    pub fn borrowed(&self) -> HashSet<PathBuf> {
+        lock(&self.usage).mirrors.clone()
     }
 
     pub fn unused_for(&self) -> Duration {

@@ -19,7 +19,7 @@ use crate::{
     Mirror, disk,
     error::{At, Result},
     files::{Area, Changes, Layer, Listing},
-    git::Git,
+    git::{Git, Mirrors},
     host::Host,
     sandbox::{Access, Policy},
 };
@@ -30,8 +30,9 @@ pub struct Tree {
     /// Holds the index, and the files while they are not in use. It goes with this.
     private: PathBuf,
     path: PathBuf,
-    /// The commit whose files it holds, unless some are missing.
+    /// The commit whose files it holds.
     commit: Option<Sha>,
+    lacks_files: bool,
     /// As it was last asked for.
     dated: Option<SystemTime>,
     /// What it held after each step of its making, the commit first.
@@ -48,6 +49,7 @@ struct Stage {
 
 enum Step<'a> {
     Commit,
+    Externals,
     Layers(&'a [Layer]),
 }
 
@@ -61,6 +63,7 @@ impl Tree {
             private,
             path,
             commit: None,
+            lacks_files: false,
             dated: None,
             stages: Vec::new(),
             is_used: false,
@@ -119,12 +122,15 @@ impl Tree {
             .with(&self.path, Access::Write)
     }
 
-    pub async fn prepare(&mut self, wanted: &Wanted) -> Result<()> {
+    pub async fn prepare(&mut self, wanted: &Wanted, mirrors: &Mirrors) -> Result<()> {
         let Wanted { context, roots, .. } = wanted;
         let mut layers = wanted.layers.clone();
         layers.retain(Layer::changes_checkout);
         let branches = (context.scope.head_branch(), context.scope.base_branch());
         let mut steps = vec![(format!("{:?}", (&context.revision, branches)), Step::Commit)];
+        if !context.externals.is_empty() {
+            steps.push((format!("{:?}", context.externals), Step::Externals));
+        }
         if !layers.is_empty() {
             let ids: Vec<_> = layers.iter().map(Layer::id).collect();
             let roots = layers.iter().any(Layer::names_origin).then_some(roots);
@@ -143,7 +149,7 @@ impl Tree {
         self.stages.truncate(kept);
         self.is_used = true;
         for (key, step) in steps.into_iter().skip(kept) {
-            self.take_step(step, wanted).await?;
+            self.take_step(step, wanted, mirrors).await?;
             let path = self.path.clone();
             let listing = tokio::task::spawn_blocking(move || Listing::baseline(&path)).await??;
             let listing = Arc::new(listing);
@@ -152,7 +158,12 @@ impl Tree {
         Ok(())
     }
 
-    async fn take_step(&mut self, step: Step<'_>, wanted: &Wanted) -> Result<()> {
+    async fn take_step(
+        &mut self,
+        step: Step<'_>,
+        wanted: &Wanted,
+        mirrors: &Mirrors,
+    ) -> Result<()> {
         match step {
             Step::Commit => {
                 let context = &wanted.context;
@@ -163,6 +174,13 @@ impl Tree {
                 }
 
                 git_dir::write(&self.host, &self.mirror, &self.path, &self.index(), context).await
+            }
+            Step::Externals => {
+                wanted
+                    .context
+                    .externals
+                    .lay(&self.host, mirrors, &self.path)
+                    .await
             }
             Step::Layers(layers) => {
                 let (layers, roots) = (layers.to_vec(), wanted.roots.clone());
@@ -232,25 +250,36 @@ impl Tree {
         };
         let whole = self.policy().within(remove).await?;
         self.stages.truncate(whole);
-        self.commit.take_if(|_| whole == 0);
+        self.lacks_files |= whole == 0;
         self.is_used = false;
         Ok(())
     }
 
     /// Makes every tracked file what it is in `commit`.
     pub async fn check_out(&mut self, commit: &Sha) -> Result<()> {
+        let reset = ["--reset", commit.as_str()];
         let is_there = match self.commit.take() {
-            Some(current) if current == *commit => true,
-            // This looks only at the files that differ between the two.
-            Some(current) => (self.read_tree(&["-m", current.as_str(), commit.as_str()]))
-                .await
-                .is_ok(),
+            Some(current) if current == *commit && !self.lacks_files => true,
+            Some(current) => {
+                // This looks only at the files that differ between the two.
+                let advance = ["-m", current.as_str(), commit.as_str()];
+                let (written, changed) = tokio::join!(
+                    self.read_tree(if self.lacks_files { &reset } else { &advance }),
+                    self.mirror.changed_files(&current, commit)
+                );
+                // Attributes decide the bytes of files that have not changed, as by their line ends.
+                let is_attributes = |path: &String| Path::new(path).ends_with(".gitattributes");
+                written.is_ok() && changed.is_ok_and(|it| !it.iter().any(is_attributes))
+            }
             None => false,
         };
         if !is_there {
-            self.read_tree(&["--reset", commit.as_str()]).await?;
+            for path in disk::entries(&self.path).chain([self.index()]) {
+                self.host.layout.discard(&path)?;
+            }
+            self.read_tree(&reset).await?;
         }
-        self.commit = Some(commit.clone());
+        (self.commit, self.lacks_files) = (Some(commit.clone()), false);
         Ok(())
     }
 

@@ -1,6 +1,10 @@
 //! Layers as one row of pieces: each layer's contents and then its entries, and last a header that tells them apart.
 
-use std::{io, path::PathBuf, time::SystemTime};
+use std::{
+    io::{self, BufRead, Cursor, Read},
+    path::PathBuf,
+    time::SystemTime,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +13,7 @@ use super::{
     layer::Summary,
     pieces::{LARGEST_PIECE, Piece, Spool},
 };
-use crate::{host::Env, session::HomeChoice};
+use crate::{Externals, host::Env, session::HomeChoice};
 
 const FORMAT: u32 = 2;
 
@@ -23,6 +27,7 @@ pub struct Planned {
     /// The project's directory.
     pub dir: PathBuf,
     pub home: HomeChoice,
+    pub externals: Externals,
     pub names: OwnFiles,
     pub has_plan_file: bool,
     /// The resources that the plan replaces.
@@ -103,6 +108,38 @@ impl Bundle {
         Ok(Self(pieces))
     }
 
+    /// One that only carries bytes. Blocks.
+    pub(crate) fn of_bytes(mut bytes: impl Read, mut spool: Spool) -> io::Result<Self> {
+        let mut pieces = Vec::new();
+        loop {
+            let mut piece = Vec::new();
+            if (&mut bytes)
+                .take(LARGEST_PIECE as u64)
+                .read_to_end(&mut piece)?
+                == 0
+            {
+                return Ok(Self(pieces));
+            }
+            pieces.push(spool.add(&piece)?);
+        }
+    }
+
+    pub(crate) fn into_bytes(self) -> impl Read {
+        Joined {
+            rest: self.0.into_iter(),
+            current: Cursor::default(),
+        }
+    }
+
+    /// The submodules and LFS files that a plan had.
+    pub fn externals(&self) -> Externals {
+        let planned = self
+            .archive()
+            .is_none()
+            .then(|| self.contents().ok()?.planned);
+        planned.flatten().map(|it| it.externals).unwrap_or_default()
+    }
+
     /// The one piece of a bundle in storage format 1, which is a tar.
     pub(crate) fn archive(&self) -> Option<&Piece> {
         const FIRST_NAME: &[u8] = b"manifest.json\0";
@@ -141,5 +178,21 @@ impl Bundle {
             return Err(damaged());
         }
         Ok(contents)
+    }
+}
+
+struct Joined {
+    rest: std::vec::IntoIter<Piece>,
+    current: Cursor<Vec<u8>>,
+}
+
+impl Read for Joined {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.current.fill_buf()?.is_empty()
+            && let Some(piece) = self.rest.next()
+        {
+            self.current = Cursor::new(piece.read()?);
+        }
+        self.current.read(buffer)
     }
 }

@@ -17,7 +17,7 @@ const PACKAGE_DEPTH: usize = 5;
 ///
 /// A link to a package that lies elsewhere than in the provider store stays, since that may be all it takes.
 pub fn take_out(written: &mut Vec<PathBuf>, root: &Path, store: &Path) -> Vec<PathBuf> {
-    let is_left_out = |path: &&PathBuf| is_package(path) && !is_private(path, root);
+    let is_left_out = |path: &&PathBuf| is_package(path) && !may_be_the_only_copy(path, root);
     let packages: Vec<_> = written.iter().filter(is_left_out).cloned().collect();
     let is_kept = |package: &&PathBuf| {
         std::fs::read_link(root.join(package)).is_ok_and(|target| !target.starts_with(store))
@@ -69,17 +69,23 @@ fn is_package(path: &Path) -> bool {
         || (is_platform && has_version() && shelf(path).is_some_and(is_installed_in))
 }
 
-/// One that the run has downloaded from a registry of its own may need credentials that the apply lacks.
-fn is_private(package: &Path, root: &Path) -> bool {
+/// A private registry may need credentials that the apply lacks, and a folder named `providers` may be a mirror that a
+/// script has filled. Such a package is stored if it is small.
+fn may_be_the_only_copy(package: &Path, root: &Path) -> bool {
     const PUBLIC: [&str; 2] = ["registry.terraform.io", "registry.opentofu.org"];
     const LARGEST: u64 = 128 << 20;
-    let host = package
-        .ancestors()
-        .nth(PACKAGE_DEPTH - 1)
-        .map_or("", disk::name);
+    let Some(shelf) = shelf(package).filter(|_| !is_before_0_14(package)) else {
+        return false;
+    };
+    let is_public = PUBLIC
+        .iter()
+        .any(|host| package.starts_with(shelf.join(host)));
+    let is_installed = shelf
+        .parent()
+        .is_some_and(|it| disk::name(it).starts_with(".terraform"))
+        || shelf.to_string_lossy().contains("cache");
     let files = || disk::files_under(&root.join(package), |_| false).into_iter();
-    !is_before_0_14(package)
-        && !PUBLIC.contains(&host)
+    !(is_public && is_installed)
         && disk::is_real_dir(&root.join(package))
         && files().map(|(_, file)| file.len()).sum::<u64>() <= LARGEST
 }
@@ -91,6 +97,8 @@ fn is_history(path: &Path, root: &Path) -> bool {
         _ => false,
     };
     // The rest stays, so that git knows the commit there, and does not answer for the repository around it.
-    path.parent().is_some_and(|it| it.ends_with(".git/objects"))
-        && path.ancestors().any(holds_downloads)
+    let is_modules = path.parent().is_some_and(|it| it.ends_with(".git/objects"))
+        && path.ancestors().any(holds_downloads);
+    // `git lfs pull` leaves a second copy of each file there.
+    is_modules || path.ends_with(".git/lfs/objects")
 }

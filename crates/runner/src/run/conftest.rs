@@ -155,6 +155,7 @@ impl Run<'_> {
                         commit: revision.base.clone(),
                         ..revision.clone()
                     },
+                    externals: Default::default(),
                     ..self.spec.context.clone()
                 },
                 dated: None,

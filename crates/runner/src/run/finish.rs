@@ -60,6 +60,7 @@ impl Run<'_> {
         Ok(Planned {
             dir: self.place.dir.clone(),
             home: self.home.clone(),
+            externals: self.spec.context.externals.clone(),
             names: self.place.names.clone(),
             has_plan_file: self.with_files(is_there).await?,
             replaced: summary.flat_map(|plan| plan.replaced.clone()).collect(),

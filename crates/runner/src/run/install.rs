@@ -18,7 +18,7 @@ use super::{
 use crate::{
     End, disk,
     error::{At, Result},
-    files::{Area, Layer, packages},
+    files::{Area, Layer, Roots, packages},
     host::Env,
     session::Listen,
 };
@@ -32,11 +32,14 @@ pub struct Initialised {
 
 impl Initialised {
     /// The lock file says where Terraform ran, since its working folder can be anywhere.
-    fn of(data_dir: PathBuf, project_dir: &Path, root: &Path) -> Self {
-        let mut above = data_dir
-            .ancestors()
-            .skip(1)
-            .take_while(|it| it.starts_with(root));
+    fn of(data_dir: PathBuf, project_dir: &Path, roots: &Roots) -> Self {
+        let is_own = |dir: &&Path| {
+            [&roots.checkout, &roots.tmp, &roots.home]
+                .into_iter()
+                .flatten()
+                .any(|root| dir.starts_with(root))
+        };
+        let mut above = data_dir.ancestors().skip(1).take_while(is_own);
         let dir = above.find(|it| it.join(LOCK_FILE).exists());
         Self {
             dir: dir.unwrap_or(project_dir).to_owned(),
@@ -79,13 +82,16 @@ impl Run<'_> {
         let data_dirs: BTreeSet<_> = places.filter_map(data_dir).chain(more).collect();
         crate::packages::link_as_they_were(&self.session, self.checkout.pool(), layers).await?;
         for data_dir in data_dirs {
+            let roots = self.session.roots.clone();
             let look = move |place: &super::Place| {
-                let initialised = Initialised::of(data_dir, &place.dir, &place.root);
+                let initialised = Initialised::of(data_dir, &place.dir, &roots);
                 Ok((initialised.is_complete(), initialised))
             };
             let (mut is_complete, initialised) = self.with_files(look).await?;
             let Initialised { dir, data_dir } = initialised.clone();
-            let is_own = dir.starts_with(&self.place.dir);
+            // Terragrunt initialises a dependency by itself.
+            let is_own = dir.starts_with(&self.place.dir)
+                || (self.spec.terragrunt.is_none() && self.start.plan.is_some());
             if !is_complete
                 && data_dir == dir.join(".terraform")
                 && (is_own || self.start.plan.is_some())

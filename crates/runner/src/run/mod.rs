@@ -362,11 +362,18 @@ impl<'a> Run<'a> {
     }
 
     async fn complete(mut self, outcome: &mut RunOutcome) -> Result<Option<HomeChoice>, End> {
+        let absent = self.spec.context.externals.absent();
+        let lines = absent.iter().map(|line| format!("{line}\n"));
+        self.session.log(lines.collect()).await;
         let result = async {
             self.furnish().await?;
             self.work(outcome).await
         };
         let result = result.await;
+        if result.as_ref().is_err_and(End::is_failure) {
+            absent.iter().for_each(|line| self.output.push(line));
+        }
+
         self.report.output = self.output.to_string().trim_end().to_owned();
         self.checkout
             .renew_spare(&self.runner.checkouts.spares, &self.spec.context);

@@ -55,7 +55,14 @@ impl Run<'_> {
     }
 
     fn project_in<'a>(&'a self, dir: &'a Path, env: &'a Env) -> Project<'a> {
+        // A script may have initialised a folder outside the checkout.
+        let roots = &self.session.roots;
+        let mut own = [&roots.tmp, &roots.home].into_iter().flatten();
+        let checkout = own
+            .find(|root| dir.starts_with(root))
+            .unwrap_or(&self.place.root);
         Project {
+            checkout,
             dir,
             ..self.project(env)
         }

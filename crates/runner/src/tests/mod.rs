@@ -3,6 +3,7 @@
 mod bundles;
 mod checkouts;
 mod confinement;
+mod externals;
 mod home;
 mod init;
 mod mirrors;
@@ -169,6 +170,7 @@ impl World {
             revision: Revision { head, base, commit },
             user: "commenter".into(),
             comment_args: Vec::new(),
+            externals: Externals::default(),
         }
     }
 
