@@ -30,6 +30,7 @@ pub struct Launch<'w> {
     env: BTreeMap<String, OsString>,
     repos: Option<String>,
     own_disk: bool,
+    is_unprivileged: bool,
 }
 
 impl<'w> Launch<'w> {
@@ -40,6 +41,7 @@ impl<'w> Launch<'w> {
             env: world.env(),
             repos: None,
             own_disk: false,
+            is_unprivileged: false,
         }
         .flag("gh-hostname", &world.hub.hostname)
         .flag("repo-allowlist", "localhost/acme/*")
@@ -106,6 +108,12 @@ impl<'w> Launch<'w> {
         self
     }
 
+    /// Like [`Launch::own_disk`], and permissions bind the server as they bind a pod's user.
+    pub fn own_disk_unprivileged(mut self) -> Self {
+        self.is_unprivileged = true;
+        self.own_disk()
+    }
+
     /// Starts the server and waits until it answers.
     pub fn start(self) -> Result<Arc<Server>> {
         let world = self.world;
@@ -151,7 +159,11 @@ impl<'w> Launch<'w> {
             let mount = r#"mount --bind "$1" "$2" && shift 2 && exec "$@""#;
             command = Command::new("unshare");
             command.args(["--map-root-user", "--mount", "sh", "-c", mount, "sh"]);
-            command.args([&disk, &world.data_dir(), &world.binary]);
+            command.args([&disk, &world.data_dir()]);
+            if self.is_unprivileged {
+                command.args(["setpriv", "--bounding-set=-all", "--inh-caps=-all"]);
+            }
+            command.arg(&world.binary);
         }
         command.arg("server").args(
             self.flags

@@ -4,6 +4,7 @@ mod api;
 mod bad_input;
 mod browser;
 mod bucket;
+mod by_hand;
 mod chaos;
 mod check;
 mod cluster;

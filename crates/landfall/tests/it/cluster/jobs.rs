@@ -11,7 +11,7 @@ use super::{
     control::{Control, NAMESPACE},
     kubelet::{Kubelet, items, text},
 };
-use crate::harness::*;
+use crate::{by_hand, harness::*};
 
 pub struct Jobs<'a> {
     pub world: &'a Scene,
@@ -22,13 +22,16 @@ pub struct Jobs<'a> {
 
 pub fn repo_config() -> Value {
     let hook = |script: &str| json!([{"run": script}]);
-    json!({"repos": [
+    let mut config = json!({"repos": [
         {"id": "/.*/", "allow_custom_workflows": true, "allowed_overrides": ["workflow"]},
-        {"id": "localhost/acme/hooked", "pre_workflow_hooks": hook("echo 'version: 3' > atlantis.yaml; [ ! -e more ] || touch made.tf")},
         {"id": "localhost/acme/local", "pre_workflow_hooks": hook("touch made.tf"), "run_in_pods": false},
         {"id": "localhost/acme/nowhere", "pod_templates": {"apply": "landfall-nowhere"}},
         {"id": "localhost/acme/mistyped", "pod_templates": {"plan": "landfall-missing"}},
-    ]})
+    ]});
+    for (repo, setup) in by_hand::for_jobs() {
+        setup.configure(repo, &mut config);
+    }
+    config
 }
 
 impl<'a> Jobs<'a> {
@@ -267,13 +270,12 @@ impl<'a> Jobs<'a> {
     }
 
     pub fn files_of_hooks_are_never_silently_left_behind(&self) -> Result<()> {
-        let hooked = self.open_in("acme/hooked")?;
-        assert_says(&hooked.news()?, ["1 to add"]);
+        for (repo, setup) in by_hand::for_jobs() {
+            let started = self.started();
+            setup.compare_in(self.world, repo)?;
+            assert_eq!(self.started() - started, 3, "two plans and an apply");
+        }
         let started = self.started();
-        assert_says(
-            &hooked.push([("more", "")])?.news()?,
-            ["changed made.tf", "run_in_pods: false"],
-        );
         assert_says(&self.open_in("acme/local")?.news()?, ["1 to add"]);
         assert_eq!(self.started(), started);
         Ok(())
