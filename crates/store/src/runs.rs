@@ -67,7 +67,7 @@ impl View {
     pub async fn shown_plans(&mut self, project: &ProjectId) -> Result<Vec<ShownPlan>> {
         let query = sqlx::query(
             "SELECT c.publication, r.shown FROM runs r JOIN commands c ON c.id = r.command
-             WHERE r.scope = $1 AND r.project = $2 AND r.shown IS NOT NULL ORDER BY c.id",
+             WHERE r.scope = $1 AND r.project = $2 AND r.shown IS NOT NULL ORDER BY r.finished_at, c.id",
         );
         let rows = query
             .bind(self.key.clone())

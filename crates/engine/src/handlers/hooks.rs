@@ -2,11 +2,11 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use anyhow::Result;
-use landfall_core::{ScopeId, StatusState, Workspace, workflow::Hook};
+use landfall_core::{ScopeId, Sha, StatusState, Workspace, workflow::Hook};
 use landfall_model::{Command, CommandId, HookStage, HookStatus, RunId};
 use landfall_runner::{Bundle, Context, HookSpec, Hooks};
 use tokio::sync::OnceCell;
@@ -19,11 +19,16 @@ use crate::{
     tx::ScopeTx,
 };
 
-/// For each scope, the command whose pre hooks have run on this replica's disk.
+/// For each scope, the pre hooks that have last run on this replica.
 #[derive(Default)]
-pub struct PreHookRuns(Mutex<HashMap<ScopeId, (CommandId, Once)>>);
+pub struct PreHookRuns(Mutex<HashMap<ScopeId, Latest>>);
 
-type Once = Arc<OnceCell<PreHooks>>;
+struct Latest {
+    command: CommandId,
+    /// A recheck moves an apply on to another.
+    commit: Sha,
+    hooks: Arc<OnceCell<PreHooks>>,
+}
 
 /// How a command's pre hooks have gone.
 #[derive(Clone, Default)]
@@ -34,25 +39,36 @@ pub struct PreHooks {
 }
 
 impl PreHookRuns {
-    fn of(&self, scope: &ScopeId, command: CommandId) -> Once {
-        let mut all = self.0.lock().expect("no holder panics");
-        let (latest, once) = all.entry(scope.clone()).or_default();
-        if *latest != command {
-            *latest = command;
-            *once = Arc::default();
+    fn all(&self) -> MutexGuard<'_, HashMap<ScopeId, Latest>> {
+        self.0.lock().expect("no holder panics")
+    }
+
+    fn of(&self, scope: &ScopeId, command: CommandId, commit: &Sha) -> Arc<OnceCell<PreHooks>> {
+        let mut all = self.all();
+        if let Some(latest) = all
+            .get(scope)
+            .filter(|it| it.command == command && it.commit == *commit)
+        {
+            return latest.hooks.clone();
         }
-        once.clone()
+        let hooks = Arc::<OnceCell<_>>::default();
+        let latest = Latest {
+            command,
+            commit: commit.clone(),
+            hooks: hooks.clone(),
+        };
+        all.insert(scope.clone(), latest);
+        hooks
     }
 
     pub fn latest(&self, scope: &ScopeId) -> Option<CommandId> {
-        let all = self.0.lock().expect("no holder panics");
-        all.get(scope).map(|(command, _)| *command)
+        self.all().get(scope).map(|it| it.command)
     }
 
     /// Lets go of the hooks' files, unless another command has begun since `ended` was the latest.
     pub fn forget(&self, scope: &ScopeId, ended: Option<CommandId>) {
-        let mut all = self.0.lock().expect("no holder panics");
-        if all.get(scope).map(|(command, _)| *command) == ended {
+        let mut all = self.all();
+        if all.get(scope).map(|it| it.command) == ended {
             all.remove(scope);
         }
     }
@@ -93,7 +109,9 @@ pub async fn run_pre_hooks(
             },
         }
     };
-    let once = engine.pre_hook_runs.of(&task.scope, command.id);
+    let once = engine
+        .pre_hook_runs
+        .of(&task.scope, command.id, &context.revision.commit);
     once.get_or_try_init(|| run).await.cloned()
 }
 
@@ -119,7 +137,7 @@ pub async fn finish(engine: &Engine, id: CommandId, task: &LeasedTask) -> Result
         Git::new(engine, spec.scope.repo())
             .ensure(&revision)
             .await?;
-        let once = engine.pre_hook_runs.of(&task.scope, id);
+        let once = engine.pre_hook_runs.of(&task.scope, id, &revision.commit);
         let earlier = once.get().and_then(|it| it.files.as_ref());
         let runs = files_of_runs(engine, &task.scope, id).await?;
         let mut place = engine

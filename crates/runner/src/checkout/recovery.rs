@@ -85,7 +85,7 @@ impl Checkouts {
             let is_new = |path: PathBuf| {
                 (path.symlink_metadata()).is_ok_and(|file| disk::changed_at(&file) >= since)
             };
-            let states = Found::among(&root, &files.written, is_state).states;
+            let states = Found::among(&root, &files.written, &[], is_state).states;
             Ok((states.into_iter())
                 .filter(|state| is_new(root.join(state.path.path())))
                 .map(|state| state.out_of_terragrunts_cache(&root))

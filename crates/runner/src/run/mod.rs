@@ -8,6 +8,7 @@ mod home;
 mod init;
 mod init_inputs;
 mod install;
+mod mocks;
 mod place;
 mod policy;
 mod providers;
@@ -274,6 +275,7 @@ impl Job<'_> {
         let mut session = self.open_session(home.room.clone(), claim, io).await?;
         let wanted = Wanted {
             context: spec.context.clone(),
+            dated: start.dated,
             layers: start.checkout_layers(),
             roots: session.roots.clone(),
         };
@@ -420,6 +422,8 @@ impl<'a> Run<'a> {
             return result.map(|()| None);
         };
         if let Err(end) = result {
+            self.report.findings = self.findings(&made.changes).await.unwrap_or_default();
+
             outcome.bundle = self.bundle_for_hooks(made).await;
             return Err(end);
         }
@@ -480,6 +484,11 @@ impl<'a> Run<'a> {
             Stage::Plan { .. } => {
                 self.discard_plan().await?;
                 self.steps(&workflow.plan).await?;
+                let mocks = self.used_mocks(self.report.used_mock_outputs).await?;
+                self.report.used_mock_outputs = !mocks.is_empty();
+                for line in mocks {
+                    self.output.push(&self.session.mask.apply(&line));
+                }
                 // Output that cannot be read is never taken for "no changes".
                 let unknown = PlanSummary {
                     has_changes: true,

@@ -7,7 +7,10 @@ use std::{
 
 use super::{Run, place::TERRAGRUNT_CACHE};
 use crate::{
-    Name, Rescue, Rescued, RunOutcome, State, disk, error::Result, files::Changes, state::Found,
+    Name, Rescue, Rescued, RunOutcome, State, disk,
+    error::Result,
+    files::{Area, Changes},
+    state::Found,
 };
 
 /// What Terraform writes when it cannot reach its backend.
@@ -48,6 +51,12 @@ impl Run<'_> {
         let writes_state = self.spec.stage.writes_state();
         let given = self.states.to_vec();
         let written = changes.written.clone();
+        // A hook may have initialised other projects too, which says nothing of this one's plan.
+        let layers = if writes_state {
+            self.start.checkout_layers()
+        } else {
+            Vec::new()
+        };
         let find = move |place: &super::Place| {
             let names: HashSet<_> = given.iter().map(|it| it.path.path().file_name()).collect();
             let may_be_state = |path: &Path| {
@@ -55,7 +64,10 @@ impl Run<'_> {
                     disk::name(path).ends_with(".tfstate") && !path.ends_with(ERRORED);
                 (writes_state && is_named_so) || names.contains(&path.file_name())
             };
-            let Found { states, backends } = Found::among(&place.root, &written, may_be_state);
+            let laid = layers.iter().map(|layer| layer.files_in(Area::Checkout));
+            let laid = laid.collect::<Result<Vec<_>>>()?.concat();
+            let Found { states, backends } =
+                Found::among(&place.root, &written, &laid, may_be_state);
             let errored = written
                 .iter()
                 .find(|it| writes_state && it.ends_with(ERRORED));

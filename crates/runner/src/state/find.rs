@@ -35,11 +35,21 @@ pub struct Found {
 }
 
 impl Found {
-    /// `written` are paths below `root`. A state counts if a backend names its place or `may_be_state` says so.
-    pub fn among(root: &Path, written: &[PathBuf], may_be_state: impl Fn(&Path) -> bool) -> Self {
+    /// Among the paths `written` below `root`. A state counts if `may_be_state` says so, or a backend names its place.
+    /// The backend may have been initialised `earlier`.
+    pub fn among(
+        root: &Path,
+        written: &[PathBuf],
+        earlier: &[PathBuf],
+        may_be_state: impl Fn(&Path) -> bool,
+    ) -> Self {
         let mut found = Self::default();
         let mut named = HashSet::new();
-        for file in written.iter().filter(|it| disk::name(it) == DEFAULT_NAME) {
+        for file in written
+            .iter()
+            .chain(earlier)
+            .filter(|it| disk::name(it) == DEFAULT_NAME)
+        {
             let json = disk::read(&root.join(file)).unwrap_or_default();
             if let Ok(Record { backend }) = serde_json::from_slice(&json) {
                 let place = backend.place(root, file);
