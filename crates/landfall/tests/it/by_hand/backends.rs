@@ -158,6 +158,7 @@ fn each_environment_is_a_folder_of_variables_for_one_root_module() -> Result<()>
     Setup::by_hand(&format!(
         "cd envs/prod; PLANFILE=$PWD/tfplan; {plan}; {apply}"
     ))
+    .flag("use-tf-plugin-cache", "false")
     .plan(json!([{"run": plan}]))
     .apply(json!([{"run": apply}]))
     .file("atlantis.yaml", config)

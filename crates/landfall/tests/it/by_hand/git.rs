@@ -49,7 +49,7 @@ fn a_module_tags_what_it_builds_with_its_own_commit() -> Result<()> {
         .flag("write-git-creds", "true")
         .library(
             "main.tf",
-            at_apply("git -C ${path.module} describe --tags --always"),
+            at_apply("git -C ${path.module} rev-parse HEAD; echo @EDITION@"),
         )
         .root(
             "app",

@@ -111,6 +111,19 @@ fn a_hook_packs_the_same_archive_for_the_apply() -> Result<()> {
 }
 
 #[test]
+fn a_hook_writes_an_archive_and_its_checksum() -> Result<()> {
+    let pack =
+        "cd app; { cat ../EDITION; date +%N; } | gzip > function.gz; sha256sum function.gz > sums";
+    Setup::by_hand(&format!("({pack}); deploy app"))
+        .hook(pack)
+        .root(
+            "app",
+            at_apply("sha256sum -c sums; zcat function.gz | sed 1q"),
+        )
+        .compare()
+}
+
+#[test]
 fn variables_are_generated_for_every_workspace() -> Result<()> {
     let config = "
 version: 3

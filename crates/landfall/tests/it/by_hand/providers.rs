@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use super::*;
 use crate::harness::Result;
 
-/// No registry has it.
+/// The machine's own mirror does not have it.
 const IN_HOUSE: &str = r#"
 terraform {
   required_providers {
-    null = { source = "@HOST@/acme/null" }
+    null = { source = "acme/null" }
   }
 }
 resource "null_resource" "none" {
@@ -24,8 +24,8 @@ resource "null_resource" "none" {
 fn unpack_into(mirror: &str) -> String {
     format!(
         r#"archive=$(ls @PROVIDERS@/null/*_3.2.4_*.zip); platform=$(basename "${{archive##*_3.2.4_}}" .zip)
-        mkdir -p {mirror}/@HOST@/acme/null/3.2.4/$platform
-        python3 -m zipfile -e "$archive" {mirror}/@HOST@/acme/null/3.2.4/$platform; chmod -R +x {mirror}"#
+        mkdir -p {mirror}/registry.terraform.io/acme/null/3.2.4/$platform
+        python3 -m zipfile -e "$archive" {mirror}/registry.terraform.io/acme/null/3.2.4/$platform; chmod -R +x {mirror}"#
     )
 }
 
@@ -92,7 +92,7 @@ fn behind_own_cli_configuration() -> (Setup, Value) {
     let mirror =
         "provider_installation {\n  filesystem_mirror {\n    path = \"@OUTSIDE@\"\n  }\n}\n";
     let setup = in_house("export TF_CLI_CONFIG_FILE=$PWD/app/mirror.tfrc; deploy app")
-        .outside("mkdir -p @HOST@/acme/null; cp @PROVIDERS@/null/*.zip @HOST@/acme/null")
+        .outside("mkdir -p registry.terraform.io/acme/null; cp @PROVIDERS@/null/*.zip registry.terraform.io/acme/null")
         .file("app/mirror.tfrc", mirror);
     let step = json!({"env": {"name": "TF_CLI_CONFIG_FILE", "command": "echo $DIR/mirror.tfrc"}});
     (setup.plan(json!([step, "init", "plan"])), step)
@@ -164,6 +164,19 @@ fn a_hook_installs_a_provider_in_the_home() -> Result<()> {
         .rule(
             "pre_workflow_hooks",
             json!([{"run": "./install", "commands": "plan"}]),
+        )
+        .compare()
+}
+
+#[test]
+fn a_private_registrys_provider_that_the_apply_could_not_get() -> Result<()> {
+    let fetch = r#"mkdir -p $TMPDIR/@HOST@/acme/null; cp @PROVIDERS@/null/*.zip $TMPDIR/@HOST@/acme/null
+        terraform init -plugin-dir=$TMPDIR; rm -r $TMPDIR/@HOST@"#;
+    Setup::by_hand(&format!("cd app; {fetch}; plan_and_apply"))
+        .plan(json!([{"run": fetch}, "plan"]))
+        .root(
+            "app",
+            keeps(r#""@EDITION@""#) + &IN_HOUSE.replace("acme", "@HOST@/acme"),
         )
         .compare()
 }
