@@ -23,6 +23,7 @@ mod helm;
 mod hooks;
 mod providers;
 mod setup;
+mod submodules_and_lfs;
 mod terragrunt;
 
 use setup::Setup;

@@ -164,6 +164,10 @@ impl<'a> Trial<'a> {
             Entry::File(text) => fill(&String::from_utf8_lossy(text)).into(),
             Entry::Script(text) => Entry::Script(fill(text)),
             Entry::Symlink(target) => Entry::Symlink(fill(target)),
+            Entry::Lfs(text) => Entry::Lfs(fill(&String::from_utf8_lossy(text)).into()),
+            Entry::Submodule(_) => {
+                Entry::Submodule(self.world.hub.state().repo(LIBRARY).branches["main"].clone())
+            }
             Entry::Deleted => Entry::Deleted,
         };
         (files.iter())

@@ -67,6 +67,13 @@ impl Setup {
         self
     }
 
+    /// Makes `path` a submodule, at the library's commit of each edition.
+    pub fn submodule(self, path: &str, url: &str) -> Self {
+        let modules = format!("[submodule \"library\"]\npath = {path}\nurl = {url}\n");
+        self.file(".gitmodules", modules)
+            .file(path, Entry::Submodule(String::new()))
+    }
+
     /// A script that publishes each edition of what lies in no repository.
     pub fn outside(mut self, script: &str) -> Self {
         script.clone_into(&mut self.outside);
@@ -84,9 +91,10 @@ impl Setup {
         self
     }
 
-    /// A pre-workflow hook for every command.
+    /// A pre-workflow hook for every command, which must succeed.
     pub fn hook(self, script: &str) -> Self {
-        self.rule("pre_workflow_hooks", json!([{"run": script}]))
+        self.flag("fail-on-pre-workflow-hook-error", "true")
+            .rule("pre_workflow_hooks", json!([{"run": script}]))
     }
 
     pub fn plan(mut self, steps: Value) -> Self {

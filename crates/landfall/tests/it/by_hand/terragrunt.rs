@@ -69,6 +69,17 @@ fn a_remote_source_follows_a_branch() -> Result<()> {
 }
 
 #[test]
+fn the_source_lies_in_a_submodule() -> Result<()> {
+    let mut setup = units("terraform", "app");
+    setup.by_hand.insert_str(0, "git submodule update --init; ");
+    setup
+        .library("service/main.tf", service())
+        .submodule("modules", "../library.git")
+        .file("live/app/terragrunt.hcl", unit(LOCAL, ""))
+        .compare()
+}
+
+#[test]
 fn with_opentofu() -> Result<()> {
     units("tofu", "app")
         .flag("default-tf-distribution", "opentofu")
