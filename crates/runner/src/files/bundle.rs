@@ -166,7 +166,7 @@ impl Bundle {
                 summary: extent.summary,
                 contents,
                 entries,
-                only_binary: false,
+                only_in: None,
             })
         };
         let contents = Contents {

@@ -243,7 +243,7 @@ impl Packer {
             summary,
             entries: self.spool.add_all(&serde_json::to_vec(entries)?)?,
             contents: self.pieces,
-            only_binary: false,
+            only_in: None,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! One hook's or one run's changes to its folders, and laying them out again.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsString,
     fs::{self, File, Permissions},
     io::{self, Write},
@@ -73,8 +74,8 @@ pub struct Layer {
     pub(super) contents: Vec<Piece>,
     /// The entries, as JSON.
     pub(super) entries: Vec<Piece>,
-    /// Only those files are laid.
-    pub(super) only_binary: bool,
+    /// If set, only the files that lie directly in these folders are laid.
+    pub(super) only_in: Option<BTreeSet<PathBuf>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -129,15 +130,12 @@ impl Layer {
     pub fn id(&self) -> String {
         let pieces = self.contents.iter().chain(&self.entries);
         let digests: String = pieces.map(Piece::digest).collect();
-        disk::sha256(format!(
-            "{digests}{:?}",
-            (self.packages(), self.only_binary)
-        ))
+        disk::sha256(format!("{digests}{:?}", (self.packages(), &self.only_in)))
     }
 
-    pub fn only_binary_files(&self) -> Self {
+    pub(super) fn only_files_in(&self, folders: BTreeSet<PathBuf>) -> Self {
         let mut layer = self.clone();
-        layer.only_binary = true;
+        layer.only_in = Some(folders);
         layer.summary.packages.clear();
         layer
     }
@@ -161,17 +159,22 @@ impl Layer {
 
     pub(super) fn read_entries(&self) -> io::Result<Vec<Entry>> {
         let mut entries: Vec<Entry> = serde_json::from_slice(&read_all(&self.entries)?)?;
-        let is_binary = |it: &Entry| {
-            matches!(
-                it.kind,
-                Kind::File {
-                    content: Content::Binary,
-                    ..
-                }
-            )
-        };
-        entries.retain(|it| !self.only_binary || is_binary(it));
+        if let Some(folders) = &self.only_in {
+            entries.retain(|entry| {
+                let folder = entry.name.path().parent();
+                matches!(entry.kind, Kind::File { .. })
+                    && folder.is_some_and(|it| folders.contains(it))
+            });
+        }
         Ok(entries)
+    }
+
+    pub(super) fn read_part(&self, Part(piece, start, len): Part) -> io::Result<Vec<u8>> {
+        let piece = self
+            .contents
+            .get(piece)
+            .ok_or(io::ErrorKind::UnexpectedEof)?;
+        piece.read_part(start, len)
     }
 
     /// The files and links that it writes in one area. Blocks.
@@ -232,11 +235,8 @@ impl Layer {
             } => {
                 make_parent()?;
                 let mut file = File::create_new(path)?;
-                for Part(piece, start, len) in parts {
-                    let piece = self.contents.get(*piece);
-                    let bytes = piece
-                        .ok_or(io::ErrorKind::UnexpectedEof)?
-                        .read_part(*start, *len)?;
+                for part in parts {
+                    let bytes = self.read_part(*part)?;
                     file.write_all(&if *content == Content::NamesOrigin {
                         mover.apply(bytes)
                     } else {

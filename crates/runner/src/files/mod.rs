@@ -7,6 +7,7 @@ mod listing;
 mod name;
 pub mod packages;
 mod pieces;
+mod rebuilt;
 #[cfg(test)]
 mod tests;
 

@@ -108,7 +108,7 @@ struct Run<'a> {
 impl Runner {
     /// The revision must be in the mirror.
     pub async fn run(&self, spec: &RunSpec, files: Files, io: Io) -> RunOutcome {
-        let start = match Start::new(self, spec, &files) {
+        let start = match Start::new(self, spec, &files).await {
             Ok(start) => start,
             Err(end) => return RunOutcome::from(end),
         };

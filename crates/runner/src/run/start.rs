@@ -8,6 +8,7 @@ use landfall_core::workflow::{BuiltIn, Workflow};
 use super::{archive::Archive, place};
 use crate::{
     Bundle, End, Files, RunSpec, Runner, Stage,
+    error::Error,
     files::{Contents, Layer, Planned},
     hooks,
     session::{HomeChoice, RoomName},
@@ -26,6 +27,8 @@ pub struct Start {
 pub enum StoredPlan {
     Layers {
         hooks: Option<Layer>,
+        /// What of that outranks the hooks of the apply.
+        rebuilt: Option<Layer>,
         steps: Vec<Layer>,
         planned: Planned,
     },
@@ -37,7 +40,7 @@ fn plan_again(why: impl Into<String>) -> End {
 }
 
 impl Start {
-    pub fn new(runner: &Runner, spec: &RunSpec, files: &Files) -> Result<Self, End> {
+    pub async fn new(runner: &Runner, spec: &RunSpec, files: &Files) -> Result<Self, End> {
         let scope = spec.context.scope.id();
         let shared = runner
             .checkouts
@@ -57,10 +60,15 @@ impl Start {
             return Ok(start);
         }
 
-        let bundle = files.plan.as_ref();
-        let plan =
-            StoredPlan::read(bundle.ok_or_else(|| plan_again("the plan is no longer stored"))?)
-                .map_err(|cause| plan_again(format!("the stored plan cannot be read: {cause}")))?;
+        let bundle = files
+            .plan
+            .clone()
+            .ok_or_else(|| plan_again("the plan is no longer stored"))?;
+        let hooks = start.hooks.clone();
+        let plan = tokio::task::spawn_blocking(move || StoredPlan::read(&bundle, hooks.as_ref()))
+            .await
+            .map_err(Error::from)?
+            .map_err(|cause| plan_again(format!("the stored plan cannot be read: {cause}")))?;
         let (dir, has_plan_file) = match &plan {
             StoredPlan::Layers { planned, .. } => {
                 start.home = planned.home.clone();
@@ -112,16 +120,12 @@ impl Start {
     /// The hooks of an apply renew the texts that the plan's hooks made, such as a token. An archive stays as it was
     /// planned, since building it again gives other bytes, and so does all that the plan itself made.
     pub fn checkout_layers(&self) -> Vec<Layer> {
-        let mut layers: Vec<_> = self
-            .hooks_of_plan()
-            .into_iter()
-            .chain(&self.hooks)
-            .cloned()
-            .collect();
-        if let [planned, _] = layers.as_slice() {
-            layers.push(planned.only_binary_files());
-        }
-        [&layers, self.steps()].concat()
+        let rebuilt = match &self.plan {
+            Some(StoredPlan::Layers { rebuilt, .. }) => rebuilt.as_ref(),
+            _ => None,
+        };
+        let hooks = self.hooks_of_plan().into_iter().chain(&self.hooks);
+        hooks.chain(rebuilt).chain(self.steps()).cloned().collect()
     }
 
     /// Hooks and steps keep credentials in the same files of the home, so there the newest win.
@@ -132,7 +136,7 @@ impl Start {
 }
 
 impl StoredPlan {
-    fn read(bundle: &Bundle) -> io::Result<Self> {
+    fn read(bundle: &Bundle, hooks_of_apply: Option<&Layer>) -> io::Result<Self> {
         if let Some(tar) = bundle.archive() {
             return Archive::open(tar).map(Self::Archive);
         }
@@ -142,8 +146,13 @@ impl StoredPlan {
             planned,
         } = bundle.contents()?;
         let planned = planned.ok_or_else(|| io::Error::other("it is no plan"))?;
+        let rebuilt = match (&hooks, hooks_of_apply) {
+            (Some(planned), Some(later)) => planned.rebuilt_by(later)?,
+            _ => None,
+        };
         Ok(Self::Layers {
             hooks,
+            rebuilt,
             steps,
             planned,
         })
