@@ -102,7 +102,7 @@ fn the_chart_installs_upgrades_and_runs_jobs() -> Result<()> {
         jobs.an_outcome_is_taken_after_the_cluster_has_given_its_pod_up()?;
         jobs.a_plan_moves_to_another_pod_and_can_be_cancelled()?;
         jobs.a_plan_that_runs_out_of_memory_says_so_and_is_not_repeated()?;
-        jobs.files_of_hooks_are_never_silently_left_behind()?;
+        jobs.jobs_do_what_commands_by_hand_do()?;
         jobs.a_pod_that_never_comes_costs_no_plan()?;
         jobs.flags_choose_the_pod_and_how_long_it_may_take(replica(
             jobs.world,

@@ -28,9 +28,9 @@ pub enum StoredPlan {
     Layers {
         hooks: Option<Layer>,
         /// What of that outranks the hooks of the apply.
-        rebuilt: Option<Layer>,
+        rebuilt: Option<Box<Layer>>,
         steps: Vec<Layer>,
-        planned: Planned,
+        planned: Box<Planned>,
     },
     Archive(Archive),
 }
@@ -121,7 +121,7 @@ impl Start {
     /// planned, since building it again gives other bytes, and so does all that the plan itself made.
     pub fn checkout_layers(&self) -> Vec<Layer> {
         let rebuilt = match &self.plan {
-            Some(StoredPlan::Layers { rebuilt, .. }) => rebuilt.as_ref(),
+            Some(StoredPlan::Layers { rebuilt, .. }) => rebuilt.as_deref(),
             _ => None,
         };
         let hooks = self.hooks_of_plan().into_iter().chain(&self.hooks);
@@ -145,9 +145,9 @@ impl StoredPlan {
             steps,
             planned,
         } = bundle.contents()?;
-        let planned = planned.ok_or_else(|| io::Error::other("it is no plan"))?;
+        let planned = Box::new(planned.ok_or_else(|| io::Error::other("it is no plan"))?);
         let rebuilt = match (&hooks, hooks_of_apply) {
-            (Some(planned), Some(later)) => planned.rebuilt_by(later)?,
+            (Some(planned), Some(later)) => planned.rebuilt_by(later)?.map(Box::new),
             _ => None,
         };
         Ok(Self::Layers {

@@ -269,7 +269,7 @@ impl<'a> Jobs<'a> {
         self.comes_back(&pull, &gate)
     }
 
-    pub fn files_of_hooks_are_never_silently_left_behind(&self) -> Result<()> {
+    pub fn jobs_do_what_commands_by_hand_do(&self) -> Result<()> {
         for (repo, setup) in by_hand::for_jobs() {
             let started = self.started();
             setup.compare_in(self.world, repo)?;
