@@ -115,3 +115,31 @@ CREATE TABLE bundle_pieces (
     PRIMARY KEY (bundle, place)
 );
 CREATE INDEX bundle_pieces_by_piece ON bundle_pieces (piece);
+
+-- Work that fails has the start of its first failed attempt, and its last error. `is_owed` says that it has outlasted its
+-- time, and is tried on for all that. `is_urgent` work does not wait long for other work.
+ALTER TABLE work ADD COLUMN failing_since BIGINT;
+ALTER TABLE work ADD COLUMN error TEXT;
+ALTER TABLE work ADD COLUMN is_owed BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE work ADD COLUMN is_urgent BIGINT NOT NULL DEFAULT 0;
+
+-- Work that is no longer tried, until somebody asks for that.
+CREATE TABLE given_up (
+    id    BIGSERIAL PRIMARY KEY,
+    scope TEXT NOT NULL,
+    repo  TEXT NOT NULL,
+    at    BIGINT NOT NULL,
+    error TEXT NOT NULL,
+    task  TEXT NOT NULL
+);
+
+-- One kind of call by one account. Work that makes such a call waits for `opens_at`, and minor work for `spare_at` too.
+ALTER TABLE work RENAME COLUMN host TO quota;
+CREATE TABLE quotas (
+    name       TEXT PRIMARY KEY,
+    opens_at   BIGINT NOT NULL DEFAULT 0,
+    slow_until BIGINT NOT NULL DEFAULT 0,
+    spare_at   BIGINT NOT NULL DEFAULT 0
+);
+
+ALTER TABLE repos ADD COLUMN reconciled_at BIGINT NOT NULL DEFAULT 0;

@@ -84,7 +84,7 @@ macro_rules! claim {
                 WHERE queue = $2 AND owner IS NULL AND not_before <= $3 AND (pin IS NULL OR pin = $1)
                   AND NOT EXISTS (SELECT 1 FROM work e WHERE e.lane = w.lane AND e.id < w.id)
                   AND NOT EXISTS (SELECT 1 FROM work e WHERE e.lane = w.lane AND e.owner IS NOT NULL)
-                  AND NOT EXISTS (SELECT 1 FROM marks m WHERE m.name = w.host AND m.at > $3)
+                  AND NOT EXISTS (SELECT 1 FROM marks m WHERE m.name = w.quota AND m.at > $3)
                 ORDER BY priority, id LIMIT 1 ",
             $row_lock,
             ") RETURNING id, attempt, failures, cancelled, due_at, scope, task"
@@ -313,7 +313,7 @@ impl View {
 impl Tx {
     pub async fn enqueue(&mut self, work: Work) -> Result<WorkId> {
         let id = sqlx::query_scalar(
-            "INSERT INTO work (queue, lane, scope, command, priority, pin, host, not_before, task, due_at)
+            "INSERT INTO work (queue, lane, scope, command, priority, pin, quota, not_before, task, due_at)
              VALUES ($1, $2, $3, $4, $5, (SELECT pin FROM commands WHERE id = $4), $6, $7, $8, $9) RETURNING id",
         )
         .bind(variant_name(work.queue)?)
