@@ -4,16 +4,26 @@ use anyhow::Result;
 use landfall_model::RunId;
 use landfall_runner::{Bundle, Piece};
 use landfall_store::NewPiece;
+use tokio::sync::Semaphore;
 
 use crate::{Engine, queue::retry_while_db_down};
 
 const PIECES_AT_ONCE: usize = 4;
+
+/// However many runs end together, only so many batches of theirs are in memory. A small one needs no turn.
+static BATCHES: Semaphore = Semaphore::const_new(2);
+const SMALL: usize = 256 << 10;
 
 /// Each call makes a new bundle, so a worker that has lost its lease cannot overwrite its successor's plan.
 pub async fn put(engine: &Engine, run: RunId, bundle: &Bundle) -> Result<String> {
     let id = uuid::Uuid::new_v4().to_string();
     let batches = bundle.pieces().chunks(PIECES_AT_ONCE);
     for (first, batch) in (0..).step_by(PIECES_AT_ONCE).zip(batches) {
+        let is_large = batch.iter().map(Piece::size).sum::<usize>() > SMALL;
+        let _turn = match is_large {
+            true => Some(BATCHES.acquire().await?),
+            false => None,
+        };
         let batch = batch.to_vec();
         let read = |piece: Piece| {
             let digest = piece.digest().to_owned();

@@ -1,15 +1,15 @@
 //! Terraform state that lies in a checkout. The database keeps it for the scope, under a name that says whose it is:
 //!
 //! - `dir/workspace/[name/]terraform.tfstate` for a project with no backend;
-//! - `dir/workspace/[name/]/path` for one at another path of the checkout;
+//! - `dir/workspace/[name/]/path` for one at another path of the checkout, or at another [`State::location`];
 //! - `workspace//path` for one that was found in a clone, and is not known to be any project's.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use landfall_core::{ProjectId, ScopeId, digest};
-use landfall_model::{ProjectSnapshot, RunId, Stored};
-use landfall_runner::{Name, Rescued, State};
+use landfall_model::{Presence, ProjectSnapshot, RunId, Stored};
+use landfall_runner::{Rescued, State};
 
 use crate::{Engine, queue::retry_while_db_down, tx};
 
@@ -37,7 +37,7 @@ fn default_path(project: &ProjectId) -> PathBuf {
 }
 
 fn name_by_path(project: &ProjectId, state: &State) -> String {
-    name(project, &format!("/{}", state.path.path().display()))
+    name(project, &format!("/{}", state.location().display()))
 }
 
 async fn names(engine: &Engine, scope: &ScopeId) -> Result<Vec<String>> {
@@ -61,6 +61,30 @@ fn owned(names: &[String], project: &ProjectId, with_default: bool) -> Vec<(Stri
         .collect()
 }
 
+/// Under which name a project's states are kept. One that has none yet may have had another name.
+async fn owner(
+    engine: &Engine,
+    scope: &ScopeId,
+    names: &[String],
+    project: &ProjectId,
+) -> Result<ProjectId> {
+    let former = |stored: &Stored| -> Vec<_> {
+        let all = stored.projects.values().map(|it| it.snapshot());
+        all.filter(|it| it.presence != Presence::Head || !it.is_for(stored.tracked.scope()))
+            .map(|it| it.id().clone())
+            .filter(|it| (&it.dir, &it.workspace) == (&project.dir, &project.workspace))
+            .collect()
+    };
+    let former = tx::peek(engine, scope, former).await?.unwrap_or_default();
+    let unnamed = ProjectId {
+        name: None,
+        ..project.clone()
+    };
+    let mut candidates = [project.clone()].into_iter().chain(former).chain([unnamed]);
+    let owner = candidates.find(|it| !owned(names, it, true).is_empty());
+    Ok(owner.unwrap_or_else(|| project.clone()))
+}
+
 async fn read(
     engine: &Engine,
     scope: &ScopeId,
@@ -69,9 +93,7 @@ async fn read(
 ) -> Result<Option<State>> {
     let content = engine.store.state(scope, name).await?;
     let content = content.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    Ok(Name::new(path)
-        .zip(content)
-        .map(|(path, content)| State { path, content }))
+    Ok(content.and_then(|content| State::new(&path, content)))
 }
 
 /// Those that one clone would hold, with the project's own last. It may read the others.
@@ -102,7 +124,8 @@ pub async fn load(
             .await?
             .unwrap_or_default(),
     );
-    wanted.extend(owned(&names, id, !project.has_backend));
+    let owner = owner(engine, scope, &names, id).await?;
+    wanted.extend(owned(&names, &owner, !project.has_backend));
     let mut states = Vec::new();
     for (name, path) in wanted {
         states.extend(read(engine, scope, &name, path).await?);
@@ -122,7 +145,7 @@ pub async fn keep(
     state: &State,
 ) -> Result<()> {
     let id = project.id();
-    let name = match !project.has_backend && state.path.path() == default_path(id) {
+    let name = match !project.has_backend && state.location() == default_path(id) {
         true => name(id, DEFAULT_FILE),
         false => name_by_path(id, state),
     };
@@ -135,7 +158,9 @@ pub async fn with_resources(
     scope: &ScopeId,
     project: &ProjectId,
 ) -> Result<Option<String>> {
-    for (name, path) in owned(&names(engine, scope).await?, project, true) {
+    let names = names(engine, scope).await?;
+    let owner = owner(engine, scope, &names, project).await?;
+    for (name, path) in owned(&names, &owner, true) {
         if read(engine, scope, &name, path)
             .await?
             .is_some_and(|it| it.has_resources())
@@ -151,19 +176,27 @@ pub async fn store_rescued(engine: &Engine, scope: &ScopeId) -> Result<()> {
     for (rescue, rescued) in engine.runner.rescued_states(scope).await? {
         let names = names(engine, scope).await?;
         for state in &rescued.states {
-            let mut name = rescued_name(&rescued, state, &names);
-            let stored = read(engine, scope, &name, state.path.path().to_owned()).await?;
-            match stored.map(|stored| state.is_newer_than(&stored.content)) {
-                Some(Some(false)) => continue,
-                // Which of the two counts is for a person to say.
-                Some(None) => name = format!("{name}.{}", &digest(&state.content)[..8]),
-                Some(Some(true)) | None => {}
+            let name = rescued_name(&rescued, state, &names);
+            let stored = read(engine, scope, &name, state.location()).await?;
+            let (current, other) = match &stored {
+                None => (state, None),
+                Some(stored) if state.is_newer_than(&stored.content) == Some(true) => {
+                    (state, Some(stored))
+                }
+                Some(stored) => (stored, Some(state)),
+            };
+            // Which of two that differ counts is for a person to say.
+            let beside = other
+                .filter(|it| !current.covers(it))
+                .map(|it| (format!("{name}.{}", &digest(&it.content)[..8]), it));
+            let newer = (stored.as_ref() != Some(current)).then_some((name, current));
+            for (name, state) in beside.into_iter().chain(newer) {
+                tracing::warn!(%scope, name, "storing a state that was found on the disk");
+                engine
+                    .store
+                    .put_state_of(scope, &name, state.content.clone().into())
+                    .await?;
             }
-            tracing::warn!(%scope, name, "storing a state that was found on the disk");
-            engine
-                .store
-                .put_state_of(scope, &name, state.content.clone().into())
-                .await?;
         }
         rescue.finish();
     }
@@ -171,7 +204,7 @@ pub async fn store_rescued(engine: &Engine, scope: &ScopeId) -> Result<()> {
 }
 
 fn rescued_name(rescued: &Rescued, state: &State, names: &[String]) -> String {
-    let path = state.path.path();
+    let path = state.location();
     let Some(project) = &rescued.project else {
         return format!("{}//{}", rescued.workspace, path.display());
     };

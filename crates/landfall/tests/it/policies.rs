@@ -179,3 +179,25 @@ fn a_run_cannot_rewrite_a_policy_that_was_added_while_the_server_ran() -> Result
     );
     Ok(())
 }
+
+#[test]
+fn a_hook_that_rewrites_the_pulls_rules_does_not_make_them_count() -> Result<()> {
+    let world = Scene::new()?;
+    let mut house = set(&world, "house", "main", json!({}))?;
+    let rules = fs::read_to_string(world.scratch("house.rego"))?;
+    house["path"] = "../policy".into();
+    let hooks = [json!({"run": "echo >> policy/main.rego"})];
+    let repos = [json!({"id": "/.*/", "pre_workflow_hooks": hooks})];
+    with_flags(&world, "enable-policy-checks")
+        .repos(json!({"repos": repos, "policies": {"owners": {"users": ["admin"]}, "policy_sets": [house]}}))
+        .start()?;
+    world.commit([("policy/main.rego", rules.as_str())])?;
+    let weakened = (
+        "policy/main.rego".to_owned(),
+        rules.replace("\"main\"", "\"other\""),
+    );
+    let pull = world.open([resource("main"), weakened])?;
+    assert_eq!(pull.status("policy_check"), "failure");
+    assert!(pull.news()?.contains("banned main"));
+    Ok(())
+}

@@ -204,6 +204,19 @@ impl Checkout {
         self.tree().changes().await
     }
 
+    /// Like [`Checkout::changes`], for one that was made of its commit alone.
+    pub(crate) async fn changes_to_commit(&self) -> Result<Changes> {
+        let mut changes = self.changes().await?;
+        if !changes.written.is_empty() {
+            let unmodified = self.tree().unmodified().await?;
+            // Git lists a submodule too.
+            changes.set_touched_apart(|path| {
+                unmodified.contains(path) && !self.path().join(path).is_dir()
+            });
+        }
+        Ok(changes)
+    }
+
     /// Lets programs read the repository's history, and the providers that the pull request has downloaded.
     pub(crate) fn grant(&self, policy: &mut Policy, access: Access) {
         policy.set(self.path(), access);

@@ -16,9 +16,9 @@ use super::{
 use crate::{
     disk,
     error::{At, Result},
-    files::Listing,
+    files::{Area, Listing},
     sandbox::Access,
-    state::{Found, Rescue, Rescued},
+    state::{Found, Rescue, Rescued, begins_like_a_state},
 };
 
 impl Checkouts {
@@ -81,11 +81,18 @@ impl Checkouts {
         let policy = self.host.policy(Access::None).with(&root, Access::Read);
         let find = move || {
             let files = Listing::of(&root).changes_since(&Listing::default());
-            let is_state = |path: &Path| disk::name(path).ends_with(".tfstate");
             let is_new = |path: PathBuf| {
                 (path.symlink_metadata()).is_ok_and(|file| disk::changed_at(&file) >= since)
             };
-            let states = Found::among(&root, &files.written, &[], is_state).states;
+            let is_state = |path: &Path| {
+                let (name, file) = (disk::name(path), root.join(path));
+                name.ends_with(".tfstate")
+                    || (!name.ends_with(".backup")
+                        && is_new(file.clone())
+                        && begins_like_a_state(&file))
+            };
+            let found = Found::backends(&root, &files.written, &[]);
+            let states = found.states(Area::Checkout, &files.written, is_state);
             Ok((states.into_iter())
                 .filter(|state| is_new(root.join(state.path.path())))
                 .map(|state| state.out_of_terragrunts_cache(&root))

@@ -15,6 +15,7 @@ use super::tree::Tree;
 use crate::{
     disk,
     error::{At, Result},
+    files::Listing,
     host::Host,
 };
 
@@ -23,7 +24,8 @@ const WORTHWHILE: u64 = 40_000;
 
 pub struct Spares {
     host: Arc<Host>,
-    busy: Mutex<HashMap<PathBuf, Arc<tokio::sync::Mutex<()>>>>,
+    /// Each has the spare's listing, unless an earlier server has made it.
+    busy: Mutex<HashMap<PathBuf, Arc<tokio::sync::Mutex<Option<Listing>>>>>,
 }
 
 impl Spares {
@@ -34,7 +36,7 @@ impl Spares {
         }
     }
 
-    fn busy(&self, dir: &Path) -> Arc<tokio::sync::Mutex<()>> {
+    fn busy(&self, dir: &Path) -> Arc<tokio::sync::Mutex<Option<Listing>>> {
         self.busy
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -52,11 +54,11 @@ impl Spares {
     pub(super) async fn fill(&self, tree: &mut Tree, commit: &Sha) -> Result<()> {
         let dir = self.dir(tree);
         // One that is being made is ready sooner than a new one.
-        let busy = self.busy(&dir).lock_owned().await;
+        let mut busy = self.busy(&dir).lock_owned().await;
         let note = dir.join("commit");
         if let Some(held) = disk::read_text(&note).and_then(|text| text.parse().ok()) {
             fs::remove_file(&note)
-                .and_then(|()| tree.adopt(&dir, held))
+                .and_then(|()| tree.adopt(&dir, held, busy.take()))
                 .at(&dir)?;
         }
         drop(busy);
@@ -70,7 +72,7 @@ impl Spares {
         {
             return;
         }
-        let Ok(busy) = self.busy(&dir).try_lock_owned() else {
+        let Ok(mut busy) = self.busy(&dir).try_lock_owned() else {
             return;
         };
         let (host, mirror) = (self.host.clone(), like.mirror.clone());
@@ -86,7 +88,7 @@ impl Spares {
                 fs::File::open(spare.index())
                     .and_then(|index| index.set_modified(later))
                     .at(&dir)?;
-                spare.hand_over(&dir)?;
+                *busy = Some(spare.hand_over(&dir).await?);
                 disk::write_atomically(&dir.join("commit"), base.as_str())
             };
             if let Err(error) = make.await {
@@ -97,7 +99,8 @@ impl Spares {
     }
 
     pub async fn evict(&self, dir: &Path) -> Result<()> {
-        let _busy = self.busy(dir).lock_owned().await;
+        let mut busy = self.busy(dir).lock_owned().await;
+        *busy = None;
         self.host.layout.discard(dir)
     }
 }

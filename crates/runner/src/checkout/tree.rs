@@ -3,6 +3,7 @@
 //! The server's git works from the mirror and an index of its own. The `.git` in the folder is for scripts alone.
 
 use std::{
+    collections::HashSet,
     fs::{self, Permissions},
     io,
     os::unix::fs::PermissionsExt,
@@ -19,7 +20,7 @@ use crate::{
     Mirror, disk,
     error::{At, Result},
     files::{Area, Changes, Layer, Listing},
-    git::{Git, Mirrors},
+    git::{self, Git, Mirrors},
     host::Host,
     sandbox::{Access, Policy},
 };
@@ -39,6 +40,22 @@ pub struct Tree {
     stages: Vec<Stage>,
     /// It is not known to hold just what the last stage lists.
     is_used: bool,
+    /// On the way to another commit. It spares a large repository a new listing.
+    moving: Option<Move>,
+}
+
+struct Move {
+    before: Arc<Listing>,
+    rewritten: Vec<PathBuf>,
+}
+
+impl Move {
+    fn from(before: Arc<Listing>) -> Self {
+        Self {
+            before,
+            rewritten: Vec::new(),
+        }
+    }
 }
 
 struct Stage {
@@ -67,6 +84,7 @@ impl Tree {
             dated: None,
             stages: Vec::new(),
             is_used: false,
+            moving: None,
         })
     }
 
@@ -75,15 +93,18 @@ impl Tree {
     }
 
     /// Takes over the folder that [`Tree::hand_over`] has left.
-    pub fn adopt(&mut self, from: &Path, commit: Sha) -> io::Result<()> {
+    pub fn adopt(&mut self, from: &Path, commit: Sha, listing: Option<Listing>) -> io::Result<()> {
         fs::rename(from.join("index"), self.index())?;
         fs::rename(from.join("tree"), &self.path)?;
         self.commit = Some(commit);
+        self.moving = listing.map(Arc::new).map(Move::from);
         Ok(())
     }
 
-    pub fn hand_over(self, to: &Path) -> Result<()> {
-        fs::rename(&self.private, to).at(to)
+    pub async fn hand_over(self, to: &Path) -> Result<Listing> {
+        let path = self.path.clone();
+        let listing = tokio::task::spawn_blocking(move || Listing::of(&path)).await?;
+        fs::rename(&self.private, to).at(to).map(|()| listing)
     }
 
     pub fn move_to(&mut self, path: &Path) -> Result<()> {
@@ -146,13 +167,25 @@ impl Tree {
 
         self.go_back(in_common(&self.stages).max(1)).await?;
         let kept = in_common(&self.stages);
+        if let ([commit], 0) = (self.stages.as_slice(), kept) {
+            self.moving = Some(Move::from(commit.listing.clone()));
+        }
         self.stages.truncate(kept);
         self.is_used = true;
         for (key, step) in steps.into_iter().skip(kept) {
-            self.take_step(step, wanted, mirrors).await?;
-            let path = self.path.clone();
-            let listing = tokio::task::spawn_blocking(move || Listing::baseline(&path)).await??;
-            let listing = Arc::new(listing);
+            let taken = self.take_step(step, wanted, mirrors).await;
+            let (path, moved) = (self.path.clone(), self.moving.take());
+            taken?;
+            let list = move || {
+                match moved {
+                    Some(Move { before, rewritten }) => {
+                        Arc::unwrap_or_clone(before).updated(&path, &rewritten, ".git".as_ref())
+                    }
+                    None => Listing::of(&path),
+                }
+                .into_baseline(&path)
+            };
+            let listing = Arc::new(tokio::task::spawn_blocking(list).await??);
             self.stages.push(Stage { key, listing });
         }
         Ok(())
@@ -170,6 +203,7 @@ impl Tree {
                 self.check_out(&context.revision.commit).await?;
                 self.dated = wanted.dated;
                 if let Some(time) = wanted.dated {
+                    self.moving = None;
                     self.date_files(time).await?;
                 }
 
@@ -215,6 +249,24 @@ impl Tree {
         let start = self.stages.last().map(|it| it.listing.clone());
         let compare = move || Listing::of(&path).changes_since(&start.unwrap_or_default());
         Ok(tokio::task::spawn_blocking(compare).await?)
+    }
+
+    /// The commit's files that still have its bytes.
+    pub async fn unmodified(&self) -> Result<HashSet<PathBuf>> {
+        let mut git = self
+            .git("ls-files")?
+            .args(["-z", "-t", "--cached", "--modified"]);
+        git.command
+            .env("GIT_CONFIG_PARAMETERS", "'core.fileMode=false'");
+        let mut files = HashSet::new();
+        for line in git::names(&git.run().await?) {
+            match line.split_at_checked(2) {
+                Some(("H ", path)) => files.insert(path.into()),
+                Some((_, path)) => files.remove(Path::new(path)),
+                None => false,
+            };
+        }
+        Ok(files)
     }
 
     /// Removes all that a run has added or changed.
@@ -269,11 +321,15 @@ impl Tree {
                 );
                 // Attributes decide the bytes of files that have not changed, as by their line ends.
                 let is_attributes = |path: &String| Path::new(path).ends_with(".gitattributes");
+                if let Some((moving, changed)) = self.moving.as_mut().zip(changed.as_ref().ok()) {
+                    moving.rewritten.extend(changed.iter().map(PathBuf::from));
+                }
                 written.is_ok() && changed.is_ok_and(|it| !it.iter().any(is_attributes))
             }
             None => false,
         };
         if !is_there {
+            self.moving = None;
             for path in disk::entries(&self.path).chain([self.index()]) {
                 self.host.layout.discard(&path)?;
             }

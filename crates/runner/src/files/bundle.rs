@@ -166,7 +166,7 @@ impl Bundle {
                 summary: extent.summary,
                 contents,
                 entries,
-                only_in: None,
+                chosen: None,
             })
         };
         let contents = Contents {

@@ -60,6 +60,14 @@ pub fn capture(
             name,
             kind: Kind::Removed,
         }));
+        entries.extend(names(changes.touched).filter_map(|name| {
+            let file = root.join(name.path()).symlink_metadata().ok()?;
+            let kind = Kind::Touched {
+                mode: file.mode() & 0o777,
+                modified: file.modified().ok()?.max(std::time::UNIX_EPOCH),
+            };
+            Some(Entry { area, name, kind })
+        }));
         found.extend(names(changes.written).filter_map(|name| {
             let path = root.join(name.path());
             let metadata = path.symlink_metadata().ok()?;
@@ -101,7 +109,7 @@ pub fn capture(
         names_origin: in_checkout().any(|entry| match &entry.kind {
             Kind::File { content, .. } => *content == Content::NamesOrigin,
             Kind::Link(target) => packer.finder.is_match(target.0.as_os_str().as_bytes()),
-            Kind::Folder { .. } | Kind::Removed => false,
+            Kind::Folder { .. } | Kind::Touched { .. } | Kind::Removed => false,
         }),
         origin: roots,
         packages,
@@ -119,7 +127,7 @@ fn too_much(limit: &str, found: &[Found], weigh: impl Fn(&Found) -> u64) -> Erro
     let mut weights = HashMap::<_, u64>::new();
     for it in found {
         for path in it.name.path().ancestors() {
-            let weight = weights.entry((it.area as u8, path)).or_default();
+            let weight = weights.entry((it.area, path)).or_default();
             *weight = weight.saturating_add(weigh(it));
         }
     }
@@ -127,8 +135,8 @@ fn too_much(limit: &str, found: &[Found], weigh: impl Fn(&Found) -> u64) -> Erro
     let heavy = weights.into_iter().filter(|(_, weight)| *weight > most);
     let deepest = heavy.max_by_key(|((_, path), weight)| (path.iter().count(), *weight));
     let place = match deepest.map(|(place, _)| place) {
-        Some((area, path)) if area == Area::Home as u8 => Path::new("~").join(path),
-        Some((area, path)) if area == Area::Tmp as u8 => Path::new("$TMPDIR").join(path),
+        Some((Area::Home, path)) => Path::new("~").join(path),
+        Some((Area::Tmp, path)) => Path::new("$TMPDIR").join(path),
         other => Path::new(".").join(other.map_or(Path::new(""), |(_, path)| path)),
     };
     Error(format!(
@@ -243,7 +251,7 @@ impl Packer {
             summary,
             entries: self.spool.add_all(&serde_json::to_vec(entries)?)?,
             contents: self.pieces,
-            only_in: None,
+            chosen: None,
         })
     }
 }

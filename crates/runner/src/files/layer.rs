@@ -1,7 +1,6 @@
 //! One hook's or one run's changes to its folders, and laying them out again.
 
 use std::{
-    collections::BTreeSet,
     ffi::OsString,
     fs::{self, File, Permissions},
     io::{self, Write},
@@ -10,6 +9,7 @@ use std::{
         fs::{PermissionsExt, symlink},
     },
     path::{Path, PathBuf},
+    sync::Arc,
     time::SystemTime,
 };
 
@@ -25,7 +25,7 @@ use crate::{
     error::{At, Error, Result},
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Area {
     Checkout,
@@ -74,8 +74,8 @@ pub struct Layer {
     pub(super) contents: Vec<Piece>,
     /// The entries, as JSON.
     pub(super) entries: Vec<Piece>,
-    /// If set, only the files that lie directly in these folders are laid.
-    pub(super) only_in: Option<BTreeSet<PathBuf>>,
+    /// If set, it says for each entry whether it counts.
+    pub(super) chosen: Option<Arc<[bool]>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -104,6 +104,11 @@ pub(super) enum Kind {
         mode: u32,
     },
     Link(AnyPath),
+    /// A file that has kept its bytes. It must not bring back those of the commit, or of the operator's home, over later ones.
+    Touched {
+        mode: u32,
+        modified: SystemTime,
+    },
     File {
         mode: u32,
         modified: SystemTime,
@@ -130,14 +135,23 @@ impl Layer {
     pub fn id(&self) -> String {
         let pieces = self.contents.iter().chain(&self.entries);
         let digests: String = pieces.map(Piece::digest).collect();
-        disk::sha256(format!("{digests}{:?}", (self.packages(), &self.only_in)))
+        disk::sha256(format!("{digests}{:?}", (self.packages(), &self.chosen)))
     }
 
-    pub(super) fn only_files_in(&self, folders: BTreeSet<PathBuf>) -> Self {
-        let mut layer = self.clone();
-        layer.only_in = Some(folders);
+    /// A part of it, without its packages. Blocks.
+    pub fn only(&self, is_chosen: impl Fn(Area, &Path) -> bool) -> Result<Self> {
+        self.only_entries(|entry| is_chosen(entry.area, entry.name.path()))
+            .map_err(unreadable)
+    }
+
+    pub(super) fn only_entries(&self, is_chosen: impl Fn(&Entry) -> bool) -> io::Result<Self> {
+        let mut layer = Self {
+            chosen: None,
+            ..self.clone()
+        };
+        layer.chosen = Some(layer.read_entries()?.iter().map(is_chosen).collect());
         layer.summary.packages.clear();
-        layer
+        Ok(layer)
     }
 
     pub fn origin(&self) -> &Roots {
@@ -159,12 +173,9 @@ impl Layer {
 
     pub(super) fn read_entries(&self) -> io::Result<Vec<Entry>> {
         let mut entries: Vec<Entry> = serde_json::from_slice(&read_all(&self.entries)?)?;
-        if let Some(folders) = &self.only_in {
-            entries.retain(|entry| {
-                let folder = entry.name.path().parent();
-                matches!(entry.kind, Kind::File { .. })
-                    && folder.is_some_and(|it| folders.contains(it))
-            });
+        if let Some(chosen) = &self.chosen {
+            let mut chosen = chosen.iter();
+            entries.retain(|_| chosen.next() == Some(&true));
         }
         Ok(entries)
     }
@@ -215,17 +226,22 @@ impl Layer {
     }
 
     fn lay_entry(&self, kind: &Kind, path: &Path, mover: &Mover) -> io::Result<()> {
-        if matches!(kind, Kind::Folder { .. }) && disk::is_real_dir(path) {
-            return fs::set_permissions(path, Permissions::from_mode(0o700));
-        }
-        disk::remove(path)?;
-        let make_parent = || fs::create_dir_all(path.parent().unwrap_or(path));
+        let make_room =
+            || disk::remove(path).and_then(|()| fs::create_dir_all(path.parent().unwrap_or(path)));
         match kind {
-            Kind::Removed => Ok(()),
-            Kind::Folder { .. } => fs::create_dir_all(path),
+            Kind::Removed => disk::remove(path),
+            Kind::Folder { .. } if disk::is_real_dir(path) => {
+                fs::set_permissions(path, Permissions::from_mode(0o700))
+            }
+            Kind::Folder { .. } => make_room().and_then(|()| fs::create_dir(path)),
             Kind::Link(target) => {
                 let target = mover.apply(target.0.as_os_str().as_bytes().to_vec());
-                make_parent().and_then(|()| symlink(OsString::from_vec(target), path))
+                make_room().and_then(|()| symlink(OsString::from_vec(target), path))
+            }
+            Kind::Touched { .. } if !path.symlink_metadata().is_ok_and(|it| it.is_file()) => Ok(()),
+            Kind::Touched { mode, modified } => {
+                disk::set_times(path, *modified)?;
+                fs::set_permissions(path, Permissions::from_mode(*mode))
             }
             Kind::File {
                 mode,
@@ -233,7 +249,7 @@ impl Layer {
                 parts,
                 content,
             } => {
-                make_parent()?;
+                make_room()?;
                 let mut file = File::create_new(path)?;
                 for part in parts {
                     let bytes = self.read_part(*part)?;

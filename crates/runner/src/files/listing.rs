@@ -1,7 +1,7 @@
 //! What lies in a folder, and what has happened to it since.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     ffi::OsString,
     fs::{self, Metadata},
     os::unix::fs::MetadataExt,
@@ -41,7 +41,7 @@ impl From<&Metadata> for Stamp {
 }
 
 /// Every entry below a folder, by its relative path. No link is followed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Listing(HashMap<OsString, Stamp>);
 
 /// Relative paths, each folder before what is in it.
@@ -49,12 +49,27 @@ pub struct Listing(HashMap<OsString, Stamp>);
 pub struct Changes {
     pub written: Vec<PathBuf>,
     pub removed: Vec<PathBuf>,
+    /// Files whose mode or time has changed, and whose bytes are known not to.
+    pub touched: Vec<PathBuf>,
+}
+
+impl Changes {
+    /// A stamp cannot tell `chmod` from a write.
+    pub fn set_touched_apart(&mut self, has_same_bytes: impl Fn(&Path) -> bool) {
+        self.touched
+            .extend(self.written.extract_if(.., |path| has_same_bytes(path)));
+    }
 }
 
 impl Listing {
     pub fn of(root: &Path) -> Self {
-        let mut stamps = HashMap::new();
-        let mut pending = vec![PathBuf::new()];
+        let mut listing = Self::default();
+        listing.add_below(root, PathBuf::new());
+        listing
+    }
+
+    fn add_below(&mut self, root: &Path, folder: PathBuf) {
+        let mut pending = vec![folder];
         while let Some(folder) = pending.pop() {
             for entry in fs::read_dir(root.join(&folder)).into_iter().flatten() {
                 let Ok((name, metadata)) =
@@ -66,22 +81,53 @@ impl Listing {
                 if metadata.is_dir() {
                     pending.push(path.clone());
                 }
-                stamps.insert(path.into_os_string(), Stamp::from(&metadata));
+                self.0.insert(path.into_os_string(), Stamp::from(&metadata));
             }
         }
-        Self(stamps)
     }
 
-    /// A listing to compare later ones with. A file system's clock moves in steps, so this waits until a further
+    /// What [`Listing::of`] would give, if nothing has changed but `files` with the folders above them, and all in `folder`.
+    pub fn updated(mut self, root: &Path, files: &[PathBuf], folder: &Path) -> Self {
+        let start = folder.as_os_str().as_encoded_bytes();
+        self.0.retain(|path, _| {
+            !(path.as_encoded_bytes().starts_with(start) && Path::new(path).starts_with(folder))
+        });
+        self.add_below(root, folder.to_owned());
+        let paths = files
+            .iter()
+            .flat_map(|file| file.ancestors())
+            .chain([folder]);
+        let paths: BTreeSet<_> = paths.filter(|it| it.parent().is_some()).collect();
+        for path in paths {
+            // A link may stand where a folder was.
+            let is_listed = path.parent().is_some_and(|it| self.has_folder(it));
+            match root
+                .join(path)
+                .symlink_metadata()
+                .ok()
+                .filter(|_| is_listed)
+            {
+                Some(entry) => self.0.insert(path.into(), Stamp::from(&entry)),
+                None => self.0.remove(path.as_os_str()),
+            };
+        }
+        self
+    }
+
+    fn has_folder(&self, path: &Path) -> bool {
+        path.as_os_str().is_empty()
+            || matches!(self.0.get(path.as_os_str()), Some(Stamp::Folder { .. }))
+    }
+
+    /// Makes it fit to compare later listings with. A file system's clock moves in steps, so this waits until a further
     /// change would get a later stamp.
-    pub fn baseline(root: &Path) -> Result<Self> {
-        let listing = Self::of(root);
+    pub fn into_baseline(self, root: &Path) -> Result<Self> {
         let changed = |stamp: &Stamp| match stamp {
             Stamp::Other { changed, .. } => Some(*changed),
             Stamp::Folder { .. } => None,
         };
-        let Some(latest) = listing.0.values().filter_map(changed).max() else {
-            return Ok(listing);
+        let Some(latest) = self.0.values().filter_map(changed).max() else {
+            return Ok(self);
         };
         // The coarsest clocks count seconds. One that has been set back would be waited for in vain.
         for _ in 0..1100 {
@@ -90,23 +136,23 @@ impl Listing {
             }
             std::thread::sleep(Duration::from_millis(1));
         }
-        Ok(listing)
+        Ok(self)
     }
 
     pub fn changes_since(&self, before: &Self) -> Changes {
         let differs = |(path, stamp): &(&OsString, &Stamp)| before.0.get(*path) != Some(stamp);
         let written = self.0.iter().filter(differs).map(|(path, _)| path);
-        let is_folder = |path: &Path| {
-            path.as_os_str().is_empty()
-                || matches!(self.0.get(path.as_os_str()), Some(Stamp::Folder { .. }))
-        };
         // What went with its folder needs no mention.
         let is_removed = |path: &&OsString| {
-            !self.0.contains_key(*path) && Path::new(path).parent().is_some_and(is_folder)
+            !self.0.contains_key(*path)
+                && Path::new(path)
+                    .parent()
+                    .is_some_and(|it| self.has_folder(it))
         };
         Changes {
             written: sorted(written),
             removed: sorted(before.0.keys().filter(is_removed)),
+            touched: Vec::new(),
         }
     }
 

@@ -23,6 +23,10 @@ impl Piece {
         &self.digest
     }
 
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
     /// Blocks.
     pub fn read(&self) -> io::Result<Vec<u8>> {
         self.read_part(0, self.len)

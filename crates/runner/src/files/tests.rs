@@ -23,7 +23,7 @@ fn roots(checkout: &Path) -> Roots {
 fn layer(root: &Path, change: impl FnOnce()) -> Result<Layer, Error> {
     let spool = || Spool::new(&std::env::temp_dir()).unwrap();
     fs::create_dir_all(root).unwrap();
-    let before = Listing::baseline(root)?;
+    let before = Listing::of(root).into_baseline(root)?;
     change();
     let changes = vec![(Area::Checkout, Listing::of(root).changes_since(&before))];
     let contents = Contents {

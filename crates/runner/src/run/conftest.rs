@@ -1,6 +1,9 @@
 //! The built-in policy check. It has a session of its own, and works in a folder that the pull request cannot write.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use landfall_core::{Revision, outcome::PolicyResult};
 
@@ -147,6 +150,19 @@ impl Run<'_> {
             .any(|it| self.place.dir.join(it).starts_with(&self.place.root))
         {
             let Context { revision, .. } = &self.spec.context;
+            // What a hook has made of one of the pull request's files is still the pull request's.
+            let mirror = runner.mirror(self.spec.context.scope.repo());
+            let mut layers = hooks.clone();
+            for layer in &mut layers {
+                let changed = mirror
+                    .changed_files(&revision.base, &revision.commit)
+                    .await?;
+                let changed: HashSet<_> = changed.into_iter().map(PathBuf::from).collect();
+                let whole = layer.clone();
+                *layer = self
+                    .with_files(move |_| whole.only(|_, path| !changed.contains(path)))
+                    .await?;
+            }
             let path = runner.checkouts.any_path();
             session.roots.checkout = Some(path.clone());
             let wanted = Wanted {
@@ -159,7 +175,7 @@ impl Run<'_> {
                     ..self.spec.context.clone()
                 },
                 dated: None,
-                layers: hooks.clone(),
+                layers,
                 roots: session.roots.clone(),
             };
             dir = place::project_dir(&path, &self.spec.project.dir);

@@ -5,7 +5,7 @@ use std::{path::Path, time::Instant};
 use landfall_core::outcome::Finding;
 use landfall_inspect::findings_in_downloaded_modules;
 
-use super::Run;
+use super::{Run, state::Taken};
 use crate::{
     Bundle, Name, RunOutcome,
     error::{At, Result},
@@ -16,7 +16,7 @@ use crate::{
 /// What a stage's steps have done to the run's folders, states aside.
 pub struct Made {
     pub changes: Vec<(Area, Changes)>,
-    pub state_copies: Vec<(Name, Name)>,
+    pub states: Taken,
 }
 
 impl Run<'_> {
@@ -24,18 +24,15 @@ impl Run<'_> {
     pub(super) async fn take_stock(&mut self, outcome: &mut RunOutcome) -> Result<Made> {
         self.session.end_processes().await;
         let start = Instant::now();
-        let (mut in_checkout, mut changes) =
+        let (in_checkout, mut changes) =
             tokio::try_join!(self.checkout.changes(), self.session.changes())?;
-        let state_copies = self.collect_states(&mut in_checkout, outcome).await?;
         changes.insert(0, (Area::Checkout, in_checkout));
+        let states = self.collect_states(&mut changes, outcome).await?;
         if let Some(plans) = &self.session.roots.plans {
             changes.push((Area::Plans, only([&*self.place.plan_file], plans)));
         }
         self.report.add_time("bundle", start);
-        Ok(Made {
-            changes,
-            state_copies,
-        })
+        Ok(Made { changes, states })
     }
 
     pub(super) async fn capture(&mut self, changes: Vec<(Area, Changes)>) -> Result<Layer> {
@@ -116,6 +113,6 @@ fn only<const N: usize>(files: [&Path; N], root: &Path) -> Changes {
     let inside = files.into_iter().flat_map(|file| file.strip_prefix(root));
     Changes {
         written: inside.map(Path::to_owned).collect(),
-        removed: Vec::new(),
+        ..Changes::default()
     }
 }

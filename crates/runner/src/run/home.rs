@@ -69,7 +69,10 @@ impl Run<'_> {
                     .transpose()?
                     .unwrap_or_default(),
             );
-            let needed = written.into_iter().find(|it| !works_from_elsewhere(it));
+            let is_named = |name: &str| is_mentioned(&place.plan_file, name);
+            let needed = written
+                .into_iter()
+                .find(|it| !works_from_elsewhere(it, is_named));
             Ok(Some((
                 HomeChoice {
                     is_real: true,
@@ -98,6 +101,23 @@ fn part(plan_file: &Path, name: &str) -> Option<Vec<u8>> {
     let part = zip.by_name(name).ok()?;
     part.take(LARGEST_READ).read_to_end(&mut bytes).ok()?;
     Some(bytes)
+}
+
+/// In the configuration or in a variable's value.
+fn is_mentioned(plan_file: &Path, name: &str) -> bool {
+    let zip = disk::open(plan_file)
+        .ok()
+        .and_then(|it| zip::ZipArchive::new(it).ok());
+    let names: Vec<_> = zip
+        .iter()
+        .flat_map(|it| it.file_names().flatten().map(|name| name.to_string()))
+        .collect();
+    let mut parts = names
+        .iter()
+        .filter(|it| it.starts_with("tfconfig/") || *it == "tfplan");
+    parts.any(|it| {
+        part(plan_file, it).is_none_or(|text| after(&text, name.as_ref()).next().is_some())
+    })
 }
 
 /// What follows each mention of `path`. In a plan's encoding, any byte may come next.

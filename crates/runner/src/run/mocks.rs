@@ -27,6 +27,14 @@ use crate::{
 /// With these a mock is used without a warning.
 const SILENT_SETTINGS: [&str; 2] = ["mock_outputs_merge", "enabled"];
 
+const CONFIG_VARIABLES: [&str; 2] = ["TG_CONFIG", "TERRAGRUNT_CONFIG"];
+
+fn unexplained(was_warned: bool) -> Vec<String> {
+    let line =
+        "Terragrunt has reported mock outputs for a dependency. Apply that, then plan again.";
+    Vec::from_iter(was_warned.then(|| line.to_owned()))
+}
+
 /// A `dependency` block, as `terragrunt render` shows it.
 #[derive(Deserialize)]
 struct Dependency {
@@ -143,18 +151,54 @@ impl Run<'_> {
     /// After a plan's steps: a line for each mock that has gone into it. `was_warned` says that Terragrunt
     /// has reported one.
     pub(super) async fn used_mocks(&mut self, was_warned: bool) -> Result<Vec<String>, End> {
-        let unexplained = || {
-            let line = "Terragrunt has reported mock outputs for a dependency. Apply that, then plan again.";
-            Vec::from_iter(was_warned.then(|| line.to_owned()))
-        };
-        let workflow = self.spec.workflow.as_ref();
-        let runs_terragrunt =
-            workflow.is_none_or(|it| it.plan.iter().any(|step| matches!(step, Step::Run { .. })));
-        if self.spec.terragrunt.is_none() || !runs_terragrunt || self.spec.stage.is_preview() {
-            return Ok(unexplained());
+        let mut lines = Vec::new();
+        let configurations = self.configurations().await?;
+        for file in &configurations {
+            lines.extend(self.mocks_used_by(file, was_warned).await?);
         }
+        Ok(if configurations.is_empty() {
+            unexplained(was_warned)
+        } else {
+            lines
+        })
+    }
+
+    /// The files that the plan's steps may have given to Terragrunt.
+    async fn configurations(&self) -> Result<Vec<PathBuf>, End> {
+        let steps = self.spec.workflow.iter().flat_map(|it| &it.plan);
+        let scripts = steps.filter_map(|step| match step {
+            Step::Run { script, .. } => Some(script.command.as_str()),
+            _ => None,
+        });
+        let scripts = scripts.collect::<Vec<_>>().join("\n");
+        if self.spec.stage.is_preview() || (self.spec.workflow.is_some() && scripts.is_empty()) {
+            return Ok(Vec::new());
+        }
+        let env = self.script_env();
+        let named = CONFIG_VARIABLES.iter().find_map(|name| env.get(*name));
+        let mut files = Vec::from_iter(named.map(|it| self.place.dir.join(it)));
+        if files.is_empty() && self.spec.terragrunt.is_some() {
+            files.push(self.place.dir.join(sources::UNIT));
+        }
+        if ["--config", "-terragrunt-config"]
+            .iter()
+            .chain(&CONFIG_VARIABLES)
+            .any(|it| scripts.contains(it))
+        {
+            files.extend(
+                self.with_files(move |place| Ok(sources::named_by(&scripts, &place.dir)))
+                    .await?,
+            );
+        }
+        files.dedup();
+        Ok(files)
+    }
+
+    async fn mocks_used_by(&mut self, own: &Path, was_warned: bool) -> Result<Vec<String>, End> {
+        let workflow = self.spec.workflow.as_ref();
+        let file = own.to_owned();
         let sources = self
-            .with_files(|place| Ok(sources::of_unit(&place.root, &place.dir)))
+            .with_files(move |place| Ok(sources::of_unit(&place.root, &file)))
             .await?;
         let mocking: Vec<_> = sources
             .iter()
@@ -178,14 +222,15 @@ impl Run<'_> {
             let path = [&[name, "outputs"], output].concat();
             references.iter().any(|it| overlap(it, &path))
         };
-        let own = self.place.dir.join(sources::UNIT);
-        let unit = self.render(None).await?;
+        let unit = self
+            .render(Some(own).filter(|it| **it != self.place.dir.join(sources::UNIT)))
+            .await?;
         let own_blocks = unit.config["dependency"]
             .as_object()
             .into_iter()
             .flat_map(Map::values);
         let mut dependencies: Vec<_> = own_blocks
-            .filter_map(|it| Dependency::read(it, &own))
+            .filter_map(|it| Dependency::read(it, own))
             .collect();
         let mut is_all_known = true;
         for source in mocking {
@@ -225,7 +270,7 @@ impl Run<'_> {
         }
         // A warning that does not come again was about outputs that have appeared since the plan.
         if used.is_empty() && !(is_all_known && unit.has_warned) {
-            return Ok(unexplained());
+            return Ok(unexplained(was_warned));
         }
         Ok(used.into_iter().collect())
     }
@@ -281,7 +326,7 @@ impl Run<'_> {
     async fn render(&mut self, file: Option<&Path>) -> Result<Rendered, End> {
         let mut launch = self.terragrunt_as_planned(&["render"], &[]).await?;
         if let Some(file) = file {
-            for name in ["TG_CONFIG", "TERRAGRUNT_CONFIG"] {
+            for name in CONFIG_VARIABLES {
                 launch
                     .env
                     .insert(name.to_owned(), file.display().to_string());

@@ -118,7 +118,7 @@ impl Runner {
             start: &start,
             states: &files.states,
         };
-        let (outcome, home) = job.run_at(start.home.clone(), &io).await;
+        let (mut outcome, home) = job.run_at(start.home.clone(), &io).await;
         let Some(home) = home.filter(|_| outcome.rescue.is_none()) else {
             return outcome;
         };
@@ -126,7 +126,11 @@ impl Runner {
             "\nThe state holds a path in another home, so the plan is made again with that one.\n";
         let _ = io.log.send(why.into()).await;
         match job.run_at(home, &io).await {
-            (again, _) if again.report.end.is_failure() => outcome,
+            (again, _) if again.report.end.is_failure() => {
+                outcome.report.output += "\n\nThe state holds a path in another home, which this plan may change: planning with that \
+ home, which cannot be written, has failed. The log has the error.";
+                outcome
+            }
             (again, _) => again,
         }
     }
@@ -435,6 +439,7 @@ impl<'a> Run<'a> {
             return Err(end);
         }
 
+        made.states.check_backend()?;
         let home = self.home_in_state(&made.changes).await?;
         let is_kept = self.spec.stage.makes_plan() || self.spec.keeps_files;
         let is_read_later = self.spec.keeps_files || workflow.apply.iter().any(Step::is_script);
@@ -448,10 +453,11 @@ impl<'a> Run<'a> {
         if is_kept || is_judged_by_script {
             layers.push(self.capture(made.changes.clone()).await?);
         }
-        let planned = self.planned(made.state_copies.clone()).await?;
+        let planned = self.planned(made.states.copies.clone()).await?;
         if let Some(policies) = policies {
             if is_judged_by_script {
-                self.leave_only_the_plan(made, &layers).await?;
+                self.leave_only_the_plan(made.states.copies, &layers)
+                    .await?;
             }
             self.check_policies(policies, &workflow.policy_check)
                 .await?;
@@ -471,9 +477,14 @@ impl<'a> Run<'a> {
     }
 
     /// Hooks can do without it, and the run's own result matters more.
-    async fn bundle_for_hooks(&mut self, made: finish::Made) -> Option<crate::Bundle> {
+    async fn bundle_for_hooks(&mut self, mut made: finish::Made) -> Option<crate::Bundle> {
         if !self.spec.keeps_files {
             return None;
+        }
+        // Nothing is applied from these files, so a state may be among them.
+        for (area, changes) in &mut made.changes {
+            let states = made.states.files.iter().filter(|(it, _)| it == area);
+            changes.written.extend(states.map(|(_, path)| path.clone()));
         }
         let layer = self.capture(made.changes).await;
         match layer.and_then(|layer| self.bundle(vec![layer], None)) {

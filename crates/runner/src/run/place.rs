@@ -73,11 +73,6 @@ impl Place {
         }
     }
 
-    /// A path in the checkout, from its root.
-    pub fn within(&self, path: &Path) -> Option<PathBuf> {
-        Some(path.strip_prefix(&self.root).ok()?.to_owned())
-    }
-
     pub fn check(&self) -> Result<()> {
         let problem = match self.dir.canonicalize() {
             Ok(real) if !real.starts_with(&self.root) => {

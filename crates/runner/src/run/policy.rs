@@ -7,14 +7,13 @@ use regex::Regex;
 
 use super::{
     Run, conftest,
-    finish::Made,
     place::{LOCK_FILE, TERRAGRUNT_CACHE},
 };
 use crate::{
-    End, PolicyRun,
+    End, Name, PolicyRun,
     checkout::Wanted,
     error::Result,
-    files::{Area, Changes, Layer},
+    files::Layer,
     output::pattern,
     session::{Claim, RoomName},
 };
@@ -87,7 +86,11 @@ impl Run<'_> {
 
     /// A script in this stage works in the checkout. So that is made anew, and of all that the plan has written gets only
     /// the plan itself and Terraform's working folders, without which it cannot be shown. `layers` are the plan's.
-    pub(super) async fn leave_only_the_plan(&mut self, made: Made, layers: &[Layer]) -> Result<()> {
+    pub(super) async fn leave_only_the_plan(
+        &mut self,
+        state_copies: Vec<(Name, Name)>,
+        layers: &[Layer],
+    ) -> Result<()> {
         let place = &self.place;
         let own = [
             &place.plan_file,
@@ -95,24 +98,25 @@ impl Run<'_> {
             &place.dir.join(LOCK_FILE),
             &self.data_dir(),
         ];
-        let own: Vec<_> = own.into_iter().filter_map(|it| place.within(it)).collect();
-        let is_needed = |path: &PathBuf| {
+        let own = own.map(PathBuf::clone);
+        let is_needed = move |path: PathBuf| {
             let is_working_folder =
                 |name: &OsStr| name == TERRAGRUNT_CACHE || name == ".terragrunt-stack";
             own.iter().any(|it| path.starts_with(it)) || path.iter().any(is_working_folder)
         };
-        let in_checkout = made
-            .changes
-            .into_iter()
-            .filter(|(area, _)| *area == Area::Checkout);
-        let needed = Changes {
-            written: in_checkout
-                .flat_map(|(_, it)| it.written)
-                .filter(is_needed)
-                .collect(),
-            removed: Vec::new(),
+        let whole = layers.to_vec();
+        let choose = move |_: &_| {
+            let part = |layer: &Layer| {
+                layer.only(|area, path| {
+                    layer
+                        .origin()
+                        .of(area)
+                        .is_some_and(|root| is_needed(root.join(path)))
+                })
+            };
+            whole.iter().map(part).collect::<Result<Vec<_>>>()
         };
-        let needed = self.session.capture(vec![(Area::Checkout, needed)]).await?;
+        let needed = self.with_files(choose).await?;
 
         let io = self.session.io().clone();
         let mut session = self
@@ -123,16 +127,16 @@ impl Run<'_> {
         let wanted = Wanted {
             context: self.spec.context.clone(),
             dated: self.start.dated,
-            layers: hooks.iter().cloned().chain([needed]).collect(),
+            layers: [hooks.clone(), needed].concat(),
             roots: session.roots.clone(),
         };
         self.checkout.start_over(&wanted).await?;
         session.enter(&self.checkout);
-        session.furnish(hooks.clone()).await?;
+        session.furnish(wanted.layers).await?;
         self.session = session;
         self.plan_json = None;
         self.link_providers([&hooks, layers].concat(), None).await?;
-        self.lay_out_states(made.state_copies).await?;
+        self.lay_out_states(state_copies).await?;
         self.with_files(|place| conftest::remove_settings(&place.dir))
             .await
     }

@@ -33,13 +33,17 @@ const NAMEABLE: [(&str, &str); 7] = [
 ];
 const GIT_CREDENTIALS: &str = ".git-credentials";
 
-/// Whether a run can do without this file of the private home being at `~`.
-pub fn works_from_elsewhere(file: &Path) -> bool {
+/// Whether a run can do without this file of the private home being at `~`. `is_named` says whether the configuration
+/// has a name in it, and so may ask for the file by its path and not by its variable.
+pub fn works_from_elsewhere(file: &Path, is_named: impl Fn(&str) -> bool) -> bool {
     file.iter().any(|name| name == "cache" || name == ".cache")
         || file.starts_with(".ssh")
         || file == Path::new(GIT_CREDENTIALS)
         || disk::name(file).starts_with("checkpoint_")
-        || NAMEABLE.iter().any(|(name, _)| file == Path::new(name))
+        || NAMEABLE.iter().any(|(name, _)| {
+            let top = name.split('/').next().unwrap_or(name);
+            file == Path::new(name) && !is_named(&format!("/{top}"))
+        })
 }
 
 impl Session {
@@ -96,6 +100,7 @@ impl Session {
         let own_config = self.scratch().join("cli.tfrc");
         let config = own_config.clone();
         let roots = self.roots.clone();
+        self.layers.clone_from(&layers);
 
         let furnish = move || {
             if let Some(private) = &roots.home {
@@ -140,7 +145,10 @@ impl Session {
             return;
         };
         let files = NAMEABLE.into_iter().rev();
-        let files = files.filter(|(file, _)| private.join(file).exists());
+        // A step may yet write one. Terraform alone complains of one that is missing.
+        let files = files.filter(|(file, variable)| {
+            *variable != "TF_CLI_CONFIG_FILE" || private.join(file).exists()
+        });
         for (path, variable) in files.chain([(".cache", "XDG_CACHE_HOME")]) {
             let value = private.join(path).display().to_string();
             self.env.entry(variable.to_owned()).or_insert(value);
@@ -153,7 +161,10 @@ impl Session {
 }
 
 fn baselines(roots: &Roots) -> Result<Vec<(Area, Listing)>> {
-    let baseline = |area| Some(Listing::baseline(roots.of(area)?).map(|it| (area, it)));
+    let baseline = |area| {
+        let root = roots.of(area)?;
+        Some(Listing::of(root).into_baseline(root).map(|it| (area, it)))
+    };
     [Area::Tmp, Area::Home]
         .into_iter()
         .filter_map(baseline)

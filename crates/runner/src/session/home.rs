@@ -72,6 +72,17 @@ fn copy(from: &Path, to: &Path) -> io::Result<bool> {
     fs::set_permissions(to, metadata.permissions()).map(|()| true)
 }
 
+/// Whether a file that [`populate`] may have copied has the bytes of its original.
+pub fn is_copy(file: &Path, original: &Path) -> bool {
+    let read = |path: &Path| {
+        let is_small = |it: fs::Metadata| it.is_file() && it.len() <= LARGEST_COPY;
+        path.symlink_metadata()
+            .is_ok_and(is_small)
+            .then(|| disk::read(path))?
+    };
+    read(original).is_some_and(|bytes| Some(bytes) == read(file))
+}
+
 /// Points the variables that name something in the operator's home at its like in the private one.
 pub fn redirect(env: &mut Env, real: &Path, private: &Path, shared: &[PathBuf]) {
     let moved = |value: &str| {

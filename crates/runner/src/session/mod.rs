@@ -9,6 +9,7 @@ mod rooms;
 pub mod ssh;
 
 use std::{
+    collections::HashSet,
     fs,
     path::{Path, PathBuf},
     sync::Arc,
@@ -61,6 +62,8 @@ pub struct Session {
     pub roots: Roots,
     /// The home and `TMPDIR` before any program has run.
     baselines: Arc<[(Area, Listing)]>,
+    /// What they were furnished with.
+    layers: Vec<Layer>,
     kill_policy: KillPolicy,
     process_tree: Arc<ProcessTree>,
     room: Arc<Room>,
@@ -84,6 +87,7 @@ impl Session {
             io,
             roots,
             baselines: Arc::default(),
+            layers: Vec::new(),
             kill_policy,
             process_tree: Arc::new(ProcessTree::new(&room.marker)),
             room: Arc::new(room),
@@ -151,13 +155,33 @@ impl Session {
     /// What has changed in the home and `TMPDIR`.
     pub async fn changes(&self) -> Result<Vec<(Area, Changes)>> {
         let (roots, baselines) = (self.roots.clone(), self.baselines.clone());
+        let (real_home, layers) = (self.host.home(), self.layers.clone());
         let compare = move || {
-            let changes = |(area, before): &(Area, Listing)| {
-                Some((*area, Listing::of(roots.of(*area)?).changes_since(before)))
-            };
-            baselines.iter().filter_map(changes).collect()
+            let mut all = Vec::new();
+            for (area, before) in baselines.iter() {
+                let Some(root) = roots.of(*area) else {
+                    continue;
+                };
+                let mut changes = Listing::of(root).changes_since(before);
+                if let Some(real) = real_home
+                    .as_ref()
+                    .filter(|_| *area == Area::Home && !changes.written.is_empty())
+                {
+                    let laid = layers.iter().map(|it| it.files_in(Area::Home));
+                    let laid: HashSet<_> = laid
+                        .collect::<Result<Vec<_>>>()?
+                        .into_iter()
+                        .flatten()
+                        .collect();
+                    changes.set_touched_apart(|path| {
+                        !laid.contains(path) && home::is_copy(&root.join(path), &real.join(path))
+                    });
+                }
+                all.push((*area, changes));
+            }
+            Ok(all)
         };
-        Ok(tokio::task::spawn_blocking(compare).await?)
+        self.policy.within(compare).await
     }
 
     /// Its processes must have ended.

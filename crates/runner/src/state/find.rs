@@ -1,14 +1,17 @@
 //! Tells states from the other files that a run has written.
 
 use std::{
-    collections::HashSet,
+    io::Read,
     path::{Path, PathBuf},
 };
 
 use serde::Deserialize;
 
 use super::{State, version};
-use crate::{disk, files::Name};
+use crate::{
+    disk,
+    files::{Area, Name},
+};
 
 const DEFAULT_NAME: &str = "terraform.tfstate";
 const TERRAGRUNT_CACHE: &str = ".terragrunt-cache";
@@ -26,57 +29,69 @@ struct Backend {
     config: serde_json::Value,
 }
 
-#[derive(Default)]
-pub struct Found {
-    /// Each with the place that it lies at.
-    pub states: Vec<State>,
-    /// For each backend that was initialised, whether it keeps its state in the checkout.
-    pub backends: Vec<bool>,
+/// What has been initialised below one folder.
+pub struct Found<'a> {
+    root: &'a Path,
+    /// For each backend, the default workspace's state if it is a `local` one.
+    pub backends: Vec<Option<PathBuf>>,
 }
 
-impl Found {
-    /// Among the paths `written` below `root`. A state counts if `may_be_state` says so, or a backend names its place.
-    /// The backend may have been initialised `earlier`.
-    pub fn among(
-        root: &Path,
-        written: &[PathBuf],
-        earlier: &[PathBuf],
-        may_be_state: impl Fn(&Path) -> bool,
-    ) -> Self {
-        let mut found = Self::default();
-        let mut named = HashSet::new();
-        for file in written
-            .iter()
-            .chain(earlier)
-            .filter(|it| disk::name(it) == DEFAULT_NAME)
-        {
-            let json = disk::read(&root.join(file)).unwrap_or_default();
-            if let Ok(Record { backend }) = serde_json::from_slice(&json) {
-                let place = backend.place(root, file);
-                found.backends.push(place.is_some());
-                named.extend(place);
-            }
+impl<'a> Found<'a> {
+    /// Among the paths that were `written` below `root`, or `earlier`.
+    pub fn backends(root: &'a Path, written: &[PathBuf], earlier: &[PathBuf]) -> Self {
+        let read = |file: &PathBuf| {
+            let Record { backend } = serde_json::from_slice(&disk::read(&root.join(file))?).ok()?;
+            Some(backend.place(&root.join(file)))
+        };
+        let files = written.iter().chain(earlier);
+        let records = files.filter(|it| disk::name(it) == DEFAULT_NAME);
+        Self {
+            root,
+            backends: records.filter_map(read).collect(),
         }
+    }
+
+    /// Each with the place that it lies at. A state counts if `may_be_state` says so, or a backend names its place.
+    pub fn states(
+        &self,
+        area: Area,
+        written: &[PathBuf],
+        may_be_state: impl Fn(&Path) -> bool,
+    ) -> Vec<State> {
+        let is_named = |path: &Path| {
+            let mut places = self.backends.iter().flatten();
+            places.any(|it| it.strip_prefix(self.root) == Ok(path))
+        };
         let is_candidate = |path: &&PathBuf| {
-            disk::name(path) == DEFAULT_NAME || named.contains(*path) || may_be_state(path)
+            disk::name(path) == DEFAULT_NAME || is_named(path) || may_be_state(path)
         };
         let read = |path: &PathBuf| {
-            let content = disk::read_text(&root.join(path)).filter(|it| version(it).is_some())?;
+            let content =
+                disk::read_text(&self.root.join(path)).filter(|it| version(it).is_some())?;
             let path = Name::new(path.clone())?;
-            Some(State { path, content })
+            Some(State {
+                area,
+                path,
+                content,
+            })
         };
-        found.states = written
+        written
             .iter()
             .filter(is_candidate)
             .filter_map(read)
-            .collect();
-        found
+            .collect()
     }
 }
 
+/// Cheap to ask of any file. `-state` gives a state any name.
+pub fn begins_like_a_state(file: &Path) -> bool {
+    let mut start = String::new();
+    let _ = disk::open(file).and_then(|it| it.take(256).read_to_string(&mut start));
+    start.starts_with('{') && start.contains(r#""serial""#)
+}
+
 impl Backend {
-    /// The default workspace's state, if it lies below `root`.
-    fn place(&self, root: &Path, record: &Path) -> Option<PathBuf> {
+    fn place(&self, record: &Path) -> Option<PathBuf> {
         let is_data_dir = |dir: &&Path| disk::name(dir).starts_with(".terraform");
         let data_dir = record
             .ancestors()
@@ -84,14 +99,8 @@ impl Backend {
             .find(is_data_dir)
             .or(record.parent())?;
         let named = self.config["path"].as_str().filter(|path| !path.is_empty());
-        let file = root
-            .join(data_dir.parent()?)
-            .join(named.unwrap_or(DEFAULT_NAME));
-        let inside = disk::without_dots(&file)
-            .strip_prefix(root)
-            .ok()?
-            .to_owned();
-        (self.kind == "local").then_some(inside)
+        let file = data_dir.parent()?.join(named.unwrap_or(DEFAULT_NAME));
+        (self.kind == "local").then(|| disk::without_dots(&file))
     }
 }
 

@@ -246,3 +246,27 @@ async fn a_branch_run_has_the_variables_and_the_record_of_a_negative_number() {
     );
     assert_eq!(world.runner.scopes_on_disk().await, [context.scope.id()]);
 }
+
+#[tokio::test]
+async fn what_a_push_brings_is_not_taken_for_the_runs_own_work() {
+    let world = World::new();
+    let mut spec = world.scripted(vec![world.sh("touch made")]).await;
+    let pushes: [Tree; 4] = [
+        &[("was-file", "1"), ("gone/deep/file", "1"), ("same", "1")],
+        &[("was-file", ""), ("gone/deep/file", ""), ("same", "2")],
+        &[("was-file/now-folder", "1"), ("new/deep/file", "1")],
+        &[],
+    ];
+    for files in pushes {
+        spec.context = world.push(1, files).await;
+        let bundle = succeeded(world.run(&spec).await).bundle.unwrap();
+        let layer = bundle.contents().unwrap().steps.remove(0);
+        let seen = std::cell::RefCell::new(Vec::new());
+        let note = |_, path: &Path| {
+            seen.borrow_mut().push(path.to_owned());
+            true
+        };
+        layer.only(note).unwrap();
+        assert_eq!(seen.take(), [Path::new("a/made")]);
+    }
+}

@@ -70,6 +70,10 @@ async fn a_value_from_another_home_plans_no_change() {
         &plan("@/home", "git config --global user.name x").await,
         "No changes",
     );
+    assert_has(
+        &plan("@/home", "mkdir ~/.kube; touch ~/.kube/config").await,
+        "No changes",
+    );
     // As when the project has been moved.
     assert_has(
         &plan("@/data/tmp/0123456789ab/home", "touch ~/.tool").await,
@@ -134,4 +138,27 @@ async fn a_denied_write_names_the_flag_that_opens_the_folder() {
 
     let innocent = world.sh("echo '@/scratch/x: Permission denied'; false");
     assert!(!failure(&world.run(&world.scripted(vec![innocent]).await).await).contains("sandbox"));
+}
+
+#[tokio::test]
+async fn a_change_of_mode_brings_back_no_old_bytes() {
+    let world = World::new();
+    write(&world.root.join("home/.aws/credentials"), "old\n");
+    let mut spec = world
+        .spec(&[
+            ("a/conf", "template\n"),
+            ("a/go", "cat conf ~/.aws/credentials"),
+        ])
+        .await;
+    spec.workflow = Some(Workflow {
+        plan: vec![world.sh("chmod 600 ~/.aws/credentials")],
+        apply: vec![world.sh("./go; stat -c %a ~/.aws/credentials")],
+        ..Default::default()
+    });
+    let planned = succeeded(world.run_after("echo filled > a/conf", &spec, None).await);
+    write(&world.root.join("home/.aws/credentials"), "new\n");
+    let applied = world
+        .run_after("chmod -R u+x a", &spec, Some(&planned))
+        .await;
+    assert_eq!(succeeded(applied).report.output, "filled\nnew\n600");
 }

@@ -185,3 +185,28 @@ async fn nothing_more_is_run_where_no_mock_can_have_been_used() {
         assert!(!ran(&planned, "mocks") && !planned.report.used_mock_outputs);
     }
 }
+
+#[tokio::test]
+async fn a_script_may_name_another_configuration() {
+    let world = World::new();
+    let config = format!(
+        "{INCLUDE}{}{}",
+        dependency("net", SHALLOW),
+        reading(".subnet")
+    );
+    let mut spec = unit(&world, "", &[("a/prod.hcl", &config)]).await;
+    let variable = Step::SetEnv {
+        name: "TG_CONFIG".into(),
+        value: "prod.hcl".into(),
+    };
+    for plan in [
+        vec![world.sh("terragrunt plan --config prod.hcl -out $PLANFILE")],
+        vec![variable, world.sh("terragrunt plan -out $PLANFILE")],
+    ] {
+        spec.workflow = Some(Workflow {
+            plan,
+            ..Default::default()
+        });
+        assert_eq!(mocks_of(&world, &spec).await, ["subnet"]);
+    }
+}

@@ -310,6 +310,7 @@ impl World {
 
 fn state_of_a(content: &str) -> State {
     State {
+        area: files::Area::Checkout,
         path: Name::new("a/terraform.tfstate".into()).unwrap(),
         content: content.to_owned(),
     }

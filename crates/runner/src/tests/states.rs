@@ -109,3 +109,81 @@ async fn a_clone_that_another_server_left_is_kept_aside_and_its_state_is_found()
         .unwrap();
     assert_eq!(rescues[0].1.states, [state_of_a(&state(1))]);
 }
+
+#[tokio::test]
+async fn a_state_is_kept_under_any_name_and_in_any_folder_of_the_run() {
+    let world = World::new();
+    for (file, location) in [
+        ("prod.state", "a/prod.state"),
+        ("$TMPDIR/s", "/tmp/s"),
+        ("$HOME/s", "/home/s"),
+    ] {
+        let mut spec = world.scripted(vec![]).await;
+        spec.keeps_files = true;
+        spec.workflow = Some(Workflow {
+            plan: vec![world.sh(&format!("terraform plan -state={file} -out $PLANFILE"))],
+            apply: vec![world.sh(&format!("terraform apply -state={file} $PLANFILE"))],
+            ..Default::default()
+        });
+        let applied = succeeded(world.apply(&spec, &succeeded(world.run(&spec).await)).await);
+        let locations: Vec<_> = applied.states.iter().map(State::location).collect();
+        assert_eq!(locations, [Path::new(location)]);
+        let for_hooks = world
+            .afterwards(&spec, &applied, &format!("cd a; cat {file}"))
+            .await;
+        assert_eq!(for_hooks, applied.states[0].content);
+
+        let stored = State::new(location.as_ref(), applied.states[0].content.clone());
+        let again = succeeded(world.run_with(&spec, Vec::from_iter(stored)).await);
+        assert_has(&again.report.output, "No changes");
+    }
+}
+
+#[tokio::test]
+async fn a_local_backend_in_the_home_needs_a_shared_folder() {
+    let mut world = World::new();
+    let source = "terraform {\n  backend \"local\" {}\n}\n".to_owned() + RESOURCE;
+    let mut spec = world.spec(&[("a/main.tf", &source)]).await;
+    let init = step(
+        BuiltIn::Init,
+        &["-backend-config=path=$HOME/states/a.tfstate"],
+    );
+    spec.workflow = Some(Workflow {
+        plan: vec![init, step(BuiltIn::Plan, &[])],
+        ..Default::default()
+    });
+    let end = world.run(&spec).await.report.end;
+    assert_has(&format!("{end:?}"), "~/states/a.tfstate");
+
+    let shared = world.fill("@/home/states");
+    fs::create_dir(&shared).unwrap();
+    world.runner = start(
+        &world.root,
+        "data",
+        &[("sandbox-allow-write", &shared)],
+        |_, _| {},
+    );
+    let applied = succeeded(world.apply(&spec, &succeeded(world.run(&spec).await)).await);
+    assert!(applied.states.is_empty());
+    assert_has(&world.read("home/states/a.tfstate"), "terraform_data");
+}
+
+#[test]
+fn a_state_covers_another_if_it_knows_all_its_objects() {
+    let with = |serial: u32, ids: &[&str]| {
+        let instances: Vec<_> = ids
+            .iter()
+            .map(|id| serde_json::json!({"attributes": {"id": id}}))
+            .collect();
+        let resources =
+            [serde_json::json!({"mode": "managed", "name": "x", "instances": instances})];
+        state_of_a(
+            &serde_json::json!({"lineage": "one", "serial": serial, "resources": resources})
+                .to_string(),
+        )
+    };
+    assert!(with(3, &["a", "b"]).covers(&with(2, &["a"])));
+    assert!(!with(3, &["a", "c"]).covers(&with(2, &["a", "b"])));
+    let encrypted = state_of_a(r#"{"lineage": "one", "serial": 1, "encrypted_data": "x"}"#);
+    assert!(encrypted.has_resources() && !with(3, &["a"]).covers(&encrypted));
+}

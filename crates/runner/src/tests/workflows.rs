@@ -443,6 +443,43 @@ async fn a_plan_has_no_say_in_the_policies_that_judge_it() {
 }
 
 #[tokio::test]
+async fn a_policys_script_can_show_a_plan_whose_script_has_fetched_the_providers() {
+    let world = World::new();
+    let source = "resource \"null_resource\" \"n\" {}\n";
+    let mut spec = world.spec(&[("a/main.tf", source)]).await;
+    spec.stage = Stage::Plan {
+        version: Default::default(),
+        preview: false,
+        want_changes: false,
+        policies: Some(PolicyRun {
+            mode: PolicyMode::Custom,
+            sets: vec![policy_set("house", "unused".into())],
+            conftest_version: None,
+        }),
+    };
+    for folder in [".terraform", "$TMPDIR/data"] {
+        let script = Script::sh(format!("echo {folder}"));
+        let set = Step::EnvFrom {
+            name: "TF_DATA_DIR".into(),
+            script,
+        };
+        spec.workflow = Some(Workflow {
+            plan: vec![
+                set.clone(),
+                world.sh("terraform init && terraform plan -out $PLANFILE"),
+            ],
+            policy_check: vec![set, world.sh("terraform show -no-color $PLANFILE")],
+            ..Default::default()
+        });
+        let result = succeeded(world.run(&spec).await).report.policies.remove(0);
+        assert!(
+            result.passed && result.output.contains("null_resource.n"),
+            "{result:?}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_hook_sets_its_status() {
     let world = World::new();
     let context = world.push(1, &[]).await;

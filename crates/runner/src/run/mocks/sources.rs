@@ -21,14 +21,31 @@ pub struct Source {
     text: String,
 }
 
+/// The configurations in `dir` that a script names. If it computes the name, any may be meant.
+pub fn named_by(script: &str, dir: &Path) -> Vec<PathBuf> {
+    let is_configuration = |file: &PathBuf| {
+        let name = disk::name(file);
+        name.ends_with(".hcl") && !name.starts_with('.') && name != UNIT
+    };
+    let (named, others): (Vec<_>, _) = disk::entries(dir)
+        .filter(is_configuration)
+        .partition(|it| script.contains(disk::name(it)));
+    if named.is_empty() && !script.contains(UNIT) {
+        others
+    } else {
+        named
+    }
+}
+
 /// The unit's own file, and those that it includes or reads.
-pub fn of_unit(root: &Path, dir: &Path) -> Vec<Source> {
+pub fn of_unit(root: &Path, file: &Path) -> Vec<Source> {
+    let dir = file.parent().unwrap_or(root);
     let is_cache =
         |dir: &Path| matches!(disk::name(dir), ".git" | ".terraform" | ".terragrunt-cache");
     let all = std::cell::LazyCell::new(|| disk::files_under(root, is_cache));
     let mut pending = vec![
-        (dir.join(UNIT), false),
-        (dir.join("terragrunt.hcl.json"), false),
+        (file.to_owned(), false),
+        (file.with_added_extension("json"), false),
     ];
     let mut tails = BTreeSet::new();
     let mut guesses = Vec::new();
