@@ -5,14 +5,11 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use landfall_https::causes;
 use landfall_telemetry::metrics;
-use reqwest::{
-    Client, ClientBuilder, RequestBuilder, StatusCode,
-    header::{HeaderMap, LINK},
-};
+use reqwest::{Client, ClientBuilder, RequestBuilder, StatusCode, header::HeaderMap};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{ForgeError, Result};
+use crate::{ForgeError, Limited, Result};
 
 /// GitHub asks for a minute when it names no time.
 const DEFAULT_WAIT: u64 = 60;
@@ -29,7 +26,9 @@ pub struct Reply {
     what: String,
     pub status: StatusCode,
     headers: HeaderMap,
-    body: Bytes,
+    pub body: Bytes,
+    /// What a limit on this request holds back, unless the reply says more.
+    pub kind: Limited,
 }
 
 /// Sends the request once. Errors call it `what` and leave out its URL.
@@ -53,6 +52,7 @@ pub async fn send(request: RequestBuilder, what: String) -> Result<Reply> {
         status,
         headers,
         body,
+        kind: Limited::All,
     };
     reply.note_quota();
     Ok(reply)
@@ -60,7 +60,7 @@ pub async fn send(request: RequestBuilder, what: String) -> Result<Reply> {
 
 impl Reply {
     pub fn success(self) -> Result<Self> {
-        if self.status.is_success() {
+        if self.status.is_success() || self.is_unchanged() {
             return Ok(self);
         }
         let message = self.message();
@@ -88,10 +88,12 @@ impl Reply {
         ForgeError::Unavailable(format!("{} got an unexpected reply: {error}", self.what))
     }
 
+    pub fn is_unchanged(&self) -> bool {
+        self.status == StatusCode::NOT_MODIFIED
+    }
+
     pub fn has_next_page(&self) -> bool {
-        self.headers
-            .get(LINK)
-            .and_then(|link| link.to_str().ok())
+        self.header("link")
             .is_some_and(|link| link.contains("rel=\"next\""))
     }
 
@@ -107,18 +109,26 @@ impl Reply {
             .or(reset.map(|reset| reset.saturating_add(1).saturating_sub(now)));
         ForgeError::RateLimited {
             wait: Duration::from_secs(seconds.unwrap_or(DEFAULT_WAIT).clamp(1, LONGEST_WAIT)),
+            calls: match (self.quota_is_spent(), self.is_graphql()) {
+                (true, true) => Limited::GraphQl,
+                (true, false) => Limited::All,
+                (false, _) => self.kind,
+            },
         }
     }
 
     fn note_quota(&self) {
         if let Some(remaining) = self.number("x-ratelimit-remaining") {
-            let is_graphql = self
-                .headers
-                .get("x-ratelimit-resource")
-                .is_some_and(|resource| resource == "graphql");
-            let labels = [("resource", if is_graphql { "graphql" } else { "core" })];
+            let labels = [(
+                "resource",
+                if self.is_graphql() { "graphql" } else { "core" },
+            )];
             metrics::gauge("forge_rate_limit_remaining", &labels, remaining as f64);
         }
+    }
+
+    pub fn is_graphql(&self) -> bool {
+        self.header("x-ratelimit-resource") == Some("graphql")
     }
 
     fn quota_is_spent(&self) -> bool {
@@ -126,7 +136,11 @@ impl Reply {
     }
 
     pub fn number(&self, header: &str) -> Option<u64> {
-        self.headers.get(header)?.to_str().ok()?.parse().ok()
+        self.header(header)?.parse().ok()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
     }
 
     /// The host's own words. Any other body is left out, since a proxy's page may echo the request.

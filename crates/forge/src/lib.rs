@@ -39,6 +39,16 @@ pub trait Forge: Send + Sync {
     /// Holds no credential.
     fn clone_url(&self, repo: &RepoId) -> String;
 
+    /// Names whose quota the calls about this repository spend. Every replica gives the same name.
+    fn account(&self, _repo: &RepoId) -> String {
+        self.host().to_owned()
+    }
+
+    /// That account's hourly quota, as last reported to this process. `None` if the host reports none.
+    fn quota(&self, _repo: &RepoId) -> Option<Quota> {
+        None
+    }
+
     /// Verifies and translates a webhook. `None` means that another kind of host sent it.
     fn receive(&self, headers: &HeaderMap, body: &[u8]) -> Option<Result<Webhook, BadWebhook>>;
 
@@ -158,9 +168,9 @@ pub struct OwnComment {
 /// Why a call failed. The text holds no secret.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum ForgeError {
-    /// Nothing was done, and nothing should be sent until `wait` has passed.
+    /// Nothing was done, and no such `calls` should be sent for the same account until `wait` has passed.
     #[error("the code host's rate limit is reached for another {} s", wait.as_secs())]
-    RateLimited { wait: Duration },
+    RateLimited { wait: Duration, calls: Limited },
     /// Worth another try. A write may have happened.
     #[error("{0}")]
     Unavailable(String),
@@ -169,6 +179,26 @@ pub enum ForgeError {
     /// Trying again will not help.
     #[error("{0}")]
     Refused(String),
+}
+
+/// The calls that a rate limit holds back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Limited {
+    All,
+    Reads,
+    Statuses,
+    /// Every write but a status.
+    Comments,
+    /// GitHub's GraphQL API has a quota of its own.
+    GraphQl,
+}
+
+/// How many REST requests an account may make in an hour.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Quota {
+    pub limit: u64,
+    pub remaining: u64,
+    pub resets_in: Duration,
 }
 
 pub type Result<T, E = ForgeError> = std::result::Result<T, E>;

@@ -13,6 +13,8 @@ use crate::{
     text::trimmed,
 };
 
+const PAGE: usize = 100;
+
 /// A request that is not yet authorised.
 #[derive(Clone)]
 pub struct Call {
@@ -80,12 +82,15 @@ pub async fn linked_pages<P: DeserializeOwned, T, Sent: Future<Output = Result<R
     for page in 1u32.. {
         let reply = send(
             call.clone()
-                .query("per_page", "100")
+                .query("per_page", &PAGE.to_string())
                 .query("page", &page.to_string()),
         )
         .await?;
-        items.extend(items_of(reply.json()?));
-        if !reply.has_next_page() {
+        let found = items_of(reply.json()?);
+        // A page's ETag does not cover its links, so an unchanged full page may have gained a next one.
+        let goes_on = reply.has_next_page() || reply.is_unchanged() && found.len() >= PAGE;
+        items.extend(found);
+        if !goes_on {
             break;
         }
     }

@@ -117,7 +117,7 @@ impl LeasedTask {
             let _ = store.hand_back(&self.lease, *delay).await;
             return;
         }
-        if let Some(ForgeError::RateLimited { wait }) = error.downcast_ref() {
+        if let Some(ForgeError::RateLimited { wait, .. }) = error.downcast_ref() {
             tracing::warn!("{error}");
             let _ = store.pause_host(&self.scope.repo().host, *wait).await;
             let _ = store.hand_back(&self.lease, *wait).await;

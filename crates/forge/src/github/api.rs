@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Credentials, GitHub};
 use crate::{
-    Access, ForgeError, Result,
+    Access, Forge, ForgeError, Limited, Result,
     http::Reply,
     rest::{Call, linked_pages},
 };
@@ -38,15 +38,19 @@ impl GitHub {
     }
 
     pub(super) async fn send(&self, repo: &RepoId, call: Call) -> Result<Reply> {
+        let account = self.account(repo);
         let token = self.token(repo, Access::Write).await?;
-        let reply = self.site.send(&call, token.expose()).await?;
+        let reply = self.site.send(&account, &call, token.expose()).await?;
         match &self.credentials {
             // The token was revoked, so the request did nothing and can be sent with a new one.
             Credentials::App(app) if reply.status == StatusCode::UNAUTHORIZED => {
                 let token = app
                     .token(&self.site, &repo.name, Access::Write, Some(&token))
                     .await?;
-                self.site.send(&call, token.expose()).await?.success()
+                self.site
+                    .send(&account, &call, token.expose())
+                    .await?
+                    .success()
             }
             _ => reply.success(),
         }
@@ -81,7 +85,7 @@ impl GitHub {
         variables: &Value,
         pointer: &str,
     ) -> Result<T> {
-        let reply = self
+        let mut reply = self
             .send(
                 repo,
                 self.site
@@ -92,7 +96,13 @@ impl GitHub {
         if let Some(Fault { kind, message }) = answer.errors.first() {
             let text = format!("a GraphQL call to {} failed: {message}", self.site.host());
             return Err(match kind.as_deref() {
-                Some("RATE_LIMITED" | "RATE_LIMIT") => reply.rate_limited(),
+                Some("RATE_LIMITED" | "RATE_LIMIT") => {
+                    if !message.contains("secondary") {
+                        reply.kind = Limited::GraphQl;
+                    }
+                    reply.rate_limited()
+                }
+                _ if message.contains("submitted too quickly") => reply.rate_limited(),
                 Some("NOT_FOUND") => ForgeError::NotFound(text),
                 Some("INTERNAL" | "SERVICE_UNAVAILABLE") => ForgeError::Unavailable(text),
                 None if message.starts_with("Something went wrong") => {

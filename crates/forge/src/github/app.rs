@@ -83,6 +83,14 @@ impl App {
         }
     }
 
+    /// Names the installation that covers `repo`, without asking for its number.
+    pub fn installation_name(&self, repo: &RepoName) -> String {
+        match self.installation {
+            Some(number) => number.to_string(),
+            None => repo.owner().to_ascii_lowercase(),
+        }
+    }
+
     pub async fn slug(&self, site: &Site) -> Result<String> {
         #[derive(Deserialize)]
         struct Described {
@@ -159,7 +167,10 @@ impl App {
     }
 
     async fn ask<T: DeserializeOwned>(&self, site: &Site, call: Call) -> Result<T> {
-        site.send(&call, &self.jwt()?).await?.success()?.json()
+        site.send("the App itself", &call, &self.jwt()?)
+            .await?
+            .success()?
+            .json()
     }
 
     fn jwt(&self) -> Result<String> {

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use super::{Credentials, GitHub, wire};
 use crate::{
-    Access, BadWebhook, Forge, ForgeCapabilities, ForgeError, OwnComment, Result, Webhook, found,
+    Access, BadWebhook, Forge, ForgeCapabilities, ForgeError, OwnComment, Quota, Result, Webhook,
+    found,
     incoming::Incoming,
     rest::Call,
     text::{fit, fit_context},
@@ -67,6 +68,19 @@ impl Forge for GitHub {
         self.site
             .page([repo.name.owner(), &format!("{}.git", repo.name.name())])
             .into()
+    }
+
+    fn account(&self, repo: &RepoId) -> String {
+        match &self.credentials {
+            Credentials::User { .. } => self.host().to_owned(),
+            Credentials::App(app) => {
+                format!("{}/{}", self.host(), app.installation_name(&repo.name))
+            }
+        }
+    }
+
+    fn quota(&self, repo: &RepoId) -> Option<Quota> {
+        self.site.quotas.of(&self.account(repo))
     }
 
     fn receive(&self, headers: &HeaderMap, body: &[u8]) -> Option<Result<Webhook, BadWebhook>> {

@@ -2,9 +2,11 @@
 
 mod api;
 mod app;
+mod cache;
 mod forge;
 mod mergeable;
 mod oauth;
+mod quota;
 mod setup;
 mod site;
 #[cfg(test)]
@@ -98,7 +100,7 @@ impl GitHub {
                     let of_an_app = token.expose().starts_with("ghs_");
                     match self
                         .site
-                        .send(&self.site.rest(["user"]), token.expose())
+                        .send(self.site.host(), &self.site.rest(["user"]), token.expose())
                         .await?
                         .success()
                     {

@@ -58,10 +58,9 @@ impl GitHub {
                 "GitHub refused the sign-in: {error}"
             ))),
             Exchanged::Token { access_token } => {
-                let reply = self
-                    .site
-                    .send(&self.site.rest(["user"]), access_token.expose())
-                    .await?;
+                let call = self.site.rest(["user"]);
+                let request = self.site.request(&call).bearer_auth(access_token.expose());
+                let reply = http::send(request, call.describe(self.site.host())).await?;
                 Ok(reply.success()?.json::<wire::User>()?.login)
             }
         }

@@ -1,11 +1,12 @@
 //! Where github.com, a ghe.com tenant or an Enterprise Server keeps its pages and its APIs.
 
-use reqwest::{Client, RequestBuilder};
+use reqwest::{Client, Method, RequestBuilder};
 use serde_json::Value;
 use url::Url;
 
+use super::{cache::Cache, quota::Quotas};
 use crate::{
-    ForgeError, Result,
+    ForgeError, Limited, Result,
     http::{self, Reply},
     rest::{Call, below},
 };
@@ -15,6 +16,8 @@ pub struct Site {
     web: Url,
     rest: Url,
     graphql: Url,
+    cache: Cache,
+    pub quotas: Quotas,
 }
 
 impl Site {
@@ -49,6 +52,8 @@ impl Site {
             web: https(web)?,
             rest: https(&rest)?,
             graphql: https(&graphql)?,
+            cache: Cache::new(),
+            quotas: Quotas::default(),
         })
     }
 
@@ -74,11 +79,33 @@ impl Site {
             .header("accept", "application/vnd.github+json")
     }
 
-    pub async fn send(&self, call: &Call, token: &str) -> Result<Reply> {
-        http::send(
-            self.request(call).bearer_auth(token),
-            call.describe(self.host()),
-        )
-        .await
+    /// A GET is conditional, and a reply that says "unchanged" is given the earlier body.
+    pub async fn send(&self, account: &str, call: &Call, token: &str) -> Result<Reply> {
+        let key = (call.method == Method::GET).then(|| (account.to_owned(), call.url.to_string()));
+        let kept = key.as_ref().and_then(|key| self.cache.get(key));
+        let mut request = self.request(call).bearer_auth(token);
+        if let Some(kept) = &kept {
+            request = request.header("if-none-match", &kept.etag);
+        }
+        let mut reply = http::send(request, call.describe(self.host())).await?;
+        reply.kind = kind(call);
+        self.quotas.note(account, &reply);
+        match (key, kept) {
+            (_, Some(kept)) if reply.is_unchanged() => reply.body = kept.body,
+            (Some(key), _) => self.cache.keep(key, &reply),
+            _ => {}
+        }
+        Ok(reply)
+    }
+}
+
+fn kind(call: &Call) -> Limited {
+    let field = |name| call.body.as_ref().and_then(|body| body[name].as_str());
+    if call.method == Method::GET || field("query").is_some_and(|it| it.starts_with("query")) {
+        Limited::Reads
+    } else if call.url.path().rsplit('/').nth(1) == Some("statuses") {
+        Limited::Statuses
+    } else {
+        Limited::Comments
     }
 }

@@ -3,6 +3,7 @@
 mod calls;
 mod credentials;
 mod failures;
+mod limits;
 mod mergeable;
 mod openapi;
 mod webhooks;

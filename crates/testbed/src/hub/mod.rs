@@ -6,6 +6,7 @@ mod graphql;
 mod hooks;
 mod json;
 mod lfs;
+mod limits;
 mod rest;
 mod serve;
 mod sign_in;
@@ -29,6 +30,7 @@ pub use self::{
     auth::App,
     gitlab::{BASE_PATH, GitLab, Pipeline},
     hooks::Hook,
+    limits::Limits,
     sign_in::{CLIENT_ID, CLIENT_SECRET, SignIn},
     state::*,
 };

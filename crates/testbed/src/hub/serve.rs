@@ -29,7 +29,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::io::ReaderStream;
 
-use super::{Answer, BASE_PATH, Call, Fault, Shared, State};
+use super::{Answer, BASE_PATH, Call, Fault, Shared};
 use crate::git;
 
 const CHUNK: usize = 1 << 18;
@@ -166,12 +166,11 @@ async fn api(
         pause(time).await;
     }
     let mut state = state.lock();
-    let answer = if request.uri.path().starts_with("/api/") {
-        State::answer
-    } else {
-        State::answer_as_gitlab
+    let authorization = text(request, "authorization");
+    let mut act = || match request.uri.path().starts_with("/api/") {
+        true => state.metered(&call, authorization, text(request, "if-none-match")),
+        false => state.answer_as_gitlab(&call, authorization),
     };
-    let mut act = || answer(&mut state, &call, text(request, "authorization"));
     call.answer = match fault {
         Some(Fault::Instead(answer)) => answer,
         Some(Fault::After(answer)) => {

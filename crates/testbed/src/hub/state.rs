@@ -30,6 +30,8 @@ pub struct State {
     pub app: Option<App>,
     /// With this, it also answers as GitLab, and sends GitLab's webhooks.
     pub gitlab: Option<GitLab>,
+    /// With these, it enforces rate limits as github.com does.
+    pub limits: Option<super::Limits>,
     /// Added to every request.
     pub latency: Duration,
     /// The folder that is served as a provider network mirror.
@@ -45,6 +47,7 @@ pub struct State {
     /// Webhooks that API calls have caused, and that nobody has sent yet.
     pub unsent: Vec<Hook>,
     pub last_request: Instant,
+    pub(super) usage: super::limits::Usage,
     pub(super) fault: Option<FaultRule>,
     pub(crate) root: PathBuf,
     pub(super) last_id: i64,
@@ -175,6 +178,8 @@ impl State {
             lfs_downloads: Vec::new(),
             unsent: Vec::new(),
             last_request: Instant::now(),
+            limits: None,
+            usage: Default::default(),
             fault: None,
             root,
             last_id: 1000,

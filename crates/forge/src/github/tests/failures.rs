@@ -39,7 +39,9 @@ async fn each_failure_says_whether_to_try_again() {
         let before = hub.calls_to("/comments");
         hub.fail_once("POST", "/comments", Fault::Instead(answer.clone()));
         let verdict = match github.comment(&hub.pull, "hello").await.unwrap_err() {
-            ForgeError::RateLimited { wait } => format!("wait {} min", (wait.as_secs() + 30) / 60),
+            ForgeError::RateLimited { wait, .. } => {
+                format!("wait {} min", (wait.as_secs() + 30) / 60)
+            }
             ForgeError::Refused(_) => "refused".into(),
             ForgeError::NotFound(_) => "not found".into(),
             ForgeError::Unavailable(_) => "unavailable".into(),
