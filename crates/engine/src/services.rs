@@ -7,6 +7,7 @@ pub mod import_locks;
 pub mod maintenance;
 pub mod page_actions;
 pub mod repos;
+mod retention;
 pub mod sessions;
 pub mod shadow;
 pub mod viewers;

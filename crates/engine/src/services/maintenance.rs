@@ -9,7 +9,7 @@ use landfall_store::{Extent, KnownRepo, now};
 
 use tokio::time::timeout;
 
-use super::{drift, repos};
+use super::{drift, repos, retention};
 use crate::{
     Engine,
     executor::states,
@@ -36,7 +36,7 @@ pub async fn run_maintenance(engine: &Engine) {
             reconcile(engine).await,
             expire_locks(engine).await,
             drift::start_due_checks(engine).await,
-            sweep(engine, round).await,
+            retention::sweep(engine, round).await,
             tidy_disk(engine).await,
         ] {
             if let Err(error) = outcome {
@@ -149,15 +149,6 @@ async fn expire_locks(engine: &Engine) -> Result<()> {
         })
         .await?;
         tx.commit().await?;
-    }
-    Ok(())
-}
-
-async fn sweep(engine: &Engine, round: Duration) -> Result<()> {
-    if engine.store.take_turn("sweep", millis(round) / 2).await? {
-        let horizon = now() - millis(engine.settings.store.retention);
-        engine.store.sweep_bundles(horizon).await?;
-        engine.store.sweep_history(horizon).await?;
     }
     Ok(())
 }
