@@ -5,7 +5,10 @@ use landfall_forge::{Access, ForgeError};
 use landfall_model::Refusal;
 use landfall_runner::{GitError, Mirror};
 
-use crate::{Engine, queue::StepError};
+use crate::{
+    Engine,
+    queue::{StepError, wait_for_git},
+};
 
 /// One repository, on its host and in the mirror.
 pub struct Git<'a> {
@@ -29,7 +32,7 @@ impl<'a> Git<'a> {
             .forge(self.repo)?
             .git_remote(self.repo, Access::Read)
             .await?;
-        Ok(self.mirror.fetch(&remote, commits).await?)
+        Ok(wait_for_git(self.repo, self.mirror.fetch(&remote, commits)).await?)
     }
 
     /// Asks the forge where the scope's base branch is now. A branch run has no base but itself.
@@ -37,16 +40,16 @@ impl<'a> Git<'a> {
         let Some(pull) = scope.pull() else {
             return Ok(scope.head().clone());
         };
-        match self
-            .engine
-            .forge(self.repo)?
-            .branch_head(self.repo, &pull.base_branch)
-            .await
-        {
-            Err(ForgeError::NotFound(_)) => Err(StepError::Errored(format!(
-                "the base branch {:?} does not exist",
-                pull.base_branch
-            ))),
+        let forge = self.engine.forge(self.repo)?;
+        match forge.branch_head(self.repo, &pull.base_branch).await {
+            Err(ForgeError::NotFound(_)) => {
+                // A host says the same of all in a repository that it does not show us just now.
+                forge.repository(self.repo).await?;
+                Err(StepError::Errored(format!(
+                    "the base branch {:?} does not exist",
+                    pull.base_branch
+                )))
+            }
             other => Ok(other?),
         }
     }

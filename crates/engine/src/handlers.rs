@@ -6,7 +6,7 @@ pub mod hooks;
 pub mod intake;
 pub mod merge_group;
 pub mod prepare;
-mod requirements;
+pub mod requirements;
 mod resurvey;
 pub mod run;
 mod select;

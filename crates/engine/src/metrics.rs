@@ -67,6 +67,9 @@ impl Engine {
                     load.longest_wait.as_secs_f64(),
                 );
             }
+            let (given_up, owed) = self.store.undone_counts().await?;
+            metrics::gauge("tasks_given_up", &[], given_up as f64);
+            metrics::gauge("tasks_owed", &[], owed as f64);
             let locks = self.store.lock_load().await?;
             metrics::gauge("locks_held", &[], locks.held as f64);
             metrics::gauge("locks_waiting", &[], locks.waiting as f64);

@@ -4,48 +4,110 @@ mod forge;
 pub mod notifications;
 
 use anyhow::Result;
-use landfall_model::{Message, Notice, approval::Publication};
+use landfall_model::{Mark, Message, Notice, Task, approval::Publication, status};
+use uuid::Uuid;
 
-use crate::{Engine, queue::LeasedTask, tx::ScopeTx};
+use crate::{
+    Engine,
+    queue::LeasedTask,
+    tx::{self, ScopeTx},
+};
+
+/// A comment that is no command's result.
+pub fn comment(body: String) -> Task {
+    let mark = Mark {
+        text: Uuid::new_v4(),
+        piece: 0,
+    };
+    Message::Comment {
+        body,
+        mark,
+        publishes: None,
+    }
+    .into()
+}
 
 pub async fn send(engine: &Engine, message: Message, task: &LeasedTask) -> Result<()> {
-    let delivered = if engine.settings.pulls.shadow {
-        Ok(Publication::default())
-    } else if let Message::Notify { receiver, body } = &message {
-        notifications::deliver(engine, receiver, body)
-            .await
-            .map(|()| Publication::default())
-    } else {
-        forge::deliver(engine, &message, task).await
-    };
-    match (delivered, message) {
-        (
-            Ok(publication),
-            Message::Comment {
-                publishes: Some(command),
-                ..
+    let publication = match &message {
+        _ if engine.settings.pulls.shadow => Publication::default(),
+        Message::Notify { receiver, body } => {
+            notifications::deliver(engine, receiver, body).await?;
+            Publication::default()
+        }
+        Message::Merge { .. } if !is_still_green(engine, task).await? => {
+            return fail_merge(engine, "not every project counts as applied any more", task).await;
+        }
+        Message::Comment { body, mark, .. } => match forge::deliver(engine, &message, task).await {
+            Err(error) if task.is_overdue(engine, &error).await? => {
+                let stand_in = stand_in(engine, &message, body, *mark, task).await?;
+                let Ok(publication) = forge::deliver(engine, &stand_in, task).await else {
+                    return Err(error);
+                };
+                let mut db = engine.store.begin_unlocked(&task.scope).await?;
+                db.keep_given_up(&comment(body.clone()), &format!("{error:#}"))
+                    .await?;
+                db.commit().await?;
+                publication
             }
-            | Message::Publish(command),
-        ) => {
-            let Some(mut tx) = ScopeTx::begin_and_ack(engine, task).await? else {
-                return Ok(());
-            };
-            tx.db.publish_command(command, &publication).await?;
-            tx.state.on_published(command, publication.comment);
-            tx.commit().await
-        }
-        (Ok(_), _) => task.ack(engine).await,
-        (Err(error), _) if task.may_retry(&error) => Err(error),
-        (Err(error), Message::Merge { .. }) => {
-            let Some(mut tx) = ScopeTx::begin_and_ack(engine, task).await? else {
-                return Ok(());
-            };
-            tx.state.notice(Notice::AutomergeFailed(error.to_string()));
-            tx.commit().await
-        }
-        (Err(error), _) => {
-            tracing::error!("giving up on a message: {error:#}");
-            task.ack(engine).await
-        }
+            delivered => delivered?,
+        },
+        _ => forge::deliver(engine, &message, task).await?,
+    };
+    let (Message::Comment {
+        publishes: Some(command),
+        ..
     }
+    | Message::Publish(command)) = message
+    else {
+        return task.ack(engine).await;
+    };
+    let Some(mut tx) = ScopeTx::begin_and_ack(engine, task).await? else {
+        return Ok(());
+    };
+    tx.db.publish_command(command, &publication).await?;
+    tx.state.on_published(command, publication.comment);
+    tx.commit().await
+}
+
+/// A short comment that links to this one's text. If the forge takes that, the fault lay with the text, and later
+/// comments need not wait for it. If not, they would fail too, and keep their order.
+async fn stand_in(
+    engine: &Engine,
+    comment: &Message,
+    text: &str,
+    mark: Mark,
+    task: &LeasedTask,
+) -> Result<Message> {
+    let log = Uuid::from_u128(mark.text.as_u128() ^ mark.piece as u128);
+    engine.store.clear_log(log).await?;
+    engine.store.append_log(log, text.as_bytes(), true).await?;
+    let mut stand_in = comment.clone();
+    if let Message::Comment { body, .. } = &mut stand_in {
+        let url = engine.links.log(log);
+        *body = engine
+            .reporter(task.scope.repo())
+            .notice(&Notice::Unposted { url });
+    }
+    Ok(stand_in)
+}
+
+/// A merge may have waited for minutes. A pull request that is closed by now is for the forge to judge.
+async fn is_still_green(engine: &Engine, task: &LeasedTask) -> Result<bool> {
+    let rules = engine.rules(task.scope.repo());
+    let judge = |it: &landfall_model::Stored| {
+        let is_green = !it.tracked.scope().is_open_pull() || status::is_green(it, &rules);
+        (is_green, it.commands.is_empty())
+    };
+    match tx::peek(engine, &task.scope, judge).await? {
+        Some((false, false)) => Err(forge::wait(task)),
+        verdict => Ok(verdict.is_none_or(|(is_green, _)| is_green)),
+    }
+}
+
+pub async fn fail_merge(engine: &Engine, why: &str, task: &LeasedTask) -> Result<()> {
+    let Some(mut tx) = ScopeTx::begin_and_ack(engine, task).await? else {
+        return Ok(());
+    };
+    tx.state.notice(Notice::AutomergeFailed(why.to_owned()));
+    tx.commit().await
 }

@@ -9,8 +9,8 @@ use landfall_model::{
 };
 use landfall_store::Store;
 pub use landfall_store::{
-    AuditFilter, FoundRun, HeldLock, LogPage, Page, Repos, StateFile, Underway, WhichLocks, Window,
-    now,
+    AuditFilter, FoundRun, HeldLock, LogPage, Page, Repos, StateFile, Underway, Undone, WhichLocks,
+    Window, now,
 };
 
 use crate::Engine;
@@ -50,6 +50,15 @@ impl Queries<'_> {
             .await
             .unwrap_or(0)
             .max(self.in_flight as i64)
+    }
+
+    pub async fn given_up(&self, repos: &Repos, window: Window) -> Result<Page<Undone>> {
+        Ok(self.store.given_up(repos, window).await?)
+    }
+
+    /// The oldest message that is owed to each scope, with how many are.
+    pub async fn owed(&self, repos: &Repos, most: usize) -> Result<Vec<(Undone, i64)>> {
+        Ok(self.store.owed(repos, most).await?)
     }
 
     pub async fn applies_off_since(&self) -> Result<Option<i64>> {

@@ -1,8 +1,12 @@
 //! The workers: they claim tasks, perform them, and hand back what fails.
 
+mod give_up;
 mod lanes;
 mod leases;
+pub mod quota;
 mod retry;
+mod slots;
+mod step_error;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -13,11 +17,11 @@ use landfall_model::Task;
 use landfall_store::{Claimed, Lease, Queue, Topic};
 pub use lanes::{COMMENT_LANES, PUBLISH_LANES, STATUS_LANES, run_lane, run_work, work};
 pub use leases::InFlight;
-pub use retry::{Requeue, StepError, retry_while_db_down};
-use tokio::{
-    sync::Semaphore,
-    time::{sleep, timeout},
-};
+pub use retry::retry_while_db_down;
+pub use slots::wait_for_git;
+use slots::{Room, Slots};
+pub use step_error::{Requeue, StepError};
+use tokio::time::{sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
@@ -45,8 +49,9 @@ pub struct LeasedTask {
     pub cancelled: CancellationToken,
     /// It is cancelled, or this replica is draining or has lost the lease. An apply does not heed this.
     pub unwanted: CancellationToken,
+    task: Arc<Task>,
     failures: u32,
-    tries: retry::Tries,
+    failing_since: Option<i64>,
 }
 
 impl LeasedTask {
@@ -77,6 +82,7 @@ impl Engine {
 
     /// Works until [`Engine::drain`] is called and the applies have ended. `runs` is the size of the pool.
     pub async fn work(self: Arc<Self>, runs: usize) {
+        let heart = leases::Heartbeat::start(&self);
         let heavy = TaskTracker::new();
         let light = TaskTracker::new();
         let stopping = CancellationToken::new();
@@ -100,12 +106,13 @@ impl Engine {
         };
         tokio::select! {
             _ = queues => {}
-            () = leases::send_heartbeats(&self) => {}
+            () = leases::watch_replicas(&self) => {}
             () = leases::watch(&self) => {}
             () = maintenance::run_maintenance(&self) => {}
             () = self.repo_config.follow() => {}
             () = self.store.relay_wake_ups() => {}
         }
+        heart.stop().await;
         if let Err(error) = self.store.leave(&self.replica).await {
             tracing::warn!(%error, "could not hand work back; it is taken over when the lease ends");
         }
@@ -130,27 +137,34 @@ async fn serve(
     tasks: &TaskTracker,
     stop: &CancellationToken,
 ) {
-    let slots = Arc::new(Semaphore::new(slots));
+    let slots = Slots::new(slots);
     let mut ready = engine.store.subscribe(Topic::Ready(queue));
-    while let Some(Ok(slot)) = stop
-        .run_until_cancelled(slots.clone().acquire_owned())
-        .await
-    {
+    while let Some(room) = stop.run_until_cancelled(slots.room()).await {
         ready.mark_unchanged();
-        match engine.store.claim(queue, &engine.replica).await {
+        match engine
+            .store
+            .claim(queue, &engine.replica, room == Room::ForUrgent)
+            .await
+        {
             Ok(Some(claimed)) => {
-                let attempt = attempt(engine.clone(), queue, claimed);
-                tasks.spawn(attempt.map(|()| drop(slot)));
+                if queue == Queue::Outbox {
+                    // At worst the next message goes too soon.
+                    let _ = quota::note_message(engine, &claimed).await;
+                }
+                tasks.spawn(slots.fill(claimed.is_urgent, attempt(engine.clone(), queue, claimed)));
                 continue;
             }
-            // The heartbeat reports a database that is away.
+            // The watch on replicas reports a database that is away.
             Ok(None) | Err(landfall_store::Error::Database(_)) => {}
             Err(error) => {
                 tracing::warn!(%error, ?queue, "leaving work to a replica of a newer release")
             }
         }
-        stop.run_until_cancelled(timeout(POLL, ready.changed()))
-            .await;
+        tokio::select! {
+            _ = timeout(POLL, ready.changed()) => {}
+            () = slots.more_room_than(room) => {}
+            () = stop.cancelled() => {}
+        }
     }
 }
 
@@ -161,9 +175,11 @@ fn attempt(engine: Arc<Engine>, queue: Queue, claimed: Claimed) -> impl Future<O
         scope,
         cancelled: is_cancelled,
         failures,
+        failing_since,
         due_at,
         trace,
         task,
+        ..
     } = claimed;
     if lease.is_first() {
         metrics::first_claim(queue, due_at);
@@ -180,16 +196,19 @@ fn attempt(engine: Arc<Engine>, queue: Queue, claimed: Claimed) -> impl Future<O
         due_at,
         unwanted: cancelled.child_token(),
         cancelled,
+        task: Arc::new(task.clone()),
         failures,
-        tries: retry::Tries::of(&task),
+        failing_since,
     };
     engine.in_flight.add(&leased);
     let work = async move {
         let outcome = AssertUnwindSafe(meter.cover(perform(&engine, task, &leased)))
             .catch_unwind()
             .await;
-        if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("the worker panicked"))) {
-            leased.hand_back(&engine, error).await;
+        if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("the worker panicked")))
+            && let Err(error) = leased.deal_with(&engine, error).await
+        {
+            tracing::warn!("cannot hand a task back: {error:#}");
         }
         engine.in_flight.remove(&leased);
     };

@@ -6,6 +6,7 @@ pub mod drift;
 pub mod import_locks;
 pub mod maintenance;
 pub mod page_actions;
+pub mod reconcile;
 pub mod repos;
 mod retention;
 pub mod sessions;

@@ -57,6 +57,7 @@ audit_actions! {
     MoveToFront "move_to_front",
     StopApplies "stop_applies",
     AllowApplies "allow_applies",
+    TryAgain "try_again",
 }
 
 impl From<CommandName> for AuditAction {

@@ -56,6 +56,15 @@ pub enum Notice {
     PlansDeletedForAutomerge,
     Automerging,
     AutomergeFailed(String),
+    /// A comment, a push or a closing could not be acted on. `command` makes up for it.
+    GaveUp {
+        command: CommandName,
+        error: String,
+    },
+    /// Stands in for a comment that the forge does not take. `url` has its text.
+    Unposted {
+        url: String,
+    },
     /// The command as a whole came to nothing.
     Failed(CommandName, Failure),
 }

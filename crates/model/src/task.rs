@@ -108,6 +108,15 @@ pub struct Mark {
     pub piece: usize,
 }
 
+impl Task {
+    pub fn message(&self) -> Option<&Message> {
+        match self {
+            Self::Send(message) => Some(message),
+            _ => None,
+        }
+    }
+}
+
 impl From<Event> for Task {
     fn from(event: Event) -> Self {
         Self::Event(Box::new(event))

@@ -111,6 +111,12 @@ Notice::Overtaken(projects) => format!(
                                                  are deleted and their locks freed."
                 .into(),
             Notice::Automerging => "Automatically merging, since every project has been applied.".into(),
+            Notice::GaveUp { command, error } => format!(
+                "{}\n\nThe server has stopped trying, and nothing was done. Comment {} to ask again.",
+                self.errored(*command, error).trim_end(),
+                ask(&command.to_string())
+            ),
+            Notice::Unposted { url } => format!(":warning: A comment could not be posted here. [Read it on the server.]({url})"),
             Notice::AutomergeFailed(why) => format!("Automerging failed: {}", sentence(why)),
             Notice::Failed(command, Failure::Refused(refusal)) => { let why = self.refusal(refusal);
                 let call = |body: &str| Some(self.problem_call("failureWithLog", *command, &why, body));

@@ -35,7 +35,7 @@ impl Store {
     pub async fn queue_load(&self, queue: Queue) -> Result<Load> {
         let query = sqlx::query_as(
             "SELECT count(owner), count(*) - count(owner), coalesce(min(CASE WHEN owner IS NULL THEN due_at END), $2)
-             FROM work WHERE queue = $1 AND (due_at <= $2 OR owner IS NOT NULL)",
+             FROM work WHERE queue = $1 AND is_owed = 0 AND (due_at <= $2 OR owner IS NOT NULL)",
         );
         Ok(load(
             query

@@ -10,6 +10,7 @@ mod commands;
 mod connect;
 mod drift;
 mod estate;
+mod failures;
 mod gauges;
 mod keys;
 mod listing;
@@ -18,6 +19,7 @@ mod logs;
 mod maintenance;
 mod migrate;
 mod pods;
+mod quotas;
 mod rename;
 mod replicas;
 mod repos;
@@ -34,19 +36,23 @@ mod upgrade;
 mod wake;
 mod work;
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 pub use activity::{FoundRun, HeldLock, Underway, WhichLocks};
 pub use audit::AuditFilter;
 pub use bundles::NewPiece;
 pub use connect::{Options, refuse_network_filesystem};
+pub use failures::{Setback, Undone};
 pub use gauges::{Load, since};
 pub use listing::{Page, Repos, Window};
 pub use locks::Extent;
 pub use logs::LogPage;
 pub use pods::Pod;
-pub use replicas::ReplicaId;
-pub use repos::KnownRepo;
+pub use replicas::{Heart, ReplicaId};
+pub use repos::{KnownRepo, RepoActivity};
 pub use scopes::Cached;
 use serde::{Serialize, de::DeserializeOwned};
 pub use sessions::{Pass, new_token};
@@ -54,7 +60,7 @@ use sqlx::{AnyPool, Row, any::AnyRow};
 pub use states::StateFile;
 pub use transaction::{Tx, View};
 pub use wake::Topic;
-pub use work::{Claimed, Lease, Queue, Work, WorkId};
+pub use work::{Claimed, Lease, Queue, Rank, Work, WorkId};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -110,6 +116,15 @@ pub fn now() -> i64 {
     SystemTime::UNIX_EPOCH
         .elapsed()
         .map_or(0, |since| since.as_millis() as i64)
+}
+
+fn after(delay: Duration) -> i64 {
+    // Work that is due at once must not wait for a replica whose clock is behind.
+    if delay.is_zero() {
+        0
+    } else {
+        now().saturating_add(delay.as_millis() as i64)
+    }
 }
 
 fn json(value: &impl Serialize) -> Result<String> {

@@ -54,6 +54,7 @@ async fn move_rows(db: &mut AnyConnection, old: &RepoId, new: &RepoId) -> Result
              AND (owner IS NULL OR NOT EXISTS (SELECT 1 FROM work n WHERE n.lane = {lane} AND n.owner IS NOT NULL))"
         ),
         format!("UPDATE work SET {scope}, {} WHERE {old_work}", rewritten("task")),
+        format!("UPDATE given_up SET {scope}, repo = $2, {} WHERE repo = $1", rewritten("task")),
         format!("UPDATE commands SET {scope}, {document} WHERE {of_old}"),
         format!("UPDATE runs SET {scope} WHERE {of_old}"),
         format!("UPDATE bundles SET {scope} WHERE {of_old}"),

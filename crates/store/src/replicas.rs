@@ -8,6 +8,9 @@ use std::{
     sync::Arc,
 };
 
+use landfall_core::Secret;
+use sqlx::{AnyConnection, Connection};
+
 use crate::{Error, Result, Store};
 
 /// A replica is its data directory: the id is kept there, so a restart is known for the same replica.
@@ -56,16 +59,51 @@ impl fmt::Display for ReplicaId {
     }
 }
 
+async fn beat(db: impl sqlx::AnyExecutor<'_>, me: &ReplicaId) -> Result<()> {
+    sqlx::query(
+        "INSERT INTO replicas (id, beats) VALUES ($1, 0) ON CONFLICT (id) DO UPDATE SET beats = replicas.beats + 1",
+    )
+    .bind(me.as_str())
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+/// Beats through a connection of its own, so that it never waits for one.
+pub struct Heart {
+    url: Secret,
+    connection: Option<AnyConnection>,
+}
+
+impl Heart {
+    /// If it fails or is given up, the next beat connects anew.
+    pub async fn beat(&mut self, me: &ReplicaId) -> Result<()> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => AnyConnection::connect(self.url.expose()).await?,
+        };
+        beat(&mut connection, me).await?;
+        self.connection = Some(connection);
+        Ok(())
+    }
+}
+
 impl Store {
-    /// Shows that this replica is alive, and returns every replica's count of beats. Others are judged by whether
-    /// their count moves, so no two clocks are ever compared.
-    pub async fn beat(&self, me: &ReplicaId) -> Result<Vec<(String, i64)>> {
-        sqlx::query(
-            "INSERT INTO replicas (id, beats) VALUES ($1, 0) ON CONFLICT (id) DO UPDATE SET beats = replicas.beats + 1",
-        )
-        .bind(me.as_str())
-        .execute(&self.0.writer)
-        .await?;
+    /// `None` on SQLite, where there is no other replica to tell.
+    pub fn heart(&self) -> Option<Heart> {
+        Some(Heart {
+            url: self.0.wakers.postgres.clone()?,
+            connection: None,
+        })
+    }
+
+    /// Shows that this replica is alive.
+    pub async fn beat(&self, me: &ReplicaId) -> Result<()> {
+        beat(&self.0.writer, me).await
+    }
+
+    /// Every replica's count of beats. One is judged by whether its count moves, so no two clocks are ever compared.
+    pub async fn beats(&self) -> Result<Vec<(String, i64)>> {
         Ok(sqlx::query_as("SELECT id, beats FROM replicas")
             .fetch_all(&self.0.reader)
             .await?)

@@ -2,7 +2,7 @@
 
 use landfall_core::RepoId;
 
-use crate::{Result, Store, Tx, rename::rename};
+use crate::{Result, Store, Tx, now, rename::rename};
 
 pub struct KnownRepo {
     pub id: RepoId,
@@ -10,7 +10,54 @@ pub struct KnownRepo {
     pub first_opened: Option<i64>,
 }
 
+pub struct RepoActivity {
+    pub repo: KnownRepo,
+    /// An open pull request has a project there, and so may hold a lock or be green.
+    pub has_open_projects: bool,
+    /// When anything last happened to one of its pull requests.
+    pub touched_at: i64,
+    pub reconciled_at: i64,
+}
+
 impl Store {
+    /// Each under its current name.
+    pub async fn repo_activity(&self) -> Result<Vec<RepoActivity>> {
+        let query = sqlx::query_as(
+            "SELECT r.id, r.first_opened, r.reconciled_at, coalesce(a.touched_at, 0), coalesce(a.has_projects, 0)
+             FROM repos r LEFT JOIN (
+                 SELECT repo, max(touched_at) AS touched_at,
+                        max(CASE WHEN open = 1 AND EXISTS (SELECT 1 FROM projects p WHERE p.scope = s.id) THEN open END) AS has_projects
+                 FROM scopes s WHERE kind = 'pull' GROUP BY repo
+             ) a ON a.repo = r.id
+             WHERE r.renamed_to IS NULL",
+        );
+        let rows: Vec<(String, Option<i64>, i64, i64, i64)> =
+            query.fetch_all(&self.0.reader).await?;
+        let activity =
+            |(id, first_opened, reconciled_at, touched_at, has_projects): (String, _, _, _, _)| {
+                Some(RepoActivity {
+                    repo: KnownRepo {
+                        id: id.parse().ok()?,
+                        first_opened,
+                    },
+                    has_open_projects: has_projects == 1,
+                    touched_at,
+                    reconciled_at,
+                })
+            };
+        Ok(rows.into_iter().filter_map(activity).collect())
+    }
+
+    pub async fn note_reconciled(&self, repo: &RepoId) -> Result<()> {
+        let update = sqlx::query("UPDATE repos SET reconciled_at = $2 WHERE id = $1");
+        update
+            .bind(repo.to_string())
+            .bind(now())
+            .execute(&self.0.writer)
+            .await?;
+        Ok(())
+    }
+
     pub async fn knows_repo(&self, repo: &RepoId) -> Result<bool> {
         let query = sqlx::query("SELECT id FROM repos WHERE id = $1").bind(repo.to_string());
         Ok(query.fetch_optional(&self.0.reader).await?.is_some())

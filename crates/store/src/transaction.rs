@@ -74,7 +74,7 @@ impl Store {
     }
 
     /// For what only adds to the queue or takes from it, and must not wait for the scope.
-    pub(crate) async fn begin_unlocked(&self, scope: &ScopeId) -> Result<Tx> {
+    pub async fn begin_unlocked(&self, scope: &ScopeId) -> Result<Tx> {
         let view = View {
             connection: Connection::Writing(self.transaction().await?),
             scope: scope.clone(),

@@ -36,7 +36,7 @@ impl Topic {
 
 pub(crate) struct Wakers {
     topics: [watch::Sender<()>; Topic::COUNT],
-    postgres: Option<Secret>,
+    pub postgres: Option<Secret>,
 }
 
 impl Wakers {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, Row};
 
 use crate::{
-    Dialect, ReplicaId, Result, Store, Topic, Tx, View, document, json, keys, now,
+    Dialect, ReplicaId, Result, Store, Topic, Tx, View, after, document, json, keys, now,
     scopes::pulls_into, variant_name,
 };
 
@@ -23,17 +23,31 @@ pub enum Queue {
     Outbox,
 }
 
+/// Where work stands in its queue. Among equals, the oldest goes first.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Rank {
+    Usual,
+    Minor,
+    /// Scopes take turns, in rounds. A scope's first work has `lead` rounds to spare, and each next one comes `step`
+    /// rounds later.
+    InTurn {
+        lead: i64,
+        step: i64,
+    },
+}
+
 pub struct Work {
     pub queue: Queue,
     pub scope: ScopeId,
     /// Work in one lane is done one at a time, in the order in which it was added.
     pub lane: String,
-    /// The lowest goes first.
-    pub priority: i64,
+    pub rank: Rank,
+    /// It cuts short the tries of what fails before it in its lane, and finds a worker when all are taken.
+    pub is_urgent: bool,
     /// Cancelling the command cancels this, and a command that is pinned to a replica takes this with it.
     pub command: Option<CommandId>,
-    /// Held back while the scope's host is rate limiting us.
-    pub calls_forge: bool,
+    /// It is held back while this is paused.
+    pub quota: Option<String>,
     pub delay: Duration,
     pub task: Task,
 }
@@ -41,8 +55,8 @@ pub struct Work {
 /// The right to record one piece of work's outcome. It is void once the work has been claimed again.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Lease {
-    id: i64,
-    attempt: i64,
+    pub(crate) id: i64,
+    pub(crate) attempt: i64,
 }
 
 impl Lease {
@@ -62,6 +76,11 @@ pub struct Claimed {
     pub cancelled: bool,
     /// How many attempts have failed, or ended with their replica.
     pub failures: u32,
+    /// When the first of its attempts failed.
+    pub failing_since: Option<i64>,
+    pub is_minor: bool,
+    pub is_urgent: bool,
+    pub quota: Option<String>,
     /// When it could first have been claimed.
     pub due_at: i64,
     /// The span that added it.
@@ -73,7 +92,7 @@ pub struct Claimed {
 pub(crate) struct Envelope {
     #[serde(skip_serializing_if = "Option::is_none")]
     trace: Option<trace::Parent>,
-    task: Task,
+    pub task: Task,
 }
 
 macro_rules! claim {
@@ -81,28 +100,16 @@ macro_rules! claim {
         concat!(
             "UPDATE work SET owner = $1, attempt = attempt + 1 WHERE owner IS NULL AND id = (
                 SELECT id FROM work w
-                WHERE queue = $2 AND owner IS NULL AND not_before <= $3 AND (pin IS NULL OR pin = $1)
+                WHERE queue = $2 AND owner IS NULL AND not_before <= $3 AND (pin IS NULL OR pin = $1) AND is_urgent >= $4
                   AND NOT EXISTS (SELECT 1 FROM work e WHERE e.lane = w.lane AND e.id < w.id)
                   AND NOT EXISTS (SELECT 1 FROM work e WHERE e.lane = w.lane AND e.owner IS NOT NULL)
-                  AND NOT EXISTS (SELECT 1 FROM marks m WHERE m.name = w.quota AND m.at > $3)
+                  AND NOT EXISTS (SELECT 1 FROM quotas q WHERE q.name = w.quota
+                                  AND (q.opens_at > $3 OR (w.priority > 0 AND q.spare_at > $3)))
                 ORDER BY priority, id LIMIT 1 ",
             $row_lock,
-            ") RETURNING id, attempt, failures, cancelled, due_at, scope, task"
+            ") RETURNING id, attempt, failures, failing_since, priority, is_urgent, quota, cancelled, due_at, scope, task"
         )
     };
-}
-
-fn rate_limit_mark(host: &str) -> String {
-    format!("rate limit of {host}")
-}
-
-fn after(delay: Duration) -> i64 {
-    // Work that is due at once must not wait for a replica whose clock is behind.
-    if delay.is_zero() {
-        0
-    } else {
-        now().saturating_add(delay.as_millis() as i64)
-    }
 }
 
 /// Queues an event that needs no forge, for a scope whose rows the store itself has changed.
@@ -183,7 +190,12 @@ impl Store {
             .is_some())
     }
 
-    pub async fn claim(&self, queue: Queue, me: &ReplicaId) -> Result<Option<Claimed>> {
+    pub async fn claim(
+        &self,
+        queue: Queue,
+        me: &ReplicaId,
+        only_urgent: bool,
+    ) -> Result<Option<Claimed>> {
         let statement = match self.0.dialect {
             Dialect::Sqlite => claim!(""),
             Dialect::Postgres => claim!("FOR UPDATE SKIP LOCKED"),
@@ -191,7 +203,8 @@ impl Store {
         let query = sqlx::query(statement)
             .bind(me.as_str())
             .bind(variant_name(queue)?)
-            .bind(now());
+            .bind(now())
+            .bind(i64::from(only_urgent));
         let row = match query.fetch_all(&self.0.writer).await {
             Ok(mut rows) => rows.pop(),
             // Another replica took that lane at the same moment.
@@ -218,6 +231,10 @@ impl Store {
             scope: keys::scope(&row, "scope")?,
             cancelled: row.try_get::<i64, _>("cancelled")? != 0,
             failures: row.try_get::<i64, _>("failures")? as u32,
+            failing_since: row.try_get("failing_since")?,
+            is_minor: row.try_get::<i64, _>("priority")? > 0,
+            is_urgent: row.try_get::<i64, _>("is_urgent")? != 0,
+            quota: row.try_get("quota")?,
             due_at: row.try_get("due_at")?,
             trace,
             task,
@@ -229,9 +246,9 @@ impl Store {
         self.put_back(lease, delay, 0).await
     }
 
-    /// Like [`Store::hand_back`], and counts the attempt as failed.
-    pub async fn hand_back_failed(&self, lease: &Lease, delay: Duration) -> Result<()> {
-        self.put_back(lease, delay, 1).await
+    /// For work whose worker is gone without a word. It counts as a failed attempt.
+    pub async fn hand_back_unattended(&self, lease: &Lease) -> Result<()> {
+        self.put_back(lease, Duration::ZERO, 1).await
     }
 
     async fn put_back(&self, lease: &Lease, delay: Duration, failures: i64) -> Result<()> {
@@ -268,39 +285,21 @@ impl Store {
             .collect())
     }
 
-    /// How much work there is, across all replicas.
+    /// How much work is under way, across all replicas.
     pub async fn backlog(&self) -> Result<i64> {
-        Ok(sqlx::query_scalar("SELECT count(*) FROM work")
-            .fetch_one(&self.0.reader)
-            .await?)
-    }
-
-    /// Holds back all calls to a host, on every replica.
-    pub async fn pause_host(&self, host: &str, wait: Duration) -> Result<()> {
-        sqlx::query(
-            "INSERT INTO marks (name, at) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET at = $2 WHERE marks.at < $2",
+        Ok(
+            sqlx::query_scalar("SELECT count(*) FROM work WHERE is_owed = 0")
+                .fetch_one(&self.0.reader)
+                .await?,
         )
-        .bind(rate_limit_mark(host))
-        .bind(after(wait))
-        .execute(&self.0.writer)
-        .await?;
-        Ok(())
-    }
-
-    /// How long a host's rate limit still lasts.
-    pub async fn host_pause(&self, host: &str) -> Result<Option<Duration>> {
-        let until = self.mark(&rate_limit_mark(host)).await?;
-        Ok(until
-            .and_then(|until| u64::try_from(until - now()).ok())
-            .map(Duration::from_millis))
     }
 }
 
 impl View {
-    /// How much of this scope's work is left in lanes that start with `prefix`.
+    /// How much of this scope's work is under way in lanes that start with `prefix`.
     pub async fn count_work(&mut self, queue: Queue, prefix: &str) -> Result<i64> {
         let query = sqlx::query_scalar(
-            "SELECT count(*) FROM work WHERE scope = $1 AND queue = $2 AND lane LIKE $3",
+            "SELECT count(*) FROM work WHERE scope = $1 AND queue = $2 AND lane LIKE $3 AND is_owed = 0",
         );
         let query = query
             .bind(self.key.clone())
@@ -312,22 +311,61 @@ impl View {
 
 impl Tx {
     pub async fn enqueue(&mut self, work: Work) -> Result<WorkId> {
+        let priority = match work.rank {
+            Rank::Usual => 0,
+            Rank::Minor => 1,
+            Rank::InTurn { lead, step } => self.next_turn(&work, lead, step).await?,
+        };
+        if work.is_urgent {
+            sqlx::query(
+                "UPDATE work SET not_before = 0 WHERE lane = $1 AND failing_since IS NOT NULL",
+            )
+            .bind(&work.lane)
+            .execute(self.db())
+            .await?;
+        }
         let id = sqlx::query_scalar(
-            "INSERT INTO work (queue, lane, scope, command, priority, pin, quota, not_before, task, due_at)
-             VALUES ($1, $2, $3, $4, $5, (SELECT pin FROM commands WHERE id = $4), $6, $7, $8, $9) RETURNING id",
+            "INSERT INTO work (queue, lane, scope, command, priority, pin, quota, not_before, task, due_at, is_urgent)
+             VALUES ($1, $2, $3, $4, $5, (SELECT pin FROM commands WHERE id = $4), $6, $7, $8, $9, $10) RETURNING id",
         )
         .bind(variant_name(work.queue)?)
         .bind(work.lane)
         .bind(work.scope.to_string())
         .bind(work.command.map(|command| command.0))
-        .bind(work.priority)
-        .bind(work.calls_forge.then(|| rate_limit_mark(&work.scope.repo().host)))
+        .bind(priority)
+        .bind(work.quota)
         .bind(after(work.delay))
         .bind(json(&Envelope { trace: trace::current(), task: work.task })?)
         .bind(after(work.delay).max(now()))
+        .bind(i64::from(work.is_urgent))
         .fetch_one(self.db()).await?;
         self.wake(Topic::Ready(work.queue));
         Ok(WorkId(id))
+    }
+
+    /// The present round is the latest that has been claimed. New work joins the next, so each round ends. A lead takes
+    /// it past no other urgent work that is next in line.
+    async fn next_turn(&mut self, work: &Work, lead: i64, step: i64) -> Result<i64> {
+        let query = sqlx::query_as(
+            "SELECT coalesce((SELECT max(priority) FROM work WHERE queue = $1 AND owner IS NOT NULL),
+                             (SELECT min(priority) FROM work WHERE queue = $1 AND owner IS NULL), 0),
+                    (SELECT min(priority) FROM work WHERE queue = $1 AND owner IS NULL AND is_urgent = 1 AND $3 > 0),
+                    (SELECT priority FROM work WHERE scope = $2 AND queue = $1 ORDER BY id DESC LIMIT 1)",
+        );
+        let query = query
+            .bind(variant_name(work.queue)?)
+            .bind(work.scope.to_string())
+            .bind(lead);
+        let (round, next_urgent, own_last): (i64, Option<i64>, Option<i64>) =
+            query.fetch_one(self.db()).await?;
+        let behind = [
+            next_urgent.map(|it| it.min(round) + 1),
+            own_last.map(|it| it + step),
+        ];
+        Ok(behind
+            .into_iter()
+            .flatten()
+            .fold(round + 1 - lead, i64::max))
     }
 
     /// Adds work in place of what has not begun in its lane.

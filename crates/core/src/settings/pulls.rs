@@ -165,6 +165,9 @@ pub struct PullSettings {
     /// How often open pull requests are compared with the code host's, to make up for lost webhooks.
     #[arg(long, value_name = "TIME", value_parser = syntax::duration, default_value = "10m")]
     pub reconcile_interval: Duration,
+    /// How long a failure that may pass is tried again. A command's step, and what the code host refuses, get a tenth of it.
+    #[arg(long, value_name = "TIME", value_parser = syntax::duration, default_value = "10m")]
+    pub retry_time: Duration,
     /// Run beside Atlantis: plan and record, but never comment, set a status, lock or apply.
     #[arg(long)]
     pub shadow: bool,

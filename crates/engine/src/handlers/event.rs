@@ -34,7 +34,7 @@ struct Webhook {
 }
 
 pub async fn handle(engine: &Arc<Engine>, event: Event, task: &LeasedTask) -> Result<()> {
-    let handled = match event {
+    match event {
         Event::Pull {
             change,
             pull,
@@ -62,13 +62,6 @@ pub async fn handle(engine: &Arc<Engine>, event: Event, task: &LeasedTask) -> Re
         Event::LockGranted => tell(engine, task, ScopeState::on_lock_granted).await,
         Event::Yield => tell(engine, task, ScopeState::on_yield).await,
         Event::Overtaken(changed) => tell(engine, task, |state| state.on_overtaken(&changed)).await,
-    };
-    match handled {
-        Err(error) if !task.may_retry(&error) => {
-            tracing::error!("giving up on an event: {error:#}");
-            task.ack(engine).await
-        }
-        other => other,
     }
 }
 

@@ -1,7 +1,7 @@
 //! Gathers what the gate has to know, just before a run that changes a state.
 
 use anyhow::Context;
-use landfall_core::{PullRequest, Sha, Verdict};
+use landfall_core::{Sha, Verdict};
 use landfall_inspect::first_touched;
 use landfall_model::{
     ApplyPermit, AuditAction, AuditEntry, CommandSpec, Refusal, Run,
@@ -14,7 +14,7 @@ use super::requirements::Inquiry;
 use crate::{
     Engine,
     git::Git,
-    queue::StepError,
+    queue::{LeasedTask, StepError},
     tx::{self, ScopeTx},
 };
 
@@ -29,12 +29,13 @@ impl Case {
         engine: &Engine,
         command: &CommandSpec,
         run: &Run,
+        task: &LeasedTask,
     ) -> Result<Self, StepError> {
         let candidate = with_facts(engine, command, run, |facts| facts.candidate()).await?;
-        let inquiry = Inquiry::new(engine, &command.scope);
+        let inquiry = Inquiry::shared(engine, &command.scope, run.command, task.due_at);
         let (live, base, requirements) = tokio::join!(
-            live_pull(engine, command),
-            base_change(engine, command, &candidate),
+            inquiry.live_pull(),
+            base_change(engine, command, &inquiry, &candidate),
             inquiry.evidence(command.name(), &candidate.project),
         );
         let (base_tip, changed_on_base) = base?;
@@ -102,20 +103,11 @@ async fn with_facts<T>(
     Ok(answer.context("a run's scope is on record")??)
 }
 
-async fn live_pull(
-    engine: &Engine,
-    command: &CommandSpec,
-) -> Result<Option<PullRequest>, StepError> {
-    match command.scope.pull() {
-        Some(pull) => Ok(Some(engine.forge(&pull.id.repo)?.pull(&pull.id).await?)),
-        None => Ok(None),
-    }
-}
-
 /// The tip of the base branch, and an input of the project that has changed there since its revision.
 async fn base_change(
     engine: &Engine,
     command: &CommandSpec,
+    inquiry: &Inquiry<'_>,
     candidate: &Candidate,
 ) -> Result<(Option<Sha>, Option<String>), StepError> {
     if !candidate.depends_on_base {
@@ -123,7 +115,7 @@ async fn base_change(
     }
     let git = Git::new(engine, command.scope.repo());
     let planned_on = &candidate.project.revision.base;
-    let tip = git.base_tip(&command.scope).await?;
+    let tip = inquiry.base_tip().await?;
     let mut file = None;
     if tip != *planned_on {
         git.fetch(&[planned_on.clone(), tip.clone()]).await?;

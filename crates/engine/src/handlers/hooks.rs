@@ -153,6 +153,11 @@ pub async fn finish(engine: &Engine, id: CommandId, task: &LeasedTask) -> Result
             engine.reporter.failure(&failure)
         );
     }
+    end(engine, id, task).await
+}
+
+/// Lets a command go on to its end, whether or not its post hooks could run.
+pub async fn end(engine: &Engine, id: CommandId, task: &LeasedTask) -> Result<()> {
     let Some(mut tx) = ScopeTx::begin_and_ack(engine, task).await? else {
         return Ok(());
     };

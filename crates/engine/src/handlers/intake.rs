@@ -3,11 +3,10 @@
 use anyhow::Result;
 use landfall_core::{PullChange, PullId, RepoId, ScopeId, Sha, comment::Grammar};
 use landfall_forge::{Delivery, Event as Webhook, Forge};
-use landfall_model::{Event, Mark, Message, Notice, Task};
+use landfall_model::{Event, Notice, Task};
 use landfall_report::help;
-use uuid::Uuid;
 
-use crate::{Engine, queue};
+use crate::{Engine, outbox::comment, queue};
 
 const PROCESSING: &str = "Processing...";
 
@@ -103,14 +102,14 @@ impl Engine {
             if intake.is_a_request && !self.settings.pulls.silence_allowlist_errors {
                 let notice = comment(self.reporter.notice(&Notice::NotAllowlisted));
                 self.store
-                    .accept(&delivery.id, queue::work(&scope, notice))
+                    .accept(&delivery.id, queue::work(self, &scope, notice))
                     .await?;
             }
             return Ok(Receipt::NotAllowlisted);
         }
         let is_new = self
             .store
-            .accept(&delivery.id, queue::work(&scope, intake.task))
+            .accept(&delivery.id, queue::work(self, &scope, intake.task))
             .await?;
         Ok(if is_new {
             Receipt::Stored(intake.answer)
@@ -130,7 +129,7 @@ async fn receive_push(
     if !engine.settings.pulls.repo_allowlist.allows(repo) {
         return Ok(Receipt::NotAllowlisted);
     }
-    let work = |pull: &ScopeId| queue::work(pull, Event::BaseMoved { tip: tip.clone() });
+    let work = |pull: &ScopeId| queue::work(engine, pull, Event::BaseMoved { tip: tip.clone() });
     let is_new = engine
         .store
         .accept_for_pulls_into(delivery, repo, branch, work)
@@ -140,17 +139,4 @@ async fn receive_push(
     } else {
         Receipt::Repeated
     })
-}
-
-fn comment(body: String) -> Task {
-    let mark = Mark {
-        text: Uuid::new_v4(),
-        piece: 0,
-    };
-    Message::Comment {
-        body,
-        mark,
-        publishes: None,
-    }
-    .into()
 }

@@ -24,12 +24,22 @@ pub async fn handle(engine: &Arc<Engine>, head: &Sha, task: &LeasedTask) -> Resu
         Ok(verdict) => verdict,
         Err(error) => task.failure(error).map(|_| Queued::Unapplied)?,
     };
+    answer(engine, head, verdict, task).await
+}
+
+/// What cannot be compared does not pass.
+pub async fn fail(engine: &Engine, head: &Sha, task: &LeasedTask) -> Result<()> {
+    answer(engine, head, Queued::Unapplied, task).await
+}
+
+async fn answer(engine: &Engine, head: &Sha, verdict: Queued, task: &LeasedTask) -> Result<()> {
     let mut db = engine.store.begin(&task.scope).await?;
     if db.complete(&task.lease).await? {
         let scope = db.scope_id().clone();
         for (context, status) in status::for_merge_group(&verdict) {
             let status = engine.reporter.status(&context, &status, None);
             db.supersede(queue::work(
+                engine,
                 &scope,
                 Message::Status {
                     commit: head.clone(),

@@ -8,8 +8,8 @@ use std::{
 use anyhow::Result;
 use landfall_core::{Revision, comment::CommandName, outcome::PhaseTime};
 use landfall_model::{
-    Command, CommandId, CommandKind, CommandSpec, Preparation, Prepared, Presence, PullProject,
-    Setup, Stored,
+    Command, CommandId, CommandKind, CommandSpec, Failure, Preparation, Prepared, Presence,
+    PullProject, Setup, Stored,
     locks::Resource,
     requirements::Judge,
     survey::{self, Pick},
@@ -45,7 +45,20 @@ pub async fn handle(engine: &Arc<Engine>, id: CommandId, task: &LeasedTask) -> R
             .failure(error)?
             .map_or(Preparation::Stopped, Preparation::Failed),
     };
+    record(engine, id, preparation, task).await
+}
 
+pub async fn fail(engine: &Engine, id: CommandId, error: &str, task: &LeasedTask) -> Result<()> {
+    let failure = Failure::Errored(error.to_owned());
+    record(engine, id, Preparation::Failed(failure), task).await
+}
+
+async fn record(
+    engine: &Engine,
+    id: CommandId,
+    preparation: Preparation,
+    task: &LeasedTask,
+) -> Result<()> {
     let Some(mut tx) = ScopeTx::begin_and_ack(engine, task).await? else {
         return Ok(());
     };

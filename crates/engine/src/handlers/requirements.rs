@@ -1,27 +1,46 @@
-//! Gathers the evidence for `approved`, `mergeable` and `undiverged`.
+//! Asks the forge and git for what the gate and the requirements `approved`, `mergeable` and `undiverged` go by.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use futures_util::future::try_join_all;
 use landfall_core::{
-    Mergeability, ProjectId, PullId, Requirement, Review, Scope, comment::CommandName,
-    settings::ApprovalScope,
+    Mergeability, ProjectId, PullId, PullRequest, Requirement, Review, Scope, Sha,
+    comment::CommandName, settings::ApprovalScope,
 };
 use landfall_inspect::first_touched;
 use landfall_model::{
-    ProjectSnapshot, approval,
+    CommandId, ProjectSnapshot, approval,
     requirements::{self, Evidence, Judge},
 };
+use landfall_store::{now, since};
 use tokio::sync::OnceCell;
 
 use crate::{Engine, git::Git, queue::StepError, services::access::Access};
 
-/// Asks the forge and git about a pull request, each thing at most once and only if it is needed.
+/// How old the forge's word may be when a run starts by it.
+const SHARED_FOR: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+struct Answers {
+    pull: OnceCell<PullRequest>,
+    base_tip: OnceCell<Sha>,
+    reviews: OnceCell<Vec<Review>>,
+    mergeability: OnceCell<Mergeability>,
+}
+
+/// What each command's runs have lately asked the forge, and when they began to.
+#[derive(Default)]
+pub struct RecentAnswers(Mutex<HashMap<CommandId, (i64, Arc<Answers>)>>);
+
+/// Asks about a pull request, each thing at most once and only if it is needed.
 pub struct Inquiry<'a> {
     engine: &'a Engine,
     scope: &'a Scope,
-    reviews: OnceCell<Vec<Review>>,
-    mergeability: OnceCell<Mergeability>,
+    answers: Arc<Answers>,
     behind: OnceCell<Vec<String>>,
 }
 
@@ -30,10 +49,46 @@ impl<'a> Inquiry<'a> {
         Self {
             engine,
             scope,
-            reviews: OnceCell::new(),
-            mergeability: OnceCell::new(),
+            answers: Arc::default(),
             behind: OnceCell::new(),
         }
+    }
+
+    /// For a run that was queued at `queued_at`. It takes no answer from before that, so each wave asks afresh.
+    pub fn shared(
+        engine: &'a Engine,
+        scope: &'a Scope,
+        command: CommandId,
+        queued_at: i64,
+    ) -> Self {
+        let mut recent = engine.recent_answers.0.lock().expect("no holder panics");
+        let now = now();
+        recent.retain(|of, (began, _)| {
+            *began <= now && since(*began) < SHARED_FOR && (*of != command || *began >= queued_at)
+        });
+        let (_, answers) = recent.entry(command).or_insert((now, Arc::default()));
+        Self {
+            answers: answers.clone(),
+            ..Self::new(engine, scope)
+        }
+    }
+
+    pub async fn live_pull(&self) -> Result<Option<PullRequest>, StepError> {
+        let Some(pull) = self.scope.pull() else {
+            return Ok(None);
+        };
+        let forge = self.engine.forge(&pull.id.repo)?;
+        let live = self.answers.pull.get_or_try_init(|| forge.pull(&pull.id));
+        Ok(Some(live.await?.clone()))
+    }
+
+    pub async fn base_tip(&self) -> Result<Sha, StepError> {
+        let git = Git::new(self.engine, self.scope.repo());
+        let tip = self
+            .answers
+            .base_tip
+            .get_or_try_init(|| git.base_tip(self.scope));
+        tip.await.cloned()
     }
 
     pub async fn evidence(
@@ -107,13 +162,14 @@ impl<'a> Inquiry<'a> {
                 try_join_all(approval::latest(reviews).into_iter().map(if_it_counts)).await?;
             Ok::<_, StepError>(counted.into_iter().flatten().collect())
         };
-        Ok(self.reviews.get_or_try_init(|| ask).await?)
+        Ok(self.answers.reviews.get_or_try_init(|| ask).await?)
     }
 
     async fn mergeability(&self, pull: &PullId) -> Result<&Mergeability, StepError> {
         let forge = self.engine.forge(&pull.repo)?;
         let own_name = &self.engine.settings.comments.vcs_status_name;
         Ok(self
+            .answers
             .mergeability
             .get_or_try_init(|| forge.mergeability(pull, own_name))
             .await?)

@@ -56,7 +56,7 @@ async fn execute(
     let spec = &command.spec;
     let gather = async || match run.request.kind.changes_state() {
         true => task
-            .while_wanted(Case::gather(engine, spec, run))
+            .while_wanted(Case::gather(engine, spec, run, task))
             .await
             .map(Some),
         false => Ok(None),
@@ -94,6 +94,15 @@ async fn execute(
     tx.commit().await?;
     tracing::info!(command = %spec.name(), log = %engine.links.log(run.id), "running");
     ready.run(clearance).await
+}
+
+pub async fn fail(engine: &Engine, id: RunId, error: &str, task: &LeasedTask) -> Result<()> {
+    let run = engine.store.view(&task.scope).await?.run(id).await?;
+    let conclusion = match run.state == RunState::Started && run.request.kind.changes_state() {
+        true => Conclusion::Interrupted,
+        false => Conclusion::errored(error),
+    };
+    end(engine, id, conclusion, task).await
 }
 
 /// Ends a run that has no outcome of its own.

@@ -6,12 +6,12 @@ use anyhow::{Context, Result, bail};
 use landfall_core::{PostedComment, PullId, StatusState};
 use landfall_forge::{Forge, ForgeError};
 use landfall_model::{Mark, Message, approval::Publication};
-use landfall_store::Queue;
+use landfall_store::{Queue, since};
 use uuid::Uuid;
 
 use crate::{
     Engine,
-    queue::{LeasedTask, PUBLISH_LANES, Requeue, STATUS_LANES},
+    queue::{COMMENT_LANES, LeasedTask, PUBLISH_LANES, Requeue, STATUS_LANES},
 };
 
 /// The answer says something only for a message that publishes a command.
@@ -37,7 +37,10 @@ pub async fn deliver(engine: &Engine, message: &Message, task: &LeasedTask) -> R
             publication.posted_at = Some(posted.created_at.as_millisecond());
         }
         Message::Publish(_) => publication.comment = forge.last_comment(pull()?).await?,
-        Message::Hide { words, except } => hide(forge, pull()?, words, *except).await?,
+        Message::Hide { words, except } => {
+            wait_for(engine, COMMENT_LANES, task).await?;
+            hide(forge, pull()?, words, *except).await?
+        }
         Message::React { comment, emoji } => forge.react(pull()?, *comment, emoji).await?,
         Message::DismissApprovals => forge.dismiss_approvals(pull()?).await?,
         Message::Merge {
@@ -45,8 +48,11 @@ pub async fn deliver(engine: &Engine, message: &Message, task: &LeasedTask) -> R
             method,
             delete_branch,
         } => {
-            // Branch protection may require the statuses that are still on their way.
-            wait_for(engine, STATUS_LANES, task).await?;
+            // Branch protection may require the statuses that are still on their way. The projects' own can take long.
+            if since(task.due_at) < engine.settings.pulls.retry_time / 10 {
+                wait_for(engine, STATUS_LANES, task).await?;
+            }
+            wait_for(engine, COMMENT_LANES, task).await?;
             forge.merge(pull()?, head, *method, *delete_branch).await?;
         }
         Message::Notify { .. } => bail!("a notification is not for the forge"),
@@ -75,9 +81,15 @@ async fn wait_for(engine: &Engine, lanes: &str, task: &LeasedTask) -> Result<()>
         .await?
         > 0
     {
-        return Err(Requeue(Duration::from_millis(100)).into());
+        return Err(wait(task));
     }
     Ok(())
+}
+
+/// Puts a message off, the longer the more it has waited.
+pub fn wait(task: &LeasedTask) -> anyhow::Error {
+    let pause = (since(task.due_at) / 4).clamp(Duration::from_millis(100), Duration::from_secs(5));
+    Requeue(pause).into()
 }
 
 fn mark_prefix(text: Uuid) -> String {
@@ -114,6 +126,11 @@ async fn hide(
     except: Uuid,
 ) -> Result<(), ForgeError> {
     let mut comments = forge.own_comments(pull).await?;
+    // Later results may have come meanwhile.
+    let own = comments
+        .iter()
+        .position(|it| it.body.contains(&mark_prefix(except)));
+    comments.truncate(own.unwrap_or(0));
     comments.retain(|comment| {
         let first_line = comment
             .body
@@ -121,10 +138,9 @@ async fn hide(
             .next()
             .unwrap_or_default()
             .to_lowercase();
-        !comment.body.contains(&mark_prefix(except))
-            && words
-                .iter()
-                .all(|word| first_line.contains(&word.to_lowercase()))
+        words
+            .iter()
+            .all(|word| first_line.contains(&word.to_lowercase()))
     });
     forge.hide(pull, &comments).await
 }

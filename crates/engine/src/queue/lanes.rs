@@ -1,22 +1,22 @@
-//! The queue, lane and priority of each task. Tasks in one lane go one at a time, in order.
+//! The queue, lane and rank of each task. Tasks in one lane go one at a time, in order.
 
 use std::time::Duration;
 
 use landfall_core::{ProjectId, ScopeId, comment::CommandName};
 use landfall_model::{CommandSpec, Event, Message, Run, Task};
-use landfall_store::{Queue, Work};
+use landfall_store::{Queue, Rank, Work};
+
+use super::quota::{self, Calls};
+use crate::Engine;
 
 pub const STATUS_LANES: &str = "status ";
 pub const COMMENT_LANES: &str = "comments ";
 pub const PUBLISH_LANES: &str = "publish ";
 
-/// Puts every apply ahead of every plan, and every drift check behind.
-const PRIORITY_STEP: i64 = 1_000_000;
-
 /// An index takes only so long a key.
 const LONGEST_CONTEXT: usize = 1500;
 
-pub fn work(scope: &ScopeId, task: impl Into<Task>) -> Work {
+pub fn work(engine: &Engine, scope: &ScopeId, task: impl Into<Task>) -> Work {
     let task = task.into();
     let (queue, lane) = match &task {
         Task::Event(_) => (Queue::Events, format!("events {scope}")),
@@ -25,46 +25,74 @@ pub fn work(scope: &ScopeId, task: impl Into<Task>) -> Work {
         Task::Run(run) => (Queue::Runs, format!("run {run}")),
         Task::Send(message) => (Queue::Outbox, message_lane(scope, message)),
     };
-    let calls_forge = match &task {
-        Task::Event(event) => matches!(
-            **event,
-            Event::Pull { .. } | Event::Comment { .. } | Event::Api(_) | Event::Reconcile
-        ),
-        Task::Send(message) => !matches!(**message, Message::Notify { .. }),
-        Task::Prepare(_) | Task::MergeGroup { .. } => true,
-        Task::Run(_) | Task::Finish(_) | Task::Tidy => false,
-    };
     let command = match task {
         Task::Prepare(command) | Task::Finish(command) => Some(command),
         _ => None,
+    };
+    let rank = match task.message() {
+        Some(Message::React { .. } | Message::Hide { .. } | Message::Merge { .. }) => Rank::Minor,
+        _ => Rank::Usual,
     };
     Work {
         queue,
         scope: scope.clone(),
         lane,
-        priority: 0,
+        rank,
+        is_urgent: stops_or_frees(&task),
         command,
-        calls_forge,
+        quota: calls(&task).and_then(|calls| quota::name(engine, scope.repo(), calls)),
         delay: Duration::ZERO,
         task,
     }
 }
 
-pub fn run_work(scope: &ScopeId, command: &CommandSpec, run: &Run) -> Work {
-    // Every command's first run goes before any command's second, so a wide one starves nobody.
-    let priority = if command.name() == CommandName::Apply {
-        run.position - PRIORITY_STEP
-    } else if command.checks_drift() {
-        run.position + PRIORITY_STEP
-    } else {
-        run.position
+fn stops_or_frees(task: &Task) -> bool {
+    let Task::Event(event) = task else {
+        return false;
+    };
+    match &**event {
+        Event::Comment { request, .. } => {
+            matches!(request.name(), CommandName::Cancel | CommandName::Unlock)
+        }
+        Event::Pull { pull, .. } => !pull.is_open(),
+        _ => false,
+    }
+}
+
+/// What a task mainly asks of the forge.
+fn calls(task: &Task) -> Option<Calls> {
+    match task {
+        Task::Event(event) => matches!(
+            **event,
+            Event::Pull { .. } | Event::Comment { .. } | Event::Api(_) | Event::Reconcile
+        )
+        .then_some(Calls::Reads),
+        Task::Prepare(_) | Task::MergeGroup { .. } => Some(Calls::Reads),
+        Task::Run(_) | Task::Finish(_) | Task::Tidy => None,
+        Task::Send(message) => match **message {
+            Message::Notify { .. } => None,
+            Message::Publish(_) => Some(Calls::Reads),
+            Message::Status { .. } => Some(Calls::Statuses),
+            _ => Some(Calls::Comments),
+        },
+    }
+}
+
+pub fn run_work(engine: &Engine, scope: &ScopeId, command: &CommandSpec, run: &Run) -> Work {
+    let changes_state = run.request.kind.changes_state();
+    // A wide command starves nobody, and is not starved. An apply has a head start, and a drift check a quarter share.
+    let (lead, step) = match (command.name(), command.checks_drift()) {
+        (CommandName::Apply, _) => (16, 1),
+        (_, true) => (-3, 4),
+        (_, false) => (0, 1),
     };
     Work {
         lane: run_lane(scope, run.project()),
-        priority,
+        rank: Rank::InTurn { lead, step },
+        is_urgent: changes_state || command.name() == CommandName::Apply || command.is_recheck(),
         command: Some(run.command),
-        calls_forge: run.request.kind.changes_state(),
-        ..work(scope, Task::Run(run.id))
+        quota: quota::name(engine, scope.repo(), Calls::Reads).filter(|_| changes_state),
+        ..work(engine, scope, Task::Run(run.id))
     }
 }
 
@@ -79,9 +107,9 @@ fn message_lane(scope: &ScopeId, message: &Message) -> String {
             let context = &status.context[..status.context.floor_char_boundary(LONGEST_CONTEXT)];
             format!("{STATUS_LANES}{} {commit} {context}", scope.repo())
         }
-        Message::Comment { .. } | Message::Hide { .. } | Message::Merge { .. } => {
-            format!("{COMMENT_LANES}{scope}")
-        }
+        Message::Comment { .. } => format!("{COMMENT_LANES}{scope}"),
+        Message::Hide { .. } => format!("hide {scope}"),
+        Message::Merge { .. } => format!("merge {scope}"),
         Message::Publish(_) => format!("{PUBLISH_LANES}{scope}"),
         Message::React { comment, .. } => format!("reaction {scope} {}", comment.0),
         Message::DismissApprovals => format!("reviews {scope}"),

@@ -3,12 +3,16 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::{Mutex, MutexGuard},
-    time::Duration,
 };
 
 use anyhow::{Result, anyhow};
-use landfall_store::{Lease, Topic};
-use tokio::time::{Instant, sleep, timeout};
+use landfall_store::{Heart, Lease, Topic};
+use tokio::{
+    runtime::Builder,
+    task::{JoinHandle, spawn_blocking},
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{LeasedTask, POLL};
 use crate::Engine;
@@ -64,9 +68,50 @@ pub async fn watch(engine: &Engine) {
                 .filter(|lease| !working.contains_key(lease))
                 .collect();
             for lease in now.intersection(&unattended) {
-                let _ = engine.store.hand_back_failed(lease, Duration::ZERO).await;
+                let _ = engine.store.hand_back_unattended(lease).await;
             }
             unattended = now;
+        }
+    }
+}
+
+/// Has a thread and a connection to itself, so that no work of the server makes it look dead.
+pub struct Heartbeat {
+    stop: DropGuard,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Heartbeat {
+    pub fn start(engine: &Engine) -> Self {
+        let stop = CancellationToken::new();
+        let (me, lease) = (engine.replica.clone(), engine.settings.store.lease);
+        let start = |mut heart: Heart| {
+            let beat = stop.clone().run_until_cancelled_owned(async move {
+                loop {
+                    sleep(lease / 6).await;
+                    if let Ok(Err(error)) = timeout(lease / 2, heart.beat(&me)).await {
+                        tracing::debug!(%error, "a heartbeat is lost");
+                    }
+                }
+            });
+            spawn_blocking(|| {
+                let runtime = Builder::new_current_thread().enable_all().build();
+                runtime
+                    .expect("a runtime needs next to nothing")
+                    .block_on(beat);
+            })
+        };
+        Self {
+            thread: engine.store.heart().map(start),
+            stop: stop.drop_guard(),
+        }
+    }
+
+    /// No beat comes afterwards.
+    pub async fn stop(self) {
+        drop(self.stop);
+        if let Some(thread) = self.thread {
+            let _ = thread.await;
         }
     }
 }
@@ -74,13 +119,13 @@ pub async fn watch(engine: &Engine) {
 /// Each replica's last beat, and since when it has stood there.
 type Beats = HashMap<String, (i64, Instant)>;
 
-pub async fn send_heartbeats(engine: &Engine) {
+pub async fn watch_replicas(engine: &Engine) {
     let lease = engine.settings.store.lease;
     let mut seen = Beats::new();
     let mut was_reachable = true;
     loop {
         sleep(lease / 6).await;
-        let outcome = timeout(lease / 2, heartbeat(engine, &seen))
+        let outcome = timeout(lease / 2, look_at_replicas(engine, &seen))
             .await
             .unwrap_or_else(|_| Err(anyhow!("no answer")));
         match (&outcome, was_reachable) {
@@ -94,19 +139,23 @@ pub async fn send_heartbeats(engine: &Engine) {
     }
 }
 
-async fn heartbeat(engine: &Engine, seen: &Beats) -> Result<Beats> {
-    let store = &engine.store;
-    let mut beats = Beats::new();
-    for (replica, beat) in store.beat(&engine.replica).await? {
-        let since = match seen.get(&replica) {
-            Some(&(last, since)) if last == beat => since,
-            _ => Instant::now(),
-        };
-        if since.elapsed() >= engine.settings.store.lease {
+async fn look_at_replicas(engine: &Engine, seen: &Beats) -> Result<Beats> {
+    let (store, lease) = (&engine.store, engine.settings.store.lease);
+    let standing = |(replica, beat): (String, i64)| match seen.get(&replica) {
+        Some(&(last, since)) if last == beat => (replica, (beat, since)),
+        _ => (replica, (beat, Instant::now())),
+    };
+    let mut beats: Beats = store.beats().await?.into_iter().map(standing).collect();
+    let is_stuck = |(_, since): &(i64, Instant)| since.elapsed() > lease / 2;
+    // What keeps this replica's own heartbeat from the database may keep the others' too.
+    if store.heart().is_some() && beats.get(engine.replica.as_str()).is_none_or(is_stuck) {
+        beats.retain(|replica, _| replica == engine.replica.as_str());
+    }
+    for (replica, (beat, since)) in &beats {
+        if since.elapsed() >= lease && replica != engine.replica.as_str() {
             tracing::warn!(%replica, "a replica has stopped answering; taking over its work");
-            store.declare_lost(&replica, beat).await?;
+            store.declare_lost(replica, *beat).await?;
         }
-        beats.insert(replica, (beat, since));
     }
     if engine.is_draining() {
         store.mark_draining(&engine.replica).await?;

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use landfall_core::{RepoId, User, comment::CommandName};
-use landfall_forge::{Forge, ForgeError};
-use landfall_model::{Failure, Notice};
+use landfall_forge::Forge;
+use landfall_model::Notice;
 use landfall_runner::{AuthzProject, AuthzSpec};
 
 use crate::Engine;
@@ -29,18 +29,6 @@ impl<'a> Access<'a> {
     }
 
     pub async fn may_command(&self, user: &User, command: CommandName) -> Result<Verdict> {
-        let verdict = self.judge(user, command).await;
-        // A token that may not ask is the operator's to mend, and the commenter should hear of it.
-        if let Err(Some(ForgeError::Refused(why))) =
-            verdict.as_ref().map_err(anyhow::Error::downcast_ref)
-        {
-            let error = format!("cannot tell who may run {command}: {why}");
-            return Ok(Err(Notice::Failed(command, Failure::Errored(error))));
-        }
-        verdict
-    }
-
-    async fn judge(&self, user: &User, command: CommandName) -> Result<Verdict> {
         let login = user.login.clone();
         let mut teams = vec![];
         let denial = if self.trusts_bot(&login) {

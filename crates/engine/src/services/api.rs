@@ -252,7 +252,7 @@ pub(super) async fn run(
         let mut handled = engine.store.subscribe(Topic::Ready(Queue::Events));
         let event = engine
             .store
-            .enqueue(queue::work(&id, Event::Api(request)))
+            .enqueue(queue::work(engine, &id, Event::Api(request)))
             .await?;
         while engine.store.is_queued(event).await? {
             let _ = timeout(POLL, handled.changed()).await;
@@ -296,9 +296,9 @@ pub(super) async fn await_commands(
         if commands.is_empty() {
             // Its repository may have been renamed.
             let present = tx::peek(engine, &scope, |it| it.tracked.scope().id()).await?;
-            scope = present
-                .filter(|it| *it != scope)
-                .with_context(|| format!("{scope} has changed since the call was made"))?;
+            scope = present.filter(|it| *it != scope).with_context(|| {
+                format!("{scope} has changed since the call was made, or could not be read")
+            })?;
             continue;
         }
         if commands

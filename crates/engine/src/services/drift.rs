@@ -14,7 +14,7 @@ use landfall_store::now;
 pub use remedy::{Remedy, RemedyCall};
 
 use super::api;
-use crate::{ApiCall, ApiError, Engine, tx::ScopeTx};
+use crate::{ApiCall, ApiError, Engine, queue::quota, tx::ScopeTx};
 
 /// One check's results, each with its plan's text.
 pub struct Detection {
@@ -127,7 +127,7 @@ async fn start_check_if_due(engine: &Engine, repo: &RepoId) -> Result<()> {
     };
     let slot = due.as_millisecond();
     if !engine.store.is_drift_slot_free(repo, slot).await?
-        || engine.store.host_pause(&repo.host).await?.is_some()
+        || !quota::can_spare_reads(engine, repo).await?
     {
         return Ok(());
     }

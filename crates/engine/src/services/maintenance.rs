@@ -1,21 +1,14 @@
 //! Chores: missed webhooks, idle locks, drift checks, old plans and logs, and this replica's disk.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
-use landfall_core::{RepoId, ScopeId};
-use landfall_model::{Event, TrackedScope};
-use landfall_store::{Extent, KnownRepo, now};
-
+use landfall_core::ScopeId;
+use landfall_store::{Extent, now};
 use tokio::time::timeout;
 
-use super::{drift, repos, retention};
-use crate::{
-    Engine,
-    executor::states,
-    queue::{self, LeasedTask},
-    tx::ScopeTx,
-};
+use super::{drift, reconcile, retention};
+use crate::{Engine, executor::states, queue::LeasedTask, tx::ScopeTx};
 
 const ROUND: Duration = Duration::from_secs(60);
 const RESCUE_PATIENCE: Duration = Duration::from_secs(20);
@@ -31,110 +24,23 @@ pub async fn run_maintenance(engine: &Engine) {
         .min(flags.lock_expiry.unwrap_or(ROUND))
         .min(engine.settings.store.retention);
     tokio::time::sleep(round.min(Duration::from_secs(1))).await;
+    // Each on its own, since any may wait long for a forge, for git or for the disk.
+    tokio::join!(
+        repeat(round, || reconcile::reconcile(engine)),
+        repeat(round, || expire_locks(engine)),
+        repeat(round, || drift::start_due_checks(engine)),
+        repeat(round, || retention::sweep(engine, round)),
+        repeat(round, || tidy_disk(engine)),
+    );
+}
+
+async fn repeat<F: Future<Output = Result<()>>>(round: Duration, chore: impl Fn() -> F) {
     loop {
-        for outcome in [
-            reconcile(engine).await,
-            expire_locks(engine).await,
-            drift::start_due_checks(engine).await,
-            retention::sweep(engine, round).await,
-            tidy_disk(engine).await,
-        ] {
-            if let Err(error) = outcome {
-                tracing::warn!("a chore is put off: {error:#}");
-            }
+        if let Err(error) = chore().await {
+            tracing::warn!("a chore is put off: {error:#}");
         }
-        engine.scope_cache.clear();
         tokio::time::sleep(round).await;
     }
-}
-
-async fn reconcile(engine: &Engine) -> Result<()> {
-    let flags = &engine.settings.pulls;
-    // A little short of the interval, so that a round which comes just early is not skipped.
-    if !engine
-        .store
-        .take_turn("reconcile", millis(flags.reconcile_interval) / 10 * 9)
-        .await?
-    {
-        return Ok(());
-    }
-    for repo in engine.store.repos().await? {
-        if flags.repo_allowlist.allows(&repo.id)
-            && engine.store.host_pause(&repo.id.host).await?.is_none()
-            && let Err(error) = reconcile_repo(engine, &repo).await
-        {
-            tracing::warn!(repo = %repo.id, "cannot list the open pull requests: {error:#}");
-        }
-    }
-    Ok(())
-}
-
-/// Pull requests from before this server's time are left alone until somebody touches them.
-async fn reconcile_repo(engine: &Engine, repo: &KnownRepo) -> Result<()> {
-    let forge = engine.forge(&repo.id)?;
-    let known = engine.store.open_pulls(&repo.id).await?;
-    let mut unlisted: HashMap<_, _> = known.iter().map(|it| (it.scope().id(), it)).collect();
-    let mut differing = Vec::new();
-    let mut unchanged = Vec::new();
-    for live in forge.open_pulls(&repo.id).await? {
-        let id = ScopeId::from(live.id.clone());
-        let tracked = unlisted.remove(&id);
-        let differs = match tracked.map(|it| (it.autoplanned(), it.scope().head())) {
-            Some((Some((head, base_branch)), _)) => {
-                *head != live.head || *base_branch != live.base_branch
-            }
-            Some((None, head)) if *head != live.head => true,
-            _ => repo
-                .first_opened
-                .is_some_and(|first| live.id.number > first),
-        };
-        if differs {
-            differing.push(id)
-        } else {
-            unchanged.extend(tracked)
-        }
-    }
-    differing.extend(unlisted.into_keys());
-    // A rename may be among what was missed. The next round finds the repository under its new name.
-    let may_be_renamed = !differing.is_empty() || !engine.store.is_identified(&repo.id).await?;
-    if may_be_renamed && repos::identify(&engine.store, forge, &repo.id).await? != repo.id {
-        return Ok(());
-    }
-    for pull in differing {
-        tracing::info!(%pull, "catching up on a missed webhook");
-        engine
-            .store
-            .enqueue(queue::work(&pull, Event::Reconcile))
-            .await?;
-    }
-    notice_moved_bases(engine, &repo.id, &unchanged).await
-}
-
-/// A webhook may not be set up to report pushes.
-async fn notice_moved_bases(engine: &Engine, repo: &RepoId, pulls: &[&TrackedScope]) -> Result<()> {
-    if !engine.rules(repo).merges_base() {
-        return Ok(());
-    }
-    let mut tips = HashMap::new();
-    for pull in pulls {
-        let Some(surveyed) = pull.surveyed_base() else {
-            continue;
-        };
-        let branch = pull.scope().base_branch();
-        if !tips.contains_key(branch) {
-            tips.insert(branch, engine.forge(repo)?.branch_head(repo, branch).await?);
-        }
-        if tips[branch] != *surveyed {
-            let event = Event::BaseMoved {
-                tip: tips[branch].clone(),
-            };
-            engine
-                .store
-                .enqueue(queue::work(&pull.scope().id(), event))
-                .await?;
-        }
-    }
-    Ok(())
 }
 
 async fn expire_locks(engine: &Engine) -> Result<()> {
@@ -164,6 +70,7 @@ async fn tidy_disk(engine: &Engine) -> Result<()> {
         forget_if_ended(engine, &scope).await?;
     }
     engine.runner.tidy().await;
+    engine.scope_cache.clear();
     Ok(())
 }
 

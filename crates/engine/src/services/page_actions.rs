@@ -1,11 +1,11 @@
-//! What people do from the pages: unlock, cancel, reorder a line and stop all applies.
+//! What people do from the pages: unlock, cancel, reorder a line, try a task again and stop all applies.
 
 use landfall_core::{ProjectId, ScopeId, comment::CommandName};
 use landfall_model::{AuditAction, AuditEntry, PageUnlock, Viewer};
 use landfall_store::{Extent, now};
 
 use super::viewers;
-use crate::{Engine, tx::ScopeTx};
+use crate::{Engine, queue, tx::ScopeTx};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PageActionError {
@@ -95,6 +95,49 @@ impl Engine {
             ));
         }
         Ok(tx.commit().await?)
+    }
+
+    /// Queues the task that was given up under this id, or else ends the pauses of what is owed to the scope. It takes an
+    /// admin, since the task may be somebody else's apply.
+    pub async fn try_again(
+        &self,
+        by: &Viewer,
+        scope: &ScopeId,
+        given_up: Option<i64>,
+    ) -> Result<()> {
+        if !self.is_admin(by) {
+            return Err(PageActionError::Forbidden(
+                "only an admin may have a task tried again".into(),
+            ));
+        }
+        let queue = async {
+            let mut db = self.store.begin_unlocked(scope).await?;
+            let is_there = match given_up {
+                None => db.hurry_owed().await?,
+                Some(id) => match db.take_given_up(id).await? {
+                    Some(task) => db
+                        .enqueue(queue::work(self, scope, task))
+                        .await
+                        .map(|_| true)?,
+                    None => false,
+                },
+            };
+            if is_there {
+                let entry = AuditEntry {
+                    scope: Some(scope.clone()),
+                    ..AuditEntry::new(now(), by.name(), AuditAction::TryAgain)
+                };
+                db.audit(&entry, None).await?;
+                db.commit().await?;
+            }
+            anyhow::Ok(is_there)
+        };
+        match queue.await? {
+            true => Ok(()),
+            false => Err(PageActionError::TooLate(
+                "that has been tried again already",
+            )),
+        }
     }
 
     /// False when the switch was in that position already.

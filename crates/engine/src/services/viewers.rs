@@ -123,7 +123,7 @@ impl Engine {
             return Ok(answer);
         }
         ensure!(
-            self.store.host_pause(&repo.host).await?.is_none(),
+            !crate::queue::quota::are_reads_paused(self, repo).await?,
             "{} is rate limiting this server",
             repo.host
         );

@@ -4,9 +4,11 @@ use anyhow::Result;
 use landfall_core::{Locking, comment::CommandName};
 use landfall_model::{Command, CommandId, Mark, Message, Notice, Results, Run};
 use landfall_report::{Entry, Limits, Pieces, Report};
+use landfall_store::Work;
 use uuid::Uuid;
 
 use super::ScopeTx;
+use crate::queue;
 
 impl ScopeTx<'_> {
     pub(super) async fn post_notice(&mut self, notice: &Notice) -> Result<()> {
@@ -26,7 +28,12 @@ impl ScopeTx<'_> {
             Notice::Failed(command, _) => tracing::info!(%command, "came to nothing: {text}"),
             _ => {}
         }
-        self.post(None, |limits| reporter.fit(text, limits)).await?;
+        let is_urgent = matches!(
+            notice,
+            Notice::Unlocked { .. } | Notice::Closed { .. } | Notice::Cancelled { .. }
+        );
+        self.post(None, is_urgent, |limits| reporter.fit(text, limits))
+            .await?;
         Ok(())
     }
 
@@ -55,7 +62,7 @@ impl ScopeTx<'_> {
             unplanned,
         };
         let except = self
-            .post(publishes.then_some(command.id), |limits| {
+            .post(publishes.then_some(command.id), false, |limits| {
                 reporter.results(&report, limits)
             })
             .await?;
@@ -94,6 +101,7 @@ impl ScopeTx<'_> {
     async fn post(
         &mut self,
         publishes: Option<CommandId>,
+        is_urgent: bool,
         write: impl FnOnce(Limits) -> Pieces,
     ) -> Result<Uuid> {
         let text = Uuid::new_v4();
@@ -113,12 +121,13 @@ impl ScopeTx<'_> {
         let last = comments.len() - 1;
         for (piece, body) in comments.into_iter().enumerate() {
             let publishes = if piece == last { publishes } else { None };
-            self.enqueue(Message::Comment {
+            let comment = Message::Comment {
                 body,
                 mark: Mark { text, piece },
                 publishes,
-            })
-            .await?;
+            };
+            let work = queue::work(self.engine, self.state.id(), comment);
+            self.db.enqueue(Work { is_urgent, ..work }).await?;
         }
         Ok(text)
     }

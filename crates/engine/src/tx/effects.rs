@@ -9,7 +9,7 @@ use landfall_model::{
     RunKind, RunState, ScopeState, Task, Versions,
     status::{Context, Reason},
 };
-use landfall_store::{Extent, Work, now};
+use landfall_store::{Extent, Rank, Work, now};
 
 use super::ScopeTx;
 use crate::{metrics, outbox::notifications, queue};
@@ -32,7 +32,12 @@ impl ScopeTx<'_> {
             Effect::QueueRun { command, run } => {
                 self.db.advance_run(run.id, RunState::Queued).await?;
                 self.db
-                    .enqueue(queue::run_work(self.state.id(), &command, &run))
+                    .enqueue(queue::run_work(
+                        self.engine,
+                        self.state.id(),
+                        &command,
+                        &run,
+                    ))
                     .await?;
             }
             Effect::StartRun(run) => self.db.advance_run(run, RunState::Started).await?,
@@ -75,19 +80,21 @@ impl ScopeTx<'_> {
     }
 
     pub(super) async fn enqueue(&mut self, task: impl Into<Task>) -> Result<()> {
-        let mut work = queue::work(self.state.id(), task);
+        let mut work = queue::work(self.engine, self.state.id(), task);
         // One push to a base branch brings a survey for each pull request, and nobody waits for those.
         let command = work.command.and_then(|id| self.state.stored().command(id));
-        work.priority = command
-            .is_some_and(|command| command.spec.is_survey())
-            .into();
+        if command.is_some_and(|command| command.spec.is_survey()) {
+            work.rank = Rank::Minor;
+        }
         self.db.enqueue(work).await?;
         Ok(())
     }
 
     async fn tell(&mut self, others: &[ScopeId], event: &Event) -> Result<()> {
         for other in others {
-            self.db.enqueue(queue::work(other, event.clone())).await?;
+            self.db
+                .enqueue(queue::work(self.engine, other, event.clone()))
+                .await?;
         }
         Ok(())
     }
@@ -192,9 +199,9 @@ impl ScopeTx<'_> {
                 status: reporter.status(&update.key.context, &status, url),
             };
             let work = Work {
-                priority: is_minor.into(),
+                rank: if is_minor { Rank::Minor } else { Rank::Usual },
                 delay,
-                ..queue::work(self.state.id(), message)
+                ..queue::work(self.engine, self.state.id(), message)
             };
             self.db.supersede(work).await?;
         }

@@ -17,7 +17,7 @@ fn number(claimed: &Claimed) -> i64 {
 }
 
 async fn claim(store: &Store, me: &ReplicaId) -> Option<Claimed> {
-    store.claim(Queue::Outbox, me).await.unwrap()
+    store.claim(Queue::Outbox, me, false).await.unwrap()
 }
 
 #[tokio::test]
@@ -49,7 +49,8 @@ async fn a_lost_replica_cannot_record_what_another_took_over() {
         let store = db.open().await;
         let lost = db.replica("a");
         let heir = db.replica("b");
-        let beat = store.beat(&lost).await.unwrap()[0].1;
+        store.beat(&lost).await.unwrap();
+        let beat = store.beats().await.unwrap()[0].1;
         store.beat(&heir).await.unwrap();
         store.accept("x", numbered("a", 1)).await.unwrap();
         let old = claim(&store, &lost).await.unwrap();
@@ -67,23 +68,158 @@ async fn a_lost_replica_cannot_record_what_another_took_over() {
     }
 }
 
+fn spending(quota: &str, rank: Rank, number: i64) -> Work {
+    Work {
+        quota: Some(quota.into()),
+        rank,
+        ..numbered(&number.to_string(), number)
+    }
+}
+
 #[tokio::test]
-async fn a_rate_limit_holds_back_calls_to_its_host() {
+async fn a_pause_holds_back_its_own_quota_which_then_opens_slowly_with_results_first() {
     for db in databases().await {
-        let store = db.open().await;
-        let me = db.replica("a");
-        let local = Work {
-            calls_forge: false,
-            ..numbered("b", 2)
-        };
-        store.accept("x", numbered("a", 1)).await.unwrap();
-        store.accept("y", local).await.unwrap();
-        for wait in [Duration::from_secs(60), Duration::from_millis(1)] {
-            store.pause_host("localhost", wait).await.unwrap();
+        let (store, me) = (db.open().await, db.replica("a"));
+        for (quota, rank, number) in [
+            ("one", Rank::Minor, 1),
+            ("one", Rank::Usual, 2),
+            ("other", Rank::Usual, 3),
+        ] {
+            store.enqueue(spending(quota, rank, number)).await.unwrap();
         }
-        assert!(store.host_pause("localhost").await.unwrap().unwrap() > Duration::from_secs(50));
+        for millis in [1500, 1] {
+            store
+                .pause("one", Duration::from_millis(millis))
+                .await
+                .unwrap();
+        }
+        assert_eq!(number(&claim(&store, &me).await.unwrap()), 3);
+        assert!(claim(&store, &me).await.is_none() && store.is_paused("one").await.unwrap());
+        tokio::time::sleep(Duration::from_millis(1500)).await;
         assert_eq!(number(&claim(&store, &me).await.unwrap()), 2);
+        for quota in ["one", "other"] {
+            store.note_write(quota).await.unwrap();
+        }
+        assert!(claim(&store, &me).await.is_none() && !store.is_paused("other").await.unwrap());
+    }
+}
+
+#[tokio::test]
+async fn minor_work_has_a_burst_and_holds_up_no_other() {
+    for db in databases().await {
+        let (store, me) = (db.open().await, db.replica("a"));
+        for number in 0..150 {
+            store
+                .enqueue(spending("one", Rank::Minor, number))
+                .await
+                .unwrap();
+        }
+        let (start, mut sent) = (std::time::Instant::now(), 0);
+        while claim(&store, &me).await.is_some() {
+            store.note_minor_write("one", None).await.unwrap();
+            sent += 1;
+        }
+        assert!(
+            (100..=101 + start.elapsed().as_secs()).contains(&sent),
+            "{sent}"
+        );
+        store
+            .enqueue(spending("one", Rank::Usual, 999))
+            .await
+            .unwrap();
+        assert_eq!(number(&claim(&store, &me).await.unwrap()), 999);
+    }
+}
+
+/// The numbers of the first 40 that one worker gets, of a wide scope's 30 and a newcomer's after each claim.
+async fn order_under_load(store: &Store, me: &ReplicaId, wide: Rank, others: Rank) -> Vec<i64> {
+    let ranked = |scope, rank, number: i64| Work {
+        scope: pull(scope),
+        rank,
+        is_urgent: matches!(rank, Rank::InTurn { lead: 1.., .. }),
+        ..numbered(&format!("{scope} {number}"), number)
+    };
+    for _ in 0..30 {
+        let lane = uuid::Uuid::new_v4().to_string();
+        store
+            .enqueue(Work {
+                lane,
+                ..ranked(1, wide, 1)
+            })
+            .await
+            .unwrap();
+    }
+    let mut order = Vec::new();
+    for scope in 2..42 {
+        let claimed = claim(store, me).await.unwrap();
+        store.enqueue(ranked(scope, others, scope)).await.unwrap();
+        store
+            .complete(&claimed.scope, &claimed.lease)
+            .await
+            .unwrap();
+        order.push(number(&claimed));
+    }
+    order
+}
+
+#[tokio::test]
+async fn a_wide_scope_and_newcomers_each_get_their_turn() {
+    let [plan, apply, drift] =
+        [(0, 1), (16, 1), (-3, 4)].map(|(lead, step)| Rank::InTurn { lead, step });
+    for (wide, others) in [(plan, plan), (drift, plan), (apply, apply), (apply, plan)] {
+        for db in databases().await {
+            let order = order_under_load(&db.open().await, &db.replica("a"), wide, others).await;
+            let of_wide = order[20..].iter().filter(|it| **it == 1).count();
+            assert!(
+                (2..=12).contains(&of_wide),
+                "{wide:?}, {others:?}: {order:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn urgent_work_ends_the_pause_of_what_fails_before_it() {
+    for db in databases().await {
+        let (store, me) = (db.open().await, db.replica("a"));
+        store.enqueue(numbered("a", 1)).await.unwrap();
+        let first = claim(&store, &me).await.unwrap();
+        let setback = Setback {
+            error: "no\0",
+            pause: Duration::from_secs(600),
+            is_owed: true,
+        };
+        store.hand_back_failed(&first.lease, setback).await.unwrap();
+        store.enqueue(numbered("a", 2)).await.unwrap();
         assert!(claim(&store, &me).await.is_none());
+        assert_eq!(store.holds_up_since(&first.lease).await.unwrap(), None);
+        let owed = store.owed(&Repos::All, 10).await.unwrap();
+        assert_eq!(
+            (
+                owed[0].0.error.as_str(),
+                owed[0].1,
+                store.backlog().await.unwrap()
+            ),
+            ("no", 1, 1)
+        );
+
+        store
+            .enqueue(Work {
+                is_urgent: true,
+                ..numbered("a", 3)
+            })
+            .await
+            .unwrap();
+        assert!(
+            store
+                .claim(Queue::Outbox, &me, true)
+                .await
+                .unwrap()
+                .is_none()
+        );
+        let again = claim(&store, &me).await.unwrap();
+        assert!(number(&again) == 1 && again.failing_since.is_some());
+        assert!(store.holds_up_since(&again.lease).await.unwrap().is_some());
     }
 }
 

@@ -248,9 +248,10 @@ pub fn work(lane: &str, task: landfall_model::Task) -> Work {
         queue: Queue::Outbox,
         scope: pull(1),
         lane: lane.into(),
-        priority: 0,
+        rank: Rank::Usual,
+        is_urgent: false,
         command: None,
-        calls_forge: true,
+        quota: None,
         delay: Duration::ZERO,
         task,
     }
