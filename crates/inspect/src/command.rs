@@ -2,10 +2,11 @@
 
 use std::{collections::HashSet, mem, sync::LazyLock};
 
-use landfall_core::inputs::Watch;
+use landfall_core::inputs::{Inputs, Watch};
 use regex::{Captures, Regex};
 
 use crate::{
+    ParseCache, Tree,
     cache::{Content, Files, Syntax},
     eval::{self, HOLE, Machine, Value},
     inputs::{Named, watch_path},
@@ -141,8 +142,10 @@ pub fn expand(word: &str, variable: &dyn Fn(&str) -> Option<String>) -> String {
     VARIABLE.replace_all(word, value).into_owned()
 }
 
-/// A file's commands if it is a shell script, less the words that could only be a path by chance.
+/// A file's commands if it is a shell script.
 struct ShellScript {
+    all: Commands,
+    /// Less the words that could only be a path by chance.
     commands: Commands,
     has_shebang: bool,
 }
@@ -155,7 +158,8 @@ impl Content for ShellScript {
                 .unwrap_or_default(),
         );
         let first = text.lines().next().unwrap_or_default();
-        let mut commands = Commands::parse(&text);
+        let all = Commands::parse(&text);
+        let mut commands = all.clone();
         for words in &mut commands.0 {
             if !changes_dir(words) {
                 words.retain(|word| word.contains(['/', '.']));
@@ -164,6 +168,7 @@ impl Content for ShellScript {
         }
         commands.0.retain(|words| words.len() > 1);
         Self {
+            all,
             commands,
             has_shebang: first.starts_with("#!") && first.split(' ').any(|it| it.ends_with("sh")),
         }
@@ -176,6 +181,25 @@ fn changes_dir(words: &[String]) -> bool {
     matches!(first, Some("cd" | "pushd"))
 }
 
+/// What the commands of hooks name. They run at the top of the checkout.
+pub fn named_by_hooks(tree: Tree, cache: &ParseCache, commands: &[String]) -> Inputs {
+    let files = Files {
+        tree,
+        cache: cache.clone(),
+    };
+    let machine = Machine::new();
+    let variable = |name: &str| (name == "DIR").then(|| eval::CHECKOUT.to_owned());
+    let mut shell = Shell::new(&files, &machine, &[""]).with_variables(&variable);
+    // A word that matches by chance costs only a wait here, and plans nothing.
+    shell.takes_all_words = true;
+    let mut watches = Vec::new();
+    for command in commands {
+        machine.start();
+        shell.watch(&Commands::parse(command), &[""], &mut watches);
+    }
+    Inputs(watches)
+}
+
 pub struct Shell<'a> {
     files: &'a Files,
     machine: &'a Machine,
@@ -183,6 +207,8 @@ pub struct Shell<'a> {
     homes: &'a [&'a str],
     variable: &'a dyn Fn(&str) -> Option<String>,
     scripts: HashSet<String>,
+    /// Any word of a script may be a path, such as `src`.
+    takes_all_words: bool,
 }
 
 impl<'a> Shell<'a> {
@@ -193,6 +219,7 @@ impl<'a> Shell<'a> {
             homes,
             variable: &|_| None,
             scripts: HashSet::new(),
+            takes_all_words: false,
         }
     }
 
@@ -307,7 +334,12 @@ impl<'a> Shell<'a> {
             && (is_named_so || script.has_shebang)
         {
             self.scripts.insert(real.clone());
-            self.run(&script.commands, dirs.to_vec(), Some(&real), watches);
+            let commands = if self.takes_all_words {
+                &script.all
+            } else {
+                &script.commands
+            };
+            self.run(commands, dirs.to_vec(), Some(&real), watches);
         }
     }
 }

@@ -88,7 +88,10 @@ impl Discovery {
                             || modules[*dir].all().any(is_only_linked)))
         };
         Self {
-            roots: dirs().filter(is_root).map(str::to_owned).collect(),
+            roots: dirs()
+                .filter(|dir| is_root(dir) && !tree.is_in_submodule(dir))
+                .map(str::to_owned)
+                .collect(),
             called: called.iter().map(|dir| (*dir).to_owned()).collect(),
             var_dirs: var_dirs(tree, |dir| {
                 modules.contains_key(dir) || units.contains_key(dir)

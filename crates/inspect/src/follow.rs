@@ -33,6 +33,8 @@ struct Walk<'a> {
     context: Context<'a>,
     /// The modules in or below which there is something to find.
     open: HashSet<&'a str>,
+    /// Some value is written as a path, and may reach any argument.
+    follows_values: bool,
     /// The modules that are being called, outermost first.
     stack: Vec<&'a str>,
     notes: HashMap<&'a str, Notes>,
@@ -45,18 +47,22 @@ impl RepoIndex {
         let dirs = self.working_dirs(&root.dir);
         let context = self.context(root, &dirs, machine);
         let arguments = self.arguments(root);
+        let variables = self.variables(root, context, &arguments);
+        let configs = || graph.own_modules().flat_map(Module::configs);
+        let follows_values = configs().any(|it| it.holds_paths)
+            || (configs().any(|it| !it.given_values.is_empty()) && variables.hold_paths());
         let mut walk = Walk {
             index: self,
             root,
             context,
-            open: open_modules(graph, &dirs),
+            open: open_modules(graph, &dirs, follows_values),
+            follows_values,
             stack: Vec::new(),
             notes: HashMap::new(),
         };
         let mut followed = Followed::default();
         if !walk.open.is_empty() {
             machine.start();
-            let variables = self.variables(root, context, &arguments);
             for module in self.top_modules(root) {
                 walk.module(module, &|name| variables.get(name));
             }
@@ -161,8 +167,8 @@ fn is_copied(module: &Module, dirs: &[&str]) -> bool {
     dirs.len() > 1 && dirs.contains(&&*module.dir)
 }
 
-fn open_modules<'a>(graph: &'a InputGraph, dirs: &[&str]) -> HashSet<&'a str> {
-    let is_open = |module: &&Module| module.is_open() || is_copied(module, dirs);
+fn open_modules<'a>(graph: &'a InputGraph, dirs: &[&str], all: bool) -> HashSet<&'a str> {
+    let is_open = |module: &&Module| all || module.is_open() || is_copied(module, dirs);
     let mut pending: Vec<_> = graph
         .own_modules()
         .filter(is_open)
@@ -198,6 +204,9 @@ impl<'a> Walk<'a> {
         let scope = ModuleScope::new(context, module).with_variables(given);
         let notes = self.notes.entry(&module.dir).or_default();
         module.read(context, &scope, is_copied(module, context.dirs), notes);
+        if self.follows_values {
+            module.read_values(context, &scope, !self.stack.is_empty(), notes);
+        }
         self.stack.push(&module.dir);
         for call in &module.calls {
             let child = (call.dir.as_deref().filter(|dir| self.open.contains(dir)))

@@ -201,6 +201,16 @@ impl Named {
         })
     }
 
+    /// What the path matches, if it has a wildcard.
+    pub fn as_glob(&self) -> Option<Self> {
+        let wild = self.path.find(['*', '?'])?;
+        let (dir, pattern) = match self.path[..wild].rfind('/') {
+            Some(slash) => (&self.path[..slash], &self.path[slash + 1..]),
+            None => (".", &*self.path),
+        };
+        Self::set(&Value::text(dir), &Value::text(pattern)).pop()
+    }
+
     /// What `fileset(dir, pattern)` may list.
     pub fn set(dir: &Value, pattern: &Value) -> Vec<Self> {
         let listed = |(dir, pattern): (&Value, &Value)| {

@@ -34,6 +34,7 @@ mod variables;
 mod version_file;
 
 pub use cache::ParseCache;
+pub use command::named_by_hooks;
 pub use completeness::{Place, UnknownInput};
 pub use deleted::Deleted;
 pub use error::Error;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use landfall_core::{
-    Project,
+    Project, RepoDir,
     config::{Catalog, DiscoveryMode, RepoConfig, RepoRules},
     inputs::Watch,
     patterns::FilePatterns,
@@ -19,7 +19,7 @@ use crate::{
     cache::{Files, ParseCache, on_deep_stack},
     discovery::Discovery,
     eval::Machine,
-    inputs::watch_path,
+    inputs::is_settings_file,
     listing::Listing,
     path,
     terraform::{ConfigFile, Context, Module, is_config_file, is_tofu_file},
@@ -174,6 +174,29 @@ impl RepoIndex {
         Ok(catalog)
     }
 
+    /// The submodules whose files are not here, though a project is made of them: a listed or `named` directory lies
+    /// there, or a link leads there that stands for a Terraform file or a var file. Each comes with that directory.
+    pub fn unread_submodules(
+        &self,
+        catalog: &Catalog,
+        named: &[&RepoDir],
+    ) -> Vec<(String, String)> {
+        let tree = self.tree();
+        if tree.submodules().is_empty() {
+            return Vec::new();
+        }
+        let listed = catalog.configured().iter().map(|it| &it.id.dir);
+        let dirs = listed.chain(named.iter().copied()).map(path::of);
+        let links = tree.links_below("").iter().filter(|link| {
+            let name = path::name(link);
+            is_config_file(name) || is_settings_file(name)
+        });
+        dirs.map(|dir| (dir, dir))
+            .chain(links.map(|link| (&**link, path::parent(link))))
+            .filter_map(|(at, dir)| Some((tree.absent_submodule(at)?.to_owned(), dir.to_owned())))
+            .collect()
+    }
+
     pub(crate) fn tree(&self) -> &Tree {
         &self.files.tree
     }
@@ -269,7 +292,7 @@ fn read_modules(files: &Files, machine: &Machine) -> HashMap<String, Variants> {
             let mut module =
                 Module::new(dir, &own, distribution, Context::anywhere(files, machine));
             for link in tree.link_names(dir).filter(|name| is_config_file(name)) {
-                watch_path(tree, &path::child(dir, link), &mut module.watches);
+                module.watch_link(tree, &path::child(dir, link));
             }
             module
         };

@@ -9,6 +9,7 @@ mod submodules;
 mod syntax;
 mod terragrunt;
 mod trees;
+mod values;
 mod versions;
 
 use std::{fs, os::unix::fs::symlink, path::Path, process::Command};

@@ -6,7 +6,7 @@ use crate::{
     arguments::{Argument, Arguments, Passed},
     eval::{self, Bare, HOLE, Value},
     syntax::{Document, Entry, Expr},
-    terraform::{Context, Given},
+    terraform::{Context, Given, holds_path, starts_with_dots},
 };
 
 pub struct Variables<'a> {
@@ -62,6 +62,17 @@ impl<'a> Variables<'a> {
             }
         }
         given
+    }
+
+    /// Whether any value is written as a path.
+    pub fn hold_paths(&self) -> bool {
+        let mut sources = self.sources.get_or_init(|| self.sources()).iter();
+        sources.any(|(source, _)| match source {
+            Source::Inputs(inputs) => inputs.values().any(|it| holds_path(it)),
+            Source::File(file, _) => file.body.entries.iter().any(|it| holds_path(&it.value)),
+            Source::One(_, text) => starts_with_dots(text) || eval::is_anchored(text),
+            Source::Unknown => false,
+        })
     }
 
     /// Outside a file, a list or a map is written as in one, and anything else as bare text.

@@ -21,6 +21,22 @@ impl Machine {
                 .filter(|at| *at >= 0.0)
                 .map(|at| at as usize)
         };
+        // What these make of the working directory depends on its name.
+        let looks_inside = matches!(
+            name,
+            "trim"
+                | "trimprefix"
+                | "trimsuffix"
+                | "startswith"
+                | "endswith"
+                | "strcontains"
+                | "split"
+                | "replace"
+                | "regex"
+        );
+        if looks_inside && args.iter().any(|it| it.prefix().contains(WORKING_DIR)) {
+            return None;
+        }
         Some(match name {
             "tomap" | "sensitive" | "nonsensitive" | "pathexpand" => args.first()?.clone(),
             "tolist" => {

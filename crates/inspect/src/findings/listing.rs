@@ -26,9 +26,9 @@ fn missing_dir(index: &RepoIndex, root: &Root, place: (&str, usize)) -> Option<F
     };
     let tree = index.tree();
     let problem = match tree.absent_submodule(&root.dir) {
-        Some(submodule) => format!("lies in the submodule `{submodule}`"),
-        None if tree.is_dir(&root.dir) => "holds no Terraform files".to_owned(),
-        None => "does not exist".to_owned(),
+        Some(_) => return None,
+        None if tree.is_dir(&root.dir) => "holds no Terraform files",
+        None => "does not exist",
     };
     let message = format!(
         "The listed dir `{dir}` {problem}, so it is never planned. Correct the `dir`, or remove the project."
@@ -44,6 +44,15 @@ fn unplanned_workspaces(index: &RepoIndex, root: &Root, graph: &InputGraph) -> O
     if !project.id.workspace.is_default() || may_choose || index.units.contains_key(&root.dir) {
         return None;
     }
+    let backend = index.backend(root);
+    let workspaces = backend
+        .as_ref()
+        .and_then(|it| find(&it.item.settings, "workspaces"));
+    let says = |key| matches!(workspaces.map(|it| &it.value), Some(Expr::Object(keys)) if find(keys, key).is_some());
+    // Such a backend has no other workspace to plan.
+    if says("name") {
+        return None;
+    }
     let var_file = || {
         let env = path::child(&root.dir, "env");
         let mut names = index.tree().names(&env);
@@ -55,11 +64,7 @@ fn unplanned_workspaces(index: &RepoIndex, root: &Root, graph: &InputGraph) -> O
         Some((path::child(&env, name), 1, cause))
     };
     let backend = || {
-        let backend = index.backend(root)?;
-        let Expr::Object(workspaces) = &find(&backend.settings, "workspaces")?.value else {
-            return None;
-        };
-        find(workspaces, "prefix").or_else(|| find(workspaces, "tags"))?;
+        let backend = backend.filter(|_| says("prefix") || says("tags"))?;
         Some((
             backend.file.to_owned(),
             backend.line,

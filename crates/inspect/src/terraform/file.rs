@@ -22,6 +22,13 @@ pub struct ConfigFile {
     pub locals: Vec<Entry>,
     pub variables: Vec<Variable>,
     pub reads: Vec<Read>,
+    /// The arguments of providers that are made from locals and variables, and so are paths if those are.
+    pub given_values: Vec<Read>,
+    /// The same for the values of `output` blocks.
+    pub outputs: Vec<Read>,
+    /// A local, an output or a variable's default is written as a path.
+    pub holds_paths: bool,
+    pub repeats_a_resource: bool,
     /// The first line that uses `terraform.workspace`.
     pub workspace_use: Option<usize>,
     /// The `from` of each `moved` block.
@@ -145,6 +152,15 @@ impl Content for ConfigFile {
         };
         for block in body.blocks {
             file.reads.extend(read::in_block(&block));
+            match &*block.kind {
+                "output" => file.outputs.extend(read::values_in(&block)),
+                kind if read::is_for_provider(kind) => {
+                    file.given_values.extend(read::values_in(&block))
+                }
+                _ => {}
+            }
+            file.holds_paths |= matches!(&*block.kind, "locals" | "variable" | "output")
+                && (block.body.entries.iter()).any(|it| read::holds_path(&it.value));
             file.workspace_use = file.workspace_use.or_else(|| workspace_use(&block.body));
             file.declare(block);
         }
@@ -246,6 +262,8 @@ impl ConfigFile {
     fn declare_resource(&mut self, block: &Block) {
         let kind = block.label(0);
         let is_managed = block.kind == "resource";
+        let is_repeated = |name| block.body.get(name).is_some();
+        self.repeats_a_resource |= is_repeated("count") || is_repeated("for_each");
         if kind == "terraform_remote_state" {
             self.remote_states.push(block.body.flattened());
         }

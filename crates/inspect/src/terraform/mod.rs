@@ -10,7 +10,7 @@ mod scope;
 pub use file::{Backend, ConfigFile, ProviderRef, Requirement};
 pub use lock::{LOCK_FILE, Locked};
 pub use module::{Call, Module, Placed, SourceFile};
-pub use read::Template;
+pub use read::{Template, holds_path, starts_with_dots};
 pub use reader::{Notes, Reader};
 pub use scope::{Context, Given, ModuleScope};
 

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     UnknownInput,
     eval::{self, Scope, Value},
-    inputs::{Named, follow},
+    inputs::{Named, follow, watch_path},
     path,
     syntax::{Expr, find, has_erb},
     tree::Tree,
@@ -42,6 +42,8 @@ pub struct Module {
     pub guesses: Vec<Named>,
     /// Why it may use more, in whatever project.
     pub unknown: Vec<UnknownInput>,
+    /// One of its files is a link to what cannot be read.
+    lacks_a_file: bool,
 }
 
 pub struct SourceFile {
@@ -115,6 +117,7 @@ impl Module {
             open: vec![],
             guesses: vec![],
             unknown: vec![],
+            lacks_a_file: false,
         };
         for (name, parts, config) in named().filter(|(_, parts, _)| is_loaded(*parts)) {
             module.files.push(SourceFile {
@@ -193,6 +196,25 @@ impl Module {
         module.watches.sort_unstable();
         module.watches.dedup();
         module
+    }
+
+    /// For one of its files that is a symlink.
+    pub fn watch_link(&mut self, tree: &Tree, link: &str) {
+        watch_path(tree, link, &mut self.watches);
+        if let Some(submodule) = tree.absent_submodule(link) {
+            let reason = UnknownInput::in_submodule(submodule);
+            self.unknown.push(UnknownInput::at(link, 1, reason));
+            self.lacks_a_file = true;
+        }
+    }
+
+    /// A read knows only the `count` or `for_each` of its own block, which an override file may replace.
+    fn for_reads<'a>(&self, context: Context<'a>) -> Context<'a> {
+        let replaces = |file: &SourceFile| file.is_override && file.config.repeats_a_resource;
+        Context {
+            is_shallow: context.is_shallow || self.files.iter().any(replaces),
+            ..context
+        }
     }
 
     fn link(&mut self, context: Context) {
@@ -279,6 +301,7 @@ impl Module {
         let mut open = Vec::new();
         {
             let scope = ModuleScope::new(context, self);
+            let context = self.for_reads(context);
             for (file_index, file) in self.files.iter().enumerate() {
                 for (index, read) in file.config.reads.iter().enumerate() {
                     Reader::new(context, &self.dir, (&file.path, read.line), &mut notes)
@@ -311,6 +334,7 @@ impl Module {
 
     /// Works out the reads that were left open, or all of them, for one instance of the module.
     pub fn read(&self, context: Context, scope: &dyn Scope, all: bool, notes: &mut Notes) {
+        let context = self.for_reads(context);
         let mut read = |file: &SourceFile, index: usize| {
             let read = &file.config.reads[index];
             Reader::new(context, &self.dir, (&file.path, read.line), notes).read(read, scope);
@@ -323,6 +347,23 @@ impl Module {
             self.open
                 .iter()
                 .for_each(|&(file, index)| read(&self.files[file], index));
+        }
+    }
+
+    /// Looks for paths in the values that its providers are given, and in those that it gives to its caller.
+    pub fn read_values(
+        &self,
+        context: Context,
+        scope: &dyn Scope,
+        is_called: bool,
+        notes: &mut Notes,
+    ) {
+        let context = self.for_reads(context);
+        for SourceFile { path, config, .. } in &self.files {
+            let outputs = config.outputs.iter().filter(|_| is_called);
+            for read in config.given_values.iter().chain(outputs) {
+                Reader::new(context, &self.dir, (path, read.line), notes).read(read, scope);
+            }
         }
     }
 
@@ -429,7 +470,7 @@ impl Module {
 
     /// Whether every file could be read in full.
     pub fn is_sound(&self) -> bool {
-        self.configs().all(|config| config.flaw.is_none())
+        !self.lacks_a_file && self.configs().all(|config| config.flaw.is_none())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::{
     cache::{Content, Syntax, is_lfs_pointer},
+    eval,
     syntax::{Block, Body, Expr, decode},
 };
 
@@ -22,6 +23,8 @@ pub enum Kind {
     Template(Expr, Expr),
     /// `templatestring`.
     TemplateText(Expr),
+    /// The text of a template that a provider renders, with all of Terraform's functions.
+    Rendered(Expr),
     /// An argument, by its name, in which a provider or a module may well find a path.
     Mention(String, Expr),
     Command(Command),
@@ -159,6 +162,44 @@ pub fn in_block(block: &Block) -> Vec<Read> {
     finder.reads
 }
 
+pub fn is_for_provider(kind: &str) -> bool {
+    matches!(kind, "resource" | "data" | "ephemeral" | "provider")
+}
+
+/// Whether a path is written anywhere in an expression, other than one that a function reads there.
+pub fn holds_path(expr: &Expr) -> bool {
+    let mut found = match expr {
+        Expr::Text(text) => starts_with_dots(text) || eval::is_anchored(text),
+        Expr::Variable(root) => root == "path",
+        _ if reads_files(expr) => return false,
+        _ => false,
+    };
+    expr.for_each_child(|child| found = found || holds_path(child));
+    found
+}
+
+fn reads_files(expr: &Expr) -> bool {
+    matches!(expr, Expr::Call { name, .. } if name.contains("file"))
+}
+
+/// The arguments of a block that may be given a path from elsewhere, whatever their names.
+pub fn values_in(block: &Block) -> Vec<Read> {
+    let mut finder = Finder {
+        line: block.line,
+        ..Finder::default()
+    };
+    let find = |finder: &mut Finder| finder.values(&block.body, block);
+    finder.repeated(|| Repeat::of(&block.body), find);
+    finder.reads
+}
+
+fn is_written(name: &str, body: &Body, top: &Block) -> bool {
+    name == "output_path"
+        || (top.kind == "resource" && top.label(0).starts_with("local_") && name == "filename")
+        // The name of a file inside an archive, or of a part of a message.
+        || (name == "filename" && body.get("content").is_some())
+}
+
 #[derive(Default)]
 struct Finder {
     reads: Vec<Read>,
@@ -213,8 +254,51 @@ impl Finder {
             if is_declared && matches!(kind, "external" | "local_command" | "shell_script") {
                 finder.command(format!("`{kind}.{}` runs a program", block.label(1)), body);
             }
+            match (is_declared, kind) {
+                (true, "helm_release") => finder.post_renderers(body),
+                (true, "template_file") => {
+                    (body.get("template").cloned().into_iter())
+                        .for_each(|text| finder.push(Kind::Rendered(text)));
+                }
+                (true, "template_dir") => finder.push(Kind::Rendered(Expr::unknown())),
+                _ => {}
+            }
             finder.body(body, block);
         });
+    }
+
+    /// It is a block, a dynamic block or an attribute, by the provider's version.
+    fn post_renderers(&mut self, body: &Body) {
+        const NAME: &str = "postrender";
+        let dynamic = body.blocks("dynamic").filter(|it| it.label(0) == NAME);
+        let blocks = body.blocks(NAME).chain(dynamic);
+        let words = blocks.map(|it| Expr::Object(it.body.flattened()));
+        for words in words.chain(body.get(NAME).cloned()) {
+            self.push(Kind::Command(Command {
+                reason: "Helm's `postrender` runs a program".to_owned(),
+                words: vec![words],
+                working_dir: None,
+            }));
+        }
+    }
+
+    fn values(&mut self, body: &Body, top: &Block) {
+        let is_indirect = |expr: &Expr| matches!(expr, Expr::Variable(root) if matches!(&**root, "local" | "var" | "each"));
+        for entry in &body.entries {
+            let (name, value) = (entry.name(), &entry.value);
+            // Those of a `dynamic` block go on to its content.
+            let is_meta = std::ptr::eq(body, &top.body) && matches!(name, "count" | "for_each");
+            if (value.any(&is_indirect) || (top.kind == "output" && holds_path(value)))
+                && !(is_meta || is_written(name, body, top) || value.any(&reads_files))
+            {
+                self.line = entry.line;
+                self.push(Kind::Mention(String::new(), value.clone()));
+            }
+        }
+        let is_given = |it: &&Block| !matches!(&*it.kind, "provisioner" | "lifecycle");
+        for block in body.blocks.iter().filter(is_given) {
+            self.values(&block.body, top);
+        }
     }
 
     /// What `count` or `for_each` reads counts even when it then repeats nothing.
@@ -242,12 +326,8 @@ impl Finder {
         );
         for entry in &body.entries {
             let (name, value) = (entry.name(), &entry.value);
-            let is_written = name == "output_path"
-                || (top.kind == "resource" && top.label(0).starts_with("local_") && name == "filename")
-                // The name of a file inside an archive, or of a part of a message.
-                || (name == "filename" && body.get("content").is_some());
             let is_meta = top.kind == "module" && is_meta_argument(name);
-            let is_read = is_taken && !is_written && !is_meta && !is_output(value);
+            let is_read = is_taken && !is_written(name, body, top) && !is_meta && !is_output(value);
             let meaning = match (name, top.label(0)) {
                 _ if top.kind == "module" => Meaning::Other,
                 ("chart", _) if body.get("repository").is_some() => Meaning::MaybePath,

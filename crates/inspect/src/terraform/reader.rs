@@ -157,12 +157,23 @@ impl<'a> Reader<'a> {
                     self.unknown("`templatestring` is given a template that may read files");
                 }
             }
+            Kind::Rendered(text) => {
+                let text = eval(text);
+                let may_read = |text: &Value| text.as_str().is_none_or(Template::may_read);
+                if text.cases().iter().any(may_read) {
+                    self.unknown("a provider renders a template that may read files");
+                }
+            }
             Kind::Mention(name, value) => {
                 self.mentions(name, &eval(value));
             }
             Kind::Command(command) => self.command(command, scope),
             Kind::Repeated(repeat, reads) => {
-                for names in repeat.rounds(self.context, scope) {
+                let rounds = repeat.rounds(self.context, scope);
+                if rounds.is_empty() && !matches!(repeat, Repeat::For(..)) {
+                    self.constant_paths(reads, scope);
+                }
+                for names in rounds {
                     self.all(
                         reads,
                         &Nested {
@@ -181,6 +192,15 @@ impl<'a> Reader<'a> {
                     self.all(no, scope);
                 }
             }
+        }
+    }
+
+    /// Terraform validates a block that has no instance too, and reads then what no variable bears on.
+    fn constant_paths(&mut self, reads: &[Read], scope: &dyn Scope) {
+        if self.context.dirs.is_empty() {
+            let mut notes = Notes::default();
+            Reader::new(self.context, self.dir, self.place, &mut notes).all(reads, scope);
+            self.notes.paths.append(&mut notes.paths);
         }
     }
 
@@ -332,6 +352,7 @@ impl<'a> Reader<'a> {
             let Some(named) = Named::new(&value) else {
                 continue;
             };
+            let glob = named.as_glob();
             // Such a directory is more often a place to work in than something to read, and would be a wide net.
             let is_home = |place: &String| {
                 let mut homes = context.dirs.iter().chain([&self.dir]);
@@ -340,7 +361,7 @@ impl<'a> Reader<'a> {
             if !context.places(&named.path).iter().any(is_home) {
                 self.notes.needs_project |= context.dirs.is_empty() && !eval::is_anchored(word);
                 if !context.dirs.is_empty() || eval::is_anchored(word) {
-                    self.note(vec![named], Named::is_exact(&value));
+                    self.note(vec![glob.unwrap_or(named)], Named::is_exact(&value));
                 }
             } else {
                 self.unknown("a path names the whole of the module's directory, or one above it");

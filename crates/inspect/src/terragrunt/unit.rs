@@ -35,7 +35,13 @@ static LOCAL_BACKEND: LazyLock<Regex> =
 static BACKEND: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"backend +"|cloud *\{"#).expect("a valid pattern"));
 static READING_BLOCK: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"provisioner +"|data +"external"|source *= *"\.\.?/"#).expect("a valid pattern")
+    Regex::new(r#"provisioner +"|data +"external"|postrender|"template_(file|dir)"|^\x03$"#)
+        .expect("a valid pattern")
+});
+/// An argument that is a relative path, one into the checkout, or of which not even the start is known.
+static PATH_ARGUMENT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"([A-Za-z0-9_]+)"? *[=:] *"((?:\.\.?/|/\x01|\x03)[^"\n]*)""#)
+        .expect("a valid pattern")
 });
 
 pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<RepoDir>) -> Unit {
@@ -106,7 +112,8 @@ pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<Rep
         located(&label, constraint).filter(|_| !constraint.contains(HOLE))
     });
     for (label, text) in generated() {
-        if Template::may_read(&text) || READING_BLOCK.is_match(&text) {
+        let calls_local_module = watch_generated_paths(&reading, &text);
+        if calls_local_module || Template::may_read(&text) || READING_BLOCK.is_match(&text) {
             reading.point_at(config, "generate");
             reading.point_at(config, &label);
             reading.unknown("the code that this generates may read files");
@@ -191,6 +198,19 @@ pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<Rep
         dependencies,
         terragrunt: Some(settings),
     }
+}
+
+/// Watches the modules and files that generated code names, and tells whether a `source` may lie in the repository.
+fn watch_generated_paths(reading: &Reading, text: &str) -> bool {
+    let mut has_source = false;
+    for (_, [name, path]) in PATH_ARGUMENT.captures_iter(text).map(|it| it.extract()) {
+        let is_file = |path: String| reading.files.tree.file(&path).is_some();
+        has_source |= name == "source";
+        if name == "source" || eval::locate(reading.dir, path).is_some_and(is_file) {
+            reading.watch(Named::all(&Value::from_sketch(path)), reading.dir);
+        }
+    }
+    has_source
 }
 
 /// The `local` backend that generated code declares.

@@ -147,3 +147,24 @@ fn any_text_is_split_into_no_more_than_a_few_times_its_size() {
         );
     }
 }
+
+#[test]
+fn hooks_name_what_their_scripts_name() {
+    let repo = Repo::new(&[
+        ("pack.sh", "tar cf a/x.tar src\n"),
+        ("src/x", ""),
+        ("img/y", ""),
+        ("docs/z", ""),
+    ]);
+    let commands = owned(&["sh pack.sh", "cat $DIR/img/* > a/all"]);
+    let named = crate::named_by_hooks(
+        Tree::from_dir(repo.path()).unwrap(),
+        &ParseCache::default(),
+        &commands,
+    );
+    let is_named = |file| crate::first_touched(&named, &owned(&[file])).is_some();
+    assert_eq!(
+        ["src/x", "img/y", "docs/z"].map(is_named),
+        [true, true, false]
+    );
+}

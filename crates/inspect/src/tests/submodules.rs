@@ -142,3 +142,52 @@ fn a_checkout_without_a_submodules_files_needs_its_commit() {
         (theirs.fingerprint, theirs.unknown_inputs)
     );
 }
+
+#[test]
+fn a_file_that_links_into_a_submodule_is_read_there_or_counts_as_unknown() {
+    let main = "provider \"aws\" {}\nresource \"aws_vpc\" \"x\" { provider = aws.eu }\n";
+    let repo = Repo::new(&[
+        ("a/main.tf", main),
+        ("a/common.tf", "-> ../vendor/lib/common.tf"),
+    ]);
+    let commit = at(&repo, "1");
+    let index = repo.at(&commit, &ParseCache::default());
+    let facts = index.facts(&project(&index, "a"));
+    assert_eq!((facts.unknown_inputs.len(), facts.findings), (1, vec![]));
+    let unread = index.unread_submodules(&catalog(&index), &[]);
+    assert_eq!(unread, [("vendor/lib".to_owned(), "a".to_owned())]);
+
+    let common = backend("a") + &local(r#"file("../data/x")"#);
+    let lib = Repo::new(&[("common.tf", &common), ("example/main.tf", RESOURCE)]);
+    let files = [(
+        "vendor/lib".to_owned(),
+        lib.path().join(".git"),
+        lib.commit(),
+    )];
+    let tree = Tree::from_git(&repo.path().join(".git"), &commit).unwrap();
+    let tree = tree.with_files_of(&files).unwrap();
+    let index = RepoIndex::new(tree, &ParseCache::default(), Options::default()).unwrap();
+    let facts = index.facts(&project(&index, "a"));
+    assert!(facts.has_backend && facts.unknown_inputs.is_empty());
+    assert_eq!(
+        [reached(&index, "data/x"), reached(&index, "vendor/lib")],
+        [1, 1]
+    );
+}
+
+#[test]
+fn a_commit_is_self_contained_without_submodules_and_lfs() {
+    let is_self_contained = |repo: &Repo, commit: Sha| {
+        let tree = Tree::from_git(&repo.path().join(".git"), &commit);
+        tree.unwrap().is_self_contained()
+    };
+    for (file, text, expected) in [
+        (".gitattributes", "*.tf text", true),
+        ("a/b/.gitattributes", "*.zip filter=lfs", false),
+        ("a/.terraform/.gitattributes", "*.zip filter=lfs", false),
+    ] {
+        let repo = Repo::new(&[(file, text)]);
+        assert_eq!(is_self_contained(&repo, repo.commit()), expected, "{file}");
+        assert!(!is_self_contained(&repo, at(&repo, "1")));
+    }
+}

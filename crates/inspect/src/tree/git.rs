@@ -20,6 +20,8 @@ pub struct Objects {
     git_dir: PathBuf,
     /// 20 or 32, as the repository's hash has it.
     id_bytes: OnceLock<usize>,
+    /// Set when a listing has left something out.
+    has_skipped: OnceLock<()>,
     /// Started by the first read.
     batch: Mutex<Option<Batch>>,
 }
@@ -35,8 +37,13 @@ impl Objects {
         Self {
             git_dir: git_dir.to_owned(),
             id_bytes: OnceLock::new(),
+            has_skipped: OnceLock::new(),
             batch: Mutex::new(None),
         }
+    }
+
+    pub fn has_listed_all(&self) -> bool {
+        self.has_skipped.get().is_none()
     }
 
     fn git(&self) -> Command {
@@ -71,6 +78,7 @@ impl Objects {
                 continue;
             };
             if SKIPPED.contains(&name) || matches!(name, "" | "." | "..") {
+                self.has_skipped.get_or_init(|| ());
                 continue;
             }
             let mut id = ContentId::default();

@@ -6,6 +6,7 @@ use std::{
     collections::{BTreeMap, HashMap, HashSet},
     fs,
     io::{self, Read},
+    mem,
     path::{Path, PathBuf},
     sync::OnceLock,
 };
@@ -36,7 +37,8 @@ pub struct Tree {
     /// Each with its commit, which a directory on disk does not know.
     submodules: BTreeMap<String, Option<ContentId>>,
     source: Source,
-
+    /// The submodules that are read from repositories of their own, each after those that hold it.
+    grafts: Vec<(String, git::Objects)>,
     failure: OnceLock<String>,
 }
 
@@ -125,6 +127,47 @@ impl Tree {
         }
     }
 
+    /// Adds the files of a commit's submodules. Each comes with its path, the git directory that holds it, and its
+    /// commit, and after those that it lies in.
+    pub fn with_files_of(mut self, submodules: &[(String, PathBuf, Sha)]) -> Result<Self, Error> {
+        if submodules.is_empty() {
+            return Ok(self);
+        }
+        for (top, git_dir, commit) in submodules {
+            let objects = git::Objects::new(git_dir);
+            let listed = objects.list(commit);
+            let listed = listed.map_err(|error| Error::Read(format!("`{top}`: {error}")))?;
+            let (dir, name) = path::split(top);
+            let mut siblings = self.dirs.get_mut(dir).into_iter().flatten();
+            let Some(entry) = siblings.find(|it| it.name == name) else {
+                continue;
+            };
+            if let Kind::Submodule(id) = mem::replace(&mut entry.kind, Kind::Dir) {
+                self.submodules.insert(top.clone(), Some(id));
+            }
+            for (dir, entries) in listed {
+                self.dirs.extend(path::join(top, &dir).zip(Some(entries)));
+            }
+            self.grafts.push((top.clone(), objects));
+        }
+        let mut tree = Self::new(self.dirs, self.source);
+        tree.submodules.extend(self.submodules);
+        tree.grafts = self.grafts;
+        Ok(tree)
+    }
+
+    /// Whether this is a commit that is known to have no submodule and no file in Git LFS.
+    pub fn is_self_contained(&self) -> bool {
+        let is_whole = matches!(&self.source, Source::Git(objects) if objects.has_listed_all());
+        let lacks_filter = |dir: &String| {
+            let name = ".gitattributes";
+            !matches!(self.kind_in(dir, name), Some(Kind::File(_)))
+                || (self.read(&[&path::child(dir, name)]).pop().flatten())
+                    .is_some_and(|text| !decode(&text).contains("filter=lfs"))
+        };
+        is_whole && self.submodules.is_empty() && self.dirs.keys().all(lacks_filter)
+    }
+
     fn new(mut dirs: HashMap<String, Vec<Entry>>, source: Source) -> Self {
         let mut links = Vec::new();
         let mut submodules = BTreeMap::new();
@@ -146,7 +189,7 @@ impl Tree {
             links,
             submodules,
             source,
-
+            grafts: Vec::new(),
             failure: OnceLock::new(),
         }
     }
@@ -195,6 +238,10 @@ impl Tree {
 
     pub(crate) fn submodules(&self) -> &BTreeMap<String, Option<ContentId>> {
         &self.submodules
+    }
+
+    pub(crate) fn is_in_submodule(&self, dir: &str) -> bool {
+        path::ancestors(dir).any(|dir| self.submodules.contains_key(dir))
     }
 
     /// The submodule that a path lies in, if its files are not here to be read.
@@ -301,6 +348,14 @@ impl Tree {
     /// Reads a few regular files. One that is too large gives `None`; so does a failure, which [`Tree::check`] reports.
     pub(crate) fn read(&self, files: &[&str]) -> Vec<Option<Vec<u8>>> {
         let read = match &self.source {
+            Source::Git(own) if !self.grafts.is_empty() => (files.iter())
+                .map(|file| {
+                    let graft = self.grafts.iter().rfind(|it| path::is_within(file, &it.0));
+                    let objects = graft.map_or(own, |it| &it.1);
+                    let id = self.id(file).unwrap_or_default();
+                    Ok(objects.read(&[id])?.pop().flatten())
+                })
+                .collect(),
             Source::Git(objects) => objects.read(
                 &files
                     .iter()
