@@ -31,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Engine,
-    externals::{self, Purpose},
+    externals::{self, OfHooks},
     git::Git,
     queue::{LeasedTask, StepError},
 };
@@ -126,6 +126,7 @@ impl<'a> Execution<'a> {
         self,
         candidate: Option<&Candidate>,
         hooks: Option<Bundle>,
+        of_hooks: Option<&OfHooks>,
     ) -> Result<Ready<'a>, StepError> {
         let Self {
             engine, run, task, ..
@@ -148,17 +149,9 @@ impl<'a> Execution<'a> {
             files.plan = Some(files::load_plan(engine, plan).await?);
         }
         let planned = files.plan.as_ref().map(Bundle::externals);
-        let purpose = planned
-            .as_ref()
-            .map_or(Purpose::Project(&project), Purpose::Apply);
-        let externals = task
-            .while_wanted(externals::fetch(
-                engine,
-                scope.repo(),
-                &project.revision,
-                purpose,
-            ))
-            .await?;
+        let (repo, planned) = (scope.repo(), planned.as_ref());
+        let externals = externals::for_run(engine, repo, run.command, &project, planned, of_hooks);
+        let externals = task.while_wanted(externals).await?;
         let carried = match self.pod {
             Some(_) => pod::carry(engine, run.id, &files, plan, &externals).await?,
             None => Default::default(),

@@ -1,40 +1,136 @@
 //! Which submodules and LFS files a checkout needs, and with whose credentials they are fetched.
 
-use std::path::Path;
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::{Path, PathBuf},
+};
 
-use landfall_core::{GitRemote, RepoDir, RepoId, Revision, Secret, inputs::Inputs};
+use landfall_core::{
+    GitRemote, RepoDir, RepoId, Revision, Secret, Sha,
+    inputs::{Inputs, Watch},
+    workflow::{Hook, Step},
+};
 use landfall_forge::{Access, Forge, ForgeError};
-use landfall_inspect::first_touched;
-use landfall_model::ProjectSnapshot;
-use landfall_runner::{Address, Externals, GitError, Need, Remote, Route, Routes};
+use landfall_inspect::{Tree, first_touched, named_by_hooks};
+use landfall_model::{CommandId, ProjectSnapshot};
+use landfall_runner::{
+    Address, ExternalKind, Externals, GitError, Need, Remote, Route, Routes, Want,
+};
 
-use crate::{Engine, queue::StepError};
+use crate::{Engine, queue::StepError, source};
 
-/// What a checkout is made for.
-#[derive(Clone, Copy)]
-pub enum Purpose<'a> {
-    Hooks,
-    Project(&'a ProjectSnapshot),
-    /// The apply of a plan that had these.
-    Apply(&'a Externals),
+/// How a command's pre hooks bear on what its runs need.
+#[derive(Default)]
+pub struct OfHooks {
+    /// What their checkout had.
+    pub externals: Externals,
+    /// What their commands name.
+    pub named: Inputs,
+    /// The files that they have written in the checkout.
+    pub written: Vec<String>,
 }
 
-/// Brings them into this replica's mirrors. The revision must be there already.
-pub async fn fetch(
+/// Hooks wait for what they name, and go on without it: they serve other projects too, and may fetch it themselves.
+pub async fn for_hooks(
     engine: &Engine,
     repo: &RepoId,
     revision: &Revision,
-    purpose: Purpose<'_>,
+    command: CommandId,
+    hooks: &[Hook],
+) -> Result<OfHooks, StepError> {
+    let commit = &revision.commit;
+    let mirror = engine.runner.mirror(repo);
+    let mut named = Inputs::default();
+    if mirror.has_externals(commit).await? {
+        let commands: Vec<_> = hooks.iter().map(|it| it.script.command.clone()).collect();
+        let (commit, cache) = (commit.clone(), engine.parse_cache.clone());
+        named = source::blocking(move || {
+            let tree = Tree::from_git(mirror.git_dir(), &commit)?;
+            Ok(named_by_hooks(tree, &cache, &commands))
+        })
+        .await?;
+    }
+    let wants = |path: &str, _| match is_among(&named, path) {
+        true => Some(Want::Likely),
+        false => Some(Want::Maybe),
+    };
+    let externals = fetch(engine, repo, commit, Need::Chosen(&wants), Some(command)).await?;
+    Ok(OfHooks {
+        externals,
+        named,
+        written: Vec::new(),
+    })
+}
+
+/// `planned` is what its plan had, for an apply.
+pub async fn for_run(
+    engine: &Engine,
+    repo: &RepoId,
+    command: CommandId,
+    project: &ProjectSnapshot,
+    planned: Option<&Externals>,
+    hooks: Option<&OfHooks>,
 ) -> Result<Externals, StepError> {
-    let needs = |path: &str| match purpose {
-        Purpose::Project(project) => needs(&project.id().dir, &project.inputs, path),
-        Purpose::Hooks | Purpose::Apply(_) => false,
+    let commit = &project.revision.commit;
+    let needs = |path: &str| needs(&project.id().dir, &project.inputs, path);
+    if let Some(planned) = planned {
+        let wants = |path: &str, _| needs(path).then_some(Want::Certainly);
+        return fetch(engine, repo, commit, Need::Same(planned, &wants), None).await;
+    }
+    let written = hooks.map_or(&[][..], |it| &it.written);
+    let by_name: HashSet<_> = written.iter().map(String::as_str).collect();
+    let is_supplied = |path: &str, kind| match kind {
+        ExternalKind::Submodule => by_name.contains(&*format!("{path}/.git")),
+        ExternalKind::LfsFile => by_name.contains(path),
     };
-    let need = match purpose {
-        Purpose::Apply(planned) => Need::Same(planned),
-        Purpose::Project(project) if project.has_complete_inputs() => Need::Known(&needs),
-        Purpose::Project(_) | Purpose::Hooks => Need::Unknown(&needs),
+    let mut steps = project.project.workflow.iter().flat_map(|it| &it.plan);
+    let pulls_lfs = steps.any(
+        |step| matches!(step, Step::Run { script, .. } if script.command.contains("lfs pull")),
+    );
+    let is_open = !project.has_complete_inputs();
+    let wants = |path: &str, kind| {
+        // A script may have a credential that the server has not.
+        let may_be_fetched = match kind {
+            ExternalKind::Submodule => project.has_scripts(),
+            ExternalKind::LfsFile => pulls_lfs,
+        };
+        match needs(path) {
+            true if may_be_fetched || is_supplied(path, kind) => Some(Want::Likely),
+            true => Some(Want::Certainly),
+            false => is_open.then_some(Want::Maybe),
+        }
     };
+    let tags = is_open.then_some(command);
+    let mut externals = fetch(engine, repo, commit, Need::Chosen(&wants), tags).await?;
+    if let Some(hooks) = hooks {
+        let is_fed = first_touched(&project.inputs, written).is_some();
+        let is_needed = |path: &str| is_fed && is_among(&hooks.named, path);
+        externals.follow_hooks(&hooks.externals, is_supplied, is_needed)?;
+    }
+    Ok(externals)
+}
+
+/// For reading the configuration that lies in submodules, as [`Tree::with_files_of`] takes them.
+pub async fn for_reading(
+    engine: &Engine,
+    repo: &RepoId,
+    commit: &Sha,
+    submodules: &BTreeMap<String, Want>,
+) -> Result<Vec<(String, PathBuf, Sha)>, StepError> {
+    let wants = |path: &str, _| submodules.get(path).copied();
+    let externals = fetch(engine, repo, commit, Need::Chosen(&wants), None).await?;
+    Ok(engine.runner.submodules(&externals))
+}
+
+/// Brings them into this replica's mirrors, where the commit must be already. The runs of the command `tags_for` share
+/// one list of tags.
+async fn fetch(
+    engine: &Engine,
+    repo: &RepoId,
+    commit: &Sha,
+    need: Need<'_>,
+    tags_for: Option<CommandId>,
+) -> Result<Externals, StepError> {
     let forge = engine.forge(repo)?;
     let origin = forge.git_remote(repo, Access::Read).await?;
     let routes = Reach {
@@ -44,16 +140,27 @@ pub async fn fetch(
         origin: origin.clone(),
     };
     let runner = &engine.runner;
-    Ok(runner
-        .externals(repo, origin, &revision.commit, need, &routes)
-        .await?)
+    let mut externals = runner
+        .externals(repo, origin, commit, need, &routes)
+        .await?;
+    if let Some(CommandId(command)) = tags_for {
+        (runner.add_tags(&mut externals, repo, &routes.origin, commit, command)).await?;
+    }
+    Ok(externals)
 }
 
-/// The whole repository lies in a project at the root, so there only its inputs count.
+fn is_among(inputs: &Inputs, path: &str) -> bool {
+    first_touched(inputs, &[path.to_owned()]).is_some()
+}
+
+/// The whole repository lies in a project or a module at the root, so there only the inputs count.
 fn needs(dir: &RepoDir, inputs: &Inputs, path: &str) -> bool {
-    Path::new(path).starts_with(dir.as_str())
+    let lies_in = |dir: &str| !dir.is_empty() && Path::new(path).starts_with(dir);
+    let is_its_module = |watch: &Watch| matches!(watch, Watch::Module(dir) if lies_in(dir));
+    lies_in(dir.as_str())
         || Path::new(dir.as_str()).starts_with(path)
-        || first_touched(inputs, &[path.to_owned()]).is_some()
+        || inputs.0.iter().any(is_its_module)
+        || is_among(inputs, path)
 }
 
 struct Reach<'a> {
@@ -118,8 +225,6 @@ impl Routes for Reach<'_> {
 
 #[cfg(test)]
 mod tests {
-    use landfall_core::inputs::Watch;
-
     use super::*;
 
     #[test]
@@ -136,6 +241,7 @@ mod tests {
             "envs/a/x.zip",
             "vendor",
             "vendor/lib",
+            "vendor/lib/files/b.zip",
             "assets/x.png",
             "charts/app",
             "build/x.zip",

@@ -1,9 +1,12 @@
 //! A scope's repository at one commit. Reading it blocks.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use landfall_core::{Locking, Project, ProjectId, Revision, Scope, Sha, config::Catalog, digest};
-use landfall_inspect::{Error, Options, RepoIndex, Selected, Tree};
+use landfall_inspect::{Error, Options, RepoIndex, Selected, Tree, first_touched};
 use landfall_model::{Presence, ProjectSnapshot, Terragrunt};
 
 use crate::{Engine, queue::StepError};
@@ -14,6 +17,8 @@ pub struct Source {
     head: Sha,
     base_branch: String,
     disables_locking: bool,
+    /// What hooks have written. Nothing is known of what they made it from.
+    written: Vec<String>,
 }
 
 impl Source {
@@ -26,12 +31,27 @@ impl Source {
             head: scope.head().clone(),
             base_branch: scope.base_branch().to_owned(),
             disables_locking: engine.settings.pulls.disable_repo_locking,
+            written: Vec::new(),
         })
     }
 
     pub fn at(engine: &Engine, scope: &Scope, commit: &Sha) -> Result<Self, Error> {
-        let tree = Tree::from_git(engine.runner.mirror(scope.repo()).git_dir(), commit)?;
-        Self::new(engine, scope, tree)
+        Self::with_submodules(engine, scope, commit, &[])
+    }
+
+    /// The commit with the files of these submodules.
+    pub fn with_submodules(
+        engine: &Engine,
+        scope: &Scope,
+        commit: &Sha,
+        submodules: &[(String, PathBuf, Sha)],
+    ) -> Result<Self, Error> {
+        let mirror = engine.runner.mirror(scope.repo());
+        let tree = Tree::from_git(mirror.git_dir(), commit)?;
+        if tree.is_self_contained() {
+            mirror.note_self_contained(commit);
+        }
+        Self::new(engine, scope, tree.with_files_of(submodules)?)
     }
 
     /// The commit with what hooks have made of it.
@@ -40,13 +60,20 @@ impl Source {
         scope: &Scope,
         root: &Path,
         commit: &Sha,
+        mut written: Vec<String>,
     ) -> Result<Self, Error> {
         let mut tree = Tree::from_dir(root)?;
         if root.join(".gitmodules").exists() {
             let mirror = engine.runner.mirror(scope.repo());
             tree = tree.with_submodules_of(&Tree::from_git(mirror.git_dir(), commit)?);
         }
-        Self::new(engine, scope, tree)
+        // What this says of a project is compared as its settings.
+        let rules = engine.rules(scope.repo());
+        written.retain(|file| file != rules.repo.config_file());
+        Ok(Self {
+            written,
+            ..Self::new(engine, scope, tree)?
+        })
     }
 
     pub fn has_project(&self, id: &ProjectId) -> bool {
@@ -81,6 +108,7 @@ impl Source {
     /// `revision` is the one that this source was read from.
     pub fn snapshot(&self, selected: Selected, revision: &Revision) -> ProjectSnapshot {
         let facts = self.index.facts(&selected.project);
+        let is_fed_by_hooks = first_touched(&facts.inputs, &self.written).is_some();
         ProjectSnapshot {
             project: self.with_flags(selected.project),
             head: self.head.clone(),
@@ -91,7 +119,7 @@ impl Source {
             extra_args: vec![],
             version: facts.version,
             inputs: facts.inputs,
-            inputs_are_complete: facts.unknown_inputs.is_empty(),
+            inputs_are_complete: facts.unknown_inputs.is_empty() && !is_fed_by_hooks,
             fingerprint: facts.fingerprint,
             findings: facts.findings,
             has_backend: facts.has_backend,
@@ -112,7 +140,13 @@ pub async fn read<T: Send + 'static>(
     work: impl FnOnce(&Engine) -> Result<T, StepError> + Send + 'static,
 ) -> Result<T, StepError> {
     let engine = engine.clone();
+    blocking(move || work(&engine)).await
+}
+
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, StepError> + Send + 'static,
+) -> Result<T, StepError> {
     let span = tracing::Span::current();
-    let read = tokio::task::spawn_blocking(move || span.in_scope(|| work(&engine))).await;
+    let read = tokio::task::spawn_blocking(move || span.in_scope(work)).await;
     read.map_err(|error| StepError::Errored(format!("reading the repository failed: {error}")))?
 }

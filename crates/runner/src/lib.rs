@@ -29,7 +29,7 @@ use std::{
 
 pub use checkout::Checkout;
 pub use error::Error;
-pub use externals::{Address, Externals, Need, Route, Routes};
+pub use externals::{Address, Externals, Kind as ExternalKind, Need, Route, Routes, Want, Wants};
 pub use files::{Bundle, LARGEST_PIECE, MOST_PIECES, Name, Piece, Spool};
 pub use git::{GitError, Mirror, Remote};
 pub use hooks::Hooks;

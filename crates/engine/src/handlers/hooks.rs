@@ -8,15 +8,16 @@ use std::{
 use anyhow::Result;
 use landfall_core::{ScopeId, Sha, StatusState, Workspace, workflow::Hook};
 use landfall_model::{Command, CommandId, HookStage, HookStatus, RunId};
-use landfall_runner::{Bundle, Context, Externals, HookSpec, Hooks};
+use landfall_runner::{Bundle, Context, HookSpec, Hooks};
 use tokio::sync::OnceCell;
 
 use crate::{
     Engine,
     executor::{self, bundles, context},
-    externals::{self, Purpose},
+    externals::{self, OfHooks},
     git::Git,
     queue::{LeasedTask, StepError},
+    source,
     tx::ScopeTx,
 };
 
@@ -36,8 +37,7 @@ struct Latest {
 pub struct PreHooks {
     /// `None` if there are no hooks.
     pub files: Option<Bundle>,
-    /// What their checkout had.
-    pub externals: Externals,
+    pub effects: Option<Arc<OfHooks>>,
     pub failure: Option<String>,
 }
 
@@ -90,11 +90,10 @@ pub async fn run_pre_hooks(
         return Ok(PreHooks::default());
     }
     let run = async {
-        let context = &task
-            .while_wanted(for_hooks(engine, context.clone()))
-            .await?;
+        let fetch = for_hooks(engine, context.clone(), command.id, &hooks);
+        let (context, mut effects) = task.while_wanted(fetch).await?;
         let mut place = task
-            .while_wanted(async { Ok(engine.runner.hooks(context, None, &[]).await?) })
+            .while_wanted(async { Ok(engine.runner.hooks(&context, None, &[]).await?) })
             .await?;
         let failure = run_hooks(engine, HookStage::Pre, hooks, command, &mut place, task).await?;
         match failure {
@@ -102,11 +101,16 @@ pub async fn run_pre_hooks(
                 StepError::HookFailed(format!("Pre-workflow hook failed: {error}")),
             ),
             failure => match place.finish().await {
-                Ok(files) => Ok(PreHooks {
-                    files: Some(files),
-                    externals: context.externals.clone(),
-                    failure,
-                }),
+                Ok(files) => {
+                    let made = files.clone();
+                    let list = move || Ok(made.written_by_hooks().map_err(anyhow::Error::from)?);
+                    effects.written = source::blocking(list).await?;
+                    Ok(PreHooks {
+                        files: Some(files),
+                        effects: Some(Arc::new(effects)),
+                        failure,
+                    })
+                }
                 Err(error) => Err(StepError::Errored(format!(
                     "after the pre-workflow hooks, {error}"
                 ))),
@@ -138,7 +142,7 @@ pub async fn finish(engine: &Engine, id: CommandId, task: &LeasedTask) -> Result
         let hooks = engine
             .rules(spec.scope.repo())
             .post_hooks(spec.name(), &spec.scope);
-        let context = for_hooks(engine, context(spec, &revision)).await?;
+        let (context, _) = for_hooks(engine, context(spec, &revision), id, &hooks).await?;
         let once = engine.pre_hook_runs.of(&task.scope, id, &revision.commit);
         let earlier = once.get().and_then(|it| it.files.as_ref());
         let runs = files_of_runs(engine, &task.scope, id).await?;
@@ -161,14 +165,17 @@ pub async fn finish(engine: &Engine, id: CommandId, task: &LeasedTask) -> Result
 }
 
 /// Brings what their checkout needs to this replica.
-async fn for_hooks(engine: &Engine, context: Context) -> Result<Context, StepError> {
+async fn for_hooks(
+    engine: &Engine,
+    mut context: Context,
+    command: CommandId,
+    hooks: &[Hook],
+) -> Result<(Context, OfHooks), StepError> {
     let (repo, revision) = (context.scope.repo(), &context.revision);
     Git::new(engine, repo).ensure(revision).await?;
-    let externals = externals::fetch(engine, repo, revision, Purpose::Hooks).await?;
-    Ok(Context {
-        externals,
-        ..context
-    })
+    let effects = externals::for_hooks(engine, repo, revision, command, hooks).await?;
+    context.externals = effects.externals.clone();
+    Ok((context, effects))
 }
 
 async fn files_of_runs(

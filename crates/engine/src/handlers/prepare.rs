@@ -113,22 +113,18 @@ async fn prepare(
         .while_wanted(revision(engine, stored, spec, surveys))
         .await?;
     let fetching = began.elapsed();
-    let context = context(spec, &revision);
+    let mut context = context(spec, &revision);
     let pre_hooks = hooks::run_pre_hooks(engine, command, &context, task).await?;
     if only_hooks {
         return Ok(Preparation::HooksOnly(Some(revision)));
     }
 
     let mut selection = Selection::new(engine, stored, spec, &revision, surveys).await?;
-    let context = Context {
-        externals: pre_hooks.externals.with_pointers(),
-        ..context
-    };
     let of_hooks = pre_hooks.files.as_ref();
-    if of_hooks.is_some() {
-        selection
-            .read_from(engine.runner.checkout(&context, of_hooks).await?)
-            .await?;
+    if let Some(effects) = &pre_hooks.effects {
+        context.externals = effects.externals.clone().with_pointers();
+        let checkout = engine.runner.checkout(&context, of_hooks).await?;
+        selection.read_from(checkout, &effects.written).await?;
     }
     let mut found = selection.find(engine).await?;
     // The hook may be what writes the list of projects, so finding none says nothing.

@@ -77,7 +77,11 @@ async fn execute(
     }
     let case = gather().await?;
     let ready = execution
-        .make_ready(case.as_ref().map(|case| &case.candidate), pre_hooks.files)
+        .make_ready(
+            case.as_ref().map(|case| &case.candidate),
+            pre_hooks.files,
+            pre_hooks.effects.as_deref(),
+        )
         .await?;
 
     let mut tx = ScopeTx::begin(engine, &task.scope).await?;

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::Path,
     sync::Arc,
 };
 
@@ -15,11 +16,11 @@ use landfall_model::{
     CommandSpec, DeletedProject, Presence, ProjectSnapshot, Refusal, Stored, asks_to_destroy,
     survey::{self, Candidates, Pick, Projects, Survey},
 };
-use landfall_runner::Checkout;
+use landfall_runner::{Checkout, Want};
 
 use super::survey::Surveyor;
 use crate::{
-    Engine,
+    Engine, externals,
     git::{Change, Git},
     queue::StepError,
     source::{self, Source},
@@ -34,6 +35,8 @@ pub struct Selection {
     change: Change,
     /// Where hooks have run, the files are read from their checkout.
     checkout: Option<Checkout>,
+    /// What they have written there.
+    written: Vec<String>,
 }
 
 pub struct Found {
@@ -92,32 +95,87 @@ impl Selection {
                 && scope.is_open_pull(),
             change,
             checkout: None,
+            written: Vec::new(),
         })
     }
 
-    pub async fn read_from(&mut self, checkout: Checkout) -> Result<(), StepError> {
+    pub async fn read_from(
+        &mut self,
+        checkout: Checkout,
+        written: &[String],
+    ) -> Result<(), StepError> {
         if self.includes_untracked {
             self.change.files.extend(checkout.untracked_files().await?);
         }
         self.checkout = Some(checkout);
+        self.written = written.to_vec();
         Ok(())
     }
 
     pub async fn find(self, engine: &Arc<Engine>) -> Result<Found, StepError> {
-        source::read(engine, move |engine| self.find_blocking(engine)).await
+        let read = move |engine: &Engine| {
+            let head = self.head(engine)?;
+            let unread = self.unread_submodules(&head);
+            Ok(match unread.is_empty() {
+                true => Ok(self.find_in(engine, head)?),
+                false => Err((self, unread)),
+            })
+        };
+        let (this, unread) = match source::read(engine, read).await? {
+            Ok(found) => return Ok(found),
+            Err(unfinished) => unfinished,
+        };
+        let (repo, commit) = (this.command.scope.repo(), &this.revision.commit);
+        let submodules = externals::for_reading(engine, repo, commit, &unread).await?;
+        source::read(engine, move |engine| {
+            let (scope, commit) = (&this.command.scope, &this.revision.commit);
+            this.find_in(
+                engine,
+                Source::with_submodules(engine, scope, commit, &submodules)?,
+            )
+        })
+        .await
     }
 
-    fn find_blocking(&self, engine: &Engine) -> Result<Found, StepError> {
+    fn head(&self, engine: &Engine) -> Result<Source, StepError> {
+        let (scope, commit) = (&self.command.scope, &self.revision.commit);
+        Ok(match &self.checkout {
+            Some(checkout) => {
+                Source::in_checkout(engine, scope, checkout.path(), commit, self.written.clone())?
+            }
+            None => Source::at(engine, scope, commit)?,
+        })
+    }
+
+    /// The submodules that hold a project's own files. Those of a project that the command is not about are not waited
+    /// for long.
+    fn unread_submodules(&self, head: &Source) -> BTreeMap<String, Want> {
+        let mut unread = BTreeMap::new();
+        if self.checkout.is_some() {
+            return unread;
+        }
+        let targets = self
+            .command
+            .targets()
+            .iter()
+            .filter_map(|it| it.dir.as_ref());
+        let named: Vec<_> = targets
+            .chain(self.tracked.keys().map(|id| &id.dir))
+            .collect();
+        for (submodule, dir) in head.index.unread_submodules(&head.catalog, &named) {
+            let touches = |file: &String| *file == submodule || Path::new(file).starts_with(&dir);
+            let is_meant =
+                named.iter().any(|it| it.as_str() == dir) || self.change.files.iter().any(touches);
+            let want = unread.entry(submodule).or_insert(Want::Maybe);
+            if is_meant {
+                *want = Want::Likely;
+            }
+        }
+        unread
+    }
+
+    fn find_in(&self, engine: &Engine, head: Source) -> Result<Found, StepError> {
         let command = &*self.command;
-        let head = match &self.checkout {
-            Some(checkout) => Source::in_checkout(
-                engine,
-                &command.scope,
-                checkout.path(),
-                &self.revision.commit,
-            )?,
-            None => Source::at(engine, &command.scope, &self.revision.commit)?,
-        };
         let surveyor = Surveyor::new(engine, &command.scope, &head, &self.revision, &self.change);
         let survey = self
             .surveys

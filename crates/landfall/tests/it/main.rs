@@ -12,6 +12,7 @@ mod daemon;
 mod demo;
 mod drift;
 mod exec;
+mod externals;
 mod flags;
 mod flags_for_runs;
 mod gitea;

@@ -125,8 +125,8 @@ fn local_branches(
     (format!("ref: refs/heads/{own}\n"), refs)
 }
 
-/// Whether git takes this for the name of a branch.
-fn is_plain(name: &str) -> bool {
+/// Whether git takes this for the name of a branch or a tag.
+pub fn is_plain(name: &str) -> bool {
     let part_is_plain =
         |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
     name.split('/').all(part_is_plain)

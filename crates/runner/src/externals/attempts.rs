@@ -25,7 +25,7 @@ pub enum Want {
 }
 
 impl Want {
-    pub fn tolerates(self, failure: &Failure) -> bool {
+    pub(super) fn tolerates(self, failure: &Failure) -> bool {
         match self {
             Self::Maybe => true,
             Self::Likely => !failure.transient,
@@ -34,7 +34,7 @@ impl Want {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Failure {
     pub reason: String,
     pub transient: bool,
@@ -56,7 +56,8 @@ impl From<GitError> for Failure {
         let words: Vec<_> = words.split_whitespace().collect();
         Self {
             reason: words.join(" ").chars().take(LONGEST).collect(),
-            transient: error.is_transient(),
+            // The commit has just been fetched with the same credential, so a denial is meant.
+            transient: error.is_transient() && !error.is_denial(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Walks through a commit and its submodules, and brings what is needed into the mirrors.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     ops::Range,
     path::Path,
     sync::atomic::{AtomicUsize, Ordering},
@@ -11,13 +11,14 @@ use futures_util::future::{BoxFuture, try_join, try_join_all};
 use landfall_core::{GitRemote, RepoId, Sha};
 
 use super::{
-    Absence, Address, Externals, Need, Part, Route, Routes,
+    Address, Externals, Need, Part, Route, Routes,
     attempts::{Failure, Want},
     join,
+    lack::{Kind, Lack, absences, tolerate, warnings},
 };
 use crate::{
     GitError, Mirror, Remote, Runner, disk,
-    git::{Listing, Pointer, Submodule},
+    git::{Listing, Pointer, Submodule, Tag},
 };
 
 /// In one checkout, at all depths together.
@@ -25,8 +26,6 @@ const MOST_SUBMODULES: usize = 256;
 const DEEPEST: usize = 10;
 /// Objects above this size are fetched apart, so that the small ones do not wait for them.
 const LARGE: u64 = 16 << 20;
-/// Of the paths that are absent for one reason.
-const MOST_NAMED: usize = 5;
 const UNNEEDED: &str = "the project is not known to need it";
 
 impl Runner {
@@ -40,39 +39,80 @@ impl Runner {
         need: Need<'_>,
         routes: &impl Routes,
     ) -> Result<Externals, GitError> {
-        if matches!(need, Need::Same(planned) if planned.is_empty()) {
+        if matches!(need, Need::Same(planned, _) if planned.is_empty()) {
             return Ok(Externals::default());
         }
         let mirror = self.mirror(repo);
-        let listing = mirror.listing(commit).await?;
-        if listing.submodules.is_empty() && listing.lfs_files.is_empty() {
-            return Ok(Externals::default());
+        let mut found = Found::default();
+        if mirror.has_externals(commit).await? {
+            let walk = Walk {
+                runner: self,
+                repo,
+                need,
+                routes,
+                submodules: AtomicUsize::new(0),
+            };
+            let top = Place {
+                path: String::new(),
+                depth: 0,
+                mirror: mirror.clone(),
+                remote: Remote::Forge(origin.clone()),
+                commit: commit.clone(),
+                unnamed: None,
+            };
+            found = walk
+                .repository(top, &*mirror.listing(commit).await?)
+                .await?;
         }
-        let walk = Walk {
-            runner: self,
-            repo,
-            need,
-            routes,
-            submodules: AtomicUsize::new(0),
-        };
-        let top = Place {
-            path: String::new(),
-            depth: 0,
-            mirror,
-            remote: Remote::Forge(origin),
-            commit: commit.clone(),
-            unnamed: matches!(need, Need::Unknown(_)).then_some(Want::Maybe),
-        };
-        let Found { parts, lacks } = walk.repository(top, &listing).await?;
-        let absent = match need {
-            Need::Same(planned) => planned.absent.clone(),
-            _ => absences(lacks),
-        };
-        Ok(Externals {
+        let Found { parts, lacks } = found;
+        let wanted = lacks.iter().filter(|it| it.want.is_some());
+        let missed: Vec<_> = wanted.cloned().collect();
+        let mut externals = Externals {
             parts,
-            absent,
+            absent: match need {
+                Need::Same(planned, _) => [planned.absent.clone(), absences(&missed)].concat(),
+                Need::Chosen(_) => absences(&lacks),
+            },
+            warnings: warnings(&missed),
+            missed,
             keeps_pointers: false,
-        })
+        };
+        if let Need::Same(planned, _) = need {
+            let tags = mirror.fetch_tags(&origin, planned.parts[0].tags.clone());
+            externals.set_tags(&mirror, commit, tags.await?);
+        }
+        Ok(externals)
+    }
+
+    /// Adds the tags that the forge has now in the history of `commit`. It is asked once for each `occasion`.
+    pub async fn add_tags(
+        &self,
+        externals: &mut Externals,
+        repo: &RepoId,
+        origin: &GitRemote,
+        commit: &Sha,
+        occasion: i64,
+    ) -> Result<(), GitError> {
+        let mirror = self.mirror(repo);
+        let tags = mirror.tags(origin, commit, occasion).await?;
+        externals.set_tags(&mirror, commit, tags);
+        Ok(())
+    }
+}
+
+impl Externals {
+    fn set_tags(&mut self, mirror: &Mirror, commit: &Sha, tags: Vec<Tag>) {
+        match self.parts.first_mut() {
+            Some(top) => top.tags = tags,
+            None if tags.is_empty() => {}
+            None => self.parts.push(Part {
+                path: String::new(),
+                mirror: mirror.name().to_owned(),
+                commit: commit.clone(),
+                lfs: Vec::new(),
+                tags,
+            }),
+        }
     }
 }
 
@@ -101,19 +141,6 @@ struct Found {
     lacks: Vec<Lack>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
-    Submodule,
-    LfsFile,
-}
-
-struct Lack {
-    kind: Kind,
-    path: String,
-    want: Option<Want>,
-    failure: Failure,
-}
-
 impl<R: Routes> Walk<'_, R> {
     fn repository<'a>(
         &'a self,
@@ -133,15 +160,19 @@ impl<R: Routes> Walk<'_, R> {
     }
 
     /// `was_there` finds the thing among what a plan had.
-    fn want(&self, place: &Place, path: &str, was_there: impl Fn(&Part) -> bool) -> Option<Want> {
+    fn want(
+        &self,
+        place: &Place,
+        path: &str,
+        kind: Kind,
+        was_there: impl Fn(&Part) -> bool,
+    ) -> Option<Want> {
         match self.need {
-            Need::Same(planned) => planned
-                .parts
-                .iter()
-                .any(was_there)
-                .then_some(Want::Certainly),
-            Need::Known(needs) | Need::Unknown(needs) if needs(path) => Some(Want::Certainly),
-            _ => place.unnamed,
+            Need::Same(planned, wants) if planned.parts.iter().any(was_there) => {
+                wants(path, kind).max(Some(Want::Likely))
+            }
+            Need::Same(..) => None,
+            Need::Chosen(wants) => wants(path, kind).max(place.unnamed),
         }
     }
 
@@ -152,7 +183,7 @@ impl<R: Routes> Walk<'_, R> {
         submodule: &Submodule,
     ) -> Result<Found, GitError> {
         let path = join(&parent.path, &submodule.path);
-        let want = self.want(parent, &path, |part| part.path == path);
+        let want = self.want(parent, &path, Kind::Submodule, |part| part.path == path);
         let lacking = |want, failure| {
             let (kind, path) = (Kind::Submodule, path.clone());
             let lacks = tolerate(vec![Lack {
@@ -236,7 +267,7 @@ impl<R: Routes> Walk<'_, R> {
         let mut batches = BTreeMap::<_, Vec<_>>::new();
         for (index, file) in listing.lfs_files.iter().enumerate() {
             let path = join(&place.path, &file.path.to_string_lossy());
-            let want = self.want(place, &path, |it| {
+            let want = self.want(place, &path, Kind::LfsFile, |it| {
                 it.path == place.path && it.has_lfs(index)
             });
             let pointer = &file.pointer;
@@ -278,6 +309,7 @@ impl<R: Routes> Walk<'_, R> {
             mirror: place.mirror.name().to_owned(),
             commit: place.commit.clone(),
             lfs,
+            tags: Vec::new(),
         };
         Ok(Found {
             parts: vec![part],
@@ -379,59 +411,4 @@ fn has_own_folder(name: &str, siblings: &Listing) -> bool {
             .filter(|it| Path::new(name).starts_with(&it.name))
             .count()
             == 1
-}
-
-/// Fails if the checkout cannot do without one of them.
-fn tolerate(lacks: Vec<Lack>) -> Result<Vec<Lack>, GitError> {
-    let needed = lacks
-        .iter()
-        .filter(|it| it.want.is_some_and(|want| !want.tolerates(&it.failure)));
-    let Some(Lack { kind, failure, .. }) = needed.clone().next() else {
-        return Ok(lacks);
-    };
-    let alike = needed.filter(|it| it.failure.reason == failure.reason);
-    Err(GitError::Lacking {
-        what: named(*kind, &alike.map(|it| it.path.clone()).collect()),
-        reason: failure.reason.clone(),
-        transient: failure.transient,
-    })
-}
-
-fn absences(lacks: Vec<Lack>) -> Vec<Absence> {
-    let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
-    for Lack {
-        kind,
-        path,
-        failure,
-        ..
-    } in lacks
-    {
-        groups
-            .entry((kind, failure.reason))
-            .or_default()
-            .insert(path);
-    }
-    let absence = |((kind, reason), paths)| Absence {
-        what: named(kind, &paths),
-        reason,
-    };
-    groups.into_iter().map(absence).collect()
-}
-
-fn named(kind: Kind, paths: &BTreeSet<String>) -> String {
-    let noun = match kind {
-        Kind::Submodule => "submodule",
-        Kind::LfsFile => "LFS file",
-    };
-    let first: Vec<_> = paths
-        .iter()
-        .take(MOST_NAMED)
-        .map(|path| format!("{path:?}"))
-        .collect();
-    let first = first.join(", ");
-    match paths.len() {
-        1 => format!("the {noun} {first}"),
-        ..=MOST_NAMED => format!("the {noun}s {first}"),
-        all => format!("the {noun}s {first} and {} more", all - MOST_NAMED),
-    }
 }

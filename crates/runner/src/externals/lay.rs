@@ -1,4 +1,4 @@
-//! Writes submodules and LFS content into a checkout. Every path that it leaves there is relative or a mirror's.
+//! Writes submodules, LFS content and tags into a checkout. Every path that it leaves there is relative or a mirror's.
 
 use std::{
     fs::{self, File, OpenOptions},
@@ -12,7 +12,7 @@ use super::{Address, Externals, Part, join};
 use crate::{
     Mirror, disk,
     error::{At, Error, Result},
-    git::{Declared, Git, Listing, Mirrors},
+    git::{Declared, Git, Listing, Mirrors, Tag},
     host::Host,
     sandbox::{Access, Policy},
 };
@@ -50,6 +50,7 @@ impl Externals {
             }
             if !self.keeps_pointers {
                 repository.lay_lfs().await?;
+                repository.lay_tags().await?;
             }
             laid.push(repository);
         }
@@ -132,6 +133,18 @@ impl Repository<'_> {
         self.mirror
             .mend(self.git("read-tree")?.args(options).run().await)?;
         Ok(())
+    }
+
+    /// Also for a script's `git fetch --tags`, which `.git/origin` answers.
+    async fn lay_tags(&self) -> Result<()> {
+        if self.part.tags.is_empty() {
+            return Ok(());
+        }
+        let refs: String = self.part.tags.iter().map(Tag::packed_ref).collect();
+        let git_dir = self.root.join(&self.git_dir);
+        let files = ["packed-refs", "origin/packed-refs"].map(|name| git_dir.join(name));
+        let write = move || files.iter().try_for_each(|file| append(file, &refs));
+        self.policy.within(write).await
     }
 
     async fn lay_lfs(&self) -> Result<()> {

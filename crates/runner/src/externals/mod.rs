@@ -1,21 +1,25 @@
-//! What a checkout holds beside its commit's own files: submodules and Git LFS content.
+//! What a checkout holds beside its commit's own files: submodules, Git LFS content and tags.
 
 mod address;
 mod attempts;
 mod gather;
+mod lack;
 mod lay;
 mod transfer;
 
-use std::{future::Future, ops::Range};
+use std::{future::Future, ops::Range, path::PathBuf};
 
 pub use address::Address;
 pub(crate) use attempts::Attempts;
+pub use attempts::Want;
+pub use lack::Kind;
+use lack::{Absence, Lack};
 use landfall_core::{GitRemote, RepoId, Sha};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    GitError, Mirror, Remote,
-    git::{LfsFile, Listing, Mirrors},
+    GitError, Mirror, Remote, Runner,
+    git::{LfsFile, Listing, Mirrors, Tag},
     sandbox::{Access, Policy},
 };
 
@@ -26,6 +30,11 @@ pub struct Externals {
     /// The repository itself and then its submodules, each before those inside it.
     parts: Vec<Part>,
     absent: Vec<Absence>,
+    /// What is absent though it was asked for, a sentence each.
+    warnings: Vec<String>,
+    /// The same by path, on the replica that has asked.
+    #[serde(skip)]
+    missed: Vec<Lack>,
     keeps_pointers: bool,
 }
 
@@ -38,6 +47,8 @@ struct Part {
     commit: Sha,
     /// The LFS files that it gets, by their places in the commit's [`Listing`].
     lfs: Vec<Range<usize>>,
+    #[serde(default)]
+    tags: Vec<Tag>,
 }
 
 impl Part {
@@ -52,25 +63,16 @@ impl Part {
     }
 }
 
-/// Things of one kind that are absent for one reason.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Absence {
-    what: String,
-    reason: String,
-}
+/// Says how much a checkout depends on the submodule or the LFS file at a path of the repository.
+pub type Wants<'a> = &'a (dyn Fn(&str, Kind) -> Option<Want> + Sync);
 
-/// Says whether a path of the repository, that of a submodule or of an LFS file, is needed.
-type Predicate<'a> = &'a (dyn Fn(&str) -> bool + Sync);
-
-/// What a checkout is to get. Something needed that cannot be had is an error.
+/// What a checkout is to get.
 #[derive(Clone, Copy)]
 pub enum Need<'a> {
-    /// These and nothing else, apart from what lies inside them.
-    Known(Predicate<'a>),
-    /// These for certain, and whatever else arrives within a few seconds.
-    Unknown(Predicate<'a>),
-    /// Exactly what a plan had.
-    Same(&'a Externals),
+    /// These, and what lies inside them.
+    Chosen(Wants<'a>),
+    /// What a plan had and nothing else. Only what is wanted for certain is an error when it can no longer be had.
+    Same(&'a Externals, Wants<'a>),
 }
 
 /// How an address that a commit names is reached.
@@ -90,13 +92,34 @@ pub trait Routes: Sync {
 impl Externals {
     /// What the checkout lacks and why, a sentence each.
     pub fn absent(&self) -> Vec<String> {
-        let sentence = |Absence { what, reason }: &Absence| {
-            format!(
-                "The checkout lacks {what}: {}.",
-                reason.trim_end_matches('.')
-            )
-        };
-        self.absent.iter().map(sentence).collect()
+        self.absent.iter().map(Absence::sentence).collect()
+    }
+
+    /// What the reader of a run that has succeeded must know all the same.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Takes on what the checkout of the hooks lacked, unless they have `supplied` it. That is an error for what the
+    /// run `needs` them to have read.
+    pub fn follow_hooks(
+        &mut self,
+        hooks: &Self,
+        supplied: impl Fn(&str, Kind) -> bool,
+        needs: impl Fn(&str) -> bool,
+    ) -> Result<(), GitError> {
+        let is_lacking = |it: &Lack| !supplied(&it.path, it.kind);
+        self.missed.retain(is_lacking);
+        let mut lacks = self.missed.clone();
+        for lack in hooks.missed.iter().filter(|it| is_lacking(it)) {
+            let want = needs(&lack.path).then_some(Want::Certainly);
+            lacks.push(Lack {
+                want,
+                ..lack.clone()
+            });
+        }
+        self.warnings = lack::warnings(&lack::tolerate(lacks)?);
+        Ok(())
     }
 
     /// For reading the configuration, in which an LFS file counts by its pointer.
@@ -122,6 +145,18 @@ impl Externals {
             policy.set(mirror.git_dir().join("objects"), Access::Read);
             policy.set(mirror.lfs_objects(), Access::Read);
         }
+    }
+}
+
+impl Runner {
+    /// The path, the git directory and the commit of each submodule, after those that it lies in.
+    pub fn submodules(&self, externals: &Externals) -> Vec<(String, PathBuf, Sha)> {
+        let parts = externals.parts.iter().filter(|it| !it.path.is_empty());
+        let located = |part: &Part| {
+            let git_dir = self.mirrors.named(&part.mirror).git_dir().to_owned();
+            (part.path.clone(), git_dir, part.commit.clone())
+        };
+        parts.map(located).collect()
     }
 }
 

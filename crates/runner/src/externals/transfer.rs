@@ -1,14 +1,28 @@
 //! Carrying a checkout's externals to a machine that cannot reach the forge, as one tar.
 //!
-//! Submodule `n` is the entry `n.pack`, and each LFS object of repository `n` is `n.<id>`.
+//! The git objects of repository `n` are the entry `n.pack`, and each of its LFS objects is `n.<id>`.
 
 use std::{collections::BTreeMap, fs::File, io::Seek, path::PathBuf};
 
-use super::Externals;
+use landfall_core::Sha;
+
+use super::{Externals, Part};
 use crate::{
     Bundle, Runner, disk,
     error::{At, Error, Result},
 };
+
+impl Part {
+    /// What has to travel, and the commit whose history is there already.
+    fn objects(&self) -> (Vec<Sha>, Option<&Sha>) {
+        if self.path.is_empty() {
+            let annotations = self.tags.iter().flat_map(|it| it.annotation.clone());
+            (annotations.collect(), Some(&self.commit))
+        } else {
+            (vec![self.commit.clone()], None)
+        }
+    }
+}
 
 impl Runner {
     /// All that laying `externals` takes beside the revision.
@@ -18,11 +32,12 @@ impl Runner {
         let mut entries = BTreeMap::<String, PathBuf>::new();
         for (n, part) in externals.parts.iter().enumerate() {
             let mirror = self.mirrors.named(&part.mirror);
-            if !part.path.is_empty() {
+            let (ids, known) = part.objects();
+            if !ids.is_empty() {
                 let name = format!("{n}.pack");
                 let pack = scratch.path().join(&name);
                 mirror
-                    .pack_into(&part.commit, File::create(&pack).at(&pack)?)
+                    .pack_into(&ids, known, File::create(&pack).at(&pack)?)
                     .await?;
                 entries.insert(name, pack);
             }
@@ -63,9 +78,10 @@ impl Runner {
             let mirror = self.mirrors.named(&part.mirror);
             let dir = scratch.path().to_owned();
             let entry = move |name: &str| dir.join(format!("{n}.{name}"));
-            if !part.path.is_empty() {
+            let (ids, _) = part.objects();
+            if !ids.is_empty() {
                 let pack = disk::open(&entry("pack")).at(entry("pack"))?;
-                mirror.unpack_from(&part.commit, pack).await?;
+                mirror.unpack_from(&ids, pack).await?;
             }
             let (part, listing) = (part.clone(), mirror.listing(&part.commit).await?);
             let adopt = move || {

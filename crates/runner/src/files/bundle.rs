@@ -140,6 +140,14 @@ impl Bundle {
         planned.flatten().map(|it| it.externals).unwrap_or_default()
     }
 
+    /// The files and links that hooks have written in the checkout. Blocks.
+    pub fn written_by_hooks(&self) -> Result<Vec<String>, crate::Error> {
+        let layer = crate::hooks::layer_of(Some(self))?;
+        let files = layer.map(|it| it.files_in(super::Area::Checkout));
+        let files = files.transpose()?.into_iter().flatten();
+        Ok(files.map(|it| it.to_string_lossy().into_owned()).collect())
+    }
+
     /// The one piece of a bundle in storage format 1, which is a tar.
     pub(crate) fn archive(&self) -> Option<&Piece> {
         const FIRST_NAME: &[u8] = b"manifest.json\0";

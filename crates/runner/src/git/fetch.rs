@@ -9,9 +9,9 @@ use super::{
     remote::{ALIAS, NO_SUCH_COMMIT, Service},
 };
 
-const LARGEST_BATCH: usize = 500;
+pub(super) const LARGEST_BATCH: usize = 500;
 const FETCH: [&str; 5] = [
-    "--quiet",
+    "--progress",
     "--no-tags",
     "--no-write-fetch-head",
     "--no-auto-gc",
@@ -144,7 +144,7 @@ impl Mirror {
             .collect()
     }
 
-    async fn talk(&self, remote: &Remote, git: Git) -> Result<String, GitError> {
+    pub(super) async fn talk(&self, remote: &Remote, git: Git) -> Result<String, GitError> {
         self.mend(
             remote
                 .run(&self.host, self.git_dir(), git, Service::Git)

@@ -5,22 +5,17 @@ use std::{
     ffi::OsStr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
 };
 
 use landfall_core::Sha;
-use tokio::sync::OnceCell;
 
 use super::{GitError, Mirror, Pointer, parse_sha};
 use crate::error::At;
 
-/// For each mirror.
-const REMEMBERED: usize = 64;
 /// More would not fit on a command line.
 const MOST_SEARCHED: usize = 200;
 const LARGEST_CONFIG: usize = 1 << 20;
-
-pub(super) type Listings = Mutex<HashMap<Sha, Arc<OnceCell<Arc<Listing>>>>>;
 
 /// In the order of the commit's tree.
 #[derive(Debug, Default)]
@@ -79,16 +74,24 @@ impl<'a> Entry<'a> {
 impl Mirror {
     /// Read once for each commit, which must be here.
     pub(crate) async fn listing(&self, commit: &Sha) -> Result<Arc<Listing>, GitError> {
-        let cell = {
-            let listings = self.shared.listings.lock();
-            let mut listings = listings.unwrap_or_else(PoisonError::into_inner);
-            if listings.len() >= REMEMBERED && !listings.contains_key(commit) {
-                listings.clear();
-            }
-            listings.entry(commit.clone()).or_default().clone()
-        };
+        let cell = self.shared.listings.cell(commit.clone());
         let list = async || self.mend(self.list(commit).await).map(Arc::new);
         cell.get_or_try_init(list).await.cloned()
+    }
+
+    /// Saves listing a commit in which the caller has seen no submodule and no LFS file.
+    pub fn note_self_contained(&self, commit: &Sha) {
+        let _ = self
+            .shared
+            .listings
+            .cell(commit.clone())
+            .set(Arc::default());
+    }
+
+    /// Whether a commit, which must be here, has submodules or LFS files.
+    pub async fn has_externals(&self, commit: &Sha) -> Result<bool, GitError> {
+        let listing = self.listing(commit).await?;
+        Ok(!listing.submodules.is_empty() || !listing.lfs_files.is_empty())
     }
 
     async fn list(&self, commit: &Sha) -> Result<Listing, GitError> {

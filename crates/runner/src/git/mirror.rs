@@ -6,14 +6,16 @@
 use std::{
     collections::{BTreeSet, HashMap},
     fs,
+    hash::Hash,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
 use landfall_core::{RepoId, Sha};
+use tokio::sync::OnceCell;
 
-use super::{Git, GitError, listing::Listings, names, parse_sha};
+use super::{Git, GitError, Listing, Tag, names, parse_sha};
 use crate::{
     disk,
     error::{At, Error},
@@ -25,7 +27,7 @@ use crate::{
 const CONFIG: &str = "[core]\nrepositoryformatversion = 0\nbare = true\nhooksPath = /dev/null\n\
     [gc]\npackRefs = false\nautoDetach = false\n[maintenance]\nauto = false\n\
     [fetch]\nunpackLimit = 1\n[checkout]\nworkers = 0\nthresholdForParallelism = 10000\n\
-    [http]\nlowSpeedLimit = 1\nlowSpeedTime = 120\n";
+    [http]\nlowSpeedLimit = 1\nlowSpeedTime = 60\n";
 const UNUSED_AFTER: Duration = Duration::from_secs(30 * 24 * 3600);
 const DAMAGE: [&str; 4] = [
     "is corrupt",
@@ -84,8 +86,29 @@ pub(super) struct Shared {
     /// What callers are waiting for. Whoever fetches next takes it all.
     pub wanted: Mutex<BTreeSet<Sha>>,
     pub fetching: tokio::sync::Mutex<()>,
-    pub listings: Listings,
+    pub listings: Memo<Sha, Arc<Listing>>,
+    pub tags: Memo<(i64, Sha), Vec<Tag>>,
     attempts: Attempts,
+}
+
+/// The latest answers, each worked out once however many ask.
+pub(super) struct Memo<K, V>(Mutex<HashMap<K, Arc<OnceCell<V>>>>);
+
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, V> Memo<K, V> {
+    pub fn cell(&self, key: K) -> Arc<OnceCell<V>> {
+        const REMEMBERED: usize = 64;
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if known.len() >= REMEMBERED && !known.contains_key(&key) {
+            known.clear();
+        }
+        known.entry(key).or_default().clone()
+    }
 }
 
 impl Mirror {

@@ -5,10 +5,12 @@ mod lfs;
 mod listing;
 mod mirror;
 mod remote;
+mod tags;
 mod transfer;
+mod watch;
 
 use std::{
-    io::{Seek, Write},
+    io::{ErrorKind, Seek, Write},
     path::Path,
     process::{Output, Stdio},
     time::Duration,
@@ -19,6 +21,7 @@ pub use lfs::Pointer;
 pub use listing::{Declared, LfsFile, Listing, Submodule};
 pub use mirror::{Mirror, Mirrors};
 pub use remote::Remote;
+pub use tags::Tag;
 use tokio::process::Command;
 
 use crate::{
@@ -67,6 +70,15 @@ impl GitError {
         )
     }
 
+    /// The host does not know the repository, or does not accept the credential.
+    pub(crate) fn is_denial(&self) -> bool {
+        self.mentions(&[
+            "not found",
+            "Authentication failed",
+            "could not read Username",
+        ])
+    }
+
     fn mentions(&self, phrases: &[&str]) -> bool {
         matches!(self, Self::Failed { message, .. } if phrases.iter().any(|phrase| message.contains(phrase)))
     }
@@ -75,6 +87,8 @@ impl GitError {
 pub struct Git {
     pub command: Command,
     name: &'static str,
+    /// For a command that talks to another machine: how long it may hear nothing.
+    patience: Option<Duration>,
 }
 
 impl Git {
@@ -92,7 +106,11 @@ impl Git {
             .current_dir(git_dir)
             .arg(name);
         command.stdin(Stdio::null()).kill_on_drop(true);
-        Self { command, name }
+        Self {
+            command,
+            name,
+            patience: None,
+        }
     }
 
     pub fn args<'a>(mut self, args: impl IntoIterator<Item = &'a str>) -> Self {
@@ -134,8 +152,17 @@ impl Git {
             message,
             transient,
         };
-        let output = match tokio::time::timeout(TIME_LIMIT, self.command.output()).await {
+        let run = async {
+            match self.patience {
+                Some(patience) => watch::output(&mut self.command, patience).await,
+                None => self.command.output().await,
+            }
+        };
+        let output = match tokio::time::timeout(TIME_LIMIT, run).await {
             Ok(Ok(output)) => output,
+            Ok(Err(cause)) if cause.kind() == ErrorKind::TimedOut => {
+                return Err(failed(cause.to_string(), true));
+            }
             Ok(Err(cause)) => return Err(failed(format!("cannot start git: {cause}"), false)),
             Err(_) => return Err(failed("it took more than 30 minutes".to_owned(), true)),
         };

@@ -1,6 +1,6 @@
 //! Running git against another machine, with the credentials and the reach that are due.
 
-use std::{path::Path, sync::LazyLock};
+use std::{path::Path, sync::LazyLock, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use landfall_core::GitRemote;
@@ -15,12 +15,10 @@ use crate::{
 /// Stands for the forge's address. Git rewrites an address once, so the operator's `insteadOf` gets no turn.
 pub(super) const ALIAS: &str = "landfall-forge://origin";
 pub(super) const NO_SUCH_COMMIT: [&str; 2] = ["not our ref", "unadvertised object"];
-/// Further answers of git that waiting will not change.
-const LASTING: [&str; 7] = [
-    "not found",
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Further answers of git that waiting will not change. A denial may pass: a new token is refused for some seconds.
+const LASTING: [&str; 4] = [
     "does not appear to be a git repository",
-    "Authentication failed",
-    "could not read Username",
     "returned error: 403",
     "certificate",
     "No space left",
@@ -86,6 +84,8 @@ impl Remote {
         let credentials = match self {
             Self::Forge(remote) => {
                 sign_in(&mut env, remote, service);
+                // The sandbox does the same.
+                git.command.process_group(0);
                 Some(remote)
             }
             Self::AsRun { credentials, .. } => {
@@ -101,6 +101,11 @@ impl Remote {
             .env_remove("GIT_CONFIG_NOSYSTEM")
             .envs(env)
             .envs([("GIT_TERMINAL_PROMPT", "0"), ("LC_ALL", "C")]);
+        git.patience = Some(match service {
+            Service::Git => PATIENCE,
+            // It reports no progress, and watches its connections itself.
+            Service::Lfs => super::TIME_LIMIT,
+        });
         git.run().await.map_err(|error| {
             let may_pass = match service {
                 Service::Git => !error.mentions(&NO_SUCH_COMMIT) && !error.mentions(&LASTING),

@@ -41,24 +41,32 @@ impl Mirror {
             .at("git")
     }
 
-    /// Writes a pack of one commit with its history to `file`.
-    pub(crate) async fn pack_into(&self, commit: &Sha, file: File) -> Result<()> {
+    /// Writes a pack of commits or annotated tags to `file`, with their history but for that of `known`.
+    pub(crate) async fn pack_into(
+        &self,
+        ids: &[Sha],
+        known: Option<&Sha>,
+        file: File,
+    ) -> Result<()> {
+        let lines = ids.iter().map(|id| format!("{id}\n"));
+        let lines: String = lines.chain(known.map(|id| format!("^{id}\n"))).collect();
         let mut git = self.git("pack-objects").args(PACK);
-        git = git.input(&self.host, format!("{commit}\n").as_bytes())?;
+        git = git.input(&self.host, lines.as_bytes())?;
         // `output` would put a pipe in the file's place.
         let status = git.command.stdout(file).status().await.at("git")?;
         if !status.success() {
-            return Err(Error(format!("cannot pack commit {commit}: {status}")));
+            return Err(Error(format!("git pack-objects failed: {status}")));
         }
         Ok(())
     }
 
     /// Takes in what [`Mirror::pack_into`] wrote.
-    pub(crate) async fn unpack_from(&self, commit: &Sha, file: File) -> Result<()> {
+    pub(crate) async fn unpack_from(&self, ids: &[Sha], file: File) -> Result<()> {
         self.create(&self.url().unwrap_or_default())?;
         let mut git = self.git("index-pack").args(["--stdin"]);
         git.command.stdin(file);
         git.run().await?;
-        self.keep(&format!("fetched/{commit}"), commit)
+        ids.iter()
+            .try_for_each(|id| self.keep(&format!("fetched/{id}"), id))
     }
 }

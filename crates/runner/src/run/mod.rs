@@ -373,6 +373,9 @@ impl<'a> Run<'a> {
         if result.as_ref().is_err_and(End::is_failure) {
             absent.iter().for_each(|line| self.output.push(line));
         }
+        let mut warnings = self.spec.context.externals.warnings().to_vec();
+        warnings.retain(|line| result.is_ok() || !absent.contains(line));
+        warnings.iter().for_each(|line| self.output.push(line));
 
         self.report.output = self.output.to_string().trim_end().to_owned();
         self.checkout

@@ -11,8 +11,12 @@ const ATTRIBUTES: (&str, &str) = (
     ".gitattributes",
     "*.zip filter=lfs diff=lfs merge=lfs -text\n",
 );
-const ALL: Need = Need::Known(&|_| true);
-const UNKNOWN: Need = Need::Unknown(&|_| false);
+const ALL: Need = Need::Chosen(&|_, _| Some(Want::Certainly));
+const UNKNOWN: Need = Need::Chosen(&|_, _| Some(Want::Maybe));
+
+fn only(needs: impl Fn(&str) -> bool) -> impl Fn(&str, ExternalKind) -> Option<Want> {
+    move |path, _| needs(path).then_some(Want::Certainly)
+}
 
 /// A machine, and a forge on which the server may read `acme/*`.
 struct Site {
@@ -88,6 +92,18 @@ impl Site {
             .unwrap()
             .parse()
             .unwrap()
+    }
+
+    fn git(&self, args: &[&str]) {
+        self.hub.state().repo("acme/infra").git.run(args).unwrap();
+    }
+
+    async fn add_tags(&self, externals: &mut Externals, commit: &Sha, occasion: i64) {
+        let (runner, origin) = (&self.world.runner, self.remote("acme/infra"));
+        runner
+            .add_tags(externals, &repo(), &origin, commit, occasion)
+            .await
+            .unwrap();
     }
 
     /// How often the server has run this git command, or any.
@@ -234,7 +250,7 @@ async fn a_checkout_is_whole_and_a_scripts_git_needs_no_credential() {
         let externals = site
             .gather(
                 &commit,
-                Need::Known(&|path| !path.starts_with("vendor/lib/")),
+                Need::Chosen(&only(|path| !path.starts_with("vendor/lib/"))),
             )
             .await
             .unwrap();
@@ -275,7 +291,7 @@ async fn a_script_with_a_credential_fetches_what_the_checkout_lacks() {
         "{sign_in}; git submodule -q update --init --recursive; git lfs pull >&2; {NESTED}; git status --short; \
          git submodule -q update --remote; git -C vendor/lib rev-parse HEAD"
     );
-    for need in [Need::Known(&|_| false), ALL] {
+    for need in [Need::Chosen(&|_, _| None), ALL] {
         let externals = site.gather(&commit, need).await.unwrap();
         let seen = site.look(&commit, &externals, &script).await;
         assert_eq!(seen, format!("top one\nlib one\ndeep one\n{lib}\n"));
@@ -295,7 +311,7 @@ async fn only_what_is_needed_is_fetched_and_no_pointer_stays() {
         linking(files, &[("gone", "../gone", &any_commit())]),
     );
     let externals = site
-        .gather(&commit, Need::Known(&|path| path.starts_with("a/")))
+        .gather(&commit, Need::Chosen(&only(|path| path.starts_with("a/"))))
         .await
         .unwrap();
     assert_eq!(
@@ -339,10 +355,7 @@ async fn what_cannot_be_had_fails_by_name_those_who_need_it() {
     fs::remove_file(object("lost")).unwrap();
     fs::write(object("forged"), "FORGED").unwrap();
 
-    let externals = site
-        .gather(&commit, Need::Unknown(&|path| path == "good.zip"))
-        .await
-        .unwrap();
+    let externals = site.gather(&commit, UNKNOWN).await.unwrap();
     assert_eq!(site.look(&commit, &externals, "cat *.zip").await, "good");
     let before = site.ran("");
     assert_eq!(site.gather(&commit, UNKNOWN).await.unwrap(), externals);
@@ -350,7 +363,7 @@ async fn what_cannot_be_had_fails_by_name_those_who_need_it() {
     for name in ["gone", "lost.zip", "forged.zip"] {
         assert_has(&externals.absent().concat(), name);
         let error = site
-            .gather(&commit, Need::Known(&|path| path == name))
+            .gather(&commit, Need::Chosen(&only(|path| path == name)))
             .await
             .unwrap_err();
         assert_has(
@@ -360,7 +373,7 @@ async fn what_cannot_be_had_fails_by_name_those_who_need_it() {
         assert!(!error.is_transient(), "{error}");
     }
     site.commit("acme/infra", [("lost.zip", lfs("lost"))]);
-    site.gather(&commit, Need::Known(&|path| path == "lost.zip"))
+    site.gather(&commit, Need::Chosen(&only(|path| path == "lost.zip")))
         .await
         .unwrap();
 }
@@ -569,19 +582,25 @@ async fn the_operators_insteadof_leaves_the_servers_fetches_alone() {
 async fn another_replica_and_a_pod_get_what_the_plan_had() {
     let mut site = Site::new();
     site.nested("one");
+    site.git(&["tag", "-a", "-m", "release", "v1", "main"]);
     let commit = site.commit("acme/infra", [("b/other.zip", lfs("other"))]);
-    let planned = site
-        .gather(&commit, Need::Known(&|path| !path.starts_with("b/")))
+    let mut planned = site
+        .gather(&commit, Need::Chosen(&only(|path| !path.starts_with("b/"))))
         .await
         .unwrap();
+    site.add_tags(&mut planned, &commit, 1).await;
+    site.git(&["tag", "-a", "-m", "later", "v2", "main"]);
     let planned: Externals = serde_json::from_value(serde_json::json!(planned)).unwrap();
-    let script =
-        format!("{NESTED}; ls b; git status --short; git -C vendor/lib rev-list --count HEAD");
-    let expected = "top one\nlib one\ndeep one\n2\n";
+    let script = format!(
+        "{NESTED}; ls b; git status --short; git -C vendor/lib rev-list --count HEAD; git describe --abbrev=0"
+    );
+    let expected = "top one\nlib one\ndeep one\n2\nv1\n";
 
     site.world.runner = start(&site.world.root, "replica", &[], |_, _| {});
     assert_eq!(
-        site.gather(&commit, Need::Same(&planned)).await.unwrap(),
+        site.gather(&commit, Need::Same(&planned, &only(|_| true)))
+            .await
+            .unwrap(),
         planned
     );
     assert_eq!(site.look(&commit, &planned, &script).await, expected);
@@ -635,7 +654,7 @@ async fn garbage_collection_frees_lfs_objects_that_are_not_asked_for() {
             .set_modified(SystemTime::UNIX_EPOCH)
             .unwrap();
     }
-    site.gather(&commit, Need::Known(&|path| path == "a.zip"))
+    site.gather(&commit, Need::Chosen(&only(|path| path == "a.zip")))
         .await
         .unwrap();
     mirror.collect_garbage().await.unwrap();
@@ -644,4 +663,74 @@ async fn garbage_collection_frees_lfs_objects_that_are_not_asked_for() {
         .map(|(path, _)| fs::read(path).unwrap())
         .collect();
     assert_eq!(left, [b"a"]);
+}
+
+#[tokio::test]
+async fn a_checkout_gets_the_tags_of_its_history_and_keeps_them_when_they_are_deleted() {
+    let mut site = Site::new();
+    let commit = site.commit("acme/infra", [("a", "1")]);
+    site.git(&["tag", "light", "main"]);
+    site.git(&["tag", "-a", "-m", "release", "v1", "main"]);
+    site.commit("acme/infra", [("a", "2")]);
+    site.git(&["tag", "later", "main"]);
+    let mut planned = site.gather(&commit, ALL).await.unwrap();
+    for _ in 0..2 {
+        site.add_tags(&mut planned, &commit, 1).await;
+    }
+    assert_eq!(site.ran("ls-remote"), 1);
+    assert_eq!(
+        site.look(&commit, &planned, "git tag; git describe").await,
+        "light\nv1\nv1\n"
+    );
+
+    site.git(&["tag", "-d", "v1"]);
+    site.git(&["prune", "--expire=now"]);
+    site.world.runner = start(&site.world.root, "replica", &[], |_, _| {});
+    let applied = site
+        .gather(&commit, Need::Same(&planned, &|_, _| None))
+        .await;
+    assert_eq!(
+        site.look(&commit, &applied.unwrap(), "git tag").await,
+        "light\nv1\n"
+    );
+}
+
+#[tokio::test]
+async fn a_submodule_that_is_gone_fails_only_the_apply_that_needs_it() {
+    let mut site = Site::new();
+    let lib = site.commit("acme/lib", [("main.tf", "")]);
+    let commit = site.commit("acme/infra", links(&[("lib", "../lib", &lib)]));
+    let planned = site.gather(&commit, ALL).await.unwrap();
+    site.hub.state().repos.remove("acme/lib");
+    site.world.runner = start(&site.world.root, "replica", &[], |_, _| {});
+    let unrelated = site
+        .gather(&commit, Need::Same(&planned, &|_, _| None))
+        .await;
+    assert_has(&unrelated.unwrap().warnings()[0], "the submodule \"lib\"");
+    let needed = site
+        .gather(&commit, Need::Same(&planned, &only(|_| true)))
+        .await;
+    assert!(!needed.unwrap_err().is_transient());
+}
+
+#[tokio::test]
+async fn the_forges_denial_of_the_repository_itself_may_pass() {
+    let site = Site::new();
+    let commit = [site.commit("acme/infra", [("a", "")])];
+    let mirror = site.world.mirror();
+    let unknown = mirror.fetch(&site.remote("acme/unknown"), &commit).await;
+    site.hub.state().tokens.clear();
+    let refused = mirror.fetch(&site.remote("acme/infra"), &commit).await;
+    for error in [unknown, refused].map(Result::unwrap_err) {
+        assert!(error.is_denial() && error.is_transient(), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_commit_that_is_known_to_be_self_contained_is_not_listed() {
+    let site = Site::new();
+    let commit = site.commit("acme/infra", [("a", "")]);
+    site.world.mirror().note_self_contained(&commit);
+    assert!(site.gather(&commit, ALL).await.unwrap().is_empty());
+    assert_eq!(site.ran("ls-tree"), 0);
 }
