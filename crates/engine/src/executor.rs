@@ -1,6 +1,7 @@
 //! Runs Terraform, here or in a pod. A stage that changes a state can be made only from a permit.
 
 pub mod bundles;
+mod credentials;
 mod files;
 mod logs;
 pub mod pod;
@@ -13,10 +14,8 @@ use std::{
 };
 
 use anyhow::Context as _;
-use landfall_core::{
-    PolicyMode, RepoId, Revision, comment::CommandName, outcome::PhaseTime, settings::GitCredsScope,
-};
-use landfall_forge::Access;
+use landfall_core::{PolicyMode, RepoId, Revision, comment::CommandName, outcome::PhaseTime};
+
 use landfall_model::{
     ApplyPermit, Command, CommandSpec, ProjectSnapshot, Ran, Run, RunId, RunKind, RunState, Setup,
     StateChange, gate::Candidate,
@@ -361,16 +360,7 @@ pub async fn io<'a>(
             .iter()
             .map(|set| set.path.clone().into()),
     );
-    let settings = &engine.settings.runs;
-    let mut git_credentials = None;
-    if settings.write_git_creds {
-        let access = if settings.git_creds_scope == GitCredsScope::Write {
-            Access::Write
-        } else {
-            Access::Read
-        };
-        git_credentials = Some(engine.forge(repo)?.git_remote(repo, access).await?);
-    }
+    let git_credentials = credentials::follow(engine, repo).await?;
     let (sender, log) = Log::new(&engine.store, log);
     Ok((
         Io {

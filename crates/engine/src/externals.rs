@@ -17,7 +17,11 @@ use landfall_runner::{
     Address, ExternalKind, Externals, GitError, Need, Remote, Route, Routes, Want,
 };
 
-use crate::{Engine, queue::StepError, source};
+use crate::{
+    Engine,
+    queue::{StepError, wait_for_git},
+    source,
+};
 
 /// How a command's pre hooks bear on what its runs need.
 #[derive(Default)]
@@ -140,11 +144,11 @@ async fn fetch(
         origin: origin.clone(),
     };
     let runner = &engine.runner;
-    let mut externals = runner
-        .externals(repo, origin, commit, need, &routes)
-        .await?;
+    let gather = runner.externals(repo, origin, commit, need, &routes);
+    let mut externals = wait_for_git(repo, gather).await?;
     if let Some(CommandId(command)) = tags_for {
-        (runner.add_tags(&mut externals, repo, &routes.origin, commit, command)).await?;
+        let add = runner.add_tags(&mut externals, repo, &routes.origin, commit, command);
+        wait_for_git(repo, add).await?;
     }
     Ok(externals)
 }

@@ -129,10 +129,12 @@ impl Engine {
     }
 
     fn forge(&self, repo: &RepoId) -> Result<&dyn Forge> {
+        self.shared_forge(repo).map(Arc::as_ref)
+    }
+
+    fn shared_forge(&self, repo: &RepoId) -> Result<&Arc<dyn Forge>> {
         let forge = self.forges.iter().find(|forge| forge.host() == repo.host);
-        forge
-            .map(Arc::as_ref)
-            .with_context(|| format!("this server has no credentials for {}", repo.host))
+        forge.with_context(|| format!("this server has no credentials for {}", repo.host))
     }
 
     fn rules(&self, repo: &RepoId) -> Arc<Rules> {

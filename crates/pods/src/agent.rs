@@ -8,14 +8,14 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use bytes::{Bytes, BytesMut};
 use landfall_core::{
-    Secret,
+    GitRemote, Secret,
     settings::{RunSettings, Settings},
 };
 use landfall_runner::{End, Files, Io, Options, RunOutcome, Runner, Stage};
 use landfall_toolchain::Toolchains;
 use tokio::{
     io::AsyncWriteExt,
-    sync::mpsc,
+    sync::{mpsc, watch},
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -61,13 +61,14 @@ async fn supervise(line: &Line, terminated: &CancellationToken) -> Result<()> {
     tracing::info!(scope = %payload.spec.context.scope.id(), project = %payload.spec.project, "running");
 
     let (log, output) = mpsc::channel(256);
+    let login = payload.git_credentials().map(watch::Sender::new);
     let io = Io {
         log,
         cancel: cancel.clone(),
-        git_credentials: payload.git_credentials(),
+        git_credentials: login.as_ref().map(watch::Sender::subscribe),
     };
     let relay = async {
-        let relayed = relay(line, output, &cancel).await;
+        let relayed = relay(line, output, &cancel, login).await;
         if relayed.is_err() && !writes_state {
             cancel.cancel();
         }
@@ -174,6 +175,7 @@ async fn relay(
     line: &Line,
     mut output: mpsc::Receiver<Bytes>,
     cancel: &CancellationToken,
+    login: Option<watch::Sender<GitRemote>>,
 ) -> Result<bool> {
     let held = Mutex::new(BytesMut::new());
     let has_ended = CancellationToken::new();
@@ -205,7 +207,13 @@ async fn relay(
             }
             let size = held().len().min(LARGEST_HEARTBEAT);
             let chunk = held().split_to(size).freeze();
-            if line.heartbeat(offset, chunk).await?.stop {
+            let orders = line.heartbeat(offset, chunk).await?;
+            if let Some((login, token)) = login.as_ref().zip(orders.git_token)
+                && login.borrow().token.expose() != token
+            {
+                login.send_modify(|it| it.token = Secret::new(token));
+            }
+            if orders.stop {
                 was_stopped = true;
                 cancel.cancel();
             }

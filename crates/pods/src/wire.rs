@@ -74,6 +74,8 @@ pub struct Heartbeat {
 #[derive(Serialize, Deserialize)]
 pub struct Orders {
     pub stop: bool,
+    /// The present token of `--write-git-creds`.
+    pub git_token: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use landfall_core::{
     workflow::{Hook, PolicySet, Workflow},
 };
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Bundle, Externals, Rescue, State};
@@ -32,8 +32,8 @@ pub struct Io {
     /// Output as it comes, masked. A full channel holds the run up; a closed one does not.
     pub log: mpsc::Sender<Bytes>,
     pub cancel: CancellationToken,
-    /// Given with `--write-git-creds`.
-    pub git_credentials: Option<GitRemote>,
+    /// Given with `--write-git-creds`. A run may outlast a token, so it follows the renewals.
+    pub git_credentials: Option<watch::Receiver<GitRemote>>,
 }
 
 impl Io {

@@ -189,6 +189,7 @@ impl Booking {
             git_login: io
                 .git_credentials
                 .as_ref()
+                .map(|it| it.borrow())
                 .map(|it| (it.user.clone(), it.token.expose().to_owned())),
             phases,
         })?;

@@ -1,16 +1,16 @@
 //! What any replica does when a pod calls.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
 use landfall_core::digest;
 use landfall_model::RunState;
 use landfall_pods::wire::{Orders, Outcome, RunPayload};
 use landfall_store::{NewPiece, Pod};
-use tokio::process::Child;
+use tokio::{process::Child, time::timeout};
 use uuid::Uuid;
 
-use super::{files, logs::MOST_STORED};
+use super::{credentials, files, logs::MOST_STORED};
 use crate::{Engine, git::Git, handlers::run::record_outcome, queue::StepError, tx::ScopeTx};
 
 /// A pod that has shown its key.
@@ -106,7 +106,18 @@ impl CallingPod {
             .await?;
         Ok(is_known.then_some(Orders {
             stop: self.pod.stop,
+            git_token: self.git_token().await,
         }))
+    }
+
+    /// A slow forge must not make the pod seem lost.
+    async fn git_token(&self) -> Option<String> {
+        let access = credentials::access(&self.engine)
+            .filter(|_| self.pod.run_state == RunState::Started)?;
+        let repo = self.pod.scope.repo();
+        let remote = self.engine.forge(repo).ok()?.git_remote(repo, access);
+        let remote = timeout(Duration::from_secs(5), remote).await.ok()?.ok()?;
+        Some(remote.token.expose().to_owned())
     }
 
     pub async fn take_outcome(&self, outcome: Outcome) -> Result<()> {

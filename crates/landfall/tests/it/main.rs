@@ -35,6 +35,7 @@ mod reviews;
 mod shared_state;
 mod sign_in;
 mod stacks;
+mod strain;
 mod taking_back;
 mod telemetry;
 mod upgrade;

@@ -149,7 +149,7 @@ fn each_page_answers_in_under_100_ms_with_100_000_runs() -> Result<()> {
     })?;
     median("claiming work", || {
         Ok(runtime
-            .block_on(store.claim(Queue::Runs, &replica))
+            .block_on(store.claim(Queue::Runs, &replica, false))
             .map(drop)?)
     })?;
     median("a repository's open pull requests", || {

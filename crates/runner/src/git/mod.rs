@@ -75,6 +75,7 @@ impl GitError {
         self.mentions(&[
             "not found",
             "Authentication failed",
+            "returned error: 403",
             "could not read Username",
         ])
     }

@@ -17,9 +17,8 @@ pub(super) const ALIAS: &str = "landfall-forge://origin";
 pub(super) const NO_SUCH_COMMIT: [&str; 2] = ["not our ref", "unadvertised object"];
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Further answers of git that waiting will not change. A denial may pass: a new token is refused for some seconds.
-const LASTING: [&str; 4] = [
+const LASTING: [&str; 3] = [
     "does not appear to be a git repository",
-    "returned error: 403",
     "certificate",
     "No space left",
 ];

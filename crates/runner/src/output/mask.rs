@@ -1,4 +1,8 @@
-use std::{borrow::Cow, cmp::Reverse};
+use std::{
+    borrow::Cow,
+    cmp::Reverse,
+    sync::{Arc, RwLock},
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use landfall_core::{GitRemote, Secret};
@@ -11,6 +15,8 @@ const SHORTEST: usize = 8;
 pub struct Mask {
     /// Longest first, so that one inside another leaves no rest.
     values: Vec<String>,
+    /// Credentials that have come since it was made. Its clones share them.
+    later: Option<Arc<RwLock<Mask>>>,
 }
 
 impl Mask {
@@ -29,6 +35,15 @@ impl Mask {
         }
     }
 
+    /// Returns what adds a credential to it, and to the clones that are made from now on.
+    pub fn open(&mut self) -> impl Fn(&GitRemote) + Send + use<> {
+        let later = self.later.get_or_insert_default().clone();
+        move |remote| {
+            let mut later = later.write().expect("no holder panics");
+            *later = std::mem::take(&mut *later).with_credentials(remote);
+        }
+    }
+
     fn with(mut self, secret: &str) -> Self {
         // Output is read by the line, so each line of a key counts by itself.
         for line in secret
@@ -43,7 +58,8 @@ impl Mask {
                 STANDARD_NO_PAD.encode(whole_groups),
             ]);
         }
-        self.values.sort_by_key(|value| Reverse(value.len()));
+        self.values
+            .sort_by_key(|value| (Reverse(value.len()), value.clone()));
         self.values.dedup();
         self
     }
@@ -53,11 +69,16 @@ impl Mask {
     }
 
     pub fn apply<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.values.iter().fold(text.into(), |text, value| {
-            match text.contains(value.as_str()) {
-                true => text.replace(value.as_str(), "<redacted>").into(),
-                false => text,
-            }
-        })
+        let later = self.later.as_ref().and_then(|it| it.read().ok());
+        let later = later.iter().flat_map(|it| &it.values);
+        self.values
+            .iter()
+            .chain(later)
+            .fold(text.into(), |text, value| {
+                match text.contains(value.as_str()) {
+                    true => text.replace(value.as_str(), "<redacted>").into(),
+                    false => text,
+                }
+            })
     }
 }

@@ -2,14 +2,16 @@
 
 use std::path::Path;
 
-use landfall_core::GitRemote;
-
-use super::{Session, home, process_tree, ssh};
+use super::{
+    Session, home,
+    login::{GIT_CREDENTIALS, Login},
+    process_tree, ssh,
+};
 use crate::{
     disk,
     error::{At, Result},
     files::{Area, Layer, Listing, Roots},
-    host::{Env, add_git_config, vars},
+    host::vars,
 };
 
 /// A shared folder that runs could write would let one pull request plant code for another, and keep what an earlier
@@ -31,7 +33,6 @@ const NAMEABLE: [(&str, &str); 7] = [
     (".tofurc", "TF_CLI_CONFIG_FILE"),
     (".terraformrc", "TF_CLI_CONFIG_FILE"),
 ];
-const GIT_CREDENTIALS: &str = ".git-credentials";
 
 /// Whether a run can do without this file of the private home being at `~`. `is_named` says whether the configuration
 /// has a name in it, and so may ask for the file by its path and not by its variable.
@@ -83,7 +84,11 @@ impl Session {
     /// Fills the home and `TMPDIR`: the operator's files, then the layers, then this run's credentials.
     pub async fn furnish(&mut self, layers: Vec<Layer>) -> Result<()> {
         let home = self.home();
-        let login = self.io.git_credentials.as_ref().and_then(Login::new);
+        let login = self
+            .io
+            .git_credentials
+            .as_ref()
+            .and_then(|it| Login::new(&it.borrow()));
         if let Some(login) = &login {
             login.configure(&mut self.env, &home.join(GIT_CREDENTIALS));
         }
@@ -110,8 +115,7 @@ impl Session {
                 layer.lay(&[Area::Tmp, Area::Home, Area::Plans], &roots)?;
             }
             if let Some(login) = login {
-                let file = home.join(GIT_CREDENTIALS);
-                home::prepend(&file, &login.line, |line| login.supersedes(line)).at(&file)?;
+                login.write(&home)?;
             }
             if let Some(block) = tfe {
                 let file = home.join(".terraformrc");
@@ -132,6 +136,7 @@ impl Session {
         };
         let (is_replaced, baselines) = self.policy.within(furnish).await?;
         self.baselines = baselines.into();
+        self.follow_login();
         if is_replaced {
             self.env
                 .extend(vars([("TF_CLI_CONFIG_FILE", &own_config.display())]));
@@ -169,48 +174,4 @@ fn baselines(roots: &Roots) -> Result<Vec<(Area, Listing)>> {
         .into_iter()
         .filter_map(baseline)
         .collect()
-}
-
-/// The credential of `--write-git-creds`.
-struct Login {
-    site: String,
-    /// For git's credential file.
-    line: String,
-    host: String,
-}
-
-const USERINFO: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC
-    .remove(b'_')
-    .remove(b'-')
-    .remove(b'.');
-
-impl Login {
-    fn new(remote: &GitRemote) -> Option<Self> {
-        let (scheme, rest) = remote.url.split_once("://")?;
-        let host = rest.split('/').next()?;
-        let escape = |text| percent_encoding::utf8_percent_encode(text, USERINFO);
-        let (user, token) = (escape(&remote.user), escape(remote.token.expose()));
-        Some(Self {
-            site: format!("{scheme}://{host}/"),
-            line: format!("{scheme}://{user}:{token}@{host}\n"),
-            host: host.to_owned(),
-        })
-    }
-
-    fn configure(&self, env: &mut Env, file: &Path) {
-        let file = file.display().to_string();
-        let file = shlex::try_quote(&file).unwrap_or_default();
-        add_git_config(env, "credential.helper", format!("store --file={file}"));
-        add_git_config(
-            env,
-            format!("url.{}.insteadOf", self.site),
-            format!("ssh://git@{}/", self.host),
-        );
-    }
-
-    /// An earlier token of the same user.
-    fn supersedes(&self, line: &str) -> bool {
-        let user = |line: &str| line.splitn(3, ':').take(2).collect::<String>();
-        user(line) == user(&self.line) && line.trim_end().ends_with(&format!("@{}", self.host))
-    }
 }

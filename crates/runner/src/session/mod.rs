@@ -3,6 +3,7 @@
 mod denial;
 mod env;
 mod home;
+mod login;
 mod process;
 mod process_tree;
 mod rooms;
@@ -21,6 +22,7 @@ use landfall_core::settings::Sandbox;
 pub use process::{Launch, Listen, Ran};
 pub use rooms::{Claim, Occupant, Room, RoomName, Rooms};
 use serde::{Deserialize, Serialize};
+use tokio_util::task::AbortOnDropHandle;
 
 use self::process_tree::ProcessTree;
 use crate::{
@@ -64,6 +66,8 @@ pub struct Session {
     baselines: Arc<[(Area, Listing)]>,
     /// What they were furnished with.
     layers: Vec<Layer>,
+    /// Keeps git's credential in the home current, once there is a home.
+    renewal: Option<AbortOnDropHandle<()>>,
     kill_policy: KillPolicy,
     process_tree: Arc<ProcessTree>,
     room: Arc<Room>,
@@ -82,12 +86,13 @@ impl Session {
             env: host.env.clone(),
             policy: host.run_policy(),
             files: host.policy(Access::None),
-            mask: mask_for(host, &io),
+            mask: mask_for(host.mask.clone(), &io),
             time_limit: host.settings.step_timeout,
             io,
             roots,
             baselines: Arc::default(),
             layers: Vec::new(),
+            renewal: None,
             kill_policy,
             process_tree: Arc::new(ProcessTree::new(&room.marker)),
             room: Arc::new(room),
@@ -120,7 +125,7 @@ impl Session {
     /// For the next of several hooks, which has a log of its own.
     pub fn report_to(&mut self, io: Io) {
         let earlier = std::mem::take(&mut self.mask);
-        self.mask = (io.git_credentials.iter()).fold(earlier, Mask::with_credentials);
+        self.mask = mask_for(earlier, &io);
         self.io = io;
     }
 
@@ -199,8 +204,8 @@ impl Session {
     }
 }
 
-fn mask_for(host: &Host, io: &Io) -> Mask {
-    (io.git_credentials.iter()).fold(host.mask.clone(), Mask::with_credentials)
+fn mask_for(mask: Mask, io: &Io) -> Mask {
+    (io.git_credentials.iter()).fold(mask, |mask, it| mask.with_credentials(&it.borrow()))
 }
 
 impl Drop for Session {

@@ -151,7 +151,7 @@ async fn secrets_stay_out_of_the_environment_and_the_output() {
             Files::default(),
             Io {
                 log,
-                git_credentials: Some(remote),
+                git_credentials: Some(tokio::sync::watch::channel(remote).1),
                 ..io()
             },
         )
@@ -163,4 +163,30 @@ async fn secrets_stay_out_of_the_environment_and_the_output() {
         .collect();
     assert_eq!(String::from_utf8(log).unwrap().trim_end(), expected);
     assert_has(&world.runner.notes()[0], "personal token");
+}
+
+#[tokio::test]
+async fn a_renewed_token_reaches_a_step_that_is_running_and_is_masked() {
+    let world = World::with(&[("write-git-creds", "true")], |_, _| {});
+    let script = "touch @/scratch/reached; until grep -q second ~/.git-credentials; do sleep 0.05; done; \
+        cat ~/.git-credentials";
+    let spec = world.scripted(vec![world.sh(script)]).await;
+    let remote = |token| GitRemote {
+        url: "https://forge.test/acme/infra.git".into(),
+        user: "x".into(),
+        token: Secret::new(token),
+    };
+    let (renew, renewals) = tokio::sync::watch::channel(remote("the-first-token"));
+    let io = Io {
+        git_credentials: Some(renewals),
+        ..io()
+    };
+    let (outcome, ()) = tokio::join!(world.runner.run(&spec, Files::default(), io), async {
+        eventually("the step", || world.root.join("scratch/reached").exists()).await;
+        renew.send_replace(remote("the-second-token"));
+    });
+    assert_eq!(
+        succeeded(outcome).report.output,
+        "https://<redacted>@forge.test"
+    );
 }
