@@ -314,7 +314,8 @@ fn cost_of_rest(count: usize, interval: Duration) -> Result<u64> {
             .count()
     };
     until(&world, "a look at each", || listings() >= count)?;
-    let (before, listed) = (world.hub.state().quota_used(), listings());
+    let listed = listings();
+let before = world.hub.state().quota_used();
     thread::sleep(interval * 6);
     let used = world.hub.state().quota_used() - before;
     println!(
