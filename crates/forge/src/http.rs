@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use landfall_https::causes;
 use landfall_telemetry::metrics;
-use reqwest::{Client, ClientBuilder, RequestBuilder, StatusCode, header::HeaderMap};
+use reqwest::{
+    Client, Method, Request, RequestBuilder, StatusCode, header::HeaderMap, redirect::Policy,
+};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -15,9 +17,11 @@ use crate::{ForgeError, Limited, Result};
 const DEFAULT_WAIT: u64 = 60;
 /// No limit lasts longer than an hour, whatever a clock or a proxy says.
 const LONGEST_WAIT: u64 = 3600;
+const MOST_REDIRECTS: usize = 5;
 
-pub fn client(builder: ClientBuilder) -> Result<Client> {
-    landfall_https::client(builder)
+/// It follows no redirect, because it would turn a write into a GET. [`send`] does that instead.
+pub fn client() -> Result<Client> {
+    landfall_https::client(landfall_https::proxied().redirect(Policy::none()))
         .map_err(|error| ForgeError::Refused(format!("cannot set up HTTPS: {}", causes(error))))
 }
 
@@ -31,11 +35,31 @@ pub struct Reply {
     pub kind: Limited,
 }
 
-/// Sends the request once. Errors call it `what` and leave out its URL.
+/// Sends the request once, and on to where a renamed repository is now. Errors call it `what` and leave out its URL.
 pub async fn send(request: RequestBuilder, what: String) -> Result<Reply> {
-    let failed = |error| ForgeError::Unavailable(format!("{what} failed: {}", causes(error)));
+    let (client, request) = request.build_split();
+    let mut request = request.map_err(|error| failure(&what, error))?;
+    for _ in 0..MOST_REDIRECTS {
+        let again = request.try_clone();
+        let reply = exchange(&client, request, what.clone()).await?;
+        match again.and_then(|again| reply.redirected(again)) {
+            Some(next) => request = next,
+            None => return Ok(reply),
+        }
+    }
+    Err(ForgeError::Unavailable(format!(
+        "{what} is redirected without end"
+    )))
+}
+
+fn failure(what: &str, error: reqwest::Error) -> ForgeError {
+    ForgeError::Unavailable(format!("{what} failed: {}", causes(error)))
+}
+
+async fn exchange(client: &Client, request: Request, what: String) -> Result<Reply> {
+    let failed = |error| failure(&what, error);
     let start = Instant::now();
-    let response = request.send().await;
+    let response = client.execute(request).await;
     let status = response.as_ref().map(|response| response.status());
     metrics::count(
         "forge_requests_total",
@@ -59,19 +83,41 @@ pub async fn send(request: RequestBuilder, what: String) -> Result<Reply> {
 }
 
 impl Reply {
+    /// The same request for its new address. The token goes to no other host.
+    fn redirected(&self, mut request: Request) -> Option<Request> {
+        let has_moved = match self.status.as_u16() {
+            301 | 307 | 308 => true,
+            // After a write, these may mean that it is done.
+            302 | 303 => request.method() == Method::GET,
+            _ => false,
+        };
+        let target = request.url().join(self.header("location")?).ok()?;
+        (has_moved && target.origin() == request.url().origin()).then(|| {
+            *request.url_mut() = target;
+            request
+        })
+    }
+
     pub fn success(self) -> Result<Self> {
         if self.status.is_success() || self.is_unchanged() {
             return Ok(self);
         }
         let message = self.message();
         let text = format!("{} got {}: {message}", self.what, self.status.as_u16());
-        let limited = self.number("retry-after").is_some()
-            || self.quota_is_spent()
-            || message.contains("rate limit");
         Err(match self.status.as_u16() {
             429 => self.rate_limited(),
-            403 if limited => self.rate_limited(),
+            403 if self.is_limited() => self.rate_limited(),
             422 if message.contains("submitted too quickly") => self.rate_limited(),
+            300..=399 => {
+                let target = self
+                    .header("location")
+                    .and_then(|it| url::Url::parse(it).ok());
+                let origin = target.map(|it| format!(" to {}", it.origin().ascii_serialization()));
+                ForgeError::Unavailable(format!(
+                    "{text}; the redirect{} is not followed",
+                    origin.unwrap_or_default()
+                ))
+            }
             404 | 410 => ForgeError::NotFound(text),
             // An operator can mend a credential, and the work must last until then.
             401 | 408 | 500.. => ForgeError::Unavailable(text),
@@ -86,6 +132,13 @@ impl Reply {
 
     pub fn unexpected(&self, error: &serde_json::Error) -> ForgeError {
         ForgeError::Unavailable(format!("{} got an unexpected reply: {error}", self.what))
+    }
+
+    /// Whether a 403 is a rate limit.
+    pub fn is_limited(&self) -> bool {
+        self.number("retry-after").is_some()
+            || self.quota_is_spent()
+            || self.message().contains("rate limit")
     }
 
     pub fn is_unchanged(&self) -> bool {
@@ -144,7 +197,7 @@ impl Reply {
     }
 
     /// The host's own words. Any other body is left out, since a proxy's page may echo the request.
-    fn message(&self) -> String {
+    pub fn message(&self) -> String {
         let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
         // GitLab may give the faults of each field in an object, or speak under another key.
         let by_field = body["message"]

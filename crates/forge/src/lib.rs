@@ -6,6 +6,7 @@ pub mod github;
 mod gitlab;
 mod http;
 mod incoming;
+mod permission;
 mod rest;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ pub use event::*;
 pub use gitea::Gitea;
 pub use github::GitHub;
 pub use gitlab::GitLab;
+pub use permission::{Need, Permission};
 
 /// A code host. No method repeats a request that may have had an effect: retrying is the caller's decision.
 #[async_trait]
@@ -54,6 +56,12 @@ pub trait Forge: Send + Sync {
 
     /// Tries the credentials, and says whose they are.
     async fn check(&self) -> Result<String>;
+
+    /// The first page of those that the credentials open.
+    async fn some_repositories(&self) -> Result<Vec<RepoName>>;
+
+    /// Tries it, and leaves nothing behind on the host.
+    async fn permission(&self, repo: &RepoId, need: &Need) -> Result<Permission>;
 
     async fn git_remote(&self, repo: &RepoId, access: Access) -> Result<GitRemote>;
 
@@ -101,7 +109,8 @@ pub trait Forge: Send + Sync {
 
     async fn react(&self, pull: &PullId, comment: CommentId, emoji: &str) -> Result<()>;
 
-    /// Merges `head` and no other commit. Succeeds if that has been done already.
+    /// Merges `head` and no other commit. Succeeds if that has been done already, or is left to a merge queue.
+    /// `Refused` is final.
     async fn merge(
         &self,
         pull: &PullId,
@@ -146,6 +155,17 @@ pub struct Repository {
 struct NamedRepository {
     #[serde(rename = "full_name", alias = "path_with_namespace")]
     name: RepoName,
+    #[serde(default)]
+    archived: bool,
+}
+
+/// Leaves out the archived ones, which take no writes.
+fn names_in_use(repositories: Vec<NamedRepository>) -> Vec<RepoName> {
+    repositories
+        .into_iter()
+        .filter(|it| !it.archived)
+        .map(|it| it.name)
+        .collect()
 }
 
 /// What a git credential must be good for. A personal token cannot be narrowed, and serves for both.
@@ -208,6 +228,14 @@ fn found<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(ForgeError::NotFound(_)) => Ok(None),
         other => other.map(Some),
+    }
+}
+
+/// Turns a refusal into `None` too, for what the bot may not be allowed to ask.
+fn permitted<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(ForgeError::Refused(_)) => Ok(None),
+        other => found(other),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Calls to a JSON API, and a host that takes one account's token for all of them.
 
 use landfall_core::{GitRemote, RepoId, Secret};
-use reqwest::{Client, ClientBuilder, Method, RequestBuilder};
+use reqwest::{Client, Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -115,7 +115,7 @@ impl Account {
         // The address shows in notifications. Both calls fail only for a URL that can hold no credential.
         let _ = (web.set_username(""), web.set_password(None));
         Ok(Self {
-            client: http::client(ClientBuilder::new())?,
+            client: http::client()?,
             api: below(&web, ["api", version]),
             web,
             user: user.to_owned(),
@@ -166,6 +166,37 @@ impl Account {
 
     /// The reply, whatever its status.
     pub async fn attempt(&self, call: Call) -> Result<Reply> {
+        let reply = self.attempt_once(&call).await?;
+        // GitLab redirects only reads of a moved project, and takes a write under the project's number.
+        if reply.status == 405 && reply.message().contains("moved projects") {
+            return self
+                .attempt_once(&self.by_project_number(call).await?)
+                .await;
+        }
+        Ok(reply)
+    }
+
+    async fn by_project_number(&self, mut call: Call) -> Result<Call> {
+        let projects = self.call(&["projects", ""]).url;
+        let path = call
+            .url
+            .path()
+            .strip_prefix(projects.path())
+            .unwrap_or_default();
+        let (name, rest) = path.split_once('/').unwrap_or((path, ""));
+        let mut project = projects.clone();
+        project.set_path(&format!("{}{name}", projects.path()));
+        let project: crate::Repository = self
+            .attempt_once(&Call::get(project))
+            .await?
+            .success()?
+            .json()?;
+        let path = format!("{}{}/{rest}", projects.path(), project.id);
+        call.url.set_path(&path);
+        Ok(call)
+    }
+
+    async fn attempt_once(&self, call: &Call) -> Result<Reply> {
         http::send(
             call.request(&self.client).bearer_auth(self.token.expose()),
             call.describe(self.host()),

@@ -1,9 +1,12 @@
 //! How every outgoing connection is set up.
 
+mod proxy;
+mod trust;
+
 use std::{env, error::Error, iter, sync::Arc, time::Duration};
 
-use reqwest::{Certificate, Client, ClientBuilder};
-use rustls::{RootCertStore, crypto::CryptoProvider};
+use reqwest::{Client, ClientBuilder, Proxy};
+use rustls::{ClientConfig, crypto::CryptoProvider};
 
 /// The process's one TLS provider. A library that makes its own connections finds it installed after this call.
 pub fn crypto() -> Arc<CryptoProvider> {
@@ -17,31 +20,36 @@ pub fn crypto() -> Arc<CryptoProvider> {
     Arc::new(provider)
 }
 
-/// A client that sends each request once, and gives it 30 seconds unless the request says otherwise.
+/// Where a client starts that goes by `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
+pub fn proxied() -> ClientBuilder {
+    let proxies = proxy::Proxies::read(|name| env::var(name).ok());
+    Client::builder().proxy(Proxy::custom(move |url| proxies.of(url)))
+}
+
+/// A client that trusts the system's roots and `SSL_CERT_FILE`, whatever roots the builder was given. It sends each
+/// request once, and gives it 30 seconds unless the request says otherwise.
 pub fn client(builder: ClientBuilder) -> reqwest::Result<Client> {
-    crypto();
+    let builder = match tls() {
+        Ok(tls) => builder.tls_backend_preconfigured(tls),
+        // The system has no roots. The library finds the same, and says so in its own kind of error.
+        Err(_) => builder,
+    };
     builder
         .user_agent(concat!("landfall/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(Duration::from_secs(10))
         .timeout(Duration::from_secs(30))
         .pool_idle_timeout(Duration::from_secs(50))
-        .tls_certs_merge(extra_roots())
         .retry(reqwest::retry::never())
         .build()
 }
 
-/// Left to itself, the TLS library would ignore `SSL_CERT_FILE` on macOS.
-fn extra_roots() -> Vec<Certificate> {
-    let Some(file) = env::var_os("SSL_CERT_FILE") else {
-        return Vec::new();
-    };
-    let roots = rustls_native_certs::load_certs_from_paths(Some(file.as_ref()), None).certs;
-    let usable = roots
-        .iter()
-        .filter(|&root| RootCertStore::empty().add(root.clone()).is_ok());
-    usable
-        .filter_map(|root| Certificate::from_der(root).ok())
-        .collect()
+fn tls() -> Result<ClientConfig, rustls::Error> {
+    let verifier = trust::Verifier::new(trust::named_roots(), crypto())?;
+    Ok(ClientConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth())
 }
 
 /// The error and all that led to it, less the URL, which may hold a credential.

@@ -16,7 +16,9 @@ pub fn forges(settings: &Settings) -> Result<Vec<Arc<dyn Forge>>> {
     let mut forges: Vec<Arc<dyn Forge>> = Vec::new();
     if settings.serves_github() {
         forges.push(Arc::new(
-            GitHub::new(&settings.github)?.governed_by(settings.team_allowlist().clone()),
+            GitHub::new(&settings.github)?
+                .governed_by(settings.team_allowlist().clone())
+                .trusting_bots(settings.pulls.allow_bots.clone()),
         ));
     }
     if settings.gitlab.gitlab_user.is_some() {

@@ -73,6 +73,12 @@ impl<'w> Pull<'w> {
         self.announce("synchronize")
     }
 
+    /// Presses "Update branch", and tells no server.
+    pub fn update_branch(&self) -> Result<&Self> {
+        self.in_repo(|repo| repo.update_branch(self.number))
+            .map(|()| self)
+    }
+
     pub fn change_base(&self, branch: &str) -> Result<&Self> {
         let from = self.with(|pull| std::mem::replace(&mut pull.base, branch.to_owned()));
         self.in_repo(|repo| repo.compare(self.number))?;

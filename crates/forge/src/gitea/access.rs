@@ -8,7 +8,7 @@ use landfall_core::RepoId;
 use serde::Deserialize;
 
 use super::{Gitea, wire};
-use crate::{ForgeError, Result, found, rest::Call};
+use crate::{ForgeError, Result, found, permitted, rest::Call};
 
 #[derive(Deserialize)]
 struct Team {
@@ -31,14 +31,6 @@ impl Team {
 
 fn writes(level: &str) -> bool {
     matches!(level, "write" | "admin" | "owner")
-}
-
-/// Turns a refusal into `None`, for what the bot may not be allowed to ask.
-fn permitted<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(ForgeError::Refused(_)) => Ok(None),
-        other => found(other),
-    }
 }
 
 impl Gitea {

@@ -127,6 +127,20 @@ impl Gitea {
             {
                 Err(ForgeError::Unavailable(text))
             }
+            Err(ForgeError::Refused(text))
+                if text.to_lowercase().contains("required status checks") =>
+            {
+                let statuses = self.statuses(&id.repo, head).await?;
+                Err(
+                    match statuses
+                        .iter()
+                        .any(|status| status.state == StatusState::Pending)
+                    {
+                        true => ForgeError::Unavailable(text),
+                        false => ForgeError::Refused(text),
+                    },
+                )
+            }
             other => other.map(drop),
         }
     }

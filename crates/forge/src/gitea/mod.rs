@@ -2,20 +2,22 @@
 
 mod access;
 mod merging;
+mod permissions;
 mod webhook;
 mod wire;
 
 use async_trait::async_trait;
 use landfall_core::{
     CommentId, GitRemote, MergeMethod, Mergeability, PostedComment, PullId, PullRequest, RepoId,
-    Review, ScopeId, Secret, Sha, Status, Verdict, settings::Settings,
+    RepoName, Review, ScopeId, Secret, Sha, Status, Verdict, settings::Settings,
 };
 use reqwest::{Method, header::HeaderMap};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::{
-    Access, BadWebhook, Forge, ForgeCapabilities, ForgeError, OwnComment, Result, Webhook, found,
+    Access, BadWebhook, Forge, ForgeCapabilities, ForgeError, Need, OwnComment, Permission, Result,
+    Webhook, found,
     incoming::Incoming,
     rest::{Account, Call},
     text::folded,
@@ -155,6 +157,15 @@ impl Forge for Gitea {
 
     async fn check(&self) -> Result<String> {
         self.account.login().await.map(str::to_owned)
+    }
+
+    async fn some_repositories(&self) -> Result<Vec<RepoName>> {
+        let call = self.account.call(&["user", "repos"]).query("limit", "100");
+        self.account.fetch(call).await.map(crate::names_in_use)
+    }
+
+    async fn permission(&self, repo: &RepoId, need: &Need) -> Result<Permission> {
+        self.try_permission(repo, need).await
     }
 
     async fn git_remote(&self, repo: &RepoId, _: Access) -> Result<GitRemote> {

@@ -30,30 +30,40 @@ impl GitHub {
         )
     }
 
-    pub(super) async fn token(&self, repo: &RepoId, access: Access) -> Result<Secret> {
+    pub(super) async fn git_token(&self, repo: &RepoId, access: Access) -> Result<Secret> {
         match &self.credentials {
             Credentials::User { token, .. } => token.read().await,
-            Credentials::App(app) => app.token(&self.site, &repo.name, access, None).await,
+            Credentials::App(app) => {
+                let token = app.token(&self.site, &repo.name, access, None).await?;
+                token.await_git(&self.site, &repo.name).await;
+                Ok(token.secret.clone())
+            }
         }
     }
 
-    pub(super) async fn send(&self, repo: &RepoId, call: Call) -> Result<Reply> {
-        let account = self.account(repo);
-        let token = self.token(repo, Access::Write).await?;
-        let reply = self.site.send(&account, &call, token.expose()).await?;
-        match &self.credentials {
-            // The token was revoked, so the request did nothing and can be sent with a new one.
-            Credentials::App(app) if reply.status == StatusCode::UNAUTHORIZED => {
-                let token = app
-                    .token(&self.site, &repo.name, Access::Write, Some(&token))
-                    .await?;
-                self.site
-                    .send(&account, &call, token.expose())
-                    .await?
-                    .success()
+    /// The reply, whatever its status.
+    pub(super) async fn attempt(&self, repo: &RepoId, call: &Call) -> Result<Reply> {
+        let (site, account) = (&self.site, &self.account(repo));
+        let app = match &self.credentials {
+            Credentials::User { token, .. } => {
+                return site.send(account, call, token.read().await?.expose()).await;
             }
-            _ => reply.success(),
+            Credentials::App(app) => app,
+        };
+        let token = app.token(site, &repo.name, Access::Write, None).await?;
+        let reply = token.send(site, account, call).await?;
+        if reply.status != StatusCode::UNAUTHORIZED {
+            return Ok(reply);
         }
+        // The token was revoked, so the request did nothing and can be sent with a new one.
+        let token = app
+            .token(site, &repo.name, Access::Write, Some(&token.secret))
+            .await?;
+        token.send(site, account, call).await
+    }
+
+    pub(super) async fn send(&self, repo: &RepoId, call: Call) -> Result<Reply> {
+        self.attempt(repo, &call).await?.success()
     }
 
     pub(super) async fn fetch<T: DeserializeOwned>(&self, repo: &RepoId, call: Call) -> Result<T> {

@@ -2,7 +2,11 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
 };
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
@@ -17,7 +21,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::site::Site;
-use crate::{Access, ForgeError, Result, found, rest::Call};
+use crate::{Access, ForgeError, Result, found, http::Reply, rest::Call};
 
 pub struct App {
     id: u64,
@@ -29,11 +33,60 @@ pub struct App {
 }
 
 /// Locked while its token is renewed, so that a burst of calls asks only once.
-type Slot = Arc<tokio::sync::Mutex<Option<Token>>>;
+type Slot = Arc<tokio::sync::Mutex<Option<Arc<Token>>>>;
 
-struct Token {
-    secret: Secret,
+/// For how long parts of GitHub may not have heard of a new token.
+const SPREADING: Duration = Duration::from_secs(8);
+
+pub struct Token {
+    pub secret: Secret,
+    issued: Instant,
     renew_at: Timestamp,
+    has_worked: AtomicBool,
+}
+
+impl Token {
+    /// A refused request did nothing, so it is sent again while the token may just be too new.
+    pub async fn send(&self, site: &Site, account: &str, call: &Call) -> Result<Reply> {
+        loop {
+            let reply = site.send(account, call, self.secret.expose()).await?;
+            let is_doubtful = match reply.status.as_u16() {
+                401 => true,
+                // Once the token has worked, these are answers, and must not keep the caller waiting.
+                403 | 404 => !self.has_worked.load(Ordering::Relaxed) && !reply.is_limited(),
+                _ => {
+                    self.has_worked.store(true, Ordering::Relaxed);
+                    false
+                }
+            };
+            if !(is_doubtful && self.pause_if_new().await) {
+                return Ok(reply);
+            }
+        }
+    }
+
+    /// Git is told "Repository not found" under a token that is too new.
+    pub async fn await_git(&self, site: &Site, repo: &RepoName) {
+        let ask = async {
+            while self.issued.elapsed() < SPREADING
+                && site
+                    .greet_git(repo, "git-upload-pack", self.secret.expose())
+                    .await
+                    .is_err()
+                && self.pause_if_new().await
+            {}
+        };
+        // Whatever else is wrong, git will name it.
+        let _ = tokio::time::timeout(SPREADING, ask).await;
+    }
+
+    async fn pause_if_new(&self) -> bool {
+        let age = self.issued.elapsed();
+        if age < SPREADING {
+            tokio::time::sleep(age.clamp(Duration::from_millis(250), Duration::from_secs(2))).await;
+        }
+        age < SPREADING
+    }
 }
 
 impl App {
@@ -60,27 +113,38 @@ impl App {
         repo: &RepoName,
         access: Access,
         rejected: Option<&Secret>,
-    ) -> Result<Secret> {
-        let slot = {
-            let mut accounts = self.accounts.lock().unwrap_or_else(PoisonError::into_inner);
-            Arc::clone(
-                accounts
-                    .entry((repo.owner().to_ascii_lowercase(), access))
-                    .or_default(),
-            )
+    ) -> Result<Arc<Token>> {
+        let is_good = |token: &&Arc<Token>| {
+            Timestamp::now() < token.renew_at
+                && rejected.is_none_or(|it| it.expose() != token.secret.expose())
         };
-        let mut slot = slot.lock().await;
-        let is_rejected =
-            |token: &Token| rejected.is_some_and(|secret| secret.expose() == token.secret.expose());
-        match &*slot {
-            Some(token) if Timestamp::now() < token.renew_at && !is_rejected(token) => {
-                Ok(token.secret.clone())
-            }
-            _ => Ok(slot
-                .insert(self.new_token(site, repo, access).await?)
-                .secret
-                .clone()),
+        let mut slot = self.slot(repo.owner(), access).lock_owned().await;
+        if let Some(token) = slot.as_ref().filter(is_good) {
+            return Ok(Arc::clone(token));
         }
+        let installation = self.installation_on(site, repo).await?;
+        // A repository that was transferred leads to another account, whose token would not open its old neighbours.
+        if let Some(owner) = installation
+            .owner()
+            .filter(|it| !it.eq_ignore_ascii_case(repo.owner()))
+        {
+            drop(slot);
+            slot = self.slot(owner, access).lock_owned().await;
+            if let Some(token) = slot.as_ref().filter(is_good) {
+                return Ok(Arc::clone(token));
+            }
+        }
+        let token = self.issue(site, installation.id, access).await?;
+        Ok(Arc::clone(slot.insert(Arc::new(token))))
+    }
+
+    fn slot(&self, owner: &str, access: Access) -> Slot {
+        let mut accounts = self.accounts.lock().unwrap_or_else(PoisonError::into_inner);
+        Arc::clone(
+            accounts
+                .entry((owner.to_ascii_lowercase(), access))
+                .or_default(),
+        )
     }
 
     /// Names the installation that covers `repo`, without asking for its number.
@@ -104,9 +168,7 @@ impl App {
         if let Some(installation) = self.installation {
             return self.issue(site, installation, Access::Read).await.map(drop);
         }
-        let installations: Vec<Installation> =
-            self.ask(site, site.rest(["app", "installations"])).await?;
-        if installations.is_empty() {
+        if self.installations(site).await?.is_empty() {
             return Err(ForgeError::Refused(format!(
                 "GitHub App {} is not installed anywhere",
                 self.id
@@ -115,27 +177,27 @@ impl App {
         Ok(())
     }
 
-    async fn new_token(&self, site: &Site, repo: &RepoName, access: Access) -> Result<Token> {
-        let installation = match self.installation {
-            Some(installation) => installation,
-            // Looked up at each renewal, because installing the App again changes the number.
-            None => {
-                let call = site.rest(["repos", repo.owner(), repo.name(), "installation"]);
-                let missing = || {
-                    ForgeError::NotFound(format!(
-                        "GitHub App {} is not installed on {repo}",
-                        self.id
-                    ))
-                };
-                found(self.ask::<Installation>(site, call).await)?
-                    .ok_or_else(missing)?
-                    .id
-            }
-        };
-        self.issue(site, installation, access).await
+    /// The configured one, or the first page of them all.
+    pub async fn installations(&self, site: &Site) -> Result<Vec<u64>> {
+        if let Some(installation) = self.installation {
+            return Ok(vec![installation]);
+        }
+        let all: Vec<Installation> = self.ask(site, site.rest(["app", "installations"])).await?;
+        Ok(all.iter().map(|installation| installation.id).collect())
     }
 
-    async fn issue(&self, site: &Site, installation: u64, access: Access) -> Result<Token> {
+    /// Looked up at each renewal, because installing the App again changes the number.
+    async fn installation_on(&self, site: &Site, repo: &RepoName) -> Result<Installation> {
+        if let Some(id) = self.installation {
+            return Ok(Installation { id, account: None });
+        }
+        let call = site.rest(["repos", repo.owner(), repo.name(), "installation"]);
+        found(self.ask(site, call).await)?.ok_or_else(|| {
+            ForgeError::NotFound(format!("GitHub App {} is not installed on {repo}", self.id))
+        })
+    }
+
+    pub async fn issue(&self, site: &Site, installation: u64, access: Access) -> Result<Token> {
         #[derive(Deserialize)]
         struct Issued {
             token: Secret,
@@ -162,6 +224,8 @@ impl App {
         let now = Timestamp::now();
         Ok(Token {
             secret: issued.token,
+            issued: Instant::now(),
+            has_worked: AtomicBool::new(false),
             renew_at: now + issued.expires_at.duration_since(now) / 2,
         })
     }
@@ -200,4 +264,17 @@ impl App {
 #[derive(Deserialize)]
 struct Installation {
     id: u64,
+    account: Option<Owner>,
+}
+
+#[derive(Deserialize)]
+struct Owner {
+    /// An enterprise has none.
+    login: Option<String>,
+}
+
+impl Installation {
+    fn owner(&self) -> Option<&str> {
+        self.account.as_ref()?.login.as_deref()
+    }
 }

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use landfall_core::{
     CommentId, GitRemote, MergeMethod, Mergeability, PostedComment, PullId, PullRequest, RepoId,
-    Review, ScopeId, Sha, Status, Verdict,
+    RepoName, Review, ScopeId, Sha, Status, Verdict,
 };
 use reqwest::{Method, header::HeaderMap};
 use serde::{Deserialize, de::IgnoredAny};
@@ -12,10 +12,9 @@ use serde_json::{Value, json};
 
 use super::{Credentials, GitHub, wire};
 use crate::{
-    Access, BadWebhook, Forge, ForgeCapabilities, ForgeError, OwnComment, Quota, Result, Webhook,
-    found,
+    Access, BadWebhook, Forge, ForgeCapabilities, ForgeError, Need, OwnComment, Permission, Quota,
+    Result, Webhook, found,
     incoming::Incoming,
-    rest::Call,
     text::{fit, fit_context},
 };
 
@@ -29,7 +28,7 @@ pub(super) const TEAMS: &str = "query($owner: String!, $login: String!, $after: 
 }";
 
 impl GitHub {
-    async fn permission(&self, repo: &RepoId, login: &str) -> Result<Option<String>> {
+    pub(super) async fn role(&self, repo: &RepoId, login: &str) -> Result<Option<String>> {
         #[derive(Deserialize)]
         struct Collaborator {
             permission: String,
@@ -109,15 +108,12 @@ impl Forge for GitHub {
         Ok(GitRemote {
             url,
             user: user.to_owned(),
-            token: self.token(repo, access).await?,
+            token: self.git_token(repo, access).await?,
         })
     }
 
     async fn pull(&self, pull: &PullId) -> Result<PullRequest> {
-        Ok(self
-            .fetch::<wire::Pull>(&pull.repo, self.pull_call(pull, "pulls", &[]))
-            .await?
-            .within(pull.repo.clone()))
+        Ok(self.raw_pull(pull).await?.within(pull.repo.clone()))
     }
 
     async fn open_pulls(&self, repo: &RepoId) -> Result<Vec<PullRequest>> {
@@ -140,13 +136,13 @@ impl Forge for GitHub {
 
     async fn can_write(&self, repo: &RepoId, login: &str) -> Result<bool> {
         Ok(matches!(
-            self.permission(repo, login).await?.as_deref(),
+            self.role(repo, login).await?.as_deref(),
             Some("admin" | "maintain" | "write")
         ))
     }
 
     async fn can_read(&self, repo: &RepoId, login: &str) -> Result<bool> {
-        let permission = self.permission(repo, login).await?;
+        let permission = self.role(repo, login).await?;
         Ok(matches!(
             permission.as_deref(),
             Some("admin" | "maintain" | "write" | "triage" | "read")
@@ -242,13 +238,14 @@ impl Forge for GitHub {
             "description": fit(&status.description, DESCRIPTION_LIMIT, "..."),
             "target_url": status.url,
         });
-        self.send(
-            repo,
-            self.repo_call(repo, &["statuses", commit.as_str()])
-                .post(body),
-        )
-        .await
-        .map(drop)
+        let call = self.repo_call(repo, &["statuses", commit.as_str()]);
+        match self.send(repo, call.post(body)).await {
+            // A webhook can be quicker than its commit.
+            Err(ForgeError::Refused(text)) if text.contains("No commit found") => {
+                Err(ForgeError::NotFound(text))
+            }
+            other => other.map(drop),
+        }
     }
 
     async fn comment(&self, pull: &PullId, body: &str) -> Result<PostedComment> {
@@ -317,43 +314,15 @@ impl Forge for GitHub {
         method: Option<MergeMethod>,
         delete_branch: bool,
     ) -> Result<()> {
-        let pull = self.pull(id).await?;
-        if !(pull.is_merged() && pull.head == *head) {
-            let method = match method {
-                Some(method) => method,
-                None => self.first_merge_method(&id.repo).await?,
-            };
-            let body = json!({"sha": head, "merge_method": method});
-            match self
-                .send(
-                    &id.repo,
-                    self.pull_call(id, "pulls", &["merge"])
-                        .with(Method::PUT, body),
-                )
-                .await
-            {
-                // Another merge got in first, and GitHub asks for another try.
-                Err(ForgeError::Refused(text)) if text.contains("Base branch was modified") => {
-                    return Err(ForgeError::Unavailable(text));
-                }
-                other => other?,
-            };
-        }
-        if delete_branch && pull.head_repo.as_ref() == Some(&id.repo.name) {
-            let path: Vec<_> = ["git", "refs", "heads"]
-                .into_iter()
-                .chain(pull.head_branch.split('/'))
-                .collect();
-            let call = Call {
-                method: Method::DELETE,
-                ..self.repo_call(&id.repo, &path)
-            };
-            // The merge stands either way, and GitHub may have deleted the branch itself.
-            if let Err(error) = self.send(&id.repo, call).await {
-                tracing::info!("the merged branch was not deleted: {error}");
-            }
-        }
-        Ok(())
+        self.merge_head(id, head, method, delete_branch).await
+    }
+
+    async fn some_repositories(&self) -> Result<Vec<RepoName>> {
+        self.visible_repositories().await
+    }
+
+    async fn permission(&self, repo: &RepoId, need: &Need) -> Result<Permission> {
+        self.try_permission(repo, need).await
     }
 }
 
@@ -363,13 +332,18 @@ impl GitHub {
             .await
     }
 
+    pub(super) async fn raw_pull(&self, pull: &PullId) -> Result<wire::Pull> {
+        self.fetch(&pull.repo, self.pull_call(pull, "pulls", &[]))
+            .await
+    }
+
     async fn comments(&self, pull: &PullId) -> Result<Vec<wire::Comment>> {
         self.list(&pull.repo, self.pull_call(pull, "issues", &["comments"]))
             .await
     }
 
     /// GitHub counts the members of child teams, at any depth.
-    async fn is_member(&self, repo: &RepoId, team: &str, login: &str) -> Result<bool> {
+    pub(super) async fn is_member(&self, repo: &RepoId, team: &str, login: &str) -> Result<bool> {
         #[derive(Deserialize)]
         struct Membership {
             state: String,
@@ -384,21 +358,6 @@ impl GitHub {
         ]);
         Ok(found(self.fetch::<Membership>(repo, call).await)?
             .is_some_and(|membership| membership.state == "active"))
-    }
-
-    async fn first_merge_method(&self, repo: &RepoId) -> Result<MergeMethod> {
-        let settings: wire::Repository = self.fetch(repo, self.repo_call(repo, &[])).await?;
-        Ok(
-            match (
-                settings.allow_merge_commit,
-                settings.allow_rebase_merge,
-                settings.allow_squash_merge,
-            ) {
-                (Some(false), Some(true), _) => MergeMethod::Rebase,
-                (Some(false), _, Some(true)) => MergeMethod::Squash,
-                _ => MergeMethod::Merge,
-            },
-        )
     }
 }
 

@@ -2,18 +2,19 @@
 
 use std::collections::HashMap;
 
-use landfall_core::{Mergeability, PullId, RepoId, RepoName, Sha, StatusState, Verdict};
+use landfall_core::{Mergeability, PullId, RepoId, RepoName, Sha, StatusState};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{GitHub, wire};
-use crate::{Forge, Result, found, settled, shortfall};
+use super::{
+    GitHub,
+    required_reviews::RequiredReviews,
+    rules::{Rule, Workflow},
+    wire,
+};
+use crate::{Forge, ForgeError, Result, permitted, settled, shortfall};
 
-pub(super) const REVIEW_DECISION: &str = "query($owner: String!, $name: String!, $number: Int!) {
-  repository(owner: $owner, name: $name) { pullRequest(number: $number) { reviewDecision } }
-}";
-
-pub(super) const CHECK_SUITES: &str =
+const CHECK_SUITES: &str =
     "query($owner: String!, $name: String!, $commit: GitObjectID!, $after: String) {
   repository(owner: $owner, name: $name) { object(oid: $commit) { ... on Commit {
     checkSuites(first: 100, after: $after) {
@@ -23,14 +24,15 @@ pub(super) const CHECK_SUITES: &str =
   } } }
 }";
 
+const UNREADABLE: &str =
+    "cannot be read without the Checks permission, which no fine-grained token has";
+
 /// What branch protection and the active rulesets ask of a pull request.
 #[derive(Default)]
 struct Demands {
     checks: Vec<String>,
     workflows: Vec<Workflow>,
-    approvals: usize,
-    /// Code owners and the counts of branch protection show only in GitHub's review decision.
-    may_need_review: bool,
+    reviews: RequiredReviews,
 }
 
 impl GitHub {
@@ -62,11 +64,7 @@ impl GitHub {
                 || !pull.is_open()
                 || pull.draft
         };
-        settled(
-            || self.fetch(&id.repo, self.pull_call(id, "pulls", &[])),
-            is_settled,
-        )
-        .await
+        settled(|| self.raw_pull(id), is_settled).await
     }
 
     /// Why GitHub says "blocked", or `None` if the bypass excuses it.
@@ -78,11 +76,14 @@ impl GitHub {
     ) -> Result<Option<String>> {
         let repo = &id.repo;
         let head = &pull.head.sha;
-        let (demands, results) = tokio::try_join!(
+        let (demands, (results, sees_all)) = tokio::try_join!(
             self.demands(repo, &pull.base.branch),
             self.results(repo, head)
         )?;
-        if let Some(reason) = self.missing_review(id, &demands).await? {
+        if let Some(reason) = self
+            .missing_review(id, &pull.base.branch, &demands.reviews)
+            .await?
+        {
             return Ok(Some(reason));
         }
         let own_apply = format!("{own_status_name}/apply");
@@ -99,6 +100,11 @@ impl GitHub {
             match shortfall(results.get(check).copied()) {
                 None => {}
                 Some(_) if check.starts_with(&own_apply) => awaits_apply = true,
+                Some(_) if !sees_all && !results.contains_key(check) => {
+                    return Ok(Some(format!(
+                        "the required check `{check}` has not run, or {UNREADABLE}"
+                    )));
+                }
                 Some(shortfall) => {
                     return Ok(Some(format!("the required check `{check}` {shortfall}")));
                 }
@@ -124,18 +130,9 @@ impl GitHub {
     }
 
     async fn demands(&self, repo: &RepoId, base: &str) -> Result<Demands> {
-        // An Enterprise Server from before rulesets does not know the route.
-        let rules = async {
-            found(
-                self.list::<Rule>(repo, self.repo_call(repo, &["rules", "branches", base]))
-                    .await,
-            )
-        };
-        let (branch, rules) = tokio::try_join!(self.branch(repo, base), rules)?;
-        let mut demands = Demands {
-            may_need_review: branch.protected,
-            ..Demands::default()
-        };
+        let (branch, rules) = tokio::try_join!(self.branch(repo, base), self.rules(repo, base))?;
+        let mut demands = Demands::default();
+        demands.reviews.may_apply = branch.protected;
         if let Some(required) = branch
             .protection
             .and_then(|protection| protection.required_status_checks)
@@ -143,27 +140,41 @@ impl GitHub {
         {
             demands.checks = required.contexts;
         }
-        for Rule { kind, parameters } in rules.unwrap_or_default() {
-            demands.may_need_review |= kind == "pull_request";
-            demands.checks.extend(
-                parameters
-                    .required_status_checks
-                    .into_iter()
-                    .map(|check| check.context),
-            );
+        for Rule { kind, parameters } in rules {
+            let checks = parameters.required_status_checks.into_iter();
+            demands.checks.extend(checks.map(|check| check.context));
             demands.workflows.extend(parameters.workflows);
-            demands.approvals = demands
+            let reviews = &mut demands.reviews;
+            reviews.may_apply |= kind == "pull_request";
+            reviews.approvals = reviews
                 .approvals
                 .max(parameters.required_approving_review_count);
+            reviews.code_owners |= parameters.require_code_owner_review;
+            reviews.teams.extend(parameters.required_reviewers);
         }
         Ok(demands)
     }
 
-    /// The latest result under each name. Where a status and a check run share one, both must pass.
-    async fn results(&self, repo: &RepoId, head: &Sha) -> Result<HashMap<String, StatusState>> {
+    /// The latest result under each name, and whether every check run could be read. Where a status and a check run
+    /// share a name, both must pass.
+    async fn results(
+        &self,
+        repo: &RepoId,
+        head: &Sha,
+    ) -> Result<(HashMap<String, StatusState>, bool)> {
         let call = self.repo_call(repo, &["commits", head.as_str(), "check-runs"]);
-        let runs = self.list_within(repo, call, |page: CheckRuns| page.check_runs);
-        let (mut runs, statuses) = tokio::try_join!(runs, self.statuses(repo, head))?;
+        let runs = async {
+            permitted(
+                self.list_within(repo, call, |page: CheckRuns| page.check_runs)
+                    .await,
+            )
+        };
+        let (runs, statuses) = tokio::try_join!(runs, self.statuses(repo, head))?;
+        let sees_all = runs.is_some();
+        let mut runs = match runs {
+            Some(runs) => runs,
+            None => permitted(self.jobs(repo, head).await)?.unwrap_or_default(),
+        };
         runs.sort_by_key(|run| run.id);
         let mut results: HashMap<_, _> = runs
             .into_iter()
@@ -175,45 +186,35 @@ impl GitHub {
                 *result = status.state;
             }
         }
-        Ok(results)
+        Ok((results, sees_all))
     }
 
-    async fn missing_review(&self, id: &PullId, demands: &Demands) -> Result<Option<String>> {
-        if !demands.may_need_review {
-            return Ok(None);
+    /// The check runs of GitHub Actions, by a way that needs no Checks permission.
+    async fn jobs(&self, repo: &RepoId, head: &Sha) -> Result<Vec<CheckRun>> {
+        #[derive(Deserialize)]
+        struct Runs {
+            workflow_runs: Vec<Run>,
         }
-        let variables = json!({"owner": id.repo.name.owner(), "name": id.repo.name.name(), "number": id.number});
-        let pointer = "/repository/pullRequest/reviewDecision";
-        let decision: Option<String> = self
-            .graphql(&id.repo, REVIEW_DECISION, &variables, pointer)
-            .await?;
-        match decision.as_deref() {
-            None | Some("APPROVED") => {}
-            Some("CHANGES_REQUESTED") => {
-                return Ok(Some("a reviewer has requested changes".to_owned()));
-            }
-            Some(_) => return Ok(Some("a required review is missing".to_owned())),
+        #[derive(Deserialize)]
+        struct Run {
+            id: i64,
         }
-        if demands.approvals == 0 {
-            return Ok(None);
+        #[derive(Deserialize)]
+        struct Jobs {
+            jobs: Vec<CheckRun>,
         }
-        // The decision can be empty although a ruleset asks for approvals.
-        let latest: HashMap<_, _> = self
-            .reviews(id)
+        let call = self
+            .repo_call(repo, &["actions", "runs"])
+            .query("head_sha", head.as_str());
+        let mut jobs = Vec::new();
+        for run in self
+            .list_within(repo, call, |page: Runs| page.workflow_runs)
             .await?
-            .into_iter()
-            .map(|it| (it.author, it.verdict))
-            .collect();
-        let mut approvals = 0;
-        for (author, verdict) in latest {
-            approvals += usize::from(
-                verdict == Verdict::Approved && self.can_write(&id.repo, &author).await?,
-            );
+        {
+            let call = self.repo_call(repo, &["actions", "runs", &run.id.to_string(), "jobs"]);
+            jobs.extend(self.list_within(repo, call, |page: Jobs| page.jobs).await?);
         }
-        let needed = demands.approvals;
-        Ok((approvals < needed).then(|| {
-            format!("it has {approvals} of the {needed} approvals that a ruleset requires")
-        }))
+        Ok(jobs)
     }
 
     async fn missing_workflow(
@@ -227,14 +228,16 @@ impl GitHub {
         }
         let variables =
             json!({"owner": repo.name.owner(), "name": repo.name.name(), "commit": head});
-        let suites: Vec<Suite> = self
-            .graphql_list(
-                repo,
-                CHECK_SUITES,
-                variables,
-                "/repository/object/checkSuites",
-            )
-            .await?;
+        let pointer = "/repository/object/checkSuites";
+        let suites: Vec<Suite> = match self
+            .graphql_list(repo, CHECK_SUITES, variables, pointer)
+            .await
+        {
+            Err(ForgeError::Refused(text)) if text.contains("not accessible") => {
+                return Ok(Some(format!("the required workflows {UNREADABLE}")));
+            }
+            suites => suites?,
+        };
         for workflow in required {
             let mut latest = None;
             for suite in &suites {
@@ -292,34 +295,6 @@ fn concluded(conclusion: &Option<String>) -> StatusState {
         Some("success" | "skipped" | "neutral") => StatusState::Success,
         Some(_) => StatusState::Failure,
     }
-}
-
-#[derive(Deserialize)]
-struct Rule {
-    #[serde(rename = "type")]
-    kind: String,
-    #[serde(default)]
-    parameters: Parameters,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Parameters {
-    required_status_checks: Vec<RequiredCheck>,
-    required_approving_review_count: usize,
-    workflows: Vec<Workflow>,
-}
-
-#[derive(Deserialize)]
-struct RequiredCheck {
-    context: String,
-}
-
-#[derive(Deserialize)]
-struct Workflow {
-    path: String,
-    repository_id: i64,
-    sha: Option<String>,
 }
 
 #[derive(Deserialize)]

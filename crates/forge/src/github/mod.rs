@@ -3,10 +3,15 @@
 mod api;
 mod app;
 mod cache;
+mod codeowners;
 mod forge;
 mod mergeable;
+mod merging;
 mod oauth;
+mod permissions;
 mod quota;
+mod required_reviews;
+mod rules;
 mod setup;
 mod site;
 #[cfg(test)]
@@ -17,7 +22,7 @@ mod wire;
 use std::path::{Path, PathBuf};
 
 use landfall_core::{Secret, access::TeamAllowlist, settings::GithubSettings};
-use reqwest::ClientBuilder;
+use reqwest::Client;
 use tokio::sync::OnceCell;
 
 pub use self::oauth::Grant;
@@ -35,6 +40,8 @@ pub struct GitHub {
     organization: Option<String>,
     bypass_apply: bool,
     ignored_status_names: Vec<String>,
+    /// `--allow-bots`. GitHub counts an App's review, though it gives its permission as `none`.
+    trusted_bots: Vec<String>,
     /// Whom GitHub takes the credentials for, once it has been asked.
     login: OnceCell<String>,
 }
@@ -53,13 +60,12 @@ enum UserToken {
 impl GitHub {
     /// Reads the App's key, and sends nothing.
     pub fn new(settings: &GithubSettings) -> Result<Self> {
-        Self::with_client(settings, ClientBuilder::new())
+        Self::with_client(settings, http::client()?)
     }
 
-    /// As [`GitHub::new`], for a caller with certificate roots or a proxy of its own.
-    pub fn with_client(settings: &GithubSettings, client: ClientBuilder) -> Result<Self> {
+    fn with_client(settings: &GithubSettings, client: Client) -> Result<Self> {
         Ok(Self {
-            site: Site::new(&settings.gh_hostname, http::client(client)?)?,
+            site: Site::new(&settings.gh_hostname, client)?,
             capabilities: ForgeCapabilities {
                 name: "GitHub",
                 api_type: "Github",
@@ -76,12 +82,18 @@ impl GitHub {
             organization: settings.gh_org.clone(),
             bypass_apply: settings.gh_allow_mergeable_bypass_apply,
             ignored_status_names: settings.ignore_vcs_status_names.clone(),
+            trusted_bots: Vec::new(),
             login: OnceCell::new(),
         })
     }
 
     pub fn governed_by(mut self, teams: TeamAllowlist) -> Self {
         self.capabilities.teams = teams;
+        self
+    }
+
+    pub fn trusting_bots(mut self, names: Vec<String>) -> Self {
+        self.trusted_bots = names;
         self
     }
 

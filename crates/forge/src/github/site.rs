@@ -1,5 +1,6 @@
 //! Where github.com, a ghe.com tenant or an Enterprise Server keeps its pages and its APIs.
 
+use landfall_core::RepoName;
 use reqwest::{Client, Method, RequestBuilder};
 use serde_json::Value;
 use url::Url;
@@ -10,6 +11,9 @@ use crate::{
     http::{self, Reply},
     rest::{Call, below},
 };
+
+/// A call that names none gets a later one in time, and the next has no `merge_commit_sha`.
+const API_VERSION: &str = "2022-11-28";
 
 pub struct Site {
     client: Client,
@@ -77,6 +81,27 @@ impl Site {
     pub fn request(&self, call: &Call) -> RequestBuilder {
         call.request(&self.client)
             .header("accept", "application/vnd.github+json")
+            .header("x-github-api-version", API_VERSION)
+    }
+
+    /// Makes git's first request, which changes nothing. `service` is `git-upload-pack` or `git-receive-pack`.
+    pub async fn greet_git(&self, repo: &RepoName, service: &str, token: &str) -> Result<Reply> {
+        let url = self.page([
+            repo.owner(),
+            &format!("{}.git", repo.name()),
+            "info",
+            "refs",
+        ]);
+        let call = Call::get(url).query("service", service);
+        let request = call
+            .request(&self.client)
+            .basic_auth("x-access-token", Some(token));
+        http::send(
+            request.header("git-protocol", "version=2"),
+            call.describe(self.host()),
+        )
+        .await?
+        .success()
     }
 
     /// A GET is conditional, and a reply that says "unchanged" is given the earlier body.

@@ -5,7 +5,9 @@ mod credentials;
 mod failures;
 mod limits;
 mod mergeable;
+mod merging;
 mod openapi;
+mod redirects;
 mod webhooks;
 
 use std::{env, fs, ops::Deref, path::Path, thread};
@@ -18,7 +20,7 @@ use landfall_testbed::{
     Hub, REPO,
     hub::{APP_ID, BOT, PullState, Repo, TOKEN, WEBHOOK_SECRET},
 };
-use reqwest::{Certificate, ClientBuilder};
+use reqwest::{Certificate, Client, redirect::Policy};
 use serde_json::Value;
 
 use super::GitHub;
@@ -51,10 +53,8 @@ impl Fixture {
         }
     }
 
-    fn trusting(&self) -> ClientBuilder {
-        ClientBuilder::new()
-            .no_proxy()
-            .tls_certs_only(Certificate::from_pem(self.authority.as_bytes()))
+    fn trusting(&self) -> Client {
+        trusting(Certificate::from_pem(self.authority.as_bytes()))
     }
 
     fn settings(&self) -> GithubSettings {
@@ -99,11 +99,12 @@ impl Fixture {
         self.in_repo(|repo| act(repo.pull(1)))
     }
 
+    /// Less those whose token was refused.
     fn calls_to(&self, ending: &str) -> usize {
         self.state()
             .calls
             .iter()
-            .filter(|call| call.path.ends_with(ending))
+            .filter(|call| call.path.ends_with(ending) && call.answer.status != 401)
             .count()
     }
 }
@@ -130,6 +131,12 @@ impl Drop for Fixture {
             );
         }
     }
+}
+
+fn trusting(roots: impl IntoIterator<Item = Certificate>) -> Client {
+    landfall_https::crypto();
+    let builder = Client::builder().no_proxy().redirect(Policy::none());
+    builder.tls_certs_only(roots).build().unwrap()
 }
 
 fn repo_id(name: &str) -> RepoId {

@@ -28,6 +28,8 @@ pub fn user(user: Option<User>) -> core::User {
 #[derive(Deserialize)]
 pub struct Pull {
     number: u32,
+    #[serde(default)]
+    pub node_id: String,
     html_url: String,
     user: Option<User>,
     body: Option<String>,
@@ -36,13 +38,26 @@ pub struct Pull {
     pub draft: bool,
     #[serde(default)]
     labels: Vec<Label>,
-    merged_at: Option<String>,
+    pub merged_at: Option<String>,
     /// Left out in lists.
     merged_by: Option<User>,
     merge_commit_sha: Option<String>,
     pub mergeable_state: Option<String>,
     pub head: Side,
     pub base: Side,
+    pub stack: Option<Stack>,
+}
+
+/// GitHub's own chain of pull requests, each based on the one below.
+#[derive(Deserialize)]
+pub struct Stack {
+    pub base: Trunk,
+}
+
+#[derive(Deserialize)]
+pub struct Trunk {
+    #[serde(rename = "ref")]
+    pub branch: String,
 }
 
 #[derive(Deserialize)]
@@ -55,7 +70,7 @@ pub struct Side {
     #[serde(rename = "ref")]
     pub branch: String,
     pub sha: Sha,
-    repo: Option<crate::NamedRepository>,
+    pub repo: Option<crate::NamedRepository>,
 }
 
 impl Pull {

@@ -2,10 +2,17 @@
 
 use landfall_core::{MergeMethod, PullId, Sha};
 use reqwest::Method;
+use serde::Deserialize;
 use serde_json::json;
 
-use super::{GitLab, statuses::Job, wire::MergeRequest};
+use super::{
+    GitLab,
+    statuses::Job,
+    wire::{MergeRequest, Pipeline},
+};
 use crate::{ForgeError, Result, settled, shortfall, text::is_status_of};
+
+const PIPELINE_UNMET: &str = "its pipeline has not succeeded";
 
 impl MergeRequest {
     fn is_being_checked(&self) -> bool {
@@ -28,7 +35,7 @@ impl MergeRequest {
             return Some("GitLab has not yet worked out whether it can be merged".into());
         }
         if self.awaits_pipeline() {
-            return Some("its pipeline has not succeeded".into());
+            return Some(PIPELINE_UNMET.into());
         }
         Some(match self.detailed_merge_status.as_str() {
             "mergeable" => return None,
@@ -63,12 +70,73 @@ impl GitLab {
             .sha
             .as_ref()
             .and_then(|head| request.pipeline_of(head));
-        if !request.awaits_pipeline() {
-            return Ok(request.obstacle());
-        }
-        let Some(pipeline) = pipeline else {
-            return Ok(request.obstacle());
+        let obstacle = match pipeline {
+            Some(pipeline) if request.awaits_pipeline() => {
+                self.unmet_job(id, pipeline, own_status_name).await?
+            }
+            _ => request.obstacle(),
         };
+        if obstacle.is_some() {
+            return Ok(obstacle);
+        }
+        match self.displaced_pipeline(id, &request).await? {
+            Some(pipeline) => self.unmet_job(id, &pipeline, own_status_name).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The merge request's own pipeline, if it must succeed, has not, and is no longer what GitLab goes by. Older
+    /// releases make a branch's pipeline the head pipeline whenever it gets a status.
+    async fn displaced_pipeline(
+        &self,
+        id: &PullId,
+        request: &MergeRequest,
+    ) -> Result<Option<Pipeline>> {
+        #[derive(Deserialize)]
+        struct Project {
+            only_allow_merge_if_pipeline_succeeds: Option<bool>,
+        }
+        #[derive(Deserialize)]
+        struct Commit {
+            parent_ids: Vec<Sha>,
+        }
+        if request
+            .head_pipeline
+            .as_ref()
+            .is_none_or(Pipeline::is_of_request)
+        {
+            return Ok(None);
+        }
+        // The merge request's own come first, and of those the newest.
+        let pipelines: Vec<Pipeline> = self
+            .account
+            .fetch(self.pull_call(id, &["pipelines"]))
+            .await?;
+        let own = pipelines.into_iter().find(Pipeline::is_of_request);
+        let Some(own) = own.filter(|it| it.status != "success") else {
+            return Ok(None);
+        };
+        let mut tested = vec![own.sha.clone()];
+        if own.tests_merged_results() {
+            let call = self.repo_call(&id.repo, &["repository", "commits", own.sha.as_str()]);
+            tested = self.account.fetch::<Commit>(call).await?.parent_ids;
+        }
+        let project: Project = self.account.fetch(self.repo_call(&id.repo, &[])).await?;
+        let is_required = project.only_allow_merge_if_pipeline_succeeds != Some(false);
+        let is_current = request
+            .sha
+            .as_ref()
+            .is_some_and(|head| tested.contains(head));
+        Ok((is_required && is_current).then_some(own))
+    }
+
+    /// What holds up a pipeline that has not succeeded, if not this server.
+    async fn unmet_job(
+        &self,
+        id: &PullId,
+        pipeline: &Pipeline,
+        own_status_name: &str,
+    ) -> Result<Option<String>> {
         let mut jobs: Vec<Job> = self.list(self.jobs_call(&id.repo, &pipeline.sha)).await?;
         jobs.retain(|job| job.is_in(pipeline));
         let names = || {
@@ -89,7 +157,7 @@ impl GitLab {
             });
         // With no job of ours in it, something that the list does not show is holding the pipeline.
         if unmet.is_none() && own.is_empty() {
-            return Ok(request.obstacle());
+            return Ok(Some(PIPELINE_UNMET.into()));
         }
         Ok(unmet)
     }
@@ -111,6 +179,19 @@ impl GitLab {
             "merged" if request.sha.as_ref() == Some(head) => return Ok(()),
             "locked" => return Err(ForgeError::Unavailable(format!("{id} is being merged"))),
             _ => {}
+        }
+        if request.is_being_checked() || request.detailed_merge_status == "ci_still_running" {
+            return Err(ForgeError::Unavailable(
+                request.obstacle().unwrap_or_default(),
+            ));
+        }
+        if let Some(pipeline) = self.displaced_pipeline(id, &request).await? {
+            return Err(match pipeline.status.as_str() {
+                "failed" | "canceled" | "skipped" | "manual" => {
+                    ForgeError::Refused(PIPELINE_UNMET.into())
+                }
+                _ => ForgeError::Unavailable(PIPELINE_UNMET.into()),
+            });
         }
         let mut body = json!({"sha": head, "should_remove_source_branch": delete_branch});
         if method == Some(MergeMethod::Squash) {

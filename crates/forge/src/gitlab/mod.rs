@@ -2,6 +2,7 @@
 
 mod approvals;
 mod merging;
+mod permissions;
 mod statuses;
 mod webhook;
 mod wire;
@@ -17,7 +18,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
 use crate::{
-    Access, BadWebhook, Forge, ForgeCapabilities, ForgeError, OwnComment, Result, Webhook, found,
+    Access, BadWebhook, Forge, ForgeCapabilities, ForgeError, Need, OwnComment, Permission, Result,
+    Webhook, found,
     incoming::Incoming,
     rest::{Account, Call, linked_pages},
     text::{folded, trimmed},
@@ -192,6 +194,20 @@ impl Forge for GitLab {
 
     async fn check(&self) -> Result<String> {
         self.account.login().await.map(str::to_owned)
+    }
+
+    async fn some_repositories(&self) -> Result<Vec<RepoName>> {
+        let call = self
+            .account
+            .call(&["projects"])
+            .query("membership", "true")
+            .query("order_by", "last_activity_at")
+            .query("per_page", "100");
+        self.account.fetch(call).await.map(crate::names_in_use)
+    }
+
+    async fn permission(&self, repo: &RepoId, need: &Need) -> Result<Permission> {
+        self.try_permission(repo, need).await
     }
 
     async fn git_remote(&self, repo: &RepoId, _: Access) -> Result<GitRemote> {

@@ -57,28 +57,28 @@ struct Place {
 }
 
 impl wire::MergeRequest {
-    /// A fork's branch is often `main`, which here would be the project's own protected branch.
+    /// A fork's branch is often `main`, which here would be the project's own protected branch. And older releases
+    /// would put the branch's pipeline in the place of the merged result's, whose failure then blocks nothing.
     fn ref_for_statuses(&self) -> String {
-        if self.is_from_fork() {
+        if self.is_from_fork() || self.tests_merged_results() {
             format!("refs/merge-requests/{}/head", self.iid)
         } else {
             self.source_branch.clone()
         }
     }
 
+    fn tests_merged_results(&self) -> bool {
+        self.head_pipeline
+            .as_ref()
+            .is_some_and(wire::Pipeline::tests_merged_results)
+    }
+
     fn may_yet_get_pipeline_of(&self, commit: &Sha) -> bool {
-        let tests_merged_results = |pipeline: &wire::Pipeline| {
-            pipeline.git_ref.starts_with("refs/merge-requests/")
-                && !pipeline.git_ref.ends_with("/head")
-        };
         self.state == "opened"
             && self.sha.as_ref() == Some(commit)
             && !self.is_from_fork()
             && self.pipeline_of(commit).is_none()
-            && !self
-                .head_pipeline
-                .as_ref()
-                .is_some_and(tests_merged_results)
+            && !self.tests_merged_results()
     }
 }
 
@@ -177,7 +177,6 @@ impl GitLab {
                 })
             }));
         }
-        // This goes last, since older releases make a branch's pipeline the head pipeline when it gets a status.
         match head {
             Some(head) => places.push(Place {
                 pipeline_id: Some(head.id),

@@ -101,6 +101,19 @@ pub struct Pipeline {
     pub sha: Sha,
     #[serde(rename = "ref")]
     pub git_ref: String,
+    #[serde(default)]
+    pub status: String,
+}
+
+impl Pipeline {
+    /// It runs for a merge request, and not for a branch.
+    pub fn is_of_request(&self) -> bool {
+        self.git_ref.starts_with("refs/merge-requests/")
+    }
+
+    pub fn tests_merged_results(&self) -> bool {
+        self.is_of_request() && !self.git_ref.ends_with("/head")
+    }
 }
 
 #[derive(Deserialize)]

@@ -130,7 +130,7 @@ fn statuses_go_to_the_merge_requests_pipeline_and_never_to_another_branchs() -> 
         [
             "refs/merge-requests/1/head",
             "refs/merge-requests/2/head",
-            "change-3"
+            "refs/merge-requests/3/head"
         ]
     );
     Ok(())
@@ -342,5 +342,71 @@ fn webhooks_are_verified_and_taken_once() -> Result<()> {
     }
     assert_says(&pull.news()?, ["fork pull requests"]);
     assert_eq!((pull.replies().len(), world.locks()?.len()), (2, 0));
+    Ok(())
+}
+
+#[test]
+fn failed_merged_results_block_though_an_older_release_lets_statuses_displace_them() -> Result<()> {
+    let world = Scene::new()?;
+    let gitlab = StandIn::gitlab(&world)?;
+    let gate = world.gate("plan");
+    let mut repos = workflow(json!({"plan": ["init", "plan", {"run": gate.command()}]}));
+    repos["repos"] = rules(json!({"apply_requirements": ["mergeable"]}))["repos"].take();
+    serve(&gitlab, world.server().repos(repos).flag("automerge", true))?;
+    with_gitlab(&world, |lab| {
+        (lab.pipelines_must_succeed, lab.statuses_displace) = (true, true)
+    });
+    let pull = world.prepare(gitlab.repo, [world.main_tf("dns", "new")], |_| {})?;
+    pull.announce("opened")?;
+    // The plan's status starts in the branch's pipeline, and so must end there.
+    landfall_testbed::eventually("a status", world.patience, || {
+        Ok(with_gitlab(&world, |lab| lab.pipelines.first().map(drop)))
+    })?;
+    let head = pull.head();
+    let merged = world
+        .hub
+        .state()
+        .repo(gitlab.repo)
+        .git
+        .merge("main", &head)?;
+    start_pipeline(&world, merged.unwrap(), "refs/merge-requests/1/merge");
+    let lint = |state: &str| {
+        with_gitlab(&world, |lab| {
+            let own = lab
+                .pipelines
+                .iter_mut()
+                .find(|it| it.git_ref.ends_with("/merge"));
+            own.unwrap().jobs.insert("lint".into(), state.into())
+        })
+    };
+    lint("failed");
+    gate.open()?;
+    pull.news()?;
+    assert_says(
+        &pull.say("atlantis apply")?,
+        ["`lint` of its pipeline failed"],
+    );
+    lint("success");
+    assert_says(&pull.say("atlantis apply")?, ["Apply complete!"]);
+    assert!(gitlab.view(pull.number)?.merged);
+    Ok(())
+}
+
+#[test]
+fn a_project_that_moves_during_a_plan_still_gets_the_result() -> Result<()> {
+    let world = Scene::new()?;
+    let gitlab = StandIn::gitlab(&world)?;
+    let gate = world.gate("plan");
+    let repos = workflow(json!({"plan": ["init", "plan", {"run": gate.command()}]}));
+    serve(&gitlab, world.server().repos(repos))?;
+    let pull = gitlab.pull(gitlab.open([world.main_tf("dns", "new")].into(), false)?);
+    gate.await_arrivals(1)?;
+    world
+        .hub
+        .state()
+        .rename_repo(gitlab.repo, "acme/platform/moved")?;
+    gate.open()?;
+    assert_says(&pull.news()?, ["1 to add"]);
+    assert_eq!(pull.status("plan"), "success");
     Ok(())
 }

@@ -93,3 +93,45 @@ fn the_merger_is_who_applied() -> Result<()> {
     assert_eq!(world.locks()?, NONE);
     Ok(())
 }
+
+/// The base brings a resource into the reviewed project, and GitHub lets the approval name the updated head.
+fn apply_after_update_branch(is_planned: bool, is_announced: bool) -> Result<()> {
+    let world = Scene::new()?;
+    let repos = rules(json!({"apply_requirements": ["approved"]}));
+    world
+        .server()
+        .repos(repos)
+        .flag("disable-autoplan", !is_planned)
+        .start()?;
+    world.commit(projects(&world, "a"))?;
+    let pull = world.open([("a/own.tf", resource("own"))])?;
+    pull.news()?;
+    pull.review("reviewer", "APPROVED");
+    world.commit([("a/more.tf", resource("more"))])?;
+    pull.update_branch()?;
+    if is_announced {
+        pull.announce("synchronize")?.news()?;
+    }
+    assert_says(&pull.say("atlantis plan")?, ["terraform_data.more"]);
+    assert_says(&pull.say("atlantis apply")?, ["Apply Failed", "approved"]);
+    assert_eq!(world.resources("a"), NONE);
+    pull.review("reviewer", "APPROVED");
+    assert_says(&pull.say("atlantis apply")?, ["Apply complete"]);
+    Ok(())
+}
+
+#[test]
+fn update_branch_gets_no_unseen_plan_approved() -> Result<()> {
+    apply_after_update_branch(true, true)
+}
+
+#[test]
+fn update_branch_gets_no_unseen_plan_approved_if_its_webhook_is_lost() -> Result<()> {
+    apply_after_update_branch(true, false)
+}
+
+#[test]
+fn update_branch_gets_no_unseen_plan_approved_if_the_review_came_before_any() -> Result<()> {
+    apply_after_update_branch(false, true)?;
+    apply_after_update_branch(false, false)
+}

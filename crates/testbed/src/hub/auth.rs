@@ -18,6 +18,10 @@ pub struct App {
     /// The accounts that have installed it, numbered from 1.
     pub accounts: Vec<String>,
     pub token_life: SignedDuration,
+    /// For how long a new token is refused.
+    pub token_delay: SignedDuration,
+    /// As in [`Grant::lacks`].
+    pub lacks: Vec<&'static str>,
     public_key: Vec<u8>,
 }
 
@@ -38,6 +42,8 @@ impl App {
             pem,
             accounts,
             token_life: SignedDuration::from_hours(1),
+            token_delay: SignedDuration::from_millis(200),
+            lacks: Vec::new(),
             public_key,
         })
     }
@@ -80,6 +86,12 @@ impl State {
 
     /// What an `Authorization` header is good for.
     pub(super) fn grant(&self, authorization: &str) -> Option<&Grant> {
+        self.issued_grant(authorization)
+            .filter(|grant| grant.starts <= Timestamp::now())
+    }
+
+    /// The same, though it may be too new to work.
+    pub(super) fn issued_grant(&self, authorization: &str) -> Option<&Grant> {
         let (scheme, value) = authorization.split_once(' ')?;
         let grant = if scheme.eq_ignore_ascii_case("basic") {
             self.tokens.get(
@@ -123,10 +135,14 @@ impl State {
                     self.installation_json(id, account)
                 })
             }
-            ("GET", ["repos", owner, _, "installation"]) => Answer::new(
-                200,
-                self.installation_json(app.installation_on(owner)?, owner),
-            ),
+            ("GET", ["repos", owner, name, "installation"]) => {
+                let present = self.present_name(&format!("{owner}/{name}"));
+                let owner = present.split('/').next()?;
+                Answer::new(
+                    200,
+                    self.installation_json(app.installation_on(owner)?, owner),
+                )
+            }
             ("POST", ["app", "installations", wanted, "access_tokens"]) => {
                 let account = Some(
                     app.installations()
@@ -135,6 +151,7 @@ impl State {
                         .clone(),
                 );
                 let expires = Timestamp::now() + app.token_life;
+                let (starts, lacks) = (Timestamp::now() + app.token_delay, app.lacks.clone());
                 let read_only = call.body["permissions"]
                     .as_object()
                     .is_some_and(|all| all.values().all(|it| it == "read"));
@@ -142,7 +159,9 @@ impl State {
                 self.tokens.insert(
                     token.clone(),
                     Grant {
+                        starts,
                         expires,
+                        lacks,
                         read_only,
                         account,
                     },

@@ -19,6 +19,10 @@ pub struct GitLab {
     pub approvals_required: usize,
     /// An older release, whose approvals carry no time.
     pub undated_approvals: bool,
+    /// An older release, in which a status makes its pipeline the head pipeline of its branch's merge request.
+    pub statuses_displace: bool,
+    /// The pipeline that got the last such status, and how many there were then.
+    displacing: Option<(usize, usize)>,
     /// The token is a person's, and not a project's.
     pub personal_token: bool,
     /// A server hook refuses every merge with these words.
@@ -32,6 +36,17 @@ pub struct Pipeline {
     pub git_ref: String,
     /// The state of each job, by name.
     pub jobs: BTreeMap<String, String>,
+}
+
+impl Pipeline {
+    fn json(&self, id: usize, repo: &Repo) -> Value {
+        let has = |state: &&str| self.jobs.values().any(|job| job == state);
+        let status = ["running", "failed"]
+            .into_iter()
+            .find(has)
+            .unwrap_or("success");
+        json!({"id": id, "project_id": repo.id, "sha": self.commit, "ref": self.git_ref, "status": status})
+    }
 }
 
 impl GitLab {
@@ -50,6 +65,12 @@ impl GitLab {
     fn head_pipeline(&self, pull: &PullState) -> Option<(usize, &Pipeline)> {
         if pull.fork {
             return None;
+        }
+        if let Some((id, count)) = self.displacing
+            && count == self.pipelines.len()
+            && self.pipelines[id].git_ref == pull.branch
+        {
+            return Some((id, &self.pipelines[id]));
         }
         let latest = |git_ref: &str, of_any_commit: bool| {
             let mut pipelines = self.pipelines.iter().enumerate();
@@ -153,6 +174,9 @@ impl GitLab {
             });
             self.pipelines.len() - 1
         });
+        if self.statuses_displace && !self.pipelines[id].git_ref.starts_with("refs/") {
+            self.displacing = Some((id, self.pipelines.len()));
+        }
         if self.pipelines[id]
             .jobs
             .insert(name.clone(), state.clone())
@@ -210,14 +234,25 @@ fn approvals(pull: &PullState) -> BTreeMap<&str, Timestamp> {
 
 impl State {
     pub(super) fn answer_as_gitlab(&mut self, call: &Call, authorization: &str) -> Answer {
-        if self.grant(authorization).is_none() {
+        let Some(grant) = self.grant(authorization) else {
             return Answer::error(401, "401 Unauthorized");
+        };
+        if call.path == "/personal_access_tokens/self" {
+            let scopes = ["api", "read_api", "read_repository"].into_iter();
+            let scopes: Vec<_> = scopes.filter(|scope| grant.has(scope, false)).collect();
+            return Answer::new(200, json!({"scopes": scopes}));
         }
         let mut segments = call.segments.clone();
         if let [section, name, ..] = &mut segments[..]
             && section == "projects"
         {
-            *name = self.present_name(name);
+            let numbered = self.repos.values().find(|repo| name.parse() == Ok(repo.id));
+            let present =
+                numbered.map_or_else(|| self.present_name(name), |repo| repo.name.clone());
+            if numbered.is_none() && present != *name && call.method != "GET" {
+                return Answer::error(405, "Non GET methods are not allowed for moved projects");
+            }
+            *name = present;
         }
         let path: Vec<_> = segments.iter().map(String::as_str).collect();
         match self.gitlab_route(call, &path) {
@@ -233,7 +268,29 @@ impl State {
     fn gitlab_route(&mut self, call: &Call, path: &[&str]) -> Option<Answer> {
         let lab = self.gitlab.as_mut()?;
         let body = match (call.method.as_str(), path) {
-            ("GET", ["user"]) => lab.user(&self.bot),
+            ("GET", ["user"]) => {
+                let mut own = lab.user(&self.bot);
+                own["bot"] = (!lab.personal_token).into();
+                own
+            }
+            ("GET", ["projects"]) => self
+                .repos
+                .keys()
+                .map(|name| json!({"path_with_namespace": name}))
+                .collect(),
+            ("GET", ["groups", group, "members"]) => {
+                let team = self.teams.iter().find(|team| team.slug == *group)?;
+                team.members.iter().map(|login| lab.user(login)).collect()
+            }
+            ("GET", ["projects", name, "repository", "commits", commit]) => {
+                let parents = self
+                    .repos
+                    .get(*name)?
+                    .git
+                    .run(&["rev-parse", &format!("{commit}^@")])
+                    .ok()?;
+                json!({"parent_ids": parents.lines().collect::<Value>()})
+            }
             ("GET", ["users"]) => json!([lab.user(call.query.get("username")?)]),
             ("GET", ["groups", group, "members", id]) => {
                 let login = lab.login(id)?;
@@ -245,7 +302,10 @@ impl State {
             ("GET", ["projects", "0"]) => json!({"path_with_namespace": "author/infra"}),
             ("GET", ["projects", name]) => {
                 let repo = self.repos.get(*name)?;
-                json!({"id": repo.id, "path_with_namespace": repo.name, "default_branch": "main"})
+                json!({
+                    "id": repo.id, "path_with_namespace": repo.name, "default_branch": "main",
+                    "only_allow_merge_if_pipeline_succeeds": lab.pipelines_must_succeed,
+                })
             }
             ("GET", ["projects", _, "members", "all", id]) => {
                 match self.permissions.get(&lab.login(id)?) {
@@ -256,7 +316,8 @@ impl State {
                 }
             }
             ("GET", ["projects", name, "repository", "branches", branch]) => {
-                json!({"commit": {"id": self.repos.get(*name)?.branches.get(*branch)?}})
+                let tip = self.repos.get(*name)?.branches.get(*branch)?;
+                json!({"commit": {"id": tip}, "protected": *branch == "main", "developers_can_merge": false})
             }
             ("GET", ["projects", _, "repository", "commits", commit, "statuses"]) => {
                 let pipelines = lab
@@ -308,7 +369,7 @@ impl State {
         let body = match (call.method.as_str(), path) {
             ("GET", []) => {
                 let mut request = lab.merge_request(&self.site, repo, pull);
-                let pipeline = |(id, it): (_, &Pipeline)| json!({"id": id, "project_id": repo.id, "sha": it.commit, "ref": it.git_ref});
+                let pipeline = |(id, it): (_, &Pipeline)| it.json(id, repo);
                 request["head_pipeline"] = json!(lab.head_pipeline(pull).map(pipeline));
                 let was_tried = self.calls.iter().any(|call| call.answer.status == 422);
                 request["merge_error"] = if was_tried {
@@ -318,6 +379,19 @@ impl State {
                 };
                 repo.pull(number).unknown_for = pull.unknown_for.saturating_sub(1);
                 request
+            }
+            ("GET", ["pipelines"]) => {
+                let own = format!("refs/merge-requests/{number}/");
+                let newest = || lab.pipelines.iter().enumerate().rev();
+                // One that a status has made under the merge request's ref is not its own.
+                let of_request = newest().filter(|(_, it)| {
+                    it.git_ref.starts_with(&own) && it.jobs.keys().any(|job| !job.contains('/'))
+                });
+                let of_branch = newest().filter(|(_, it)| it.git_ref == pull.branch);
+                of_request
+                    .chain(of_branch)
+                    .map(|(id, it)| it.json(id, repo))
+                    .collect()
             }
             ("GET", ["versions"]) => pull
                 .heads

@@ -22,11 +22,17 @@ impl State {
             rest: &query[query.find('{').unwrap_or_default()..],
             variables: &request["variables"],
         };
-        match parser
+        let answer = parser
             .selection()
-            .and_then(|selection| self.select(&json!({}), &selection))
-        {
-            Some(data) => json!({"data": data}),
+            .and_then(|selection| match &selection[..] {
+                [field] if field.alias == "enqueuePullRequest" => {
+                    let input = &field.arguments["input"];
+                    self.enqueue(input["pullRequestId"].as_str()?, &input["expectedHeadOid"])
+                }
+                _ => Some(json!({"data": self.select(&json!({}), &selection)?})),
+            });
+        match answer {
+            Some(answer) => answer,
             None => {
                 self.unknown.push(format!("GraphQL {query}"));
                 json!({"errors": [{"message": "the stand-in does not know this query"}]})

@@ -119,6 +119,7 @@ impl State {
             "merged": pull.merge_commit.is_some(), "merge_commit_sha": pull.merge_commit,
             "merged_at": pull.merge_commit.as_ref().map(|_| LONG_AGO), "closed_at": pull.closed.then_some(LONG_AGO),
             "mergeable": (pull.unknown_for == 0).then_some(!pull.conflicts), "mergeable_state": repo.mergeable_state(pull),
+            "stack": pull.stack.as_ref().map(|trunk| json!({"base": {"ref": trunk, "sha": base}})),
             "changed_files": pull.changes.len(), "_links": json!({}).pad(links, json!({"href": url})),
         });
         entity("PR", repo.id * 100_000 + pull.number as i64, fields)
@@ -197,6 +198,43 @@ impl State {
             )
     }
 
+    pub(super) fn workflow_run_json(&self, repo: &Repo, id: i64, run: &CheckRun) -> Value {
+        let fields =
+            json!({"head_sha": run.commit, "conclusion": run.conclusion, "event": "pull_request"});
+        entity("WFR", id, fields)
+            .urls(
+                &self.site,
+                "artifacts cancel check_suite html jobs logs rerun workflow",
+            )
+            .pad("run_number workflow_id", id)
+            .pad("display_title path", &*run.name)
+            .pad("head_repository repository", self.repo_json(repo, None))
+            .pad("head_branch head_commit pull_requests status", Value::Null)
+    }
+
+    pub(super) fn job_json(&self, id: i64, run: &CheckRun) -> Value {
+        self.check_run_json(id, run)
+            .urls(&self.site, "check_run run")
+            .pad("run_id", id)
+            .pad("started_at", LONG_AGO)
+            .pad("labels", json!([]))
+            .pad(
+                "head_branch runner_group_id runner_group_name runner_id runner_name workflow_name",
+                Value::Null,
+            )
+    }
+
+    pub(super) fn team_json(&self, id: i64, slug: &str) -> Value {
+        entity(
+            "T",
+            id,
+            json!({"permission": "pull", "type": "organization"}),
+        )
+        .urls(&self.site, "html members repositories")
+        .pad("name slug", slug)
+        .pad("description parent", Value::Null)
+    }
+
     pub(super) fn branch_json(&self, repo: &Repo, name: &str, sha: &str) -> Value {
         let tree = json!({"sha": sha, "url": self.site});
         let details = json!({"message": name, "comment_count": 0, "tree": tree, "url": self.site});
@@ -251,18 +289,33 @@ pub(super) fn rules_json(repo: &Repo, demands: &Demands) -> Vec<Value> {
         .iter()
         .map(|path| json!({"path": path, "repository_id": repo.id}))
         .collect();
-    let switches = "dismiss_stale_reviews_on_push require_code_owner_review require_last_push_approval \
+    let switches = "dismiss_stale_reviews_on_push require_last_push_approval \
         required_review_thread_resolution";
     let rule = |kind, parameters: Value| json!({"type": kind, "parameters": parameters});
     let checks =
         json!({"required_status_checks": checks, "strict_required_status_checks_policy": false});
-    vec![
+    let reviewer = |(pattern, team): &(String, usize)| json!({"file_patterns": [pattern], "minimum_approvals": 1, "reviewer": {"id": team, "type": "Team"}});
+    let mut reviews = json!({"required_approving_review_count": demands.approvals})
+        .pad(switches, false)
+        .pad("require_code_owner_review", demands.code_owners)
+        .pad(
+            "required_reviewers",
+            demands.reviewers.iter().map(reviewer).collect::<Value>(),
+        );
+    if let Some(methods) = &demands.merge_methods {
+        reviews["allowed_merge_methods"] = json!(methods);
+    }
+    let mut rules = vec![
         json!({"type": "non_fast_forward"}),
         rule("required_status_checks", checks),
         rule("workflows", json!({"workflows": workflows})),
-        rule(
-            "pull_request",
-            json!({"required_approving_review_count": demands.approvals}).pad(switches, false),
-        ),
-    ]
+        rule("pull_request", reviews),
+    ];
+    rules.extend(demands.merge_queue.then(|| json!({"type": "merge_queue"})));
+    rules.extend(
+        demands
+            .linear_history
+            .then(|| json!({"type": "required_linear_history"})),
+    );
+    rules
 }

@@ -7,6 +7,8 @@ mod hooks;
 mod json;
 mod lfs;
 mod limits;
+mod merging;
+mod permissions;
 mod rest;
 mod serve;
 mod sign_in;
@@ -121,7 +123,15 @@ pub struct Hub {
 
 impl Hub {
     pub fn start() -> Result<Self> {
-        let (acceptor, authority) = serve::certify()?;
+        Self::start_with(serve::certify(false)?)
+    }
+
+    /// Its certificate is its own authority, as `openssl req -x509` makes one.
+    pub fn start_self_signed() -> Result<Self> {
+        Self::start_with(serve::certify(true)?)
+    }
+
+    fn start_with((acceptor, authority): (tokio_rustls::TlsAcceptor, String)) -> Result<Self> {
         let tcp = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         tcp.set_nonblocking(true)?;
         let hostname = format!("localhost:{}", tcp.local_addr()?.port());

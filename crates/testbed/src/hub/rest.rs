@@ -1,9 +1,10 @@
 //! The REST routes, with the limits that GitHub enforces.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{APP_SLUG, Answer, Call, State, Status, json::rules_json};
+use super::{APP_SLUG, Answer, Call, Repo, State, Status, json::rules_json, merging};
 
 const REACTIONS: [&str; 8] = [
     "+1", "-1", "laugh", "confused", "heart", "hooray", "rocket", "eyes",
@@ -23,9 +24,38 @@ impl State {
         let Some(grant) = self.grant(authorization) else {
             return Answer::error(401, "Bad credentials");
         };
-        if grant.read_only && call.method != "GET" || self.app.is_some() && path == ["user"] {
+        if self.app.is_some() && path == ["user"] {
             return Answer::error(403, "Resource not accessible by integration");
         }
+        // An earlier name leads to the repository's number.
+        let numbered;
+        let path = match path[..] {
+            ["repos", owner, name, ..] => {
+                let name = format!("{owner}/{name}");
+                let present = self.present_name(&name);
+                if present != name {
+                    return self.moved(call, self.repos[&present].id);
+                }
+                path
+            }
+            ["repositories", id, ref rest @ ..] => {
+                let Some(repo) = self.repos.values().find(|repo| id.parse() == Ok(repo.id)) else {
+                    return Answer::not_found();
+                };
+                numbered = format!("repos/{}", repo.name);
+                numbered.split('/').chain(rest.iter().copied()).collect()
+            }
+            _ => path,
+        };
+        if let Some(refusal) = grant.refusal(call, &path, authorization) {
+            return refusal;
+        }
+        let is_open = |repo: &&Repo| {
+            grant
+                .account
+                .as_ref()
+                .is_none_or(|own| repo.name.split('/').next() == Some(own))
+        };
         let answer = match (call.method.as_str(), &path[..]) {
             (_, ["repos" | "orgs", owner, ..])
                 if grant.account.as_ref().is_some_and(|own| own != owner) =>
@@ -36,6 +66,22 @@ impl State {
                 self.in_repo(call, &format!("{owner}/{name}"), rest)
             }
             ("GET", ["user"]) => Some(Answer::new(200, self.profile_json())),
+            ("GET", ["user", "repos"]) => {
+                Some(self.page(call, self.repos.values(), |repo| self.repo_json(repo, None)))
+            }
+            ("GET", ["installation", "repositories"]) => {
+                let repos: Vec<_> = self.repos.values().filter(is_open).collect();
+                let around = json!({"total_count": repos.len()});
+                Some(
+                    self.page(call, repos, |repo| self.repo_json(repo, None))
+                        .inside(around, "repositories"),
+                )
+            }
+            ("GET", ["orgs", _, "teams"]) => {
+                Some(self.page(call, (0..).zip(&self.teams), |(id, team)| {
+                    self.team_json(id, &team.slug)
+                }))
+            }
             ("GET", ["apps", slug]) => {
                 (*slug == APP_SLUG).then(|| Answer::new(200, self.app_json()))
             }
@@ -53,17 +99,27 @@ impl State {
         answer.unwrap_or_else(Answer::not_found)
     }
 
-    fn in_repo(&mut self, call: &Call, name: &str, path: &[&str]) -> Option<Answer> {
-        let present = self.present_name(name);
-        // GitHub redirects every call to an earlier name. Here the others are answered directly.
-        if present != name && path.is_empty() {
-            let location = format!("{}/api/v3/repos/{present}", self.site);
-            return Some(Answer::error(301, "Moved Permanently").header("location", location));
+    fn moved(&self, call: &Call, id: i64) -> Answer {
+        let mut url = reqwest::Url::parse(&self.site).expect("the site is a URL");
+        let start = ["api", "v3", "repositories", &id.to_string()].map(str::to_owned);
+        url.path_segments_mut()
+            .expect("the site has a path")
+            .extend(start.iter().chain(&call.segments[3..]));
+        if !call.query.is_empty() {
+            url.query_pairs_mut().extend_pairs(&call.query);
         }
+        Answer::error(
+            if call.method == "GET" { 301 } else { 307 },
+            "Moved Permanently",
+        )
+        .header("location", url)
+    }
+
+    fn in_repo(&mut self, call: &Call, name: &str, path: &[&str]) -> Option<Answer> {
         let (name, repo) = self
             .repos
             .iter()
-            .find(|(own, _)| own.eq_ignore_ascii_case(&present))?;
+            .find(|(own, _)| own.eq_ignore_ascii_case(name))?;
         let name = &name.clone();
         let commit = |reference: &[&str]| {
             repo.branches
@@ -78,6 +134,29 @@ impl State {
                 repo.pulls.iter().filter(|pull| !pull.closed),
                 |pull| self.pull_json(repo, pull),
             ),
+            ("POST", ["pulls"]) if call.body.get("base").is_none() => invalid("base is missing"),
+            // Each check run that has a workflow is a run of its own, with one job.
+            ("GET", ["actions", "runs"]) => {
+                let runs = (1..).zip(&repo.check_runs).filter(|(_, run)| {
+                    run.workflow.is_some()
+                        && call
+                            .query
+                            .get("head_sha")
+                            .is_none_or(|sha| *sha == run.commit)
+                });
+                let around = json!({"total_count": runs.clone().count()});
+                self.page(call, runs, |(id, run)| {
+                    self.workflow_run_json(repo, id, run)
+                })
+                .inside(around, "workflow_runs")
+            }
+            ("GET", ["actions", "runs", wanted, "jobs"]) => {
+                let job = (1..)
+                    .zip(&repo.check_runs)
+                    .find(|(id, _)| wanted.parse() == Ok(*id))?;
+                self.page(call, [job], |(id, run)| self.job_json(id, run))
+                    .inside(json!({"total_count": 1}), "jobs")
+            }
             ("POST", ["issues", "comments", id, "reactions"]) => {
                 let content = call.body["content"]
                     .as_str()
@@ -164,7 +243,12 @@ impl State {
             }
             ("GET", ["collaborators", login, "permission"]) => {
                 let here = self.permissions.get(&format!("{login}@{name}"));
-                let level = here.or(self.permissions.get(*login)).unwrap_or(&"write");
+                let usual = if login.ends_with("[bot]") {
+                    "none"
+                } else {
+                    "write"
+                };
+                let level = here.or(self.permissions.get(*login)).unwrap_or(&usual);
                 let mut user = self.user_json(login);
                 user["role_name"] = json!(level);
                 Answer::new(
@@ -205,6 +289,8 @@ impl State {
                 )
             }
             ("PUT", ["pulls", "merge"]) => self.merge(name, number, &call.body),
+            ("PUT", ["pulls", "merge-async"]) => self.merge_later(name, number, &call.body),
+            ("GET", ["pulls", "merge-async", uuid]) => merging::outcome(uuid),
             ("GET", ["issues", "comments"]) => self.page(call, &pull.comments, |comment| {
                 self.comment_json(repo, number, comment)
             }),
@@ -221,6 +307,19 @@ impl State {
 
     fn set_status(&mut self, repo: &str, commit: &str, body: &Value) -> Answer {
         let text = |field: &str| body[field].as_str().unwrap_or_default().to_owned();
+        if !["error", "failure", "pending", "success"].contains(&&*text("state")) {
+            return invalid("state is not included in the list");
+        }
+        let known_until = Timestamp::now() - self.commit_delay;
+        let mut heads = self.repos[repo]
+            .pulls
+            .iter()
+            .filter_map(|pull| pull.heads.last());
+        if !self.commit_delay.is_zero()
+            && heads.any(|(head, at)| head == commit && *at > known_until)
+        {
+            return Answer::error(422, &format!("No commit found for SHA: {commit}"));
+        }
         for (field, limit) in [("description", 140), ("context", 255)] {
             if text(field).chars().count() > limit || text(field).chars().any(|c| c.len_utf8() == 4)
             {
@@ -242,36 +341,6 @@ impl State {
         let answer = Answer::new(201, self.status_json(&status));
         self.repo(repo).statuses.push(status);
         answer
-    }
-
-    /// Every method makes a merge commit here.
-    fn merge(&mut self, name: &str, number: usize, body: &Value) -> Answer {
-        let bot = self.bot.clone();
-        let repo = self.repo(name);
-        let pull = &repo.pulls[number - 1];
-        if pull.closed || repo.mergeable_state(pull) != "clean" {
-            return Answer::error(405, "Pull Request is not mergeable");
-        }
-        if !repo
-            .merge_methods
-            .contains(&body["merge_method"].as_str().unwrap_or("merge"))
-        {
-            return Answer::error(405, "This merge method is not allowed on this repository.");
-        }
-        if body["sha"].as_str().is_some_and(|sha| sha != pull.head) {
-            return Answer::error(
-                409,
-                "Head branch was modified. Review and try the merge again.",
-            );
-        }
-        if let Err(error) = repo.merge_as(number, &bot) {
-            return Answer::broken(error);
-        }
-        let merged =
-            json!({"merged": true, "sha": repo.pull(number).merge_commit, "message": "Merged"});
-        self.unsent
-            .push(self.pull_hook(name, number, json!({"action": "closed"})));
-        Answer::new(200, merged)
     }
 
     pub(super) fn page<T>(
@@ -309,6 +378,20 @@ impl State {
 }
 
 impl Answer {
+    /// A call that names no version of the API is answered in a later one than GitHub's default, as it will be.
+    pub(super) fn in_version(mut self, version: &str) -> Self {
+        if version != "2022-11-28" {
+            let pulls = match &mut self.body {
+                Value::Array(items) => &mut items[..],
+                one => std::slice::from_mut(one),
+            };
+            for pull in pulls.iter_mut().filter_map(Value::as_object_mut) {
+                pull.remove("merge_commit_sha");
+            }
+        }
+        self
+    }
+
     fn inside(self, mut around: Value, field: &str) -> Self {
         around[field] = self.body;
         Self {

@@ -21,6 +21,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair,
 };
+use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -35,22 +36,36 @@ use crate::git;
 const CHUNK: usize = 1 << 18;
 
 /// A server's TLS settings, and the PEM of the throw-away authority that vouches for it.
-pub fn certify() -> Result<(TlsAcceptor, String)> {
-    let mut authority = CertificateParams::default();
+pub fn certify(is_self_signed: bool) -> Result<(TlsAcceptor, String)> {
+    let mut leaf = CertificateParams::new(["localhost", "hub.localhost"].map(String::from))?;
+    let mut authority = if is_self_signed {
+        leaf.clone()
+    } else {
+        CertificateParams::default()
+    };
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority
         .distinguished_name
         .push(DnType::CommonName, "Landfall testbed");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-    let mut leaf = CertificateParams::new(["localhost".to_owned()])?;
-    let key = KeyPair::generate()?;
-    leaf.extended_key_usages
-        .push(ExtendedKeyUsagePurpose::ServerAuth);
-    let chain = vec![leaf.signed_by(&key, &authority)?.into()];
+    let (chain, key) = if is_self_signed {
+        (
+            vec![authority.der().clone()],
+            authority.key().serialize_der(),
+        )
+    } else {
+        let key = KeyPair::generate()?;
+        leaf.extended_key_usages
+            .push(ExtendedKeyUsagePurpose::ServerAuth);
+        (
+            vec![leaf.signed_by(&key, &authority)?.into()],
+            key.serialize_der(),
+        )
+    };
     let config = rustls::ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(chain, key.into())?;
+        .with_single_cert(chain, PrivatePkcs8KeyDer::from(key).into())?;
     Ok((Arc::new(config).into(), authority.pem()))
 }
 
@@ -168,7 +183,9 @@ async fn api(
     let mut state = state.lock();
     let authorization = text(request, "authorization");
     let mut act = || match request.uri.path().starts_with("/api/") {
-        true => state.metered(&call, authorization, text(request, "if-none-match")),
+        true => state
+            .metered(&call, authorization, text(request, "if-none-match"))
+            .in_version(text(request, "x-github-api-version")),
         false => state.answer_as_gitlab(&call, authorization),
     };
     call.answer = match fault {
@@ -246,7 +263,7 @@ async fn git_backend(
     let mut backend = tokio::process::Command::from(git::command());
     {
         let state = state.lock();
-        let Some(grant) = state.grant(text(request, "authorization")) else {
+        let Some(grant) = state.issued_grant(text(request, "authorization")) else {
             return Ok((
                 StatusCode::UNAUTHORIZED,
                 [(header::WWW_AUTHENTICATE, "Basic realm=\"GitHub\"")],
@@ -255,10 +272,20 @@ async fn git_backend(
         };
         let repo = state.present_name(&format!("{owner}/{}", name.trim_end_matches(".git")));
         if !state.repos.contains_key(&repo)
-            || grant.account.as_ref().is_some_and(|own| own != owner)
+            || grant
+                .account
+                .as_ref()
+                .is_some_and(|own| repo.split('/').next() != Some(own))
+            || grant.starts > jiff::Timestamp::now()
         {
-            return Ok(StatusCode::NOT_FOUND.into_response());
+            return Ok((StatusCode::NOT_FOUND, "Repository not found.").into_response());
         }
+        let pushes = request.uri.query() == Some("service=git-receive-pack");
+        if !grant.has("contents", pushes) {
+            return Ok(StatusCode::FORBIDDEN.into_response());
+        }
+        // Without a user, git would refuse even to say that it takes pushes.
+        backend.envs(pushes.then_some(("REMOTE_USER", "bot")));
         if rest == "info/lfs/objects/batch" {
             return state.lfs_batch(&repo, &body);
         }

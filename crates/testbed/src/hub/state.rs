@@ -20,7 +20,7 @@ pub struct State {
     pub site: String,
     /// By their present names.
     pub repos: BTreeMap<String, Repo>,
-    /// `read`, `admin` or `none` by `login` or `login@owner/name`. Everyone else may write.
+    /// `read`, `admin` or `none` by `login` or `login@owner/name`. Everyone else may write, except an App.
     pub permissions: HashMap<String, &'static str>,
     pub teams: Vec<Team>,
     pub sign_in: super::SignIn,
@@ -34,6 +34,8 @@ pub struct State {
     pub limits: Option<super::Limits>,
     /// Added to every request.
     pub latency: Duration,
+    /// For how long a status is refused for a commit that has just been pushed.
+    pub commit_delay: Duration,
     /// The folder that is served as a provider network mirror.
     pub providers: Option<PathBuf>,
     /// The API calls so far, in the order in which they were answered.
@@ -54,10 +56,25 @@ pub struct State {
 }
 
 pub struct Grant {
+    pub starts: Timestamp,
     pub expires: Timestamp,
+    /// GitHub's permissions as `statuses` or `statuses:write`, or GitLab's scopes.
+    pub lacks: Vec<&'static str>,
     pub read_only: bool,
     /// The one account whose repositories the token opens.
     pub account: Option<String>,
+}
+
+impl Grant {
+    pub fn personal(lacks: &[&'static str]) -> Self {
+        Self {
+            starts: Timestamp::MIN,
+            expires: Timestamp::MAX,
+            lacks: lacks.to_vec(),
+            read_only: false,
+            account: None,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -90,6 +107,13 @@ pub struct Demands {
     pub approvals: usize,
     /// Paths of workflow files in the repository itself. Only rulesets have them.
     pub workflows: Vec<String>,
+    pub merge_queue: bool,
+    pub linear_history: bool,
+    /// Only rulesets have these three. The reviews that they ask for are listed, and not enforced.
+    pub merge_methods: Option<Vec<&'static str>>,
+    pub code_owners: bool,
+    /// A pattern, and the team that must approve what it matches, by its place in [`State::teams`].
+    pub reviewers: Vec<(String, usize)>,
 }
 
 #[derive(Default)]
@@ -107,6 +131,9 @@ pub struct PullState {
     pub closed: bool,
     pub merge_commit: Option<String>,
     pub merged_by: Option<String>,
+    pub is_queued: bool,
+    /// The branch that its stack goes into.
+    pub stack: Option<String>,
     pub labels: Vec<String>,
     pub reviews: Vec<Review>,
     pub comments: Vec<Comment>,
@@ -155,22 +182,18 @@ pub struct CheckRun {
 
 impl State {
     pub(super) fn new(site: String, root: PathBuf) -> Self {
-        let personal = Grant {
-            expires: Timestamp::MAX,
-            read_only: false,
-            account: None,
-        };
         Self {
             site,
             repos: BTreeMap::new(),
             permissions: HashMap::new(),
             teams: Vec::new(),
             bot: BOT.to_owned(),
-            tokens: HashMap::from([(TOKEN.to_owned(), personal)]),
+            tokens: HashMap::from([(TOKEN.to_owned(), Grant::personal(&[]))]),
             sign_in: Default::default(),
             app: None,
             gitlab: None,
             latency: Duration::ZERO,
+            commit_delay: Duration::ZERO,
             providers: None,
             calls: Vec::new(),
             unknown: Vec::new(),
@@ -341,9 +364,29 @@ impl Repo {
             &files.into(),
         )?;
         pull.heads.push((pull.head.clone(), Timestamp::now()));
+        if afresh {
+            pull.move_approvals();
+        }
         if !pull.fork {
             self.branches.insert(pull.branch.clone(), pull.head.clone());
         }
+        self.compare(number)
+    }
+
+    /// Merges the base into a pull request, as the button "Update branch" does.
+    pub fn update_branch(&mut self, number: usize) -> Result<()> {
+        let pull = &mut self.pulls[number - 1];
+        let merged = self.git.merge(&pull.head, &self.branches[&pull.base])?;
+        pull.head = merged.context("the pull request conflicts with its base")?;
+        for name in [
+            format!("refs/pull/{number}/head"),
+            format!("refs/heads/{}", pull.branch),
+        ] {
+            self.git.run(&["update-ref", &name, &pull.head])?;
+        }
+        pull.heads.push((pull.head.clone(), Timestamp::now()));
+        pull.move_approvals();
+        self.branches.insert(pull.branch.clone(), pull.head.clone());
         self.compare(number)
     }
 
@@ -457,6 +500,12 @@ impl Repo {
 }
 
 impl PullState {
+    /// After a rebase or an update, GitHub lets an approval name the new head and keep its time.
+    fn move_approvals(&mut self) {
+        let approvals = self.reviews.iter_mut().filter(|it| it.state == "APPROVED");
+        approvals.for_each(|review| review.commit.clone_from(&self.head));
+    }
+
     /// Each reviewer's latest review that takes a side.
     pub(super) fn verdicts(&self) -> Vec<&'static str> {
         let sided = self

@@ -3,15 +3,14 @@ use landfall_testbed::{
     REPO,
     hub::{BOT, MANIFEST_CODE, Team, WEBHOOK_SECRET},
 };
-use reqwest::ClientBuilder;
 use serde_json::Value;
 
 use super::{Fixture, status};
-use crate::{Forge, ForgeError, github::site::Site, http};
+use crate::{Forge, ForgeError, github::site::Site};
 
 #[test]
 fn each_kind_of_host_has_its_own_addresses() {
-    let client = http::client(ClientBuilder::new().tls_certs_only([])).unwrap();
+    let client = super::trusting([]);
     for (hostname, host, rest, graphql) in [
         (
             "github.com",

@@ -145,3 +145,39 @@ async fn an_apps_key_comes_from_a_file_and_a_wrong_one_is_named() {
     drop(file);
     assert!(refusal(from_file).starts_with("cannot read /"));
 }
+
+#[tokio::test]
+async fn a_token_that_is_too_new_is_waited_for() {
+    let hub = Fixture::new();
+    hub.state().install_app(&["acme"]).unwrap().token_delay = SignedDuration::from_millis(1500);
+    let github = hub.client();
+    let (remote, comment) = tokio::join!(
+        github.git_remote(&hub.repo, Access::Read),
+        github.comment(&hub.pull, "hello")
+    );
+    comment.unwrap();
+    assert_eq!(hub.calls_to("/access_tokens"), 2);
+    assert_eq!(hub.in_pull(|pull| pull.comments.len()), 1);
+    drop(remote.unwrap());
+
+    let remote = hub
+        .client()
+        .git_remote(&hub.repo, Access::Read)
+        .await
+        .unwrap();
+    assert!(hub.state().tokens[remote.token.expose()].starts <= jiff::Timestamp::now());
+}
+
+#[tokio::test]
+async fn a_transferred_repository_does_not_take_its_old_neighbours_token() {
+    let hub = Fixture::new();
+    hub.state().install_app(&["acme", "other"]).unwrap();
+    hub.state().create_repo("acme/stays").unwrap();
+    hub.state()
+        .rename_repo("acme/infra", "other/infra")
+        .unwrap();
+    let github = hub.client();
+    for name in ["acme/infra", "acme/stays"] {
+        github.branch_head(&repo_id(name), "main").await.unwrap();
+    }
+}

@@ -1,5 +1,4 @@
 use landfall_testbed::hub::{Answer, Fault};
-use reqwest::ClientBuilder;
 use serde_json::json;
 
 use super::Fixture;
@@ -97,11 +96,7 @@ async fn graphql_errors_are_not_taken_for_an_empty_answer() {
 #[tokio::test]
 async fn an_untrusted_certificate_is_named_and_gets_no_token() {
     let hub = Fixture::new();
-    let github = GitHub::with_client(
-        &hub.settings(),
-        ClientBuilder::new().no_proxy().tls_certs_only([]),
-    )
-    .unwrap();
+    let github = GitHub::with_client(&hub.settings(), super::trusting([])).unwrap();
     assert!(
         github
             .check()
@@ -111,4 +106,16 @@ async fn an_untrusted_certificate_is_named_and_gets_no_token() {
             .contains("certificate")
     );
     assert!(hub.state().calls.is_empty());
+}
+
+#[tokio::test]
+async fn a_commit_that_has_only_just_arrived_is_not_found() {
+    let hub = Fixture::new();
+    hub.state().commit_delay = std::time::Duration::from_secs(600);
+    let (scope, status) = (
+        hub.pull.clone().into(),
+        super::status("plan", landfall_core::StatusState::Pending),
+    );
+    let sent = hub.client().set_status(&scope, &hub.head, &status).await;
+    assert!(matches!(sent, Err(ForgeError::NotFound(_))), "{sent:?}");
 }

@@ -1,7 +1,7 @@
-use landfall_core::{Mergeability, StatusState};
+use landfall_core::{Mergeability, Secret, StatusState};
 use landfall_testbed::{
     REPO,
-    hub::{CheckRun, Demands},
+    hub::{CheckRun, Demands, Grant, Team},
 };
 
 use super::{Fixture, status};
@@ -165,4 +165,99 @@ async fn a_required_workflow_must_pass_in_its_latest_run_from_its_own_repository
         hub.run("ci.yml", Some(conclusion), Some(repo));
         assert_eq!(hub.verdict(&github).await, expected);
     }
+}
+
+#[tokio::test]
+async fn a_fine_grained_token_reads_jobs_in_place_of_checks() {
+    let hub = Fixture::new();
+    hub.state()
+        .tokens
+        .insert("github_pat_1".into(), Grant::personal(&[]));
+    let github = hub.client_with(|settings| {
+        settings.gh_allow_mergeable_bypass_apply = true;
+        settings.gh_token = Some(Secret::new("github_pat_1"));
+    });
+    hub.in_repo(|repo| repo.protection = Some(checks(&["atlantis/apply", "ci"])));
+    hub.run("ci", Some("success"), None);
+    assert!(hub.verdict(&github).await.contains("Checks permission"));
+    hub.run("ci", Some("failure"), Some(REPO));
+    assert_eq!(hub.verdict(&github).await, "the required check `ci` failed");
+    hub.run("ci", Some("success"), Some(REPO));
+    assert_eq!(hub.verdict(&github).await, MERGEABLE);
+    hub.in_repo(|repo| {
+        repo.ruleset = Some(Demands {
+            workflows: vec!["ci".into()],
+            ..Demands::default()
+        })
+    });
+    assert!(
+        hub.verdict(&github)
+            .await
+            .contains("workflows cannot be read")
+    );
+}
+
+#[tokio::test]
+async fn the_bypass_waits_for_code_owners_and_required_teams_though_github_gives_no_decision() {
+    let hub = Fixture::new();
+    let github = hub.bypassing();
+    for (slug, member) in [("ops", "olga"), ("security", "sam")] {
+        hub.state().teams.push(Team {
+            slug: slug.into(),
+            parent: None,
+            members: vec![member.into()],
+        });
+    }
+    hub.in_repo(|repo| {
+        repo.commit(
+            "main",
+            [(".github/CODEOWNERS", "*.tf @tess @acme/ops\n/docs/ @dora\n")],
+        )
+        .unwrap();
+        let reviewers = vec![("docs/**".into(), 0), ("**/*.tf".into(), 1)];
+        repo.ruleset = Some(Demands {
+            code_owners: true,
+            reviewers,
+            ..checks(&["atlantis/apply"])
+        });
+    });
+    for (reviewer, state, expected) in [
+        (
+            "dora",
+            "APPROVED",
+            "a review by a code owner is missing: `@tess` or `@acme/ops`",
+        ),
+        (
+            "olga",
+            "APPROVED",
+            "it has 0 of the 1 approvals that a ruleset requires from `security`",
+        ),
+        ("sam", "APPROVED", MERGEABLE),
+        (
+            "tess",
+            "CHANGES_REQUESTED",
+            "a reviewer has requested changes",
+        ),
+    ] {
+        hub.state().add_review(REPO, 1, reviewer, state);
+        assert_eq!(hub.verdict(&github).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn an_apps_approval_counts_if_it_is_an_allowed_bot() {
+    let hub = Fixture::new();
+    hub.in_repo(|repo| {
+        repo.ruleset = Some(Demands {
+            approvals: 1,
+            ..checks(&["atlantis/apply"])
+        })
+    });
+    hub.state().add_review(REPO, 1, "approver[bot]", "APPROVED");
+    assert!(hub.verdict(&hub.bypassing()).await.contains("0 of the 1"));
+    assert_eq!(
+        hub.verdict(&hub.bypassing().trusting_bots(vec!["Approver".into()]))
+            .await,
+        MERGEABLE
+    );
 }

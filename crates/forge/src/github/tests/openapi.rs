@@ -15,7 +15,11 @@ static DESCRIPTION: LazyLock<Value> =
 const WIDE: [&str; 3] = ["{ref}", "{path}", "{branch}"];
 
 pub fn check(call: &Call) -> Result<(), String> {
-    if call.path == "/graphql" {
+    // Enterprise Server has no stacks, and the address by number that a redirect gives is not described.
+    if call.path == "/graphql"
+        || call.path.contains("/merge-async")
+        || call.path.starts_with("/repositories/")
+    {
         return Ok(());
     }
     conform(call).map_err(|mistake| format!("{} {}: {mistake}", call.method, call.path))
@@ -172,7 +176,7 @@ async fn the_check_finds_a_wrong_route_parameter_request_or_answer() {
 #[tokio::test]
 async fn the_routes_that_only_atlantis_calls_conform_too() {
     let hub = Fixture::new();
-    let client = hub.trusting().build().unwrap();
+    let client = hub.trusting();
     for path in [
         "repos/acme/infra/pulls/1/files",
         "repos/acme/infra/contents/README.md",

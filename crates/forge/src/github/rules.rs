@@ -1,0 +1,73 @@
+//! What the active rulesets say about a branch.
+
+use landfall_core::{MergeMethod, RepoId};
+use serde::Deserialize;
+
+use super::GitHub;
+use crate::{ForgeError, Result, found};
+
+#[derive(Deserialize)]
+pub struct Rule {
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[serde(default)]
+    pub parameters: Parameters,
+}
+
+/// Those of every kind of rule.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Parameters {
+    pub required_status_checks: Vec<RequiredCheck>,
+    pub required_approving_review_count: usize,
+    pub require_code_owner_review: bool,
+    pub required_reviewers: Vec<RequiredReviewer>,
+    pub allowed_merge_methods: Option<Vec<MergeMethod>>,
+    pub workflows: Vec<Workflow>,
+}
+
+#[derive(Deserialize)]
+pub struct RequiredCheck {
+    pub context: String,
+}
+
+#[derive(Deserialize)]
+pub struct RequiredReviewer {
+    pub file_patterns: Vec<String>,
+    pub minimum_approvals: usize,
+    pub reviewer: Team,
+}
+
+#[derive(Deserialize)]
+pub struct Team {
+    pub id: i64,
+}
+
+#[derive(Deserialize)]
+pub struct Workflow {
+    pub path: String,
+    pub repository_id: i64,
+    pub sha: Option<String>,
+}
+
+impl Rule {
+    pub fn allows(&self, method: MergeMethod) -> bool {
+        let allowed = self.parameters.allowed_merge_methods.as_ref();
+        allowed.is_none_or(|allowed| allowed.contains(&method))
+            && !(self.kind == "required_linear_history" && method == MergeMethod::Merge)
+    }
+}
+
+impl GitHub {
+    pub(super) async fn rules(&self, repo: &RepoId, branch: &str) -> Result<Vec<Rule>> {
+        match self
+            .list(repo, self.repo_call(repo, &["rules", "branches", branch]))
+            .await
+        {
+            // The free plan has no rulesets for a private repository.
+            Err(ForgeError::Refused(text)) if text.contains("Upgrade to GitHub") => Ok(Vec::new()),
+            // An Enterprise Server from before rulesets does not know the route.
+            rules => Ok(found(rules)?.unwrap_or_default()),
+        }
+    }
+}
