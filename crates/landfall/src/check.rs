@@ -1,6 +1,7 @@
 //! `landfall check`: what starting the server would find, without starting it.
 
 pub mod differences;
+mod permissions;
 mod repository;
 
 use std::{
@@ -17,7 +18,6 @@ use landfall_core::{
     config::ServerConfig,
     settings::{Sandbox, Settings},
 };
-use landfall_forge::Forge;
 use landfall_report::Reporter;
 use landfall_store::Store;
 use landfall_toolchain::Toolchains;
@@ -31,8 +31,9 @@ use crate::{
 pub struct CheckArgs {
     /// A checkout whose `atlantis.yaml` and projects are checked too.
     dir: Option<PathBuf>,
-    /// The checkout's id in `repos.yaml`, as `host/owner/name`. Default: that of its `origin` remote.
-    #[arg(long, value_name = "ID", requires = "dir")]
+    /// The repository to try the permissions on, and the checkout's id in `repos.yaml`, as `host/owner/name`.
+    /// Default: that of the checkout's `origin` remote.
+    #[arg(long, value_name = "ID")]
     repo: Option<String>,
     /// The branch that its pull requests go into.
     #[arg(long, value_name = "NAME", default_value = "main")]
@@ -152,10 +153,19 @@ async fn check(args: &CheckArgs, verdicts: &mut Verdicts) -> Option<()> {
     if let Some(toolchains) = &toolchains {
         verdicts.test("Default version", toolchains.check_default().await);
     }
+    let mut signed_in = Vec::new();
     if args.offline {
         verdicts.note("what needs the network was not tried (--offline)");
     } else {
-        services(settings, config.as_ref(), &forges, verdicts).await;
+        for forge in forges {
+            let login = forge.check().await;
+            signed_in.extend(login.is_ok().then(|| Arc::clone(&forge)));
+            verdicts.test(
+                forge.capabilities().name,
+                login.map(|login| format!("signed in as {login}")),
+            );
+        }
+        storage(settings, config.as_ref(), verdicts).await;
     }
 
     let config = config?;
@@ -170,25 +180,19 @@ async fn check(args: &CheckArgs, verdicts: &mut Verdicts) -> Option<()> {
         config: &config,
         checkout: checkout.as_ref(),
     };
+    let named = match (&checkout, &args.repo) {
+        (Some(checkout), _) => Some(checkout.repo.clone()),
+        (None, Some(id)) => Some(verdicts.need("Repository", repository::named(id))?),
+        (None, None) => None,
+    };
+    for forge in signed_in {
+        permissions::check(&*forge, named.as_ref(), &set_up, verdicts).await;
+    }
     let _ = writeln!(std::io::stdout(), "\n{}", differences::describe(&set_up));
     Some(())
 }
 
-async fn services(
-    settings: &Settings,
-    config: Option<&ServerConfig>,
-    forges: &[Arc<dyn Forge>],
-    verdicts: &mut Verdicts,
-) {
-    for forge in forges {
-        verdicts.test(
-            forge.capabilities().name,
-            forge
-                .check()
-                .await
-                .map(|login| format!("signed in as {login}")),
-        );
-    }
+async fn storage(settings: &Settings, config: Option<&ServerConfig>, verdicts: &mut Verdicts) {
     if settings.store.enable_external_stores
         && let Some(config) = config
     {

@@ -16,6 +16,7 @@ use super::{CheckArgs, Verdicts};
 
 /// What was found in a checkout that decides which differences from Atlantis matter.
 pub struct Checkout {
+    pub repo: RepoId,
     pub catalog: Catalog,
     pub projects: Vec<Project>,
     pub has_version_files: bool,
@@ -107,15 +108,20 @@ pub(super) async fn check(
         }
     }
     Some(Checkout {
+        repo,
         catalog,
         projects,
         has_version_files,
     })
 }
 
-fn identify(dir: &Path, named: Option<&str>) -> anyhow::Result<RepoId> {
-    if let Some(named) = named {
-        return repo_id(named).context("--repo must look like github.com/owner/name");
+pub(super) fn named(id: &str) -> anyhow::Result<RepoId> {
+    repo_id(id).context("--repo must look like github.com/owner/name")
+}
+
+fn identify(dir: &Path, id: Option<&str>) -> anyhow::Result<RepoId> {
+    if let Some(id) = id {
+        return named(id);
     }
     let origin = Command::new("git")
         .arg("-C")
