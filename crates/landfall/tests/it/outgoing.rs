@@ -62,11 +62,15 @@ fn the_api_and_git_go_through_the_proxy_unless_the_host_is_excepted() -> Result<
             .all(|head| head.starts_with(&format!("connect {host}"))),
         "{seen:?}"
     );
-    for agent in ["user-agent: landfall/", "user-agent: git/"] {
-        let is_signed =
-            |head: &String| head.contains(agent) && head.contains("proxy-authorization: basic");
-        assert!(seen.iter().any(is_signed), "{seen:?}");
-    }
+    // Git gives its password only when the proxy asks.
+    assert_says(
+        &seen.join("\n"),
+        [
+            "user-agent: landfall/",
+            "user-agent: git/",
+            "proxy-authorization: basic",
+        ],
+    );
 
     world.dismantle();
     heads.try_iter().for_each(drop);

@@ -39,6 +39,11 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
+    /// It has a job that is no server's status.
+    fn is_ci(&self) -> bool {
+        self.jobs.keys().any(|job| !job.contains('/'))
+    }
+
     fn json(&self, id: usize, repo: &Repo) -> Value {
         let has = |state: &&str| self.jobs.values().any(|job| job == state);
         let status = ["running", "failed"]
@@ -67,7 +72,7 @@ impl GitLab {
             return None;
         }
         if let Some((id, count)) = self.displacing
-            && count == self.pipelines.len()
+            && !self.pipelines[count..].iter().any(Pipeline::is_ci)
             && self.pipelines[id].git_ref == pull.branch
         {
             return Some((id, &self.pipelines[id]));
@@ -384,9 +389,8 @@ impl State {
                 let own = format!("refs/merge-requests/{number}/");
                 let newest = || lab.pipelines.iter().enumerate().rev();
                 // One that a status has made under the merge request's ref is not its own.
-                let of_request = newest().filter(|(_, it)| {
-                    it.git_ref.starts_with(&own) && it.jobs.keys().any(|job| !job.contains('/'))
-                });
+                let of_request =
+                    newest().filter(|(_, it)| it.git_ref.starts_with(&own) && it.is_ci());
                 let of_branch = newest().filter(|(_, it)| it.git_ref == pull.branch);
                 of_request
                     .chain(of_branch)
