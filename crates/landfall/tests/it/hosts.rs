@@ -349,3 +349,69 @@ fn two_hosts_cannot_have_one_name() -> Result<()> {
     assert_says(&refusal, ["GitHub and GitLab are both at localhost"]);
     Ok(())
 }
+
+#[test]
+fn automerge_outlasts_a_running_pipeline_on_gitlab() -> Result<()> {
+    let world = Scene::new()?;
+    let gitlab = StandIn::gitlab(&world)?;
+    serve(&gitlab, world.server().flag("automerge", true))?;
+    let pull = gitlab.pull(gitlab.open([world.main_tf("dns", "new")].into(), false)?);
+    pull.news()?;
+    let lint = |state: &str| {
+        let mut hub = world.hub.state();
+        let lab = hub.gitlab.as_mut().unwrap();
+        lab.pipelines_must_succeed = true;
+        lab.pipelines[0].jobs.insert("lint".into(), state.into());
+    };
+    lint("running");
+    pull.comment("author", "atlantis apply")?;
+    await_log(&world, "its pipeline has not succeeded")?;
+    lint("success");
+    assert_says(&pull.news()?, ["Locks and plans deleted"]);
+    Ok(())
+}
+
+#[test]
+fn automerge_outlasts_a_pending_check_and_a_rename_on_gitea() -> Result<()> {
+    let world = Scene::new()?;
+    let gitea = Gitea::start(&world)?;
+    let rule =
+        json!({"rule_name": "main", "enable_status_check": true, "status_check_contexts": ["ci"]});
+    gitea.admin(Method::POST, "repos/acme/infra/branch_protections", rule)?;
+    serve(
+        &gitea,
+        world.server().without_github().flag("automerge", true),
+    )?;
+    let pull = Talk::open(&world, &gitea, [world.main_tf("dns", "new")])?;
+    pull.hear("1 to add")?;
+    let head = gitea.in_repo("author", Method::GET, "/pulls/1", Value::Null)?["head"]["sha"].take();
+    let ci = |name: &str, state: &str| {
+        let path = format!(
+            "repos/acme/{name}/statuses/{}",
+            head.as_str().unwrap_or_default()
+        );
+        gitea.admin(
+            Method::POST,
+            &path,
+            json!({"context": "ci", "state": state}),
+        )
+    };
+    ci("infra", "pending")?;
+    gitea.comment(pull.number, "author", "atlantis apply")?;
+    await_log(&world, "required status checks")?;
+    gitea.admin(
+        Method::PATCH,
+        "repos/acme/infra",
+        json!({"name": "platform"}),
+    )?;
+    ci("platform", "success")?;
+    pull.hear("Locks and plans deleted")?;
+    assert!(pull.view()?.merged);
+    Ok(())
+}
+
+fn await_log(world: &Scene, phrase: &str) -> Result<()> {
+    eventually(phrase, world.patience, || {
+        Ok(world.front()?.log().contains(phrase).then_some(()))
+    })
+}

@@ -72,7 +72,6 @@ fn the_api_and_git_go_through_the_proxy_unless_the_host_is_excepted() -> Result<
         ],
     );
 
-    world.dismantle();
     heads.try_iter().for_each(drop);
     assert!(
         command(&world)
