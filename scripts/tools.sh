@@ -6,6 +6,7 @@ cache=${LANDFALL_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/landfall-test}
 mkdir -p "$cache/bin"
 export PATH=$cache/bin:$PATH
 export LANDFALL_TEST_PROVIDERS=$cache/providers LANDFALL_TEST_OCTOKIT=$cache/octokit
+export LANDFALL_TEST_OIDC=$cache/oidc-provider-9.16.1
 export CHECKPOINT_DISABLE=1 AWS_EC2_METADATA_DISABLED=true
 
 have() { command -v "$1" >/dev/null; }
@@ -85,6 +86,16 @@ octokit() {
   tar -xzf "$archive" -C "$folder" --strip-components 1 "package/$3"
   rm "$archive"
   touch "$folder/$2"
+}
+
+# Installs a certified OpenID Connect provider, with the types that check the script which starts it.
+oidc_provider() {
+  any_version npm nodejs
+  [ -e "$LANDFALL_TEST_OIDC/.complete" ] && return
+  echo "Installing oidc-provider" >&2
+  npm install --silent --ignore-scripts --prefix "$LANDFALL_TEST_OIDC" \
+    "oidc-provider@${LANDFALL_TEST_OIDC##*-}" @types/oidc-provider@9.16.1 @types/node@22.20.8
+  touch "$LANDFALL_TEST_OIDC/.complete"
 }
 
 # Exports LANDFALL_TEST_POSTGRES_BIN.

@@ -20,7 +20,7 @@ pub use notifications::{Destination, Headers, NotificationSettings, Webhook};
 pub use pulls::{ApprovalScope, CheckoutStrategy, CommentSettings, PullSettings, StatusScope};
 pub use runs::{GitCredsScope, RunSettings, Sandbox, TerraformSettings, VersionPolicy};
 pub use server::{GithubSettings, LogLevel, ServerSettings, StoreSettings, WebSettings};
-pub use sign_in::{GroupRule, Role, SignInSettings};
+pub use sign_in::{AccessRule, Membership, Right, SignInSettings};
 pub use syntax::{holds, variable_name};
 pub use telemetry::TelemetrySettings;
 

@@ -37,9 +37,10 @@ pub fn run(
         ("data-dir", data_dir),
         ("database-url", database_url),
     ];
-    let Settings { server, store, .. } = crate::settings::load_some(flags)?;
-    let data_dir = server.data_dir;
-    let database_url = store.database_url;
+    let settings = crate::settings::load_some(flags)?;
+    let Settings { server, store, .. } = &settings;
+    let data_dir = server.data_dir.clone();
+    let database_url = store.database_url.clone();
     ensure!(
         database_url.is_some() || data_dir.join("landfall.db").exists(),
         "{} holds no database: give the server's --config, --data-dir or --database-url",
@@ -61,7 +62,8 @@ pub fn run(
             .context("cannot open the database")?;
         println!(
             "{}",
-            landfall_web::admin_link(Sessions::new(&store), &server.atlantis_url).await?
+            landfall_web::admin_link(Sessions::new(&store, &settings), &server.atlantis_url)
+                .await?
         );
         store.close().await;
         Ok(ExitCode::SUCCESS)

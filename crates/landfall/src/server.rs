@@ -12,6 +12,7 @@ use landfall_store::ReplicaId;
 use landfall_telemetry::trace;
 use landfall_toolchain::Toolchains;
 use landfall_web::Listener;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
@@ -30,11 +31,29 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 pub fn run(args: ServerArgs) -> Result<ExitCode> {
     let loaded = settings::load(args)?;
     start_logging(&loaded.settings);
+    raise_file_limit();
     let runtime = tokio::runtime::Runtime::new()?;
     runtime.block_on(serve(loaded))?;
     trace::stop(LAST_WORDS);
     runtime.shutdown_background();
     Ok(ExitCode::SUCCESS)
+}
+
+/// Runs inherit the limit, which helps Terraform from before Go raised its own. It stops short of the hard limit, which
+/// may be a billion, because some programs close every possible file as they start.
+fn raise_file_limit() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    // macOS has no hard limit, and yet may refuse the first.
+    for wanted in [65_536, 10_240] {
+        let wanted = maximum.map_or(wanted, |hard| hard.min(wanted));
+        let raised = Rlimit {
+            current: current.map(|soft| soft.max(wanted)),
+            maximum,
+        };
+        if setrlimit(Resource::Nofile, raised).is_ok() {
+            return;
+        }
+    }
 }
 
 pub fn start_logging(settings: &Settings) {
@@ -135,10 +154,12 @@ async fn serve(
         reporter,
     });
     engine.start_metrics()?;
+    engine.sessions().end_outdated().await?;
     engine.join().await?;
     tracing::info!(
         port = settings.server.port,
         runs,
+        connections = listener.most_connections,
         "Landfall {} is listening",
         env!("CARGO_PKG_VERSION")
     );

@@ -1,5 +1,6 @@
 //! Somebody who has signed in to the pages.
 
+use landfall_core::settings::Membership;
 use serde::{Deserialize, Serialize};
 
 /// Who somebody is. What that allows is worked out at each request, from the settings of the day.
@@ -11,7 +12,11 @@ pub enum Viewer {
     /// An account on a code host.
     Account { host: String, login: String },
     /// Known to an OpenID Connect provider.
-    Member { name: String, groups: Vec<String> },
+    Member {
+        name: String,
+        #[serde(default)]
+        of: Membership,
+    },
 }
 
 impl Viewer {

@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use reqwest::{Method, RequestBuilder};
+use reqwest::{Certificate, Method, RequestBuilder};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -31,6 +31,7 @@ pub struct Launch<'w> {
     repos: Option<String>,
     own_disk: bool,
     is_unprivileged: bool,
+    file_limits: Option<[u32; 2]>,
 }
 
 impl<'w> Launch<'w> {
@@ -42,6 +43,7 @@ impl<'w> Launch<'w> {
             repos: None,
             own_disk: false,
             is_unprivileged: false,
+            file_limits: None,
         }
         .flag("gh-hostname", &world.hub.hostname)
         .flag("repo-allowlist", "localhost/acme/*")
@@ -114,6 +116,12 @@ impl<'w> Launch<'w> {
         self.own_disk()
     }
 
+    /// How many files it may have open.
+    pub fn file_limits(mut self, soft: u32, hard: u32) -> Self {
+        self.file_limits = Some([soft, hard]);
+        self
+    }
+
     /// Starts the server and waits until it answers.
     pub fn start(self) -> Result<Arc<Server>> {
         let world = self.world;
@@ -143,7 +151,10 @@ impl<'w> Launch<'w> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
             .local_addr()?
             .port();
-        let url = format!("http://127.0.0.1:{port}");
+        let certificate = self.flags.get("ssl-cert-file").map(fs::read).transpose()?;
+        let trusted = Certificate::from_pem_bundle(certificate.as_deref().unwrap_or_default())?;
+        let scheme = certificate.map_or("http", |_| "https");
+        let url = format!("{scheme}://127.0.0.1:{port}");
         self.flags
             .entry("port".to_owned())
             .or_insert(port.to_string());
@@ -165,6 +176,12 @@ impl<'w> Launch<'w> {
             }
             command.arg(&world.binary);
         }
+        if let Some([soft, hard]) = self.file_limits {
+            let limit = format!(r#"ulimit -Sn {soft} && ulimit -Hn {hard} && exec "$@""#);
+            let inner = std::mem::replace(&mut command, Command::new("sh"));
+            command.args(["-c", &limit, "sh"]);
+            command.arg(inner.get_program()).args(inner.get_args());
+        }
         command.arg("server").args(
             self.flags
                 .iter()
@@ -185,7 +202,7 @@ impl<'w> Launch<'w> {
 
         let client = reqwest::Client::builder()
             .no_proxy()
-            .tls_certs_only([])
+            .tls_certs_only(trusted)
             .timeout(world.patience)
             .build()?;
         let process = Mutex::new(Process {

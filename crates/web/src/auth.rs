@@ -3,8 +3,8 @@
 use axum::{
     extract::{Request, State},
     http::{
-        HeaderMap, HeaderValue, StatusCode,
-        header::{AUTHORIZATION, COOKIE, HOST, ORIGIN, WWW_AUTHENTICATE},
+        HeaderMap, StatusCode,
+        header::{AUTHORIZATION, COOKIE, WWW_AUTHENTICATE},
     },
     middleware::Next,
     response::{IntoResponse, Response},
@@ -17,6 +17,8 @@ use landfall_model::Viewer;
 use crate::{App, Problem, sign_in, site::Visit};
 
 pub const SESSION_COOKIE: &str = "landfall_session";
+/// No answer makes a browser forget a password from its own prompt. With this cookie it is ignored, and not asked for.
+pub const SIGNED_OUT_COOKIE: &str = "landfall_signed_out";
 
 fn has_token(settings: &WebSettings, headers: &HeaderMap) -> bool {
     let offered = headers.get("x-atlantis-token");
@@ -27,19 +29,26 @@ fn has_token(settings: &WebSettings, headers: &HeaderMap) -> bool {
         .is_some_and(|(secret, offered)| secret.matches(offered.as_bytes()))
 }
 
-pub fn by_password(settings: &WebSettings, headers: &HeaderMap) -> Option<Viewer> {
-    let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    if !scheme.eq_ignore_ascii_case("basic") {
-        return None;
-    }
-    let pair = STANDARD.decode(encoded).ok()?;
-    let password = pair
+pub fn by_password(settings: &WebSettings, name_and_password: &[u8]) -> Option<Viewer> {
+    let password = name_and_password
         .strip_prefix(settings.web_username.as_bytes())?
         .strip_prefix(b":")?;
     let is_right = settings.web_basic_auth && settings.web_password.as_ref()?.matches(password);
     is_right.then(|| Viewer::Operator {
         name: settings.web_username.clone(),
     })
+}
+
+pub fn takes_basic_auth(settings: &WebSettings, headers: &HeaderMap) -> bool {
+    settings.web_basic_auth && cookie(headers, SIGNED_OUT_COOKIE).is_none()
+}
+
+pub fn by_basic_auth(settings: &WebSettings, headers: &HeaderMap) -> Option<Viewer> {
+    let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    if !scheme.eq_ignore_ascii_case("basic") || !takes_basic_auth(settings, headers) {
+        return None;
+    }
+    by_password(settings, &STANDARD.decode(encoded).ok()?)
 }
 
 pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -64,35 +73,7 @@ pub async fn identify(engine: &Engine, headers: &HeaderMap) -> Result<Option<Vie
         Some(token) => engine.sessions().viewer(token).await?,
         None => None,
     };
-    Ok(session.or_else(|| by_password(settings, headers)))
-}
-
-/// A browser may send its cookie or saved password along with any site's request, and says where that came from.
-pub fn refuse_other_sites(engine: &Engine, headers: &HeaderMap) -> Result<(), Problem> {
-    let text = |name| {
-        headers
-            .get(name)
-            .and_then(|value: &HeaderValue| value.to_str().ok())
-    };
-    let is_own = match (text("sec-fetch-site"), text(ORIGIN.as_str())) {
-        (Some(site), _) => matches!(site, "same-origin" | "none"),
-        (None, Some(origin)) => {
-            let public = format!("{}/", engine.settings.server.atlantis_url);
-            public.starts_with(&format!("{origin}/"))
-                || origin
-                    .split_once("://")
-                    .is_some_and(|(_, host)| Some(host) == text(HOST.as_str()))
-        }
-        (None, None) => true,
-    };
-    if is_own {
-        Ok(())
-    } else {
-        Err(Problem::new(
-            StatusCode::FORBIDDEN,
-            "this request comes from another site",
-        ))
-    }
+    Ok(session.or_else(|| by_basic_auth(settings, headers)))
 }
 
 pub fn check_token(settings: &WebSettings, headers: &HeaderMap) -> Result<(), Problem> {
@@ -139,9 +120,10 @@ pub fn ask_for_password() -> Response {
 pub async fn require_sign_in(visit: Visit, request: Request, next: Next) -> Response {
     // The browser's password prompt would hide the other ways in.
     let has_choice = crate::wants_page(request.headers()) && sign_in::has_provider(&visit.engine);
+    let may_ask = takes_basic_auth(&visit.engine.settings.web, request.headers());
     match visit.viewer {
         Some(_) => next.run(request).await,
-        None if visit.engine.settings.web.web_basic_auth && !has_choice => ask_for_password(),
+        None if may_ask && !has_choice => ask_for_password(),
         None => unknown().into_response(),
     }
 }

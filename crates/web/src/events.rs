@@ -1,18 +1,23 @@
 //! `POST /events`: verified, stored, then answered.
 
-use std::time::Duration;
+use std::{error::Error, iter, sync::Arc};
 
 use axum::{
     body::Body,
     extract::State,
     http::{HeaderMap, StatusCode},
+    middleware::{from_fn, map_response},
+    response::Response,
+    routing::{MethodRouter, post},
 };
-use futures_util::StreamExt;
-use landfall_engine::Receipt;
+use futures_util::TryStreamExt;
+use http_body_util::LengthLimitError;
+use landfall_engine::{Engine, Receipt};
 use landfall_forge::Webhook;
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tower_http::{limit::RequestBodyLimitLayer, timeout::TimeoutError};
 
-use crate::App;
+use crate::{App, metrics};
 
 /// GitHub sends no larger payload.
 const LIMIT: usize = 25 << 20;
@@ -27,14 +32,26 @@ fn answer(status: StatusCode, text: impl std::fmt::Display) -> Answer {
     (status, format!("{text}\n"))
 }
 
-pub async fn receive(State(engine): App, headers: HeaderMap, body: Body) -> Result<Answer, Answer> {
-    let reading = tokio::time::timeout(Duration::from_secs(30), read(body));
-    let (body, _turn) = reading.await.map_err(|_| {
-        answer(
-            StatusCode::REQUEST_TIMEOUT,
-            "the webhook took too long to arrive",
-        )
-    })??;
+fn too_large() -> Answer {
+    answer(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        "the webhook is larger than the limit of 25 MiB",
+    )
+}
+
+pub fn route() -> MethodRouter<Arc<Engine>> {
+    let name_the_limit = async |response: Response| match response.status() {
+        StatusCode::PAYLOAD_TOO_LARGE => Err(too_large()),
+        _ => Ok(response),
+    };
+    post(receive)
+        .route_layer(RequestBodyLimitLayer::new(LIMIT))
+        .route_layer(map_response(name_the_limit))
+        .route_layer(from_fn(metrics::observe_webhook))
+}
+
+async fn receive(State(engine): App, headers: HeaderMap, body: Body) -> Result<Answer, Answer> {
+    let (body, _turn) = read(body).await.map_err(unread)?;
     let heard = engine
         .forges()
         .iter()
@@ -75,29 +92,26 @@ pub async fn receive(State(engine): App, headers: HeaderMap, body: Body) -> Resu
     })
 }
 
-async fn read(body: Body) -> Result<(Vec<u8>, Option<SemaphorePermit<'static>>), Answer> {
+async fn read(body: Body) -> Result<(Vec<u8>, Option<SemaphorePermit<'static>>), axum::Error> {
     let mut chunks = body.into_data_stream();
     let mut bytes = Vec::new();
-    let mut size = 0;
     let mut turn = None;
-    // Some of an oversized body is read and dropped, since a sender that is cut off never sees the answer.
-    while size <= 4 * LIMIT
-        && let Some(chunk) = chunks.next().await
-    {
-        let chunk = chunk.map_err(|error| answer(StatusCode::BAD_REQUEST, error))?;
-        size += chunk.len();
-        if size > LARGE && turn.is_none() {
+    while let Some(chunk) = chunks.try_next().await? {
+        if bytes.len() + chunk.len() > LARGE && turn.is_none() {
             turn = LARGE_BODIES.acquire().await.ok();
         }
-        if size <= LIMIT {
-            bytes.extend_from_slice(&chunk);
-        }
-    }
-    if size > LIMIT {
-        return Err(answer(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "the webhook is larger than the limit of 25 MiB",
-        ));
+        bytes.extend_from_slice(&chunk);
     }
     Ok((bytes, turn))
+}
+
+fn unread(error: axum::Error) -> Answer {
+    match iter::successors(error.source(), |&cause| cause.source()).last() {
+        Some(cause) if cause.is::<LengthLimitError>() => too_large(),
+        Some(cause) if cause.is::<TimeoutError>() => answer(
+            StatusCode::REQUEST_TIMEOUT,
+            "the webhook took too long to arrive",
+        ),
+        _ => answer(StatusCode::BAD_REQUEST, error),
+    }
 }

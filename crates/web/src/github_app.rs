@@ -5,7 +5,7 @@ use axum::{
     extract::{Query, State},
     http::{
         StatusCode,
-        header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY},
+        header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY},
     },
     response::{Html, IntoResponse, Response},
 };
@@ -76,7 +76,6 @@ fn problem(error: ForgeError) -> Problem {
 
 fn render(page: &Page) -> Result<Response, Problem> {
     let headers = [
-        (CACHE_CONTROL, "no-store"),
         (
             CONTENT_SECURITY_POLICY,
             "default-src 'none'; frame-ancestors 'none'",

@@ -3,24 +3,26 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{
+    Extension,
     body::Body,
     extract::{
         Path, State, WebSocketUpgrade,
         ws::{Message, WebSocket},
     },
     http::{
-        HeaderMap,
-        header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS},
+        HeaderMap, StatusCode,
+        header::{CONTENT_TYPE, HOST, ORIGIN},
     },
     response::{IntoResponse, Response},
 };
-use futures_util::{Stream, TryStreamExt, stream};
+use futures_util::{Sink, SinkExt, Stream, StreamExt, TryStreamExt, stream};
 use landfall_engine::Engine;
 use landfall_model::RunId;
 use landfall_runner::without_colours;
 
 use crate::{
-    App, Problem, auth,
+    App, Problem, layers,
+    listen::Place,
     site::{self, Visit},
     views,
 };
@@ -29,6 +31,9 @@ const POLL: Duration = Duration::from_millis(500);
 
 /// A log that has stood still for this many polls has probably lost its writer.
 const MOST_IDLE_POLLS: u32 = 7200;
+
+/// A client has nothing to say on a log's WebSocket, and what it says is dropped.
+const LARGEST_HEARD: usize = 64 << 10;
 
 pub fn missing() -> Problem {
     Problem::not_found("there is no such log: it has no output yet, or is older than --retention")
@@ -44,8 +49,19 @@ async fn known(engine: &Engine, id: &str) -> Result<RunId, Problem> {
 }
 
 /// What is stored, then what comes, until the log ends.
-fn follow(engine: Arc<Engine>, id: RunId) -> impl Stream<Item = anyhow::Result<Vec<u8>>> {
-    stream::try_unfold(Some(0), move |from| {
+fn follow(
+    engine: Arc<Engine>,
+    id: RunId,
+    place: &Place,
+) -> Result<impl Stream<Item = anyhow::Result<Vec<u8>>> + use<>, Problem> {
+    let leave = place.leave_to_follow().ok_or_else(|| {
+        Problem::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "too many logs are being followed; try again later",
+        )
+    })?;
+    Ok(stream::try_unfold(Some(0), move |from| {
+        let _held = &leave;
         let engine = engine.clone();
         async move {
             let Some(from) = from else { return Ok(None) };
@@ -58,42 +74,71 @@ fn follow(engine: Arc<Engine>, id: RunId) -> impl Stream<Item = anyhow::Result<V
             }
             Ok(None)
         }
-    })
+    }))
 }
 
 /// A page for a browser, and the text for anything else.
-pub async fn page(visit: Visit, id: Path<String>, headers: HeaderMap) -> Result<Response, Problem> {
+pub async fn page(
+    visit: Visit,
+    id: Path<String>,
+    place: Extension<Arc<Place>>,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
     match crate::wants_page(&headers) {
         true => site::page::<views::Run>(visit).await,
-        false => download(State(visit.engine), id).await,
+        false => download(State(visit.engine), id, place).await,
     }
 }
 
-pub async fn download(State(engine): App, Path(id): Path<String>) -> Result<Response, Problem> {
+pub async fn download(
+    State(engine): App,
+    Path(id): Path<String>,
+    place: Extension<Arc<Place>>,
+) -> Result<Response, Problem> {
     let id = known(&engine, &id).await?;
     let plain = |bytes: Vec<u8>| without_colours(&String::from_utf8_lossy(&bytes)).into_owned();
-    let headers = [
-        (CONTENT_TYPE, "text/plain; charset=utf-8"),
-        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ];
-    Ok((headers, Body::from_stream(follow(engine, id).map_ok(plain))).into_response())
+    let text = Body::from_stream(follow(engine, id, &place)?.map_ok(plain));
+    Ok(([(CONTENT_TYPE, "text/plain; charset=utf-8")], text).into_response())
+}
+
+/// A WebSocket opens with a GET, which the check of the other routes lets through.
+fn is_from_another_host(engine: &Engine, headers: &HeaderMap) -> bool {
+    headers.get(ORIGIN).is_some_and(|origin| {
+        let origin = String::from_utf8_lossy(origin.as_bytes());
+        let host = origin.split_once("://").map_or("", |(_, host)| host);
+        headers.get(HOST).is_none_or(|own| own != host)
+            && layers::own_origin(engine).is_none_or(|own| own != origin)
+    })
 }
 
 pub async fn socket(
     State(engine): App,
     Path(id): Path<String>,
+    place: Extension<Arc<Place>>,
     headers: HeaderMap,
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, Problem> {
-    if engine.settings.web.websocket_check_origin {
-        auth::refuse_other_sites(&engine, &headers)?;
+    if engine.settings.web.websocket_check_origin && is_from_another_host(&engine, &headers) {
+        return Err(layers::from_another_site());
     }
     let id = known(&engine, &id).await?;
-    Ok(upgrade.on_upgrade(async move |socket| drop(send_lines(engine, id, socket).await)))
+    let log = follow(engine, id, &place)?;
+    let upgrade = upgrade
+        .max_frame_size(LARGEST_HEARD)
+        .max_message_size(LARGEST_HEARD);
+    Ok(upgrade.on_upgrade(async move |socket: WebSocket| {
+        let (lines, mut heard) = socket.split();
+        // Only reading shows that the client has left a log that is silent.
+        let gone = async { while let Some(Ok(_)) = heard.next().await {} };
+        tokio::select! { _ = send_lines(log, lines) => {}, () = gone => {} }
+    }))
 }
 
-async fn send_lines(engine: Arc<Engine>, id: RunId, mut socket: WebSocket) -> anyhow::Result<()> {
-    let mut log = std::pin::pin!(follow(engine, id));
+async fn send_lines(
+    log: impl Stream<Item = anyhow::Result<Vec<u8>>>,
+    mut socket: impl Sink<Message, Error = axum::Error> + Unpin,
+) -> anyhow::Result<()> {
+    let mut log = std::pin::pin!(log);
     let mut line = b"\r".to_vec();
     while let Some(bytes) = log.try_next().await? {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {

@@ -3,19 +3,13 @@
 use askama::Template;
 use axum::{
     extract::Path,
-    http::header::{
-        CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY,
-        X_CONTENT_TYPE_OPTIONS,
-    },
+    http::header::{CACHE_CONTROL, CONTENT_TYPE},
     response::{Html, IntoResponse, Response},
 };
 use landfall_engine::Engine;
 use landfall_model::Viewer;
 
 use crate::Problem;
-
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-                      base-uri 'self'; form-action 'self'; frame-ancestors 'none'";
 
 /// Each with its address and the id of its icon.
 const SECTIONS: [(&str, &str, &str); 5] = [
@@ -77,14 +71,7 @@ impl Frame<'_> {
             }
             .render()
         });
-        let headers = [
-            (CONTENT_SECURITY_POLICY, POLICY),
-            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-            // A log's address is its key.
-            (REFERRER_POLICY, "same-origin"),
-            (CACHE_CONTROL, "no-store"),
-        ];
-        Ok((headers, Html(page.map_err(anyhow::Error::from)?)).into_response())
+        Ok(Html(page.map_err(anyhow::Error::from)?).into_response())
     }
 }
 

@@ -9,6 +9,7 @@ mod events;
 mod github_app;
 mod health;
 mod jobs;
+mod layers;
 mod layout;
 mod listen;
 mod locks;
@@ -27,7 +28,7 @@ use std::sync::Arc;
 use axum::{
     Json, Router,
     http::{HeaderMap, Uri, header::ACCEPT},
-    middleware::{from_fn, from_fn_with_state},
+    middleware::from_fn_with_state,
     routing::{delete, get, post},
 };
 use landfall_engine::Engine;
@@ -36,6 +37,7 @@ use problem::Problem;
 pub use sign_in::admin_link;
 use site::Site;
 pub use tls::acceptor as tls_acceptor;
+use tower_http::compression::CompressionLayer;
 
 type App = axum::extract::State<Arc<Engine>>;
 
@@ -85,33 +87,38 @@ pub fn router(engine: Arc<Engine>) -> Router {
         .route("/jobs/{id}/log", get(jobs::download))
         .route("/jobs/{id}/ws", get(jobs::socket));
     let document = Arc::new(document.finish(&engine.settings.server.atlantis_url));
-    let router = Router::new()
-        .route(
-            "/events",
-            post(events::receive).layer(from_fn(metrics::observe_webhook)),
-        )
-        .route("/healthz", get(health::alive))
-        .route("/readyz", get(health::ready))
-        .route("/status", get(health::status))
+    // Nothing else is compressed: beside text that a visitor chose, a secret would show in the answer's length.
+    let public_files = Router::new()
         .route("/static/{name}", get(layout::asset))
         .route(
             "/api/v1/openapi.json",
             get(|| std::future::ready(Json(document))),
         )
-        .merge(sign_in::routes())
-        .merge(drift_api::routes(&engine))
+        .route_layer(CompressionLayer::new());
+    let pages = sign_in::routes()
         .merge(signed_in.route_layer(from_fn_with_state(engine.clone(), auth::require_sign_in)))
         .merge(for_admins.route_layer(from_fn_with_state(engine.clone(), auth::require_admin)))
-        .merge(with_token.route_layer(from_fn_with_state(engine.clone(), auth::require_token)))
         .merge(open.route_layer(from_fn_with_state(
             engine.clone(),
             auth::require_basic_auth_if_on,
-        )))
+        )));
+    let prompt = Router::new()
+        .route("/events", events::route())
+        .route("/healthz", get(health::alive))
+        .route("/readyz", get(health::ready))
+        .route("/status", get(health::status))
+        .merge(public_files)
+        .merge(layers::for_browsers(pages, &engine));
+    let patient = with_token
+        .route_layer(from_fn_with_state(engine.clone(), auth::require_token))
+        .merge(drift_api::routes(&engine));
+    let router = layers::prompt(prompt)
+        .merge(layers::patient(patient))
         .merge(pods::routes(&engine))
         .fallback(|| std::future::ready(Problem::not_found("there is nothing at this address")))
         .layer(from_fn_with_state(engine.clone(), problem::present))
         .with_state(engine.clone());
-    metrics::ahead_of(router, engine)
+    metrics::ahead_of(layers::outermost(router), engine)
 }
 
 /// Whether a browser is asking.

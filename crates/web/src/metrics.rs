@@ -13,7 +13,7 @@ use axum::{
 use landfall_engine::Engine;
 use landfall_telemetry::{metrics, trace::Span};
 
-use crate::{App, auth};
+use crate::{App, auth, layers};
 
 /// Adds the endpoint that `repos.yaml` names. It has a router of its own, since its path may be any.
 pub fn ahead_of(others: Router, engine: Arc<Engine>) -> Router {
@@ -27,10 +27,8 @@ pub fn ahead_of(others: Router, engine: Arc<Engine>) -> Router {
         engine.clone(),
         auth::require_basic_auth_if_on,
     ));
-    Router::new()
-        .route(prometheus.endpoint.path(), scrape)
-        .with_state(engine)
-        .fallback_service(others)
+    let routes = layers::prompt(Router::new().route(prometheus.endpoint.path(), scrape));
+    layers::outermost(routes.with_state(engine)).fallback_service(others)
 }
 
 async fn scrape(State(engine): App) -> impl IntoResponse {

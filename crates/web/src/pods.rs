@@ -17,9 +17,10 @@ use landfall_pods::wire::{
 };
 use landfall_runner::{LARGEST_PIECE, MOST_PIECES};
 use tokio_util::io::ReaderStream;
+use tower_http::timeout::RequestBodyTimeoutLayer;
 use uuid::Uuid;
 
-use crate::{App, Problem};
+use crate::{App, Problem, layers::BODY_TIME, listen::Place};
 
 pub fn routes(engine: &Engine) -> Router<Arc<Engine>> {
     if !engine.has_pods() {
@@ -46,6 +47,8 @@ pub fn routes(engine: &Engine) -> Router<Arc<Engine>> {
             "/pods/{id}/outcome",
             post(outcome).layer(DefaultBodyLimit::max(LARGEST_OUTCOME)),
         )
+        // A large body may take long, as long as it keeps coming.
+        .route_layer(RequestBodyTimeoutLayer::new(BODY_TIME))
 }
 
 fn unknown() -> Problem {
@@ -69,11 +72,12 @@ impl FromRequestParts<Arc<Engine>> for Caller {
         let Path(id) = Path::from_request_parts(parts, engine)
             .await
             .map_err(|_| unknown())?;
-        engine
-            .calling_pod(id, bearer(&parts.headers))
-            .await?
-            .map(Self)
-            .ok_or_else(unknown)
+        let pod = engine.calling_pod(id, bearer(&parts.headers)).await?;
+        let pod = pod.ok_or_else(unknown)?;
+        if let Some(place) = parts.extensions.get::<Arc<Place>>() {
+            place.keep_for_run();
+        }
+        Ok(Self(pod))
     }
 }
 

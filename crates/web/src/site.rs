@@ -22,9 +22,9 @@ use crate::{
     openapi::Document,
 };
 
-type Routes = Router<Arc<Engine>>;
+pub type Routes = Router<Arc<Engine>>;
 
-/// A request to the pages or their API. One that changes something is refused if it comes from another site.
+/// A request to the pages or their API.
 #[derive(Clone)]
 pub struct Visit {
     pub engine: Arc<Engine>,
@@ -40,9 +40,6 @@ impl FromRequestParts<Arc<Engine>> for Visit {
     async fn from_request_parts(parts: &mut Parts, engine: &Arc<Engine>) -> Result<Self, Problem> {
         if let Some(visit) = parts.extensions.get::<Self>() {
             return Ok(visit.clone());
-        }
-        if !parts.method.is_safe() {
-            auth::refuse_other_sites(engine, &parts.headers)?;
         }
         let in_path = RawPathParams::from_request_parts(parts, engine)
             .await

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use landfall_core::{
     RepoId, User,
     comment::CommandName,
-    settings::{GroupRule, Role},
+    settings::{Membership, Right},
 };
 use landfall_forge::ForgeError;
 use landfall_model::Viewer;
@@ -57,18 +57,11 @@ impl ReadAccess {
 }
 
 impl Engine {
-    fn rules_of<'a>(&'a self, groups: &'a [String]) -> impl Iterator<Item = &'a GroupRule> {
-        self.settings
-            .sign_in
-            .oidc_groups
-            .iter()
-            .filter(|rule| groups.contains(&rule.group))
-    }
-
-    fn role_in(&self, groups: &[String], repo: &RepoId) -> Option<Role> {
-        self.rules_of(groups)
+    fn right_in(&self, member: &Membership, repo: &RepoId) -> Option<Right> {
+        let rules = self.settings.sign_in.rules_for(member);
+        rules
             .filter(|rule| rule.repos.allows(repo))
-            .map(|rule| rule.role)
+            .map(|rule| rule.right)
             .max()
     }
 
@@ -81,8 +74,9 @@ impl Engine {
                 .web_admins
                 .iter()
                 .any(|admin| admin.trim().eq_ignore_ascii_case(login)),
-            Viewer::Member { groups, .. } => {
-                self.rules_of(groups).any(|rule| rule.role == Role::Admin)
+            Viewer::Member { of, .. } => {
+                let mut rules = self.settings.sign_in.rules_for(of);
+                rules.any(|rule| rule.right == Right::Admin)
             }
         }
     }
@@ -92,7 +86,7 @@ impl Engine {
             return Ok(true);
         }
         match viewer {
-            Viewer::Member { groups, .. } => Ok(self.role_in(groups, repo).is_some()),
+            Viewer::Member { of, .. } => Ok(self.right_in(of, repo).is_some()),
             // The forge is not asked about a name that is made up.
             Viewer::Account { host, login }
                 if *host == repo.host && self.store.knows_repo(repo).await? =>
@@ -185,8 +179,8 @@ pub async fn objection(
             };
             access.may_command(&user, command).await?.is_ok()
         }
-        Viewer::Member { name, groups } if engine.role_in(groups, repo) >= Some(Role::Write) => {
-            !access.teams_decide()? || access.teams_allow(name, groups, command, None).await?
+        Viewer::Member { name, of } if engine.right_in(of, repo) >= Some(Right::Write) => {
+            !access.teams_decide()? || access.teams_allow(name, &of.groups, command, None).await?
         }
         _ => false,
     };

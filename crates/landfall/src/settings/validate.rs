@@ -185,11 +185,16 @@ fn general(settings: &Settings) -> Vec<Rule> {
             "--oidc-issuer must start with https://",
         ),
         (
-            [
-                sign_in.oidc_client_id.is_some(),
-                !sign_in.oidc_groups.is_empty(),
-            ] != [sign_in.oidc_issuer.is_some(); 2],
-            "--oidc-issuer, --oidc-client-id and --oidc-groups must be set together",
+            [sign_in.oidc_client_id.is_some(), sign_in.has_rules()]
+                != [sign_in.oidc_issuer.is_some(); 2],
+            "--oidc-issuer, --oidc-client-id and one of --oidc-groups, --oidc-roles and --oidc-domains must be set together",
+        ),
+        (
+            sign_in
+                .oidc_domains
+                .iter()
+                .any(|rule| rule.name.contains(['@', '*', '/'])),
+            "--oidc-domains takes whole domains, as in example.com=read",
         ),
         (
             web.enable_drift_remediation && !web.enable_drift_detection,

@@ -2,6 +2,7 @@
 
 mod driver;
 mod gallery;
+mod signing_in;
 
 use driver::Browser;
 use serde_json::{Value, json};

@@ -1,6 +1,9 @@
 //! Each way of signing in, and what it refuses.
 
-use landfall_testbed::hub::{CLIENT_ID, CLIENT_SECRET};
+use landfall_testbed::{
+    Launch,
+    hub::{CLIENT_ID, CLIENT_SECRET},
+};
 use reqwest::Method;
 use serde_json::json;
 
@@ -8,6 +11,17 @@ use crate::{
     harness::*,
     pages::{INFRA, Visitor, with_github},
 };
+
+fn with_oidc<'w>(scene: &Scene, launch: Launch<'w>) -> Launch<'w> {
+    // The provider's own name has no slash at its end.
+    launch
+        .flag(
+            "oidc-issuer",
+            format!("https://{}/oidc/", scene.hub.hostname),
+        )
+        .flag("oidc-client-id", CLIENT_ID)
+        .flag("oidc-client-secret", CLIENT_SECRET)
+}
 
 #[test]
 fn an_admin_link_works_once_and_its_session_on_every_replica_until_signing_out() -> Result<()> {
@@ -152,14 +166,7 @@ fn a_sign_in_ends_only_in_the_browser_that_began_it() -> Result<()> {
 #[test]
 fn oidc_groups_decide_what_a_member_sees_and_does() -> Result<()> {
     let scene = Scene::new()?;
-    let launch = scene.server().flag(
-        "oidc-issuer",
-        format!("https://{}/oidc", scene.hub.hostname),
-    );
-    let launch = launch
-        .flag("oidc-client-id", CLIENT_ID)
-        .flag("oidc-client-secret", CLIENT_SECRET);
-    let launch = launch
+    let launch = with_oidc(&scene, scene.server())
         .flag("oidc-scopes", "email,roles")
         .flag("oidc-groups-claim", "roles");
     launch
@@ -180,20 +187,33 @@ fn oidc_groups_decide_what_a_member_sees_and_does() -> Result<()> {
         Visitor::signed_in(&scene, "oidc", "u1")
     };
     for (claims, phrase) in [
-        (json!({"roles": ["ops"], "nonce": "old"}), "wrong nonce"),
+        (json!({"roles": ["ops"], "nonce": "old"}), "nonce mismatch"),
         (
             json!({"roles": ["ops"], "aud": ["another"]}),
-            "wrong audience",
+            "Invalid audiences",
         ),
         (
             json!({"roles": ["ops"], "iss": "https://elsewhere.test"}),
-            "wrong issuer",
+            "Invalid issuer",
         ),
-        (json!({"roles": ["ops"], "exp": 1}), "wrong expiry"),
+        (json!({"roles": ["ops"], "exp": 1}), "Expired"),
+        (
+            json!({"roles": ["ops"], "aud": [CLIENT_ID, "api"], "azp": "api"}),
+            "given to another client",
+        ),
         (json!({"roles": ["guests"]}), "in no group"),
     ] {
         assert_says(&sign_in(claims).err().unwrap().to_string(), [phrase]);
     }
+    scene.hub.state().sign_in.has_wrong_key = true;
+    let forged = sign_in(json!({"roles": ["ops"]})).err().unwrap();
+    assert_says(&forged.to_string(), ["Signature verification failed"]);
+    scene.hub.state().sign_in.has_wrong_key = false;
+    let just_expired = jiff::Timestamp::now().as_second() - 5;
+    sign_in(
+        json!({"roles": ["ops"], "aud": [CLIENT_ID, "api"], "azp": CLIENT_ID, "exp": just_expired}),
+    )?;
+
     let pull = format!("/pull?{INFRA}&number=1");
     let unlock = format!("/api/v1/unlock?{INFRA}&number=1&id=acme/infra/net/default/");
     let mut payments = sign_in(json!({"roles": "pay"}))?;
@@ -222,5 +242,196 @@ fn oidc_groups_decide_what_a_member_sees_and_does() -> Result<()> {
         sign_in(json!({"roles": ["ops"]}))?.deeds("action=unlock")?,
         ["dev@acme.test unlock"]
     );
+    Ok(())
+}
+
+#[test]
+fn a_role_or_a_domain_that_the_provider_vouches_for_stands_in_for_groups() -> Result<()> {
+    let scene = Scene::new()?;
+    let server = with_oidc(&scene, scene.server())
+        .flag("oidc-groups", "ops=admin")
+        .flag("oidc-roles", "Deployer=admin")
+        .flag("oidc-roles-claim", "realm.roles")
+        .flag("oidc-domains", "acme.test=read")
+        .start()?;
+    let elsewhere = json!({"groups": "src1"});
+    let email = |address: &str, verified| json!({"email": address, "email_verified": verified});
+    let (admin, reader, unvouched) = ("Stop all applies", "Sign out", "vouches for no domain");
+    for (claims, details, phrase) in [
+        (json!({"hd": "acme.test"}), json!({}), reader),
+        (email("a@ACME.test", json!(true)), json!({}), reader),
+        (json!({}), email("a@acme.test", json!("true")), reader),
+        (email("a@acme.test", json!(false)), json!({}), unvouched),
+        (json!({"email": "a@acme.test"}), json!({}), unvouched),
+        (
+            json!({"email": "a@acme.test"}),
+            email("a@other.test", json!(true)),
+            "not name other.test",
+        ),
+        (
+            email("a@acme.test@other.test", json!(true)),
+            json!({}),
+            "not name other.test",
+        ),
+        (
+            email("a@sub.acme.test", json!(true)),
+            json!({}),
+            "not name sub.acme.test",
+        ),
+        (
+            json!({"groups": ["Deployer", "acme.test"]}),
+            json!({}),
+            "in no group",
+        ),
+        (
+            json!({"realm": {"roles": ["ops"]}}),
+            json!({}),
+            "have no role",
+        ),
+        (
+            json!({"_claim_names": elsewhere}),
+            json!({}),
+            "group overage",
+        ),
+        (json!({"hasgroups": true}), json!({}), "group overage"),
+        (
+            json!({"_claim_names": elsewhere, "realm": {"roles": ["Deployer"]}}),
+            json!({}),
+            admin,
+        ),
+    ] {
+        scene.hub.state().sign_in.claims = claims.clone();
+        scene.hub.state().sign_in.details = details;
+        let page = Visitor::new(&scene)?.get("/sign-in/oidc")?;
+        assert_says(&page.text, [phrase]);
+        assert_eq!(
+            [page.status == 200, page.text.contains(admin)],
+            [phrase == admin || phrase == reader, phrase == admin],
+            "{claims}"
+        );
+    }
+    assert_says(&server.log(), ["group overage"]);
+    Ok(())
+}
+
+#[test]
+fn a_second_try_after_a_cancelled_sign_in_leads_to_the_page_that_was_wanted() -> Result<()> {
+    let scene = Scene::new()?;
+    with_github(scene.server()).start()?;
+    scene.hub.state().sign_in.visitor = "ana".into();
+    scene.hub.state().sign_in.cancels = true;
+    let mut ana = Visitor::new(&scene)?;
+    let page = ana.get("/sign-in/github?next=estate")?;
+    assert_eq!(page.status, 403);
+    assert_says(
+        &page.text,
+        ["was cancelled", r#""sign-in/github?next=estate""#],
+    );
+    assert_eq!(
+        ana.get("/sign-in/github?next=estate")?.url.path(),
+        "/estate"
+    );
+    let after_a_step = ana.get("/sign-in?next=sign-in/github/callback")?;
+    assert_says(&after_a_step.text, [r#""sign-in/github?next=""#]);
+    Ok(())
+}
+
+#[test]
+fn a_session_ends_for_all_replicas_with_the_settings_that_began_it() -> Result<()> {
+    let scene = Scene::on(true)?;
+    scene.hub.state().sign_in.claims = json!({"groups": ["ops"]});
+    let replica = |disk: &str| {
+        with_oidc(&scene, with_github(scene.server()))
+            .flag("oidc-groups", "ops=read")
+            .flag("web-basic-auth", true)
+            .flag("web-password", "right")
+            .flag("data-dir", scene.scratch(disk).display())
+    };
+    replica("first").start()?;
+    let sign_in_each_way = || {
+        let mut password = Visitor::new(&scene)?;
+        let basic = ("authorization", "Basic YXRsYW50aXM6cmlnaHQ=".into());
+        password.headers.push(basic);
+        password.get("/sign-in/password")?;
+        password.headers.pop();
+        let [github, oidc] = ["github", "oidc"].map(|way| Visitor::signed_in(&scene, way, "ana"));
+        anyhow::Ok([password, github?, oidc?, Visitor::admin(&scene)?])
+    };
+    let statuses = |visitors: &mut [Visitor; 4]| {
+        visitors
+            .each_mut()
+            .map(|it| it.get("/locks").unwrap().status)
+    };
+    type Change = fn(Launch) -> Launch;
+    let changes: [(Change, _); _] = [
+        (|it| it.flag("oidc-groups", "ops=write"), [200; 4]),
+        (|it| it.flag("web-password", "newer"), [401, 200, 200, 200]),
+        (
+            |it| it.flag("gh-oauth-client-id", "other"),
+            [200, 401, 200, 200],
+        ),
+        (
+            |it| it.flag("oidc-client-id", "other"),
+            [200, 200, 401, 200],
+        ),
+        (
+            |it| it.flag("oidc-issuer", "https://localhost:1"),
+            [200, 200, 401, 200],
+        ),
+        (
+            |it| {
+                let flags = "web-basic-auth gh-oauth-client-id gh-oauth-client-secret \
+                             oidc-issuer oidc-client-id oidc-client-secret oidc-groups";
+                flags.split(' ').fold(it, Launch::without)
+            },
+            [401, 401, 401, 200],
+        ),
+    ];
+    for (change, expected) in changes {
+        let mut earlier = sign_in_each_way()?;
+        let second = change(replica("second")).start()?;
+        assert_eq!(statuses(&mut earlier), expected);
+
+        let mut later = sign_in_each_way()?;
+        for url in [&second.url, &scene.front()?.url] {
+            for visitor in &mut later {
+                visitor.server = url.parse()?;
+            }
+            assert_eq!(statuses(&mut later), expected, "{url}");
+        }
+        second.terminate()?;
+        second.exit()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn only_files_without_a_secret_are_compressed_and_every_answer_has_its_headers() -> Result<()> {
+    let scene = Scene::new()?;
+    let server = scene.server().flag("log-level", "debug").start()?;
+    let link = scene.admin_link()?;
+    let mut visitor = Visitor::new(&scene)?;
+    visitor.post(&link)?;
+    visitor.headers.push(("accept-encoding", "gzip".into()));
+    for (address, encoding, caching) in [
+        ("/static/app.css", "gzip", "max-age=300"),
+        ("/api/v1/openapi.json", "gzip", "no-store"),
+        ("/audit?actor=x", "", "no-store"),
+        ("/api/v1/overview", "", "no-store"),
+        ("/nowhere", "", "no-store"),
+    ] {
+        let reply = visitor.get(address)?;
+        let headers = [
+            "content-encoding",
+            "cache-control",
+            "x-content-type-options",
+        ];
+        assert_eq!(
+            headers.map(|name| reply.header(name)),
+            [encoding, caching, "nosniff"]
+        );
+    }
+    let log = server.log();
+    assert!(log.contains("/sign-in/link") && !log.contains(link.rsplit('=').next().unwrap()));
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! GitHub's OAuth web flow and an OpenID Connect provider at `/oidc`. Both approve [`SignIn::visitor`] without asking.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::LazyLock};
 
 use anyhow::{Context, Result};
 use axum::{
@@ -10,7 +10,11 @@ use axum::{
 };
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use reqwest::Url;
-use ring::digest::{SHA256, digest};
+use ring::{
+    digest::{SHA256, digest},
+    rand::SystemRandom,
+    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair},
+};
 use serde_json::{Value, json};
 
 use super::State;
@@ -20,9 +24,30 @@ pub const CLIENT_SECRET: &str = "testbed-client-secret";
 
 type Fields = HashMap<String, String>;
 
+static KEY: LazyLock<EcdsaKeyPair> = LazyLock::new(new_key);
+
+fn new_key() -> EcdsaKeyPair {
+    let (algorithm, random) = (&ECDSA_P256_SHA256_FIXED_SIGNING, SystemRandom::new());
+    let pkcs8 = EcdsaKeyPair::generate_pkcs8(algorithm, &random).expect("there is randomness");
+    EcdsaKeyPair::from_pkcs8(algorithm, pkcs8.as_ref(), &random).expect("it was just made")
+}
+
+fn signed(claims: &Value, key: &EcdsaKeyPair) -> Result<String> {
+    let [header, payload] = [&json!({"alg": "ES256"}), claims]
+        .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()));
+    let text = format!("{header}.{payload}");
+    let signature = key.sign(&SystemRandom::new(), text.as_bytes());
+    let signature = BASE64_URL_SAFE_NO_PAD.encode(signature.ok().context("cannot sign")?);
+    Ok(format!("{text}.{signature}"))
+}
+
 #[derive(Default)]
 pub struct SignIn {
     pub visitor: String,
+    /// The next visitor cancels.
+    pub cancels: bool,
+    /// ID tokens are signed by a key that is not published.
+    pub has_wrong_key: bool,
     /// Added to the ID token, in place of any claim of the same name.
     pub claims: Value,
     /// Told only at the userinfo endpoint.
@@ -65,13 +90,23 @@ impl State {
             [".well-known", "openid-configuration"] => json!({
                 "issuer": issuer, "authorization_endpoint": format!("{issuer}/authorize"),
                 "token_endpoint": format!("{issuer}/token"), "userinfo_endpoint": format!("{issuer}/userinfo"),
+                "jwks_uri": format!("{issuer}/keys"), "response_types_supported": ["code"],
+                "subject_types_supported": ["public"], "id_token_signing_alg_values_supported": ["ES256"],
             }),
+            ["keys"] => {
+                let (x, y) = KEY.public_key().as_ref()[1..].split_at(32);
+                let [x, y] = [x, y].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part));
+                json!({"keys": [{"kty": "EC", "crv": "P-256", "x": x, "y": y}]})
+            }
             ["oauth", "authorize"] | ["authorize"] => {
                 let asked = fields(request.uri.query().unwrap_or_default())?;
                 let code = self.next_id().to_string();
                 let mut back = Url::parse(asked.get("redirect_uri").context("no redirect_uri")?)?;
                 back.query_pairs_mut().extend_pairs([
-                    ("code", &code),
+                    match std::mem::take(&mut self.sign_in.cancels) {
+                        true => ("error", "access_denied"),
+                        false => ("code", code.as_str()),
+                    },
                     ("state", asked.get("state").context("no state")?),
                 ]);
                 self.sign_in.codes.insert(code, asked);
@@ -104,13 +139,15 @@ impl State {
                     )
                         .into_response());
                 };
+                let now = jiff::Timestamp::now().as_second();
                 let claims = json!({
                     "iss": issuer, "aud": CLIENT_ID, "sub": self.sign_in.visitor, "nonce": asked.get("nonce"),
-                    "exp": jiff::Timestamp::now().as_second() + 300,
+                    "iat": now, "exp": now + 300,
                 });
-                let payload =
-                    BASE64_URL_SAFE_NO_PAD.encode(merged(claims, &self.sign_in.claims).to_string());
-                json!({"access_token": token, "token_type": "Bearer", "id_token": format!("e30.{payload}.")})
+                let wrong_key = self.sign_in.has_wrong_key.then(new_key);
+                let key = wrong_key.as_ref().unwrap_or(&KEY);
+                let id_token = signed(&merged(claims, &self.sign_in.claims), key)?;
+                json!({"access_token": token, "token_type": "Bearer", "id_token": id_token})
             }
             ["userinfo"] => merged(
                 json!({"sub": self.sign_in.tokens.get(authorization)}),

@@ -1,242 +1,200 @@
 //! OpenID Connect's authorization code flow.
-//!
-//! The ID token comes straight from the token endpoint, over TLS and with no redirect. That stands in for its
-//! signature (OpenID Connect Core 1.0, section 3.1.3.7), so there are no keys to fetch and no algorithms to choose.
 
-use anyhow::{Context, ensure};
-use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
-use landfall_core::{Secret, settings::SignInSettings};
-use landfall_engine::encode;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+use futures_util::future::BoxFuture;
+use landfall_core::settings::SignInSettings;
 use landfall_model::Viewer;
-use reqwest::{Client, RequestBuilder, Url, header::CONTENT_TYPE, redirect::Policy};
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
+use openidconnect::{
+    AdditionalClaims, AsyncHttpClient, AuthType, AuthorizationCode, ClientId, ClientSecret,
+    DiscoveryError, EmptyExtraTokenFields, EndpointMaybeSet, EndpointNotSet, EndpointSet,
+    HttpRequest, HttpResponse, IdTokenFields, IssuerUrl, OAuth2TokenResponse, RedirectUrl,
+    RequestTokenError, Scope, StandardErrorResponse, StandardTokenResponse, TokenResponse,
+    UserInfoClaims, core::*,
+};
+use reqwest::redirect::Policy;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use url::Url;
 
-use super::refusal;
+use super::{claims::Claims, provider::Attempt, refusal};
 use crate::Problem;
 
-const CLOCK_SKEW_IN_SECONDS: f64 = 60.0;
+const CLOCK_SKEW: Duration = Duration::from_secs(60);
+
+/// The settings say which of them count.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct OtherClaims(Map<String, Value>);
+
+impl AdditionalClaims for OtherClaims {}
+
+/// The library's `CoreClient`, keeping [`OtherClaims`].
+type Client = openidconnect::Client<
+    OtherClaims,
+    CoreAuthDisplay,
+    CoreGenderClaim,
+    CoreJweContentEncryptionAlgorithm,
+    CoreJsonWebKey,
+    CoreAuthPrompt,
+    StandardErrorResponse<CoreErrorResponseType>,
+    StandardTokenResponse<Tokens, CoreTokenType>,
+    CoreTokenIntrospectionResponse,
+    CoreRevocableToken,
+    CoreRevocationErrorResponse,
+    EndpointSet,
+    EndpointNotSet,
+    EndpointNotSet,
+    EndpointNotSet,
+    EndpointMaybeSet,
+    EndpointMaybeSet,
+>;
+
+type Tokens = IdTokenFields<
+    OtherClaims,
+    EmptyExtraTokenFields,
+    CoreGenderClaim,
+    CoreJweContentEncryptionAlgorithm,
+    CoreJwsSigningAlgorithm,
+>;
+
+struct Https(reqwest::Client);
+
+impl<'c> AsyncHttpClient<'c> for Https {
+    type Error = reqwest::Error;
+    type Future = BoxFuture<'c, reqwest::Result<HttpResponse>>;
+
+    fn call(&'c self, request: HttpRequest) -> Self::Future {
+        Box::pin(async move {
+            let reply = self.0.execute(request.try_into()?).await?;
+            let mut response = HttpResponse::default();
+            *response.status_mut() = reply.status();
+            *response.headers_mut() = reply.headers().clone();
+            *response.body_mut() = reply.bytes().await?.into();
+            Ok(response)
+        })
+    }
+}
 
 pub struct Issuer<'a> {
     settings: &'a SignInSettings,
+    attempt: &'a Attempt<'a>,
+    https: Https,
     client: Client,
-    metadata: Metadata,
 }
 
-#[derive(Deserialize)]
-struct Metadata {
-    issuer: String,
-    authorization_endpoint: Url,
-    token_endpoint: Url,
-    userinfo_endpoint: Option<Url>,
-    token_endpoint_auth_methods_supported: Option<Vec<String>>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Exchanged {
-    Tokens {
-        id_token: Secret,
-        access_token: Secret,
-    },
-    Refusal {
-        error: String,
-    },
-}
-
-async fn fetch<T: DeserializeOwned>(request: RequestBuilder, what: &str) -> anyhow::Result<T> {
-    let reply = request
-        .send()
-        .await
-        .with_context(|| format!("asking --oidc-issuer for {what}"))?;
-    let status = reply.status();
-    reply
-        .json()
-        .await
-        .with_context(|| format!("--oidc-issuer answered {status}, and not with {what}"))
-}
-
-/// A claim may be one string or a list.
-fn strings(claim: &Value) -> impl Iterator<Item = &str> {
-    claim
-        .as_array()
-        .map_or(std::slice::from_ref(claim), Vec::as_slice)
-        .iter()
-        .filter_map(Value::as_str)
+/// An issuer's own name may end in a slash or not, and the flag may have it either way.
+async fn metadata(issuer: &str, https: &Https) -> anyhow::Result<CoreProviderMetadata> {
+    let as_given = IssuerUrl::new(issuer.to_owned())?;
+    let other = issuer.strip_suffix('/');
+    let other = IssuerUrl::new(other.map_or_else(|| format!("{issuer}/"), str::to_owned))?;
+    Ok(
+        match CoreProviderMetadata::discover_async(as_given, https).await {
+            Err(mismatch @ DiscoveryError::Validation(_)) => {
+                let second = CoreProviderMetadata::discover_async(other, https).await;
+                second.map_err(|error| match error {
+                    DiscoveryError::Validation(_) => mismatch,
+                    error => error,
+                })?
+            }
+            first => first?,
+        },
+    )
 }
 
 impl<'a> Issuer<'a> {
-    pub async fn discover(settings: &'a SignInSettings) -> anyhow::Result<Self> {
-        let issuer = settings
-            .oidc_issuer
-            .as_deref()
-            .unwrap_or_default()
-            .trim_end_matches('/');
-        let client =
-            landfall_https::client(Client::builder().https_only(true).redirect(Policy::none()))?;
-        let metadata: Metadata = fetch(
-            client.get(format!("{issuer}/.well-known/openid-configuration")),
-            "its configuration",
+    /// Asks anew each time, so that the provider may change its keys.
+    pub async fn discover(
+        settings: &'a SignInSettings,
+        attempt: &'a Attempt<'a>,
+    ) -> anyhow::Result<Self> {
+        let builder = reqwest::Client::builder().https_only(true);
+        let https = Https(landfall_https::client(builder.redirect(Policy::none()))?);
+        let metadata = metadata(settings.oidc_issuer.as_deref().unwrap_or_default(), &https)
+            .await
+            .context("asking --oidc-issuer for its configuration and keys")?;
+        let auth_type = match metadata.token_endpoint_auth_methods_supported() {
+            Some(methods) if !methods.contains(&CoreClientAuthMethod::ClientSecretBasic) => {
+                AuthType::RequestBody
+            }
+            _ => AuthType::BasicAuth,
+        };
+        let secret = settings.oidc_client_secret.as_ref();
+        let client = Client::from_provider_metadata(
+            metadata,
+            ClientId::new(attempt.client_id.to_owned()),
+            secret.map(|secret| ClientSecret::new(secret.expose().to_owned())),
         )
-        .await?;
-        ensure!(
-            metadata.issuer.trim_end_matches('/') == issuer,
-            "--oidc-issuer calls itself {}",
-            metadata.issuer
-        );
+        .set_auth_type(auth_type)
+        .set_redirect_uri(RedirectUrl::new(attempt.callback.clone())?);
         Ok(Self {
             settings,
+            attempt,
+            https,
             client,
-            metadata,
         })
     }
 
-    pub fn page(self, nonce: &str) -> Url {
-        let others = self
-            .settings
-            .oidc_scopes
-            .iter()
-            .map(|scope| scope.trim())
-            .filter(|scope| *scope != "openid");
-        let scope = ["openid"]
-            .into_iter()
-            .chain(others)
-            .collect::<Vec<_>>()
-            .join(" ");
-        let mut page = self.metadata.authorization_endpoint;
-        page.query_pairs_mut().extend_pairs([
-            ("response_type", "code"),
-            ("scope", &scope),
-            ("nonce", nonce),
-        ]);
-        page
+    pub fn page(&self) -> Url {
+        let (state, nonce) = (self.attempt.state(), self.attempt.nonce());
+        let scopes = self.settings.oidc_scopes.iter().map(|scope| scope.trim());
+        let scopes = scopes.filter(|scope| *scope != "openid");
+        let flow = CoreAuthenticationFlow::AuthorizationCode;
+        let request = self
+            .client
+            .authorize_url(flow, || state, || nonce)
+            .add_scopes(scopes.map(|scope| Scope::new(scope.to_owned())))
+            .set_pkce_challenge(self.attempt.challenge());
+        request.url().0
     }
 
-    pub async fn member(
-        &self,
-        client_id: &str,
-        code: &str,
-        verifier: &str,
-        callback: &str,
-        nonce: &str,
-    ) -> Result<Viewer, Problem> {
-        let mut form = vec![
-            ("grant_type", "authorization_code"),
-            ("code", code),
-            ("code_verifier", verifier),
-            ("redirect_uri", callback),
-        ];
-        let mut request = self.client.post(self.metadata.token_endpoint.clone());
-        let methods = self.metadata.token_endpoint_auth_methods_supported.as_ref();
-        let takes_basic = methods
-            .is_none_or(|methods| methods.iter().any(|method| method == "client_secret_basic"));
-        match self
-            .settings
-            .oidc_client_secret
-            .as_ref()
-            .map(Secret::expose)
-        {
-            Some(secret) if takes_basic => {
-                request = request.basic_auth(encode(client_id), Some(encode(secret)))
+    pub async fn member(&self, code: String) -> Result<Viewer, Problem> {
+        let exchange = self.client.exchange_code(AuthorizationCode::new(code));
+        let exchange = exchange
+            .context("--oidc-issuer")?
+            .set_pkce_verifier(self.attempt.verifier());
+        let tokens = match exchange.request_async(&self.https).await {
+            Err(RequestTokenError::ServerResponse(reply)) => {
+                return Err(refusal(format!("the provider refused: {}", reply.error())));
             }
-            secret => form.extend(
-                [("client_id", client_id)]
-                    .into_iter()
-                    .chain(secret.map(|it| ("client_secret", it))),
-            ),
-        }
-        let form: Vec<_> = form
-            .into_iter()
-            .map(|(name, value)| format!("{name}={}", encode(value)))
-            .collect();
-        let request = request
-            .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
-            .body(form.join("&"));
-        let (id_token, access_token) = match fetch(request, "an ID token").await? {
-            Exchanged::Tokens {
-                id_token,
-                access_token,
-            } => (id_token, access_token),
-            Exchanged::Refusal { error } => {
-                return Err(refusal(format!("the provider refused: {error}")));
-            }
+            other => other.context("asking --oidc-issuer for an ID token")?,
         };
-        let claims = self
-            .claims(&id_token, client_id, nonce)
-            .map_err(|claim| refusal(format!("the ID token has a wrong {claim}")))?;
 
+        // Some providers list further audiences. `azp` then says whom the token was given to.
+        let verifier = self
+            .client
+            .id_token_verifier()
+            .set_other_audience_verifier_fn(|_| true)
+            .set_time_fn(|| (SystemTime::now() - CLOCK_SKEW).into());
+        let id_token = tokens
+            .id_token()
+            .context("--oidc-issuer sent no ID token")?;
+        let verified = id_token
+            .claims(&verifier, &self.attempt.nonce())
+            .map_err(|error| refusal(format!("the ID token is refused: {error}")))?;
+        let party = verified.authorized_party();
+        if party.is_some_and(|party| party != self.client.client_id()) {
+            return Err(refusal("the ID token was given to another client"));
+        }
+
+        let mut claims = Claims::new(self.settings, plain(verified)?);
         // Some providers keep the ID token short, and tell the rest when asked.
-        let groups_claim = &self.settings.oidc_groups_claim;
-        let mut more = Value::Null;
-        if claims[groups_claim].is_null()
-            && let Some(endpoint) = self.metadata.userinfo_endpoint.clone()
+        let subject = Some(verified.subject().clone());
+        if claims.lack_something()
+            && let Ok(request) = self
+                .client
+                .user_info(tokens.access_token().clone(), subject)
         {
-            more = fetch(
-                self.client.get(endpoint).bearer_auth(access_token.expose()),
-                "the user's details",
-            )
-            .await?;
+            let details: UserInfoClaims<OtherClaims, CoreGenderClaim> = request
+                .request_async(&self.https)
+                .await
+                .context("asking --oidc-issuer for the user's details")?;
+            claims.add(plain(&details)?);
         }
-        let claim = |name: &str| match claims[name].is_null() && more["sub"] == claims["sub"] {
-            true => &more[name],
-            false => &claims[name],
-        };
-        let name = ["email", "preferred_username", "sub"]
-            .into_iter()
-            .find_map(|name| claim(name).as_str());
-        let name = name.unwrap_or_default().to_owned();
-        let groups: Vec<_> = strings(claim(groups_claim)).map(str::to_owned).collect();
-        match self
-            .settings
-            .oidc_groups
-            .iter()
-            .any(|rule| groups.contains(&rule.group))
-        {
-            true => Ok(Viewer::Member { name, groups }),
-            false => Err(refusal(format!(
-                "{name} is in no group that --oidc-groups names"
-            ))),
-        }
+        claims.member().map_err(refusal)
     }
+}
 
-    /// The error names what is wrong.
-    fn claims(
-        &self,
-        id_token: &Secret,
-        client_id: &str,
-        nonce: &str,
-    ) -> Result<Value, &'static str> {
-        let payload = id_token
-            .expose()
-            .split('.')
-            .nth(1)
-            .and_then(|payload| URL_SAFE_NO_PAD.decode(payload).ok());
-        let claims: Value = payload
-            .and_then(|payload| serde_json::from_slice(&payload).ok())
-            .ok_or("form")?;
-        let now = jiff::Timestamp::now().as_second() as f64;
-        let checks = [
-            ("issuer", claims["iss"] == self.metadata.issuer.as_str()),
-            (
-                "audience",
-                strings(&claims["aud"]).any(|it| it == client_id),
-            ),
-            (
-                "authorized party",
-                strings(&claims["azp"]).all(|it| it == client_id),
-            ),
-            (
-                "expiry",
-                claims["exp"]
-                    .as_f64()
-                    .is_some_and(|expiry| expiry + CLOCK_SKEW_IN_SECONDS > now),
-            ),
-            ("nonce", claims["nonce"] == nonce),
-            ("subject", claims["sub"].is_string()),
-        ];
-        checks
-            .into_iter()
-            .find(|(_, holds)| !holds)
-            .map_or(Ok(claims), |(what, _)| Err(what))
-    }
+fn plain(claims: &impl Serialize) -> anyhow::Result<Value> {
+    Ok(serde_json::to_value(claims)?)
 }
