@@ -8,8 +8,8 @@ use std::{
 use anyhow::Result;
 use landfall_core::{Revision, comment::CommandName, outcome::PhaseTime};
 use landfall_model::{
-    Command, CommandId, CommandKind, CommandSpec, Preparation, Prepared, Presence, PullProject,
-    Setup, Stored,
+    Command, CommandId, CommandKind, CommandSpec, Failure, Preparation, Prepared, Presence,
+    PullProject, Setup, Stored,
     locks::Resource,
     requirements::Judge,
     survey::{self, Pick},
@@ -45,7 +45,20 @@ pub async fn handle(engine: &Arc<Engine>, id: CommandId, task: &LeasedTask) -> R
             .failure(error)?
             .map_or(Preparation::Stopped, Preparation::Failed),
     };
+    record(engine, id, preparation, task).await
+}
 
+pub async fn fail(engine: &Engine, id: CommandId, error: &str, task: &LeasedTask) -> Result<()> {
+    let failure = Failure::Errored(error.to_owned());
+    record(engine, id, Preparation::Failed(failure), task).await
+}
+
+async fn record(
+    engine: &Engine,
+    id: CommandId,
+    preparation: Preparation,
+    task: &LeasedTask,
+) -> Result<()> {
     let Some(mut tx) = ScopeTx::begin_and_ack(engine, task).await? else {
         return Ok(());
     };
@@ -113,22 +126,18 @@ async fn prepare(
         .while_wanted(revision(engine, stored, spec, surveys))
         .await?;
     let fetching = began.elapsed();
-    let context = context(spec, &revision);
+    let mut context = context(spec, &revision);
     let pre_hooks = hooks::run_pre_hooks(engine, command, &context, task).await?;
     if only_hooks {
         return Ok(Preparation::HooksOnly(Some(revision)));
     }
 
     let mut selection = Selection::new(engine, stored, spec, &revision, surveys).await?;
-    let context = Context {
-        externals: pre_hooks.externals.with_pointers(),
-        ..context
-    };
     let of_hooks = pre_hooks.files.as_ref();
-    if of_hooks.is_some() {
-        selection
-            .read_from(engine.runner.checkout(&context, of_hooks).await?)
-            .await?;
+    if let Some(effects) = &pre_hooks.effects {
+        context.externals = effects.externals.clone().with_pointers();
+        let checkout = engine.runner.checkout(&context, of_hooks).await?;
+        selection.read_from(checkout, &effects.written).await?;
     }
     let mut found = selection.find(engine).await?;
     // The hook may be what writes the list of projects, so finding none says nothing.
