@@ -4,16 +4,36 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+/// In bytes. Together they fit into one row of a Postgres index, and a workspace into a file's name.
+const LONGEST_REPO_NAME: usize = 500;
+const LONGEST_DIR: usize = 1024;
+const LONGEST_WORKSPACE: usize = 200;
+const LONGEST_PROJECT_NAME: usize = 200;
+/// A file's name has 255 bytes, and the rest are for its ending.
+const LONGEST_FILE_STEM: usize = 230;
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{value:?} is not a valid {what}: {rule}")]
 pub struct InvalidName {
     what: &'static str,
     value: String,
-    rule: &'static str,
+    rule: String,
 }
 
+impl InvalidName {
+    fn new(what: &'static str, value: &str, rule: impl Into<String>) -> Self {
+        let start = &value[..value.floor_char_boundary(80)];
+        Self {
+            what,
+            value: format!("{start}{}", if start == value { "" } else { "…" }),
+            rule: rule.into(),
+        }
+    }
+}
+
+/// Input is parsed, which holds it to its greatest length. What is stored is deserialized, and may be older than that limit.
 macro_rules! checked_name {
-    ($(#[$doc:meta])* $name:ident, $what:literal, $check:path) => {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $check:path, $longest:expr) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
@@ -23,16 +43,22 @@ macro_rules! checked_name {
             pub fn as_str(&self) -> &str {
                 &self.0
             }
+
+            fn of_any_length(value: &str) -> Result<Self, InvalidName> {
+                let clean = $check(value).map_err(|rule| InvalidName::new($what, value, rule))?;
+                Ok(Self(clean.into()))
+            }
         }
 
         impl FromStr for $name {
             type Err = InvalidName;
 
             fn from_str(value: &str) -> Result<Self, InvalidName> {
-                match $check(value) {
-                    Ok(clean) => Ok(Self(clean.into())),
-                    Err(rule) => Err(InvalidName { what: $what, value: value.to_owned(), rule }),
+                if value.len() > $longest {
+                    let rule = format!("it is too long, with {} bytes where {} are allowed", value.len(), $longest);
+                    return Err(InvalidName::new($what, value, rule));
                 }
+                Self::of_any_length(value)
             }
         }
 
@@ -40,7 +66,7 @@ macro_rules! checked_name {
             type Error = InvalidName;
 
             fn try_from(value: String) -> Result<Self, InvalidName> {
-                value.parse()
+                Self::of_any_length(&value)
             }
         }
 
@@ -54,21 +80,26 @@ macro_rules! checked_name {
 
 checked_name!(
     /// A full commit id.
-    Sha, "commit id", check_sha
+    Sha, "commit id", check_sha, 64
 );
 checked_name!(
     /// `owner/name`, with further segments where a host has subgroups.
-    RepoName, "repository name", check_repo_name
+    RepoName, "repository name", check_repo_name, LONGEST_REPO_NAME
 );
 checked_name!(
     /// A cleaned directory inside a repository. The root is `.`.
-    RepoDir, "directory", clean_dir
+    RepoDir, "directory", clean_dir, LONGEST_DIR
 );
 checked_name!(
     /// A Terraform workspace.
-    Workspace, "workspace", check_workspace
+    Workspace, "workspace", check_workspace, LONGEST_WORKSPACE
 );
-checked_name!(ProjectName, "project name", check_project_name);
+checked_name!(
+    ProjectName,
+    "project name",
+    check_project_name,
+    LONGEST_PROJECT_NAME
+);
 
 type Checked = Result<String, &'static str>;
 
@@ -107,9 +138,6 @@ fn check_repo_name(value: &str) -> Checked {
 fn clean_dir(value: &str) -> Checked {
     if value.contains(char::is_control) {
         return Err("it holds a control character");
-    }
-    if value.len() > 1024 {
-        return Err("it is longer than 1,024 bytes");
     }
     let mut segments = Vec::new();
     for segment in value.split('/') {
@@ -165,6 +193,21 @@ impl RepoName {
 impl RepoDir {
     pub fn is_root(&self) -> bool {
         self.as_str() == "."
+    }
+}
+
+impl ProjectName {
+    /// A plan's files are named after the project and its workspace, with `::` for each `/`.
+    pub(crate) fn check_beside(&self, workspace: &Workspace) -> Result<(), InvalidName> {
+        let name = self.as_str();
+        name.parse::<Self>()?;
+        if name.len() + name.matches('/').count() + workspace.0.len() > LONGEST_FILE_STEM {
+            let rule = format!(
+                "it is too long for a file's name: with its workspace it may have {LONGEST_FILE_STEM} bytes, and `/` counts twice"
+            );
+            return Err(InvalidName::new("project name", name, rule));
+        }
+        Ok(())
     }
 }
 
@@ -225,11 +268,7 @@ impl FromStr for RepoId {
             })
         });
         let rule = "it must look like github.com/owner/name";
-        repo.ok_or_else(|| InvalidName {
-            what: "repository",
-            value: value.to_owned(),
-            rule,
-        })
+        repo.ok_or_else(|| InvalidName::new("repository", value, rule))
     }
 }
 
@@ -290,4 +329,21 @@ pub struct Revision {
     /// What is checked out: the merge of the two, the head under the `branch` strategy, or the base to destroy a
     /// deleted project.
     pub commit: Sha,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_input_is_held_to_a_length() {
+        let long = "é".repeat(101);
+        let refusal = long.parse::<Workspace>().unwrap_err().to_string();
+        assert!(refusal.ends_with(
+            "…\" is not a valid workspace: it is too long, with 202 bytes where 200 are allowed"
+        ));
+        assert!(long[2..].parse::<Workspace>().is_ok());
+        let stored: Workspace = serde_json::from_value(long.as_str().into()).unwrap();
+        assert_eq!(stored.as_str(), long);
+    }
 }

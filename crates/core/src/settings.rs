@@ -18,7 +18,7 @@ pub use hosts::{GiteaSettings, GitlabSettings};
 pub use inert::{OtherHostSettings, UnusedSettings};
 pub use notifications::{Destination, Headers, NotificationSettings, Webhook};
 pub use pulls::{ApprovalScope, CheckoutStrategy, CommentSettings, PullSettings, StatusScope};
-pub use runs::{GitCredsScope, RunSettings, Sandbox, TerraformSettings, VersionPolicy};
+pub use runs::{GitCredsScope, RunSettings, Sandbox, TerraformSettings, TimeLimit, VersionPolicy};
 pub use server::{GithubSettings, LogLevel, ServerSettings, StoreSettings, WebSettings};
 pub use sign_in::{GroupRule, Role, SignInSettings};
 pub use syntax::{holds, variable_name};

@@ -171,11 +171,7 @@ impl Merger<'_> {
                     source.error_at(name, format!("two projects have the name `{}`", name.value))
                 );
             }
-            let workspace = raw
-                .workspace
-                .clone()
-                .map(|workspace| workspace.0)
-                .unwrap_or_default();
+            let workspace = raw.workspace();
             for dir in dirs {
                 if !places.insert((dir, workspace.clone())) && name.is_none() {
                     let message = format!(

@@ -76,7 +76,7 @@ pub(super) struct RawProject {
     #[schemars(with = "Option<String>")]
     pub name: Option<At<ProjectName>>,
     /// Default: `default`.
-    pub workspace: Option<WorkspaceOrDefault>,
+    workspace: Option<WorkspaceOrDefault>,
     /// `/regex/`: the project exists only for pull requests into a matching branch.
     branch: Option<At<String>>,
     /// A workflow of this file or of the server's. Must be an allowed override.
@@ -112,6 +112,12 @@ pub(super) struct RawProject {
     pub silence_pr_comments: Option<At<Vec<Silenced>>>,
     /// Whether the plan is applied before or after the merge. Must be an allowed override.
     pub apply_mode: Option<At<ApplyMode>>,
+}
+
+impl RawProject {
+    pub fn workspace(&self) -> Workspace {
+        self.workspace.clone().map(|it| it.0).unwrap_or_default()
+    }
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -166,7 +172,7 @@ impl TryFrom<String> for ProjectDir {
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub(super) struct WorkspaceOrDefault(#[schemars(with = "String")] pub Workspace);
+struct WorkspaceOrDefault(#[schemars(with = "String")] Workspace);
 
 impl TryFrom<String> for WorkspaceOrDefault {
     type Error = InvalidName;
@@ -203,6 +209,12 @@ impl RepoConfig {
                     &top.version,
                     format!("`version` must be 3 or 2, not {other}"),
                 ));
+            }
+        }
+        for project in top.projects.iter().flatten() {
+            if let Some(name) = &project.name {
+                name.check_beside(&project.workspace())
+                    .map_err(|error| source.error_at(name, error))?;
             }
         }
         let mut branches = HashMap::new();

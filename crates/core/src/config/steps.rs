@@ -273,13 +273,33 @@ pub(super) struct RawHook {
     /// The shell command, run in the root of the checkout.
     run: NonEmpty,
     /// Names the hook's commit status.
-    description: Option<String>,
+    #[schemars(with = "Option<String>")]
+    description: Option<Description>,
     /// Default: `sh`.
     shell: Option<NonEmpty>,
     /// The shell's arguments. Default: `-c`.
     shell_args: Option<ShellArgs>,
     /// The commands that it runs for, such as `plan, apply`. Default: all.
     commands: Option<String>,
+}
+
+/// It is part of a status's name, which is a key in the database.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+struct Description(String);
+
+impl TryFrom<String> for Description {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text.len() > 1000 {
+            Err("a hook's description is too long: 1000 bytes are allowed")
+        } else if text.contains('\0') {
+            Err("a hook's description holds a NUL character")
+        } else {
+            Ok(Self(text))
+        }
+    }
 }
 
 impl RawHook {
@@ -297,6 +317,7 @@ impl RawHook {
             .then(|| Hook {
                 script: script(run, shell, shell_args),
                 description: description
+                    .map(|it| it.0)
                     .filter(|text| !text.is_empty())
                     .unwrap_or_else(|| format!("{stage} workflow hook #{index}")),
             })

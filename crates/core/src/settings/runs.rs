@@ -94,12 +94,27 @@ pub struct RunSettings {
     /// Interrupt a step that runs for longer. Default: never.
     #[arg(long, value_name = "TIME", value_parser = syntax::duration)]
     pub step_timeout: Option<Duration>,
+    /// Interrupt a project's plan, or a command's pre or post workflow hooks, after this long. 0 for never.
+    #[arg(long, value_name = "TIME", value_parser = time_limit, default_value = "2h")]
+    pub plan_timeout: TimeLimit,
     /// How long an interrupted plan has to stop before it is killed.
     #[arg(long, value_name = "TIME", value_parser = syntax::duration, default_value = "60s")]
     pub cancel_grace: Duration,
     /// Above this size, the least used caches in the data directory are removed.
     #[arg(long, value_name = "SIZE", value_parser = syntax::size, default_value = "20GB")]
     pub disk_budget: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimeLimit(pub Option<Duration>);
+
+fn time_limit(text: &str) -> Result<TimeLimit, String> {
+    if matches!(text.trim(), "0" | "0s" | "0m" | "0h") {
+        return Ok(TimeLimit(None));
+    }
+    let limit =
+        syntax::duration(text).map_err(|expected| format!("{expected}, or 0 for no limit"))?;
+    Ok(TimeLimit(Some(limit)))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -100,9 +100,12 @@ pub struct StoreSettings {
     /// Keep plans in the bucket that `external_stores` in `repos.yaml` names.
     #[arg(long)]
     pub enable_external_stores: bool,
-    /// How long the logs and plans of finished work are kept.
+    /// How long logs, finished commands and closed pull requests are kept.
     #[arg(long, value_name = "TIME", value_parser = syntax::duration, default_value = "30d")]
     pub retention: Duration,
+    /// How long the audit log's entries are kept. Default: for ever.
+    #[arg(long, value_name = "TIME", value_parser = syntax::duration)]
+    pub audit_retention: Option<Duration>,
     /// How long a replica may be silent before another takes over its work.
     #[arg(long, value_name = "TIME", value_parser = syntax::duration, default_value = "15s")]
     pub lease: Duration,
