@@ -1,6 +1,6 @@
 //! The steps of a workflow, their environment, and what the comment shows of them.
 
-use std::time::Instant;
+use std::{future::pending, time::Instant};
 
 use landfall_core::workflow::{BuiltIn, OutputFilter, Script, Step};
 use regex::Regex;
@@ -22,6 +22,20 @@ impl Run<'_> {
     }
 
     pub(super) async fn step(&mut self, step: &Step, next: Option<&Step>) -> Result<(), End> {
+        // A download of providers is no program of the session, and stops only when it is cancelled.
+        let (overdue, cancel) = (self.session.overdue(), self.session.cancellation().clone());
+        let stop_downloads = async {
+            overdue.await;
+            cancel.cancel();
+            pending().await
+        };
+        tokio::select! {
+            result = Box::pin(self.take_step(step, next)) => result,
+            never = stop_downloads => never,
+        }
+    }
+
+    async fn take_step(&mut self, step: &Step, next: Option<&Step>) -> Result<(), End> {
         // Left until now, because `env` steps may give what the download needs.
         if matches!(step, Step::BuiltIn { .. } | Step::Run { .. }) {
             for initialised in std::mem::take(&mut self.lacks_providers) {

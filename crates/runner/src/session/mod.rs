@@ -3,6 +3,7 @@
 mod denial;
 mod env;
 mod home;
+mod keeper;
 mod process;
 mod process_tree;
 mod rooms;

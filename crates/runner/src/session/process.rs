@@ -4,6 +4,7 @@ use std::{
     fs::File,
     future::pending,
     io,
+    os::fd::AsFd,
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
     sync::Arc,
@@ -15,11 +16,14 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::unix::pipe,
     process::{Child, ChildStdin, ChildStdout, Command},
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{KillPolicy, Session};
+use super::{
+    KillPolicy, Session,
+    keeper::{Keeper, Order},
+};
 use crate::{
     End,
     error::{At, Result},
@@ -155,8 +159,8 @@ impl Session {
         listen: Listen,
         listener: &mut Listener,
     ) -> Result<ExitStatus, End> {
-        if self.io.cancel.is_cancelled() {
-            return Err(End::Cancelled);
+        if self.io.cancel.is_cancelled() || self.is_overdue() {
+            return Err(self.why_stopped());
         }
         let expected = if let Listen::Confirm(digest) = &listen {
             Some(digest.clone())
@@ -164,27 +168,39 @@ impl Session {
             None
         };
         let is_script = launch.is_script;
-        let (mut child, output) = self.spawn(launch, listen).await?;
+        let (mut child, mut output) = self.spawn(launch, listen).await?;
         listener.question = child.stdin.take().zip(expected);
         let closed = CancellationToken::new();
         let abandoned = CancellationToken::new();
         let printed = child.stdout.take();
+        let mut keeper = Keeper::start(
+            self,
+            child.id().expect("it has not been waited for"),
+            output.as_fd(),
+            printed.as_ref().map(AsFd::as_fd),
+        );
         let read = async {
             let ((), value) = tokio::join!(
-                self.read(output, listener, &abandoned),
+                self.read(&mut output, listener, &abandoned),
                 read_value(printed, &abandoned)
             );
             closed.cancel();
             value
         };
         let wait = async {
-            let ended = self.wait(&mut child).await;
+            let ended = self.wait(&mut child, &mut keeper).await;
+            keeper.order(Order::Drain).await;
             closed.run_until_cancelled(sleep(LINGER)).await;
             abandoned.cancel();
             ended
         };
         let (value, (status, interruption)) = tokio::join!(read, wait);
         listener.value = value;
+        // A tunnel that a step started for later ones must not die of a closed pipe.
+        tokio::spawn(async move {
+            let _ = tokio::io::copy(&mut output, &mut tokio::io::sink()).await;
+            keeper.dismiss().await;
+        });
 
         let status = status.map_err(End::failed)?;
         // Terraform may have finished just in time. A script's status does not tell.
@@ -196,6 +212,31 @@ impl Session {
 
     pub fn cancellation(&self) -> &CancellationToken {
         &self.io.cancel
+    }
+
+    /// When `--plan-timeout` ends the session. What may write a state has no such limit.
+    fn deadline(&self) -> Option<Instant> {
+        let limit = self.host.settings.plan_timeout.0?;
+        (self.kill_policy == KillPolicy::KillAfterGrace)
+            .then(|| (self.process_tree.created + limit).into())
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.deadline().is_some_and(|it| it <= Instant::now())
+    }
+
+    /// Ends at the deadline, if there is one.
+    pub fn overdue(&self) -> impl Future<Output = ()> + use<> {
+        until(self.deadline())
+    }
+
+    fn why_stopped(&self) -> End {
+        match self.is_overdue() {
+            true => End::failed(
+                "it took longer than --plan-timeout, which the server's operator can raise",
+            ),
+            false => End::Cancelled,
+        }
     }
 
     /// Starts a process in this session's sandbox, to end with the session. Blocks.
@@ -249,18 +290,18 @@ impl Session {
         tokio::task::spawn_blocking(spawn).await?
     }
 
-    async fn wait(&self, child: &mut Child) -> (io::Result<ExitStatus>, Option<End>) {
-        let time_is_up = async {
-            match self.time_limit {
-                Some(limit) => sleep(limit).await,
-                None => pending().await,
-            }
-        };
+    async fn wait(
+        &self,
+        child: &mut Child,
+        keeper: &mut Keeper,
+    ) -> (io::Result<ExitStatus>, Option<End>) {
         let interruption = tokio::select! {
             status = child.wait() => return (status, None),
-            () = self.io.cancel.cancelled() => End::Cancelled,
-            () = time_is_up => End::TimedOut,
+            () = self.io.cancel.cancelled() => self.why_stopped(),
+            () = self.overdue() => self.why_stopped(),
+            () = until(self.time_limit.map(|limit| Instant::now() + limit)) => End::TimedOut,
         };
+        keeper.order(Order::Finish).await;
         let interrupted_at = Instant::now();
         loop {
             let process_tree = self.process_tree.clone();
@@ -284,7 +325,7 @@ impl Session {
 
     async fn read(
         &self,
-        mut output: pipe::Receiver,
+        output: &mut pipe::Receiver,
         listener: &mut Listener,
         abandoned: &CancellationToken,
     ) {
@@ -307,8 +348,6 @@ impl Session {
                 .await;
         }
         self.hear(lines.finish(&self.mask), listener).await;
-        // A tunnel that a step started for later ones must not die of a closed pipe.
-        tokio::spawn(async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await });
     }
 
     async fn hear(&self, mut text: String, listener: &mut Listener) {
@@ -337,6 +376,13 @@ impl Session {
         if listener.is_logged {
             self.log(text).await;
         }
+    }
+}
+
+async fn until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline).await,
+        None => pending().await,
     }
 }
 

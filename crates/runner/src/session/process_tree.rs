@@ -6,7 +6,7 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -15,6 +15,11 @@ use crate::disk;
 
 /// The variable that names a process's run, also after it has left its session.
 pub const MARKER: &str = "LANDFALL_RUN";
+
+/// The marker of the shells that stand in for a dead server. They are no members of the run.
+pub fn keeper_of(run: &str) -> String {
+    format!("{run}-keeper")
+}
 
 const SHELLS: [&str; 6] = ["sh", "ash", "bash", "busybox", "dash", "zsh"];
 /// In calls of [`ProcessTree::interrupt`]: a moment for a wrapper to pass on Terraform's last words.
@@ -127,6 +132,7 @@ struct State {
 
 pub struct ProcessTree {
     name: String,
+    pub created: Instant,
     state: Mutex<State>,
 }
 
@@ -134,18 +140,28 @@ impl ProcessTree {
     pub fn new(name: &str) -> Self {
         Self {
             name: name.to_owned(),
+            created: Instant::now(),
             state: Mutex::default(),
         }
     }
 
-    /// The processes of a run that another server started.
+    /// The processes of a run that another server started. Blocks while its keeper is stopping them, so that no
+    /// Terraform is interrupted twice.
     pub fn orphaned(name: &str) -> Self {
+        let keepers = Self::of_any_age(&keeper_of(name));
+        while !keepers.members(&keepers.state()).is_empty() {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        Self::of_any_age(name)
+    }
+
+    fn of_any_age(name: &str) -> Self {
         Self {
-            name: name.to_owned(),
             state: Mutex::new(State {
                 since: Some(0),
                 ..State::default()
             }),
+            ..Self::new(name)
         }
     }
 

@@ -160,6 +160,27 @@ async fn a_step_runs_out_of_time() {
 }
 
 #[tokio::test]
+async fn a_plan_that_runs_out_of_time_is_interrupted_gently() {
+    let world = World::with(&[("plan-timeout", "2s")], |_, _| {});
+    let steps = [
+        "sleep 0.5",
+        "trap 'echo tidied; exit 1' INT; sleep 60",
+        "echo next",
+    ];
+    let spec = world.scripted(steps.map(|it| world.sh(it)).into()).await;
+    let report = world.run(&spec).await.report;
+    assert_has(&format!("{:?}", report.end), "--plan-timeout");
+    assert_eq!(report.output, "tidied");
+
+    let world = World::with(&[("plan-timeout", "0")], |_, _| {});
+    succeeded(
+        world
+            .run(&world.scripted(vec![world.sh("true")]).await)
+            .await,
+    );
+}
+
+#[tokio::test]
 async fn background_processes_serve_later_steps_and_end_with_the_run() {
     let world = World::new();
     let start = "for how in '' setsid 'env -i'; do $how sleep 60 & echo $! >> @/scratch/pids; done";
