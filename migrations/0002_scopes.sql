@@ -18,7 +18,9 @@ ALTER TABLE scopes ADD COLUMN base_branch TEXT;
 -- Counts its transactions. Projects and statuses carry the count at which they were written.
 ALTER TABLE scopes ADD COLUMN version BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX scopes_open ON scopes (repo, base_branch) WHERE open = 1;
-CREATE INDEX scopes_closed ON scopes (touched_at) WHERE open = 0;
+-- The sweep has left only what must stay of it.
+ALTER TABLE scopes ADD COLUMN is_swept BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX scopes_to_sweep ON scopes (touched_at) WHERE open = 0 AND is_swept = 0;
 
 ALTER TABLE work RENAME COLUMN pull TO scope;
 -- `attempt` fences off an earlier worker. This counts only the attempts that failed or whose replica died.
@@ -31,6 +33,9 @@ ALTER TABLE commands ADD COLUMN action TEXT NOT NULL DEFAULT '';
 ALTER TABLE commands ADD COLUMN api_call TEXT;
 ALTER TABLE commands ADD COLUMN progress TEXT NOT NULL DEFAULT '';
 ALTER TABLE commands ADD COLUMN publication TEXT;
+-- It has outlived the retention period, and the sweep has found that it is still needed.
+ALTER TABLE commands ADD COLUMN is_spared BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX commands_to_sweep ON commands (finished_at) WHERE is_spared = 0;
 
 ALTER TABLE runs RENAME COLUMN pull TO scope;
 ALTER TABLE runs RENAME COLUMN job TO request;
@@ -90,6 +95,12 @@ UPDATE states SET sealed_as = scope || ' ' || name;
 ALTER TABLE audit RENAME COLUMN pull TO scope;
 ALTER TABLE audit ADD COLUMN at BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE audit ADD COLUMN outcome TEXT;
+CREATE INDEX audit_by_age ON audit (at);
+
+ALTER TABLE drift ADD COLUMN checked_at BIGINT;
+CREATE INDEX drift_by_age ON drift (checked_at);
+CREATE INDEX remediations_by_age ON remediations (created_at);
+CREATE INDEX sessions_by_expiry ON sessions (expires_at);
 
 ALTER TABLE pods DROP COLUMN pull;
 ALTER TABLE pods RENAME COLUMN errand TO payload;
@@ -132,6 +143,9 @@ CREATE TABLE given_up (
     error TEXT NOT NULL,
     task  TEXT NOT NULL
 );
+CREATE INDEX given_up_by_age ON given_up (at);
+CREATE INDEX given_up_by_scope ON given_up (scope);
+CREATE INDEX work_owed ON work (failing_since) WHERE is_owed = 1;
 
 -- One kind of call by one account. Work that makes such a call waits for `opens_at`, and minor work for `spare_at` too.
 ALTER TABLE work RENAME COLUMN host TO quota;

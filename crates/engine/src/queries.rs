@@ -29,12 +29,10 @@ impl Engine {
     }
 }
 
-/// Whether an error is the database's, and so may pass by itself.
+/// Whether an error comes from an outage of the database, and so may pass by itself.
 pub fn is_unavailable(error: &anyhow::Error) -> bool {
-    matches!(
-        error.downcast_ref(),
-        Some(landfall_store::Error::Database(_))
-    )
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref());
+    causes.any(landfall_store::Error::is_outage)
 }
 
 impl Queries<'_> {

@@ -6,7 +6,9 @@ use landfall_model::{AuditAction, AuditEntry};
 use sqlx::{Any, any::AnyArguments, query::Query};
 
 use crate::{
-    Page, Repos, Result, Store, Tx, Window, document, json, keys::project_key, listing::Select,
+    Page, Repos, Result, Store, Tx, Window, document, json,
+    keys::{project_key, text_key},
+    listing::Select,
     variant_name,
 };
 
@@ -19,6 +21,10 @@ pub struct AuditFilter<'a> {
     pub action: Option<AuditAction>,
 }
 
+fn actor_key(login: &str) -> String {
+    text_key(&login.to_lowercase())
+}
+
 fn insert(entry: &AuditEntry, once: Option<&str>) -> Result<Query<'static, Any, AnyArguments>> {
     let insert = sqlx::query(
         "INSERT INTO audit (repo, scope, project, actor, action, at, outcome, once, document)
@@ -29,7 +35,7 @@ fn insert(entry: &AuditEntry, once: Option<&str>) -> Result<Query<'static, Any, 
         .bind(entry.scope.as_ref().map(|scope| scope.repo().to_string()))
         .bind(entry.scope.as_ref().map(ScopeId::to_string))
         .bind(entry.project.as_ref().map(project_key))
-        .bind(entry.actor.to_lowercase())
+        .bind(actor_key(&entry.actor))
         .bind(entry.action.as_str())
         .bind(entry.at)
         .bind(variant_name(entry.outcome)?)
@@ -86,7 +92,7 @@ impl Store {
         Select::new("SELECT id, document FROM audit WHERE 1 = 1")
             .and("scope = ?", filter.scope.map(ScopeId::to_string))
             .and("project = ?", filter.project.map(project_key))
-            .and("actor = ?", filter.actor.map(str::to_lowercase))
+            .and("actor = ?", filter.actor.map(actor_key))
             .and(
                 "action = ?",
                 filter.action.map(|action| action.as_str().to_owned()),

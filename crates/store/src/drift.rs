@@ -7,7 +7,10 @@ use sqlx::Row;
 use uuid::Uuid;
 
 use crate::{
-    Page, Repos, Result, Store, Tx, Window, document, json, keys::project_key, listing::Select, now,
+    Page, Repos, Result, Store, Tx, Window, document, json,
+    keys::{project_key, text_key},
+    listing::Select,
+    now,
 };
 
 impl Tx {
@@ -17,7 +20,7 @@ impl Tx {
         let query = sqlx::query("SELECT document FROM drift WHERE repo = $1 AND ref = $2");
         let rows = query
             .bind(self.scope.repo().to_string())
-            .bind(git_ref)
+            .bind(text_key(git_ref))
             .fetch_all(self.db())
             .await?;
         rows.iter().map(|row| document(row, "document")).collect()
@@ -25,14 +28,15 @@ impl Tx {
 
     pub async fn save_drift(&mut self, check: &Check) -> Result<()> {
         sqlx::query(
-            "INSERT INTO drift (repo, ref, project, concern, document) VALUES ($1, $2, $3, $4, $5)
-             ON CONFLICT (repo, project, ref) DO UPDATE SET concern = $4, document = $5",
+            "INSERT INTO drift (repo, ref, project, concern, document, checked_at) VALUES ($1, $2, $3, $4, $5, $6)
+             ON CONFLICT (repo, project, ref) DO UPDATE SET concern = $4, document = $5, checked_at = $6",
         )
         .bind(self.scope.repo().to_string())
-        .bind(check.git_ref.clone())
+        .bind(text_key(&check.git_ref))
         .bind(project_key(&check.project))
         .bind(check.concern() as i64)
         .bind(json(check)?)
+        .bind(now())
         .execute(self.db())
         .await?;
         Ok(())
@@ -42,7 +46,7 @@ impl Tx {
         let delete = sqlx::query("DELETE FROM drift WHERE repo = $1 AND ref = $2 AND project = $3");
         delete
             .bind(self.scope.repo().to_string())
-            .bind(git_ref)
+            .bind(text_key(git_ref))
             .bind(project_key(project))
             .execute(self.db())
             .await?;

@@ -8,23 +8,28 @@ use sqlx::Row;
 
 use crate::{Page, Repos, Result, Store, Tx, Window, json, keys::project_key, listing::Select};
 
+/// They are a key of an index. About fifty providers fit, and the document has them all.
+const LONGEST_VERSIONS: usize = 2000;
+
 impl Tx {
     pub async fn note_versions(&mut self, record: &Versions) -> Result<()> {
         let providers = record
             .providers
             .iter()
             .map(|(name, version)| format!("{name} {version}"));
-        let versions: Vec<_> = [record.choice.release.to_string()]
-            .into_iter()
-            .chain(providers)
-            .collect();
+        let mut versions = format!("|{}|", record.choice.release);
+        for provider in providers.filter(|it| !it.contains('\0')) {
+            if versions.len() + provider.len() < LONGEST_VERSIONS {
+                versions += &format!("{provider}|");
+            }
+        }
         sqlx::query(
             "INSERT INTO estate (repo, project, versions, document) VALUES ($1, $2, $3, $4)
              ON CONFLICT (repo, project) DO UPDATE SET versions = $3, document = $4",
         )
         .bind(self.scope.repo().to_string())
         .bind(project_key(&record.project))
-        .bind(format!("|{}|", versions.join("|")))
+        .bind(versions)
         .bind(json(record)?)
         .execute(self.db())
         .await?;

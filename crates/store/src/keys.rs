@@ -15,10 +15,20 @@ pub(crate) fn project_of_key(key: &str) -> Option<ProjectId> {
     let (place, name) = key.rsplit_once(':')?;
     let (dir, workspace) = place.rsplit_once('/')?;
     Some(ProjectId {
-        dir: dir.parse().ok()?,
-        workspace: workspace.parse().ok()?,
-        name: name.parse().ok(),
+        dir: dir.to_owned().try_into().ok()?,
+        workspace: workspace.to_owned().try_into().ok()?,
+        name: name.to_owned().try_into().ok(),
     })
+}
+
+/// For text that nothing has checked, such as a branch or a login. Postgres takes no NUL, and about 2,700 bytes in one
+/// row of an index.
+pub(crate) fn text_key(text: &str) -> String {
+    if text.len() <= 512 && !text.contains('\0') {
+        text.to_owned()
+    } else {
+        landfall_core::digest(text)
+    }
 }
 
 /// What the projects of one directory and workspace share, whatever their names.

@@ -9,6 +9,7 @@ mod bundles;
 mod commands;
 mod connect;
 mod drift;
+mod error;
 mod estate;
 mod gauges;
 mod keys;
@@ -21,6 +22,7 @@ mod pods;
 mod rename;
 mod replicas;
 mod repos;
+mod retention;
 mod runs;
 mod scopes;
 mod seal;
@@ -40,6 +42,7 @@ pub use activity::{FoundRun, HeldLock, Underway, WhichLocks};
 pub use audit::AuditFilter;
 pub use bundles::NewPiece;
 pub use connect::{Options, refuse_network_filesystem};
+pub use error::{Error, Result};
 pub use gauges::{Load, since};
 pub use listing::{Page, Repos, Window};
 pub use locks::Extent;
@@ -55,26 +58,6 @@ pub use states::StateFile;
 pub use transaction::{Tx, View};
 pub use wake::Topic;
 pub use work::{Claimed, Lease, Queue, Work, WorkId};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("database: {0}")]
-    Database(#[from] sqlx::Error),
-    #[error("migrating the database: {0}")]
-    Migration(#[from] sqlx::migrate::MigrateError),
-    #[error("a stored document cannot be read: {0}")]
-    Document(#[from] serde_json::Error),
-    #[error("object storage: {0}")]
-    Bucket(#[from] object_store::Error),
-    #[error("{0}")]
-    Io(#[from] std::io::Error),
-    #[error("it was encrypted with a key that is not among those given to --encryption-key")]
-    WrongKey,
-    #[error("{0}")]
-    Setup(String),
-}
-
-pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);

@@ -1,4 +1,4 @@
-//! Server-wide switches, and forgetting what is no longer needed.
+//! Server-wide switches and turns.
 
 use crate::{Result, Store, now};
 
@@ -41,45 +41,5 @@ impl Store {
             .await?
             .rows_affected()
             == 1)
-    }
-
-    /// Deletes logs from before `horizon`, and the history of scopes that ended before it. One that
-    /// still has a lock stays whole, since only it can free that.
-    pub async fn sweep_history(&self, horizon: i64) -> Result<()> {
-        // In small batches, since on SQLite a webhook waits for the writer.
-        let statements = [
-            "DELETE FROM logs WHERE id IN (SELECT id FROM logs WHERE written_at < $1 LIMIT 100)",
-            "DELETE FROM remediations WHERE id IN (SELECT id FROM remediations WHERE created_at < $1 LIMIT 20)",
-            "DELETE FROM deliveries WHERE id IN (SELECT id FROM deliveries WHERE received_at < $1 LIMIT 500)",
-            "DELETE FROM commands WHERE id IN (
-                 SELECT c.id FROM scopes s CROSS JOIN commands c
-                 WHERE s.open = 0 AND s.touched_at < $1 AND c.scope = s.id AND c.state = 'done'
-                   AND NOT EXISTS (SELECT 1 FROM locks l WHERE l.scope = s.id) LIMIT 20)",
-            // A pull request keeps those of its last head, which it may be reopened with.
-            "DELETE FROM statuses WHERE (scope, sha, context) IN (
-                 SELECT t.scope, t.sha, t.context FROM scopes s CROSS JOIN statuses t
-                 WHERE s.open = 0 AND s.touched_at < $1 AND t.scope = s.id AND t.live = 0
-                   AND (s.kind = 'branch' OR t.sha <> s.head) LIMIT 500)",
-            "DELETE FROM scopes WHERE id IN (
-                 SELECT id FROM scopes s WHERE open = 0 AND touched_at < $1 AND kind = 'branch'
-                   AND NOT EXISTS (SELECT 1 FROM commands c WHERE c.scope = s.id)
-                   AND NOT EXISTS (SELECT 1 FROM projects p WHERE p.scope = s.id)
-                   AND NOT EXISTS (SELECT 1 FROM locks l WHERE l.scope = s.id) LIMIT 100)",
-        ];
-        // GitHub can deliver a webhook again for three days, however short the retention.
-        let week_ago = now() - 7 * 24 * 3600 * 1000;
-        for (statement, horizon) in statements
-            .into_iter()
-            .zip([horizon, horizon, week_ago, horizon, horizon, horizon])
-        {
-            while sqlx::query(statement)
-                .bind(horizon)
-                .execute(&self.0.writer)
-                .await?
-                .rows_affected()
-                > 0
-            {}
-        }
-        Ok(())
     }
 }

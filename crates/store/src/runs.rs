@@ -78,7 +78,7 @@ impl View {
     }
 }
 
-fn shown_plan(row: &AnyRow) -> Result<ShownPlan> {
+pub(crate) fn shown_plan(row: &AnyRow) -> Result<ShownPlan> {
     Ok(ShownPlan {
         publication: document(row, "publication")?,
         plan: document(row, "shown")?,

@@ -8,7 +8,7 @@ use sqlx::{AnyConnection, Row};
 
 use crate::{
     Result, Store, Tx, View, document, json,
-    keys::{self, place_key, project_key},
+    keys::{self, place_key, project_key, text_key},
     listing::Select,
     variant_name,
 };
@@ -105,7 +105,7 @@ pub(crate) async fn pulls_into(
     );
     let rows = query
         .bind(repo.to_string())
-        .bind(branch)
+        .bind(text_key(branch))
         .fetch_all(db)
         .await?;
     rows.iter().map(|row| keys::scope(row, "id")).collect()
@@ -173,12 +173,12 @@ impl Tx {
         }
         let scope = stored.tracked.scope();
         sqlx::query(
-            "UPDATE scopes SET open = $2, head = $3, base_branch = $4, document = $5 WHERE id = $1",
+            "UPDATE scopes SET open = $2, head = $3, base_branch = $4, document = $5, is_swept = 0 WHERE id = $1",
         )
         .bind(self.key.clone())
         .bind(i64::from(stored.is_open()))
         .bind(scope.head().to_string())
-        .bind(scope.base_branch().to_owned())
+        .bind(text_key(scope.base_branch()))
         .bind(json(&stored.tracked)?)
         .execute(self.db())
         .await?;

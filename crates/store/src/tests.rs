@@ -1,8 +1,10 @@
 //! Each test runs on SQLite and on Postgres.
 
+mod errors;
 mod locks;
 mod queue;
 mod renames;
+mod retention;
 mod scopes;
 mod support;
 mod sweeps;

@@ -1,4 +1,4 @@
-//! Forgetting what is older than `--retention`.
+//! Forgetting what is older than `--retention` and `--audit-retention`.
 
 use std::time::Duration;
 
@@ -13,9 +13,15 @@ fn millis(duration: Duration) -> i64 {
 
 pub async fn sweep(engine: &Engine, round: Duration) -> Result<()> {
     if engine.store.take_turn("sweep", millis(round) / 2).await? {
-        let horizon = now() - millis(engine.settings.store.retention);
-        engine.store.sweep_bundles(horizon).await?;
-        engine.store.sweep_history(horizon).await?;
+        let (store, flags) = (&engine.store, &engine.settings.store);
+        let history = store.sweep_history(now() - millis(flags.retention)).await;
+        let audit = match flags.audit_retention {
+            Some(period) => store.sweep_audit(now() - millis(period)).await,
+            None => Ok(()),
+        };
+        // Last, since it gives the free space back.
+        let bundles = store.sweep_bundles().await;
+        history.and(audit).and(bundles)?;
     }
     Ok(())
 }

@@ -27,7 +27,7 @@ async fn bundles_stay_whole_while_their_pieces_are_swept_and_shared() {
             let (forwards, backwards) = (["a", "b", "c"].map(piece), ["c", "b", "a"].map(piece));
             tokio::try_join!(
                 store.put_pieces(run, &one, 0, &forwards),
-                store.sweep_bundles(0),
+                store.sweep_bundles(),
                 store.put_pieces(run, &other, 0, &backwards),
             )
             .unwrap();
@@ -58,14 +58,14 @@ async fn only_needed_plans_survive_a_sweep_and_state_always_does() {
             .put_state(run, "net", b"state".to_vec())
             .await
             .unwrap();
-        store.sweep_bundles(0).await.unwrap();
+        store.sweep_bundles().await.unwrap();
         assert_eq!(db.count("bundles").await, 2, "their command has not ended");
 
         db.execute(&format!(
             "UPDATE commands SET state = 'done'; UPDATE projects SET bundle = '{needed}'"
         ))
         .await;
-        store.sweep_bundles(0).await.unwrap();
+        store.sweep_bundles().await.unwrap();
         for (place, text) in [Some("shared"), Some(needed), Some("shared"), None]
             .into_iter()
             .enumerate()
@@ -78,8 +78,16 @@ async fn only_needed_plans_survive_a_sweep_and_state_always_does() {
         assert_eq!(store.piece(replaced, 0).await.unwrap(), None);
         assert_eq!(db.count("pieces").await, 2);
 
-        store.sweep_bundles(now() + 1).await.unwrap();
         store.sweep_history(now() + 1).await.unwrap();
+        store.sweep_bundles().await.unwrap();
+        assert_eq!(
+            db.count("pieces").await,
+            2,
+            "however old, a project needs them"
+        );
+
+        db.execute("UPDATE projects SET bundle = NULL").await;
+        store.sweep_bundles().await.unwrap();
         assert_eq!(store.piece(needed, 0).await.unwrap(), None);
         assert_eq!(db.count("pieces").await, 0);
         assert_eq!(
@@ -111,9 +119,6 @@ async fn no_sweep_touches_a_scope_that_has_a_lock() {
         let with_locks = [pull(1), branch(1)].map(|id| id.to_string());
         assert_eq!(sorted("SELECT scope FROM locks").await, with_locks);
         assert_eq!(sorted("SELECT scope FROM runs").await, with_locks);
-        assert_eq!(
-            sorted("SELECT id FROM scopes").await,
-            [pull(1), pull(2), branch(1)].map(|id| id.to_string())
-        );
+        assert_eq!(sorted("SELECT id FROM scopes").await, with_locks);
     }
 }
