@@ -315,7 +315,7 @@ fn cost_of_rest(count: usize, interval: Duration) -> Result<u64> {
     };
     until(&world, "a look at each", || listings() >= count)?;
     let listed = listings();
-let before = world.hub.state().quota_used();
+    let before = world.hub.state().quota_used();
     thread::sleep(interval * 6);
     let used = world.hub.state().quota_used() - before;
     println!(
