@@ -31,6 +31,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Webhooks or comments are over 5 minutes late. The log says what the code host answers.
+      - alert: LandfallTasksUndone
+        expr: max by (namespace, job) (atlantis_tasks_owed) > 0 or max by (namespace, job) (delta(atlantis_tasks_given_up[1h])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A status or a comment is overdue, or a task was given up. The page Undone says why.
       - alert: LandfallRateLimitLow
         expr: atlantis_forge_rate_limit_remaining < 250 and on (instance) sum by (instance) (rate(atlantis_forge_requests_total[5m])) > 0
         for: 5m

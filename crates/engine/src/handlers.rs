@@ -5,6 +5,7 @@ mod gate;
 pub mod hooks;
 pub mod intake;
 pub mod merge_group;
+mod old_commit;
 pub mod prepare;
 pub mod requirements;
 mod resurvey;

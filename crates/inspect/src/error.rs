@@ -1,4 +1,4 @@
-use landfall_core::{RepoDir, Workspace, config::ConfigError};
+use landfall_core::{InvalidName, RepoDir, Workspace, config::ConfigError};
 
 /// Why no answer can be given, in words for the author of the pull request.
 #[derive(Debug, thiserror::Error)]
@@ -7,6 +7,8 @@ pub enum Error {
     Read(String),
     #[error(transparent)]
     Config(#[from] ConfigError),
+    #[error(transparent)]
+    Name(#[from] InvalidName),
     #[error("found `atlantis.yml`, but the file must be named `atlantis.yaml`")]
     MisnamedConfig,
     #[error("`{0}` must be a file inside the repository, of at most 16 MiB")]

@@ -118,6 +118,14 @@ impl RepoIndex {
     }
 
     fn search(&self, catalog: &Catalog, changed: &[String]) -> Result<Vec<Selected>, Error> {
+        // A root module that cannot be a project must not pass for no project.
+        for dir in changed.iter().map(|file| path::parent(file)) {
+            let is_ignored =
+                || RepoDir::try_from(dir.to_owned()).is_ok_and(|it| catalog.ignores(&it));
+            if catalog.discovers() && self.discovery.roots.contains(dir) && !is_ignored() {
+                dir.parse::<RepoDir>()?;
+            }
+        }
         let mut search = Search {
             index: self,
             machine: Machine::new(),

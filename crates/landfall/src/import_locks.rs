@@ -80,7 +80,7 @@ pub async fn run(args: ImportArgs) -> Result<ExitCode> {
     let forges = connect::forges(&settings)?;
     let store = connect::store(&settings, &settings::server_config(&settings)?, None).await?;
     let url = format!("{}/api/locks", args.from.as_str().trim_end_matches('/'));
-    let client = landfall_https::client(reqwest::Client::builder())?;
+    let client = landfall_https::client(landfall_https::proxied())?;
     let fetch = async {
         client
             .get(&url)

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use landfall_core::{ProjectId, Scope, ScopeId};
+use landfall_core::{ProjectId, Scope, ScopeId, Sha, StatusState, comment::CommandName};
 
 use crate::{
     AuditAction, AuditEntry, Command, CommandId, CommandKind, CommandSpec, Effect, Message, Notice,
@@ -142,6 +142,31 @@ impl ScopeState {
     /// With the projects that have changed or gone.
     pub fn finish(self) -> (Stored, BTreeSet<ProjectId>) {
         (self.stored, self.changed_projects)
+    }
+
+    /// The forge shows these combined statuses as passed. Where none is on record as sent, ours must replace it.
+    pub fn on_green_found(&mut self, commit: &Sha, names: &[CommandName]) {
+        for name in names {
+            let key = status::Key {
+                commit: commit.clone(),
+                context: status::Context::Combined(*name),
+            };
+            if !self
+                .stored
+                .statuses
+                .get(&key)
+                .is_some_and(|it| it.is_on_forge)
+            {
+                let status = status::Status::new(StatusState::Success, status::Reason::Succeeded);
+                self.stored.statuses.insert(
+                    key,
+                    status::Record {
+                        status,
+                        is_on_forge: true,
+                    },
+                );
+            }
+        }
     }
 
     /// The statuses that are due and differ from those on record.

@@ -85,14 +85,14 @@ pub enum Queued {
     Unapplied,
 }
 
-const COMBINED: [CommandName; 3] = [
+pub const COMBINED: [CommandName; 3] = [
     CommandName::Plan,
     CommandName::Apply,
     CommandName::PolicyCheck,
 ];
 
 impl Status {
-    fn new(state: StatusState, reason: Reason) -> Self {
+    pub(crate) fn new(state: StatusState, reason: Reason) -> Self {
         Self {
             state,
             reason,

@@ -171,15 +171,15 @@ impl Store {
         self.unseal(id, sealed).await
     }
 
-    /// Deletes the bundles that no project and no command needs.
-    pub async fn sweep_bundles(&self) -> Result<()> {
+    /// Deletes the bundles that no project and no command needs, and those made before `horizon`.
+    pub async fn sweep_bundles(&self, horizon: i64) -> Result<()> {
         let unneeded = sqlx::query_as(
-            "SELECT id, (SELECT count(*) FROM bundle_pieces WHERE bundle = b.id) FROM bundles b
-             WHERE NOT EXISTS (SELECT 1 FROM projects p WHERE p.scope = b.scope AND p.bundle = b.id)
-               AND NOT EXISTS (SELECT 1 FROM runs r JOIN commands c ON c.id = r.command
-                               WHERE r.id = b.run AND c.state <> 'done')",
+            "SELECT id, (SELECT count(*) FROM bundle_pieces WHERE bundle = b.id) FROM bundles b WHERE created_at < $1 OR (
+                 NOT EXISTS (SELECT 1 FROM projects p WHERE p.scope = b.scope AND p.bundle = b.id)
+                 AND NOT EXISTS (SELECT 1 FROM runs r JOIN commands c ON c.id = r.command
+                                 WHERE r.id = b.run AND c.state <> 'done'))",
         );
-        let unneeded: Vec<(String, i64)> = unneeded.fetch_all(&self.0.reader).await?;
+        let unneeded: Vec<(String, i64)> = unneeded.bind(horizon).fetch_all(&self.0.reader).await?;
         for (id, pieces) in unneeded {
             if pieces == 0 {
                 self.delete_object(&id).await?;

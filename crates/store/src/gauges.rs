@@ -31,10 +31,12 @@ fn load((held, waiting, earliest): (i64, i64, i64)) -> Load {
 }
 
 impl Store {
-    /// Work that has failed and will be tried again counts as waiting since it was first due.
+    /// Work that has failed and will be tried again counts as waiting since it was first due. A minor message is
+    /// never late, since it is meant to wait.
     pub async fn queue_load(&self, queue: Queue) -> Result<Load> {
         let query = sqlx::query_as(
-            "SELECT count(owner), count(*) - count(owner), coalesce(min(CASE WHEN owner IS NULL THEN due_at END), $2)
+            "SELECT count(owner), count(*) - count(owner), 
+                    coalesce(min(CASE WHEN owner IS NULL AND (queue <> 'outbox' OR priority = 0) THEN due_at END), $2)
              FROM work WHERE queue = $1 AND is_owed = 0 AND (due_at <= $2 OR owner IS NOT NULL)",
         );
         Ok(load(

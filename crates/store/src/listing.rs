@@ -145,7 +145,8 @@ impl Select {
             .arguments
             .into_iter()
             .fold(query, |query, argument| match argument {
-                Argument::Text(text) => query.bind(text),
+                // Postgres takes no NUL, so none is in any stored text.
+                Argument::Text(text) => query.bind(text.replace('\0', "\u{fffd}")),
                 Argument::Number(number) => query.bind(number),
             });
         Ok(query.fetch_all(db).await?)

@@ -158,7 +158,7 @@ impl Store {
             "INSERT INTO deliveries (id, received_at) VALUES ($1, $2) ON CONFLICT DO NOTHING",
         );
         if insert
-            .bind(delivery)
+            .bind(crate::keys::text_key(delivery))
             .bind(now())
             .execute(tx.db())
             .await?

@@ -142,7 +142,7 @@ impl Downloader {
 
     async fn open<'a>(&self, url: &'a str, limit: u64) -> Result<Body<'a>, Error> {
         let client = self.0.get_or_init(|| {
-            landfall_https::client(Client::builder().read_timeout(Duration::from_secs(60)))
+            landfall_https::client(landfall_https::proxied().read_timeout(Duration::from_secs(60)))
                 .map_err(causes)
         });
         let request = client

@@ -82,6 +82,29 @@ impl Action for MoveToFront {
     }
 }
 
+/// Queues a task that was given up, or sends at once what is owed to a pull request. For admins.
+#[derive(Deserialize, JsonSchema)]
+pub struct TryAgain {
+    /// `host/owner/name`.
+    repo: String,
+    number: Option<i64>,
+    /// In place of `number`, for an API call or a drift check without a pull request.
+    branch_run: Option<u32>,
+    /// Of the task that was given up.
+    id: Option<i64>,
+}
+
+impl Action for TryAgain {
+    async fn perform(self, visit: &Visit) -> Result<String, Problem> {
+        let scope = scope_id(&self.repo, self.number, self.branch_run)?;
+        visit
+            .engine
+            .try_again(visit.viewer()?, &scope, self.id)
+            .await?;
+        Ok("undone".to_owned())
+    }
+}
+
 /// Stops or allows applies on the whole server. For admins.
 #[derive(Deserialize, JsonSchema)]
 pub struct SwitchApplies {

@@ -70,6 +70,10 @@ fn follow(
                 if page.next != from {
                     return Ok(Some((page.bytes, (!page.ended).then_some(page.next))));
                 }
+                // It was there a moment ago, so it has just been swept.
+                if from == 0 {
+                    break;
+                }
                 tokio::time::sleep(POLL).await;
             }
             Ok(None)

@@ -53,6 +53,8 @@ pub fn router(engine: Arc<Engine>) -> Router {
         .view::<views::Estate>("/estate", "estate")
         .view::<views::Drift>("/drift", "drift")
         .view::<views::Audit>("/audit", "audit")
+        .view::<views::Undone>("/undone", "undone")
+        .action::<actions::TryAgain>("try-again")
         .action::<actions::Unlock>("unlock")
         .action::<actions::Cancel>("cancel")
         .action::<actions::MoveToFront>("move-to-front");

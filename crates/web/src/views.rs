@@ -11,6 +11,7 @@ mod plan;
 mod project;
 mod pull;
 mod run;
+mod undone;
 
 pub use audit::Audit;
 pub use drift::Drift;
@@ -21,3 +22,4 @@ pub use plan::Plan;
 pub use project::Project;
 pub use pull::Pull;
 pub use run::Run;
+pub use undone::Undone;

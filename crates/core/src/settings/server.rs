@@ -100,7 +100,7 @@ pub struct StoreSettings {
     /// Keep plans in the bucket that `external_stores` in `repos.yaml` names.
     #[arg(long)]
     pub enable_external_stores: bool,
-    /// How long logs, finished commands and closed pull requests are kept.
+    /// How long logs, plans, finished commands and closed pull requests are kept.
     #[arg(long, value_name = "TIME", value_parser = syntax::duration, default_value = "30d")]
     pub retention: Duration,
     /// How long the audit log's entries are kept. Default: for ever.

@@ -17,7 +17,7 @@ use landfall_model::{
 use landfall_runner::{AuthzProject, Bundle, Context};
 use landfall_store::{Extent, Queue, since};
 
-use super::{hooks, requirements::Inquiry, resurvey, select::Selection};
+use super::{hooks, old_commit, requirements::Inquiry, resurvey, select::Selection};
 use crate::{
     Engine,
     executor::context,
@@ -132,7 +132,18 @@ async fn prepare(
         return Ok(Preparation::HooksOnly(Some(revision)));
     }
 
-    let mut selection = Selection::new(engine, stored, spec, &revision, surveys).await?;
+    let is_first_look =
+        surveys && spec.scope.is_open_pull() && stored.tracked.surveyed_base().is_none();
+    let correct = async {
+        match is_first_look {
+            true => old_commit::correct_statuses(engine, &spec.scope).await,
+            false => Ok(()),
+        }
+    };
+    let (mut selection, ()) = tokio::try_join!(
+        Selection::new(engine, stored, spec, &revision, surveys),
+        correct
+    )?;
     let of_hooks = pre_hooks.files.as_ref();
     if let Some(effects) = &pre_hooks.effects {
         context.externals = effects.externals.clone().with_pointers();

@@ -31,7 +31,7 @@ pub async fn deliver(engine: &Engine, to: &str, body: &Value) -> Result<()> {
     else {
         return Ok(());
     };
-    let client = landfall_https::client(reqwest::Client::builder())?;
+    let client = landfall_https::client(landfall_https::proxied())?;
     let request = match &webhook.destination {
         Destination::Slack { .. } => {
             let token = settings

@@ -14,13 +14,14 @@ fn millis(duration: Duration) -> i64 {
 pub async fn sweep(engine: &Engine, round: Duration) -> Result<()> {
     if engine.store.take_turn("sweep", millis(round) / 2).await? {
         let (store, flags) = (&engine.store, &engine.settings.store);
-        let history = store.sweep_history(now() - millis(flags.retention)).await;
+        let horizon = now() - millis(flags.retention);
+        let history = store.sweep_history(horizon).await;
         let audit = match flags.audit_retention {
             Some(period) => store.sweep_audit(now() - millis(period)).await,
             None => Ok(()),
         };
         // Last, since it gives the free space back.
-        let bundles = store.sweep_bundles().await;
+        let bundles = store.sweep_bundles(horizon).await;
         history.and(audit).and(bundles)?;
     }
     Ok(())

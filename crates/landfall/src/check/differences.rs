@@ -387,6 +387,12 @@ pub const DIFFERENCES: &[Difference] = &[
         },
     },
     Difference {
+        topic: "A plan or a hook that hangs",
+        here: "It is interrupted after two hours. An apply has no limit.",
+        way_back: Some("`--plan-timeout=0`"),
+        matters: |it| it.settings.runs.plan_timeout.0.is_some(),
+    },
+    Difference {
         topic: "A data directory on NFS or SMB",
         here: "It is refused without `--database-url`, since SQLite can be corrupted there.",
         way_back: None,

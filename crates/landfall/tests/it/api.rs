@@ -243,11 +243,11 @@ fn the_port_serves_tls_with_the_certificate_of_the_moment() -> Result<()> {
         .local_addr()?
         .port();
     let answers = |scheme: &str, trusted: &Certificate| {
-        let client = landfall_https::client(
-            reqwest::Client::builder()
-                .no_proxy()
-                .tls_certs_only([trusted.clone()]),
-        )?;
+        landfall_https::crypto();
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([trusted.clone()])
+            .build()?;
         let request = client.get(format!("{scheme}://localhost:{port}/healthz"));
         world.hub.wait(async {
             Ok(request

@@ -74,3 +74,13 @@ fn a_plan_and_hooks_run_out_of_time_and_an_apply_does_not() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_discovered_directory_that_is_too_long_does_not_pass_for_no_project() -> Result<()> {
+    let world = Scene::serving()?;
+    let dir = vec!["d".repeat(200); 6].join("/");
+    let pull = world.open([(format!("{dir}/main.tf"), world.project("a", "x"))])?;
+    assert_says(&pull.news()?, ["directory", "too long"]);
+    assert_eq!(pull.status("plan"), "failure");
+    Ok(())
+}

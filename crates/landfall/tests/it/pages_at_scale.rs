@@ -159,7 +159,7 @@ fn each_page_answers_in_under_100_ms_with_100_000_runs() -> Result<()> {
         Ok(runtime.block_on(store.idle_scopes(0)).map(drop)?)
     })?;
     median("sweeping plans", || {
-        Ok(runtime.block_on(store.sweep_bundles())?)
+        Ok(runtime.block_on(store.sweep_bundles(0))?)
     })?;
     median("sweeping history", || {
         Ok(runtime.block_on(store.sweep_history(0))?)

@@ -2,7 +2,7 @@
 
 use std::{thread, time::Duration};
 
-use landfall_testbed::{Pull, eventually};
+use landfall_testbed::{Pull, REPO, eventually, hub::Status};
 use serde_json::{Value, json};
 
 use crate::{harness::*, pages::Visitor};
@@ -33,7 +33,8 @@ fn page(world: &Scene, pull: &Pull) -> Result<u16> {
 
 #[test]
 fn an_old_approval_still_holds_for_its_plan_and_for_no_other() -> Result<()> {
-    let world = forgetful(rules(json!({"apply_requirements": ["approved"]})))?;
+    let needs_approval = rules(json!({"apply_requirements": ["approved"]}));
+    let world = forgetful(needs_approval.clone())?;
     let pull = world.open([world.main_tf("a", "x")])?;
     pull.news()?;
     pull.push([world.main_tf("a", "reviewed")])?.news()?;
@@ -41,8 +42,11 @@ fn an_old_approval_still_holds_for_its_plan_and_for_no_other() -> Result<()> {
     pull.push([world.main_tf("a", "other")])?.news()?;
     await_sweep(&world)?;
     assert_says(&pull.say("atlantis apply")?, ["approved again"]);
-    pull.push([world.main_tf("a", "reviewed")])?.news()?;
     await_sweep(&world)?;
+    // The next plan must last until it is applied.
+    world.front()?.kill();
+    world.server().repos(needs_approval).start()?;
+    pull.push([world.main_tf("a", "reviewed")])?.news()?;
     assert_says(&pull.say("atlantis apply")?, ["Apply complete"]);
     Ok(())
 }
@@ -92,6 +96,25 @@ fn a_green_that_no_longer_holds_is_taken_back_at_a_late_reopening() -> Result<()
     await_sweep(&world)?;
     world.commit([world.main_tf("a", "x")])?;
     assert_says(&pull.reopen()?.news()?, ["1 to add"]);
+    assert_eq!(pull.status("apply"), "pending");
+    Ok(())
+}
+
+#[test]
+fn a_green_of_a_forgotten_pull_request_does_not_pass_for_another_with_its_commit() -> Result<()> {
+    let world = forgetful(json!({}))?;
+    let pull = world.prepare(REPO, [world.main_tf("a", "x")], |_| {})?;
+    let green = Status {
+        id: 1,
+        commit: pull.head(),
+        context: "atlantis/apply".into(),
+        state: "success".into(),
+        description: Value::Null,
+        url: Value::Null,
+    };
+    world.hub.state().repo(REPO).statuses.push(green);
+    await_sweep(&world)?;
+    assert_says(&pull.announce("opened")?.news()?, ["1 to add"]);
     assert_eq!(pull.status("apply"), "pending");
     Ok(())
 }

@@ -18,6 +18,7 @@ use serde_json::json;
 use crate::{
     flags::{projects, quick, serving_quickly, with_flags},
     harness::*,
+    pages::Visitor,
 };
 
 /// Spoils the calls that `is_hit` picks, until the returned switch is turned off.
@@ -335,5 +336,44 @@ fn repositories_at_rest_cost_nothing() -> Result<()> {
 #[ignore = "a benchmark of some minutes"]
 fn a_thousand_repositories_at_rest() -> Result<()> {
     assert!(cost_of_rest(1000, Duration::from_secs(2))? < 5000 / 20);
+    Ok(())
+}
+
+#[test]
+fn what_is_given_up_is_listed_and_counted_and_can_be_tried_again() -> Result<()> {
+    let world = Scene::new()?;
+    world.allow_error("left undone");
+    let mut repos = quick(json!({}));
+    repos["metrics"] = json!({"prometheus": {"endpoint": "/metrics"}});
+    let server = with_flags(&world, "retry-time=5s").repos(repos).start()?;
+    let mend = spoil(&world, forbidden(), |call| {
+        is_status(call) || call.path.contains("/collaborators/")
+    });
+    let pull = world.open(projects(&world, "a"))?;
+    assert_says(&pull.say("atlantis apply")?, ["stopped trying"]);
+    assert_says(
+        &server.get("/metrics")?.1,
+        ["tasks_given_up 1", "tasks_owed 2"],
+    );
+    let mut admin = Visitor::admin(&world)?;
+    let page = admin.get("/undone")?.text;
+    assert_says(
+        &page,
+        [
+            "author&#39;s apply",
+            "Set atlantis/plan",
+            "and 1 more",
+            "Resource not accessible",
+        ],
+    );
+
+    mend();
+    let again = format!("/api/v1/try-again?repo=localhost/{}&number=1", pull.repo);
+    assert_eq!(admin.post(&again)?.status, 204);
+    assert_eq!(admin.post(&format!("{again}&id=1"))?.status, 204);
+    assert_says(&pull.news()?, ["applied a"]);
+    until(&world, "the statuses", || pull.status("plan") == "success")?;
+    assert_eq!(admin.post(&format!("{again}&id=1"))?.status, 409);
+    assert_says(&admin.get("/undone")?.text, ["Nothing has been given up"]);
     Ok(())
 }

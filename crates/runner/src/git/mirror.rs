@@ -232,6 +232,15 @@ impl Mirror {
         Ok(names(&self.mend(diff.run().await)?).collect())
     }
 
+    /// In Unix milliseconds, by its committer's clock.
+    pub async fn committed_at(&self, commit: &Sha) -> Result<i64, GitError> {
+        let show = self
+            .git("log")
+            .args(["-1", "--format=%ct", commit.as_str(), "--"]);
+        let seconds: i64 = self.mend(show.run().await)?.trim().parse().unwrap_or(0);
+        Ok(seconds.saturating_mul(1000))
+    }
+
     pub async fn is_ancestor(&self, a: &Sha, b: &Sha) -> Result<bool, GitError> {
         Ok(self
             .mend(

@@ -74,7 +74,7 @@ async fn sweep(db: &Database, store: &Store) {
     db.execute("UPDATE commands SET state = 'done', finished_at = 1")
         .await;
     store.sweep_history(now() + 1).await.unwrap();
-    store.sweep_bundles().await.unwrap();
+    store.sweep_bundles(0).await.unwrap();
 }
 
 #[tokio::test]

@@ -27,7 +27,7 @@ async fn bundles_stay_whole_while_their_pieces_are_swept_and_shared() {
             let (forwards, backwards) = (["a", "b", "c"].map(piece), ["c", "b", "a"].map(piece));
             tokio::try_join!(
                 store.put_pieces(run, &one, 0, &forwards),
-                store.sweep_bundles(),
+                store.sweep_bundles(0),
                 store.put_pieces(run, &other, 0, &backwards),
             )
             .unwrap();
@@ -58,14 +58,14 @@ async fn only_needed_plans_survive_a_sweep_and_state_always_does() {
             .put_state(run, "net", b"state".to_vec())
             .await
             .unwrap();
-        store.sweep_bundles().await.unwrap();
+        store.sweep_bundles(0).await.unwrap();
         assert_eq!(db.count("bundles").await, 2, "their command has not ended");
 
         db.execute(&format!(
             "UPDATE commands SET state = 'done'; UPDATE projects SET bundle = '{needed}'"
         ))
         .await;
-        store.sweep_bundles().await.unwrap();
+        store.sweep_bundles(0).await.unwrap();
         for (place, text) in [Some("shared"), Some(needed), Some("shared"), None]
             .into_iter()
             .enumerate()
@@ -79,15 +79,7 @@ async fn only_needed_plans_survive_a_sweep_and_state_always_does() {
         assert_eq!(db.count("pieces").await, 2);
 
         store.sweep_history(now() + 1).await.unwrap();
-        store.sweep_bundles().await.unwrap();
-        assert_eq!(
-            db.count("pieces").await,
-            2,
-            "however old, a project needs them"
-        );
-
-        db.execute("UPDATE projects SET bundle = NULL").await;
-        store.sweep_bundles().await.unwrap();
+        store.sweep_bundles(now() + 1).await.unwrap();
         assert_eq!(store.piece(needed, 0).await.unwrap(), None);
         assert_eq!(db.count("pieces").await, 0);
         assert_eq!(

@@ -176,9 +176,9 @@ pub fn resource(name: &str, scope: &ScopeId, project: &ProjectId) -> Result<Reso
         };
         let (dir, workspace) = place.rsplit_once('/')?;
         Some(ProjectId {
-            dir: dir.parse().ok()?,
-            workspace: workspace.parse().ok()?,
-            name: name.parse().ok(),
+            dir: dir.to_owned().try_into().ok()?,
+            workspace: workspace.to_owned().try_into().ok()?,
+            name: name.to_owned().try_into().ok(),
         })
     };
     let project = parse().ok_or_else(|| unreadable(format!("{name:?} names no lock")))?;

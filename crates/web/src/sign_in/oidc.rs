@@ -108,7 +108,7 @@ impl<'a> Issuer<'a> {
         settings: &'a SignInSettings,
         attempt: &'a Attempt<'a>,
     ) -> anyhow::Result<Self> {
-        let builder = reqwest::Client::builder().https_only(true);
+        let builder = landfall_https::proxied().https_only(true);
         let https = Https(landfall_https::client(builder.redirect(Policy::none()))?);
         let metadata = metadata(settings.oidc_issuer.as_deref().unwrap_or_default(), &https)
             .await

@@ -147,8 +147,8 @@ impl View for Pull {
         visit.admit(id.repo()).await?;
         let queries = visit.engine.queries();
         let tracked = queries.tracked(&id).await?;
-        let tracked =
-            tracked.ok_or_else(|| Problem::not_found(format!("this server has not seen {id}")))?;
+        let unknown = format!("this server has not seen {id}, or not within --retention");
+        let tracked = tracked.ok_or_else(|| Problem::not_found(unknown))?;
         let scope = tracked.scope();
         let pull = scope.pull();
         let projects = members(

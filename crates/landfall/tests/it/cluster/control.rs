@@ -82,8 +82,12 @@ impl Control {
         fs::write(folder.join("kubeconfig"), config.to_string())?;
 
         let trusted = Certificate::from_pem(&fs::read(folder.join("ca.crt"))?)?;
-        let client =
-            landfall_https::client(Client::builder().no_proxy().tls_certs_only([trusted]))?;
+        landfall_https::crypto();
+        let client = Client::builder()
+            .no_proxy()
+            .tls_certs_only([trusted])
+            .timeout(std::time::Duration::from_secs(30))
+            .build()?;
         let mut control = Self {
             url,
             runtime: Runtime::new()?,
