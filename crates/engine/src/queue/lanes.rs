@@ -80,11 +80,12 @@ fn calls(task: &Task) -> Option<Calls> {
 
 pub fn run_work(engine: &Engine, scope: &ScopeId, command: &CommandSpec, run: &Run) -> Work {
     let changes_state = run.request.kind.changes_state();
-    // A wide command starves nobody, and is not starved. An apply has a head start, and a drift check a quarter share.
+    // A wide command has every other round, so a newcomer goes before its next run and does not starve it. An apply has
+    // a head start, and a drift check a quarter of the share.
     let (lead, step) = match (command.name(), command.checks_drift()) {
-        (CommandName::Apply, _) => (16, 1),
-        (_, true) => (-3, 4),
-        (_, false) => (0, 1),
+        (CommandName::Apply, _) => (32, 2),
+        (_, true) => (-7, 8),
+        (_, false) => (0, 2),
     };
     Work {
         lane: run_lane(scope, run.project()),

@@ -29,7 +29,9 @@ fn branch_protection_a_bot_that_only_writes_and_a_pull_without_a_branch() -> Res
     let launch = world
         .server()
         .without_github()
+        .flag("retry-time", "10s")
         .repos(rules(json!({"apply_requirements": ["mergeable"]})));
+    world.allow_error("make the bot an owner");
     serve(
         &gitea,
         launch

@@ -197,7 +197,7 @@ fn a_hook_that_rewrites_the_pulls_rules_does_not_make_them_count() -> Result<()>
         rules.replace("\"main\"", "\"other\""),
     );
     let pull = world.open([resource("main"), weakened])?;
+    assert_says(&pull.news()?, ["banned main"]);
     assert_eq!(pull.status("policy_check"), "failure");
-    assert!(pull.news()?.contains("banned main"));
     Ok(())
 }

@@ -156,7 +156,9 @@ fn a_limit_on_comments_stops_no_command_no_status_and_no_other_installation() ->
     let world = Scene::new()?;
     world.hub.state().install_app(&["other", "acme"])?;
     world.hub.state().create_repo("other/infra")?;
-    world.server().repos(quick(json!({}))).start()?;
+    with_flags(&world, "repo-allowlist=localhost/*")
+        .repos(quick(json!({})))
+        .start()?;
     let limited =
         Answer::error(403, "You have exceeded a secondary rate limit").header("retry-after", 8);
     let mend = spoil(&world, limited, |call| {

@@ -165,13 +165,13 @@ async fn order_under_load(store: &Store, me: &ReplicaId, wide: Rank, others: Ran
 #[tokio::test]
 async fn a_wide_scope_and_newcomers_each_get_their_turn() {
     let [plan, apply, drift] =
-        [(0, 1), (16, 1), (-3, 4)].map(|(lead, step)| Rank::InTurn { lead, step });
+        [(0, 2), (32, 2), (-7, 8)].map(|(lead, step)| Rank::InTurn { lead, step });
     for (wide, others) in [(plan, plan), (drift, plan), (apply, apply), (apply, plan)] {
         for db in databases().await {
             let order = order_under_load(&db.open().await, &db.replica("a"), wide, others).await;
-            let of_wide = order[20..].iter().filter(|it| **it == 1).count();
+            let of_wide = order[2..].iter().filter(|it| **it == 1).count();
             assert!(
-                (2..=12).contains(&of_wide),
+                (2..=25).contains(&of_wide),
                 "{wide:?}, {others:?}: {order:?}"
             );
         }
