@@ -242,9 +242,16 @@ fn a_wide_pull_request_starves_nobody_and_applies_go_first() -> Result<()> {
             .as_array()
             .cloned()
             .unwrap_or_default();
-        Ok((work.iter().filter(|it| it["runs"] != 0).count() == 3).then_some(()))
+        let is_queued = work
+            .iter()
+            .any(|it| it["runs"] == 1 && it["action"] == "plan");
+        Ok((is_queued && ready.status("apply") == "success").then_some(()))
     };
-    eventually("both to be queued", world.patience, are_queued)?;
+    eventually(
+        "the apply to end and the plan to be queued",
+        world.patience,
+        are_queued,
+    )?;
     gate.open()?;
     world.settle()?;
     assert_eq!(
