@@ -4,12 +4,13 @@ mod forge;
 pub mod notifications;
 
 use anyhow::Result;
-use landfall_model::{Mark, Message, Notice, Task, approval::Publication, status};
+use landfall_model::{Mark, Message, Notice, Stored, Task, approval::Publication, status};
+use landfall_store::Queue;
 use uuid::Uuid;
 
 use crate::{
     Engine,
-    queue::LeasedTask,
+    queue::{self, LeasedTask},
     tx::{self, ScopeTx},
 };
 
@@ -28,12 +29,13 @@ pub fn comment(body: String) -> Task {
 }
 
 pub async fn send(engine: &Engine, message: Message, task: &LeasedTask) -> Result<()> {
-    let publication = match &message {
+    let mut publication = match &message {
         _ if engine.settings.pulls.shadow => Publication::default(),
         Message::Notify { receiver, body } => {
             notifications::deliver(engine, receiver, body).await?;
             Publication::default()
         }
+        Message::Merge { .. } if task.cancelled.is_cancelled() => Publication::default(),
         Message::Merge { .. } if !is_still_green(engine, task).await? => {
             return fail_merge(engine, "not every project counts as applied any more", task).await;
         }
@@ -61,6 +63,22 @@ pub async fn send(engine: &Engine, message: Message, task: &LeasedTask) -> Resul
     else {
         return task.ack(engine).await;
     };
+    match forge::earlier_reviews(engine, &task.scope).await {
+        Ok(reviews) => publication.earlier_reviews = reviews,
+        // The comment is there, and later ones need not wait. The result counts as published once this works.
+        Err(error)
+            if matches!(message, Message::Comment { .. })
+                && task.is_overdue(engine, &error).await? =>
+        {
+            let mut db = engine.store.begin_unlocked(&task.scope).await?;
+            if db.complete(&task.lease).await? {
+                db.enqueue(queue::work(engine, &task.scope, Message::Publish(command)))
+                    .await?;
+            }
+            return Ok(db.commit().await?);
+        }
+        Err(error) => return Err(error),
+    }
     let Some(mut tx) = ScopeTx::begin_and_ack(engine, task).await? else {
         return Ok(());
     };
@@ -94,14 +112,27 @@ async fn stand_in(
 /// A merge may have waited for minutes. A pull request that is closed by now is for the forge to judge.
 async fn is_still_green(engine: &Engine, task: &LeasedTask) -> Result<bool> {
     let rules = engine.rules(task.scope.repo());
-    let judge = |it: &landfall_model::Stored| {
-        let is_green = !it.tracked.scope().is_open_pull() || status::is_green(it, &rules);
-        (is_green, it.commands.is_empty())
+    let events = engine
+        .store
+        .view(&task.scope)
+        .await?
+        .count_work(Queue::Events, "")
+        .await?;
+    let judge = |it: &Stored| {
+        let is_green = status::is_green(it, &rules);
+        let may_change = events > 0
+            || it
+                .commands
+                .iter()
+                .any(|it| !is_green || it.spec.is_survey());
+        match it.tracked.scope().is_open_pull() {
+            true if may_change => Err(forge::wait(task)),
+            is_open => Ok(is_green || !is_open),
+        }
     };
-    match tx::peek(engine, &task.scope, judge).await? {
-        Some((false, false)) => Err(forge::wait(task)),
-        verdict => Ok(verdict.is_none_or(|(is_green, _)| is_green)),
-    }
+    tx::peek(engine, &task.scope, judge)
+        .await?
+        .unwrap_or(Ok(true))
 }
 
 pub async fn fail_merge(engine: &Engine, why: &str, task: &LeasedTask) -> Result<()> {

@@ -15,11 +15,14 @@ use futures_util::FutureExt;
 use landfall_core::ScopeId;
 use landfall_model::Task;
 use landfall_store::{Claimed, Lease, Queue, Topic};
-pub use lanes::{COMMENT_LANES, PUBLISH_LANES, STATUS_LANES, run_lane, run_work, work};
+pub use lanes::{
+    COMMENT_LANES, PUBLISH_LANES, STATUS_LANES, dismissal_lane, merge_lane, run_lane, run_work,
+    work,
+};
 pub use leases::InFlight;
 pub use retry::retry_while_db_down;
-pub use slots::wait_for_git;
 use slots::{Room, Slots};
+pub use slots::{wait_for_git, wait_for_hook};
 pub use step_error::{Requeue, StepError};
 use tokio::time::{sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};

@@ -150,12 +150,19 @@ impl Tx {
     }
 
     /// `None` if somebody else has taken it.
-    pub async fn take_given_up(&mut self, id: i64) -> Result<Option<Task>> {
-        let delete =
-            sqlx::query("DELETE FROM given_up WHERE id = $1 AND scope = $2 RETURNING task");
+    pub async fn take_given_up(&mut self, id: i64) -> Result<Option<Undone>> {
+        let delete = sqlx::query("DELETE FROM given_up WHERE id = $1 AND scope = $2 RETURNING *");
         let delete = delete.bind(id).bind(self.key.clone());
         let rows = delete.fetch_all(self.db()).await?;
-        rows.first().map(|row| document(row, "task")).transpose()
+        rows.first().map(given_up).transpose()
+    }
+
+    pub async fn has_command_since(&mut self, time: i64) -> Result<bool> {
+        let query = sqlx::query(
+            "SELECT id FROM commands WHERE scope = $1 AND created_at >= $2 AND action <> 'survey' LIMIT 1",
+        );
+        let query = query.bind(self.key.clone()).bind(time);
+        Ok(query.fetch_optional(self.db()).await?.is_some())
     }
 
     /// Ends the pauses of what is owed to this scope. False if nothing is.

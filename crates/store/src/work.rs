@@ -39,7 +39,8 @@ pub enum Rank {
 pub struct Work {
     pub queue: Queue,
     pub scope: ScopeId,
-    /// Work in one lane is done one at a time, in the order in which it was added.
+    /// Work in one lane is done one at a time, in the order in which it was added. Only an event that needs no forge
+    /// may pass those that do, since it may have to end a green while the forge fails.
     pub lane: String,
     pub rank: Rank,
     /// It cuts short the tries of what fails before it in its lane, and finds a worker when all are taken.
@@ -101,7 +102,8 @@ macro_rules! claim {
             "UPDATE work SET owner = $1, attempt = attempt + 1 WHERE owner IS NULL AND id = (
                 SELECT id FROM work w
                 WHERE queue = $2 AND owner IS NULL AND not_before <= $3 AND (pin IS NULL OR pin = $1) AND is_urgent >= $4
-                  AND NOT EXISTS (SELECT 1 FROM work e WHERE e.lane = w.lane AND e.id < w.id)
+                  AND NOT EXISTS (SELECT 1 FROM work e WHERE e.lane = w.lane AND e.id < w.id
+                                  AND NOT (w.queue = 'events' AND w.quota IS NULL AND e.quota IS NOT NULL))
                   AND NOT EXISTS (SELECT 1 FROM work e WHERE e.lane = w.lane AND e.owner IS NOT NULL)
                   AND NOT EXISTS (SELECT 1 FROM quotas q WHERE q.name = w.quota
                                   AND (q.opens_at > $3 OR (w.priority > 0 AND q.spare_at > $3)))
@@ -296,6 +298,12 @@ impl Store {
 }
 
 impl View {
+    /// Owed work counts too.
+    pub async fn has_work_in(&mut self, lane: &str) -> Result<bool> {
+        let query = sqlx::query("SELECT id FROM work WHERE lane = $1 LIMIT 1").bind(lane);
+        Ok(query.fetch_optional(self.db()).await?.is_some())
+    }
+
     /// How much of this scope's work is under way in lanes that start with `prefix`.
     pub async fn count_work(&mut self, queue: Queue, prefix: &str) -> Result<i64> {
         let query = sqlx::query_scalar(
@@ -424,14 +432,14 @@ impl Tx {
             .collect()
     }
 
-    /// Tells whoever holds work of this lane, now or later, to stop.
-    pub async fn cancel_lane(&mut self, lane: &str) -> Result<()> {
-        sqlx::query("UPDATE work SET cancelled = 1, not_before = 0 WHERE lane = $1")
+    /// Tells whoever holds work of this lane, now or later, to stop. False if there is none.
+    pub async fn cancel_lane(&mut self, lane: &str) -> Result<bool> {
+        let done = sqlx::query("UPDATE work SET cancelled = 1, not_before = 0 WHERE lane = $1")
             .bind(lane)
             .execute(self.db())
             .await?;
         self.wake(Topic::Cancelled);
-        Ok(())
+        Ok(done.rows_affected() > 0)
     }
 
     /// Tells whoever holds a command's work, now or later, to stop.

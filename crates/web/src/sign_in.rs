@@ -129,7 +129,12 @@ fn set_cookie(
     } else {
         ""
     };
-    let path = layout::root(engine);
+    // Without its last slash, a prefix also covers the address that is just the prefix.
+    let root = layout::root(engine);
+    let path = root
+        .strip_suffix('/')
+        .filter(|it| !it.is_empty())
+        .unwrap_or(&root);
     let age = life.map_or(String::new(), |life| {
         format!("; Max-Age={}", life.as_secs())
     });

@@ -1,12 +1,13 @@
 //! Gathers what the gate has to know, just before a run that changes a state.
 
-use anyhow::Context;
-use landfall_core::{Sha, Verdict};
+use anyhow::{Context, anyhow};
+use landfall_core::{Requirement, Sha, Verdict};
 use landfall_inspect::first_touched;
 use landfall_model::{
     ApplyPermit, AuditAction, AuditEntry, CommandSpec, Refusal, Run,
     gate::{Candidate, Evidence, Facts},
     locks::Resource,
+    requirements,
 };
 use landfall_store::{Extent, now};
 
@@ -14,7 +15,7 @@ use super::requirements::Inquiry;
 use crate::{
     Engine,
     git::Git,
-    queue::{LeasedTask, StepError},
+    queue::{LeasedTask, StepError, dismissal_lane},
     tx::{self, ScopeTx},
 };
 
@@ -32,6 +33,16 @@ impl Case {
         task: &LeasedTask,
     ) -> Result<Self, StepError> {
         let candidate = with_facts(engine, command, run, |facts| facts.candidate()).await?;
+        let goes_by_reviews = requirements::of(command.name(), &candidate.project)
+            .iter()
+            .any(|it| *it != Requirement::Undiverged);
+        if goes_by_reviews && engine.settings.pulls.discard_approval_on_plan {
+            let mut view = engine.store.view(&task.scope).await?;
+            if view.has_work_in(&dismissal_lane(&task.scope)).await? {
+                let why = "the approvals from before the plan could not be dismissed yet, as --discard-approval-on-plan asks";
+                return Err(anyhow!("{why}; the page Undone says why").into());
+            }
+        }
         let inquiry = Inquiry::shared(engine, &command.scope, run.command, task.due_at);
         let (live, base, requirements) = tokio::join!(
             inquiry.live_pull(),

@@ -16,7 +16,7 @@ use crate::{
     executor::{self, bundles, context},
     externals::{self, OfHooks},
     git::Git,
-    queue::{LeasedTask, StepError},
+    queue::{LeasedTask, StepError, wait_for_hook},
     source,
     tx::ScopeTx,
 };
@@ -233,7 +233,8 @@ async fn run_hooks(
         let (io, log) =
             executor::io(engine, spec.scope.repo(), pending.log, &task.unwanted).await?;
         report(engine, &task.scope, pending.clone()).await?;
-        let (outcome, ()) = tokio::join!(place.run(&hook, io), log.store());
+        let run = wait_for_hook(spec.scope.repo(), place.run(&hook, io));
+        let (outcome, ()) = tokio::join!(run, log.store());
         if task.unwanted.is_cancelled() {
             return Err(StepError::Stopped);
         }

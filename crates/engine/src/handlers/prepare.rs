@@ -41,6 +41,11 @@ pub async fn handle(engine: &Arc<Engine>, id: CommandId, task: &LeasedTask) -> R
     let preparation = match prepare(engine, stored, command, task).await {
         Ok(preparation) => preparation,
         Err(StepError::HookFailed(error)) => Preparation::HookFailed(error),
+        Err(StepError::Unavailable(error)) if command.spec.is_survey() => {
+            let mut tx = ScopeTx::begin(engine, &task.scope).await?;
+            tx.state.on_survey_delayed();
+            return tx.commit().await.and(Err(error));
+        }
         Err(error) => task
             .failure(error)?
             .map_or(Preparation::Stopped, Preparation::Failed),

@@ -1,9 +1,9 @@
 //! Comments, statuses and merges.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use landfall_core::{PostedComment, PullId, StatusState};
+use landfall_core::{PostedComment, PullId, ScopeId, StatusState};
 use landfall_forge::{Forge, ForgeError};
 use landfall_model::{Mark, Message, approval::Publication};
 use landfall_store::{Queue, since};
@@ -53,23 +53,31 @@ pub async fn deliver(engine: &Engine, message: &Message, task: &LeasedTask) -> R
                 wait_for(engine, STATUS_LANES, task).await?;
             }
             wait_for(engine, COMMENT_LANES, task).await?;
-            forge.merge(pull()?, head, *method, *delete_branch).await?;
+            let merged = forge.merge(pull()?, head, *method, *delete_branch).await;
+            // A host that refuses everything just now has said nothing about the merge.
+            if merged.is_err()
+                && let Err(ForgeError::Refused(text) | ForgeError::NotFound(text)) =
+                    forge.pull(pull()?).await
+            {
+                return Err(ForgeError::Unavailable(text).into());
+            }
+            merged?;
         }
         Message::Notify { .. } => bail!("a notification is not for the forge"),
     }
-    let publishes = matches!(
-        message,
-        Message::Comment {
-            publishes: Some(_),
-            ..
-        } | Message::Publish(_)
-    );
-    if publishes && engine.rules(task.scope.repo()).tracks_reviews() {
-        // Listed afterwards, so that a review which is not among them came later for certain.
-        let reviews = forge.reviews(pull()?).await?;
-        publication.earlier_reviews = Some(reviews.iter().map(|review| review.id).collect());
-    }
     Ok(publication)
+}
+
+/// After the result has arrived, so that a review which is not among them came later for certain.
+pub async fn earlier_reviews(engine: &Engine, scope: &ScopeId) -> Result<Option<BTreeSet<i64>>> {
+    let Some(pull) = scope
+        .pull()
+        .filter(|it| engine.rules(&it.repo).tracks_reviews() && !engine.settings.pulls.shadow)
+    else {
+        return Ok(None);
+    };
+    let reviews = engine.forge(&pull.repo)?.reviews(pull).await?;
+    Ok(Some(reviews.iter().map(|review| review.id).collect()))
 }
 
 async fn wait_for(engine: &Engine, lanes: &str, task: &LeasedTask) -> Result<()> {

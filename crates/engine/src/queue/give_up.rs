@@ -51,6 +51,11 @@ async fn notice(engine: &Engine, task: &LeasedTask, error: &str) -> Result<Optio
     };
     let command = match &**event {
         Event::Comment { request, .. } => request.name(),
+        Event::Pull { pull, .. }
+            if pull.is_merged() && engine.rules(&pull.id.repo).repo.may_apply_after_merge() =>
+        {
+            CommandName::Apply
+        }
         Event::Pull { pull, .. } if engine.rules(&pull.id.repo).wants_autoplan(pull) => {
             CommandName::Plan
         }

@@ -102,6 +102,14 @@ pub fn run_lane(scope: &ScopeId, project: &ProjectId) -> String {
     format!("runs {scope} {} {}", project.workspace, project.dir)
 }
 
+pub fn merge_lane(scope: &ScopeId) -> String {
+    format!("merge {scope}")
+}
+
+pub fn dismissal_lane(scope: &ScopeId) -> String {
+    format!("reviews {scope}")
+}
+
 fn message_lane(scope: &ScopeId, message: &Message) -> String {
     match message {
         Message::Status { commit, status } => {
@@ -110,10 +118,10 @@ fn message_lane(scope: &ScopeId, message: &Message) -> String {
         }
         Message::Comment { .. } => format!("{COMMENT_LANES}{scope}"),
         Message::Hide { .. } => format!("hide {scope}"),
-        Message::Merge { .. } => format!("merge {scope}"),
+        Message::Merge { .. } => merge_lane(scope),
         Message::Publish(_) => format!("{PUBLISH_LANES}{scope}"),
         Message::React { comment, .. } => format!("reaction {scope} {}", comment.0),
-        Message::DismissApprovals => format!("reviews {scope}"),
+        Message::DismissApprovals => dismissal_lane(scope),
         Message::Notify { receiver, .. } => format!("notify {scope} {receiver}"),
     }
 }

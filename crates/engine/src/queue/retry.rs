@@ -64,7 +64,7 @@ impl Policy {
         let time = match (streak.fault, task) {
             (Fault::Lasting, _) => return None,
             // The forge has told apart the reasons that may pass.
-            (Fault::Refusal, _) if is_merge => return None,
+            (Fault::Refusal, _) if is_merge => Duration::ZERO,
             (Fault::Passing, Task::Event(_) | Task::Send(_)) => self.0,
             // With a command, somebody is waiting for an answer.
             _ => self.0 / 10,
@@ -80,8 +80,8 @@ impl Policy {
     /// Whether it is tried on when its time is up. `waited` is since it was due.
     fn is_owed(self, task: &Task, waited: Duration) -> bool {
         match task.message() {
-            Some(Message::Status { .. }) => true,
-            Some(Message::Comment { .. }) => waited < self.0 * 144,
+            Some(Message::Status { .. } | Message::DismissApprovals) => true,
+            Some(Message::Comment { .. } | Message::Publish(_)) => waited < self.0 * 144,
             _ => false,
         }
     }

@@ -15,6 +15,8 @@ use tokio::{sync::watch, time::timeout};
 
 /// A wait for git that ends sooner is not worth another task's start.
 const SHORT_WAIT: Duration = Duration::from_millis(250);
+/// A hook may be working hard, so the slots bound how many start in this time.
+const LONG_HOOK: Duration = Duration::from_secs(10);
 
 tokio::task_local! {
     static OWN: Arc<Slot>;
@@ -36,7 +38,7 @@ struct Taken {
 pub struct Slots {
     size: usize,
     taken: watch::Sender<Taken>,
-    /// The repositories for which a task waits for git in its slot.
+    /// The repositories for which a task waits in its slot.
     waiting: Mutex<HashSet<RepoId>>,
 }
 
@@ -133,21 +135,29 @@ impl Drop for Waiting<'_> {
     }
 }
 
-/// Of the tasks that wait for one repository's git, only the first keeps its slot meanwhile.
 pub async fn wait_for_git<T>(repo: &RepoId, git: impl Future<Output = T>) -> T {
-    let mut git = pin!(git);
-    if let Ok(answer) = timeout(SHORT_WAIT, &mut git).await {
+    wait(repo, SHORT_WAIT, git).await
+}
+
+pub async fn wait_for_hook<T>(repo: &RepoId, hook: impl Future<Output = T>) -> T {
+    wait(repo, LONG_HOOK, hook).await
+}
+
+/// Of one repository's tasks that wait for longer than `patience`, only the first keeps its slot meanwhile.
+async fn wait<T>(repo: &RepoId, patience: Duration, awaited: impl Future<Output = T>) -> T {
+    let mut awaited = pin!(awaited);
+    if let Ok(answer) = timeout(patience, &mut awaited).await {
         return answer;
     }
     let Ok(slot) = OWN.try_with(Arc::clone) else {
-        return git.await;
+        return awaited.await;
     };
     if slot.slots.waiting().insert(repo.clone()) {
         let _waiting = Waiting(&slot.slots, repo);
-        return git.await;
+        return awaited.await;
     }
     slot.hold(false);
-    let answer = git.await;
+    let answer = awaited.await;
     (slot.slots)
         .wait_for(|room| slot.is_urgent || room == Room::ForAny)
         .await;

@@ -1,8 +1,8 @@
 //! What people do from the pages: unlock, cancel, reorder a line, try a task again and stop all applies.
 
 use landfall_core::{ProjectId, ScopeId, comment::CommandName};
-use landfall_model::{AuditAction, AuditEntry, PageUnlock, Viewer};
-use landfall_store::{Extent, now};
+use landfall_model::{AuditAction, AuditEntry, Event, PageUnlock, Task, Viewer};
+use landfall_store::{Extent, Undone, now};
 
 use super::viewers;
 use crate::{Engine, queue, tx::ScopeTx};
@@ -16,6 +16,12 @@ pub enum PageActionError {
     TooLate(&'static str),
     #[error(transparent)]
     Failed(#[from] anyhow::Error),
+}
+
+impl From<landfall_store::Error> for PageActionError {
+    fn from(error: landfall_store::Error) -> Self {
+        Self::Failed(error.into())
+    }
 }
 
 type Result<T> = std::result::Result<T, PageActionError>;
@@ -110,34 +116,27 @@ impl Engine {
                 "only an admin may have a task tried again".into(),
             ));
         }
-        let queue = async {
-            let mut db = self.store.begin_unlocked(scope).await?;
-            let is_there = match given_up {
-                None => db.hurry_owed().await?,
-                Some(id) => match db.take_given_up(id).await? {
-                    Some(task) => db
-                        .enqueue(queue::work(self, scope, task))
-                        .await
-                        .map(|_| true)?,
-                    None => false,
-                },
-            };
-            if is_there {
-                let entry = AuditEntry {
-                    scope: Some(scope.clone()),
-                    ..AuditEntry::new(now(), by.name(), AuditAction::TryAgain)
-                };
-                db.audit(&entry, None).await?;
-                db.commit().await?;
+        const TRIED: PageActionError =
+            PageActionError::TooLate("that has been tried again already");
+        let mut db = self.store.begin_unlocked(scope).await?;
+        if let Some(id) = given_up {
+            let Undone { task, at, .. } = db.take_given_up(id).await?.ok_or(TRIED)?;
+            let is_command = matches!(&task, Task::Event(it) if matches!(**it, Event::Comment { .. } | Event::Api(_)));
+            if is_command && db.has_command_since(at).await? {
+                return Err(PageActionError::TooLate(
+                    "a later command has been given there, so this one must be given anew",
+                ));
             }
-            anyhow::Ok(is_there)
-        };
-        match queue.await? {
-            true => Ok(()),
-            false => Err(PageActionError::TooLate(
-                "that has been tried again already",
-            )),
+            db.enqueue(queue::work(self, scope, task)).await?;
+        } else if !db.hurry_owed().await? {
+            return Err(TRIED);
         }
+        let entry = AuditEntry {
+            scope: Some(scope.clone()),
+            ..AuditEntry::new(now(), by.name(), AuditAction::TryAgain)
+        };
+        db.audit(&entry, None).await?;
+        Ok(db.commit().await?)
     }
 
     /// False when the switch was in that position already.

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use landfall_core::{PullState, ScopeId};
+use landfall_core::{PullState, ScopeId, comment::CommandName};
 use landfall_model::{
-    AuditEntry, Command, CommandId, CommandSpec, Conclusion, Effect, Event, Message, Phase, Run,
-    RunKind, RunState, ScopeState, Task, Versions,
+    AuditEntry, Command, CommandId, CommandSpec, Conclusion, Effect, Event, Message, Notice, Phase,
+    Run, RunKind, RunState, ScopeState, Task, Versions,
     status::{Context, Reason},
 };
 use landfall_store::{Extent, Rank, Work, now};
@@ -51,7 +51,7 @@ impl ScopeTx<'_> {
             Effect::StopProject(project) => {
                 self.db
                     .cancel_lane(&queue::run_lane(self.state.id(), &project))
-                    .await?
+                    .await?;
             }
             Effect::Enqueue(task) => self.enqueue(task).await?,
             Effect::Tell(other, event) => self.tell(&[other], &event).await?,
@@ -61,6 +61,15 @@ impl ScopeTx<'_> {
             }
             Effect::Merged => self.announce_merge().await?,
             Effect::Audit(entry) => self.db.audit(&entry, None).await?,
+            // A merge that is waiting is no command any more, but it is queued.
+            Effect::Notice(Notice::Cancelled { commands }) => {
+                let had_merge = self
+                    .db
+                    .cancel_lane(&queue::merge_lane(self.state.id()))
+                    .await?;
+                let commands = commands + usize::from(had_merge);
+                self.post_notice(&Notice::Cancelled { commands }).await?
+            }
             Effect::Notice(notice) => self.post_notice(&notice).await?,
             Effect::Report(results) => self.post_results(*results).await?,
             Effect::NextWave(command) => match self.db.next_wave(command).await? {
@@ -83,8 +92,13 @@ impl ScopeTx<'_> {
         let mut work = queue::work(self.engine, self.state.id(), task);
         // One push to a base branch brings a survey for each pull request, and nobody waits for those.
         let command = work.command.and_then(|id| self.state.stored().command(id));
-        if command.is_some_and(|command| command.spec.is_survey()) {
-            work.rank = Rank::Minor;
+        match command.map(|it| (it.spec.is_survey(), it.spec.name())) {
+            // It has to end a green that no longer holds, also while reads are limited.
+            Some((true, _)) => (work.rank, work.quota) = (Rank::Minor, None),
+            Some((_, CommandName::Apply | CommandName::Unlock | CommandName::Cancel)) => {
+                work.is_urgent = true
+            }
+            _ => {}
         }
         self.db.enqueue(work).await?;
         Ok(())

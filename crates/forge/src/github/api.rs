@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Credentials, GitHub};
 use crate::{
-    Access, Forge, ForgeError, Limited, Result,
+    Access, Forge, ForgeError, Limited, Result, found,
     http::Reply,
     rest::{Call, linked_pages},
 };
@@ -37,6 +37,27 @@ impl GitHub {
                 let token = app.token(&self.site, &repo.name, access, None).await?;
                 token.await_git(&self.site, &repo.name).await;
                 Ok(token.secret.clone())
+            }
+        }
+    }
+
+    /// For a question to which "not found" is the answer that lets a pull request through. A new token gets that answer too.
+    pub(super) async fn found_for_sure<T, F: Future<Output = Result<T>>>(
+        &self,
+        repo: &RepoId,
+        ask: impl Fn() -> F,
+    ) -> Result<Option<T>> {
+        loop {
+            let token = match &self.credentials {
+                Credentials::App(app) => Some(
+                    app.token(&self.site, &repo.name, Access::Write, None)
+                        .await?,
+                ),
+                Credentials::User { .. } => None,
+            };
+            match (found(ask().await)?, token) {
+                (None, Some(token)) if token.pause_if_new().await => {}
+                (answer, _) => return Ok(answer),
             }
         }
     }

@@ -80,7 +80,7 @@ impl Token {
         let _ = tokio::time::timeout(SPREADING, ask).await;
     }
 
-    async fn pause_if_new(&self) -> bool {
+    pub async fn pause_if_new(&self) -> bool {
         let age = self.issued.elapsed();
         if age < SPREADING {
             tokio::time::sleep(age.clamp(Duration::from_millis(250), Duration::from_secs(2))).await;

@@ -99,7 +99,7 @@ impl GitHub {
         for check in demands.checks.iter().filter(|check| !is_ignored(check)) {
             match shortfall(results.get(check).copied()) {
                 None => {}
-                Some(_) if check.starts_with(&own_apply) => awaits_apply = true,
+                Some(_) if check.split(": ").next() == Some(&own_apply) => awaits_apply = true,
                 Some(_) if !sees_all && !results.contains_key(check) => {
                     return Ok(Some(format!(
                         "the required check `{check}` has not run, or {UNREADABLE}"

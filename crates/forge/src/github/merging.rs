@@ -37,7 +37,8 @@ impl GitHub {
         };
         // Deleting its branch would close a pull request that is still queued, or the next one of a stack.
         let is_free = outcome == Outcome::Merged && pull.stack.is_none();
-        let is_own = pull.head.repo.is_some_and(|repo| repo.name == id.repo.name);
+        let sides = pull.head.repo.zip(pull.base.repo);
+        let is_own = sides.is_some_and(|(head, base)| head.name == base.name);
         if delete_branch && is_free && is_own {
             let path: Vec<_> = ["git", "refs", "heads"]
                 .into_iter()

@@ -12,7 +12,7 @@ use super::{
     codeowners::{CodeOwners, covers_any},
     rules::RequiredReviewer,
 };
-use crate::{Forge, Result, found};
+use crate::{Forge, ForgeError, Result};
 
 const REVIEW_DECISION: &str = "query($owner: String!, $name: String!, $number: Int!) {
   repository(owner: $owner, name: $name) { pullRequest(number: $number) { reviewDecision } }
@@ -162,7 +162,8 @@ impl GitHub {
             let call = self
                 .repo_call(repo, &path.split('/').collect::<Vec<_>>())
                 .query("ref", base);
-            if let Some(Content { encoding, content }) = found(self.fetch(repo, call).await)? {
+            let ask = || self.fetch(repo, call.clone());
+            if let Some(Content { encoding, content }) = self.found_for_sure(repo, ask).await? {
                 let bytes = BASE64_STANDARD
                     .decode(content.replace('\n', ""))
                     .ok()
@@ -214,7 +215,11 @@ impl GitHub {
     async fn members_among(&self, repo: &RepoId, team: &str, logins: &[String]) -> Result<usize> {
         let mut members = 0;
         for login in logins {
-            members += usize::from(self.is_member(repo, team, login).await?);
+            let is_member = self.is_member(repo, team, login).await.map_err(|error| match error {
+  ForgeError::Refused(text) => ForgeError::Refused(format!("{text}. To tell who is in `{team}` takes the organisation permission `Members: read`, or the scope `read:org`")),
+  other => other,
+});
+            members += usize::from(is_member?);
         }
         Ok(members)
     }

@@ -4,7 +4,7 @@ use landfall_core::{MergeMethod, RepoId};
 use serde::Deserialize;
 
 use super::GitHub;
-use crate::{ForgeError, Result, found};
+use crate::{ForgeError, Result};
 
 #[derive(Deserialize)]
 pub struct Rule {
@@ -60,14 +60,19 @@ impl Rule {
 
 impl GitHub {
     pub(super) async fn rules(&self, repo: &RepoId, branch: &str) -> Result<Vec<Rule>> {
-        match self
-            .list(repo, self.repo_call(repo, &["rules", "branches", branch]))
-            .await
-        {
+        let ask = || self.list(repo, self.repo_call(repo, &["rules", "branches", branch]));
+        let rules = match self.site.is_enterprise_server() {
+            // One from before rulesets does not know the route.
+            true => self
+                .found_for_sure(repo, ask)
+                .await
+                .map(Option::unwrap_or_default),
+            false => ask().await,
+        };
+        match rules {
             // The free plan has no rulesets for a private repository.
             Err(ForgeError::Refused(text)) if text.contains("Upgrade to GitHub") => Ok(Vec::new()),
-            // An Enterprise Server from before rulesets does not know the route.
-            rules => Ok(found(rules)?.unwrap_or_default()),
+            rules => rules,
         }
     }
 }

@@ -61,6 +61,11 @@ impl Site {
         })
     }
 
+    /// Only that has its API at the host of its pages.
+    pub fn is_enterprise_server(&self) -> bool {
+        self.rest.host() == self.web.host()
+    }
+
     pub fn host(&self) -> &str {
         self.web.host_str().unwrap_or_default()
     }

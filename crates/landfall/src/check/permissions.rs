@@ -48,6 +48,14 @@ pub(super) async fn check(
                 None => {}
             }
         }
+        // Only a ruleset can say whether it is needed, and that may change any day.
+        if set_up.settings.github.gh_allow_mergeable_bypass_apply
+            && forge.capabilities().api_type == "Github"
+            && let Ok(Permission::Missing(name)) =
+                forge.permission(&repo, &Need::Teams(Vec::new())).await
+        {
+            verdicts.note(format!("{subject}: where a ruleset asks for a team's review, or for code owners that are teams, --gh-allow-mergeable-bypass-apply needs {name}"));
+        }
         if !granted.is_empty() {
             verdicts.line(
                 "ok",

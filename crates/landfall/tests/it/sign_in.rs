@@ -136,7 +136,7 @@ fn a_password_guards_pages_and_logs_under_a_path_prefix() -> Result<()> {
     ] {
         let reply = visitor.step(Method::GET, &format!("/sign-in/password?next={next}"))?;
         assert_eq!(reply.header("location"), location);
-        assert_says(reply.header("set-cookie"), ["Path=/landfall/", "Secure"]);
+        assert_says(reply.header("set-cookie"), ["Path=/landfall;", "Secure"]);
     }
     Ok(())
 }

@@ -379,3 +379,64 @@ fn what_is_given_up_is_listed_and_counted_and_can_be_tried_again() -> Result<()>
     assert_says(&admin.get("/undone")?.text, ["Nothing has been given up"]);
     Ok(())
 }
+
+#[test]
+fn a_moved_base_ends_a_green_although_an_event_before_it_fails() -> Result<()> {
+    let world = serving_quickly("", json!({}))?;
+    world.commit([("a/other.tf", "# one\n")])?;
+    let pull = world.open(projects(&world, "a"))?;
+    pull.say("atlantis apply")?;
+    assert_eq!(pull.status("apply"), "success");
+    let mend = spoil(&world, Answer::error(500, "Server Error"), |call| {
+        call.path.contains("/cursed/")
+    });
+    pull.comment("cursed", "atlantis unlock")?;
+    world.push([("a/other.tf", resource("other"))])?;
+    until(&world, "the green to go", || {
+        pull.status("apply") == "pending"
+    })?;
+    assert!(!has_said(&pull, "unlocked"));
+    mend();
+    Ok(())
+}
+
+#[test]
+fn a_merge_that_waits_can_be_cancelled() -> Result<()> {
+    let world = serving_quickly("automerge", json!({}))?;
+    let pull = world.open(projects(&world, "a"))?;
+    pull.news()?;
+    let mend = spoil(&world, Answer::error(502, "Bad Gateway"), |call| {
+        call.path.ends_with("/merge")
+    });
+    pull.comment("author", "atlantis apply")?;
+    until(&world, "a try", || {
+        world
+            .hub
+            .state()
+            .calls
+            .iter()
+            .any(|it| it.path.ends_with("/merge"))
+    })?;
+    pull.comment("author", "atlantis cancel")?;
+    assert_says(&pull.news()?, ["Cancelled all"]);
+    mend();
+    assert!(pull.with(|pull| !pull.closed));
+    Ok(())
+}
+
+#[test]
+fn an_approval_that_could_not_be_dismissed_does_not_count() -> Result<()> {
+    let world = serving_quickly(
+        "discard-approval-on-plan retry-time=5s",
+        json!({"apply_requirements": ["approved"]}),
+    )?;
+    let pull = world.open(projects(&world, "a"))?;
+    pull.news()?;
+    pull.review("reviewer", "APPROVED");
+    let _mend = spoil(&world, forbidden(), |call| {
+        call.path.ends_with("/dismissals")
+    });
+    pull.say("atlantis plan")?;
+    assert_says(&pull.say("atlantis apply")?, ["could not be dismissed"]);
+    Ok(())
+}

@@ -211,6 +211,13 @@ impl ScopeState {
         }
     }
 
+    /// What the base's move means cannot be found out just now, so nothing stays green meanwhile.
+    pub fn on_survey_delayed(&mut self) {
+        if let Coverage::Known { is_stale, .. } = &mut self.stored.tracked.coverage {
+            *is_stale = true;
+        }
+    }
+
     pub fn on_lock_granted(&mut self) {
         self.is_unsettled = true;
     }

@@ -70,9 +70,21 @@ impl<'c> AsyncHttpClient<'c> for Https {
             let mut response = HttpResponse::default();
             *response.status_mut() = reply.status();
             *response.headers_mut() = reply.headers().clone();
-            *response.body_mut() = reply.bytes().await?.into();
+            *response.body_mut() = without_unread(&reply.bytes().await?);
             Ok(response)
         })
+    }
+}
+
+/// The library refuses a reply in which one of these has another type than the standard's, and some providers' do.
+fn without_unread(body: &[u8]) -> Vec<u8> {
+    const UNREAD: [&str; 4] = ["expires_in", "updated_at", "address", "phone_number"];
+    match serde_json::from_slice::<Map<String, Value>>(body) {
+        Ok(mut fields) => {
+            fields.retain(|name, _| !UNREAD.contains(&name.as_str()));
+            Value::Object(fields).to_string().into()
+        }
+        Err(_) => body.to_vec(),
     }
 }
 
@@ -185,11 +197,16 @@ impl<'a> Issuer<'a> {
                 .client
                 .user_info(tokens.access_token().clone(), subject)
         {
-            let details: UserInfoClaims<OtherClaims, CoreGenderClaim> = request
-                .request_async(&self.https)
-                .await
-                .context("asking --oidc-issuer for the user's details")?;
-            claims.add(plain(&details)?);
+            let details: Result<UserInfoClaims<OtherClaims, CoreGenderClaim>, _> =
+                request.request_async(&self.https).await;
+            match details {
+                Err(error) if claims.member().is_ok() => {
+                    tracing::warn!(%error, "--oidc-issuer does not tell the user's details")
+                }
+                details => claims.add(plain(
+                    &details.context("asking --oidc-issuer for the user's details")?,
+                )?),
+            }
         }
         claims.member().map_err(refusal)
     }

@@ -1,7 +1,7 @@
 use landfall_core::{Mergeability, Secret, StatusState};
 use landfall_testbed::{
     REPO,
-    hub::{CheckRun, Demands, Grant, Team},
+    hub::{Answer, CheckRun, Demands, Fault, Grant, Team},
 };
 
 use super::{Fixture, status};
@@ -259,5 +259,33 @@ async fn an_apps_approval_counts_if_it_is_an_allowed_bot() {
         hub.verdict(&hub.bypassing().trusting_bots(vec!["Approver".into()]))
             .await,
         MERGEABLE
+    );
+}
+
+#[tokio::test]
+async fn the_bypass_excuses_no_check_whose_name_only_starts_like_the_applys() {
+    let hub = Fixture::new();
+    hub.in_repo(|repo| {
+        repo.protection = Some(checks(&["atlantis/apply", "atlantis/apply-window"]))
+    });
+    assert_eq!(
+        hub.verdict(&hub.bypassing()).await,
+        "the required check `atlantis/apply-window` has not run"
+    );
+}
+
+#[tokio::test]
+async fn rules_that_a_new_token_does_not_find_are_not_taken_for_none() {
+    let hub = Fixture::new();
+    hub.state().install_app(&["acme"]).unwrap();
+    hub.in_repo(|repo| repo.ruleset = Some(checks(&["ci"])));
+    let mut misses = 0..3;
+    hub.fault(move |call| {
+        (call.path.contains("/rules/") && misses.next().is_some())
+            .then(|| Fault::Instead(Answer::not_found()))
+    });
+    assert_eq!(
+        hub.verdict(&hub.bypassing()).await,
+        "the required check `ci` has not run"
     );
 }
