@@ -32,7 +32,11 @@ pub fn run(args: ServerArgs) -> Result<ExitCode> {
     let loaded = settings::load(args)?;
     start_logging(&loaded.settings);
     raise_file_limit();
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        // A task's futures lie deep within each other, and an unoptimised build keeps a copy of each on the stack.
+        .thread_stack_size(8 << 20)
+        .enable_all()
+        .build()?;
     runtime.block_on(serve(loaded))?;
     trace::stop(LAST_WORDS);
     runtime.shutdown_background();

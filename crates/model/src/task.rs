@@ -117,6 +117,13 @@ impl Task {
     }
 }
 
+impl Message {
+    /// An earlier one of its lane need not be sent any more.
+    pub fn replaces_earlier(&self) -> bool {
+        matches!(self, Self::Status { .. } | Self::DismissApprovals)
+    }
+}
+
 impl From<Event> for Task {
     fn from(event: Event) -> Self {
         Self::Event(Box::new(event))

@@ -163,8 +163,8 @@ impl LeasedTask {
     }
 
     async fn try_again_or_give_up(&self, engine: &Engine, error: anyhow::Error) -> Result<()> {
-        let is_status = matches!(self.task.message(), Some(Message::Status { .. }));
-        if is_status && engine.store.has_successor(&self.lease).await? {
+        let may_be_replaced = self.task.message().is_some_and(Message::replaces_earlier);
+        if may_be_replaced && engine.store.has_successor(&self.lease).await? {
             return self.ack(engine).await;
         }
         let policy = Policy(engine.settings.pulls.retry_time);

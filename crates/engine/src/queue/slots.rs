@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    pin::pin,
+    pin::Pin,
     sync::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering},
@@ -135,17 +135,17 @@ impl Drop for Waiting<'_> {
     }
 }
 
-pub async fn wait_for_git<T>(repo: &RepoId, git: impl Future<Output = T>) -> T {
-    wait(repo, SHORT_WAIT, git).await
+pub fn wait_for_git<F: Future>(repo: &RepoId, git: F) -> impl Future<Output = F::Output> {
+    wait(repo, SHORT_WAIT, Box::pin(git))
 }
 
-pub async fn wait_for_hook<T>(repo: &RepoId, hook: impl Future<Output = T>) -> T {
-    wait(repo, LONG_HOOK, hook).await
+pub fn wait_for_hook<F: Future>(repo: &RepoId, hook: F) -> impl Future<Output = F::Output> {
+    wait(repo, LONG_HOOK, Box::pin(hook))
 }
 
-/// Of one repository's tasks that wait for longer than `patience`, only the first keeps its slot meanwhile.
-async fn wait<T>(repo: &RepoId, patience: Duration, awaited: impl Future<Output = T>) -> T {
-    let mut awaited = pin!(awaited);
+/// Of one repository's tasks that wait for longer than `patience`, only the first keeps its slot meanwhile. The future is
+/// boxed, since each layer around it would otherwise hold a copy on the stack.
+async fn wait<F: Future>(repo: &RepoId, patience: Duration, mut awaited: Pin<Box<F>>) -> F::Output {
     if let Ok(answer) = timeout(patience, &mut awaited).await {
         return answer;
     }

@@ -100,7 +100,10 @@ impl ScopeTx<'_> {
             }
             _ => {}
         }
-        self.db.enqueue(work).await?;
+        match work.task.message().is_some_and(Message::replaces_earlier) {
+            true => self.db.supersede(work).await?,
+            false => drop(self.db.enqueue(work).await?),
+        }
         Ok(())
     }
 
