@@ -150,7 +150,7 @@ impl Hooks<'_> {
     }
 
     /// What they have made, for the command's runs.
-    pub async fn finish(self) -> Result<Bundle, Error> {
+    pub async fn finish(mut self) -> Result<Bundle, Error> {
         let mut changes = vec![(Area::Checkout, self.checkout.changes_to_commit().await?)];
         changes.extend(self.session.changes().await?);
         let layer = self.session.capture(changes).await?;

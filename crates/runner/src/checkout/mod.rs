@@ -120,6 +120,7 @@ impl Checkouts {
             pool: pool.clone(),
             record: Record::new(scope, workspace, path.clone()),
             may_hold_state: false,
+            is_as_listed: false,
             tree: None,
             _turn: turn,
         };
@@ -157,6 +158,7 @@ pub struct Checkout {
     pool: Arc<Pool>,
     record: Record,
     may_hold_state: bool,
+    is_as_listed: bool,
     /// `None` only while it is dropped, or if the tree could not be moved here.
     tree: Option<Tree>,
     _turn: Turn,
@@ -200,12 +202,21 @@ impl Checkout {
     }
 
     /// What has happened to it since it was made.
-    pub(crate) async fn changes(&self) -> Result<Changes> {
-        self.tree().changes().await
+    pub(crate) async fn changes(&mut self) -> Result<Changes> {
+        self.tree
+            .as_mut()
+            .expect("a checkout has its tree")
+            .changes()
+            .await
+    }
+
+    /// No program has run in it since [`Checkout::changes`], so cleaning it takes no new listing.
+    pub(crate) fn stay_as_listed(&mut self) {
+        self.is_as_listed = true;
     }
 
     /// Like [`Checkout::changes`], for one that was made of its commit alone.
-    pub(crate) async fn changes_to_commit(&self) -> Result<Changes> {
+    pub(crate) async fn changes_to_commit(&mut self) -> Result<Changes> {
         let mut changes = self.changes().await?;
         if !changes.written.is_empty() {
             let unmodified = self.tree().unmodified().await?;
@@ -247,6 +258,9 @@ impl Drop for Checkout {
         let path = self.path().to_owned();
         let mut release = || {
             if let Some(mut tree) = self.tree.take() {
+                if !self.is_as_listed {
+                    tree.forget_changes();
+                }
                 tree.park()?;
                 self.pool.give_back(tree);
             }

@@ -5,20 +5,32 @@
 use std::{
     collections::{HashMap, HashSet},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, LazyLock, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread::available_parallelism,
     time::{Duration, Instant},
 };
 
 use landfall_core::{ProjectId, Sha};
-use tokio::sync::Notify;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 
 use super::{spare::Spares, tree::Tree};
 use crate::{Mirror, disk, error::Result, host::Host, lock, run::InitResult};
+
+/// Trees that come back at least this often keep the cores busy.
+const STEADY: Duration = Duration::from_millis(500);
 
 pub struct Pool {
     host: Arc<Host>,
     dir: PathBuf,
     idle: Mutex<Vec<Tree>>,
+    /// Idle or not. One that an error took still counts, which only slows growth.
+    trees: AtomicUsize,
     returned: Notify,
     /// Held while a tree is made, with the time that the last one took.
     growing: tokio::sync::Mutex<Duration>,
@@ -44,6 +56,7 @@ impl Pool {
             dir: host.layout.idle().join(disk::random_name()),
             host,
             idle: Mutex::default(),
+            trees: AtomicUsize::new(0),
             returned: Notify::new(),
             growing: Default::default(),
             recovering: Default::default(),
@@ -82,8 +95,14 @@ impl Pool {
         let turn_to_grow = async {
             let cost = self.growing.lock().await;
             if !cost.is_zero() {
-                tokio::time::sleep(*cost).await;
+                sleep(*cost).await;
             }
+            // With the cores busy, another tree helps only runs that wait for something else, and those end rarely.
+            while self.has_enough_for_the_cores()
+                && timeout((*cost).max(STEADY), self.returned.notified())
+                    .await
+                    .is_ok()
+            {}
             cost
         };
         let mut cost = tokio::select! {
@@ -96,7 +115,14 @@ impl Pool {
         let mut tree = Tree::new(self.host.clone(), mirror, dir)?;
         spares.fill(&mut tree, commit).await?;
         *cost = start.elapsed();
+        self.trees.fetch_add(1, Ordering::Relaxed);
         Ok(tree)
+    }
+
+    fn has_enough_for_the_cores(&self) -> bool {
+        static CORES: LazyLock<usize> =
+            LazyLock::new(|| available_parallelism().map_or(1, usize::from));
+        self.trees.load(Ordering::Relaxed) >= 2 * *CORES
     }
 
     /// Cleans the tree in the background, or else lets it go.
@@ -113,7 +139,10 @@ impl Pool {
 
     /// Keeps one tree, for the next push.
     pub fn shrink(&self) {
-        lock(&self.idle).truncate(1);
+        let mut idle = lock(&self.idle);
+        self.trees
+            .fetch_sub(idle.len().saturating_sub(1), Ordering::Relaxed);
+        idle.truncate(1);
     }
 
     pub(super) fn borrow(&self, mirrors: impl Iterator<Item = Mirror>) {

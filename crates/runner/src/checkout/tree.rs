@@ -40,6 +40,8 @@ pub struct Tree {
     stages: Vec<Stage>,
     /// It is not known to hold just what the last stage lists.
     is_used: bool,
+    /// As [`Tree::changes`] found it, if nothing has been changed since but within what was added then.
+    left: Option<Arc<Listing>>,
     /// On the way to another commit. It spares a large repository a new listing.
     moving: Option<Move>,
 }
@@ -84,6 +86,7 @@ impl Tree {
             dated: None,
             stages: Vec::new(),
             is_used: false,
+            left: None,
             moving: None,
         })
     }
@@ -144,6 +147,7 @@ impl Tree {
     }
 
     pub async fn prepare(&mut self, wanted: &Wanted, mirrors: &Mirrors) -> Result<()> {
+        self.forget_changes();
         let Wanted { context, roots, .. } = wanted;
         let mut layers = wanted.layers.clone();
         layers.retain(Layer::changes_checkout);
@@ -244,11 +248,20 @@ impl Tree {
         Ok(())
     }
 
-    pub async fn changes(&self) -> Result<Changes> {
+    pub async fn changes(&mut self) -> Result<Changes> {
         let path = self.path.clone();
         let start = self.stages.last().map(|it| it.listing.clone());
-        let compare = move || Listing::of(&path).changes_since(&start.unwrap_or_default());
-        Ok(tokio::task::spawn_blocking(compare).await?)
+        let compare = move || {
+            let listing = Listing::of(&path);
+            (listing.changes_since(&start.unwrap_or_default()), listing)
+        };
+        let (changes, listing) = tokio::task::spawn_blocking(compare).await?;
+        self.left = Some(Arc::new(listing));
+        Ok(changes)
+    }
+
+    pub fn forget_changes(&mut self) {
+        self.left = None;
     }
 
     /// The commit's files that still have its bytes.
@@ -281,7 +294,7 @@ impl Tree {
             return Ok(());
         }
         let last = self.stages.last().filter(|_| !self.is_used);
-        let known = last.map(|it| it.listing.clone());
+        let known = last.map(|it| it.listing.clone()).or(self.left.take());
         self.stages.truncate(most);
         self.is_used = true;
         let listings: Vec<_> = self.stages.iter().map(|it| it.listing.clone()).collect();

@@ -6,6 +6,7 @@ use std::{
     fs::{self, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    thread,
     time::Duration,
 };
 
@@ -13,6 +14,10 @@ use crate::{
     disk,
     error::{At, Result},
 };
+
+/// Past so many entries, several threads share the rest of a listing.
+const SHARED_FROM: usize = 2000;
+const MOST_THREADS: usize = 4;
 
 /// Differs once the entry has been changed, whatever a program does to hide that.
 #[derive(Clone, Copy, PartialEq)]
@@ -70,20 +75,23 @@ impl Listing {
 
     fn add_below(&mut self, root: &Path, folder: PathBuf) {
         let mut pending = vec![folder];
-        while let Some(folder) = pending.pop() {
-            for entry in fs::read_dir(root.join(&folder)).into_iter().flatten() {
-                let Ok((name, metadata)) =
-                    entry.and_then(|it| Ok((it.file_name(), it.metadata()?)))
-                else {
-                    continue;
-                };
-                let path = folder.join(name);
-                if metadata.is_dir() {
-                    pending.push(path.clone());
-                }
-                self.0.insert(path.into_os_string(), Stamp::from(&metadata));
-            }
+        self.0.extend(walk(root, &mut pending, SHARED_FROM));
+        if pending.is_empty() {
+            return;
         }
+        let threads = thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(MOST_THREADS);
+        thread::scope(|scope| {
+            let shares = pending.chunks(pending.len().div_ceil(threads));
+            let start = |share: &[PathBuf]| {
+                let mut share = share.to_vec();
+                scope.spawn(move || walk(root, &mut share, usize::MAX))
+            };
+            for walker in shares.map(start).collect::<Vec<_>>() {
+                self.0.extend(walker.join().expect("a walk does not panic"));
+            }
+        });
     }
 
     /// What [`Listing::of`] would give, if nothing has changed but `files` with the folders above them, and all in `folder`.
@@ -134,7 +142,7 @@ impl Listing {
             if disk::now(root).at(root)? > latest {
                 break;
             }
-            std::thread::sleep(Duration::from_millis(1));
+            thread::sleep(Duration::from_millis(1));
         }
         Ok(self)
     }
@@ -161,6 +169,27 @@ impl Listing {
         let is_kept = |(path, stamp)| self.0.get(path) == Some(stamp);
         before.0.iter().all(is_kept)
     }
+}
+
+/// Lists the `pending` folders and those below them, until it has seen `most` entries.
+fn walk(root: &Path, pending: &mut Vec<PathBuf>, most: usize) -> Vec<(OsString, Stamp)> {
+    let mut stamps = Vec::new();
+    while stamps.len() < most
+        && let Some(folder) = pending.pop()
+    {
+        for entry in fs::read_dir(root.join(&folder)).into_iter().flatten() {
+            let Ok((name, metadata)) = entry.and_then(|it| Ok((it.file_name(), it.metadata()?)))
+            else {
+                continue;
+            };
+            let path = folder.join(name);
+            if metadata.is_dir() {
+                pending.push(path.clone());
+            }
+            stamps.push((path.into_os_string(), Stamp::from(&metadata)));
+        }
+    }
+    stamps
 }
 
 fn sorted<'a>(paths: impl Iterator<Item = &'a OsString>) -> Vec<PathBuf> {

@@ -471,7 +471,10 @@ impl<'a> Run<'a> {
         if *want_changes {
             self.report.changes = self.changes().await?;
         }
-        self.session.end_processes().await;
+        match policies.is_some() || *want_changes {
+            true => self.session.end_processes().await,
+            false => self.checkout.stay_as_listed(),
+        }
         if is_kept {
             let planned = self.spec.stage.makes_plan().then_some(planned);
             outcome.bundle = Some(self.bundle(layers, planned)?);
