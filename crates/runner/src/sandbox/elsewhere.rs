@@ -18,6 +18,10 @@ impl Rules {
         Err(cannot_confine("it needs Linux"))
     }
 
+    pub fn try_clone(&self) -> io::Result<Self> {
+        match *self {}
+    }
+
     pub fn enforce(self) -> io::Result<()> {
         match self {}
     }

@@ -68,6 +68,10 @@ impl Rules {
         build().map(Self).map_err(cannot_confine)
     }
 
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
     /// Confines the calling thread and all that it starts.
     pub fn enforce(self) -> io::Result<()> {
         let mut sets = capabilities(None)?;

@@ -1,5 +1,6 @@
 //! Which files a process may reach.
 
+mod stamp;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
 mod system;
@@ -10,11 +11,13 @@ use std::{
     ops::Bound,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex},
 };
 
 pub use system::{shield_this_process, support};
 use tokio::{process::Command, sync::oneshot};
 
+use self::stamp::Stamp;
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,10 +35,25 @@ pub enum Support {
 }
 
 /// Access by path, where the longest marked prefix decides.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Policy {
     marks: BTreeMap<PathBuf, Access>,
     enforced: bool,
+    /// Shared with the clones that have the same marks. Building rules opens every tree that they grant.
+    built: Arc<Mutex<Option<Built>>>,
+}
+
+struct Built {
+    rules: system::Rules,
+    made_from: Vec<Stamp>,
+}
+
+/// A policy as a list of whole trees to allow, which is all that Landlock can express.
+#[derive(Default)]
+struct Grants {
+    trees: Vec<(PathBuf, Access)>,
+    /// The list is right for as long as these hold.
+    made_from: Vec<Stamp>,
 }
 
 impl Policy {
@@ -43,12 +61,14 @@ impl Policy {
         Self {
             marks: BTreeMap::from([(PathBuf::from("/"), everywhere)]),
             enforced,
+            built: Arc::default(),
         }
     }
 
     pub fn set(&mut self, path: impl AsRef<Path>, access: Access) {
         self.marks
             .extend(spellings(path.as_ref()).map(|path| (path, access)));
+        self.built = Arc::default();
     }
 
     pub fn with(mut self, path: impl AsRef<Path>, access: Access) -> Self {
@@ -61,6 +81,7 @@ impl Policy {
         for path in spellings(path) {
             if self.access(&path) > most {
                 self.marks.insert(path, most);
+                self.built = Arc::default();
             }
         }
     }
@@ -78,12 +99,11 @@ impl Policy {
         let folder = if real.is_dir() { &real } else { real.parent()? };
         let is_granted =
             |(tree, access): &(PathBuf, Access)| *access == Access::Write && real.starts_with(tree);
-        (self.enforced && !self.grants().iter().any(is_granted)).then(|| folder.to_owned())
+        (self.enforced && !self.grants().trees.iter().any(is_granted)).then(|| folder.to_owned())
     }
 
-    /// The same policy as a list of whole trees to allow, which is all that Landlock can express. A folder with
-    /// something less accessible inside is replaced by the entries that it has now.
-    fn grants(&self) -> Vec<(PathBuf, Access)> {
+    /// A folder with something less accessible inside is replaced by the entries that it has now.
+    fn grants(&self) -> Grants {
         // A rule holds for an inode, so a second mount of a guarded folder must get none.
         let identity = |path: &Path| {
             path.symlink_metadata()
@@ -97,9 +117,9 @@ impl Policy {
         let guarded: BTreeSet<_> = guarded.flat_map(|(path, _)| path.ancestors()).collect();
         let guarded: BTreeSet<_> = guarded.into_iter().filter_map(identity).collect();
 
-        let mut grants = Vec::new();
-        let mut pending = vec![(PathBuf::from("/"), Access::None)];
-        while let Some((path, inherited)) = pending.pop() {
+        let mut grants = Grants::default();
+        let mut pending = vec![(PathBuf::from("/"), Access::None, false)];
+        while let Some((path, inherited, is_listed)) = pending.pop() {
             let access = self.access(&path);
             let after = self
                 .marks
@@ -119,26 +139,43 @@ impl Policy {
             let mut children: BTreeSet<_> =
                 inside.iter().filter_map(|(mark, _)| step(mark)).collect();
             if least < access {
+                grants.made_from.push(Stamp::of_entries(&path));
                 children.extend(crate::disk::entries(&path));
+            } else if least > inherited && !is_listed {
+                grants.made_from.push(Stamp::of_name(&path));
             }
             pending.extend(
                 children
                     .into_iter()
-                    .map(|child| (child, inherited.max(least))),
+                    .map(|child| (child, inherited.max(least), least < access)),
             );
             if least > inherited && identity(&path).is_some_and(|own| !guarded.contains(&own)) {
-                grants.push((path, least));
+                grants.trees.push((path, least));
             }
         }
         grants
     }
 
+    fn rules(&self) -> Result<system::Rules> {
+        let mut built = crate::lock(&self.built);
+        let current = match built.take() {
+            Some(earlier) if earlier.made_from.iter().all(Stamp::holds) => earlier,
+            _ => {
+                let Grants { trees, made_from } = self.grants();
+                let rules = system::Rules::new(trees)?;
+                Built { rules, made_from }
+            }
+        };
+        built
+            .insert(current)
+            .rules
+            .try_clone()
+            .map_err(cannot_confine)
+    }
+
     /// Makes `command` start confined, as the leader of a new session with no terminal to prompt on.
     pub fn confine(&self, command: &mut Command) -> Result<()> {
-        let mut rules = self
-            .enforced
-            .then(|| system::Rules::new(self.grants()))
-            .transpose()?;
+        let mut rules = self.enforced.then(|| self.rules()).transpose()?;
         let enter = move || {
             rustix::process::setsid()?;
             rules.take().map_or(Ok(()), system::Rules::enforce)
@@ -161,9 +198,7 @@ impl Policy {
         let (sender, receiver) = oneshot::channel();
         let confined = move || {
             if policy.enforced {
-                system::Rules::new(policy.grants())?
-                    .enforce()
-                    .map_err(cannot_confine)?;
+                policy.rules()?.enforce().map_err(cannot_confine)?;
             }
             work()
         };
@@ -199,6 +234,50 @@ fn spellings(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 mod tests {
     use super::*;
 
+    #[tokio::test]
+    async fn rules_follow_the_disk() {
+        let dir = tempfile::tempdir().unwrap();
+        let root = dir.path().canonicalize().unwrap();
+        let write = |name: &str| crate::disk::write_atomically(&root.join(name), "").unwrap();
+        write("listed/secret");
+        write("own/first");
+        let policy = Policy::new(Access::None, true)
+            .with(root.join("listed"), Access::Read)
+            .with(root.join("listed/secret"), Access::None)
+            .with(root.join("own"), Access::Read)
+            .with(root.join("late"), Access::Read);
+        let can_read = async |name: &str| {
+            let path = root.join(name);
+            policy
+                .within(move || Ok(fs::read(path).is_ok()))
+                .await
+                .unwrap()
+        };
+        // Only the rules for a folder that has been still for a moment are used again.
+        let settle = async || {
+            tokio::time::sleep(2 * stamp::TICK).await;
+            assert!(!can_read("listed/secret").await);
+        };
+
+        settle().await;
+        write("listed/new");
+        assert!(can_read("listed/new").await);
+
+        settle().await;
+        write("late/new");
+        assert!(can_read("late/new").await);
+
+        settle().await;
+        fs::rename(root.join("own"), root.join("other")).unwrap();
+        write("own/second");
+        assert!(can_read("own/second").await);
+        assert!(!can_read("other/first").await);
+
+        settle().await;
+        fs::rename(root.join("listed/new"), root.join("listed/secret")).unwrap();
+        assert!(!can_read("listed/secret").await);
+    }
+
     #[test]
     fn the_grants_give_each_file_what_the_policy_says() {
         let dir = tempfile::tempdir().unwrap();
@@ -225,7 +304,7 @@ mod tests {
                     .unwrap();
                 policy.set(path, levels[random.usize(..3)]);
             }
-            let grants = policy.grants();
+            let grants = policy.grants().trees;
             for file in &files {
                 let granted = grants
                     .iter()
@@ -235,7 +314,8 @@ mod tests {
                 assert_eq!(
                     granted.unwrap_or(Access::None),
                     policy.access(file),
-                    "{file:?} in {policy:?}"
+                    "{file:?} in {:?}",
+                    policy.marks
                 );
             }
         }
