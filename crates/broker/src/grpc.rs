@@ -12,6 +12,7 @@ pub const WINDOW: u32 = 16 << 20;
 const MAX_MESSAGE: usize = 256 << 20;
 const STATUS: &str = "grpc-status";
 const OK: &str = "0";
+pub const CANCELLED: &str = "1";
 pub const UNIMPLEMENTED: &str = "12";
 pub const UNAVAILABLE: &str = "14";
 /// A compression flag and a length stand before each message.
@@ -37,6 +38,14 @@ impl Reply {
         }
     }
 
+    #[cfg(test)]
+    pub fn success(message: &[u8]) -> Self {
+        Self {
+            body: [&EMPTY_MESSAGE, message].concat().into(),
+            ..Self::failure(OK)
+        }
+    }
+
     pub fn has_status(&self, status: &str) -> bool {
         self.trailers
             .as_ref()
@@ -47,9 +56,7 @@ impl Reply {
 
     /// The protobuf of a call that succeeded.
     pub fn message(&self) -> Option<&[u8]> {
-        let message = self.body.get(PREFIX..)?;
-        let is_uncompressed = self.body[0] == 0;
-        (self.has_status(OK) && is_uncompressed).then_some(message)
+        message(&self.body).filter(|_| self.has_status(OK))
     }
 
     pub fn send(self, mut to: SendResponse<Bytes>) -> Result<(), h2::Error> {
@@ -62,6 +69,11 @@ impl Reply {
         }
         Ok(())
     }
+}
+
+/// The protobuf in a body, unless that is compressed.
+pub fn message(body: &[u8]) -> Option<&[u8]> {
+    body.get(PREFIX..).filter(|_| body[0] == 0)
 }
 
 fn headers() -> HeaderMap {

@@ -1,19 +1,24 @@
-//! Spares a plan the repeated start-up of its providers.
+//! Spares a plan the repeated start-up of its providers, and lets it read as widely as each cloud service allows.
 //!
 //! Left alone, one `terraform plan` hashes each provider, starts it to fetch its schema, starts it again to validate,
 //! and again to plan. With a [`Session`], Terraform talks to a socket instead, through `TF_REATTACH_PROVIDERS`. The
 //! schema comes from memory, and one process does the validating and then the planning.
 //!
-//! Every process belongs to one session and ends with it. Only schemas outlive a session.
+//! Every process belongs to one session and ends with it. Only schemas, and what was learnt of the services,
+//! outlive a session.
 
 mod grpc;
+mod pace;
 mod process;
 mod profile;
+mod protobuf;
 mod relay;
+mod service;
 mod session;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod window;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -30,7 +35,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::profile::Profile;
+use crate::{pace::Services, profile::Profile};
 
 /// A large provider's schema takes some 7 MB.
 const MAX_PROFILES: usize = 16;
@@ -44,21 +49,27 @@ pub struct Provider {
     pub checksum: String,
 }
 
+/// Starts a process in the run's sandbox, as the leader of a new process group. May block.
+pub type Spawn = Arc<dyn Fn(Command) -> io::Result<Child> + Send + Sync>;
+
 /// The run's own surroundings, which its providers get just as Terraform's would.
 pub struct Place {
     pub dir: PathBuf,
     pub env: BTreeMap<String, String>,
-    /// Starts a process in the run's sandbox, as the leader of a new process group. May block.
-    pub spawn: Box<dyn Fn(Command) -> io::Result<Child> + Send + Sync>,
+    pub spawn: Spawn,
     /// Where the sockets go. Their paths may be about 100 bytes long.
     pub temp_dir: PathBuf,
     /// Sessions with equal scopes share schemas, so it must cover whatever could sway a provider's answer.
     pub scope: String,
+    /// Stands for the cloud account of a resource that names none.
+    pub project: String,
 }
 
-/// Remembers providers' schemas.
 #[derive(Clone, Default)]
-pub struct Broker(Arc<Mutex<HashMap<(String, String), Kept>>>);
+pub struct Broker {
+    profiles: Arc<Mutex<HashMap<(String, String), Kept>>>,
+    services: Services,
+}
 
 struct Kept {
     profile: Arc<OnceCell<Arc<Profile>>>,
@@ -99,6 +110,8 @@ impl Broker {
     }
 
     fn all(&self) -> MutexGuard<'_, HashMap<(String, String), Kept>> {
-        self.0.lock().expect("nothing panics under this lock")
+        self.profiles
+            .lock()
+            .expect("nothing panics under this lock")
     }
 }

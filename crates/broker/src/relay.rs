@@ -25,6 +25,7 @@ use crate::{
 pub struct Relay {
     pub run: Arc<Run>,
     pub executable: PathBuf,
+    pub is_cloud: bool,
     pub profile: Arc<Profile>,
     /// Has never been configured.
     pub spare: Mutex<Option<Arc<Process>>>,
@@ -108,7 +109,19 @@ impl Relay {
             None if needs_no_configuration(method) => self.shared().await?,
             None => own.get_or_try_init(|| self.exclusive()).await?.clone(),
         };
-        process.call(Request::from_parts(head, ()), body).await
+        let call = process.call(Request::from_parts(head.clone(), ()), body.clone());
+        let request = grpc::message(&body).unwrap_or_default();
+        let answer = self
+            .run
+            .pace
+            .pass(method, self.is_cloud, request, call)
+            .await?;
+        if answer.blames_width {
+            self.run.note(&io::Error::other(
+                "a read failed while more than ten were in flight",
+            ));
+        }
+        Ok(answer.reply)
     }
 
     async fn shared(&self) -> io::Result<Arc<Process>> {

@@ -20,14 +20,16 @@ use tokio_util::{
 };
 
 use crate::{
-    Broker, Place, Provider, process::Process, profile::Profile, relay::Relay, tls::Identity,
+    Broker, Place, Provider, pace::Pace, process::Process, profile::Profile, relay::Relay, service,
+    tls::Identity,
 };
 
 /// Dropping it ends its providers, without waiting for them.
 pub struct Session {
     run: Arc<Run>,
     relays: Vec<Arc<Relay>>,
-    script: String,
+    /// `TF_REATTACH_PROVIDERS`, with [`PID`] in it.
+    reattach: String,
     _sockets: TempDir,
     _end: DropGuard,
 }
@@ -36,6 +38,7 @@ pub struct Session {
 pub(crate) struct Run {
     pub place: Place,
     pub identity: Identity,
+    pub pace: Pace,
     pub over: CancellationToken,
     pub tasks: TaskTracker,
     terraform: SetOnce<u32>,
@@ -49,6 +52,7 @@ impl Broker {
             .prefix("b")
             .tempdir_in(&place.temp_dir)?;
         let run = Arc::new(Run {
+            pace: Pace::new(self.services.clone(), place.project.clone()),
             place,
             identity: Identity::generate()?,
             over: CancellationToken::new(),
@@ -75,17 +79,10 @@ impl Broker {
                 provider.address
             ));
         }
-        let json = format!("{{{}}}", entries.join(","));
-        let pieces: Result<Vec<_>, _> = json.split(PID).map(shlex::try_quote).collect();
-        let json = pieces.map_err(io::Error::other)?.join("$$");
-        // Most of what is left of Terraform's time goes into decoding schemas, and a quarter of that into collecting
-        // garbage. Half as many collections cost half as much heap again.
-        let script =
-            format!(r#"export TF_REATTACH_PROVIDERS={json} GOGC="${{GOGC:-200}}"; exec "$@""#);
         Ok(Session {
             run,
             relays,
-            script,
+            reattach: format!("{{{}}}", entries.join(",")),
             _sockets: sockets,
             _end: end,
         })
@@ -106,22 +103,56 @@ impl Broker {
         Ok(Arc::new(Relay {
             run: run.clone(),
             executable: provider.executable.clone(),
+            is_cloud: service::is_cloud(&provider.address),
             profile,
             spare: Mutex::new(spare),
         }))
     }
 }
 
-/// Stands for Terraform's process id until the shell fills it in. No path or address can hold it.
+/// Stands for a process id that is not known yet. No path or address can hold it.
 const PID: char = '\0';
+/// Most of what is left of Terraform's time goes into decoding schemas, and a quarter of that into collecting garbage.
+/// Half as many collections cost half as much heap again.
+const GOGC: &str = "200";
 
 impl Session {
     /// The words to put before Terraform's path and arguments.
     ///
-    /// Terraform drops a provider unless it can signal the process that is said to serve it. In a sandbox the one
-    /// process that it can surely signal is itself, and only a shell that then becomes Terraform knows that id in time.
-    pub fn launcher(&self) -> [&str; 4] {
-        ["/bin/sh", "-c", &self.script, "sh"]
+    /// Terraform drops a provider unless it can signal the process that is said to serve it. In a sandbox that leaves
+    /// itself and its own ancestors there, and only a shell that then becomes Terraform knows its id in time.
+    pub fn launcher(&self) -> [String; 4] {
+        let quote = |piece| shlex::try_quote(piece).expect("only NUL cannot be quoted");
+        let json = self
+            .reattach
+            .split(PID)
+            .map(quote)
+            .collect::<Vec<_>>()
+            .join("$$");
+        let script =
+            format!(r#"export TF_REATTACH_PROVIDERS={json} GOGC="${{GOGC:-{GOGC}}}"; exec "$@""#);
+        ["/bin/sh".into(), "-c".into(), script, "sh".into()]
+    }
+
+    /// In place of the launcher, for a Terraform that `parent` starts from within the sandbox.
+    pub fn variables(&self, parent: u32) -> [(String, String); 2] {
+        let gogc = self.run.place.env.get("GOGC").map_or(GOGC, String::as_str);
+        [
+            (
+                "TF_REATTACH_PROVIDERS".into(),
+                self.reattach.replace(PID, &parent.to_string()),
+            ),
+            ("GOGC".into(), gogc.into()),
+        ]
+    }
+
+    /// The argument that has Terraform ask for many reads at once, if any provider would gain by that. From now on the
+    /// broker decides how many are in flight, so all of the plan's providers must be among its own.
+    pub fn widen(&self) -> Option<&'static str> {
+        self.relays.iter().any(|relay| relay.is_cloud).then(|| {
+            self.run.pace.take_over();
+            "-parallelism=80"
+        })
     }
 
     /// To be called with the id of the process that was launched, which is the only one that may connect.

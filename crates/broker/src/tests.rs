@@ -143,7 +143,7 @@ impl Project {
             }
         });
         let started = self.started.clone();
-        let spawn = Box::new(move |mut command: Command| {
+        let spawn = Arc::new(move |mut command: Command| {
             command
                 .process_group(0)
                 .spawn()
@@ -156,6 +156,7 @@ impl Project {
             env: self.env.clone(),
             spawn,
             scope: scope.to_owned(),
+            project: String::new(),
         };
         self.broker.open(providers.collect(), place).await.unwrap()
     }
@@ -164,7 +165,7 @@ impl Project {
         let mut words = session
             .iter()
             .flat_map(|session| session.launcher())
-            .chain(self.terraform.to_str());
+            .chain([self.terraform.display().to_string()]);
         let mut command = Command::new(words.next().unwrap());
         command
             .args(words)

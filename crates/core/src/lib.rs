@@ -5,6 +5,7 @@ pub mod comment;
 pub mod config;
 mod ids;
 pub mod inputs;
+pub mod module_source;
 pub mod outcome;
 pub mod patterns;
 mod project;

@@ -68,6 +68,30 @@ pub struct PolicyResult {
     pub output: String,
 }
 
+/// What a plan rests on, beside its commit's files and the cloud. Of two, the later in this list stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sources {
+    /// At most on modules that are named by a commit or a release.
+    Fixed,
+    /// On a state or a data source, which another project's apply may change.
+    OtherProjects,
+    /// As with a module that follows a branch.
+    #[default]
+    Unknown,
+}
+
+/// Where a Terragrunt unit's `source` is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Repository,
+    /// Elsewhere, at a commit or what looks like a release.
+    Release,
+    #[default]
+    Moving,
+}
+
 /// A mistake in the Terraform, with its place. The message includes the fix.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Finding {

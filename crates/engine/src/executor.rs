@@ -10,7 +10,7 @@ pub mod states;
 
 use std::{
     sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::{Duration, UNIX_EPOCH},
 };
 
 use anyhow::Context as _;
@@ -53,8 +53,8 @@ pub struct Execution<'a> {
     pub setup: &'a Setup,
     run: &'a Run,
     task: &'a LeasedTask,
-    /// When the command was given, which is before its hooks made anything.
-    asked_at: SystemTime,
+    /// When the command was given, since the epoch. That is before its hooks made anything.
+    asked_at: Duration,
     began: Instant,
     queued: Duration,
     /// With the time that it took to come.
@@ -95,7 +95,7 @@ impl<'a> Execution<'a> {
                 .setup,
             run,
             task,
-            asked_at: UNIX_EPOCH + Duration::from_secs(command.created_at.unsigned_abs() / 1000),
+            asked_at: Duration::from_millis(command.created_at.unsigned_abs()),
             began: Instant::now(),
             queued: landfall_store::since(run.created_at),
             pod: None,
@@ -237,6 +237,7 @@ impl Ready<'_> {
             command,
             setup,
             run,
+            asked_at,
             ..
         } = self.execution;
         let project = &self.project;
@@ -252,11 +253,13 @@ impl Ready<'_> {
             terragrunt: project.terragrunt.clone().map(|unit| TerragruntUnit {
                 version_constraint: unit.version_constraint,
                 stack: unit.stack,
+                origin: unit.origin,
             }),
             has_backend: project.has_backend,
             needs_own_path: setup.parallel.unwrap_or(!project.has_scripts()),
             dated: (project.terragrunt.is_some() || !project.has_complete_inputs())
-                .then_some(self.execution.asked_at),
+                .then_some(UNIX_EPOCH + Duration::from_secs(asked_at.as_secs())),
+            asked_at: UNIX_EPOCH + asked_at,
             keeps_files: !(engine.rules(command.scope.repo()))
                 .post_hooks(command.name(), &command.scope)
                 .is_empty(),

@@ -4,6 +4,7 @@ pub mod event;
 mod gate;
 pub mod hooks;
 pub mod intake;
+mod keep;
 pub mod merge_group;
 mod old_commit;
 pub mod prepare;

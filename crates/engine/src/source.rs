@@ -129,6 +129,7 @@ impl Source {
                 version_constraint: unit.version_constraint,
                 stack: unit.stack,
                 has_dependencies: !unit.dependencies.is_empty(),
+                origin: unit.origin,
             }),
         }
     }

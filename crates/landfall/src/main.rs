@@ -15,6 +15,7 @@ mod workdir;
 use std::{env, io::Write, path::Path, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
+use landfall_runner::shim;
 
 /// An Atlantis-compatible Terraform pull-request server.
 #[derive(Parser)]
@@ -65,6 +66,12 @@ fn keep_system_authorities() {
 }
 
 fn main() -> ExitCode {
+    if env::args_os()
+        .nth(1)
+        .is_some_and(|first| first == shim::SUBCOMMAND)
+    {
+        return shim::main(env::args_os().skip(2));
+    }
     keep_system_authorities();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,

@@ -156,7 +156,7 @@ impl AuditEntry {
         let conclusion = run.result.as_ref().map(|result| &result.conclusion);
         Self {
             project: Some(run.project().clone()),
-            run: Some(run.id),
+            run: Some(run.result.as_ref().map_or(run.id, |it| it.made_by(run.id))),
             outcome: conclusion.map(Outcome::from),
             counts: conclusion.and_then(|conclusion| conclusion.summary()?.counts),
             ..Self::on(

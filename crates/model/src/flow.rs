@@ -7,6 +7,7 @@
 mod conclude;
 mod coverage;
 mod events;
+pub mod keep;
 mod launch;
 mod outcome;
 pub(crate) mod recheck;

@@ -42,7 +42,7 @@ pub use command::*;
 pub use effect::{Effect, Results};
 pub use flow::{
     CommentFacts, PageUnlock, Preparation, Prepared, PullFacts, Ran, Resurvey, Sighting,
-    import_lock,
+    import_lock, keep,
 };
 pub use gate::{ApplyPermit, StateChange};
 pub use notice::Notice;

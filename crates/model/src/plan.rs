@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use landfall_core::{
     Sha,
-    outcome::{Counts, PlanChanges, PlanSummary},
+    outcome::{Counts, PlanChanges, PlanSummary, Sources},
     version::{Choice, Version},
     workflow::Workflow,
 };
@@ -27,6 +27,8 @@ pub struct Plan {
     /// more, so on a busy base it would never be applied.
     #[serde(default)]
     pub is_exempt_from_recheck: bool,
+    #[serde(default)]
+    pub sources: Sources,
     pub fingerprint: Arc<PlanFingerprint>,
     pub policies: Vec<PolicyCheck>,
 }

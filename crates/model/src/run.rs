@@ -167,10 +167,26 @@ impl From<Conclusion> for RunResult {
 }
 
 impl RunResult {
+    /// For a plan that has outlasted a push.
+    pub fn kept(&self) -> Option<Kept> {
+        self.details.notes.iter().find_map(|note| match note {
+            Note::Kept(kept) => Some(*kept),
+            _ => None,
+        })
+    }
+
+    /// The run that did the work of which this is `run`'s result.
+    pub fn made_by(&self, run: RunId) -> RunId {
+        self.kept().map_or(run, |kept| kept.run)
+    }
+
     pub(crate) fn link(&self, run: RunId) -> Option<RunLink> {
         match &self.details.remote_url {
             Some(url) => Some(RunLink::Remote(url.clone())),
-            None => self.details.has_log.then_some(RunLink::Log(run)),
+            None => self
+                .details
+                .has_log
+                .then_some(RunLink::Log(self.made_by(run))),
         }
     }
 }
@@ -302,6 +318,17 @@ pub enum Note {
         unfinished: Vec<String>,
         planned: Option<Counts>,
     },
+    Kept(Kept),
+}
+
+/// A push has left the project's inputs alone, so its plan was not made again.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Kept {
+    /// The run that made it, and when that was asked for.
+    pub run: RunId,
+    pub made_at: i64,
+    /// Its age at this push.
+    pub minutes: i64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use landfall_core::{
     ApplyMode, Project, ProjectId, RepoDir, RepoId, Revision, Scope, Sha,
     inputs::Inputs,
-    outcome::Finding,
+    outcome::{Finding, Origin},
     version::{LocatedConstraint, VersionRequest},
     workflow::Workflow,
 };
@@ -58,6 +58,8 @@ pub struct Terragrunt {
     /// The directory of the `terragrunt.stack.hcl` that generates this unit.
     pub stack: Option<RepoDir>,
     pub has_dependencies: bool,
+    #[serde(default)]
+    pub origin: Origin,
 }
 
 /// All that is known about which state a project reaches.

@@ -1,7 +1,7 @@
 //! One pull request or branch run, for the length of a transaction.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
@@ -9,7 +9,7 @@ use landfall_core::{ProjectId, Scope, ScopeId, Sha, StatusState, comment::Comman
 
 use crate::{
     AuditAction, AuditEntry, Command, CommandId, CommandKind, CommandSpec, Effect, Message, Notice,
-    ProjectSnapshot, PullProject, Rules, Shown, TrackedScope,
+    ProjectSnapshot, PullProject, Ran, Rules, Shown, TrackedScope,
     project::{LockEffect, ProjectEvent},
     status::{self, Recorded},
     survey::Projects,
@@ -77,6 +77,8 @@ pub struct ScopeState {
     effects: VecDeque<Effect>,
     changed_projects: BTreeSet<ProjectId>,
     pub(crate) lock_effects: Vec<(ProjectId, LockEffect)>,
+    /// The plans that a push keeps, until their wave is released.
+    pub(crate) kept: BTreeMap<ProjectId, Ran>,
     /// A run of this command has ended.
     pub(crate) wave_due: Option<CommandId>,
     /// A command or a lock came or went, so there may be something to start or to free.
@@ -94,6 +96,7 @@ impl ScopeState {
             effects: VecDeque::new(),
             changed_projects: BTreeSet::new(),
             lock_effects: vec![],
+            kept: BTreeMap::new(),
             wave_due: None,
             is_unsettled: false,
             are_statuses_current: false,

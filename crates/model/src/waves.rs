@@ -1,5 +1,8 @@
 //! The order in which a command's projects run.
 
+/// Before every wave that was drafted.
+pub(crate) const NEXT_WAVE: i64 = -1;
+
 use std::collections::{BTreeSet, HashMap};
 
 /// A project's execution order group, and the indices of those that it must follow.

@@ -96,6 +96,14 @@ impl Reporter {
         )
     }
 
+    fn minutes(&self, count: i64) -> String {
+        match count {
+            0 => say!(self, "less than a minute", "menos de un minuto"),
+            1 => say!(self, "1 minute", "1 minuto"),
+            _ => say!(self, "{count} minutes", "{count} minutos"),
+        }
+    }
+
     fn ask(&self, words: &str) -> String {
         code(format!("{} {words}", self.executable_name))
     }
@@ -193,6 +201,12 @@ impl Reporter {
                 unfinished,
                 planned,
             } => self.spent(project, done, unfinished, *planned),
+            Note::Kept(kept) => say!(
+                self,
+                ":recycle: **Plan kept**, {} old: the push changes nothing that this project reads.",
+                ":recycle: **Plan conservado**, de hace {}: el push no cambia nada de lo que lee este proyecto.",
+                self.minutes(kept.minutes)
+            ),
             Note::Late => say!(
                 self,
                 ":information_source: This was reported as interrupted, but it went on. Here is how it ended.",

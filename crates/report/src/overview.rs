@@ -172,9 +172,13 @@ fn table(reporter: &Reporter, report: &Report) -> String {
         });
         let mut outcome = result(reporter, &entry.conclusion);
         for note in &entry.notes {
-            if let Note::Narrowed(narrowing) = note {
-                outcome += &say!(reporter, " (only `{}`)", " (solo `{}`)", narrowing.flag());
-            }
+            outcome += &match note {
+                Note::Narrowed(narrowing) => {
+                    say!(reporter, " (only `{}`)", " (solo `{}`)", narrowing.flag())
+                }
+                Note::Kept(_) => say!(reporter, " (kept)", " (conservado)"),
+                _ => continue,
+            };
         }
         let mut cells = vec![project, outcome, version.unwrap_or_default()];
         cells.extend(explains.then(|| match entry.reasons.is_empty() {

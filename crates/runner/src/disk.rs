@@ -22,7 +22,7 @@ pub struct Layout(PathBuf);
 
 impl Layout {
     /// What no run may see, apart from the pieces that are granted to it.
-    pub const PRIVATE: [&str; 16] = [
+    pub const PRIVATE: [&str; 17] = [
         "landfall.db",
         "landfall.db-wal",
         "landfall.db-shm",
@@ -35,6 +35,7 @@ impl Layout {
         "idle",
         "states",
         "mirrors",
+        "modules",
         "spares",
         "displaced",
         "tmp",
@@ -50,6 +51,9 @@ impl Layout {
             layout.helpers(),
             layout.0.join("repos"),
             layout.0.join("mirrors"),
+            layout.modules(),
+            // A sandbox opens only what exists when a script starts, and its `init` comes later.
+            layout.providers(),
         ] {
             fs::create_dir_all(&dir).at(&dir)?;
         }
@@ -99,6 +103,14 @@ impl Layout {
 
     pub fn mirrors(&self) -> PathBuf {
         self.0.join("mirrors")
+    }
+
+    pub fn providers(&self) -> PathBuf {
+        self.0.join("providers")
+    }
+
+    pub fn modules(&self) -> PathBuf {
+        self.0.join("modules")
     }
 
     pub fn spares(&self) -> PathBuf {

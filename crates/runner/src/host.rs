@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     env, fs,
     os::unix::fs::PermissionsExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
@@ -123,6 +123,10 @@ impl Host {
                 .to_owned()
         });
         confinement.into_iter().chain(token).collect()
+    }
+
+    pub fn shim_program(&self) -> Option<&Path> {
+        self.options.shim_program.as_deref()
     }
 
     pub fn scope_path(&self, scope: &ScopeId) -> PathBuf {

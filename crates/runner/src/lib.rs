@@ -1,6 +1,7 @@
 //! Mirrors, checkouts, the sandbox and workflow steps: a [`RunSpec`] in, a [`RunOutcome`] out.
 
 mod checkout;
+mod configuration;
 mod disk;
 mod error;
 mod externals;
@@ -8,14 +9,17 @@ mod files;
 mod git;
 mod hooks;
 mod host;
+mod modules;
 mod output;
 mod packages;
 mod run;
 mod sandbox;
 mod scripts;
 mod session;
+pub mod shim;
 mod spec;
 mod state;
+mod supply;
 #[cfg(test)]
 mod tests;
 mod tidy;
@@ -47,6 +51,7 @@ use crate::{
     files::Roots,
     git::Mirrors,
     host::Host,
+    modules::ModuleStore,
     session::Rooms,
 };
 
@@ -65,6 +70,8 @@ pub struct Options {
     pub personal_token: bool,
     /// The checkouts of any other code host get a folder of their own.
     pub first_host: Option<String>,
+    /// The program that calls [`shim::main`]. Without one, scripts and Terragrunt get the plain Terraform.
+    pub shim_program: Option<PathBuf>,
 }
 
 impl Options {
@@ -96,6 +103,7 @@ impl Options {
             .iter()
             .any(|user| user.is_some()),
             first_host: None,
+            shim_program: std::env::current_exe().ok(),
         }
     }
 }
@@ -110,6 +118,7 @@ pub struct Runner {
 
     toolchains: Arc<Toolchains>,
     providers: Arc<ProviderStore>,
+    modules: Arc<ModuleStore>,
     broker: landfall_broker::Broker,
     next_measure: Arc<tokio::sync::Mutex<Instant>>,
 }
@@ -123,6 +132,7 @@ impl Runner {
         let providers = Arc::new(ProviderStore::new(host.layout.root(), host.env.clone()));
         let next_measure = Arc::new(Instant::now().into());
         Ok(Self {
+            modules: Arc::new(ModuleStore::new(host.layout.clone())),
             host,
             mirrors,
             checkouts,

@@ -5,7 +5,9 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use landfall_core::{
     GitRemote, PolicyMode, ProjectId, RepoDir, RepoId, Revision, Scope,
-    outcome::{Finding, PhaseTime, PlanChanges, PlanSummary, PolicyResult, Progress},
+    outcome::{
+        Finding, Origin, PhaseTime, PlanChanges, PlanSummary, PolicyResult, Progress, Sources,
+    },
     version::{Choice, LocatedConstraint, Version, VersionRequest},
     workflow::{Hook, PolicySet, Workflow},
 };
@@ -60,6 +62,8 @@ pub struct RunSpec {
     /// The time for the commit's files, if programs that go by such times may run, as `make` and Terragrunt do. An apply
     /// has its plan's.
     pub dated: Option<SystemTime>,
+    /// When the command was given.
+    pub asked_at: SystemTime,
     /// Post-workflow hooks will want its files, however it ends.
     pub keeps_files: bool,
 
@@ -73,6 +77,7 @@ pub struct TerragruntUnit {
     pub version_constraint: Option<LocatedConstraint>,
     /// The directory of the `terragrunt.stack.hcl` that generates this unit.
     pub stack: Option<RepoDir>,
+    pub origin: Origin,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -155,6 +160,7 @@ pub struct RunReport {
     pub choice: Option<Choice>,
     pub summary: Option<PlanSummary>,
     pub changes: Option<PlanChanges>,
+    pub sources: Sources,
     /// For a stage that writes state, however it ended.
     pub progress: Progress,
     /// One for each set. A set that could not be checked has failed.

@@ -14,15 +14,16 @@ const MIRROR_IDLE: Duration = Duration::from_secs(3600);
 /// After this a pull request keeps one idle checkout, and after the next none, since each takes memory too.
 const SPARE_TREES_IDLE: Duration = Duration::from_secs(60);
 const POOL_IDLE: Duration = Duration::from_secs(4 * 3600);
-/// A provider that has not been used for this long goes before any checkout. The others go last.
-const PROVIDER_OUTDATED: Duration = Duration::from_secs(7 * 24 * 3600);
+/// A module that has not been used for this long goes in any case, and such a provider before any checkout.
+const OUTDATED: Duration = Duration::from_secs(7 * 24 * 3600);
 /// With less free space than this, caches go whatever the budget says.
 const RESERVE: u64 = 512 << 20;
 /// Many checkouts are millions of files, so measuring them gets at most one part in this many of the time.
 const MEASURE_REST: u32 = 50;
 
 impl Runner {
-    /// Removes idle checkouts, oldest first, then spares, then mirrors, until the data directory fits its budget.
+    /// Removes idle checkouts, oldest first, then modules, spares, mirrors and providers, until the data directory fits
+    /// its budget.
     pub async fn tidy(&self) {
         let layout = &self.host.layout;
         let trash = layout.trash();
@@ -37,7 +38,7 @@ impl Runner {
         });
         let mut excess = over_budget.max(RESERVE.saturating_sub(free));
 
-        excess = self.evict_providers(excess, PROVIDER_OUTDATED).await;
+        excess = self.evict_providers(excess, OUTDATED).await;
 
         let mut pools: Vec<_> = (self.checkouts.pools().into_iter())
             .map(|(scope, pool)| {
@@ -56,6 +57,16 @@ impl Runner {
                 excess = excess.saturating_sub(bytes);
             } else {
                 borrowed.extend(mirrors);
+            }
+        }
+        let mut modules: Vec<_> = disk::entries(&layout.modules())
+            .map(|dir| (disk::age(&dir), dir))
+            .collect();
+        modules.sort_by_key(|(unused, _)| Reverse(*unused));
+        for (unused, dir) in modules {
+            if excess > 0 || unused > OUTDATED {
+                let bytes = size(dir.clone()).await;
+                excess = excess.saturating_sub(layout.discard(&dir).map_or(0, |()| bytes));
             }
         }
         for spare in disk::entries(&layout.spares()) {

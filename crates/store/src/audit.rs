@@ -103,6 +103,15 @@ impl Store {
             .documents()
     }
 
+    /// When the last apply, import or `state rm` after `since` ended, in any repository.
+    pub async fn last_state_change(&self, since: i64) -> Result<Option<i64>> {
+        let query = sqlx::query_scalar(
+            "SELECT at FROM audit WHERE at >= $1 AND action || '' IN ('apply', 'import', 'state_rm')
+             AND coalesce(outcome, '') <> 'refused' ORDER BY at DESC LIMIT 1",
+        );
+        Ok(query.bind(since).fetch_optional(&self.0.reader).await?)
+    }
+
     /// The last plan or apply of each project in a scope, leaving out those that were refused.
     pub async fn last_runs(&self, scope: &ScopeId) -> Result<Vec<AuditEntry>> {
         Select::new(

@@ -34,7 +34,7 @@ pub use host::{Host, StandIn, View};
 pub use hub::Hub;
 pub use pull::Pull;
 pub use server::{Launch, Server};
-pub use world::{API_SECRET, Gate, REPO, World};
+pub use world::{API_SECRET, Gate, REGISTRY, REPO, World};
 
 /// A server under test listens on every interface, so nobody else may know its secrets.
 fn new_secret() -> &'static str {

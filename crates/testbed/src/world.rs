@@ -21,6 +21,8 @@ use crate::{
 };
 
 pub const REPO: &str = "acme/infra";
+/// The host name under which Terraform finds the stand-in's module registry.
+pub const REGISTRY: &str = "registry.test";
 pub static API_SECRET: LazyLock<&str> = LazyLock::new(crate::new_secret);
 
 pub struct World {
@@ -61,9 +63,15 @@ impl World {
             "network_mirror {{\n    url = \"https://{}/providers/\"\n  }}",
             hub.hostname
         );
+        let services = format!(
+            r#"services = {{ "modules.v1" = "https://{}/modules/" }}"#,
+            hub.hostname
+        );
         fs::write(
             root.path().join("home/.terraformrc"),
-            format!("provider_installation {{\n  {mirror}\n}}\n"),
+            format!(
+                "provider_installation {{\n  {mirror}\n}}\nhost \"{REGISTRY}\" {{\n  {services}\n}}\n"
+            ),
         )?;
         fs::write(root.path().join("home/authority.pem"), &hub.authority)?;
         Ok(Self {

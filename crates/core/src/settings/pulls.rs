@@ -84,6 +84,9 @@ pub struct PullSettings {
     /// A pull request with this label is not autoplanned.
     #[arg(long, value_name = "LABEL")]
     pub disable_autoplan_label: Option<String>,
+    /// On a push, keep each plan of the last hour that it cannot have changed.
+    #[arg(long, default_value = "true")]
+    pub keep_unchanged_plans: bool,
     /// Read `-p` in a comment as a regular expression.
     #[arg(long)]
     pub enable_regexp_cmd: bool,

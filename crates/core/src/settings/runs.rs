@@ -82,9 +82,12 @@ pub struct RunSettings {
     /// Download each provider once and share it between runs.
     #[arg(long, default_value = "true")]
     pub use_tf_plugin_cache: bool,
-    /// Start large providers ahead of the plans that need them.
+    /// Spare plans the start-up of their providers, and let them read as widely as each cloud service allows.
     #[arg(long, default_value = "true")]
     pub provider_broker: bool,
+    /// Download each remote module once, and give copies to the runs that may fetch it.
+    #[arg(long, default_value = "true")]
+    pub module_store: bool,
     /// Write plan files under this directory. Default: in the checkout.
     #[arg(long, value_name = "DIR")]
     pub share_plan_dir: Option<PathBuf>,

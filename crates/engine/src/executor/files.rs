@@ -98,6 +98,7 @@ pub async fn keep(
         },
         summary: report.summary,
         changes: report.changes,
+        sources: report.sources,
         policies: report.policies,
         used_mock_outputs: report.used_mock_outputs,
         progress: report.progress,

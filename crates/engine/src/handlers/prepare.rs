@@ -17,7 +17,7 @@ use landfall_model::{
 use landfall_runner::{AuthzProject, Bundle, Context};
 use landfall_store::{Extent, Queue, since};
 
-use super::{hooks, old_commit, requirements::Inquiry, resurvey, select::Selection};
+use super::{hooks, keep, old_commit, requirements::Inquiry, resurvey, select::Selection};
 use crate::{
     Engine,
     executor::context,
@@ -190,6 +190,10 @@ async fn prepare(
         CommandName::ApprovePolicies => Access::new(engine, repo).policy_teams(&spec.user).await?,
         _ => vec![],
     };
+    let picks = found.picks.as_deref().unwrap_or_default();
+    // If it fails, as when a force-push has taken the old commit away, all is planned.
+    let earlier_plans = task.while_wanted(Box::pin(keep::evidence(engine, stored, spec, picks)));
+    let earlier_plans = earlier_plans.await.unwrap_or_default();
     let setup = Setup {
         revision,
         automerge: found.options.automerge.unwrap_or(rules.flags().automerge),
@@ -210,6 +214,7 @@ async fn prepare(
         upstream: found.upstream,
         options: found.options,
         teams,
+        earlier_plans,
     })))
 }
 

@@ -80,6 +80,7 @@ impl ScopeTx<'_> {
         let result = run.result?;
         let snapshot = &run.request.project;
         let links = &self.engine.links;
+        let made_by = result.made_by(run.id);
         let is_locked = snapshot.project.locking == Locking::OnPlan;
         Some(Entry {
             project: snapshot.id().clone(),
@@ -92,7 +93,7 @@ impl ScopeTx<'_> {
             },
             notes: result.details.notes,
             findings: result.details.findings,
-            log_url: result.details.has_log.then(|| links.log(run.id)),
+            log_url: result.details.has_log.then(|| links.log(made_by)),
             lock_url: is_locked.then(|| links.lock(self.state.id().repo(), snapshot.id())),
         })
     }

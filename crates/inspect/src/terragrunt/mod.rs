@@ -11,6 +11,7 @@ use std::{
 use landfall_core::{
     RepoDir,
     inputs::Watch,
+    outcome::Origin,
     version::{Distribution, LocatedConstraint},
 };
 use serde::{Deserialize, Serialize};
@@ -46,6 +47,7 @@ pub struct Terragrunt {
     pub mocked_dependencies: Vec<RepoDir>,
     /// For a unit that is not in the repository: where `terragrunt stack generate` makes it.
     pub stack: Option<RepoDir>,
+    pub origin: Origin,
 }
 
 #[derive(Default)]

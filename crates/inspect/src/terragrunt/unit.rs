@@ -5,6 +5,8 @@ use std::sync::{Arc, LazyLock};
 use landfall_core::{
     RepoDir,
     inputs::Watch,
+    module_source::ModuleSource,
+    outcome::Origin,
     version::{Distribution, LocatedConstraint},
 };
 use regex::Regex;
@@ -168,6 +170,10 @@ pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<Rep
                 .collect(),
             mocked_dependencies,
             stack,
+            origin: match source.filter(|_| is_remote) {
+                Some(source) => remote_origin(source),
+                None => Origin::Repository,
+            },
         },
         required: constraint("terraform_version_constraint")
             .into_iter()
@@ -288,6 +294,18 @@ fn terraform_blocks<'a>(
 
 fn items(list: Option<&Value>) -> &[Value] {
     list.and_then(Value::items).unwrap_or_default()
+}
+
+fn remote_origin(source: &Value) -> Origin {
+    // A registry's address names one version, in this form.
+    let is_fixed = |text: &str| {
+        (text.starts_with("tfr://") && text.contains("?version="))
+            || ModuleSource::parse(text).is_some_and(|it| it.is_fixed())
+    };
+    match source.as_str().is_some_and(is_fixed) {
+        true => Origin::Release,
+        false => Origin::Moving,
+    }
 }
 
 /// The directories in the repository that a `source` may name.

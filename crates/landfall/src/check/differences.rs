@@ -102,6 +102,13 @@ pub const DIFFERENCES: &[Difference] = &[
         matters: |it| it.settings.pulls.checkout_strategy == CheckoutStrategy::Merge,
     },
     Difference {
+        topic: "Plans after a push",
+        here: "A project keeps its plan, for up to an hour, if the push cannot have changed it. A `plan` comment and \
+               an empty commit plan everything.",
+        way_back: Some("`--keep-unchanged-plans=false`"),
+        matters: |it| it.settings.pulls.keep_unchanged_plans && !it.settings.pulls.disable_autoplan,
+    },
+    Difference {
         topic: "What the statuses count",
         here: "The combined statuses and automerge count every project that the change reaches, planned or not. \
                A `skip` comment leaves one for later.",

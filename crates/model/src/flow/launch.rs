@@ -12,17 +12,17 @@ use landfall_core::{
     settings::{ApprovalScope, StatusScope},
 };
 
-use super::Resurvey;
+use super::{Resurvey, keep};
 use crate::{
     Command, CommandId, CommandKind, Conclusion, Coverage, Effect, Ending, Failure, NewRun, Notice,
-    Phase, Presence, ProjectSnapshot, ProjectState, PullProject, Rechecks, Refusal, RunKind,
+    Phase, Presence, ProjectSnapshot, ProjectState, PullProject, Ran, Rechecks, Refusal, RunKind,
     RunRequest, Running, ScopeState, Setup, Slot,
     locks::{Claimant, Line, LockTable, Resource},
     policy::{self, ApprovalRequest},
     project::ProjectEvent,
     status,
     survey::{Pick, Survey},
-    waves,
+    waves::{NEXT_WAVE, waves},
 };
 
 /// How preparing a command has ended.
@@ -46,6 +46,7 @@ pub struct Prepared {
     pub options: RepoOptions,
     /// The commenter's teams, for `approve_policies`.
     pub teams: Vec<String>,
+    pub earlier_plans: keep::Evidence,
 }
 
 impl Preparation {
@@ -153,10 +154,13 @@ impl ScopeState {
             upstream,
             options,
             teams,
+            earlier_plans,
         } = prepared;
         let spec = &command.spec;
         let name = spec.name();
         let is_current = spec.scope.has_same_change(self.scope());
+        // The survey ends the plans of earlier commits.
+        let keepable = self.keepable(spec, picks.as_deref().unwrap_or_default(), &earlier_plans);
         if is_current && let Some(survey) = &survey {
             self.take_survey(survey, spec.is_whole_plan());
         }
@@ -232,7 +236,11 @@ impl ScopeState {
             (CommandName::Plan, _) if spec.is_recheck() => {
                 self.draft_rechecks(command, picks, parallel, locks)
             }
-            (CommandName::Plan, _) => self.draft_plans(command, picks, upstream, parallel, locks),
+            (CommandName::Plan, _) => {
+                let mut drafts = self.draft_plans(command, picks, upstream, parallel, locks);
+                self.draft_kept(&mut drafts, keepable);
+                drafts
+            }
             (CommandName::Apply, _) => self.draft_applies(command, picks, parallel),
             (_, Some(Action::Import { address, id })) => {
                 draft_each(picks, &RunKind::Import { address, id }, parallel)
@@ -420,6 +428,19 @@ impl ScopeState {
             self.forfeit_turn(projects);
         }
         drafts
+    }
+
+    /// Those that are kept end in this transaction, so that no sweep finds their files unneeded meanwhile.
+    fn draft_kept(&mut self, drafts: &mut [Draft], mut keepable: BTreeMap<ProjectId, Ran>) {
+        for draft in drafts.iter_mut().filter(|it| it.conclusion.is_none()) {
+            if let RunKind::Plan { want_changes } = draft.kind
+                && let Some((id, ran)) = keepable.remove_entry(draft.project.id())
+                && (ran.changes.is_some() || !want_changes)
+            {
+                draft.wave = NEXT_WAVE;
+                self.kept.insert(id, ran);
+            }
+        }
     }
 
     /// `plan_requirements` have let this head be planned already, so only a lock refuses these. A

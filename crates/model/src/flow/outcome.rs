@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use landfall_core::{
-    outcome::{Counts, PlanChanges, PlanSummary, PolicyResult, Progress},
+    outcome::{Counts, PlanChanges, PlanSummary, PolicyResult, Progress, Sources},
     version::{Choice, Version},
 };
 
@@ -23,7 +23,7 @@ pub struct Ran {
     pub bundle: Option<String>,
     pub summary: Option<PlanSummary>,
     pub changes: Option<PlanChanges>,
-
+    pub sources: Sources,
     pub policies: Vec<PolicyResult>,
     /// Terragrunt stood mock values in for a dependency's outputs.
     pub used_mock_outputs: bool,
@@ -189,7 +189,7 @@ impl ScopeState {
         self.save_run_result(&command, run, Some(result));
     }
 
-    fn take_read_only(&mut self, command: &Command, run: Run, ran: &Ran) {
+    pub(super) fn take_read_only(&mut self, command: &Command, run: Run, ran: &Ran) {
         let mut result = RunResult {
             conclusion: ran.conclusion.clone(),
             details: ran.details.clone(),
@@ -310,6 +310,7 @@ impl ScopeState {
                     may_change_outputs: ran.may_change_outputs(choice),
                     starts_empty: ran.starts_empty(snapshot),
                     is_exempt_from_recheck,
+                    sources: ran.sources,
                     fingerprint: fingerprint.clone(),
                     policies: checks,
                 };

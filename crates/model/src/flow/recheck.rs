@@ -13,12 +13,11 @@ use crate::{
     ProjectSnapshot, ProjectState, PullProject, Run, RunRequest, Running, ScopeState,
     project::ProjectEvent,
     survey::{Pick, Survey},
+    waves::NEXT_WAVE,
 };
 
 /// For one apply, so that it ends on a base that keeps moving.
 const MOST_RECHECKS: u8 = 3;
-/// Before every wave that was drafted.
-const NEXT_WAVE: i64 = -1;
 
 impl ScopeState {
     /// Keeps an apply that the gate has turned back at `tip` for after a recheck, if one may follow.

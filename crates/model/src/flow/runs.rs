@@ -28,6 +28,8 @@ impl ScopeState {
             });
             if let Some(answer) = run.result.take() {
                 self.end_run(run, answer);
+            } else if let Some(ran) = self.kept.remove(run.project()) {
+                self.take_read_only(&command, run, &ran);
             } else if self.is_needless(&command, &run, is_aborted) {
                 self.emit(Effect::EndRun {
                     command: command.spec,

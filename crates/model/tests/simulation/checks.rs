@@ -30,6 +30,7 @@ use crate::{
 pub enum Milestone {
     Applied,
     AppliedWithApproval,
+    Kept,
     AppliedAfterMerge,
     AppliedAfterRecheck,
     ReplacedByRecheck,
@@ -274,6 +275,14 @@ impl Simulation {
             witness.reach(Milestone::LateOutcome);
         }
         match run.result.as_ref().map(|result| &result.conclusion) {
+            Some(Conclusion::Planned { output, .. })
+                if run.result.iter().any(|it| it.kept().is_some()) =>
+            {
+                witness.reach(Milestone::Kept);
+                let head = commit_of(&run.request.project.head);
+                self.cloud
+                    .keep(output.parse().unwrap(), head, self.forge.tick());
+            }
             Some(Conclusion::Interrupted) => {
                 witness.reach(Milestone::Interrupted);
                 witness.interruptions.push(Interruption {

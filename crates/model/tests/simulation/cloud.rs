@@ -2,7 +2,7 @@
 
 use landfall_core::{
     ProjectId,
-    outcome::{Change, PlanChanges, PlanSummary, Progress},
+    outcome::{Change, PlanChanges, PlanSummary, Progress, Sources},
     version::{Choice, Distribution, Release, Version},
 };
 use landfall_model::{Conclusion, ProjectSnapshot, Ran, RunDetails, asks_to_destroy};
@@ -65,8 +65,10 @@ impl Intent {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct PlanFile {
+    /// Its own index, unless it stands for an earlier plan that was kept for this head.
+    bundle: usize,
     pub scope: ScopeIndex,
     pub project: ProjectId,
     pub head: CommitId,
@@ -198,6 +200,10 @@ impl Cloud {
             changes_outputs: intent.changes[OUTPUT].is_some(),
             ..PlanSummary::default()
         });
+        result.sources = match read {
+            Some(_) => Sources::OtherProjects,
+            None => Sources::Fixed,
+        };
         result.changes = with_json.then(|| intent.as_json());
         result.details.choice = Some(Choice {
             release: Release {
@@ -207,6 +213,7 @@ impl Cloud {
             why: String::new(),
         });
         self.plans.push(PlanFile {
+            bundle: self.plans.len(),
             scope,
             project: project.id().clone(),
             head: names::commit_of(&project.head),
@@ -218,6 +225,23 @@ impl Cloud {
             serial: found.serial,
         });
         result
+    }
+
+    pub fn keep(&mut self, bundle: usize, head: CommitId, now: Moment) {
+        self.plans.push(PlanFile {
+            head,
+            made_at: now,
+            shown_at: None,
+            ..self.plans[bundle].clone()
+        });
+    }
+
+    /// Comments are posted in the order of their pushes.
+    pub fn show(&mut self, bundle: usize, now: Moment) {
+        let mut plans = self.plans.iter_mut();
+        if let Some(plan) = plans.find(|it| it.bundle == bundle && it.shown_at.is_none()) {
+            plan.shown_at = Some(now);
+        }
     }
 
     pub fn apply(&mut self, plan: usize, mishap: Option<Mishap>) -> Ran {
@@ -281,6 +305,7 @@ pub fn ran(conclusion: Conclusion) -> Ran {
         bundle: None,
         summary: None,
         changes: None,
+        sources: Sources::Unknown,
         policies: vec![],
         used_mock_outputs: false,
         progress: Progress::default(),

@@ -9,7 +9,7 @@ use landfall_core::{
 };
 use landfall_model::{
     CommandKind, CommandSpec, Failure, Preparation, Prepared, Presence, ProjectSnapshot,
-    PullProject, Refusal, Resurvey, Setup, Stored, asks_to_destroy,
+    PullProject, Refusal, Resurvey, Setup, Stored, asks_to_destroy, keep,
     requirements::Judge,
     survey::{self, Candidates, Pick, Survey, Surveyed},
 };
@@ -183,6 +183,11 @@ impl Simulation {
                 phases: vec![],
             },
             upstream: inspector.upstream(survey.as_ref(), picks.as_deref().unwrap_or_default()),
+            earlier_plans: self.earlier_plans(
+                inspector,
+                command,
+                picks.as_deref().unwrap_or_default(),
+            ),
             survey,
             picks,
             options: RepoOptions {
@@ -191,6 +196,28 @@ impl Simulation {
             },
             teams: vec![],
         }))
+    }
+
+    fn earlier_plans(
+        &self,
+        inspector: &Inspector,
+        command: &CommandSpec,
+        picks: &[Pick],
+    ) -> keep::Evidence {
+        let untouched = |pick: &Pick| {
+            let (project, plan) =
+                keep::candidate(inspector.stored, &self.server.rules, command, pick)?;
+            let planned = self
+                .git
+                .tree(commit_of(&project.snapshot().revision.commit));
+            let is_touched =
+                planned.inputs_differ(Dir::of(project.id()), planned, inspector.tree());
+            (!is_touched).then(|| self.server.run(plan.fingerprint.run).clone())
+        };
+        keep::Evidence {
+            untouched: picks.iter().filter_map(untouched).collect(),
+            last_applied_at: self.server.last_applied_at,
+        }
     }
 }
 

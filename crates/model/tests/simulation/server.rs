@@ -34,6 +34,7 @@ struct StatusRow {
 pub struct Server {
     pub rules: Arc<Rules>,
     pub now: i64,
+    pub last_applied_at: Option<i64>,
     pub scopes: BTreeMap<ScopeIndex, Stored>,
     /// The id of a command or a run is its index.
     pub commands: Vec<Command>,
@@ -60,6 +61,7 @@ impl Server {
         Self {
             rules,
             now: 0,
+            last_applied_at: None,
             scopes: BTreeMap::new(),
             commands: vec![],
             runs: vec![],
@@ -140,7 +142,12 @@ impl Server {
                 self.queue.push(scope, Job::Claim(run.id));
             }
             Effect::StartRun(run) => self.runs[run_index(run)].state = RunState::Started,
-            Effect::EndRun { run, .. } => {
+            Effect::EndRun {
+                run, has_started, ..
+            } => {
+                if has_started && run.request.kind.changes_state() {
+                    self.last_applied_at = Some(self.now);
+                }
                 let row = &mut self.runs[run_index(run.id)];
                 row.state = RunState::Done;
                 row.result = run.result;

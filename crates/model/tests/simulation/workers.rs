@@ -351,7 +351,7 @@ impl Simulation {
         if let Some(plans) = plans {
             let moment = self.forge.comment(scope).0;
             for plan in plans {
-                self.cloud.plans[plan].shown_at = Some(moment);
+                self.cloud.show(plan, moment);
             }
             self.witness.tell_of_interruptions(command, moment);
             publication.posted_at = Some(to_the_second(moment));

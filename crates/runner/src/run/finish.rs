@@ -22,7 +22,7 @@ pub struct Made {
 impl Run<'_> {
     /// Ends the processes first, so that nothing changes afterwards.
     pub(super) async fn take_stock(&mut self, outcome: &mut RunOutcome) -> Result<Made> {
-        self.session.end_processes().await;
+        self.end_processes().await;
         let start = Instant::now();
         let (in_checkout, mut changes) =
             tokio::try_join!(self.checkout.changes(), self.session.changes())?;

@@ -1,12 +1,14 @@
 //! The `init` step. When nothing that it depends on has changed, its last result is put in its place.
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, time::Instant};
 
 use landfall_core::version::LocatedConstraint;
 use regex::Regex;
 
-use super::{Run, Tools, init_inputs::InitInputs, place::LOCK_FILE, words};
-use crate::{End, disk, error::At, output::pattern, session::Ran};
+use super::{Run, Tools, init_inputs::InitInputs, words};
+use crate::{
+    End, configuration::LOCK_FILE, disk, error::At, output::pattern, session::Ran, supply::Call,
+};
 
 const STALE_BACKEND: [&str; 2] = [
     "Backend configuration changed",
@@ -22,15 +24,13 @@ impl Run<'_> {
             return Ok(());
         }
         let is_locked = self.is_at_least(0, 14) && self.place.dir.join(LOCK_FILE).exists();
-        let defaults: &[&str] = if is_locked {
-            &["-input=false"]
-        } else {
-            &["-input=false", "-upgrade"]
-        };
-        let args = words::override_flags(defaults, &extra);
+        let args = arguments(&extra, !is_locked);
         // What a hook or a script has begun there is not among the inputs.
-        if !before_plan || self.data_dir().symlink_metadata().is_ok() {
+        if self.data_dir().symlink_metadata().is_ok() || self.terragrunt.is_some() {
             return self.init_with_fitting_version(&args).await;
+        }
+        if !before_plan {
+            return self.init_afresh(&extra, &args).await;
         }
 
         let lock = self
@@ -46,7 +46,7 @@ impl Run<'_> {
             self.skipped_init = Some(extra);
             return Ok(());
         }
-        self.init_with_fitting_version(&args).await?;
+        self.init_afresh(&extra, &args).await?;
         let inputs = self.init_inputs(&args, lock);
         let is_served = self.are_providers_stored();
         let result = self
@@ -64,9 +64,31 @@ impl Run<'_> {
         let is_written = self.with_files(move |_| inputs.repeat(&result)).await?;
         if is_written {
             // If one cannot be had, Terraform asks for `init` after all.
-            self.link_locked(&self.place.dir.clone()).await;
+            self.supply
+                .link_locked(&self.place.dir, &self.terraform_env())
+                .await;
+            self.supply.note_init(&self.place.dir).await;
         }
         Ok(is_written)
+    }
+
+    /// With no data directory yet, all that our own `-upgrade` would do is to download the modules again.
+    async fn init_afresh(&mut self, extra: &[String], args: &[String]) -> Result<(), End> {
+        let start = Instant::now();
+        let call = Call {
+            dir: &self.place.dir,
+            env: &self.terraform_env(),
+            args: extra,
+        };
+        let has_modules = self.supply.lay_modules(call).await;
+        self.report.add_time("init", start);
+        match has_modules {
+            true => {
+                self.init_with_fitting_version(&arguments(extra, false))
+                    .await
+            }
+            false => self.init_with_fitting_version(args).await,
+        }
     }
 
     async fn init_with_fitting_version(&mut self, args: &[String]) -> Result<(), End> {
@@ -94,7 +116,9 @@ impl Run<'_> {
                 return self.show(ran);
             }
             self.report.choice = Some(choice.clone());
-            self.tools = Tools::install(&self.runner.toolchains, choice).await?;
+            self.tools = Tools::install(self.runner, choice).await?;
+            self.supply = self.tools.supply(self.job(), &self.session);
+            self.door = None;
         }
     }
 
@@ -114,6 +138,15 @@ impl Run<'_> {
                 .map_or_else(|| self.session.home().join(".terraformrc"), Into::into),
         }
     }
+}
+
+fn arguments(extra: &[String], upgrades: bool) -> Vec<String> {
+    let defaults: &[&str] = if upgrades {
+        &["-input=false", "-upgrade"]
+    } else {
+        &["-input=false"]
+    };
+    words::override_flags(defaults, extra)
 }
 
 /// The `required_version` lines that Terraform quotes when a module excludes it.

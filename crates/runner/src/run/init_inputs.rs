@@ -12,10 +12,14 @@ use hcl_edit::{
 };
 use landfall_core::version::Release;
 use regex::Regex;
-use serde::Deserialize;
 
-use super::place::LOCK_FILE;
-use crate::{disk, error::Result, host::Env, output::pattern};
+use crate::{
+    configuration::{Installed, LOCK_FILE, MANIFEST, Manifest, is_configuration_file},
+    disk,
+    error::Result,
+    host::Env,
+    output::pattern,
+};
 
 /// Parsing a larger file could take longer than `init`.
 const LARGEST_PARSED: usize = 256 << 10;
@@ -39,36 +43,22 @@ pub struct InitResult {
     files: Vec<(PathBuf, Vec<u8>)>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Manifest {
-    modules: Vec<Module>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Module {
-    source: String,
-    dir: PathBuf,
-}
-
 impl InitInputs {
     /// What the `init` that has just ended wrote. `None` when another might give another result although nothing here
     /// has changed.
     pub fn result(&self) -> Option<InitResult> {
-        let manifest = self.data_dir.join("modules/modules.json");
-        let Manifest { modules } = match disk::read(&manifest) {
-            Some(json) => serde_json::from_slice(&json).ok()?,
-            None => Manifest::default(),
-        };
-        // Any other source may name a branch, or a tag that moves.
-        let is_local = |module: &Module| module.source.is_empty() || module.source.starts_with('.');
+        let manifest = self.data_dir.join(MANIFEST);
+        let Manifest { modules } = Manifest::read(&self.data_dir)?;
         let upgrades =
             |arg: &String| matches!(arg.trim_start_matches('-'), "upgrade" | "upgrade=true");
         let lock = disk::read(&self.dir.join(LOCK_FILE));
         let chose = self.all_args().iter().any(upgrades) || versions(&lock) != versions(&self.lock);
         let floats = chose && locked_providers(&self.dir).iter().any(|it| !it.is_pinned);
-        if floats || !modules.iter().all(is_local) || self.data_dir.join("plugins").exists() {
+        // A remote source may name a branch, or a tag that moves.
+        if floats
+            || modules.iter().any(Installed::is_downloaded)
+            || self.data_dir.join("plugins").exists()
+        {
             return None;
         }
         let modules = modules.into_iter().map(|module| module.dir).collect();
@@ -156,10 +146,7 @@ fn versions(lock: &Option<Vec<u8>>) -> Vec<(String, String)> {
 /// What a file says about backends, modules and providers.
 fn file_facts(path: &Path) -> Option<Vec<String>> {
     let name = disk::name(path);
-    if ![".tf", ".tofu", ".tf.json", ".tofu.json"]
-        .iter()
-        .any(|end| name.ends_with(end))
-    {
+    if !is_configuration_file(path) {
         return Some(Vec::new());
     }
     let text = disk::read_text(path)?;

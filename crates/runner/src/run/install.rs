@@ -13,10 +13,11 @@ use serde_json::json;
 use super::{
     Run,
     init_inputs::{LockedProvider, locked_providers},
-    place::LOCK_FILE,
 };
 use crate::{
-    End, disk,
+    End,
+    configuration::LOCK_FILE,
+    disk,
     error::{At, Result},
     files::{Area, Layer, Roots, packages},
     host::Env,
@@ -96,11 +97,11 @@ impl Run<'_> {
                 && data_dir == dir.join(".terraform")
                 && (is_own || self.start.plan.is_some())
             {
-                self.link_locked(&dir).await;
+                self.supply.link_locked(&dir, &self.terraform_env()).await;
                 let again = initialised.clone();
                 is_complete = self.with_files(move |_| Ok(again.is_complete())).await?;
             }
-            self.hold_providers(&dir);
+            self.supply.hold_providers(&dir);
             if !is_complete && is_own {
                 self.lacks_providers.push(initialised);
             }

@@ -12,13 +12,14 @@ mod mocks;
 mod place;
 mod policy;
 mod providers;
+mod sources;
 mod start;
 mod state;
 mod steps;
 mod terraform;
 mod words;
 
-use std::{fs, path::PathBuf, time::Instant};
+use std::{fs, path::PathBuf, sync::Arc, time::Instant};
 
 pub use init_inputs::InitResult;
 use landfall_core::{
@@ -26,7 +27,7 @@ use landfall_core::{
     version::{Choice, VersionRequest},
     workflow::{BuiltIn, Step, Workflow},
 };
-use landfall_toolchain::Toolchains;
+
 use regex::Regex;
 
 use self::{
@@ -41,6 +42,8 @@ use crate::{
     host::Env,
     output::{Capture, Plans, ProgressReader},
     session::{Claim, HomeChoice, KillPolicy, Listen, RoomName, Session},
+    shim::{self, Door},
+    supply::Supply,
 };
 
 struct Tools {
@@ -51,14 +54,28 @@ struct Tools {
 }
 
 impl Tools {
-    async fn install(toolchains: &Toolchains, choice: Choice) -> Result<Self, End> {
-        let terraform = toolchains.install(&choice.release).await?;
-        let shims = toolchains.shim_dir(&choice.release).await?;
+    async fn install(runner: &Runner, choice: Choice) -> Result<Self, End> {
+        let terraform = runner.toolchains.install(&choice.release).await?;
+        let links = runner.toolchains.shim_dir(&choice.release).await?;
+        let shims = match runner.host.shim_program() {
+            Some(program) => shim::install(program, &links, &terraform)?.unwrap_or(links),
+            None => links,
+        };
         Ok(Self {
             choice,
             terraform,
             shims,
         })
+    }
+
+    fn supply(&self, job: Job, session: &Session) -> Arc<Supply> {
+        let tools = (self.choice.release.clone(), self.terraform.clone());
+        Arc::new(Supply::new(
+            job.runner,
+            job.spec,
+            session.surroundings(),
+            tools,
+        ))
     }
 }
 
@@ -77,7 +94,8 @@ struct Run<'a> {
     start: &'a Start,
     states: &'a [State],
     report: &'a mut RunReport,
-    // Declared first, so that its processes are gone before the checkout is let go.
+    door: Option<Door>,
+    // Declared early, so that its processes are gone before the checkout is let go.
     session: Session,
     checkout: Checkout,
     home: HomeChoice,
@@ -98,7 +116,7 @@ struct Run<'a> {
     skipped_init: Option<Vec<String>>,
     /// Where the layers had providers that neither this disk nor the store has.
     lacks_providers: Vec<install::Initialised>,
-    providers: providers::Providers,
+    supply: Arc<Supply>,
     /// The plan's JSON as Terraform has shown it, where no program can change it.
     plan_json: Option<PathBuf>,
     /// A script may have written `$SHOWFILE` since.
@@ -240,7 +258,7 @@ impl Job<'_> {
             ),
             None => None,
         };
-        Ok((Tools::install(toolchains, choice).await?, terragrunt))
+        Ok((Tools::install(self.runner, choice).await?, terragrunt))
     }
 
     /// A session for the run's checkout, which is still to be furnished.
@@ -338,6 +356,8 @@ impl<'a> Run<'a> {
                 room: session.room().name.clone(),
                 ..home.clone()
             },
+            supply: tools.supply(job, &session),
+            door: None,
             session,
             checkout,
             tools,
@@ -350,7 +370,7 @@ impl<'a> Run<'a> {
             redactions: Vec::new(),
             skipped_init: None,
             lacks_providers: Vec::new(),
-            providers: Default::default(),
+
             plan_json: None,
             has_run_script: false,
         })
@@ -443,6 +463,7 @@ impl<'a> Run<'a> {
         }
 
         made.states.check_backend()?;
+        self.report.sources = self.sources(&made.changes).await?;
         let home = self.home_in_state(&made.changes).await?;
         let is_kept = self.spec.stage.makes_plan() || self.spec.keeps_files;
         let is_read_later = self.spec.keeps_files || workflow.apply.iter().any(Step::is_script);
@@ -472,7 +493,7 @@ impl<'a> Run<'a> {
             self.report.changes = self.changes().await?;
         }
         match policies.is_some() || *want_changes {
-            true => self.session.end_processes().await,
+            true => self.end_processes().await,
             false => self.checkout.stay_as_listed(),
         }
         if is_kept {

@@ -13,7 +13,6 @@ use crate::{
     files::{OwnFiles, Roots},
 };
 
-pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 pub const TERRAGRUNT_CACHE: &str = ".terragrunt-cache";
 
 #[derive(Clone)]

@@ -5,13 +5,11 @@ use std::{ffi::OsStr, path::PathBuf, sync::LazyLock};
 use landfall_core::{PolicyMode, outcome::PolicyResult, workflow::Step};
 use regex::Regex;
 
-use super::{
-    Run, conftest,
-    place::{LOCK_FILE, TERRAGRUNT_CACHE},
-};
+use super::{Run, conftest, place::TERRAGRUNT_CACHE};
 use crate::{
     End, Name, PolicyRun,
     checkout::Wanted,
+    configuration::LOCK_FILE,
     error::Result,
     files::Layer,
     output::pattern,

@@ -11,6 +11,7 @@ use crate::{
     host::{Env, vars},
     scripts::{command_vars, project_name},
     session::{Launch, Listen, Ran},
+    shim,
 };
 
 impl Run<'_> {
@@ -50,19 +51,14 @@ impl Run<'_> {
                 }
             }
         }
-        if step.is_script() {
-            self.providers.note_script();
-            self.has_run_script = true;
-        }
+        self.has_run_script |= step.is_script();
         match step {
             Step::BuiltIn { kind, extra_args } => {
                 let args = self.expand(extra_args);
                 match kind {
                     BuiltIn::Init => {
                         let before_plan = next.is_some_and(|it| super::is(it, BuiltIn::Plan));
-                        self.init(args, before_plan)
-                            .await
-                            .map(|()| self.note_init())
+                        self.init(args, before_plan).await
                     }
                     BuiltIn::Plan => self.plan(args).await,
                     BuiltIn::Apply => self.apply(args).await,
@@ -72,10 +68,7 @@ impl Run<'_> {
                     BuiltIn::PolicyCheck => self.conftest(&args).await,
                 }
             }
-            Step::Run { script, output } => {
-                self.link_providers_for(script).await;
-                self.run_script(script, output).await
-            }
+            Step::Run { script, output } => self.run_script(script, output).await,
             Step::SetEnv { name, value } => {
                 self.vars.insert(name.clone(), value.clone());
                 Ok(())
@@ -149,7 +142,16 @@ impl Run<'_> {
 
     pub(super) async fn exec(&mut self, phase: &str, launch: Launch, listen: Listen) -> Ran {
         let start = Instant::now();
+        if launch.program != self.tools.terraform {
+            self.open_door();
+        }
         let mut ran = self.session.exec(launch, listen).await;
+        self.take_note(phase, start, &mut ran);
+        ran
+    }
+
+    /// Takes into the report what a program has shown.
+    pub(super) fn take_note(&mut self, phase: &str, start: Instant, ran: &mut Ran) {
         self.report.add_time(phase, start);
         if self.spec.stage.writes_state() {
             self.progress
@@ -164,7 +166,6 @@ impl Run<'_> {
             .remote_url
             .clone()
             .or(self.report.remote_url.take());
-        ran
     }
 
     /// Adds a program's output to the comment.
@@ -252,6 +253,7 @@ impl Run<'_> {
         env.entry("PATH".to_owned())
             .or_default()
             .insert_str(0, &format!("{}:", self.tools.shims.display()));
+        env.extend(vars([(shim::SOCKET, &self.session.socket().display())]));
         env.extend(self.vars.clone());
         if self.spec.stage.is_preview() {
             env.entry("TF_CLI_ARGS_plan".to_owned())

@@ -49,7 +49,11 @@ impl Run<'_> {
             return launch;
         };
         launch.title = format!("terragrunt {}", command[0]);
-        let binary = std::mem::replace(&mut launch.program, terragrunt.clone());
+        launch.program = terragrunt.clone();
+        let binary = self
+            .tools
+            .shims
+            .join(self.tools.choice.release.distribution.binary_name());
         launch.env.extend(vars([
             ("TG_TF_PATH", &binary.display()),
             ("TG_NON_INTERACTIVE", &true),

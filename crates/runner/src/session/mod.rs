@@ -19,11 +19,12 @@ use std::{
 };
 
 pub use env::works_from_elsewhere;
-use landfall_core::settings::Sandbox;
+use landfall_core::{GitRemote, settings::Sandbox};
 pub use process::{Launch, Listen, Ran};
 pub use rooms::{Claim, Occupant, Room, RoomName, Rooms};
 use serde::{Deserialize, Serialize};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::process_tree::ProcessTree;
 use crate::{
@@ -49,6 +50,18 @@ pub struct HomeChoice {
     pub room: RoomName,
     /// `~` is the operator's home, which cannot be written.
     pub is_real: bool,
+}
+
+/// What work on a session's behalf needs of it, also while one of its programs runs.
+pub struct Surroundings {
+    pub env: Env,
+    pub policy: Policy,
+    pub files: Policy,
+    pub roots: Roots,
+    pub scratch: PathBuf,
+    pub cancel: CancellationToken,
+    pub git_credentials: Option<watch::Receiver<GitRemote>>,
+    pub spawn: landfall_broker::Spawn,
 }
 
 pub struct Session {
@@ -107,6 +120,9 @@ impl Session {
         fs::create_dir(&sealed).at(&sealed)?;
         session.policy.set(&sealed, Access::Read);
         session.files.set(&sealed, Access::Write);
+        let door = session.room.short_dir.join("d");
+        fs::create_dir(&door).at(&door)?;
+        session.policy.set(&door, Access::Read);
         session.set_env();
         Ok(session)
     }
@@ -130,6 +146,19 @@ impl Session {
         self.io = io;
     }
 
+    pub fn surroundings(&self) -> Surroundings {
+        Surroundings {
+            env: self.env.clone(),
+            policy: self.policy.clone(),
+            files: self.files.clone(),
+            roots: self.roots.clone(),
+            scratch: self.scratch(),
+            cancel: self.io.cancel.clone(),
+            git_credentials: self.io.git_credentials.clone(),
+            spawn: Arc::new(self.spawner()),
+        }
+    }
+
     pub fn io(&self) -> &Io {
         &self.io
     }
@@ -151,6 +180,11 @@ impl Session {
     /// For files that the server and the programs share, and that are not kept.
     pub fn scratch(&self) -> PathBuf {
         self.room.short_dir.join("s")
+    }
+
+    /// Where a shim finds its run. The programs cannot put a link in its place.
+    pub fn socket(&self) -> PathBuf {
+        self.room.short_dir.join("d").join("0")
     }
 
     /// For the server's files, which the programs can read and cannot change.
@@ -193,7 +227,7 @@ impl Session {
     /// Its processes must have ended.
     pub async fn capture(&self, changes: Vec<(Area, Changes)>) -> Result<Layer> {
         let (roots, spool) = (self.roots.clone(), self.host.layout.spool()?);
-        let store = self.host.layout.root().join("providers");
+        let store = self.host.layout.providers();
         let capture = move || files::capture(roots, changes, &store, spool);
         self.files.within(capture).await
     }

@@ -95,6 +95,16 @@ pub struct Ran {
     pub value: String,
 }
 
+impl From<End> for Ran {
+    fn from(end: End) -> Self {
+        Self {
+            result: Err(end),
+            transcript: Transcript::new(false),
+            value: String::new(),
+        }
+    }
+}
+
 impl Ran {
     pub fn failed_with(&self, phrases: &[&str]) -> bool {
         self.result.as_ref().is_err_and(End::is_failure) && self.transcript.mentions(phrases)
@@ -240,7 +250,7 @@ impl Session {
     }
 
     /// Starts a process in this session's sandbox, to end with the session. Blocks.
-    pub fn spawner(&self) -> impl Fn(Command) -> io::Result<Child> + Send + Sync + use<> {
+    pub(super) fn spawner(&self) -> impl Fn(Command) -> io::Result<Child> + Send + Sync + use<> {
         let policy = self.policy.clone();
         let process_tree = self.process_tree.clone();
         move |mut command| {

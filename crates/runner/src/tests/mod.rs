@@ -206,6 +206,7 @@ impl World {
             has_backend: false,
             needs_own_path: true,
             dated: None,
+            asked_at: std::time::SystemTime::now(),
             keeps_files: false,
             approved: true,
             mergeable: false,
@@ -346,6 +347,7 @@ fn start(root: &Path, data: &str, flags: Tree, adjust: impl FnOnce(&Path, &mut O
         ("ATLANTIS_GH_TOKEN", TOKEN.into()),
     ];
     options.env = env.map(|(name, value)| (name.to_owned(), value)).into();
+    options.shim_program = None;
     adjust(root, &mut options);
     let toolchains = Toolchains::with_path(&data, &settings.terraform, options.env[0].1.as_ref());
     Runner::new(options, Arc::new(toolchains)).unwrap()

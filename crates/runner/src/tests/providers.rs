@@ -16,21 +16,6 @@ async fn links_into_store(world: &World, spec: &RunSpec, outcome: &RunOutcome) -
     world.afterwards(spec, outcome, find).await.lines().count()
 }
 
-async fn lock_file_for_null(world: &World) -> String {
-    let spec = world.spec(&[("a/main.tf", NULL)]).await;
-    let planned = succeeded(world.run(&spec).await);
-    world
-        .afterwards(&spec, &planned, "cat a/.terraform.lock.hcl")
-        .await
-}
-
-async fn second_pull(world: &World, files: Tree<'_>) -> RunSpec {
-    RunSpec {
-        context: world.push(2, files).await,
-        ..world.spec(&[]).await
-    }
-}
-
 #[tokio::test]
 async fn a_brokered_plan_is_shown_and_is_applied_on_an_empty_disk() {
     let mut world = World::new();
@@ -55,7 +40,7 @@ async fn a_brokered_plan_is_shown_and_is_applied_on_an_empty_disk() {
 }
 
 #[tokio::test]
-async fn a_flag_or_a_script_after_init_takes_the_plain_path() {
+async fn a_flag_or_a_change_after_init_takes_the_plain_path() {
     for (flag, links) in [("provider-broker", 1), ("use-tf-plugin-cache", 0)] {
         let world = World::with(&[(flag, "false")], |_, _| {});
         let spec = world.spec(&[("a/main.tf", WHO)]).await;
@@ -66,7 +51,7 @@ async fn a_flag_or_a_script_after_init_takes_the_plain_path() {
     let world = World::new();
     let plan = vec![
         step(BuiltIn::Init, &[]),
-        world.sh("true"),
+        world.sh("echo > more.tf"),
         step(BuiltIn::Plan, &[]),
     ];
     let spec = RunSpec {
@@ -176,60 +161,6 @@ async fn a_brokered_provider_is_confined_and_cannot_change_the_store() {
         ),
         "exit status 7",
     );
-}
-
-#[tokio::test]
-async fn a_scripts_init_finds_the_locked_providers_installed() {
-    let world = World::new();
-    let lock = lock_file_for_null(&world).await;
-    let mut spec = second_pull(
-        &world,
-        &[("a/main.tf", NULL), ("a/.terraform.lock.hcl", &lock)],
-    )
-    .await;
-    spec.workflow = Some(Workflow {
-        plan: vec![world.sh("terraform init && terraform plan")],
-        ..Default::default()
-    });
-    assert_has(
-        &succeeded(world.run(&spec).await).report.output,
-        "Using previously-installed hashicorp/null",
-    );
-}
-
-#[tokio::test]
-async fn a_terragrunt_unit_gets_its_locked_providers_from_the_store_and_others_as_usual() {
-    let world = World::new();
-    let lock = lock_file_for_null(&world).await;
-    let unit = async |files| RunSpec {
-        terragrunt: Some(Default::default()),
-        ..second_pull(&world, files).await
-    };
-    let files = [
-        ("a/main.tf", NULL),
-        ("a/.terraform.lock.hcl", &lock),
-        ("a/terragrunt.hcl", "# a unit\n"),
-    ];
-    let spec = unit(&files).await;
-    let planned = succeeded(world.run(&spec).await);
-    assert_eq!(links_into_store(&world, &spec, &planned).await, 1);
-    world
-        .runner
-        .providers
-        .evict(u64::MAX, Duration::ZERO)
-        .unwrap();
-    assert_has(
-        &succeeded(world.apply(&spec, &planned).await).report.output,
-        "1 added",
-    );
-
-    let planned = succeeded(
-        world
-            .run(&unit(&[("a/more.tf", "resource \"random_pet\" \"x\" {}\n")]).await)
-            .await,
-    );
-
-    assert_has(&planned.report.output, "random_pet.x");
 }
 
 #[tokio::test]

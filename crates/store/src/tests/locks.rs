@@ -52,6 +52,7 @@ pub async fn plan(store: &Store, id: &ScopeId, project: Arc<ProjectSnapshot>) {
         upstream: Default::default(),
         options: Default::default(),
         teams: vec![],
+        earlier_plans: Default::default(),
     };
     prepared(store, id, autoplan(id), Preparation::Ready(ready.into())).await;
 }

@@ -1,4 +1,4 @@
-//! HTTPS on loopback: the APIs, git, and the provider mirror.
+//! HTTPS on loopback: the APIs, git, the provider mirror and the module registry.
 
 use std::{
     collections::HashMap,
@@ -22,6 +22,7 @@ use rcgen::{
     KeyPair,
 };
 use rustls::pki_types::PrivatePkcs8KeyDer;
+use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -136,6 +137,7 @@ pub async fn respond(state: Shared, request: Parts, body: Bytes) -> Response {
             .await
         }
         ["providers", _, namespace, name, file] => provider(&state, [namespace, name, file]).await,
+        ["modules", owner, name, _, rest @ ..] => module(&state, &format!("{owner}/{name}"), rest),
         ["storage", oid, repo @ ..] => Ok(state.lock().lfs_storage(&request, &repo.join("/"), oid)),
         [owner, name, rest @ ..] => {
             git_backend(&state, &request, owner, name, &rest.join("/"), body).await
@@ -252,6 +254,29 @@ async fn provider(state: &Shared, path: [&str; 3]) -> Result<Response> {
         .into_response())
 }
 
+/// Each tag of a repository, such as `v1.2.0`, is a version of the module of that name.
+fn module(state: &Shared, repo: &str, path: &[&str]) -> Result<Response> {
+    let state = state.lock();
+    let Some(found) = state.repos.get(repo) else {
+        return Ok(StatusCode::NOT_FOUND.into_response());
+    };
+    Ok(match path {
+        ["versions"] => {
+            let tags = found.git.run(&["tag"])?;
+            let versions: Vec<_> = tags
+                .lines()
+                .map(|tag| json!({"version": tag.trim_start_matches('v')}))
+                .collect();
+            axum::Json(json!({"modules": [{"versions": versions}]})).into_response()
+        }
+        [version, "download"] => {
+            let source = format!("git::{}/{repo}.git?ref=v{version}", state.site);
+            (StatusCode::NO_CONTENT, [("x-terraform-get", source)]).into_response()
+        }
+        _ => StatusCode::NOT_FOUND.into_response(),
+    })
+}
+
 async fn git_backend(
     state: &Shared,
     request: &Parts,
@@ -262,7 +287,7 @@ async fn git_backend(
 ) -> Result<Response> {
     let mut backend = tokio::process::Command::from(git::command());
     {
-        let state = state.lock();
+        let mut state = state.lock();
         let Some(grant) = state.issued_grant(text(request, "authorization")) else {
             return Ok((
                 StatusCode::UNAUTHORIZED,
@@ -288,6 +313,9 @@ async fn git_backend(
         backend.envs(pushes.then_some(("REMOTE_USER", "bot")));
         if rest == "info/lfs/objects/batch" {
             return state.lfs_batch(&repo, &body);
+        }
+        if body.windows(5).any(|bytes| bytes == b"want ") {
+            state.fetches.push(repo.clone());
         }
         backend
             .env("GIT_PROJECT_ROOT", &state.root)

@@ -44,6 +44,8 @@ pub struct State {
     pub unknown: Vec<String>,
     /// The provider archives that were fetched.
     pub downloads: Vec<String>,
+    /// A repository's name for each time that git has fetched objects from it.
+    pub fetches: Vec<String>,
     /// The ids of the LFS objects that were fetched.
     pub lfs_downloads: Vec<String>,
     /// Webhooks that API calls have caused, and that nobody has sent yet.
@@ -195,6 +197,7 @@ impl State {
             latency: Duration::ZERO,
             commit_delay: Duration::ZERO,
             providers: None,
+            fetches: Vec::new(),
             calls: Vec::new(),
             unknown: Vec::new(),
             downloads: Vec::new(),

@@ -78,7 +78,8 @@ impl ProviderStore {
         Attempt::begin(self, project, 1, self.all_locked(project, &locked).await)
     }
 
-    fn unlink_installed(&self, project: Project<'_>) {
+    /// Terraform would otherwise try to unpack a download through the links into the store.
+    pub fn unlink_installed(&self, project: Project<'_>) {
         // The second is Terraform 0.13's.
         [INSTALLED, ".terraform/plugins"]
             .into_iter()

@@ -16,8 +16,8 @@ use super::{
 };
 
 pub(super) const INSTALLED: &str = ".terraform/providers";
-/// Terragrunt nests its working folders.
-const DEEPEST_LINK: usize = 32;
+/// Host, namespace, name, version and platform.
+const DEEPEST_LINK: usize = 5;
 pub(super) const CONCURRENT_FETCHES: usize = 4;
 
 /// The place and the means of one Terraform command.
@@ -67,7 +67,7 @@ impl Project<'_> {
 
 impl ProviderStore {
     /// The packages whose hashes the lock file lists, fetched if need be.
-    pub async fn listed(&self, project: Project<'_>) -> Vec<Package> {
+    async fn listed(&self, project: Project<'_>) -> Vec<Package> {
         let locked = project
             .locked()
             .filter(|locked| !locked.is_empty() && self.serves(project))
@@ -77,7 +77,7 @@ impl ProviderStore {
         packages
     }
 
-    /// Links those packages into the project, so that a script's own `init` finds them installed.
+    /// Links those packages into the project, as `init` would have.
     pub async fn link_locked(&self, project: Project<'_>) -> Vec<Package> {
         self.unlink(project, INSTALLED);
         let mut packages = self.listed(project).await;
@@ -115,9 +115,8 @@ impl ProviderStore {
         packages
     }
 
-    /// Removes the links into the store from one of the project's folders. Terraform would otherwise try to unpack a
-    /// download through them.
-    pub fn unlink(&self, project: Project<'_>, folder: &str) {
+    /// Removes the links into the store from one of the project's folders.
+    pub(super) fn unlink(&self, project: Project<'_>, folder: &str) {
         // Whatever stays is for Terraform to trip over and report.
         let _ = project.folder().and_then(|dir| {
             dir.descend(folder.as_ref())?

@@ -22,6 +22,22 @@ fn a_module_follows_a_branch() -> Result<()> {
 }
 
 #[test]
+fn a_script_patches_a_module_that_calls_another() -> Result<()> {
+    let patch = "terraform init; sed -i s/unpatched/patched/ .terraform/modules/called.called/inner/main.tf";
+    let source = "git::https://@HOST@/acme/library.git";
+    Setup::by_hand(&format!("cd app; {patch}; plan_and_apply"))
+        .flag("write-git-creds", "true")
+        .plan(json!([{"run": format!("{patch}; terraform plan -out $PLANFILE")}]))
+        .library("main.tf", calls(&format!("{source}//inner?ref=@EDITION@")))
+        .library(
+            "inner/main.tf",
+            keeps(r#""@EDITION@ unpatched ${path.module}""#),
+        )
+        .root("app", calls(source))
+        .compare()
+}
+
+#[test]
 fn a_module_is_an_archive_whose_address_stays_the_same() -> Result<()> {
     Setup::by_hand("deploy app")
         .outside(r#"echo 'resource "terraform_data" "@EDITION@" {}' > main.tf; tar -czf latest.tgz main.tf"#)

@@ -180,3 +180,24 @@ fn a_private_registrys_provider_that_the_apply_could_not_get() -> Result<()> {
         )
         .compare()
 }
+
+#[test]
+fn a_script_initialises_twice_and_adds_a_provider_in_between() -> Result<()> {
+    let plan = r#"terraform init; echo 'resource "null_resource" "none" { count = 0 }' > more.tf; terraform init -upgrade"#;
+    Setup::by_hand(&format!("cd app; {plan}; plan_and_apply"))
+        .plan(json!([{"run": format!("{plan}; terraform plan -out $PLANFILE")}]))
+        .root(
+            "app",
+            at_plan("cp ../EDITION built") + &at_apply("cat built .terraform.lock.hcl"),
+        )
+        .compare()
+}
+
+#[test]
+fn a_scripts_apply_initialises_again() -> Result<()> {
+    Setup::by_hand("cd app; terraform init; terraform plan -out tfplan; rm -r .terraform; terraform init; terraform apply tfplan")
+        .plan(json!([{"run": "terraform init -no-color > /dev/null; terraform plan -out $PLANFILE | cat"}]))
+        .apply(json!([{"run": "rm -r .terraform; terraform init -lockfile=readonly; terraform apply $PLANFILE"}]))
+        .root("app", at_plan("cp ../EDITION built") + &at_apply("cat built .terraform.lock.hcl"))
+        .compare()
+}

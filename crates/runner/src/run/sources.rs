@@ -1,0 +1,52 @@
+//! What a plan has taken from beyond its commit, which decides whether it can outlast a push.
+
+use std::path::PathBuf;
+
+use landfall_core::{
+    outcome::{Origin, Sources},
+    workflow::Workflow,
+};
+
+use super::{Place, Run};
+use crate::{
+    configuration::{Configuration, DATA_DIR, is_on_branch},
+    error::Result,
+    files::{Area, Changes},
+};
+
+impl Run<'_> {
+    pub(super) async fn sources(&self, changes: &[(Area, Changes)]) -> Result<Sources> {
+        let origin = self.spec.terragrunt.as_ref().map(|unit| unit.origin);
+        let has_scripts = self
+            .spec
+            .workflow
+            .as_ref()
+            .is_some_and(Workflow::has_scripts);
+        if !self.spec.stage.makes_plan() || has_scripts || origin == Some(Origin::Moving) {
+            return Ok(Sources::Unknown);
+        }
+        let mut roots = vec![(self.place.dir.clone(), self.data_dir())];
+        if self.terragrunt.is_some() {
+            // It works in a copy of the source, and so it does for each dependency.
+            let in_checkout = changes.iter().filter(|(area, _)| *area == Area::Checkout);
+            let written = in_checkout.flat_map(|(_, changes)| &changes.written);
+            let data_dirs = written
+                .filter(|it| it.ends_with(DATA_DIR))
+                .map(|it| self.place.root.join(it));
+            roots = data_dirs
+                .filter_map(|it| Some((it.parent()?.to_owned(), it)))
+                .collect();
+        }
+        let is_downloaded = origin == Some(Origin::Release);
+        let read = move |place: &Place| {
+            let of_root = |(dir, data_dir): &(PathBuf, PathBuf)| {
+                let mut below_checkout = dir.ancestors().take_while(|it| *it != place.root);
+                let configuration = Configuration::read(dir, data_dir)
+                    .filter(|_| !below_checkout.any(is_on_branch));
+                configuration.map_or(Sources::Unknown, |it| it.sources(is_downloaded))
+            };
+            Ok(roots.iter().map(of_root).max().unwrap_or_default())
+        };
+        self.with_files(read).await
+    }
+}

@@ -1,0 +1,157 @@
+//! `plan` and `show`, with the broker in their providers' place.
+
+use landfall_broker::{Place, Provider, Session};
+use landfall_core::version::Version;
+use landfall_toolchain::providers::Package;
+
+use super::{Attempt, Call, Caller, Ended, Outlook, Supply};
+use crate::{disk, lock};
+
+/// The tests that compare plans go back this far.
+const OLDEST: Version = Version::new(1, 5, 0);
+
+/// What the server, shells, Terragrunt and the usual workflows set, and no provider's schema depends on.
+const HARMLESS_STARTS: [&str; 6] = [
+    "ATLANTIS_",
+    "LANDFALL_",
+    "TF_VAR_",
+    "TF_CLI_ARGS",
+    "TG_",
+    "TERRAGRUNT_",
+];
+const HARMLESS: &[&str] = &[
+    "DIR",
+    "PLANFILE",
+    "POLICYCHECKFILE",
+    "REPO_REL_DIR",
+    "SHOWFILE",
+    "WORKSPACE",
+    "_",
+    "OLDPWD",
+    "PATH",
+    "PWD",
+    "SHLVL",
+    "TRACEPARENT",
+    "TF_INPUT",
+    "TF_IN_AUTOMATION",
+    "TF_PLUGIN_CACHE_DIR",
+    "TF_WORKSPACE",
+    "AWS_ACCESS_KEY_ID",
+    "AWS_DEFAULT_REGION",
+    "AWS_PROFILE",
+    "AWS_REGION",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SECURITY_TOKEN",
+    "AWS_SESSION_TOKEN",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_OAUTH_ACCESS_TOKEN",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Brokered {
+    Plan,
+    Show,
+}
+
+impl Supply {
+    pub async fn run_brokered(&self, command: Brokered, call: Call<'_>, caller: &mut impl Caller) {
+        let mut why_again = None;
+        if let Some((broker, can_widen)) = self.open_broker(call).await {
+            let mut args = Vec::new();
+            if command == Brokered::Plan {
+                broker.warm_up();
+                let is_set = |flag: &String| flag.starts_with("parallelism");
+                if can_widen && !call.flags("TF_CLI_ARGS_plan").iter().any(is_set) {
+                    args.extend(broker.widen().map(str::to_owned));
+                }
+            }
+            let attempt = Attempt {
+                args,
+                broker: Some(&broker),
+                outlook: Outlook::MayBeRepeated,
+                ..Attempt::default()
+            };
+            let ended = caller.attempt(attempt).await;
+            if broker.close().await || !matches!(ended, Ended::Failed { .. }) {
+                return;
+            }
+            why_again = Some("The provider broker may be at fault, so this runs again without it.");
+        }
+        caller
+            .attempt(Attempt {
+                why_again,
+                ..Attempt::default()
+            })
+            .await;
+    }
+
+    pub(super) fn has_broker(&self) -> bool {
+        self.uses_store()
+            && self.runner.host.settings.provider_broker
+            && !self.writes_state
+            && self.release.version >= OLDEST
+    }
+
+    /// Also says whether the broker would see all that a higher `-parallelism` brings about.
+    async fn open_broker(&self, call: Call<'_>) -> Option<(Session, bool)> {
+        let is_unusual = |(name, value): (&String, &String)| {
+            let is_debugging = name.starts_with("TF_LOG") && !value.is_empty();
+            // The broker may start Terraform through a shell, and some shells drop a name such as `TF_VAR_a-b`.
+            is_debugging || (name.starts_with("TF_") && name.contains(['-', '.']))
+        };
+        let at_init = lock(&self.initialised).get(call.dir).cloned();
+        let at_init = at_init.filter(|_| !call.env.iter().any(is_unusual))?;
+        let project = self.project(call.dir, call.env);
+        let packages = self.runner.providers.verified(project);
+        // Another publisher's schema may depend on files or on the network.
+        let official = packages
+            .iter()
+            .filter(|package| package.address.is_official());
+        let providers: Vec<_> = official.filter_map(describe).collect();
+        if providers.is_empty() {
+            return None;
+        }
+        let (digest, can_widen) = self
+            .look_at(call.dir, |it| (it.digest(), it.can_plan_widely()))
+            .await?;
+        if digest != at_init {
+            return None;
+        }
+        let can_widen = can_widen && providers.len() == project.locked_versions().len();
+        let place = Place {
+            dir: call.dir.to_owned(),
+            env: call.env.clone(),
+            spawn: self.around.spawn.clone(),
+            temp_dir: self.around.scratch.clone(),
+            scope: self.schema_scope(call),
+            project: format!("{} {}", self.scope.repo(), self.project),
+        };
+        let opened = self
+            .unless_cancelled(self.runner.broker.open(providers, place))
+            .await?;
+        let broker = opened
+            .inspect_err(|error| tracing::info!(%error, "running without the provider broker"));
+        Some((broker.ok()?, can_widen))
+    }
+
+    /// A variable may be the pull request's own doing.
+    fn schema_scope(&self, call: Call<'_>) -> String {
+        let may_sway = |name: &&str| {
+            !HARMLESS.contains(name) && !HARMLESS_STARTS.iter().any(|it| name.starts_with(it))
+        };
+        let swaying = self.own_variables(call.env).filter(may_sway);
+        let swaying: Vec<_> = swaying.map(|name| (name, call.env.get(name))).collect();
+        match swaying.is_empty() {
+            true => self.scope.repo().to_string(),
+            false => disk::sha256(format!("{:?}", (&self.scope, swaying))),
+        }
+    }
+}
+
+fn describe(package: &Package) -> Option<Provider> {
+    Some(Provider {
+        address: package.address.to_string(),
+        executable: package.executable()?,
+        checksum: package.hash()?.to_owned(),
+    })
+}
