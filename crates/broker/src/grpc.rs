@@ -46,6 +46,15 @@ impl Reply {
         }
     }
 
+    /// Like this successful reply, with another protobuf.
+    pub fn with_message(&self, message: &[u8]) -> Option<Self> {
+        let length = u32::try_from(message.len()).ok()?.to_be_bytes();
+        Some(Self {
+            body: [&[0], &length[..], message].concat().into(),
+            ..self.clone()
+        })
+    }
+
     pub fn has_status(&self, status: &str) -> bool {
         self.trailers
             .as_ref()

@@ -7,6 +7,7 @@
 //! Every process belongs to one session and ends with it. Only schemas, and what was learnt of the services,
 //! outlive a session.
 
+mod abridged;
 mod grpc;
 mod pace;
 mod process;
@@ -28,7 +29,8 @@ use std::{
     time::Duration,
 };
 
-pub use session::Session;
+pub use service::is_cloud;
+pub use session::{Session, Verdict};
 use tokio::{
     process::{Child, Command},
     sync::OnceCell,
@@ -47,6 +49,8 @@ pub struct Provider {
     pub address: String,
     pub executable: PathBuf,
     pub checksum: String,
+    /// As [`is_cloud`] says of its address.
+    pub is_cloud: bool,
 }
 
 /// Starts a process in the run's sandbox, as the leader of a new process group. May block.

@@ -113,12 +113,12 @@ impl Drop for InFlight<'_> {
 }
 
 impl Pace {
-    pub fn new(services: Services, project: String) -> Self {
+    pub fn new(services: Services, project: String, stopping: CancellationToken) -> Self {
         Self {
             services,
             project,
             turns: OnceLock::new(),
-            stopping: CancellationToken::new(),
+            stopping,
         }
     }
 
@@ -298,7 +298,11 @@ mod tests {
     }
 
     fn wide(services: &Services, project: &str) -> Pace {
-        let pace = Pace::new(services.clone(), project.to_owned());
+        let pace = Pace::new(
+            services.clone(),
+            project.to_owned(),
+            CancellationToken::new(),
+        );
         pace.take_over();
         pace
     }

@@ -1,19 +1,56 @@
-//! The little of protobuf that the broker reads.
+//! The little of protobuf that the broker reads and writes.
+
+const NESTED: u64 = 2;
+
+pub struct Field<'a> {
+    pub number: u64,
+    pub value: &'a [u8],
+    /// With its tag and its length.
+    pub encoded: &'a [u8],
+}
 
 /// The number and the raw value of each field of a protobuf message that holds only integers and nested data.
-pub fn fields(mut message: &[u8]) -> Option<Vec<(u64, &[u8])>> {
+pub fn fields(message: &[u8]) -> Option<Vec<(u64, &[u8])>> {
+    Some(
+        raw_fields(message)?
+            .iter()
+            .map(|it| (it.number, it.value))
+            .collect(),
+    )
+}
+
+pub fn raw_fields(mut message: &[u8]) -> Option<Vec<Field<'_>>> {
     let mut fields = Vec::new();
     while !message.is_empty() {
+        let start = message;
         let tag = decode(take_varint(&mut message)?);
         let first = take_varint(&mut message)?;
         let value = match tag & 7 {
             0 => first,
-            2 => message.split_off(..usize::try_from(decode(first)).ok()?)?,
+            NESTED => message.split_off(..usize::try_from(decode(first)).ok()?)?,
             _ => return None,
         };
-        fields.push((tag >> 3, value));
+        fields.push(Field {
+            number: tag >> 3,
+            value,
+            encoded: &start[..start.len() - message.len()],
+        });
     }
     Some(fields)
+}
+
+pub fn put_nested(message: &mut Vec<u8>, number: u64, value: &[u8]) {
+    put_varint(message, number << 3 | NESTED);
+    put_varint(message, value.len() as u64);
+    message.extend_from_slice(value);
+}
+
+pub fn put_varint(message: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        message.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    message.push(value as u8);
 }
 
 fn take_varint<'a>(message: &mut &'a [u8]) -> Option<&'a [u8]> {
@@ -30,7 +67,7 @@ fn decode(varint: &[u8]) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use super::fields;
+    use super::*;
 
     #[test]
     fn fields_are_split_and_a_cut_message_is_refused() {
@@ -40,6 +77,17 @@ mod tests {
             Some(vec![(2, [1].as_slice()), (6, &[7; 128])])
         );
         assert!((3..message.len()).all(|length| fields(&message[..length]).is_none()));
+    }
+
+    #[test]
+    fn what_is_written_is_read_again() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..1000 {
+            let (number, value) = (rng.u64(1..5000), vec![7; rng.usize(..20_000)]);
+            let mut message = Vec::new();
+            put_nested(&mut message, number, &value);
+            assert_eq!(fields(&message), Some(vec![(number, &*value)]));
+        }
     }
 
     #[test]

@@ -4,7 +4,11 @@
 //! need no configuration go to a spare process. With its first other call, which is `Configure`, a connection gets a
 //! process to itself: the spare, if nobody is using it.
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{
+    io,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::FuturesUnordered};
@@ -16,6 +20,7 @@ use tokio::{
 };
 
 use crate::{
+    abridged::Abridged,
     grpc::{self, Reply},
     process::Process,
     profile::{self, Profile},
@@ -27,6 +32,7 @@ pub struct Relay {
     pub executable: PathBuf,
     pub is_cloud: bool,
     pub profile: Arc<Profile>,
+    pub abridged: OnceLock<Abridged>,
     /// Has never been configured.
     pub spare: Mutex<Option<Arc<Process>>>,
 }
@@ -100,17 +106,27 @@ impl Relay {
             return Ok(Reply::failure(grpc::UNIMPLEMENTED));
         };
         let body = grpc::read_body(&mut stream).await?;
+        let request = grpc::message(&body).unwrap_or_default();
+        let abridged = self.abridged.get();
+        if abridged.is_some_and(|it| it.lacks_type_of(request)) {
+            self.run.lacks_type.cancel();
+        }
+        // What has been opened is still closed.
+        if self.run.lacks_type.is_cancelled() && method != "CloseEphemeralResource" {
+            return Ok(Reply::failure(grpc::CANCELLED));
+        }
         let process = match own.get() {
             Some(process) => process.clone(),
             None if method == profile::schema_method(self.profile.protocol) => {
-                return Ok(self.profile.schema.clone());
+                return Ok(abridged
+                    .map_or(&self.profile.schema, |it| &it.schema)
+                    .clone());
             }
             None if method == profile::IDENTITIES => return Ok(self.profile.identities.clone()),
             None if needs_no_configuration(method) => self.shared().await?,
             None => own.get_or_try_init(|| self.exclusive()).await?.clone(),
         };
         let call = process.call(Request::from_parts(head.clone(), ()), body.clone());
-        let request = grpc::message(&body).unwrap_or_default();
         let answer = self
             .run
             .pace

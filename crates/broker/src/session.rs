@@ -1,9 +1,10 @@
 //! The broker's part in one Terraform command.
 
 use std::{
+    collections::HashSet,
     io,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
 };
@@ -20,8 +21,8 @@ use tokio_util::{
 };
 
 use crate::{
-    Broker, Place, Provider, pace::Pace, process::Process, profile::Profile, relay::Relay, service,
-    tls::Identity,
+    Broker, Place, Provider, abridged::Abridged, pace::Pace, process::Process, profile::Profile,
+    relay::Relay, tls::Identity,
 };
 
 /// Dropping it ends its providers, without waiting for them.
@@ -34,12 +35,24 @@ pub struct Session {
     _end: DropGuard,
 }
 
+/// What to make of a command that has failed.
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    OwnFault,
+    /// The state has a type that the configuration does not name. Repeat it with the whole schema.
+    LackedType,
+    /// Repeat it without the broker, so that the result and the error are Terraform's own.
+    Troubled,
+}
+
 /// What a session's tasks share.
 pub(crate) struct Run {
     pub place: Place,
     pub identity: Identity,
     pub pace: Pace,
     pub over: CancellationToken,
+    /// Terraform has asked about a type that was left blank.
+    pub lacks_type: CancellationToken,
     pub tasks: TaskTracker,
     terraform: SetOnce<u32>,
     troubled: AtomicBool,
@@ -51,11 +64,17 @@ impl Broker {
         let sockets = tempfile::Builder::new()
             .prefix("b")
             .tempdir_in(&place.temp_dir)?;
+        let lacks_type = CancellationToken::new();
         let run = Arc::new(Run {
-            pace: Pace::new(self.services.clone(), place.project.clone()),
+            pace: Pace::new(
+                self.services.clone(),
+                place.project.clone(),
+                lacks_type.child_token(),
+            ),
             place,
             identity: Identity::generate()?,
             over: CancellationToken::new(),
+            lacks_type,
             tasks: TaskTracker::new(),
             terraform: SetOnce::new(),
             troubled: AtomicBool::new(false),
@@ -103,8 +122,9 @@ impl Broker {
         Ok(Arc::new(Relay {
             run: run.clone(),
             executable: provider.executable.clone(),
-            is_cloud: service::is_cloud(&provider.address),
+            is_cloud: provider.is_cloud,
             profile,
+            abridged: OnceLock::new(),
             spare: Mutex::new(spare),
         }))
     }
@@ -155,6 +175,23 @@ impl Session {
         })
     }
 
+    /// Leaves blank the types of the clouds' schemas that are not among `words`. The command must ask the provider about
+    /// each resource in its state, or fail on one that it cannot decode. False if nothing was left blank.
+    pub fn abridge(&self, words: &HashSet<&[u8]>) -> bool {
+        let abridge = |relay: &Arc<Relay>| {
+            relay
+                .abridged
+                .set(Abridged::new(&relay.profile.schema, words)?)
+                .ok()
+        };
+        self.relays
+            .iter()
+            .filter(|it| it.is_cloud)
+            .filter_map(abridge)
+            .count()
+            > 0
+    }
+
     /// To be called with the id of the process that was launched, which is the only one that may connect.
     pub fn admission(&self) -> impl Fn(u32) + Send + Sync + use<> {
         let run = self.run.clone();
@@ -169,13 +206,18 @@ impl Session {
         }
     }
 
-    /// Ends the providers. Returns whether all went well; if not, a command that failed is to be repeated without the
-    /// broker, so that the result and the error are Terraform's own.
-    pub async fn close(self) -> bool {
+    /// Ends the providers.
+    pub async fn close(self) -> Verdict {
         self.run.over.cancel();
         self.run.tasks.close();
         self.run.tasks.wait().await;
-        !self.run.troubled.load(Ordering::Relaxed)
+        if self.run.lacks_type.is_cancelled() {
+            Verdict::LackedType
+        } else if self.run.troubled.load(Ordering::Relaxed) {
+            Verdict::Troubled
+        } else {
+            Verdict::OwnFault
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::{io::AsyncReadExt, net::UnixStream, process::Command};
 
-use crate::{Broker, Place, Provider, Session};
+use crate::{Broker, Place, Provider, Session, Verdict};
 
 /// Aliases, several instances, sensitive and unknown values, the directory and the environment.
 const SMALL: &str = r#"
@@ -138,6 +138,7 @@ impl Project {
                 .to_string();
             Provider {
                 checksum: address.clone(),
+                is_cloud: true,
                 address,
                 executable,
             }
@@ -159,6 +160,16 @@ impl Project {
             project: String::new(),
         };
         self.broker.open(providers.collect(), place).await.unwrap()
+    }
+
+    async fn open_abridged(&self) -> Session {
+        let files = files_in(self.root.path())
+            .into_iter()
+            .filter(|it| it.extension().is_some_and(|end| end == "tf"));
+        let text: Vec<_> = files.flat_map(|it| fs::read(it).unwrap()).collect();
+        let session = self.open("").await;
+        assert!(session.abridge(&text.split(|byte| *byte == b'"').collect()));
+        session
     }
 
     async fn run(&self, session: Option<&Session>, args: &[&str]) -> Output {
@@ -185,9 +196,14 @@ impl Project {
 
     /// Returns how many provider processes it took.
     async fn run_brokered(&self, args: &[&str]) -> (Output, usize) {
-        let session = self.open("").await;
+        let session = self.open_abridged().await;
         let output = self.run(Some(&session), args).await;
-        assert!(session.close().await, "{}", text(&output));
+        assert_eq!(
+            session.close().await,
+            Verdict::OwnFault,
+            "{}",
+            text(&output)
+        );
         let started = std::mem::take(&mut *self.started.lock().unwrap());
         assert!(
             started
@@ -372,6 +388,64 @@ async fn one_process_serves_a_plan_and_a_schema_stays_in_its_scope() {
 }
 
 #[tokio::test]
+async fn a_type_that_only_the_state_has_fails_an_abridged_plan_and_its_show() {
+    for program in ["terraform", "terraform1.5.7", "tofu"] {
+        let kept = "resource \"random_pet\" \"x\" {}\n";
+        let project = Project::new(
+            program,
+            &format!("{kept}resource \"random_string\" \"x\" {{ length = 1 }}\n"),
+        )
+        .await;
+        assert!(
+            project
+                .run(None, &["apply", "-auto-approve"])
+                .await
+                .status
+                .success()
+        );
+        fs::write(project.root.path().join("main.tf"), kept).unwrap();
+        for flag in [
+            "-refresh=true",
+            "-refresh=false",
+            "-refresh-only",
+            "-destroy",
+        ] {
+            let session = project.open_abridged().await;
+            assert!(
+                !project
+                    .run(Some(&session), &["plan", flag])
+                    .await
+                    .status
+                    .success()
+            );
+            assert_eq!(
+                session.close().await,
+                Verdict::LackedType,
+                "{program} {flag}"
+            );
+        }
+        assert!(
+            project
+                .run(None, &["plan", "-out=plan"])
+                .await
+                .status
+                .success()
+        );
+        for show in [
+            &["show", "-json", "plan"][..],
+            &["show", "plan"],
+            &["show"],
+            &["show", "-json"],
+        ] {
+            assert!(
+                !project.run_brokered(show).await.0.status.success(),
+                "{program} {show:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_crash_is_reported_so_that_the_plain_path_can_explain_it() {
     let project = Project::new(
         "terraform",
@@ -386,7 +460,7 @@ async fn a_crash_is_reported_so_that_the_plain_path_can_explain_it() {
             .status
             .success()
     );
-    assert!(!session.close().await);
+    assert_eq!(session.close().await, Verdict::Troubled);
 }
 
 #[tokio::test]
@@ -423,7 +497,7 @@ async fn only_the_runs_terraform_is_answered() {
         .await
         .unwrap();
     assert!(stream.read(&mut [0]).await.is_err());
-    assert!(!session.close().await);
+    assert_eq!(session.close().await, Verdict::Troubled);
 }
 
 #[tokio::test]

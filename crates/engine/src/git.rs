@@ -2,7 +2,7 @@
 
 use landfall_core::{RepoId, Revision, Scope, Sha};
 use landfall_forge::{Access, ForgeError};
-use landfall_model::Refusal;
+use landfall_model::{CommandId, Refusal};
 use landfall_runner::{GitError, Mirror};
 
 use crate::{
@@ -33,6 +33,16 @@ impl<'a> Git<'a> {
             .git_remote(self.repo, Access::Read)
             .await?;
         Ok(wait_for_git(self.repo, self.mirror.fetch(&remote, commits)).await?)
+    }
+
+    pub async fn expect_tags(&self, CommandId(command): CommandId) -> Result<(), StepError> {
+        let remote = self
+            .engine
+            .forge(self.repo)?
+            .git_remote(self.repo, Access::Read)
+            .await?;
+        self.mirror.expect_tags(remote, command);
+        Ok(())
     }
 
     /// Asks the forge where the scope's base branch is now. A branch run has no base but itself.

@@ -1,7 +1,7 @@
 //! A root module and all that it calls, as `init` has left them. Reading it blocks.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     path::{Path, PathBuf},
     sync::LazyLock,
 };
@@ -102,6 +102,15 @@ impl Configuration {
             .map(|(path, content)| (path, disk::sha256(content)))
             .collect();
         disk::sha256(format!("{lock:?} {files:?}"))
+    }
+
+    /// Each type that it uses is among them.
+    pub fn words(&self) -> HashSet<&[u8]> {
+        let is_gap = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b'_';
+        self.files
+            .values()
+            .flat_map(|content| content.split(is_gap))
+            .collect()
     }
 
     /// Whether a higher `-parallelism` would show in nothing but calls to its providers.

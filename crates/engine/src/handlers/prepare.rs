@@ -127,9 +127,13 @@ async fn prepare(
 
     let began = Instant::now();
     let surveys = survey::is_due(spec, &rules, stored.tracked.surveyed_base().is_some());
-    let revision = task
-        .while_wanted(revision(engine, stored, spec, surveys))
-        .await?;
+    let revision = async {
+        if name == CommandName::Plan {
+            Git::new(engine, repo).expect_tags(command.id).await?;
+        }
+        revision(engine, stored, spec, surveys).await
+    };
+    let revision = task.while_wanted(revision).await?;
     let fetching = began.elapsed();
     let mut context = context(spec, &revision);
     let pre_hooks = hooks::run_pre_hooks(engine, command, &context, task).await?;

@@ -1,6 +1,7 @@
-//! How many reads of a plan are in flight at once.
+//! What the broker does for a cloud's provider.
 //!
-//! The `external` provider stands in for a cloud's, under that one's name. Each of its reads notes how many are under way.
+//! Small providers stand in, under such a name: `external` as `aws`, with reads that note how many are under way, and
+//! `random` as `google`.
 
 use std::{env, fs, process::Command};
 
@@ -13,10 +14,14 @@ const READS: usize = 60;
 
 fn serving() -> Result<Scene> {
     let world = Scene::new()?;
-    let publish = r#"mkdir -p hashicorp/aws; cp -r "$0"/hashicorp/external hashicorp; cd hashicorp/aws
-        python3 -m zipfile -e ../external/*.zip .; mv terraform-provider-* terraform-provider-aws_v2.4.0; chmod +x terraform-*
-        python3 -m zipfile -c aws.zip terraform-provider-*
-        cp ../external/index.json .; sed 's/terraform-provider-[^"]*/aws.zip/' ../external/2.4.0.json > 2.4.0.json"#;
+    let publish = r#"mkdir hashicorp; cp -r "$0"/hashicorp/external hashicorp
+        publish() (
+          mkdir hashicorp/$1; cd hashicorp/$1; from="$0"/hashicorp/$2
+          python3 -m zipfile -e "$from"/*_$3_*.zip .; mv terraform-provider-* terraform-provider-$1_v$3; chmod +x terraform-*
+          python3 -m zipfile -c $1.zip terraform-provider-*
+          cp "$from"/index.json .; sed "s/terraform-provider-.*zip/$1.zip/" "$from"/$3.json > $3.json
+        )
+        publish aws external 2.4.0; publish google random 3.7.2"#;
     let mut shell = Command::new("sh");
     shell
         .args(["-ec", publish, &env::var("LANDFALL_TEST_PROVIDERS")?])
@@ -80,5 +85,23 @@ fn a_plan_that_fails_above_ten_is_made_again_at_ten() -> Result<()> {
     assert_says(&pull.news()?, ["1 to add"]);
     assert_eq!(pull.status("plan"), "success");
     assert!(widest(&world)?.0 > 10);
+    Ok(())
+}
+
+#[test]
+fn the_last_resource_of_a_type_is_destroyed() -> Result<()> {
+    let world = serving()?;
+    let pet = "resource \"random_pet\" \"x\" {\n provider = google\n}\n";
+    let uuid = pet.replace("pet", "uuid");
+    let pull = world.open([world.main_tf("a", "x"), ("a/more.tf".into(), uuid + pet)])?;
+    pull.news()?;
+    assert_says(&pull.say("atlantis apply")?, ["3 added"]);
+
+    let planned = pull.push([("a/more.tf", pet)])?.news()?;
+    let narrowed = pull.say("atlantis plan -- -target=random_pet.x")?;
+
+    assert_says(&planned, ["random_uuid.x will be destroyed"]);
+    assert_says(&narrowed, ["No changes"]);
+    assert!(!(planned + &narrowed).contains("decode"));
     Ok(())
 }

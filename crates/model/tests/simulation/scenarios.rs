@@ -555,3 +555,17 @@ fn a_deleted_project_is_planned_again_from_the_base() {
     assert!(world.rechecks() == 1 && world.cloud.writes.len() == 1);
     assert!(world.is_applied(pull));
 }
+
+#[test]
+fn a_plan_is_kept_for_an_hour_from_when_it_was_made() {
+    let mut world = start(Options::default());
+    let pull = world.open_with(&[Resize(Dns, 0, 2), Resize(Network, 0, 2)]);
+    let mut plan_after_push = |minutes: i64, size| {
+        world.server.now += minutes * 60_000;
+        world.play(pull, Move::Push(vec![Resize(Dns, 0, size)]));
+        world.project(pull, Network).plan().unwrap().bundle.clone()
+    };
+    let first = plan_after_push(0, 3);
+    assert_eq!(plan_after_push(40, 4), first);
+    assert_ne!(plan_after_push(21, 5), first);
+}

@@ -87,6 +87,7 @@ pub(super) struct Shared {
     pub wanted: Mutex<BTreeSet<Sha>>,
     pub fetching: tokio::sync::Mutex<()>,
     pub listings: Memo<Sha, Arc<Listing>>,
+    pub tag_lists: Memo<i64, Arc<String>>,
     pub tags: Memo<(i64, Sha), Vec<Tag>>,
     attempts: Attempts,
 }
@@ -101,6 +102,13 @@ impl<K, V> Default for Memo<K, V> {
 }
 
 impl<K: Eq + Hash, V> Memo<K, V> {
+    pub fn is_empty(&self) -> bool {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .is_empty()
+    }
+
     pub fn cell(&self, key: K) -> Arc<OnceCell<V>> {
         const REMEMBERED: usize = 64;
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,6 +1,9 @@
 //! The tags in a commit's history, which a clone of its branch would have.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use landfall_core::{GitRemote, Sha};
 use serde::{Deserialize, Serialize};
@@ -39,13 +42,41 @@ impl Mirror {
         occasion: i64,
     ) -> Result<Vec<Tag>, GitError> {
         let cell = self.shared.tags.cell((occasion, commit.clone()));
-        let tags = cell.get_or_try_init(|| self.list_tags(origin, commit));
+        let tags = cell.get_or_try_init(|| self.tags_in_history(origin, commit, occasion));
         self.fetch_tags(origin, tags.await?.clone()).await
     }
 
-    async fn list_tags(&self, origin: &GitRemote, commit: &Sha) -> Result<Vec<Tag>, GitError> {
-        let list = self.git("ls-remote").args(["--tags", "--", ALIAS]);
-        let listing = self.talk(&Remote::Forge(origin.clone()), list).await?;
+    /// Where runs have needed tags before, asks for them while the commit is still being fetched.
+    pub fn expect_tags(&self, origin: GitRemote, occasion: i64) {
+        if !self.shared.tags.is_empty() {
+            let mirror = self.clone();
+            // After a failure, the run that needs them asks again.
+            tokio::spawn(async move { mirror.tag_list(&origin, occasion).await });
+        }
+    }
+
+    async fn tag_list(&self, origin: &GitRemote, occasion: i64) -> Result<Arc<String>, GitError> {
+        let list = async || {
+            let list = self.git("ls-remote").args(["--tags", "--", ALIAS]);
+            self.talk(&Remote::Forge(origin.clone()), list)
+                .await
+                .map(Arc::new)
+        };
+        self.shared
+            .tag_lists
+            .cell(occasion)
+            .get_or_try_init(list)
+            .await
+            .cloned()
+    }
+
+    async fn tags_in_history(
+        &self,
+        origin: &GitRemote,
+        commit: &Sha,
+        occasion: i64,
+    ) -> Result<Vec<Tag>, GitError> {
+        let listing = self.tag_list(origin, occasion).await?;
         let ids: BTreeMap<&str, Sha> = (listing.lines())
             .filter_map(|line| line.split_once("\trefs/tags/"))
             .filter_map(|(id, name)| Some((name, id.parse().ok()?)))

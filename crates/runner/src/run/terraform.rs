@@ -327,6 +327,26 @@ impl Run<'_> {
             ["show", "-json"],
             [self.place.plan_file.display().to_string()],
         );
+        // A wrapper takes longer to start than the plan takes to show, and is needed only where it holds a key.
+        if let Some(dir) = self
+            .supply
+            .dir_of_plan(&self.place.plan_file)
+            .filter(|it| *it != self.place.dir)
+        {
+            let launch = Launch {
+                dir,
+                ..self.plain_launch(&command, &args)
+            };
+            if self
+                .exec_show(launch, file.try_clone().at(&path)?)
+                .await
+                .result
+                .is_ok()
+            {
+                self.plan_json = Some(path.clone());
+                return Ok(path);
+            }
+        }
         // A script's Terragrunt has initialised a folder of its own, and not the unit's.
         let launch = match self.spec.terragrunt.is_some()
             && self.place.dir.join(TERRAGRUNT_CACHE).exists()

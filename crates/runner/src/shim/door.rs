@@ -88,7 +88,10 @@ async fn converse(stream: UnixStream, supply: &Supply) -> Option<()> {
             supply.lay_modules(call).await;
             supply.init(call, &mut shim).await
         }
-        Subcommand::Plan => supply.run_brokered(Brokered::Plan, call, &mut shim).await,
+        Subcommand::Plan => {
+            supply.note_plan(call);
+            supply.run_brokered(Brokered::Plan, call, &mut shim).await
+        }
         Subcommand::Show => supply.run_brokered(Brokered::Show, call, &mut shim).await,
     }
     Some(())

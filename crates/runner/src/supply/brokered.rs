@@ -1,11 +1,13 @@
 //! `plan` and `show`, with the broker in their providers' place.
 
-use landfall_broker::{Place, Provider, Session};
+use std::sync::atomic::Ordering::Relaxed;
+
+use landfall_broker::{Place, Provider, Session, Verdict, is_cloud};
 use landfall_core::version::Version;
 use landfall_toolchain::providers::Package;
 
 use super::{Attempt, Call, Caller, Ended, Outlook, Supply};
-use crate::{disk, lock};
+use crate::{configuration::Configuration, disk, lock};
 
 /// The tests that compare plans go back this far.
 const OLDEST: Version = Version::new(1, 5, 0);
@@ -53,15 +55,32 @@ pub enum Brokered {
     Show,
 }
 
+struct Served {
+    configuration: Configuration,
+    /// Terraform starts none by itself, so the broker sees every call.
+    has_all_providers: bool,
+}
+
 impl Supply {
     pub async fn run_brokered(&self, command: Brokered, call: Call<'_>, caller: &mut impl Caller) {
+        let flags = call.flags("TF_CLI_ARGS_plan");
+        let has_flag =
+            |start: &str| command == Brokered::Plan && flags.iter().any(|it| it.starts_with(start));
+        // Such a plan passes over resources, and would not ask about them.
+        if has_flag("target") || has_flag("exclude") {
+            self.needs_whole_schema.store(true, Relaxed);
+        }
         let mut why_again = None;
-        if let Some((broker, can_widen)) = self.open_broker(call).await {
+        while let Some((broker, served)) = self.open_broker(call).await {
+            let is_abridged = !self.needs_whole_schema.load(Relaxed)
+                && broker.abridge(&served.configuration.words());
             let mut args = Vec::new();
             if command == Brokered::Plan {
                 broker.warm_up();
-                let is_set = |flag: &String| flag.starts_with("parallelism");
-                if can_widen && !call.flags("TF_CLI_ARGS_plan").iter().any(is_set) {
+                if served.has_all_providers
+                    && served.configuration.can_plan_widely()
+                    && !has_flag("parallelism")
+                {
                     args.extend(broker.widen().map(str::to_owned));
                 }
             }
@@ -69,13 +88,28 @@ impl Supply {
                 args,
                 broker: Some(&broker),
                 outlook: Outlook::MayBeRepeated,
+                why_again,
                 ..Attempt::default()
             };
             let ended = caller.attempt(attempt).await;
-            if broker.close().await || !matches!(ended, Ended::Failed { .. }) {
+            let verdict = broker.close().await;
+            let Ended::Failed { output } = ended else {
+                return;
+            };
+            let could_not_decode =
+                is_abridged && (command == Brokered::Show || output.contains("Failed to decode"));
+            if verdict == Verdict::LackedType || could_not_decode {
+                self.needs_whole_schema.store(true, Relaxed);
+                why_again = Some(
+                    "The state may hold a type that the configuration no longer names, so this runs again.",
+                );
+            } else if verdict == Verdict::Troubled {
+                why_again =
+                    Some("The provider broker may be at fault, so this runs again without it.");
+                break;
+            } else {
                 return;
             }
-            why_again = Some("The provider broker may be at fault, so this runs again without it.");
         }
         caller
             .attempt(Attempt {
@@ -92,8 +126,7 @@ impl Supply {
             && self.release.version >= OLDEST
     }
 
-    /// Also says whether the broker would see all that a higher `-parallelism` brings about.
-    async fn open_broker(&self, call: Call<'_>) -> Option<(Session, bool)> {
+    async fn open_broker(&self, call: Call<'_>) -> Option<(Session, Served)> {
         let is_unusual = |(name, value): (&String, &String)| {
             let is_debugging = name.starts_with("TF_LOG") && !value.is_empty();
             // The broker may start Terraform through a shell, and some shells drop a name such as `TF_VAR_a-b`.
@@ -111,13 +144,14 @@ impl Supply {
         if providers.is_empty() {
             return None;
         }
-        let (digest, can_widen) = self
-            .look_at(call.dir, |it| (it.digest(), it.can_plan_widely()))
-            .await?;
-        if digest != at_init {
-            return None;
-        }
-        let can_widen = can_widen && providers.len() == project.locked_versions().len();
+        let configuration = self
+            .configuration(call.dir)
+            .await
+            .filter(|it| it.digest() == at_init)?;
+        let served = Served {
+            configuration,
+            has_all_providers: providers.len() == project.locked_versions().len(),
+        };
         let place = Place {
             dir: call.dir.to_owned(),
             env: call.env.clone(),
@@ -131,7 +165,7 @@ impl Supply {
             .await?;
         let broker = opened
             .inspect_err(|error| tracing::info!(%error, "running without the provider broker"));
-        Some((broker.ok()?, can_widen))
+        Some((broker.ok()?, served))
     }
 
     /// A variable may be the pull request's own doing.
@@ -152,6 +186,7 @@ fn describe(package: &Package) -> Option<Provider> {
     Some(Provider {
         address: package.address.to_string(),
         executable: package.executable()?,
+        is_cloud: is_cloud(package.address.as_str()),
         checksum: package.hash()?.to_owned(),
     })
 }

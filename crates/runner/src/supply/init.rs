@@ -5,11 +5,7 @@ use std::path::Path;
 use landfall_toolchain::providers::Next;
 
 use super::{Attempt, Call, Caller, Ended, Outlook, Supply};
-use crate::{
-    configuration::{Configuration, DATA_DIR},
-    disk, lock,
-    modules::Request,
-};
+use crate::{configuration::DATA_DIR, disk, lock, modules::Request};
 
 /// A workflow may set it. The attempt's links would lead there, and not into the store.
 const PLUGIN_CACHE: &str = "TF_PLUGIN_CACHE_DIR";
@@ -85,9 +81,9 @@ impl Supply {
     pub async fn note_init(&self, dir: &Path) {
         self.hold_providers(dir);
         if self.has_broker()
-            && let Some(digest) = self.look_at(dir, Configuration::digest).await
+            && let Some(configuration) = self.configuration(dir).await
         {
-            lock(&self.initialised).insert(dir.to_owned(), digest);
+            lock(&self.initialised).insert(dir.to_owned(), configuration.digest());
         }
     }
 

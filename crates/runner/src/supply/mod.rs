@@ -7,7 +7,7 @@ mod init;
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
-    sync::Mutex,
+    sync::{Mutex, atomic::AtomicBool},
     time::SystemTime,
 };
 
@@ -41,6 +41,9 @@ pub struct Supply {
     /// The configuration with which `init` has found each directory's lock file to fit. Terraform does not check that
     /// again for a provider that the broker serves.
     initialised: Mutex<HashMap<PathBuf, String>>,
+    needs_whole_schema: AtomicBool,
+    /// By plan file.
+    plan_dirs: Mutex<HashMap<PathBuf, PathBuf>>,
 }
 
 /// A Terraform command, as its caller has written it.
@@ -121,6 +124,8 @@ impl Supply {
             command_vars: command_vars(&spec.context, project_name(&spec.project)),
             held: Mutex::default(),
             initialised: Mutex::default(),
+            needs_whole_schema: AtomicBool::new(false),
+            plan_dirs: Mutex::default(),
         }
     }
 
@@ -182,18 +187,28 @@ impl Supply {
         set.chain(unset).map(|(name, _)| name.as_str())
     }
 
-    async fn look_at<T: Send + 'static>(
-        &self,
-        dir: &Path,
-        look: fn(&Configuration) -> T,
-    ) -> Option<T> {
+    async fn configuration(&self, dir: &Path) -> Option<Configuration> {
         let dir = dir.to_owned();
-        let read = move || {
-            Ok(Configuration::read(&dir, &dir.join(DATA_DIR))
-                .as_ref()
-                .map(look))
-        };
+        let read = move || Ok(Configuration::read(&dir, &dir.join(DATA_DIR)));
         self.around.files.within(read).await.ok()?
+    }
+
+    /// Notes where a program has had the plan in a file made.
+    pub fn note_plan(&self, call: Call<'_>) {
+        let mut words = call.args.iter();
+        while let Some(word) = words.next() {
+            let file = match word.trim_start_matches('-') {
+                "out" => words.next().map(String::as_str),
+                flag => flag.strip_prefix("out="),
+            };
+            let makers = file.map(|file| (call.dir.join(file), call.dir.to_owned()));
+            lock(&self.plan_dirs).extend(makers);
+        }
+    }
+
+    /// Where the Terraform ran that a program has told to write this file.
+    pub fn dir_of_plan(&self, file: &Path) -> Option<PathBuf> {
+        lock(&self.plan_dirs).get(file).cloned()
     }
 
     /// After `None`, the next program to be started reports the cancellation.
