@@ -63,6 +63,7 @@ impl Runner {
             let wanted = Wanted {
                 context: context.clone(),
                 dated: None,
+                is_for_scripts: true,
                 layers: earlier.iter().cloned().chain(steps).collect(),
                 roots: session.roots.clone(),
             };

@@ -183,6 +183,7 @@ impl Runner {
         let wanted = Wanted {
             context: context.clone(),
             dated: None,
+            is_for_scripts: true,
             layers: hooks::layer_of(hooks)?.into_iter().collect(),
             roots: Roots::default(),
         };

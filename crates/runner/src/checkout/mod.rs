@@ -5,6 +5,7 @@
 //! pull request, which is moved there.
 
 pub(crate) mod git_dir;
+mod original;
 mod pool;
 mod record;
 mod recovery;
@@ -42,6 +43,8 @@ pub struct Wanted {
     pub context: Context,
     /// When the commit's files are to have been modified, if that matters.
     pub dated: Option<SystemTime>,
+    /// A script may ask git about it.
+    pub is_for_scripts: bool,
     pub layers: Vec<Layer>,
     /// Those of the session that will work in it.
     pub roots: Roots,
@@ -208,6 +211,15 @@ impl Checkout {
             .expect("a checkout has its tree")
             .changes()
             .await
+    }
+
+    /// Makes it cheaper to clean after this one file has been written.
+    pub(crate) async fn expect_write(&mut self, file: &Path) -> Result<()> {
+        let Ok(path) = file.strip_prefix(self.record.path()) else {
+            return Ok(());
+        };
+        let tree = self.tree.as_mut().expect("a checkout has its tree");
+        tree.expect_write(path.to_owned()).await
     }
 
     /// No program has run in it since [`Checkout::changes`], so cleaning it takes no new listing.

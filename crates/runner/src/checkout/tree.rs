@@ -15,7 +15,7 @@ use std::{
 use landfall_core::Sha;
 use rustix::io::Errno;
 
-use super::{Wanted, git_dir};
+use super::{Wanted, git_dir, original::Original};
 use crate::{
     Mirror, disk,
     error::{At, Result},
@@ -44,6 +44,9 @@ pub struct Tree {
     left: Option<Arc<Listing>>,
     /// On the way to another commit. It spares a large repository a new listing.
     moving: Option<Move>,
+    original: Option<Original>,
+    /// An original has been put back, which git takes for a change until it has read the file.
+    is_index_stale: bool,
 }
 
 struct Move {
@@ -88,6 +91,8 @@ impl Tree {
             is_used: false,
             left: None,
             moving: None,
+            original: None,
+            is_index_stale: false,
         })
     }
 
@@ -170,7 +175,10 @@ impl Tree {
         };
 
         self.go_back(in_common(&self.stages).max(1)).await?;
-        let kept = in_common(&self.stages);
+        let kept = match self.is_index_stale && wanted.is_for_scripts {
+            true => 0,
+            false => in_common(&self.stages),
+        };
         if let ([commit], 0) = (self.stages.as_slice(), kept) {
             self.moving = Some(Move::from(commit.listing.clone()));
         }
@@ -241,9 +249,27 @@ impl Tree {
         };
         self.policy().within(date).await?;
         // Git would take them all for changed.
-        self.git("update-index")?
-            .args(["-q", "--refresh"])
-            .run()
+        self.refresh_index().await
+    }
+
+    async fn refresh_index(&self) -> Result<()> {
+        let git = self.git("update-index")?.args(["-q", "--refresh"]);
+        Ok(git.run().await.map(drop)?)
+    }
+
+    /// Not where the files are dated, since one that is put back would stand out.
+    pub async fn expect_write(&mut self, path: PathBuf) -> Result<()> {
+        let Some(stage) = self
+            .stages
+            .last()
+            .filter(|_| self.dated.is_none() && self.original.is_none())
+        else {
+            return Ok(());
+        };
+        let (root, listing) = (self.path.clone(), stage.listing.clone());
+        self.original = self
+            .policy()
+            .within(move || Ok(Original::read(&root, path, &listing)))
             .await?;
         Ok(())
     }
@@ -297,10 +323,14 @@ impl Tree {
         let known = last.map(|it| it.listing.clone()).or(self.left.take());
         self.stages.truncate(most);
         self.is_used = true;
-        let listings: Vec<_> = self.stages.iter().map(|it| it.listing.clone()).collect();
-        let root = self.path.clone();
+        let stages = std::mem::take(&mut self.stages).into_iter();
+        let (keys, mut listings): (Vec<_>, Vec<_>) = stages.map(|it| (it.key, it.listing)).unzip();
+        let (root, original) = (self.path.clone(), self.original.take());
+        let lacked_files = std::mem::replace(&mut self.lacks_files, true);
         let remove = move || {
-            let now = known.unwrap_or_else(|| Arc::new(Listing::of(&root)));
+            let mut now = known.unwrap_or_else(|| Arc::new(Listing::of(&root)));
+            let is_put_back =
+                original.map_or(Ok(false), |it| it.put_back(&root, &mut now, &mut listings))?;
             let whole = listings.iter().rposition(|it| now.includes(it));
             let kept = listings
                 .get(whole.unwrap_or(0))
@@ -311,17 +341,26 @@ impl Tree {
             for path in added {
                 disk::remove(&root.join(&path)).at(path)?;
             }
-            Ok(whole.map_or(0, |last| last + 1))
+            listings.truncate(whole.map_or(0, |last| last + 1));
+            Ok((listings, is_put_back))
         };
-        let whole = self.policy().within(remove).await?;
-        self.stages.truncate(whole);
-        self.lacks_files |= whole == 0;
+        let (whole, is_put_back) = self.policy().within(remove).await?;
+        self.stages = keys
+            .into_iter()
+            .zip(whole)
+            .map(|(key, listing)| Stage { key, listing })
+            .collect();
+        self.lacks_files = lacked_files || self.stages.is_empty();
+        self.is_index_stale |= is_put_back;
         self.is_used = false;
         Ok(())
     }
 
     /// Makes every tracked file what it is in `commit`.
     pub async fn check_out(&mut self, commit: &Sha) -> Result<()> {
+        if std::mem::take(&mut self.is_index_stale) && !self.lacks_files {
+            self.lacks_files = self.refresh_index().await.is_err();
+        }
         let reset = ["--reset", commit.as_str()];
         let is_there = match self.commit.take() {
             Some(current) if current == *commit && !self.lacks_files => true,

@@ -122,7 +122,28 @@ impl Listing {
         self
     }
 
-    fn has_folder(&self, path: &Path) -> bool {
+    /// Whether both have `path`, and it has not changed in between.
+    pub fn agrees_on(&self, other: &Self, path: &Path) -> bool {
+        let stamp = self.0.get(path.as_os_str());
+        stamp.is_some() && stamp == other.0.get(path.as_os_str())
+    }
+
+    /// Of this entry alone.
+    pub fn of_one(root: &Path, path: &Path) -> Self {
+        let entry = root.join(path).symlink_metadata();
+        Self(
+            entry
+                .iter()
+                .map(|it| (path.into(), Stamp::from(it)))
+                .collect(),
+        )
+    }
+
+    pub fn take_over(&mut self, other: &Self) {
+        self.0.extend(other.0.clone());
+    }
+
+    pub fn has_folder(&self, path: &Path) -> bool {
         path.as_os_str().is_empty()
             || matches!(self.0.get(path.as_os_str()), Some(Stamp::Folder { .. }))
     }

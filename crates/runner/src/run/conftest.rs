@@ -175,6 +175,7 @@ impl Run<'_> {
                     ..self.spec.context.clone()
                 },
                 dated: None,
+                is_for_scripts: true,
                 layers,
                 roots: session.roots.clone(),
             };

@@ -75,6 +75,10 @@ impl Run<'_> {
     /// With no data directory yet, all that our own `-upgrade` would do is to download the modules again.
     async fn init_afresh(&mut self, extra: &[String], args: &[String]) -> Result<(), End> {
         let start = Instant::now();
+        // The provider store writes it, and mostly leaves it as it was.
+        self.checkout
+            .expect_write(&self.place.dir.join(LOCK_FILE))
+            .await?;
         let call = Call {
             dir: &self.place.dir,
             env: &self.terraform_env(),

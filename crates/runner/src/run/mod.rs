@@ -298,6 +298,7 @@ impl Job<'_> {
         let wanted = Wanted {
             context: spec.context.clone(),
             dated: start.dated,
+            is_for_scripts: spec.workflow.as_ref().is_some_and(Workflow::has_scripts),
             layers: start.checkout_layers(),
             roots: session.roots.clone(),
         };

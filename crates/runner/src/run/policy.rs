@@ -125,6 +125,7 @@ impl Run<'_> {
         let wanted = Wanted {
             context: self.spec.context.clone(),
             dated: self.start.dated,
+            is_for_scripts: true,
             layers: [hooks.clone(), needed].concat(),
             roots: session.roots.clone(),
         };

@@ -36,6 +36,15 @@ impl Caller for Step<'_> {
             .unset
             .iter()
             .for_each(|name| _ = launch.env.remove(*name));
+        // Half of what a short `init` spends on its own start goes into collecting garbage.
+        if matches!(self.output, Output::Log)
+            && launch.args.iter().any(|it| it.starts_with("-plugin-dir"))
+        {
+            launch
+                .env
+                .entry("GOGC".to_owned())
+                .or_insert_with(|| "400".to_owned());
+        }
         if let Some(broker) = attempt.broker {
             let [shell, words @ ..] = broker.launcher();
             let terraform = std::mem::replace(&mut launch.program, shell.into());

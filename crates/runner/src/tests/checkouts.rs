@@ -270,3 +270,41 @@ async fn what_a_push_brings_is_not_taken_for_the_runs_own_work() {
         assert_eq!(seen.take(), [Path::new("a/made")]);
     }
 }
+
+#[tokio::test]
+async fn a_lock_file_that_init_has_written_is_as_committed_for_the_next_run() {
+    let world = World::new();
+    let lock = "# none so far\n";
+    let null = "resource \"null_resource\" \"x\" {}\n";
+    let mut spec = world
+        .spec(&[("a/main.tf", null), ("a/.terraform.lock.hcl", lock)])
+        .await;
+    let look = RunSpec {
+        workflow: Some(Workflow {
+            plan: vec![world.sh("git diff-index --exit-code HEAD && cat .terraform.lock.hcl")],
+            ..Default::default()
+        }),
+        ..spec.clone()
+    };
+    let planned = succeeded(world.run(&spec).await);
+    assert_has(
+        &world
+            .afterwards(&spec, &planned, "cat a/.terraform.lock.hcl")
+            .await,
+        "hashicorp/null",
+    );
+    spec.context = world
+        .push(1, &[("a/.terraform.lock.hcl", "# still none\n")])
+        .await;
+    succeeded(world.run(&spec).await);
+    for (context, text) in [
+        (spec.context, "# still none"),
+        (look.context.clone(), lock.trim()),
+    ] {
+        let look = RunSpec {
+            context,
+            ..look.clone()
+        };
+        assert_eq!(succeeded(world.run(&look).await).report.output, text);
+    }
+}

@@ -2,6 +2,7 @@
 //!
 //! This is an example target because `cargo install --git` wants the workspace to have one package with a binary.
 
+mod cloud;
 mod loads;
 mod site;
 mod workloads;
@@ -49,6 +50,16 @@ enum Part {
     Burst,
     /// One and six projects on the real AWS provider.
     Aws,
+    /// A script that calls Terraform, on the AWS provider.
+    AwsScript,
+    /// A script that calls Terragrunt, on the AWS provider.
+    AwsTerragrunt,
+    /// 300 resources, to apply and to refresh.
+    AwsRefresh,
+    /// The same, where the cloud allows 40 calls a second.
+    AwsThrottled,
+    /// 20 projects that each call 10 git modules.
+    Modules,
     /// 1,000 webhooks at once, a 400-project pull request, idle memory and the time to start.
     Loads,
 }
@@ -75,6 +86,11 @@ fn main() -> Result<()> {
             Part::Wide => compare(&workloads::WIDE, &options),
             Part::Burst => compare(&workloads::BURST, &options),
             Part::Aws => compare(&workloads::AWS, &options),
+            Part::AwsScript => compare(&workloads::SCRIPT, &options),
+            Part::AwsTerragrunt => compare(&workloads::TERRAGRUNT, &options),
+            Part::AwsRefresh => compare(&workloads::REFRESH, &options),
+            Part::AwsThrottled => compare(&workloads::THROTTLED, &options),
+            Part::Modules => compare(&workloads::MODULES, &options),
             Part::Loads => options
                 .servers
                 .last()
@@ -84,7 +100,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn compare(workload: &Workload, options: &Options) -> Result<()> {
+fn compare(workload: &'static Workload, options: &Options) -> Result<()> {
     let rounds = options.rounds.into();
     let start = |binary: &PathBuf| Site::start(binary, workload, rounds, options.latency);
     let sites: Vec<_> = options.servers.iter().map(start).collect::<Result<_>>()?;
@@ -105,7 +121,7 @@ fn compare(workload: &Workload, options: &Options) -> Result<()> {
         workload.title, sites[0].floor
     );
     println!(
-        "| Step | Server | Seconds | Ratio | CPU seconds | Calls | Writes | Disk, MB |\n|---|---|--:|--:|--:|--:|--:|--:|"
+        "| Step | Server | Seconds | Ratio | CPU seconds | Calls | Writes | Disk, MB | Throttled |\n|---|---|--:|--:|--:|--:|--:|--:|--:|"
     );
     print_rows("first pull request", &options.servers, &first);
     for (index, step) in workload.steps.iter().enumerate() {
@@ -128,9 +144,10 @@ fn print_rows(step: &str, servers: &[PathBuf], samples: &[Vec<Sample>]) {
         let disk = of(|it| it.disk_mb);
         let calls = of(|it| it.calls as f64);
         let writes = of(|it| it.writes as f64);
+        let throttled = of(|it| it.throttled as f64);
         let ratio = seconds / baseline;
         println!(
-            "| {step} | {} | {seconds:.2} | {ratio:.2} | {cpu:.2} | {calls:.0} | {writes:.0} | {disk:+.1} |",
+            "| {step} | {} | {seconds:.2} | {ratio:.2} | {cpu:.2} | {calls:.0} | {writes:.0} | {disk:+.1} | {throttled:.0} |",
             name(server)
         );
     }

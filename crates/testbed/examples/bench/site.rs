@@ -16,10 +16,12 @@ use landfall_testbed::{
     hub::{Call, Hook},
     output,
 };
+use serde_json::json;
 
 use crate::{
+    cloud::Cloud,
     median,
-    workloads::{Step, Workload},
+    workloads::{Step, Workflow, Workload},
 };
 
 #[derive(Clone, Copy)]
@@ -32,6 +34,8 @@ pub struct Sample {
     pub writes: usize,
     /// How much the data directory grew.
     pub disk_mb: f64,
+    /// Calls that the cloud has refused.
+    pub throttled: usize,
 }
 
 pub struct Site {
@@ -39,7 +43,8 @@ pub struct Site {
     pub server: Arc<Server>,
     /// The seconds that `terraform plan` takes in an initialised directory.
     pub floor: f64,
-    body: &'static str,
+    workload: &'static Workload,
+    cloud: Cloud,
     /// Each pull request gets projects of its own, so that none waits for a lock.
     used_projects: Cell<usize>,
 }
@@ -47,30 +52,51 @@ pub struct Site {
 struct Change<'w> {
     pull: Pull<'w>,
     projects: Range<usize>,
+    /// What its projects would apply.
+    value: &'static str,
 }
 
 impl Site {
     pub fn start(
         binary: &Path,
-        workload: &Workload,
+        workload: &'static Workload,
         rounds: usize,
         latency: Duration,
     ) -> Result<Self> {
         let mut world = World::new(binary)?;
         world.quiet = Duration::from_secs(1);
         world.patience = Duration::from_secs(1800);
-        let (lock_file, floor) = bare_terraform(&world, workload.body)?;
+        let cloud = Cloud::start()?;
+        let (lock_file, floor) = bare_terraform(&world, &body(workload, &cloud, "bare"))?;
         // Parallel runs, the plugin cache and committed lock files are what make Atlantis fastest.
-        let server = world
+        let launch = world
             .server()
             .flag("parallel-plan", true)
-            .flag("parallel-apply", true)
-            .start()?;
+            .flag("parallel-apply", true);
+        let launch = launch.flag("write-git-creds", workload.git_modules > 0);
+        let steps = |steps| json!({"workflows": {"default": {"plan": {"steps": steps}}}});
+        let server = match workload.workflow {
+            Workflow::BuiltIn => launch,
+            Workflow::Script => launch.repos(steps(json!([
+                {"run": "terraform init -input=false"},
+                {"run": "terraform plan -input=false -out $PLANFILE"},
+            ]))),
+            // Atlantis gives its cache to built-in steps alone, so its users name it.
+            Workflow::Terragrunt => launch
+                .env("TF_PLUGIN_CACHE_DIR", world.data_dir().join("plugin-cache"))
+                .repos(steps(json!([
+                    {"env": {"name": "TG_TF_PATH", "command": "echo terraform$ATLANTIS_TERRAFORM_VERSION"}},
+                    {"run": "terragrunt plan -input=false -out $PLANFILE"},
+                ]))),
+        }
+        .start()?;
+        publish_modules(&world, workload.git_modules)?;
         let site = Self {
             world,
             server,
             floor,
-            body: workload.body,
+            workload,
+            cloud,
             used_projects: Cell::new(0),
         };
 
@@ -90,6 +116,9 @@ impl Site {
                 format!("{}/.terraform.lock.hcl", dir(project)),
                 lock_file.as_str(),
             );
+            if workload.workflow == Workflow::Terragrunt {
+                files = files.with(format!("{}/terragrunt.hcl", dir(project)), "# defaults\n");
+            }
         }
         let mut random = fastrand::Rng::with_seed(1);
         for n in 0..workload.other_files {
@@ -126,10 +155,20 @@ impl Site {
                 .take(pulls)
                 .collect::<Result<_>>()?;
         }
-        let hook = |Change { pull, projects }: &Change| match step {
+        if matches!(step, Step::Push) {
+            changes.iter_mut().for_each(|it| it.value = "pushed");
+        }
+        let hook = |Change {
+                        pull,
+                        projects,
+                        value,
+                    }: &Change| match step {
             Step::Open { .. } => Ok(pull.hook("opened")),
             Step::Push => Ok(pull
-                .commit(self.sources(projects, "pushed"))?
+                .commit(self.sources(projects, value))?
+                .hook("synchronize")),
+            Step::PushToOne => Ok(pull
+                .commit(self.sources(&(projects.start..projects.start + 1), "alone"))?
                 .hook("synchronize")),
             Step::Apply => Ok(pull.write("author", "atlantis apply")),
         };
@@ -139,14 +178,27 @@ impl Site {
         } else {
             "plan"
         };
+        let limits = self.workload.cloud.filter(|_| matches!(step, Step::Push));
+        let mut service = self.cloud.service();
+        (service.limits, service.answered, service.throttled) = (limits.unwrap_or_default(), 0, 0);
+        drop(service);
         let sample = self.time(&hooks, changes, command)?;
 
         // A time counts only if the work was done.
-        for Change { pull, projects } in changes {
+        ensure!(
+            limits.is_none() || self.cloud.service().answered >= 900,
+            "not every resource was read"
+        );
+        for Change {
+            pull,
+            projects,
+            value,
+        } in changes
+        {
             let is_applied = |project| {
                 self.world
                     .applied(&dir(project))
-                    .is_some_and(|value| value == "pushed")
+                    .is_some_and(|applied| applied == *value)
             };
             let done = pull.status(command) == "success"
                 && pull.planned().len() == projects.len()
@@ -169,16 +221,29 @@ impl Site {
                 .world
                 .prepare(REPO, self.sources(&projects, "opened"), |_| {})?,
             projects,
+            value: "opened",
         })
     }
 
     fn sources(&self, projects: &Range<usize>, value: &str) -> Files {
-        let module = "module \"team\" {\n  source = \"../../modules/team\"\n}\n";
-        let source = |dir: String| {
-            (
-                format!("{dir}/main.tf"),
-                self.world.project(&dir, value) + self.body + module,
+        let call = |name: &str, source: &str| {
+            format!("module \"{name}\" {{\n  source = \"{source}\"\n}}\n")
+        };
+        let host = &self.world.hub.hostname;
+        let remote = |n| {
+            call(
+                &format!("m{n}"),
+                &format!("git::https://{host}/acme/module-{n}.git?ref=v1.0.0"),
             )
+        };
+        let mut calls: String = (0..self.workload.git_modules).map(remote).collect();
+        // Terragrunt works in a copy of the directory.
+        if self.workload.workflow != Workflow::Terragrunt {
+            calls += &call("team", "../../modules/team");
+        }
+        let source = |dir: String| {
+            let text = self.world.project(&dir, value) + &body(self.workload, &self.cloud, &dir);
+            (format!("{dir}/main.tf"), text + &calls)
         };
         projects.clone().map(dir).map(source).collect()
     }
@@ -222,6 +287,7 @@ impl Site {
             calls: calls.len(),
             writes,
             disk_mb,
+            throttled: self.cloud.service().throttled,
         })
     }
 
@@ -264,6 +330,33 @@ impl Site {
             .sum::<u64>() as f64
             / 100.0
     }
+}
+
+fn body(workload: &Workload, cloud: &Cloud, dir: &str) -> String {
+    workload
+        .body
+        .replace("@CLOUD@", &cloud.url)
+        .replace("@PROJECT@", dir)
+}
+
+/// Each has twenty files, as a module with its examples and documents has.
+fn publish_modules(world: &World, count: usize) -> Result<()> {
+    for n in 0..count {
+        let notes = (0..19).map(|page| {
+            (
+                format!("docs/{page}.md"),
+                format!("Module {n}, page {page}\n").repeat(100),
+            )
+        });
+        let files = notes
+            .collect::<Files>()
+            .with("main.tf", "resource \"terraform_data\" \"main\" {}\n");
+        let mut hub = world.hub.state();
+        let repo = hub.create_repo(&format!("acme/module-{n}"))?;
+        let commit = repo.commit("main", files)?;
+        repo.git.run(&["tag", "v1.0.0", &commit])?;
+    }
+    Ok(())
 }
 
 fn dir(project: usize) -> String {
