@@ -44,6 +44,7 @@ const MAX_PROFILES: usize = 16;
 const KEEP_UNUSED: Duration = Duration::from_secs(10 * 60);
 
 /// Terraform does not check a provider that it reattaches to, so the caller must have matched it to the lock file.
+#[derive(Clone)]
 pub struct Provider {
     /// `host/namespace/name`.
     pub address: String,

@@ -1,6 +1,6 @@
 //! One provider process, started as Terraform would start it.
 
-use std::{io, path::Path, process::Stdio, sync::Arc, time::Duration};
+use std::{io, process::Stdio, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use h2::client::SendRequest;
@@ -15,6 +15,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
+    Provider,
     grpc::{self, EMPTY_MESSAGE, Reply},
     session::Run,
 };
@@ -54,12 +55,12 @@ impl Drop for Group {
 }
 
 impl Process {
-    pub async fn start(executable: &Path, run: &Arc<Run>) -> io::Result<Self> {
-        timeout(START_LIMIT, Self::launch(executable, run)).await?
+    pub async fn start(provider: &Provider, run: &Arc<Run>) -> io::Result<Self> {
+        timeout(START_LIMIT, Self::launch(provider, run)).await?
     }
 
-    async fn launch(executable: &Path, run: &Arc<Run>) -> io::Result<Self> {
-        let mut command = Command::new(executable);
+    async fn launch(provider: &Provider, run: &Arc<Run>) -> io::Result<Self> {
+        let mut command = Command::new(&provider.executable);
         command
             .current_dir(&run.place.dir)
             .env_clear()
@@ -68,6 +69,19 @@ impl Process {
             ("TF_PLUGIN_MAGIC_COOKIE", COOKIE),
             ("PLUGIN_PROTOCOL_VERSIONS", "5,6"),
         ]);
+        // Unless told, it writes a trace of every call, which nobody reads.
+        let name = provider
+            .address
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
+            .to_uppercase();
+        let logs = ["TF_LOG_SDK".to_owned(), format!("TF_LOG_PROVIDER_{name}")];
+        command.envs(
+            logs.iter()
+                .filter(|_| provider.is_cloud)
+                .map(|log| (log, "off")),
+        );
         command.env("PLUGIN_CLIENT_CERT", &run.identity.certificate);
         command
             .stdin(Stdio::null())

@@ -6,7 +6,6 @@
 
 use std::{
     io,
-    path::PathBuf,
     sync::{Arc, OnceLock},
 };
 
@@ -20,6 +19,7 @@ use tokio::{
 };
 
 use crate::{
+    Provider,
     abridged::Abridged,
     grpc::{self, Reply},
     process::Process,
@@ -29,8 +29,7 @@ use crate::{
 
 pub struct Relay {
     pub run: Arc<Run>,
-    pub executable: PathBuf,
-    pub is_cloud: bool,
+    pub provider: Provider,
     pub profile: Arc<Profile>,
     pub abridged: OnceLock<Abridged>,
     /// Has never been configured.
@@ -130,7 +129,7 @@ impl Relay {
         let answer = self
             .run
             .pace
-            .pass(method, self.is_cloud, request, call)
+            .pass(method, self.provider.is_cloud, request, call)
             .await?;
         if answer.blames_width {
             self.run.note(&io::Error::other(
@@ -161,7 +160,7 @@ impl Relay {
     }
 
     async fn start(&self) -> io::Result<Arc<Process>> {
-        let process = Process::start(&self.executable, &self.run).await?;
+        let process = Process::start(&self.provider, &self.run).await?;
         if self.profile.must_be_asked {
             process
                 .ask(profile::schema_method(process.protocol))

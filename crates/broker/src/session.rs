@@ -111,7 +111,7 @@ impl Broker {
     async fn relay(&self, provider: &Provider, run: &Arc<Run>) -> io::Result<Arc<Relay>> {
         let mut spare = None;
         let learn = async {
-            let process = spare.insert(Arc::new(Process::start(&provider.executable, run).await?));
+            let process = spare.insert(Arc::new(Process::start(provider, run).await?));
             Profile::ask(process).await.map(Arc::new)
         };
         let profile = self
@@ -121,8 +121,7 @@ impl Broker {
             .clone();
         Ok(Arc::new(Relay {
             run: run.clone(),
-            executable: provider.executable.clone(),
-            is_cloud: provider.is_cloud,
+            provider: provider.clone(),
             profile,
             abridged: OnceLock::new(),
             spare: Mutex::new(spare),
@@ -169,10 +168,13 @@ impl Session {
     /// The argument that has Terraform ask for many reads at once, if any provider would gain by that. From now on the
     /// broker decides how many are in flight, so all of the plan's providers must be among its own.
     pub fn widen(&self) -> Option<&'static str> {
-        self.relays.iter().any(|relay| relay.is_cloud).then(|| {
-            self.run.pace.take_over();
-            "-parallelism=80"
-        })
+        self.relays
+            .iter()
+            .any(|relay| relay.provider.is_cloud)
+            .then(|| {
+                self.run.pace.take_over();
+                "-parallelism=80"
+            })
     }
 
     /// Leaves blank the types of the clouds' schemas that are not among `words`. The command must ask the provider about
@@ -186,7 +188,7 @@ impl Session {
         };
         self.relays
             .iter()
-            .filter(|it| it.is_cloud)
+            .filter(|it| it.provider.is_cloud)
             .filter_map(abridge)
             .count()
             > 0

@@ -102,10 +102,8 @@ async fn run(line: &Line, payload: RunPayload, io: Io) -> Result<RunOutcome> {
         phases,
         ..
     } = payload;
-    // There is no second plan to keep providers warm for.
     let runs = RunSettings {
         tfe_token: tfe_token.map(Secret::new),
-        provider_broker: false,
         ..runs
     };
     let mut options = Options {
