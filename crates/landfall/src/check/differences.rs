@@ -109,6 +109,12 @@ pub const DIFFERENCES: &[Difference] = &[
         matters: |it| it.settings.pulls.keep_unchanged_plans && !it.settings.pulls.disable_autoplan,
     },
     Difference {
+        topic: "Reads in a plan",
+        here: "A plan makes more than ten reads of a cloud at once, for as long as that service does not slow.",
+        way_back: Some("`TF_CLI_ARGS_plan=-parallelism=10` in the server's environment"),
+        matters: |it| it.settings.runs.provider_broker,
+    },
+    Difference {
         topic: "What the statuses count",
         here: "The combined statuses and automerge count every project that the change reaches, planned or not. \
                A `skip` comment leaves one for later.",
