@@ -152,6 +152,9 @@ pub struct Setup {
     pub approved: bool,
     pub mergeable: bool,
     pub deleted: Vec<DeletedProject>,
+    /// A digest of what the server and the hooks bring to its plans. `None` where that is not known.
+    #[serde(default)]
+    pub circumstances: Option<String>,
     /// The time that preparing took, which each run counts as its own.
     pub phases: Vec<PhaseTime>,
 }

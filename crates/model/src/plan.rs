@@ -29,6 +29,9 @@ pub struct Plan {
     pub is_exempt_from_recheck: bool,
     #[serde(default)]
     pub sources: Sources,
+    /// As in [`Setup::circumstances`](crate::Setup::circumstances).
+    #[serde(default)]
+    pub circumstances: Option<String>,
     pub fingerprint: Arc<PlanFingerprint>,
     pub policies: Vec<PolicyCheck>,
 }

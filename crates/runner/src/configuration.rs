@@ -7,7 +7,10 @@ use std::{
 };
 
 use hcl_edit::structure::{Block, Body};
-use landfall_core::{module_source::ModuleSource, outcome::Sources};
+use landfall_core::{
+    module_source::{ModuleSource, Package},
+    outcome::Sources,
+};
 use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -141,16 +144,36 @@ impl Configuration {
 
     /// `is_downloaded` says that the root module is not the repository's either.
     pub fn sources(&self, is_downloaded: bool) -> Sources {
-        static READS_CHECKOUT: LazyLock<Regex> =
-            LazyLock::new(|| pattern(r#"path\.(root|cwd)|"external"|provisioner"#));
+        static READS_MACHINE: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r#"\bpathexpand\s*\(|file\w*\s*[(=]\s*"/"#));
         let modules = self.data_dir.join("modules");
-        let may_move = |module: &Installed| {
-            !ModuleSource::parse(&module.source).is_some_and(|it| it.is_fixed())
-                || is_on_branch(&modules.join(&module.key))
+        let source = |module: &Installed| ModuleSource::parse(&module.source);
+        let may_move = |module: &Installed| match source(module).filter(ModuleSource::is_fixed) {
+            // Only a package's first copy has its history.
+            Some(ModuleSource {
+                package: Package::Git(git),
+                ..
+            }) if !git.names_commit() => {
+                let is_copy = |it: &&Installed| {
+                    source(it).is_some_and(|it| it.package == Package::Git(git.clone()))
+                };
+                let mut copies = self.manifest.modules.iter().filter(is_copy);
+                !copies.any(|it| {
+                    git.reference
+                        .iter()
+                        .any(|name| is_at_tag(&modules.join(&it.key), name))
+                })
+            }
+            fixed => fixed.is_none(),
         };
         // The repository's own code has been inspected more finely.
         let may_read_anything = |(path, content): (&PathBuf, &Vec<u8>)| {
-            (is_downloaded || path.starts_with(&modules)) && READS_CHECKOUT.is_match(content)
+            READS_MACHINE.is_match(content)
+                || match path.starts_with(&modules) {
+                    true => may_read_files(content, false),
+                    // Terragrunt has copied the unit's files among its own.
+                    false => is_downloaded && may_read_files(content, true),
+                }
         };
         let mut downloaded = self.manifest.modules.iter().filter(|it| it.is_downloaded());
         if downloaded.any(may_move) || self.files.iter().any(may_read_anything) {
@@ -190,6 +213,30 @@ fn may_read_applied(content: &[u8]) -> bool {
         let kind = found.get(1).or(found.get(2));
         !kind.is_some_and(|kind| HARMLESS.iter().any(|it| it.as_bytes() == kind.as_bytes()))
     })
+}
+
+/// Whether downloaded code may read a file that has not come with it.
+fn may_read_files(content: &[u8], is_among_others: bool) -> bool {
+    static READ: LazyLock<Regex> = LazyLock::new(|| {
+        let named = r#"(?:\b(?:template)?file(?:base64\w*|exists|md5|set|sha\d+)?\s*\(|\b(?:chart|filename|source_(?:dir|file|path))"?\s*[=:])"#;
+        pattern(&format!(
+            r#"path\.(?:root|cwd)|"external"|provisioner|{named}\s*("\$\{{path\.module\}}/\w)?"#
+        ))
+    });
+    READ.captures_iter(content)
+        .any(|found| is_among_others || found.get(1).is_none())
+}
+
+fn is_at_tag(clone: &Path, name: &str) -> bool {
+    let packed = disk::read_text(&clone.join(".git/packed-refs")).unwrap_or_default();
+    let has = |kind: &str| {
+        let path = format!("refs/{kind}/{name}");
+        clone.join(".git").join(&path).exists()
+            || packed
+                .lines()
+                .any(|line| line.ends_with(&format!(" {path}")))
+    };
+    has("tags") && !has("heads") && !has("remotes/origin")
 }
 
 /// Whether `dir` is a clone whose `ref` has turned out to be a branch.
@@ -260,14 +307,39 @@ mod tests {
 
     #[test]
     fn downloaded_code_counts_among_the_sources() {
-        let head = ".terraform/modules/m/.git/HEAD";
+        let refs = ".terraform/modules/m/.git/packed-refs";
         let release = "git::https://host/a.git?ref=1.2.3";
         for (source, file, sources) in [
-            (release, (head, "0a1b2c3"), Sources::Fixed),
-            (release, (head, "ref: refs/heads/1.2.3"), Sources::Unknown),
+            (release, (refs, "0a1b refs/tags/1.2.3"), Sources::Fixed),
+            (
+                release,
+                (refs, "0a1b refs/remotes/origin/1.2.3"),
+                Sources::Unknown,
+            ),
             (
                 "git::https://host/a.git?ref=stable",
-                (head, "0a1b2c3"),
+                (refs, "0a1b refs/tags/stable"),
+                Sources::Unknown,
+            ),
+            (
+                "a/b/c",
+                (CALLED, "file(\"${path.module}/a\")"),
+                Sources::Fixed,
+            ),
+            (
+                "a/b/c",
+                (CALLED, "file(\"${path.module}/../a\")"),
+                Sources::Unknown,
+            ),
+            (
+                "a/b/c",
+                (CALLED, "fileset(var.dir, \"*\")"),
+                Sources::Unknown,
+            ),
+            ("a/b/c", (CALLED, "filename = \"a\""), Sources::Unknown),
+            (
+                "a/b/c",
+                ("main.tf", "file(pathexpand(\"~/a\"))"),
                 Sources::Unknown,
             ),
             ("https://host/a.zip", (CALLED, ""), Sources::Unknown),

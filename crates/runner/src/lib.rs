@@ -1,6 +1,7 @@
 //! Mirrors, checkouts, the sandbox and workflow steps: a [`RunSpec`] in, a [`RunOutcome`] out.
 
 mod checkout;
+mod circumstances;
 mod configuration;
 mod disk;
 mod error;

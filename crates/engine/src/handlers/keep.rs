@@ -1,15 +1,18 @@
 //! Finds out which of a pull request's plans a push has left alone.
 
-use landfall_core::{Revision, Sha};
+use std::sync::Arc;
+
+use landfall_core::{Revision, Sha, digest};
 use landfall_inspect::first_touched;
 use landfall_model::{
     CommandSpec, Stored,
     keep::{self, Evidence},
     survey::Pick,
 };
+use landfall_runner::Bundle;
 use landfall_store::now;
 
-use crate::{Engine, git::Git, queue::StepError};
+use crate::{Engine, git::Git, queue::StepError, source};
 
 /// They decide what git makes of other files.
 const GIT_FILES: [&str; 3] = [".gitattributes", ".gitmodules", ".lfsconfig"];
@@ -60,6 +63,34 @@ pub async fn evidence(
         untouched: runs,
         last_applied_at,
     })
+}
+
+/// As in [`landfall_model::Setup::circumstances`].
+pub async fn circumstances(
+    engine: &Arc<Engine>,
+    hooks: Option<Bundle>,
+) -> Result<Option<String>, StepError> {
+    source::read(engine, move |engine| {
+        if hooks.map_or(Ok(false), |it| it.reaches_beyond_checkout())? {
+            return Ok(None);
+        }
+        let config = engine.repo_config.current();
+        let sets = config
+            .policies
+            .sets
+            .iter()
+            .filter(|_| engine.settings.pulls.enable_policy_checks);
+        let rules: Option<Vec<_>> = sets
+            .map(|set| Some((&set.name, engine.runner.digest_of_files(set.path.as_ref())?)))
+            .collect();
+        let others = (
+            &config.policies.conftest_version,
+            &engine.settings.terraform,
+            engine.runner.steering_variables(),
+        );
+        Ok(rules.map(|rules| digest(&format!("{:?}", (env!("CARGO_PKG_VERSION"), rules, others)))))
+    })
+    .await
 }
 
 /// The files that differ. `None` where all projects are to be planned, which is what an empty commit is pushed for.

@@ -206,6 +206,10 @@ async fn prepare(
         approved,
         mergeable,
         deleted: found.deleted,
+        circumstances: match name {
+            CommandName::Plan => keep::circumstances(engine, of_hooks.cloned()).await?,
+            _ => None,
+        },
         phases: vec![
             PhaseTime::new("fetch", fetching),
             PhaseTime::new("select", began.elapsed() - fetching),

@@ -70,6 +70,10 @@ pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<Rep
             .any(|it| reading.files.tree.absent_submodule(it).is_some())
     {
         hand_over_inputs(&reading, config);
+        // Terragrunt copies them in beside that code.
+        let own_files = ["*", "!**/*.md", "!**/.*"].map(String::from);
+        let watch = path::repo_dir(reading.dir).map(|dir| Watch::Patterns(dir, own_files.into()));
+        reading.found.borrow_mut().watches.extend(watch);
     }
     follow_hooks(&reading, config, &dirs);
     let (dependencies, mocked_dependencies) = dependencies(&reading, config);

@@ -1,5 +1,7 @@
 //! A push plans only what it can have changed.
 
+use std::fs;
+
 use landfall_testbed::{Files, Pull};
 use serde_json::json;
 
@@ -150,5 +152,27 @@ fn a_review_covers_a_kept_plan_and_not_a_changed_one() -> Result<()> {
         ["a", "b"].map(|it| world.applied(it)),
         [None, Some("one".into())]
     );
+    Ok(())
+}
+
+#[test]
+fn a_changed_policy_or_variable_of_the_server_ends_a_plan() -> Result<()> {
+    let world = Scene::new()?;
+    let rule = world.scratch("rule.rego");
+    fs::write(&rule, "package main\n")?;
+    let mut repos = rules(json!({}));
+    repos["policies"] = json!({"policy_sets": [{"name": "all", "path": rule, "source": "local"}]});
+    let launch = || with_flags(&world, "enable-policy-checks").repos(&repos);
+    let first = launch().start()?;
+    let pull = open(&world, projects(&world, "a b"))?;
+    assert_eq!(kept(pull.push([("notes.md", "x")])?)?, ["a", "b"]);
+    assert_eq!(pull.status("policy_check"), "success");
+
+    first.kill();
+    launch().env("TF_VAR_size", "2").start()?;
+    assert_eq!(kept(pull.push([("notes.md", "y")])?)?, NONE);
+    fs::write(&rule, "package main\ndeny contains \"no\" if true\n")?;
+    assert_eq!(kept(pull.push([("notes.md", "z")])?)?, NONE);
+    assert_eq!(pull.status("policy_check"), "failure");
     Ok(())
 }

@@ -126,13 +126,35 @@ fn a_run_that_could_not_fetch_a_module_gets_no_copy() -> Result<()> {
 #[test]
 fn a_push_keeps_no_plan_whose_module_follows_a_branch() -> Result<()> {
     let world = serving("")?;
+    world
+        .hub
+        .state()
+        .repo(LIBRARY)
+        .git
+        .run(&["branch", "2.0.0", "main"])?;
     let pull = world.open([
+        caller(&world, "named", &from_git(&world, "?ref=2.0.0")),
+        caller(&world, "shallow", &from_git(&world, "?ref=v1.0.0&depth=1")),
         caller(&world, "branch", &from_git(&world, "?ref=main")),
         caller(&world, "default", &from_git(&world, "")),
         caller(&world, "registry", &from_registry("1.0.0")),
         caller(&world, "tag", &from_git(&world, "?ref=v1.0.0")),
     ])?;
     pull.news()?;
-    assert_eq!(kept(pull.push([("notes.md", "x")])?)?, ["registry", "tag"]);
+    assert_eq!(
+        kept(pull.push([("notes.md", "x")])?)?,
+        ["registry", "shallow", "tag"]
+    );
+    Ok(())
+}
+
+#[test]
+fn a_file_that_terragrunt_copies_beside_a_remote_source_is_an_input() -> Result<()> {
+    let world = serving("")?;
+    let unit = format!("terraform {{\n {}\n}}\n", from_git(&world, "//?ref=v1.0.0"));
+    world.commit([("a/terragrunt.hcl", &*unit), ("b/terragrunt.hcl", &unit)])?;
+    let pull = world.open([("a/config.yaml", "new"), ("b/README.md", "new")])?;
+    pull.news()?;
+    assert_eq!(pull.planned(), ["a"]);
     Ok(())
 }

@@ -243,12 +243,15 @@ fn wide_under_limits(count: usize) -> Result<()> {
         .start()?;
     let start = Instant::now();
     let pull = world.open(many(count))?;
-    for name in ["plan", "apply"] {
-        until(&world, "the comment", || {
-            has_said(
-                &pull,
-                &format!("Ran {}", if name == "plan" { "Plan" } else { "Apply" }),
-            )
+    for (name, title) in [("plan", "Ran Plan"), ("apply", "Ran Apply")] {
+        // It takes several comments, and an apply that is written among them is refused.
+        let is_whole = || {
+            pull.replies()
+                .last()
+                .is_some_and(|it| !it.body.contains("Continued in next"))
+        };
+        until(&world, "the comments", || {
+            has_said(&pull, title) && is_whole()
         })?;
         let commented = start.elapsed();
         until(&world, "the status", || pull.status(name) == "success")?;

@@ -13,7 +13,8 @@ use landfall_core::{
 
 use crate::{
     CommandKind, CommandSpec, Conclusion, Kept, Note, Plan, Presence, ProjectSnapshot,
-    ProjectState, PullProject, Ran, Rules, Run, RunDetails, ScopeState, Stored, survey::Pick,
+    ProjectState, PullProject, Ran, Rules, Run, RunDetails, ScopeState, Setup, Stored,
+    survey::Pick,
 };
 
 const MINUTE: i64 = 60 * 1000;
@@ -53,24 +54,21 @@ pub fn candidate<'a>(
         && old.has_complete_inputs()
         && fresh.has_complete_inputs()
         && plan.sources != Sources::Unknown
-        && is_judged_as_now(rules, fresh, plan);
+        && !names_policy_files(fresh);
     let is_wanted = rules.flags().keep_unchanged_plans && pick.refusal.is_none();
     (is_wanted && is_push && is_as_planned && holds).then_some((project, plan))
 }
 
 /// An argument of a policy step may name any file.
-fn is_judged_as_now(rules: &Rules, project: &ProjectSnapshot, plan: &Plan) -> bool {
-    let sets = rules.policies().sets.iter().map(|it| &it.name);
+fn names_policy_files(project: &ProjectSnapshot) -> bool {
     let mut steps = project
         .project
         .workflow
         .iter()
         .flat_map(|it| &it.policy_check);
-    project.project.policy_check == PolicyMode::Off
-        || (sets.eq(plan.policies.iter().map(|it| &it.set))
-            && steps.all(
-                |step| matches!(step, Step::BuiltIn { extra_args, .. } if extra_args.is_empty()),
-            ))
+    project.project.policy_check != PolicyMode::Off
+        && !steps
+            .all(|step| matches!(step, Step::BuiltIn { extra_args, .. } if extra_args.is_empty()))
 }
 
 impl ScopeState {
@@ -78,6 +76,7 @@ impl ScopeState {
     pub(super) fn keepable(
         &self,
         command: &CommandSpec,
+        setup: &Setup,
         picks: &[Pick],
         evidence: &Evidence,
     ) -> BTreeMap<ProjectId, Ran> {
@@ -91,7 +90,9 @@ impl ScopeState {
             let age = self.now - made_at;
             let may_read_applied =
                 reads_others(project, plan) && evidence.last_applied_at >= Some(made_at);
-            if age >= OLDEST || may_read_applied {
+            let is_alike =
+                plan.circumstances.is_some() && plan.circumstances == setup.circumstances;
+            if age >= OLDEST || may_read_applied || !is_alike {
                 return None;
             }
             let kept = Kept {

@@ -160,7 +160,12 @@ impl ScopeState {
         let name = spec.name();
         let is_current = spec.scope.has_same_change(self.scope());
         // The survey ends the plans of earlier commits.
-        let keepable = self.keepable(spec, picks.as_deref().unwrap_or_default(), &earlier_plans);
+        let keepable = self.keepable(
+            spec,
+            &setup,
+            picks.as_deref().unwrap_or_default(),
+            &earlier_plans,
+        );
         if is_current && let Some(survey) = &survey {
             self.take_survey(survey, spec.is_whole_plan());
         }

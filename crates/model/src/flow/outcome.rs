@@ -311,6 +311,10 @@ impl ScopeState {
                     starts_empty: ran.starts_empty(snapshot),
                     is_exempt_from_recheck,
                     sources: ran.sources,
+                    circumstances: command
+                        .phase
+                        .running()
+                        .and_then(|it| it.setup.circumstances.clone()),
                     fingerprint: fingerprint.clone(),
                     policies: checks,
                 };

@@ -180,6 +180,7 @@ impl Simulation {
                 approved: false,
                 mergeable: false,
                 deleted: vec![],
+                circumstances: Some(String::new()),
                 phases: vec![],
             },
             upstream: inspector.upstream(survey.as_ref(), picks.as_deref().unwrap_or_default()),

@@ -148,6 +148,15 @@ impl Bundle {
         Ok(files.map(|it| it.to_string_lossy().into_owned()).collect())
     }
 
+    /// Whether hooks have left a file in the home or in `TMPDIR`. Blocks.
+    pub fn reaches_beyond_checkout(&self) -> Result<bool, crate::Error> {
+        let Some(layer) = crate::hooks::layer_of(Some(self))? else {
+            return Ok(false);
+        };
+        Ok(!layer.files_in(super::Area::Home)?.is_empty()
+            || !layer.files_in(super::Area::Tmp)?.is_empty())
+    }
+
     /// The one piece of a bundle in storage format 1, which is a tar.
     pub(crate) fn archive(&self) -> Option<&Piece> {
         const FIRST_NAME: &[u8] = b"manifest.json\0";

@@ -86,9 +86,9 @@ impl Request<'_> {
             for (call, entry) in found.remote.into_iter().zip(entries) {
                 let Some(entry) = entry else { continue };
                 let (module, visit) = place(call, &entry);
-                // As with Terraform, only a package's first copy has its history.
-                let with_git = laid.insert(entry.dir.clone());
-                copies.push((entry, dir.join(&visit.package), with_git));
+                // As with Terraform, only a package's first copy has its hidden files.
+                let is_first = laid.insert(entry.dir.clone());
+                copies.push((entry, dir.join(&visit.package), is_first));
                 modules.push(module);
                 visits.push(visit);
             }
@@ -102,7 +102,7 @@ impl Request<'_> {
             let copy = move || {
                 copies
                     .iter()
-                    .try_for_each(|(entry, to, with_git)| entry.copy(to, *with_git).at(to))
+                    .try_for_each(|(entry, to, is_first)| entry.copy(to, *is_first).at(to))
             };
             policy.within(copy).await?;
             found = self

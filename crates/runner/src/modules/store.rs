@@ -117,7 +117,7 @@ impl ModuleStore {
 
 impl Entry {
     /// Blocks.
-    pub fn copy(&self, to: &Path, with_git: bool) -> io::Result<()> {
+    pub fn copy(&self, to: &Path, is_first: bool) -> io::Result<()> {
         let package = self.dir.join(PACKAGE);
         let mut pending = vec![(package.clone(), to.to_owned())];
         while let Some((from, to)) = pending.pop() {
@@ -126,7 +126,7 @@ impl Entry {
                 let child = child?;
                 let (from, to) = (child.path(), to.join(child.file_name()));
                 match child.file_type()? {
-                    _ if !with_git && from == package.join(".git") => {}
+                    _ if !is_first && disk::name(&from).starts_with('.') => {}
                     // Git's samples are half of a small module's files.
                     _ if from == package.join(".git/hooks") => {}
                     kind if kind.is_dir() => pending.push((from, to)),

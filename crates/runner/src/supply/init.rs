@@ -130,12 +130,22 @@ impl Supply {
         let Some((own, real)) = self.around.roots.home.clone().zip(self.runner.host.home()) else {
             return true;
         };
-        let is_same =
-            move |name: &&str| disk::read(&own.join(name)) == disk::read(&real.join(name));
+        let routes = |home: &Path| {
+            // The rest of Terraform's configuration is credentials, and about providers.
+            let registries = |name| {
+                let text = disk::read_text(&home.join(name)).unwrap_or_default();
+                let lines = text.lines().filter(|it| it.contains("modules.v1"));
+                lines.collect::<String>()
+            };
+            (
+                ROUTES.map(|name| disk::read(&home.join(name))),
+                [".terraformrc", ".tofurc"].map(registries),
+            )
+        };
         let compare = self
             .around
             .policy
-            .within(move || Ok(ROUTES.iter().all(is_same)));
+            .within(move || Ok(routes(&own) == routes(&real)));
         compare.await.unwrap_or(false)
     }
 }

@@ -45,6 +45,7 @@ pub async fn plan(store: &Store, id: &ScopeId, project: Arc<ProjectSnapshot>) {
             approved: false,
             mergeable: false,
             deleted: vec![],
+            circumstances: None,
             phases: vec![],
         },
         survey: None,
