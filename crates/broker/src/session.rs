@@ -35,10 +35,10 @@ pub struct Session {
     _end: DropGuard,
 }
 
-/// What to make of a command that has failed.
+/// Whether a command's result stands.
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
-    OwnFault,
+    Stands,
     /// The state has a type that the configuration does not name. Repeat it with the whole schema.
     LackedType,
     /// Repeat it without the broker, so that the result and the error are Terraform's own.
@@ -218,7 +218,7 @@ impl Session {
         } else if self.run.troubled.load(Ordering::Relaxed) {
             Verdict::Troubled
         } else {
-            Verdict::OwnFault
+            Verdict::Stands
         }
     }
 }

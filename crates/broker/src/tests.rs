@@ -198,12 +198,7 @@ impl Project {
     async fn run_brokered(&self, args: &[&str]) -> (Output, usize) {
         let session = self.open_abridged().await;
         let output = self.run(Some(&session), args).await;
-        assert_eq!(
-            session.close().await,
-            Verdict::OwnFault,
-            "{}",
-            text(&output)
-        );
+        assert_eq!(session.close().await, Verdict::Stands, "{}", text(&output));
         let started = std::mem::take(&mut *self.started.lock().unwrap());
         assert!(
             started

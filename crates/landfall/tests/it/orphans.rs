@@ -138,3 +138,31 @@ fn a_plan_that_will_not_stop_is_killed() -> Result<()> {
     gate.open()?;
     server.start()
 }
+
+#[test]
+fn the_next_server_ends_the_brokers_providers() -> Result<()> {
+    let world = Scene::new()?;
+    let server = world.server().start()?;
+    let (gate, pid) = (world.gate("read"), world.scratch("pid"));
+    let script = format!(
+        "echo $PPID >> {}; {}; echo {{}}",
+        pid.display(),
+        gate.command()
+    );
+    let read = format!(
+        "data \"external\" \"x\" {{\n program = {}\n}}\n",
+        json!(["sh", "-c", script])
+    );
+    let pull = world.open([world.main_tf("a", "x"), ("a/read.tf".into(), read)])?;
+    gate.await_arrivals(1)?;
+    let provider = format!("/proc/{}/exe", fs::read_to_string(pid)?.trim());
+    kill_alone(&world, &server)?;
+    gate.open()?;
+
+    server.start()?;
+
+    assert_says(&pull.news()?, ["1 to add"]);
+    until(&world, "the provider to end", || {
+        fs::read_link(&provider).is_err()
+    })
+}

@@ -89,6 +89,29 @@ fn a_plan_that_fails_above_ten_is_made_again_at_ten() -> Result<()> {
 }
 
 #[test]
+fn so_is_one_whose_checks_fail_there() -> Result<()> {
+    let world = serving()?;
+    let read = reads(&world, "aws", "[ $# -le 10 ]").replace(&format!("count = {READS}"), "");
+    let check = |n| {
+        format!(
+            "check \"c{n}\" {{\n{}assert {{\n condition = data.external.x{n}.id != null\n error_message = \"no\"\n}}\n}}\n",
+            read.replace("\"x\"", &format!("\"x{n}\""))
+        )
+    };
+    let pull = world.open([
+        world.main_tf("a", "x"),
+        ("a/checks.tf".into(), (0..READS).map(check).collect()),
+    ])?;
+    let news = pull.news()?;
+    assert!(
+        news.contains("1 to add") && !news.contains("Warning"),
+        "{news}"
+    );
+    assert!(widest(&world)?.0 > 10);
+    Ok(())
+}
+
+#[test]
 fn the_last_resource_of_a_type_is_destroyed() -> Result<()> {
     let world = serving()?;
     let pet = "resource \"random_pet\" \"x\" {\n provider = google\n}\n";

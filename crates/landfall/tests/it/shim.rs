@@ -147,3 +147,32 @@ fn a_cancelled_script_interrupts_its_terraform_once() -> Result<()> {
     assert_eq!(gate.arrivals(), 1);
     Ok(())
 }
+
+#[test]
+fn a_command_that_reads_a_pipe_is_not_repeated() -> Result<()> {
+    let world = Scene::new()?;
+    let state = world.root().join("state/piped.tfstate");
+    let plan = format!(
+        "echo 'path = {state:?}' | terraform init -reconfigure -backend-config=/dev/stdin && terraform plan -out $PLANFILE"
+    );
+    world.server().repos(scripted(&plan)).start()?;
+    let text = "terraform {\n required_version = \"1.9.8\"\n backend \"local\" {}\n}\nresource \"null_resource\" \"x\" {}\n";
+    world.open([("a/main.tf", text)])?.say("atlantis apply")?;
+    assert_eq!(world.resources("piped"), ["x"]);
+    Ok(())
+}
+
+#[test]
+fn commands_side_by_side_in_one_directory_keep_their_providers() -> Result<()> {
+    let plan = "for n in 1 2 3 4; do \
+        (for round in 1 2 3; do terraform init > /dev/null && terraform validate -no-color; done) & \
+        done; wait";
+    let world = Scene::with_repos(scripted(plan))?;
+    let news = world.open(project(&world, "a"))?.news()?;
+    assert_eq!(
+        news.matches("The configuration is valid").count(),
+        12,
+        "{news}"
+    );
+    Ok(())
+}

@@ -260,6 +260,9 @@ impl ProcessTree {
             if state.paused.iter().any(|shell| shell.pid == process.pid) {
                 process.signal(Signal::TERM);
                 process.signal(Signal::CONT);
+            } else if process.program().starts_with("terraform-provider-") {
+                // It ignores the others, and a dead server's broker cannot dismiss it.
+                process.signal(Signal::KILL);
             } else {
                 process.signal(Signal::INT);
             }

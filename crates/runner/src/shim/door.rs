@@ -13,7 +13,7 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-use super::{Order, Report, Request, Subcommand};
+use super::{Order, Report, Request, Subcommand, umask};
 use crate::{
     disk,
     supply::{Attempt, Brokered, Call, Caller, Ended, Outlook, Supply},
@@ -83,15 +83,19 @@ async fn converse(stream: UnixStream, supply: &Supply) -> Option<()> {
         pid: request.pid,
         cancel: supply.cancel().clone(),
     };
+    if request.subcommand == Subcommand::Plan {
+        supply.note_plan(call);
+    }
     match request.subcommand {
+        // The server's providers would make their files with other modes.
+        Subcommand::Plan if request.umask != umask() => {}
+        Subcommand::Plan | Subcommand::Show if !supply.has_broker() => {}
         Subcommand::Init => {
+            let _turn = supply.inits.take(&dir).await;
             supply.lay_modules(call).await;
             supply.init(call, &mut shim).await
         }
-        Subcommand::Plan => {
-            supply.note_plan(call);
-            supply.run_brokered(Brokered::Plan, call, &mut shim).await
-        }
+        Subcommand::Plan => supply.run_brokered(Brokered::Plan, call, &mut shim).await,
         Subcommand::Show => supply.run_brokered(Brokered::Show, call, &mut shim).await,
     }
     Some(())

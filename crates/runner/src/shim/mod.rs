@@ -38,6 +38,7 @@ struct Request {
     dir: PathBuf,
     env: Env,
     pid: u32,
+    umask: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -63,6 +64,15 @@ enum Report {
     Succeeded,
     Failed { output: String },
     Stopped,
+}
+
+/// This process's. The system call could only tell it by changing it.
+fn umask() -> Option<String> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    status
+        .lines()
+        .find(|it| it.starts_with("Umask:"))
+        .map(str::to_owned)
 }
 
 /// Makes a folder with a shim for each of the links to `terraform` in `links`. `None` if `program` cannot be named in a

@@ -6,7 +6,10 @@ use std::{
     fs,
     future::poll_fn,
     io::{self, Write},
-    os::unix::process::{CommandExt, ExitStatusExt},
+    os::unix::{
+        fs::FileTypeExt,
+        process::{CommandExt, ExitStatusExt},
+    },
     path::PathBuf,
     process::{self, ExitCode, ExitStatus, Stdio},
     task::Poll,
@@ -21,7 +24,7 @@ use tokio::{
     signal::unix::{self, SignalKind},
 };
 
-use super::{Order, Report, Request, SOCKET, Subcommand};
+use super::{Order, Report, Request, SOCKET, Subcommand, umask};
 
 /// Enough for `init` to name every provider that it looks for.
 const LONGEST_REPORT: usize = 1 << 20;
@@ -76,14 +79,43 @@ impl Request {
         let variable = |(name, value): (OsString, OsString)| {
             name.into_string().ok().zip(value.into_string().ok())
         };
-        Some(Self {
+        let request = Self {
+            umask: umask(),
             terraform: terraform.into(),
             subcommand,
             args: words[1..].iter().map(|word| (*word).to_owned()).collect(),
             dir: env::current_dir().ok()?.join(dir),
             env: env::vars_os().map(variable).collect::<Option<_>>()?,
             pid: process::id(),
-        })
+        };
+        let asks_for_help = words
+            .iter()
+            .any(|it| ["-h", "-help", "--help"].contains(it));
+        (!asks_for_help && !request.has_private_input()).then_some(request)
+    }
+
+    /// A second attempt would find a pipe empty, and the broker's providers do not have this process's descriptors.
+    fn has_private_input(&self) -> bool {
+        const DESCRIPTORS: [&str; 3] = ["/dev/stdin", "/dev/fd/", "/proc/self/fd/"];
+        let is_pipe = |word: &String| {
+            let path = self.dir.join(word.rsplit('=').next().unwrap_or_default());
+            fs::metadata(path).is_ok_and(|it| it.file_type().is_fifo())
+        };
+        let mut texts = self.args.iter().chain(self.env.values());
+        let is_off = |text: &str| ["0", "false"].contains(&text);
+        let mut switches = self
+            .args
+            .iter()
+            .filter_map(|it| it.trim_start_matches('-').strip_prefix("input"));
+        let may_ask = match switches.next_back() {
+            Some(switch) => !is_off(switch.trim_start_matches('=')),
+            None => !self.env.get("TF_INPUT").is_some_and(|it| is_off(it)),
+        };
+        let has_answers =
+            fs::metadata("/dev/stdin").is_ok_and(|it| !it.file_type().is_char_device());
+        (may_ask && has_answers)
+            || self.args.iter().any(is_pipe)
+            || texts.any(|text| DESCRIPTORS.iter().any(|it| text.contains(it)))
     }
 }
 
@@ -123,7 +155,8 @@ async fn converse(
         run.send(&ran.report(request)).await;
         let next = tokio::select! {
             next = run.next_order() => next,
-            _ = signals.next() => None,
+            // The attempt may have been a trial, whose errors would mislead.
+            signal = signals.next() => return Ok(Some(ExitStatus::from_raw(signal.as_raw()))),
         };
         match next {
             Some(next) => order = next,

@@ -70,8 +70,12 @@ impl Supply {
         if has_flag("target") || has_flag("exclude") {
             self.needs_whole_schema.store(true, Relaxed);
         }
+        let can_repeat = !has_flag("generate-config-out");
         let mut why_again = None;
-        while let Some((broker, served)) = self.open_broker(call).await {
+        while self.has_broker()
+            && can_repeat
+            && let Some((broker, served)) = self.open_broker(call).await
+        {
             let is_abridged = !self.needs_whole_schema.load(Relaxed)
                 && broker.abridge(&served.configuration.words());
             let mut args = Vec::new();
@@ -93,11 +97,15 @@ impl Supply {
             };
             let ended = caller.attempt(attempt).await;
             let verdict = broker.close().await;
-            let Ended::Failed { output } = ended else {
-                return;
+            // Even one that succeeds may have gone wrong: in a `check` block, a failed read is only a warning.
+            let could_not_decode = match ended {
+                Ended::Stopped => return,
+                Ended::Succeeded => false,
+                Ended::Failed { output } => {
+                    is_abridged
+                        && (command == Brokered::Show || output.contains("Failed to decode"))
+                }
             };
-            let could_not_decode =
-                is_abridged && (command == Brokered::Show || output.contains("Failed to decode"));
             if verdict == Verdict::LackedType || could_not_decode {
                 self.needs_whole_schema.store(true, Relaxed);
                 why_again = Some(
@@ -119,7 +127,7 @@ impl Supply {
             .await;
     }
 
-    pub(super) fn has_broker(&self) -> bool {
+    pub fn has_broker(&self) -> bool {
         self.uses_store()
             && self.runner.host.settings.provider_broker
             && !self.writes_state

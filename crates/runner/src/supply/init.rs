@@ -14,6 +14,11 @@ const ROUTES: [&str; 3] = [".gitconfig", ".config/git/config", ".ssh/config"];
 
 impl Supply {
     pub async fn init(&self, call: Call<'_>, caller: &mut impl Caller) {
+        // It finds all in place. The store would take that away for a moment, from under other commands.
+        if self.is_initialised(call).await {
+            caller.attempt(Attempt::default()).await;
+            return;
+        }
         lock(&self.initialised).remove(call.dir);
         let mut why_again = None;
         let ended = match self.init_from_store(call, caller, &mut why_again).await {
@@ -32,6 +37,19 @@ impl Supply {
         if ended == Ended::Succeeded {
             self.note_init(call.dir).await;
         }
+    }
+
+    async fn is_initialised(&self, call: Call<'_>) -> bool {
+        let at_init = lock(&self.initialised).get(call.dir).cloned();
+        let upgrades = call
+            .flags("TF_CLI_ARGS_init")
+            .iter()
+            .any(|it| it.starts_with("upgrade"));
+        let project = self.project(call.dir, call.env);
+        at_init.is_some()
+            && !upgrades
+            && self.runner.providers.verified(project).len() == project.locked_versions().len()
+            && self.configuration(call.dir).await.map(|it| it.digest()) == at_init
     }
 
     /// `None` when it is still to be run as it was written.
@@ -80,7 +98,7 @@ impl Supply {
     /// `dir` is as an `init` that has succeeded leaves it.
     pub async fn note_init(&self, dir: &Path) {
         self.hold_providers(dir);
-        if self.has_broker()
+        if self.uses_store()
             && let Some(configuration) = self.configuration(dir).await
         {
             lock(&self.initialised).insert(dir.to_owned(), configuration.digest());

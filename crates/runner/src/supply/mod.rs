@@ -23,6 +23,7 @@ use crate::{
     lock,
     scripts::{command_vars, project_name},
     session::Surroundings,
+    turns::Turns,
 };
 
 /// One run's.
@@ -41,6 +42,8 @@ pub struct Supply {
     /// The configuration with which `init` has found each directory's lock file to fit. Terraform does not check that
     /// again for a provider that the broker serves.
     initialised: Mutex<HashMap<PathBuf, String>>,
+    /// By directory, since a script may start several at once.
+    pub inits: Turns<PathBuf>,
     needs_whole_schema: AtomicBool,
     /// By plan file.
     plan_dirs: Mutex<HashMap<PathBuf, PathBuf>>,
@@ -124,6 +127,7 @@ impl Supply {
             command_vars: command_vars(&spec.context, project_name(&spec.project)),
             held: Mutex::default(),
             initialised: Mutex::default(),
+            inits: Turns::default(),
             needs_whole_schema: AtomicBool::new(false),
             plan_dirs: Mutex::default(),
         }
