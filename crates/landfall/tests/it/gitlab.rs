@@ -8,7 +8,7 @@ use landfall_testbed::{
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::{harness::*, hosts::serve, notifications::Listener};
+use crate::{flags::with_flags, harness::*, hosts::serve, notifications::Listener, pages::Visitor};
 
 fn with_gitlab<T>(world: &Scene, act: impl FnOnce(&mut GitLab) -> T) -> T {
     act(world.hub.state().gitlab.as_mut().unwrap())
@@ -203,15 +203,8 @@ fn an_approval_counts_by_its_giver_its_time_and_the_rules() -> Result<()> {
     let receiver = Listener::start(vec![(200, Value::Null)])?;
     let webhooks = json!({"webhooks": [{"event": "apply", "kind": "http", "url": receiver.url}]});
     std::fs::write(world.root().join("config.json"), webhooks.to_string())?;
-    serve(
-        &gitlab,
-        launch
-            .flag("discard-approval-on-plan", true)
-            .flag("config", "config.json"),
-    )?;
-    with_gitlab(&world, |lab| {
-        (lab.undated_approvals, lab.personal_token) = (true, true)
-    });
+    serve(&gitlab, launch.flag("config", "config.json"))?;
+    with_gitlab(&world, |lab| lab.undated_approvals = true);
     let pull = gitlab.pull(gitlab.open([world.main_tf("dns", "old")].into(), false)?);
     pull.review("author", "APPROVED");
     assert_says(&pull.say("atlantis apply")?, ["must be approved"]);
@@ -230,8 +223,6 @@ fn an_approval_counts_by_its_giver_its_time_and_the_rules() -> Result<()> {
     assert_eq!(world.applied("dns"), None);
 
     with_gitlab(&world, |lab| lab.approvals_required = 0);
-    world.allow_error("a project or group access token");
-    pull.say("atlantis plan")?;
     assert_says(&pull.say("atlantis apply")?, ["Apply complete!"]);
     let repo = &receiver.requests.recv_timeout(world.patience)?.1["Repo"];
     assert_eq!(repo["VCSHost"], json!({"Hostname": "localhost", "Type": 1}));
@@ -241,6 +232,27 @@ fn an_approval_counts_by_its_giver_its_time_and_the_rules() -> Result<()> {
             "https://{}/gitlab/acme/platform/infra.git",
             world.hub.hostname
         )
+    );
+    Ok(())
+}
+
+#[test]
+fn an_approval_that_a_personal_token_cannot_reset_does_not_count() -> Result<()> {
+    let world = Scene::new()?;
+    let gitlab = StandIn::gitlab(&world)?;
+    let launch = with_flags(&world, "discard-approval-on-plan retry-time=5s")
+        .repos(rules(json!({"apply_requirements": ["approved"]})));
+    serve(&gitlab, launch)?;
+    with_gitlab(&world, |lab| lab.personal_token = true);
+    let pull = gitlab.pull(gitlab.open([world.main_tf("dns", "old")].into(), false)?);
+    pull.review("reviewer", "APPROVED");
+    pull.say("atlantis plan")?;
+
+    assert_says(&pull.say("atlantis apply")?, ["could not be dismissed"]);
+    assert_eq!(world.applied("dns"), None);
+    assert_says(
+        &Visitor::admin(&world)?.get("/undone")?.text,
+        ["a project or group access token"],
     );
     Ok(())
 }
