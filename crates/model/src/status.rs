@@ -217,7 +217,7 @@ fn combined(name: CommandName, tally: &Tally, stored: &Stored, rules: &Rules) ->
             || (flags.silence_vcs_status_no_plans && !tracked.plan_was_asked));
     let counted = |state| Status {
         is_quiet: is_silenced || !tracked.was_planned,
-        ..Status::new(state, Reason::Counted(Box::new(tally.clone())))
+        ..Status::new(state, Reason::Counted(Box::new(tally.told_by(name))))
     };
     if name == CommandName::PolicyCheck && !flags.enable_policy_checks {
         // Atlantis passes it in these two cases, and some branch protection has come to require it.

@@ -279,6 +279,10 @@ fn wide_under_limits(count: usize) -> Result<()> {
         state.quota_used()
     );
     assert!(state.calls.iter().all(|it| it.answer.status != 403));
+    for name in ["atlantis/plan", "atlantis/apply"] {
+        let writes = state.calls.iter().filter(|it| it.body["context"] == name);
+        assert_eq!(writes.count(), 2, "{name} is pending once, and then green");
+    }
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Counts a pull request's projects for its combined statuses.
 
-use landfall_core::{ProjectId, StatusState, settings::StatusScope};
+use landfall_core::{ProjectId, StatusState, comment::CommandName, settings::StatusScope};
 use serde::{Deserialize, Serialize};
 
 use crate::{ProjectState, PullProject, Rules, Stored, policy};
@@ -107,6 +107,21 @@ impl Tally {
             }
         }
         tally
+    }
+
+    /// The counts that one combined status tells. A status is sent again whenever they change, so each project's apply
+    /// would otherwise cost a write for the plan too.
+    pub(super) fn told_by(&self, name: CommandName) -> Self {
+        match name {
+            CommandName::Apply => self.clone(),
+            _ => Self {
+                unchanged: 0,
+                applied: 0,
+                apply_failed: 0,
+                after_merge: 0,
+                ..self.clone()
+            },
+        }
     }
 
     /// Those that have a plan, or have had it applied.
