@@ -193,7 +193,7 @@ impl Site {
             pull,
             projects,
             value,
-        } in changes
+        } in changes.iter()
         {
             let is_applied = |project| {
                 self.world
@@ -202,7 +202,7 @@ impl Site {
             };
             let done = pull.status(command) == "success"
                 && pull.planned().len() == projects.len()
-                && (command == "plan" || projects.all(is_applied));
+                && (command == "plan" || projects.clone().all(is_applied));
             ensure!(
                 done,
                 "{} failed at \"{step}\":\n{}",
