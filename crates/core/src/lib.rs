@@ -14,6 +14,7 @@ mod scope;
 mod secret;
 pub mod settings;
 pub mod suggest;
+pub mod upgrade;
 pub mod version;
 pub mod workflow;
 

@@ -1,12 +1,14 @@
 //! One project's part of a command, and how it ended.
 
-use std::{collections::BTreeMap, sync::Arc};
+mod details;
 
+use std::sync::Arc;
+
+pub use details::RunDetails;
 use landfall_core::{
     ProjectId, RepoDir,
     comment::CommandName,
-    outcome::{Counts, Finding, PhaseTime, PlanSummary},
-    version::Choice,
+    outcome::{Counts, PlanSummary},
 };
 use serde::{Deserialize, Serialize};
 
@@ -138,23 +140,6 @@ pub struct RunResult {
     pub conclusion: Conclusion,
     #[serde(flatten)]
     pub details: RunDetails,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct RunDetails {
-    /// The bundle with all that it has made, if something needs that.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub files: Option<String>,
-    pub choice: Option<Choice>,
-    pub notes: Vec<Note>,
-    pub findings: Vec<Finding>,
-    pub policies: Vec<PolicyVerdict>,
-    pub phases: Vec<PhaseTime>,
-    pub has_log: bool,
-    /// The run's page on HCP Terraform, if it ran there.
-    pub remote_url: Option<String>,
-    /// The version of each provider in the lock file.
-    pub providers: BTreeMap<String, String>,
 }
 
 impl From<Conclusion> for RunResult {

@@ -160,6 +160,8 @@ pub struct RunReport {
     pub choice: Option<Choice>,
     pub summary: Option<PlanSummary>,
     pub changes: Option<PlanChanges>,
+    /// What the steps have written to `$SUMMARY_FILE`, masked.
+    pub step_summary: Option<String>,
     pub sources: Sources,
     /// For a stage that writes state, however it ended.
     pub progress: Progress,

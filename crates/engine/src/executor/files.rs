@@ -91,6 +91,7 @@ pub async fn keep(
             has_log: true,
             remote_url: report.remote_url,
             providers: report.providers,
+            step_summary: report.step_summary,
             findings,
             notes,
             files: stored,

@@ -1,0 +1,34 @@
+//! What is kept of a run beside its conclusion.
+
+use std::collections::BTreeMap;
+
+use landfall_core::{
+    outcome::{Finding, PhaseTime},
+    upgrade::Upgrade,
+    version::Choice,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Note, PolicyVerdict};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RunDetails {
+    /// The bundle with all that it has made, if something needs that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files: Option<String>,
+    pub choice: Option<Choice>,
+    pub notes: Vec<Note>,
+    pub findings: Vec<Finding>,
+    pub policies: Vec<PolicyVerdict>,
+    pub phases: Vec<PhaseTime>,
+    pub has_log: bool,
+    /// The run's page on HCP Terraform, if it ran there.
+    pub remote_url: Option<String>,
+    /// The version of each provider in the lock file.
+    pub providers: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub upgrades: Vec<Upgrade>,
+    /// The Markdown that its steps have written to `$SUMMARY_FILE`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step_summary: Option<String>,
+}
