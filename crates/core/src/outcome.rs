@@ -1,35 +1,10 @@
 //! What runs and inspections find out. The runner and the inspector make these; the engine stores them and the
 //! report words them.
 
+mod plan;
+
+pub use plan::{Action, Counts, PlanSummary, PlannedChange, Warning, essence};
 use serde::{Deserialize, Serialize};
-
-/// What a plan would do, read from the whole of Terraform's output.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct PlanSummary {
-    /// False only when Terraform said that there are no changes.
-    pub has_changes: bool,
-    /// `None` when the output holds no `Plan:` line, as when only outputs change.
-    pub counts: Option<Counts>,
-    pub destroyed: Vec<String>,
-    pub replaced: Vec<String>,
-    pub changed_outside: bool,
-    /// Terraform lists changes to outputs since version 0.14.
-    pub changes_outputs: bool,
-    /// It has looked at a resource that is in the state already.
-    #[serde(default)]
-    pub has_refreshed: bool,
-}
-
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
-)]
-pub struct Counts {
-    pub import: u64,
-    pub add: u64,
-    pub change: u64,
-    pub destroy: u64,
-    pub forget: u64,
-}
 
 /// What a plan's JSON says, with no value in it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

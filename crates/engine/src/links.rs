@@ -1,6 +1,6 @@
 //! The addresses of this server's pages, as comments and statuses give them.
 
-use landfall_core::{ProjectId, RepoId, ScopeId};
+use landfall_core::{ProjectId, PullId, RepoId, ScopeId};
 use landfall_model::{RunId, RunLink};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -20,6 +20,11 @@ impl Links {
 
     pub(crate) fn log(&self, log: RunId) -> String {
         format!("{}/jobs/{log}", self.server)
+    }
+
+    pub(crate) fn pull(&self, pull: &PullId) -> String {
+        let repo = encode(&pull.repo.to_string());
+        format!("{}/pull?repo={repo}&number={}", self.server, pull.number)
     }
 
     pub(crate) fn run(&self, link: &RunLink) -> String {

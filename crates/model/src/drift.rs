@@ -53,7 +53,7 @@ impl Check {
         let state = match &result.conclusion {
             Conclusion::Planned { .. } => {
                 let resources_change = match summary.counts {
-                    Some(counts) => counts != Counts::default(),
+                    Some(counts) => counts.resources() > 0,
                     // A plan that cannot be read is never taken for "no drift".
                     None => summary.has_changes && !summary.changes_outputs,
                 };

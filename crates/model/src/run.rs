@@ -1,6 +1,7 @@
 //! One project's part of a command, and how it ended.
 
 mod details;
+mod repeat;
 
 use std::sync::Arc;
 

@@ -1,6 +1,8 @@
 //! What the engine hands over to be worded.
 
-use landfall_core::{ProjectId, comment::CommandName, outcome::Finding, version::Choice};
+use landfall_core::{
+    ProjectId, comment::CommandName, outcome::Finding, upgrade::Upgrade, version::Choice,
+};
 use landfall_model::{Conclusion, DeletedProject, Note};
 
 /// One command's results.
@@ -13,6 +15,8 @@ pub struct Report<'a> {
     pub edges: Vec<(ProjectId, ProjectId)>,
     /// The pull request's other projects that still need a plan.
     pub unplanned: Vec<ProjectId>,
+    /// The pull request's page on this server.
+    pub page_url: &'a str,
     /// For `--verbose`.
     pub log: Option<String>,
 }
@@ -26,6 +30,10 @@ pub struct Entry {
     pub extra_args: Vec<String>,
     pub notes: Vec<Note>,
     pub findings: Vec<Finding>,
+    pub upgrades: Vec<Upgrade>,
+    pub step_summary: Option<String>,
+    /// A push has left its result as an earlier comment shows it.
+    pub is_repeat: bool,
     pub log_url: Option<String>,
     pub lock_url: Option<String>,
 }
@@ -38,6 +46,7 @@ impl Report<'_> {
             deleted: &[],
             edges: vec![],
             unplanned: vec![],
+            page_url: "",
             log: None,
         }
     }
@@ -53,8 +62,23 @@ impl Entry {
             extra_args: vec![],
             notes: vec![],
             findings: vec![],
+            upgrades: vec![],
+            step_summary: None,
+            is_repeat: false,
             log_url: None,
             lock_url: None,
+        }
+    }
+
+    pub(crate) fn is_unchanged(&self) -> bool {
+        matches!(&self.conclusion, Conclusion::Planned { summary, .. } if !summary.has_changes)
+    }
+
+    /// An apply may leave a new plan in place of its own result.
+    pub(crate) fn titled(&self, command: CommandName) -> CommandName {
+        match self.notes.contains(&Note::PlanChanged) {
+            true => CommandName::Plan,
+            false => command,
         }
     }
 }

@@ -5,9 +5,9 @@ use landfall_model::{Note, locks::Line};
 
 use crate::{
     Entry, Reporter,
+    hints::aimed,
     language::say,
     markdown::{capped, code, names, selector},
-    results::aimed,
     status::summary_line,
 };
 
@@ -96,7 +96,7 @@ impl Reporter {
         )
     }
 
-    fn minutes(&self, count: i64) -> String {
+    pub(crate) fn minutes(&self, count: i64) -> String {
         match count {
             0 => say!(self, "less than a minute", "menos de un minuto"),
             1 => say!(self, "1 minute", "1 minuto"),
@@ -104,7 +104,7 @@ impl Reporter {
         }
     }
 
-    fn ask(&self, words: &str) -> String {
+    pub(crate) fn ask(&self, words: &str) -> String {
         code(format!("{} {words}", self.executable_name))
     }
 

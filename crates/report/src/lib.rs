@@ -1,19 +1,27 @@
 //! Every sentence that a pull request sees.
 
+mod compact;
 mod entry;
 mod explanations;
+mod groups;
+mod harm;
 pub mod help;
+mod hints;
 mod language;
 pub mod markdown;
 mod notice;
 mod overview;
+mod push;
 mod refusal;
 mod results;
 mod split;
 pub mod status;
+mod step_summary;
+mod table;
 mod templates;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::{fmt, fs, path::Path, sync::Arc};
 

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use landfall_core::ProjectId;
 
+use crate::Entry;
+
 /// A fence is repeated in each piece of a long comment, so it has to stay short.
 const LONGEST_RUN: &str = "````````````````";
 
@@ -77,9 +79,28 @@ pub fn sentence(text: &str) -> String {
         .collect()
 }
 
-/// For a table, where even code must not hold a bare `|`.
-pub(crate) fn cell(markdown: &str) -> String {
-    markdown.replace('|', "\\|")
+/// One line of somebody's Markdown. It formats, and can neither hold HTML nor mention anybody.
+pub(crate) fn harmless(line: &str) -> String {
+    line.replace(|c: char| c.is_control() && c != '\t', " ")
+        .replace('<', "<\u{200b}")
+        .replace('@', "@\u{200b}")
+        .replace("&#", "&\u{200b}#")
+        .replace("&commat", "&\u{200b}commat")
+}
+
+/// A line of a table, where even code must not hold a bare `|`.
+pub(crate) fn row(cells: &[String]) -> String {
+    let cells: Vec<_> = cells.iter().map(|it| it.replace('|', "\\|")).collect();
+    format!("| {} |\n", cells.join(" | "))
+}
+
+/// It leads to the run's page, if there was a run.
+pub(crate) fn linked_name(entry: &Entry) -> String {
+    let name = code(short_name(&entry.project));
+    match &entry.log_url {
+        Some(url) => format!("[{name}]({url})"),
+        None => name,
+    }
 }
 
 pub(crate) fn label(project: &ProjectId) -> String {
@@ -110,9 +131,15 @@ pub(crate) fn names<'a>(projects: impl IntoIterator<Item = &'a ProjectId>) -> St
 
 /// Code spans for the first `most` items, and a count of the rest.
 pub(crate) fn capped(items: Vec<String>, most: usize) -> String {
-    match items.len().checked_sub(most) {
-        Some(more @ 1..) => format!("{} and {more} more", codes(&items[..most])),
-        _ => codes(items),
+    capped_list(items.into_iter().map(code), most)
+}
+
+pub(crate) fn capped_list(items: impl IntoIterator<Item = String>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let first = Vec::from_iter(items.by_ref().take(most)).join(", ");
+    match items.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
     }
 }
 

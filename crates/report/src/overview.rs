@@ -1,44 +1,113 @@
-//! What a reviewer needs first: destroys by name, then each project's counts, version and why it ran.
+//! What a reviewer needs first: destroys by name, each project's result, and what has moved beneath them.
 
 use std::collections::BTreeMap;
 
-use landfall_core::{ProjectId, comment::CommandName};
-
-use landfall_model::{Conclusion, DeletedProject, Note};
+use landfall_core::{ProjectId, comment::CommandName, outcome::Warning, upgrade::Upgrade};
+use landfall_model::DeletedProject;
 
 use crate::{
     Entry, Report, Reporter,
+    groups::Group,
     language::say,
-    markdown::{capped, cell, code, fenced, names, quote, sentence, short_name},
-    status::summary_line,
+    markdown::{capped, code, fenced, quote, sentence, short_name},
 };
-
-/// The room that the names of destroyed resources may take: most of the first comment.
-const ROOM_FOR_DESTROYS: usize = 48_000;
 
 /// GitHub does not draw larger graphs.
 const MOST_EDGES: usize = 200;
 
+/// Of upgrades, and of warnings.
+const MOST_LISTED: usize = 20;
+
 impl Reporter {
-    pub(crate) fn overview(&self, report: &Report, cut: bool) -> String {
-        let mut parts: Vec<String> = report
+    /// `entries` are all that are news, and `groups` those of them that have a part of their own.
+    pub(crate) fn overview(
+        &self,
+        report: &Report,
+        entries: &[&Entry],
+        groups: &[Group],
+        cut: bool,
+    ) -> String {
+        let mut parts = Vec::new();
+        if matches!(report.command, CommandName::Plan | CommandName::Apply) {
+            let says_once = report.entries.len() > 1 && !self.is_overridden(report);
+            parts = vec![
+                self.destroys(groups, cut),
+                self.losses(groups, cut),
+                self.table(report.command, groups, says_once),
+                self.upgrades(entries) + &self.warnings(entries),
+                graph(&report.edges),
+            ];
+        }
+        parts.retain(|part| !part.is_empty());
+        let mut text: String = report
             .deleted
             .iter()
-            .map(|deleted| self.deleted(deleted))
+            .map(|it| self.deleted(it) + "\n")
             .collect();
-        if matches!(report.command, CommandName::Plan | CommandName::Apply) {
-            parts.extend([
-                destroys(self, &report.entries, cut),
-                table(self, report),
-                graph(&report.edges),
-            ]);
-        }
-        parts.push(self.unplanned(&report.unplanned));
-        parts
-            .into_iter()
-            .filter(|part| !part.is_empty())
-            .map(|part| part + "\n")
+        text.extend(parts.into_iter().map(|part| part + "\n"));
+        text.extend(self.alerts(report).split_off(report.deleted.len()));
+        text
+    }
+
+    /// What is said however short the comment is, and whatever a template makes of it. Deleted projects come first.
+    pub(crate) fn alerts(&self, report: &Report) -> Vec<String> {
+        let deleted = report.deleted.iter().map(|it| self.deleted(it));
+        let all = deleted.chain([self.unplanned(&report.unplanned)]);
+        all.filter(|it| !it.is_empty())
+            .map(|it| it + "\n")
             .collect()
+    }
+
+    fn upgrades(&self, entries: &[&Entry]) -> String {
+        let line = |Upgrade { name, from, to, .. }: &Upgrade| {
+            format!(
+                ":arrows_counterclockwise: {}",
+                code(format!("{name} {from} → {to}"))
+            )
+        };
+        self.bullets(entries, |entry| entry.upgrades.iter().map(line).collect())
+    }
+
+    fn warnings(&self, entries: &[&Entry]) -> String {
+        let line = |Warning {
+                        title,
+                        place,
+                        detail,
+                    }: &Warning| {
+            let place = place.as_ref().map(|it| format!(" at {}", code(it)));
+            let (title, place) = (sentence(title), place.unwrap_or_default());
+            let line = format!(":warning: **{title}**{place}: {}", sentence(detail));
+            line.trim_end_matches([':', ' ']).to_owned()
+        };
+        self.bullets(entries, |entry| {
+            let plan = entry.conclusion.summary();
+            let warnings = plan.iter().flat_map(|it| &it.warnings);
+            // What is forgotten has been named above.
+            let news = warnings.filter(|it| !it.title.contains("will no longer be managed"));
+            news.map(line).collect()
+        })
+    }
+
+    /// Each line once, with its projects unless all have it. The rare come first.
+    fn bullets(&self, entries: &[&Entry], lines_of: impl Fn(&Entry) -> Vec<String>) -> String {
+        let pairs = entries.iter().flat_map(|entry| {
+            let lines = lines_of(entry).into_iter();
+            lines.map(|line| (line, short_name(&entry.project)))
+        });
+        let mut all = collate(pairs);
+        all.iter_mut().for_each(|(_, projects)| projects.dedup());
+        all.sort_by_key(|(_, projects)| projects.len());
+        let more = all.split_off(all.len().min(MOST_LISTED)).len();
+        let bullet = |(line, projects): (String, Vec<String>)| match projects.len() == entries.len()
+        {
+            true => format!("- {line}\n"),
+            false => format!("- {line} ({})\n", capped(projects, 3)),
+        };
+        let mut text: String = all.into_iter().map(bullet).collect();
+        if more > 0 {
+            text += &say!(self, "- and {more} more\n", "- y {more} más\n");
+        }
+        text
     }
 
     pub(crate) fn deleted(&self, deleted: &DeletedProject) -> String {
@@ -81,177 +150,18 @@ impl Reporter {
     }
 }
 
-fn destroys(reporter: &Reporter, entries: &[Entry], cut: bool) -> String {
-    let doomed = |entry: &Entry| -> Vec<String> {
-        let Some(summary) = entry.conclusion.summary() else {
-            return vec![];
-        };
-        let project = code(short_name(&entry.project));
-        let verbs = [
-            (say!(reporter, "destroy", "destruir"), &summary.destroyed),
-            (say!(reporter, "replace", "reemplazar"), &summary.replaced),
-        ];
-        let project = &project;
-        verbs
-            .iter()
-            .flat_map(|(verb, all)| {
-                all.iter()
-                    .map(move |it| format!("> - {project}: {verb} {}\n", code(it)))
-            })
-            .collect()
-    };
-    let lists: Vec<_> = entries.iter().map(doomed).collect();
-    let total: usize = lists.iter().map(Vec::len).sum();
-    if total == 0 {
-        return String::new();
-    }
-    // The room is shared out by turns, so that one project's thousands do not hide another's one.
-    let mut shown = vec![0; lists.len()];
-    let mut room = if cut { ROOM_FOR_DESTROYS } else { usize::MAX };
-    let mut by_turn: Vec<_> = lists
-        .iter()
-        .enumerate()
-        .flat_map(|(list, lines)| (0..lines.len()).map(move |turn| (turn, list)))
-        .collect();
-    by_turn.sort_unstable();
-    for (turn, list) in by_turn {
-        let Some(left) = room.checked_sub(lists[list][turn].len()) else {
-            break;
-        };
-        (room, shown[list]) = (left, turn + 1);
-    }
-    let lines: String = lists
-        .iter()
-        .zip(&shown)
-        .flat_map(|(lines, &count)| &lines[..count])
-        .map(String::as_str)
-        .collect();
-    let more = match total - shown.iter().sum::<usize>() {
-        0 => String::new(),
-        more => say!(
-            reporter,
-            "> - and {more} more, named in the whole result\n",
-            "> - y {more} más, en el resultado completo\n"
-        ),
-    };
-    let s = if total == 1 { "" } else { "s" };
-    let warning = say!(
-        reporter,
-        "{total} resource{s} will be destroyed or replaced.",
-        "{total} recurso{s} por destruir o reemplazar."
-    );
-    format!("> [!CAUTION]\n> **{warning}**\n{lines}{more}")
-}
-
-fn table(reporter: &Reporter, report: &Report) -> String {
-    if report.entries.is_empty() {
-        return String::new();
-    }
-    let explains = report.command == CommandName::Plan;
-    let columns = say!(
-        reporter,
-        "| Project | Result | Version |",
-        "| Proyecto | Resultado | Versión |"
-    );
-    let mut table = match explains {
-        true => format!(
-            "{columns} {} |\n|---|---|---|---|\n",
-            say!(reporter, "Why it ran", "Motivo")
-        ),
-        false => format!("{columns}\n|---|---|---|\n"),
-    };
-    for entry in &report.entries {
-        let name = code(short_name(&entry.project));
-        let project = entry
-            .log_url
-            .as_ref()
-            .map_or(name.clone(), |url| format!("[{name}]({url})"));
-        let version = entry.choice.as_ref().map(|choice| match explains {
-            true => format!("{} ({})", choice.release, sentence(&choice.why)),
-            false => choice.release.to_string(),
+/// Each key once, in the order in which they first come, with all that have it.
+pub(crate) fn collate<K: Ord + Clone, V>(pairs: impl Iterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
+    let mut places = BTreeMap::new();
+    let mut all = Vec::new();
+    for (key, value) in pairs {
+        let place = *places.entry(key.clone()).or_insert_with(|| {
+            all.push((key, Vec::new()));
+            all.len() - 1
         });
-        let mut outcome = result(reporter, &entry.conclusion);
-        for note in &entry.notes {
-            outcome += &match note {
-                Note::Narrowed(narrowing) => {
-                    say!(reporter, " (only `{}`)", " (solo `{}`)", narrowing.flag())
-                }
-                Note::Kept(_) => say!(reporter, " (kept)", " (conservado)"),
-                _ => continue,
-            };
-        }
-        let mut cells = vec![project, outcome, version.unwrap_or_default()];
-        cells.extend(explains.then(|| match entry.reasons.is_empty() {
-            true => say!(reporter, "Asked for", "Solicitado"),
-            false => capped(entry.reasons.clone(), 2),
-        }));
-        table += &format!(
-            "| {} |\n",
-            cells
-                .iter()
-                .map(|text| cell(text))
-                .collect::<Vec<_>>()
-                .join(" | ")
-        );
+        all[place].1.push(value);
     }
-    table
-}
-
-fn result(reporter: &Reporter, conclusion: &Conclusion) -> String {
-    match conclusion {
-        Conclusion::Planned { summary, .. } if !summary.has_changes => {
-            say!(reporter, "No changes", "Sin cambios")
-        }
-        Conclusion::Planned { summary, .. } if summary.counts.is_none() => {
-            say!(
-                reporter,
-                "Planned; no resource counts",
-                "Planificado; sin recuento de recursos"
-            )
-        }
-        Conclusion::Planned { summary, .. } => {
-            summary_line(summary).replace("Plan: ", "").replace('.', "")
-        }
-        Conclusion::InLine { line, .. } => {
-            say!(
-                reporter,
-                ":hourglass: Number {} in line behind {}",
-                ":hourglass: Número {} en la cola tras {}",
-                line.place,
-                reporter.holder(line.holder)
-            )
-        }
-        Conclusion::AwaitsUpstream { upstream, .. } => {
-            say!(
-                reporter,
-                ":hourglass: Waiting for {}",
-                ":hourglass: A la espera de {}",
-                names(upstream)
-            )
-        }
-        Conclusion::Succeeded { .. } | Conclusion::Policies(_) => {
-            say!(
-                reporter,
-                ":white_check_mark: Done",
-                ":white_check_mark: Hecho"
-            )
-        }
-        Conclusion::Skipped => say!(
-            reporter,
-            ":next_track_button: Skipped",
-            ":next_track_button: Omitido"
-        ),
-        Conclusion::Errored { .. } => ":x: Error".into(),
-        Conclusion::Refused(_) => say!(reporter, ":no_entry: Refused", ":no_entry: Rechazado"),
-        Conclusion::Cancelled { .. } => say!(
-            reporter,
-            ":stop_button: Cancelled",
-            ":stop_button: Cancelado"
-        ),
-        Conclusion::Interrupted => {
-            say!(reporter, ":warning: Interrupted", ":warning: Interrumpido")
-        }
-    }
+    all
 }
 
 fn graph(edges: &[(ProjectId, ProjectId)]) -> String {

@@ -7,20 +7,33 @@ use landfall_core::{
     comment::CommandName,
     outcome::{Finding, PlanSummary},
 };
-use landfall_model::{Conclusion, Note, PolicyVerdict};
+use landfall_model::{Conclusion, PolicyVerdict, Refusal};
 use regex::Regex;
 
 use crate::{
     Entry, Report, Reporter,
+    groups::Group,
+    hints::aimed,
     language::say,
-    markdown::{code, fenced, label, quote, selector, sentence},
-    status::summary_line,
+    markdown::{code, fenced, label, sentence},
+    status::terraforms_line,
 };
 
 /// Output with more lines than this is folded away.
 const LONGEST_UNFOLDED: usize = 12;
 
+/// Which commands a project's part offers.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Hints {
+    All,
+    /// The usual ones stand at the comment's end.
+    OnlyRare,
+    /// The part stands for several projects.
+    None,
+}
+
 /// The pieces of a comment, which a template may place differently.
+#[derive(Default)]
 pub(crate) struct Frame {
     /// Includes the overview.
     pub header: String,
@@ -36,6 +49,15 @@ pub(crate) struct Frame {
 impl Reporter {
     /// The whole text. With `room`, each project's output is cut to that many bytes.
     pub(crate) fn render(&self, report: &Report, room: Option<usize>) -> String {
+        let entries = &report.entries;
+        if !self.is_overridden(report) {
+            if !entries.is_empty() && entries.iter().all(|it| it.is_repeat) {
+                return self.nothing_new(report);
+            }
+            if entries.len() > 1 {
+                return self.compact(report, room);
+            }
+        }
         let frame = self.frame(report, room);
         let Frame {
             header,
@@ -49,12 +71,7 @@ impl Reporter {
             self.log(report.log.as_deref())
         );
         // A template does not know of these, and must not drop them.
-        let mut kept: Vec<_> = report
-            .deleted
-            .iter()
-            .map(|deleted| self.deleted(deleted))
-            .collect();
-        kept.push(self.unplanned(&report.unplanned));
+        let kept = self.alerts(report);
         let kept: Vec<_> = kept.iter().map(String::as_str).collect();
         // Atlantis has no `skip`, and so no template for it.
         self.overridden(text, &kept, |_| {
@@ -62,7 +79,8 @@ impl Reporter {
         })
     }
 
-    pub(crate) fn frame(&self, report: &Report, room: Option<usize>) -> Frame {
+    /// The first line, by which scripts know the comment.
+    pub(crate) fn headline(&self, report: &Report) -> String {
         let Report {
             command, entries, ..
         } = report;
@@ -78,33 +96,45 @@ impl Reporter {
             }
             _ => say!(self, "Ran {title} for", "Se ejecutó {title} para"),
         };
-        let overview = self.overview(report, room.is_some());
-        let parts: Vec<_> = entries
-            .iter()
-            .map(|entry| self.section(*command, entry, room.unwrap_or(usize::MAX)))
-            .collect();
-        let (header, sections) = match entries.as_slice() {
-            [only] if *command != CommandName::ApprovePolicies => (
-                format!("{heading} {}\n\n{overview}", self.label(&only.project)),
-                parts.concat(),
+        match entries.as_slice() {
+            [only] if *command != CommandName::ApprovePolicies => {
+                format!("{heading} {}", self.label(&only.project))
+            }
+            _ => say!(
+                self,
+                "{heading} {} projects:",
+                "{heading} {} proyectos:",
+                entries.len()
             ),
+        }
+    }
+
+    /// Each project by itself and in full, as templates expect it.
+    pub(crate) fn frame(&self, report: &Report, room: Option<usize>) -> Frame {
+        let Report {
+            command, entries, ..
+        } = report;
+        let all: Vec<_> = entries.iter().collect();
+        let alone = entries.iter().map(|it| Group::alone(it, String::new()));
+        let overview = self.overview(report, &all, &Vec::from_iter(alone), room.is_some());
+        let part = |entry: &Entry| {
+            let (output, room) = (entry.conclusion.output(), room.unwrap_or(usize::MAX));
+            self.step_summaries(&[entry]) + &self.section(*command, entry, output, room, Hints::All)
+        };
+        let parts: Vec<_> = entries.iter().map(part).collect();
+        let mut header = format!("{}\n\n{overview}", self.headline(report));
+        let sections = match entries.as_slice() {
+            [_] if *command != CommandName::ApprovePolicies => parts.concat(),
             _ => {
-                let mut header = say!(
-                    self,
-                    "{heading} {} projects:\n\n",
-                    "{heading} {} proyectos:\n\n",
-                    entries.len()
-                ) + &overview;
                 let mut sections = String::new();
                 for (index, (entry, part)) in entries.iter().zip(&parts).enumerate() {
                     let label = self.label(&entry.project);
                     header += &format!("1. {label}\n");
-                    let unchanged = matches!(&entry.conclusion, Conclusion::Planned { summary, .. } if !summary.has_changes);
-                    if !(unchanged && self.hide_unchanged) {
+                    if !(entry.is_unchanged() && self.hide_unchanged) {
                         sections += &format!("\n### {}. {label}\n{part}\n---\n", index + 1);
                     }
                 }
-                (header, sections)
+                sections
             }
         };
         Frame {
@@ -117,7 +147,7 @@ impl Reporter {
         }
     }
 
-    fn label(&self, project: &ProjectId) -> String {
+    pub(crate) fn label(&self, project: &ProjectId) -> String {
         if !self.language.is_spanish {
             return label(project);
         }
@@ -144,13 +174,16 @@ impl Reporter {
         .unwrap_or_default()
     }
 
-    fn section(&self, command: CommandName, entry: &Entry, room: usize) -> String {
-        let titled = if entry.notes.contains(&Note::PlanChanged) {
-            CommandName::Plan
-        } else {
-            command
-        };
-        let output = shorten(entry.conclusion.output(), room);
+    pub(crate) fn section(
+        &self,
+        command: CommandName,
+        entry: &Entry,
+        output: &str,
+        room: usize,
+        hints: Hints,
+    ) -> String {
+        let titled = entry.titled(command);
+        let output = shorten(output, room);
         let whole = match (&output, &entry.log_url) {
             (Cow::Owned(_), Some(url)) => say!(
                 self,
@@ -170,6 +203,10 @@ impl Reporter {
             Conclusion::Errored { .. } => entry.findings.iter().map(finding).collect(),
             _ => String::new(),
         };
+        let unmet = match entry.conclusion {
+            Conclusion::Policies(_) => self.policy_failure(command, entry),
+            _ => String::new(),
+        };
         let folded = self.output(&output) + &whole;
         let again = say!(
             self,
@@ -179,12 +216,19 @@ impl Reporter {
         let replan = self.hint(":repeat:", &again, &self.replan(entry));
         let body = match &entry.conclusion {
             Conclusion::Planned { summary, .. } => {
-                let apply = self.apply_hint(entry) + &self.delete_hint(entry);
                 let line = match self.folds(&output) {
-                    true => format!("\n{}{}\n", outside_note(summary), summary_line(summary)),
+                    true => format!("\n{}{}\n", outside_note(summary), terraforms_line(summary)),
                     false => String::new(),
                 };
-                format!("{folded}\n{apply}{replan}{line}")
+                let hints = match hints {
+                    Hints::All => format!(
+                        "\n{}{}{replan}",
+                        self.apply_hint(entry),
+                        self.delete_hint(entry)
+                    ),
+                    Hints::OnlyRare | Hints::None => String::new(),
+                };
+                format!("{folded}{hints}{line}")
             }
             Conclusion::InLine { line, preview, .. } => {
                 self.in_line(line, preview.is_some()) + &folded
@@ -193,6 +237,7 @@ impl Reporter {
             Conclusion::Succeeded { .. }
                 if matches!(command, CommandName::Import | CommandName::State) =>
             {
+                let replan = if hints == Hints::All { &replan } else { "" };
                 say!(
                     self,
                     "{folded}\n:put_litter_in_its_place: The project's plan was discarded, since its state has changed.\n\n{replan}",
@@ -205,12 +250,21 @@ impl Reporter {
                     .iter()
                     .map(|verdict| self.policy_output(verdict, room))
                     .collect();
-                outputs + &self.policy_standing(entry, verdicts)
+                format!(
+                    "{unmet}{outputs}{}",
+                    self.policy_standing(entry, verdicts, hints)
+                )
             }
             Conclusion::Errored { error, .. } => {
                 let text = format!("{}\n{output}", shorten(error, room.max(2000)));
                 format!("{}{whole}\n{findings}", self.errored(titled, &text))
             }
+            // Scripts know any refusal by Atlantis's phrase, so it stays, hidden.
+            Conclusion::Refused(refusal) if awaits_approval(&entry.conclusion) => format!(
+                ":hourglass: {}<!-- {}must be approved -->\n",
+                self.refusal(refusal),
+                self.failed(titled, "")
+            ),
             Conclusion::Refused(refusal) => self.failed(titled, &self.refusal(refusal)) + "\n",
             Conclusion::Skipped => self.skipped(&entry.project),
             Conclusion::Cancelled { .. } => {
@@ -220,7 +274,7 @@ impl Reporter {
                 self.failed(titled, &self.interrupted(command, entry)) + &replan
             }
         };
-        let body = self.overridden(body, &[&whole, &findings], |body| {
+        let body = self.overridden(body, &[&whole, &findings, &unmet], |body| {
             self.section_call(titled, entry, &output, room, body)
         });
         entry
@@ -291,7 +345,24 @@ impl Reporter {
         )
     }
 
-    pub(crate) fn policy_standing(&self, entry: &Entry, verdicts: &[PolicyVerdict]) -> String {
+    fn policy_failure(&self, command: CommandName, entry: &Entry) -> String {
+        if !entry.conclusion.falls_short() {
+            return String::new();
+        }
+        let why = say!(
+            self,
+            "Some policy sets did not pass. Change the code, or ask their owners to approve.\n",
+            "Hay políticas que no se cumplen. Cambia el código, o pide a sus responsables que lo aprueben.\n"
+        );
+        self.failed(command, &why)
+    }
+
+    pub(crate) fn policy_standing(
+        &self,
+        entry: &Entry,
+        verdicts: &[PolicyVerdict],
+        hints: Hints,
+    ) -> String {
         let mut text = String::new();
         if !verdicts.iter().all(|verdict| verdict.passed) {
             let heading = say!(
@@ -304,8 +375,10 @@ impl Reporter {
                 fenced("", &approval_lines(verdicts))
             );
         }
-        if !entry.conclusion.falls_short() {
-            return text + &self.apply_hint(entry);
+        match (entry.conclusion.falls_short(), hints) {
+            (false, Hints::All) => return text + &self.apply_hint(entry),
+            (false, _) | (_, Hints::None) => return text,
+            (true, _) => {}
         }
         let purpose = say!(
             self,
@@ -319,52 +392,7 @@ impl Reporter {
         )
     }
 
-    fn hint(&self, emoji: &str, purpose: &str, command: &str) -> String {
-        let block = fenced("shell", &format!("{} {command}", self.executable_name));
-        say!(
-            self,
-            "* {emoji} {purpose}, comment:\n{}",
-            "* {emoji} {purpose}, comenta:\n{}",
-            block
-                .lines()
-                .map(|line| format!("  {line}\n"))
-                .collect::<String>()
-        )
-    }
-
-    fn apply_hint(&self, entry: &Entry) -> String {
-        if !self.apply_allowed || entry.notes.contains(&Note::AppliesAfterMerge) {
-            return String::new();
-        }
-        let purpose = say!(self, "To **apply** this plan", "Para **aplicar** este plan");
-        self.hint(":arrow_forward:", &purpose, &aimed("apply", &entry.project))
-    }
-
-    fn delete_hint(&self, entry: &Entry) -> String {
-        let link = |url| {
-            say!(
-                self,
-                "* :put_litter_in_its_place: To **delete** this plan and its lock, go [here]({url})\n",
-                "* :put_litter_in_its_place: Para **eliminar** este plan y su bloqueo, entra [aquí]({url})\n"
-            )
-        };
-        entry.lock_url.as_ref().map(link).unwrap_or_default()
-    }
-
-    pub(crate) fn replan(&self, entry: &Entry) -> String {
-        let arguments: String = entry
-            .extra_args
-            .iter()
-            .map(|argument| format!(" {}", quote(argument)))
-            .collect();
-        format!(
-            "{}{}{arguments}",
-            aimed("plan", &entry.project),
-            if arguments.is_empty() { "" } else { " --" }
-        )
-    }
-
-    fn totals(&self, report: &Report) -> String {
+    pub(crate) fn totals(&self, report: &Report) -> String {
         let count = |test: fn(&Conclusion) -> bool| {
             report
                 .entries
@@ -373,13 +401,13 @@ impl Reporter {
                 .count()
         };
         let total = report.entries.len();
-        let failed = count(Conclusion::falls_short);
+        let failed = count(|it| it.falls_short() && !awaits_approval(it));
         let planned = count(|it| matches!(it, Conclusion::Planned { .. }));
         let held_up = count(|it| {
             matches!(
                 it,
                 Conclusion::InLine { .. } | Conclusion::AwaitsUpstream { .. }
-            )
+            ) || awaits_approval(it)
         });
         // A plan that was made during an apply waits for the next one.
         let waiting = match held_up
@@ -417,41 +445,14 @@ impl Reporter {
             _ => String::new(),
         }
     }
-
-    fn closing_hints(&self, report: &Report) -> String {
-        let applicable = |entry: &Entry| {
-            matches!(entry.conclusion, Conclusion::Planned { .. })
-                && !entry.notes.contains(&Note::AppliesAfterMerge)
-        };
-        if self.disable_apply_all || !self.apply_allowed || !report.entries.iter().any(applicable) {
-            return String::new();
-        }
-        let pull = self.language.pull_request();
-        let apply = say!(
-            self,
-            "To **apply** all unapplied plans of this {pull}",
-            "Para **aplicar** lo que queda de esta {pull}"
-        );
-        let delete = say!(
-            self,
-            "To **delete** all its plans and locks",
-            "Para **eliminar** todos sus planes y bloqueos"
-        );
-        format!(
-            "{}\n{}{}",
-            if report.entries.len() == 1 {
-                "\n---"
-            } else {
-                ""
-            },
-            self.hint(":fast_forward:", &apply, "apply"),
-            self.hint(":put_litter_in_its_place:", &delete, "unlock")
-        )
-    }
 }
 
-pub(crate) fn aimed(command: &str, project: &ProjectId) -> String {
-    format!("{command} {}", selector(project))
+/// Nothing is wrong with such a project: it only needs a review.
+pub(crate) fn awaits_approval(conclusion: &Conclusion) -> bool {
+    matches!(
+        conclusion,
+        Conclusion::Refused(Refusal::NotApproved { .. } | Refusal::ApprovalLapsed { .. })
+    )
 }
 
 pub(crate) fn outside_note(summary: &PlanSummary) -> &'static str {

@@ -15,7 +15,7 @@ pub struct Limits<'a> {
     pub bytes: usize,
     /// 0 means no limit.
     pub comments: usize,
-    /// Where the whole text will be, should it not fit.
+    /// Where all of it can be seen, should it not fit.
     pub whole_url: &'a str,
 }
 
@@ -38,14 +38,11 @@ pub struct Pieces {
 
 impl Reporter {
     /// Outputs are shortened first, the longest most. Only when that is not enough is the end left off.
-    pub fn results(&self, report: &Report, limits: Limits) -> Pieces {
+    pub fn results(&self, report: &Report, limits: Limits) -> Vec<String> {
         let whole = self.render(report, None);
         let comments = split(&whole, Some(report.command), limits.bytes);
         if comments.len() <= limits.most() {
-            return Pieces {
-                comments,
-                whole: None,
-            };
+            return comments;
         }
         let link = format!(
             "> [!WARNING]\n> This is too long to show in full. [See the whole result]({}).\n\n",
@@ -72,10 +69,7 @@ impl Reporter {
             );
             if comments.len() <= limits.most() || room == LEAST_ROOM {
                 end_early(&mut comments, limits);
-                return Pieces {
-                    comments,
-                    whole: Some(whole),
-                };
+                return comments;
             }
         }
     }
@@ -110,6 +104,8 @@ struct Open<'a> {
     /// The line that opened the fence, and its backticks with their indent.
     fence: Option<(&'a str, &'a str)>,
     details: bool,
+    /// The first two lines of a table.
+    table_head: Vec<&'a str>,
 }
 
 impl<'a> Open<'a> {
@@ -117,6 +113,11 @@ impl<'a> Open<'a> {
         let line = line.trim_end();
         let language = line.trim_start().trim_start_matches('`');
         let ticks = &line[..line.len() - language.len()];
+        if self.fence.is_some() || !line.starts_with('|') {
+            self.table_head.clear();
+        } else if self.table_head.len() < 2 && line.len() < MARGIN / 3 {
+            self.table_head.push(line);
+        }
         match self.fence {
             Some((_, fence)) if line.trim_start() == fence.trim_start() => self.fence = None,
             Some(_) => {}
@@ -152,7 +153,8 @@ impl<'a> Open<'a> {
             .fence
             .map(|(line, _)| format!("{line}\n"))
             .unwrap_or_default();
-        format!("Continued {command}output from the previous comment.\n\n{details}{fence}")
+        let table: String = self.table_head.iter().map(|it| format!("{it}\n")).collect();
+        format!("Continued {command}output from the previous comment.\n\n{details}{fence}{table}")
     }
 }
 

@@ -1,6 +1,6 @@
 //! The words of commit statuses. Which statuses there are, and their states, is the model's business.
 
-use landfall_core::{StatusState, comment::CommandName};
+use landfall_core::{StatusState, comment::CommandName, outcome::Counts};
 use landfall_model::{
     HookStage, Outdated, Outline,
     status::{Context, Queued, Reason, Status, Tally},
@@ -8,32 +8,51 @@ use landfall_model::{
 
 use crate::{Reporter, markdown::short_name, title};
 
-/// Terraform's own summary line.
+/// Terraform's own summary line, with the moves that it leaves out, and the outputs where nothing else changes.
 pub fn summary_line(outline: impl Into<Outline>) -> String {
-    let Outline {
-        has_changes,
-        counts,
-    } = outline.into();
-    if !has_changes {
-        return "No changes. Your infrastructure matches the configuration.".to_owned();
+    let outline = outline.into();
+    let Some(counts) = outline.counts.filter(|_| outline.has_changes) else {
+        return terraforms_line(outline);
+    };
+    let line = counted_line(counts);
+    match (counts.moves, counts.outputs) {
+        (moves @ 1.., _) => format!("{line}, {moves} to move."),
+        (_, 1) if counts.resources() == 0 => format!("{line}. 1 output changes."),
+        (_, outputs @ 2..) if counts.resources() == 0 => {
+            format!("{line}. {outputs} outputs change.")
+        }
+        _ => line + ".",
     }
-    let Some(counts) = counts else {
-        return "Plan succeeded.".to_owned();
-    };
-    let import = if counts.import > 0 {
-        format!("{} to import, ", counts.import)
-    } else {
-        String::new()
-    };
-    let forget = if counts.forget > 0 {
-        format!(", {} to forget", counts.forget)
-    } else {
-        String::new()
-    };
-    format!(
-        "Plan: {import}{} to add, {} to change, {} to destroy{forget}.",
-        counts.add, counts.change, counts.destroy
-    )
+}
+
+/// The line that scripts and templates know.
+pub fn terraforms_line(outline: impl Into<Outline>) -> String {
+    let outline = outline.into();
+    let only_outputs = |it: &Counts| it.outputs > 0 && it.resources() == 0 && it.moves == 0;
+    match outline.counts.filter(|it| !only_outputs(it)) {
+        _ if !outline.has_changes => {
+            "No changes. Your infrastructure matches the configuration.".to_owned()
+        }
+        Some(counts) => counted_line(counts) + ".",
+        None => "Plan succeeded.".to_owned(),
+    }
+}
+
+fn counted_line(counts: Counts) -> String {
+    let parts = [
+        (counts.import, "import", false),
+        (counts.add, "add", true),
+        (counts.change, "change", true),
+        (counts.destroy, "destroy", true),
+        (counts.forget, "forget", false),
+    ];
+    let parts = parts
+        .iter()
+        .filter(|(count, _, always)| *always || *count > 0);
+    let parts: Vec<_> = parts
+        .map(|(count, verb, _)| format!("{count} to {verb}"))
+        .collect();
+    format!("Plan: {}", parts.join(", "))
 }
 
 impl Reporter {

@@ -1,7 +1,9 @@
+mod wide;
+
 use landfall_core::{
     ProjectId, StatusState,
     comment::{Action, CommandName, Grammar},
-    outcome::{Counts, PlanSummary},
+    outcome::{self, Counts, PlanSummary, PlannedChange},
 };
 use landfall_model::{
     Conclusion,
@@ -43,7 +45,11 @@ pub(crate) fn planned(dir: &str, output: &str, destroyed: Vec<String>) -> Entry 
     let summary = PlanSummary {
         has_changes: true,
         counts,
-        destroyed,
+        changes: Vec::from_iter(
+            destroyed
+                .into_iter()
+                .map(|it| PlannedChange::new(outcome::Action::Destroy, it)),
+        ),
         ..PlanSummary::default()
     };
     Entry::new(
@@ -55,16 +61,8 @@ pub(crate) fn planned(dir: &str, output: &str, destroyed: Vec<String>) -> Entry 
     )
 }
 
-fn plan(reporter: &Reporter, entries: Vec<Entry>, limits: Limits) -> Pieces {
-    let report = Report {
-        command: CommandName::Plan,
-        unplanned: vec![],
-        entries,
-        deleted: &[],
-        edges: vec![],
-        log: None,
-    };
-    reporter.results(&report, limits)
+fn plan(reporter: &Reporter, entries: Vec<Entry>, limits: Limits) -> Vec<String> {
+    reporter.results(&Report::new(CommandName::Plan, entries), limits)
 }
 
 /// The lines that CommonMark would read as Markdown, and whether every fence is closed.
@@ -113,12 +111,8 @@ fn any_output_fits_its_limits_and_stays_inside_its_fence() {
             ..LIMITS
         };
         let pieces = plan(&reporter(), entries, limits);
-        assert!(limits.comments == 0 || pieces.comments.len() <= limits.comments);
-        assert_eq!(
-            pieces.whole.is_some(),
-            pieces.comments[0].contains(limits.whole_url)
-        );
-        for comment in &pieces.comments {
+        assert!(limits.comments == 0 || pieces.len() <= limits.comments);
+        for comment in &pieces {
             let (outside, closed) = outside_fences(comment);
             assert!(comment.len() + 100 <= limits.bytes && closed, "{comment}");
             assert!(
@@ -141,11 +135,9 @@ fn one_projects_many_destroys_do_not_hide_anothers() {
         planned("db", "- gone", vec!["aws_db.main".into()]),
     ];
     let pieces = plan(&reporter(), entries, LIMITS);
-    assert!(
-        pieces.comments.len() <= 3 && pieces.comments[0].contains("`db`: destroy `aws_db.main`")
-    );
-    assert!(pieces.comments.last().unwrap().contains("### Plan Summary"));
-    assert!(pieces.whole.unwrap().contains("aws_instance.fleet[4999]"));
+    assert!(pieces.len() <= 3 && pieces[0].contains("`db`: destroy `aws_db.main`"));
+    assert!(pieces.last().unwrap().contains("### Plan Summary"));
+    assert!(pieces[0].contains(LIMITS.whole_url));
 }
 
 #[test]
@@ -193,7 +185,7 @@ fn the_diff_format_moves_markers_but_not_a_heredocs_dashes() {
         LIMITS,
     );
     let moved = "! resource \"a\" \"b\" {\n!       input = <<-EOT\n            - item\n-           old\n        EOT\n+       id = 1";
-    assert!(pieces.comments[0].contains(moved), "{}", pieces.comments[0]);
+    assert!(pieces[0].contains(moved), "{}", pieces[0]);
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod host;
 mod modules;
 mod output;
 mod packages;
+mod plan;
 mod run;
 mod sandbox;
 mod scripts;
@@ -44,6 +45,7 @@ use landfall_core::{
 };
 use landfall_toolchain::{Toolchains, providers::ProviderStore};
 pub use output::{ESCAPES, without_colours, without_terragrunt_prefix};
+pub use plan::listing;
 pub use spec::*;
 pub use state::{Rescue, Rescued, State};
 

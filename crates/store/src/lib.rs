@@ -33,6 +33,7 @@ mod states;
 mod statuses;
 #[cfg(test)]
 mod tests;
+mod told;
 mod transaction;
 mod upgrade;
 mod wake;

@@ -32,7 +32,7 @@ pub struct Gitea<'w> {
     world: &'w World,
     client: reqwest::Client,
     /// Every user's.
-    password: &'static str,
+    pub password: &'static str,
     bot_token: String,
     /// Where the commits are made.
     git: Git,

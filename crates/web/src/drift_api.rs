@@ -134,10 +134,9 @@ fn drift_of(check: &Check) -> Value {
         change,
         destroy,
         forget,
+        ..
     } = check.counts;
-    let total = [import, add, change, destroy, forget]
-        .into_iter()
-        .fold(0, u64::saturating_add);
+    let total = check.counts.resources();
     json!({
         "to_add": add, "to_change": change, "to_destroy": destroy, "to_import": import, "to_forget": forget,
         "total_changes": total, "summary": summarise_drift(check), "changes_outside": check.changed_outside,

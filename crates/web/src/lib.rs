@@ -15,7 +15,6 @@ mod listen;
 mod locks;
 mod metrics;
 mod openapi;
-mod plan_text;
 mod pods;
 mod problem;
 mod sign_in;

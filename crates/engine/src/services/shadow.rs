@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use landfall_core::StatusState;
 use landfall_model::ProjectState;
-use landfall_report::status::summary_line;
+use landfall_report::status::terraforms_line;
 use serde::Serialize;
 
 use crate::Engine;
@@ -32,7 +32,7 @@ impl Engine {
             let mut ours = BTreeMap::new();
             for project in self.queries().projects(&scope.id()).await? {
                 let summary = match project.state() {
-                    ProjectState::Shadowed(Some(summary)) => summary_line(summary),
+                    ProjectState::Shadowed(Some(summary)) => terraforms_line(summary),
                     ProjectState::Unplanned | ProjectState::Superseded => continue,
                     _ => FAILED.into(),
                 };
@@ -85,6 +85,8 @@ fn gist(summary: &str) -> (bool, Vec<&str>) {
         summary == FAILED,
         counts
             .filter(|count| count.starts_with(|c: char| ('1'..='9').contains(&c)))
+            // Atlantis has this count only from OpenTofu.
+            .filter(|count| !count.ends_with("forget"))
             .collect(),
     )
 }

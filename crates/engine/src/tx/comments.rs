@@ -1,8 +1,10 @@
 //! Words the model's notices and results, and puts them in the outbox.
 
-use anyhow::Result;
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
 use landfall_core::{Locking, comment::CommandName};
-use landfall_model::{Command, CommandId, Mark, Message, Notice, Results, Run};
+use landfall_model::{Command, CommandId, CommandKind, Mark, Message, Notice, Results, Run};
 use landfall_report::{Entry, Limits, Pieces, Report};
 use landfall_store::Work;
 use uuid::Uuid;
@@ -32,8 +34,13 @@ impl ScopeTx<'_> {
             notice,
             Notice::Unlocked { .. } | Notice::Closed { .. } | Notice::Cancelled { .. }
         );
-        self.post(None, is_urgent, |limits| reporter.fit(text, limits))
-            .await?;
+        let log = Uuid::new_v4();
+        let url = self.engine.links.log(log);
+        let Pieces { comments, whole } = reporter.fit(text, self.limits(&url)?);
+        if let Some(whole) = whole {
+            self.db.put_log(log, whole.as_bytes()).await?;
+        }
+        self.post(comments, None, is_urgent).await?;
         Ok(())
     }
 
@@ -41,7 +48,7 @@ impl ScopeTx<'_> {
         let Results {
             command,
             title,
-            runs,
+            mut runs,
             edges,
             unplanned,
             publishes,
@@ -50,23 +57,51 @@ impl ScopeTx<'_> {
         let request = command.spec.request();
         let is_verbose =
             title == command.spec.name() && request.is_some_and(|request| request.verbose);
+        let pull = self.state.id().pull();
+        let page_url = &self
+            .engine
+            .links
+            .pull(pull.context("only a pull request takes comments")?);
+        if title == CommandName::Apply {
+            let order = self.db.run_order(command.id).await?;
+            runs.sort_by_cached_key(|run| order.get(&run.id).copied());
+        }
+        // Hidden comments are no place to send anybody to.
+        let hides = self.engine.settings.pulls.hide_prev_plan_comments;
+        let earlier = match command.spec.kind == CommandKind::Autoplan && !hides {
+            true => self.db.last_told(command.id).await?,
+            false => BTreeMap::new(),
+        };
+        let is_repeat = |run: &Run| earlier.get(run.project()).is_some_and(|it| run.repeats(it));
+        if title == CommandName::PolicyCheck {
+            runs.retain(|run| !is_repeat(run));
+            if runs.is_empty() {
+                return Ok(());
+            }
+        }
+        let entry = |run: Run| {
+            Some(Entry {
+                is_repeat: is_repeat(&run),
+                ..self.entry(run)?
+            })
+        };
         let report = Report {
             command: title,
             log: is_verbose.then(|| verbose_log(&command, &runs)),
-            entries: runs.into_iter().filter_map(|run| self.entry(run)).collect(),
+            entries: runs.into_iter().filter_map(entry).collect(),
             deleted: match command.phase.running() {
                 Some(running) if title == CommandName::Plan => &running.setup.deleted,
                 _ => &[],
             },
             edges,
             unplanned,
+            page_url,
         };
+        let comments = reporter.results(&report, self.limits(page_url)?);
         let except = self
-            .post(publishes.then_some(command.id), false, |limits| {
-                reporter.results(&report, limits)
-            })
+            .post(comments, publishes.then_some(command.id), false)
             .await?;
-        if self.engine.settings.pulls.hide_prev_plan_comments {
+        if hides {
             // After the result and not before, so that the result does not wait for it.
             let mut words = vec![reporter.title(title).to_owned()];
             words
@@ -93,32 +128,31 @@ impl ScopeTx<'_> {
             },
             notes: result.details.notes,
             findings: result.details.findings,
+            upgrades: result.details.upgrades,
+            step_summary: result.details.step_summary,
+            is_repeat: false,
             log_url: result.details.has_log.then(|| links.log(made_by)),
             lock_url: is_locked.then(|| links.lock(self.state.id().repo(), snapshot.id())),
         })
     }
 
-    /// Posts a text in as many comments as it needs and may have. Returns the id that marks them.
+    fn limits<'a>(&self, whole_url: &'a str) -> Result<Limits<'a>> {
+        let forge = self.engine.forge(self.state.id().repo())?;
+        Ok(Limits {
+            bytes: forge.capabilities().comment_limit,
+            comments: self.engine.settings.comments.max_comments_per_command,
+            whole_url,
+        })
+    }
+
+    /// Posts the pieces of one text. Returns the id that marks them.
     async fn post(
         &mut self,
+        comments: Vec<String>,
         publishes: Option<CommandId>,
         is_urgent: bool,
-        write: impl FnOnce(Limits) -> Pieces,
     ) -> Result<Uuid> {
         let text = Uuid::new_v4();
-        let whole_log = Uuid::new_v4();
-        let Pieces { comments, whole } = write(Limits {
-            bytes: self
-                .engine
-                .forge(self.state.id().repo())?
-                .capabilities()
-                .comment_limit,
-            comments: self.engine.settings.comments.max_comments_per_command,
-            whole_url: &self.engine.links.log(whole_log),
-        });
-        if let Some(whole) = whole {
-            self.db.put_log(whole_log, whole.as_bytes()).await?;
-        }
         let last = comments.len() - 1;
         for (piece, body) in comments.into_iter().enumerate() {
             let publishes = if piece == last { publishes } else { None };

@@ -381,8 +381,22 @@ pub const DIFFERENCES: &[Difference] = &[
         matters: |it| it.settings.web.enable_drift_detection,
     },
     Difference {
+        topic: "A comment on several projects",
+        here: "Equal plans are shown once, the rare before the common, and each hint is given once.",
+        way_back: Some("define a template that the comment uses, such as `log`"),
+        matters: |_| true,
+    },
+    Difference {
+        topic: "The comment after a push",
+        here: "Plans that are as before take one line.",
+        way_back: Some("`--hide-prev-plan-comments`, or such a template"),
+        matters: |it| {
+            !it.settings.pulls.hide_prev_plan_comments && !it.settings.pulls.disable_autoplan
+        },
+    },
+    Difference {
         topic: "Long output",
-        here: "It takes at most three comments, with the summary first and a link to the whole.",
+        here: "It takes at most three comments, with the summary first and a link to the pull request's page.",
         way_back: Some("`--max-comments-per-command=100`"),
         matters: |it| it.settings.comments.max_comments_per_command == 3,
     },

@@ -4,7 +4,7 @@ mod driver;
 mod gallery;
 mod signing_in;
 
-use driver::Browser;
+pub use driver::Browser;
 use serde_json::{Value, json};
 
 use crate::{

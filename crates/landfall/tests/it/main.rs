@@ -50,3 +50,4 @@ mod taking_back;
 mod telemetry;
 mod upgrade;
 mod waiting;
+mod wide;

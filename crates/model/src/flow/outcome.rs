@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use landfall_core::{
-    outcome::{Counts, PlanChanges, PlanSummary, PolicyResult, Progress, Sources},
+    outcome::{PlanChanges, PlanSummary, PolicyResult, Progress, Sources},
     version::{Choice, Version},
 };
 
@@ -99,13 +99,9 @@ impl Ran {
         let summary = self.summary();
         let would_refresh = arguments::of_plan_step(project.project.workflow.as_ref())
             .is_some_and(|args| !arguments::may_skip_refresh(args));
-        let only_adds = summary.counts.is_some_and(|counts| {
-            counts
-                == Counts {
-                    add: counts.add,
-                    ..Counts::default()
-                }
-        });
+        let only_adds = summary
+            .counts
+            .is_some_and(|it| it.add > 0 && it.add == it.resources() && it.moves == 0);
         would_refresh && project.extra_args.is_empty() && only_adds && !summary.has_refreshed
     }
 

@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use crate::{
     Entry, Report, Reporter,
+    hints::aimed,
     markdown::{code, fenced},
-    results::{Frame, aimed, markers_first},
-    status::summary_line,
+    results::{Frame, Hints, markers_first},
+    status::terraforms_line,
 };
 
 /// A template's name and its data.
@@ -56,6 +57,19 @@ impl Reporter {
                 code(error)
             ),
         }
+    }
+
+    /// Whether an override words this comment or a part of it, and so must be given every project in full.
+    pub(crate) fn is_overridden(&self, report: &Report) -> bool {
+        let Some(templates) = &self.templates else {
+            return false;
+        };
+        let parts = report.entries.iter().filter_map(|entry| {
+            let output = entry.conclusion.output();
+            self.section_call(entry.titled(report.command), entry, output, usize::MAX, "")
+        });
+        let mut calls = parts.chain([self.frame_call(report, &Frame::default())]);
+        calls.any(|(name, _)| templates.touched.contains(&name))
     }
 
     /// Adds the fields that every template gets.
@@ -281,7 +295,7 @@ impl Reporter {
             "PolicyApprovalSummary": approvals,
             "PolicySummary": approvals,
             "PolicyCleared": !entry.conclusion.falls_short(),
-            "Landfall": { "Standing": self.policy_standing(entry, verdicts) },
+            "Landfall": { "Standing": self.policy_standing(entry, verdicts, Hints::All) },
         })
     }
 }
@@ -294,16 +308,16 @@ fn plan(summary: &PlanSummary, output: &str) -> Value {
         "Change": counts.change,
         "Destroy": counts.destroy,
         "Forget": counts.forget,
-        "Changes": summary.counts.is_some() && summary.has_changes,
+        "Changes": terraforms_line(summary).starts_with("Plan: "),
         "ChangesOutside": summary.changed_outside,
     });
-    let line = crate::results::outside_note(summary).to_owned() + &summary_line(summary);
+    let line = crate::results::outside_note(summary).to_owned() + &terraforms_line(summary);
     json!({
         "TerraformOutput": inert(output),
         "DiffMarkdownFormattedTerraformOutput": inert(&markers_first(output)),
         "PlanSummary": line,
         "Summary": line,
-        "DiffSummary": summary_line(summary),
+        "DiffSummary": terraforms_line(summary),
         "NoChanges": !summary.has_changes,
         "PlanStats": stats,
         "Stats": stats,

@@ -30,17 +30,7 @@ fn overriding(name: &str, body: &str) -> Reporter {
 }
 
 fn comment(reporter: &Reporter, command: CommandName, entries: Vec<Entry>) -> String {
-    reporter.render(
-        &Report {
-            command,
-            unplanned: vec![],
-            entries,
-            deleted: &[],
-            edges: vec![],
-            log: None,
-        },
-        None,
-    )
+    reporter.render(&Report::new(command, entries), None)
 }
 
 fn plan(reporter: &Reporter, dirs: &[&str]) -> String {
@@ -193,12 +183,8 @@ fn a_template_loses_no_result_and_no_warning() {
         moved_to: None,
     }];
     let report = Report {
-        command: CommandName::Plan,
-        unplanned: vec![],
-        entries: vec![],
         deleted: &deleted,
-        edges: vec![],
-        log: None,
+        ..Report::new(CommandName::Plan, vec![])
     };
     assert!(
         overriding("multiProjectPlan", "Done")

@@ -2,7 +2,6 @@
 
 mod capture;
 mod mask;
-mod plan;
 mod progress;
 #[cfg(test)]
 mod tests;
@@ -11,9 +10,10 @@ use std::{borrow::Cow, sync::LazyLock};
 
 pub use capture::Capture;
 pub use mask::Mask;
-pub use plan::{PlanReader, Plans};
 pub use progress::ProgressReader;
 use regex::Regex;
+
+use crate::plan::PlanReader;
 
 /// Compiles one of this crate's own patterns.
 pub fn pattern(text: &str) -> Regex {

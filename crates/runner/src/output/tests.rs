@@ -1,6 +1,9 @@
 use landfall_core::Secret;
 
+use landfall_core::outcome::Action;
+
 use super::*;
+use crate::plan::Plans;
 
 #[test]
 fn a_secret_is_masked_wherever_the_stream_is_cut() {
@@ -94,7 +97,10 @@ fn plans_are_read_behind_terragrunts_prefix_and_added_up() {
         ),
         (true, 1, 3, 1, 3)
     );
-    assert_eq!(summary.replaced, ["a.b[\"c d\"]"]);
+    assert_eq!(
+        Vec::from_iter(summary.addresses(Action::Replace)),
+        ["a.b[\"c d\"]"]
+    );
 }
 
 #[test]
@@ -109,7 +115,10 @@ fn a_plan_with_the_saved_ones_counts_still_names_what_it_destroys() {
         plans.is_saved_plan = true;
     }
     let total = plans.total.unwrap();
-    assert_eq!(total.destroyed, ["a.saved", "a.other"]);
+    assert_eq!(
+        Vec::from_iter(total.addresses(Action::Destroy)),
+        ["a.other", "a.saved"]
+    );
     assert_eq!(total.counts.unwrap().destroy, 2);
 }
 

@@ -60,7 +60,7 @@ impl Run<'_> {
             externals: self.spec.context.externals.clone(),
             names: self.place.names.clone(),
             has_plan_file: self.with_files(is_there).await?,
-            replaced: summary.flat_map(|plan| plan.replaced.clone()).collect(),
+            replaced: summary.flat_map(super::replaced).collect(),
             state_copies,
             dated: self.start.dated,
             download_vars: self.download_vars(),

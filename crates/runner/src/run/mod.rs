@@ -15,6 +15,7 @@ mod providers;
 mod sources;
 mod start;
 mod state;
+mod step_summary;
 mod steps;
 mod terraform;
 mod words;
@@ -23,7 +24,7 @@ use std::{fs, path::PathBuf, sync::Arc, time::Instant};
 
 pub use init_inputs::InitResult;
 use landfall_core::{
-    outcome::{PhaseTime, PlanSummary},
+    outcome::{Action, PhaseTime, PlanSummary},
     version::{Choice, VersionRequest},
     workflow::{BuiltIn, Step, Workflow},
 };
@@ -40,7 +41,8 @@ use crate::{
     error::{At, Result},
     files::{Area, OwnFiles},
     host::Env,
-    output::{Capture, Plans, ProgressReader},
+    output::{Capture, ProgressReader},
+    plan::Plans,
     session::{Claim, HomeChoice, KillPolicy, Listen, RoomName, Session},
     shim::{self, Door},
     supply::Supply,
@@ -191,6 +193,10 @@ impl Job<'_> {
             return (RunOutcome { report, ..outcome }, result.unwrap_or_default());
         }
     }
+}
+
+fn replaced(plan: &PlanSummary) -> Vec<String> {
+    plan.addresses(Action::Replace).map(str::to_owned).collect()
 }
 
 fn is(step: &Step, wanted: BuiltIn) -> bool {
@@ -490,10 +496,8 @@ impl<'a> Run<'a> {
                 layers.push(self.capture_policy_files().await?);
             }
         }
-        if *want_changes {
-            self.report.changes = self.changes().await?;
-        }
-        match policies.is_some() || *want_changes {
+        let has_shown = self.read_plan(*want_changes).await?;
+        match policies.is_some() || has_shown {
             true => self.end_processes().await,
             false => self.checkout.stay_as_listed(),
         }

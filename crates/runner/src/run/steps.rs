@@ -119,8 +119,10 @@ impl Run<'_> {
             )
             .await;
         self.redactions.extend_from_slice(&redactions);
+        self.take_step_summary().await?;
         if ran.result.is_ok() && filters.contains(&OutputFilter::Hide) {
-            if let Some(summary) = ran.transcript.plan.summary() {
+            if let Some(mut summary) = ran.transcript.plan.summary() {
+                summary.warnings.clear();
                 self.hidden_plans.add(summary, ran.transcript.plan.digest());
             }
             return Ok(());
@@ -157,7 +159,7 @@ impl Run<'_> {
             self.progress
                 .append(std::mem::take(&mut ran.transcript.progress));
             if let Some(plan) = ran.transcript.plan.summary() {
-                self.progress.expect_replaced(plan.replaced);
+                self.progress.expect_replaced(super::replaced(&plan));
             }
         }
         self.report.used_mock_outputs |= ran.transcript.used_mock_outputs;
@@ -189,11 +191,12 @@ impl Run<'_> {
         if matches!(self.spec.stage, Stage::Plan { .. })
             && let Some(mut summary) = ran.transcript.plan.summary()
         {
-            summary
-                .destroyed
-                .iter_mut()
-                .chain(&mut summary.replaced)
-                .for_each(|name| *name = edit(name));
+            for change in &mut summary.changes {
+                change.address = edit(&change.address);
+            }
+            for warning in &mut summary.warnings {
+                (warning.title, warning.detail) = (edit(&warning.title), edit(&warning.detail));
+            }
             self.plans.add(summary, ran.transcript.plan.digest());
         }
         self.output.append(&ran.transcript.text, edit);
@@ -234,6 +237,7 @@ impl Run<'_> {
             ("REPO_REL_DIR", &spec.project.dir),
             ("PLANFILE", &place.plan_file.display()),
             ("SHOWFILE", &place.show_file.display()),
+            ("SUMMARY_FILE", &self.summary_file().display()),
             ("POLICYCHECKFILE", &place.policy_file.display()),
             (
                 "ATLANTIS_TERRAFORM_DISTRIBUTION",

@@ -116,7 +116,7 @@ async fn a_skipped_init_is_made_up_for_when_the_state_needs_another_provider() {
         "instances": [{"schema_version": 0, "attributes": {"id": "1"}}]}]}"#;
     let outcome = succeeded(world.run_with(&spec, vec![state_of_a(state)]).await);
     assert_eq!(
-        outcome.report.summary.unwrap().destroyed,
+        addresses(&outcome.report, Action::Destroy),
         ["null_resource.x"]
     );
 }

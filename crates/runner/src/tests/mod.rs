@@ -8,6 +8,7 @@ mod home;
 mod init;
 mod mirrors;
 mod mocks;
+mod plan_contents;
 mod plan_identity;
 mod progress;
 mod providers;
@@ -27,6 +28,7 @@ use std::{
 
 use landfall_core::{
     GitRemote, ProjectId, PullId, PullRequest, PullState, RepoId, Revision, Scope, Secret, Sha,
+    outcome::Action,
     settings::Settings,
     version::VersionRequest,
     workflow::{BuiltIn, Hook, Script, Step, Workflow},
@@ -437,6 +439,11 @@ fn failure(outcome: &RunOutcome) -> String {
 }
 
 #[track_caller]
+fn addresses(report: &RunReport, action: Action) -> Vec<String> {
+    let summary = report.summary.as_ref().expect("it has planned");
+    summary.addresses(action).map(str::to_owned).collect()
+}
+
 fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }

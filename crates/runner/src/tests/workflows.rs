@@ -81,7 +81,7 @@ async fn a_plan_names_what_it_destroys_and_equal_plans_have_equal_changes() {
     let first = plan("x").await;
     let same = plan("x").await;
     let other = plan("y").await;
-    let summary = first.report.summary.unwrap();
+    let summary = first.report.summary.as_ref().unwrap();
     assert_eq!(
         summary.counts,
         Some(Counts {
@@ -91,7 +91,10 @@ async fn a_plan_names_what_it_destroys_and_equal_plans_have_equal_changes() {
         })
     );
     assert_eq!(
-        (summary.destroyed, summary.replaced),
+        (
+            addresses(&first.report, Action::Destroy),
+            addresses(&first.report, Action::Replace)
+        ),
         (
             vec!["terraform_data.old".into()],
             vec!["terraform_data.again".into()]
@@ -231,7 +234,7 @@ async fn a_huge_output_keeps_its_ends_and_its_summary() {
             10_003 - report.output.lines().count() + 3
         ),
     );
-    assert_eq!(report.summary.unwrap().destroyed, ["a.b"]);
+    assert_eq!(addresses(&report, Action::Destroy), ["a.b"]);
 }
 
 #[tokio::test]

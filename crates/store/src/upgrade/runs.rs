@@ -76,10 +76,25 @@ fn result(mut result: Value) -> Result<RunResult> {
     if let Some(holder) = result.pointer_mut("/conclusion/in_line/line/holder") {
         convert_holder(holder);
     }
+    for place in ["/conclusion/planned/summary", "/conclusion/in_line/preview"] {
+        if let Some(summary) = result.pointer_mut(place).filter(|it| it.is_object()) {
+            convert_summary(summary);
+        }
+    }
     if result.get("providers").is_none() {
         result["providers"] = json!({});
     }
     checked(result)
+}
+
+/// It named only what is destroyed or replaced.
+fn convert_summary(summary: &mut Value) {
+    let mut changes = Vec::new();
+    for (list, action) in [("destroyed", "destroy"), ("replaced", "replace")] {
+        let addresses = summary[list].as_array().into_iter().flatten();
+        changes.extend(addresses.map(|address| json!({"action": action, "address": address})));
+    }
+    summary["changes"] = changes.into();
 }
 
 /// It was a sigil and a number.

@@ -332,6 +332,20 @@ impl From<Outcome> for Status {
 #[template(path = "parts/tally.html")]
 pub struct Tally(pub Option<Counts>);
 
+impl Tally {
+    /// The counts that are shown only where there is one.
+    fn rare(&self) -> Vec<(u64, &'static str)> {
+        let counts = self.0.unwrap_or_default();
+        let mut rare = vec![
+            (counts.import, "to import"),
+            (counts.moves, "to move"),
+            (counts.forget, "to forget"),
+        ];
+        rare.retain(|(count, _)| *count > 0);
+        rare
+    }
+}
+
 #[derive(Serialize, JsonSchema, Template)]
 #[schemars(inline)]
 #[template(

@@ -1,6 +1,10 @@
 use askama::Template;
+use landfall_core::outcome::Action;
 use landfall_engine::queries::Page;
-use landfall_runner::{without_colours, without_terragrunt_prefix};
+use landfall_runner::{
+    listing::{self, Change},
+    without_colours, without_terragrunt_prefix,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +14,6 @@ use super::{
 };
 use crate::{
     Problem, jobs,
-    plan_text::{self, Change, Effect},
     site::{View, Visit},
 };
 
@@ -49,7 +52,7 @@ impl Plan {
     }
 
     fn unfolds(&self, change: &Change) -> bool {
-        self.changes.items.len() <= FEW || change.effect <= Effect::Replace
+        self.changes.items.len() <= FEW || change.effect <= Action::Replace
     }
 }
 
@@ -84,8 +87,12 @@ impl View for Plan {
         }
         let incomplete = log.cut;
         let wanted = which.q.as_deref().map(|text| text.trim().to_lowercase());
+        let found = visit.engine.queries().run(id).await?;
+        let result = found.and_then(|it| it.run.result);
         let read = move || {
-            let mut changes = plan_text::changes(
+            let summary = result.as_ref().and_then(|it| it.conclusion.summary());
+            let mut changes = listing::changes(
+                summary.map_or(&[], |it| &it.changes),
                 without_colours(&log.text)
                     .lines()
                     .map(without_terragrunt_prefix),

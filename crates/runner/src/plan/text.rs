@@ -1,21 +1,28 @@
-//! Reads what a plan would do from its text, which is all that a script or a remote run gives.
+//! Reads what a plan would do from its text as it comes, which may be all that a script or a remote run gives.
 //!
 //! Terraform indents every value by more than two spaces, so no value can pass for one of the lines read here.
 
 use std::collections::HashSet;
 
-use landfall_core::outcome::{Counts, PlanSummary};
+use landfall_core::outcome::{Action, Counts, PlanSummary, PlannedChange};
 use ring::digest::{Context, SHA256};
 
-const MOST_NAMES: usize = 10_000;
+use super::{
+    MOST_NAMED,
+    listing::{self, OUTPUTS_HEADING},
+    put_in_order,
+    warnings::Warnings,
+};
+
+const LONGEST_ADDRESS: usize = 1000;
 
 /// Follows the drift that a `-refresh-only` plan has found. Without drift, such a plan says "No changes".
 const REFRESH_ONLY: &str = "This is a refresh-only plan";
 const DRIFT_HEADING: &str = "Note: Objects have changed outside of";
-const OUTPUTS_HEADING: &str = "Changes to Outputs:";
 
+/// A change's sign may stand in the margin. That of a forgotten resource is a dot.
 fn is_indented(line: &str) -> bool {
-    line.starts_with([' ', '-', '+', '~']) && !line.starts_with("--")
+    (line.starts_with([' ', '-', '+', '~']) && !line.starts_with("--")) || line.starts_with(". ")
 }
 
 /// Whether the line heads a list of changes, or counts them.
@@ -84,11 +91,16 @@ pub struct PlanReader {
     summary: Option<PlanSummary>,
     listed: ListedChanges,
     has_refreshed: bool,
+    is_within_outputs: bool,
+    /// What Terraform's own line leaves out.
+    uncounted: Counts,
+    warnings: Warnings,
 }
 
 impl PlanReader {
     pub fn push(&mut self, line: &str) {
         self.listed.push(line);
+        self.warnings.push(line);
         self.has_refreshed |= line.contains(": Refreshing state...");
         if announces_changes(line) || line.starts_with(REFRESH_ONLY) {
             let summary = PlanSummary {
@@ -97,43 +109,45 @@ impl PlanReader {
                 changes_outputs: line.starts_with(OUTPUTS_HEADING),
                 ..Default::default()
             };
+            self.is_within_outputs = summary.changes_outputs;
             add_summary(&mut self.summary, summary);
         }
+        self.is_within_outputs &= self.listed.is_within_changes;
 
         if line.starts_with("No changes. ") {
             self.summary.get_or_insert_default();
         } else if line.starts_with(DRIFT_HEADING) {
             self.summary.get_or_insert_default().changed_outside = true;
-        } else if let Some(remark) = line
-            .strip_prefix("  # ")
-            .or_else(|| line.strip_prefix("# "))
-        {
-            self.read_remark(remark);
+        } else if let Some(remark) = listing::remark(line) {
+            self.uncounted.moves += u64::from(remark.starts_with("(moved from "));
+            self.take(listing::heading(remark));
+        } else if self.is_within_outputs {
+            self.take(listing::output(line));
         }
     }
 
-    fn read_remark(&mut self, remark: &str) {
-        const REPLACED: [&str; 4] = [
-            " is tainted, so must be replaced",
-            " must be replaced",
-            " will be replaced, as requested",
-            " will be replaced due to changes in replace_triggered_by",
-        ];
-        let destroyed = remark.strip_suffix(" will be destroyed");
-        let Some(address) =
-            destroyed.or_else(|| REPLACED.iter().find_map(|end| remark.strip_suffix(end)))
+    fn take(&mut self, change: Option<listing::Change>) {
+        // A destroy counts wherever it stands, since a script may have cut the lines around it.
+        let is_listed =
+            |it: &listing::Change| self.listed.is_within_changes || it.effect <= Action::Replace;
+        let Some(listing::Change {
+            address, effect, ..
+        }) = change.filter(is_listed)
         else {
             return;
         };
+        match effect {
+            Action::Move => self.uncounted.moves += 1,
+            Action::Forget => self.uncounted.forget += 1,
+            Action::Output | Action::RemoveOutput => self.uncounted.outputs += 1,
+            _ => {}
+        }
         let summary = self.summary.get_or_insert_default();
         summary.has_changes = true;
-        let names = if destroyed.is_some() {
-            &mut summary.destroyed
-        } else {
-            &mut summary.replaced
-        };
-        if names.len() < MOST_NAMES {
-            names.push(address[..address.floor_char_boundary(1000)].to_owned());
+        let address = &address[..address.floor_char_boundary(LONGEST_ADDRESS)];
+        summary.changes.push(PlannedChange::new(effect, address));
+        if summary.changes.len() >= 2 * MOST_NAMED {
+            put_in_order(&mut summary.changes);
         }
     }
 
@@ -149,10 +163,21 @@ impl PlanReader {
 
     /// `None` if the output held no plan.
     pub fn summary(&self) -> Option<PlanSummary> {
-        Some(PlanSummary {
+        let mut summary = PlanSummary {
             has_refreshed: self.has_refreshed,
+            warnings: self.warnings.all.clone(),
             ..self.summary.clone()?
-        })
+        };
+        put_in_order(&mut summary.changes);
+        if self.uncounted != Counts::default() {
+            let counts = summary.counts.get_or_insert_default();
+            *counts = Counts {
+                // OpenTofu counts these, and Terraform does not.
+                forget: counts.forget.max(self.uncounted.forget),
+                ..counts.plus(self.uncounted)
+            };
+        }
+        Some(summary)
     }
 
     /// Equal for two outputs that list the same changes, whatever stands around them.
@@ -191,13 +216,20 @@ impl Plans {
     /// A plan that is shown again, as by `terraform show`, counts once. A filter may have changed its text.
     pub fn add(&mut self, summary: PlanSummary, digest: String) {
         let does_the_same = |it: &PlanSummary| {
-            (&it.counts, &it.destroyed, &it.replaced)
-                == (&summary.counts, &summary.destroyed, &summary.replaced)
+            let harm = |it: &PlanSummary| {
+                let harmful = it.changes.iter().filter(|it| it.action <= Action::Replace);
+                let counts = it
+                    .counts
+                    .map(|it| (it.import, it.add, it.change, it.destroy));
+                (counts, harmful.cloned().collect::<Vec<_>>())
+            };
+            harm(it) == harm(&summary)
         };
         let repeats_saved = self.is_saved_plan && self.total.as_ref().is_some_and(does_the_same);
         let is_repeat = !self.digests.insert(digest) || repeats_saved;
         if !(is_repeat && summary.counts.is_some()) {
             add_summary(&mut self.total, summary);
+            put_in_order(&mut self.total.get_or_insert_default().changes);
         }
     }
 }
@@ -209,24 +241,9 @@ fn add_summary(total: &mut Option<PlanSummary>, more: PlanSummary) {
     total.changes_outputs |= more.changes_outputs;
     total.changed_outside |= more.changed_outside;
     total.has_refreshed |= more.has_refreshed;
-    total.destroyed.extend(more.destroyed);
-    total.replaced.extend(more.replaced);
+    total.changes.extend(more.changes);
+    total.warnings.extend(more.warnings);
     if let Some(more) = more.counts {
-        let Counts {
-            import,
-            add,
-            change,
-            destroy,
-            forget,
-        } = total.counts.get_or_insert_default();
-        for (sum, more) in [
-            (import, more.import),
-            (add, more.add),
-            (change, more.change),
-            (destroy, more.destroy),
-            (forget, more.forget),
-        ] {
-            *sum = sum.saturating_add(more);
-        }
+        total.counts = Some(total.counts.unwrap_or_default().plus(more));
     }
 }

@@ -1,48 +1,36 @@
-//! Reads the changes out of a plan's text. Terraform has left the sensitive values out of that text, so none can
-//! reach a page from here. It indents every value by more than four spaces, so no value can pass for structure.
+//! The changes that a plan's text lists, each with its lines. Terraform has left the sensitive values out of that text,
+//! so none can reach a page from here. It indents every value by more than four spaces, so no value can pass for structure.
 
 use std::collections::HashSet;
 
+use landfall_core::outcome::{Action, PlannedChange};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-/// In the order in which a reviewer should see them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Effect {
-    Destroy,
-    Replace,
-    Forget,
-    Update,
-    Create,
-    Import,
-    Move,
-    Read,
-    ChangedOutside,
-    Output,
-}
+pub(super) const OUTPUTS_HEADING: &str = "Changes to Outputs:";
+const MOVED_TO: &str = " has moved to ";
 
-const PHRASES: [(&str, Effect); 14] = [
-    (" will be destroyed", Effect::Destroy),
-    (" is tainted, so must be replaced", Effect::Replace),
-    (" is tainted, so it must be replaced", Effect::Replace),
-    (" must be replaced", Effect::Replace),
-    (" will be replaced", Effect::Replace),
-    (" will no longer be managed", Effect::Forget),
-    (" will be removed from the", Effect::Forget),
-    (" will be updated in-place", Effect::Update),
-    (" will be created", Effect::Create),
-    (" will be imported", Effect::Import),
-    (" has moved to", Effect::Move),
-    (" will be read during apply", Effect::Read),
-    (" has changed", Effect::ChangedOutside),
-    (" has been deleted", Effect::ChangedOutside),
+const PHRASES: [(&str, Action); 14] = [
+    (" will be destroyed", Action::Destroy),
+    (" is tainted, so must be replaced", Action::Replace),
+    (" is tainted, so it must be replaced", Action::Replace),
+    (" must be replaced", Action::Replace),
+    (" will be replaced", Action::Replace),
+    (" will no longer be managed", Action::Forget),
+    (" will be removed from the", Action::Forget),
+    (" will be updated in-place", Action::Update),
+    (" will be created", Action::Create),
+    (" will be imported", Action::Import),
+    (MOVED_TO, Action::Move),
+    (" will be read during apply", Action::Read),
+    (" has changed", Action::ChangedOutside),
+    (" has been deleted", Action::ChangedOutside),
 ];
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 pub struct Change {
     pub address: String,
-    pub effect: Effect,
+    pub effect: Action,
     /// Terraform's reasons, such as "because it is not in configuration".
     pub notes: Vec<String>,
     pub lines: Vec<Line>,
@@ -109,7 +97,15 @@ impl Line {
     }
 }
 
-fn heading(remark: &str) -> Option<Change> {
+/// A script may have moved it to the margin.
+pub(super) fn remark(line: &str) -> Option<&str> {
+    ["  # ", " # ", "# "]
+        .iter()
+        .find_map(|start| line.strip_prefix(start))
+}
+
+/// The change that begins with this remark.
+pub(super) fn heading(remark: &str) -> Option<Change> {
     if remark.starts_with('(') {
         return None;
     }
@@ -118,17 +114,38 @@ fn heading(remark: &str) -> Option<Change> {
         .filter_map(|&(phrase, effect)| Some((find_unquoted(remark, phrase)?, phrase, effect)));
     let (at, phrase, effect) = found.min()?;
     let is_plain =
-        remark[at..] == *phrase && !phrase.contains("tainted") && effect != Effect::ChangedOutside;
+        remark[at..] == *phrase && !phrase.contains("tainted") && effect != Action::ChangedOutside;
     let notes = if is_plain {
         vec![]
     } else {
         vec![remark[at + 1..].to_owned()]
     };
+    let (address, notes) = match remark[at..].strip_prefix(MOVED_TO) {
+        Some(to) => (to, vec![format!("moved from {}", &remark[..at])]),
+        None => (&remark[..at], notes),
+    };
     Some(Change {
-        address: remark[..at].to_owned(),
+        address: address.to_owned(),
         effect,
         notes,
         lines: vec![],
+    })
+}
+
+/// The change that begins with this line of the list of outputs.
+pub(super) fn output(line: &str) -> Option<Change> {
+    let line = line.strip_prefix("  ").unwrap_or(line);
+    let effect = match line.get(..2)? {
+        "- " => Action::RemoveOutput,
+        "+ " | "~ " => Action::Output,
+        _ => return None,
+    };
+    let (name, _) = line[2..].split_once(' ')?;
+    Some(Change {
+        address: format!("output.{name}"),
+        effect,
+        notes: vec![],
+        lines: vec![Line::new(line)],
     })
 }
 
@@ -140,32 +157,40 @@ enum Place {
     Outputs,
 }
 
-/// The most harmful first. A plan that ran twice counts once.
-pub fn changes<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<Change> {
+/// The most harmful first. `planned` are the plan's own changes: what the text lacks of them comes without values.
+pub fn changes<'a>(planned: &[PlannedChange], lines: impl Iterator<Item = &'a str>) -> Vec<Change> {
+    let mut changes = printed(lines);
+    let known: HashSet<_> = changes.iter().map(|it| (it.effect, &it.address)).collect();
+    let unprinted: Vec<_> = planned
+        .iter()
+        .filter(|it| !known.contains(&(it.action, &it.address)))
+        .map(|it| Change {
+            address: it.address.clone(),
+            effect: it.action,
+            notes: vec![],
+            lines: Vec::from_iter(it.attributes.iter().map(|it| Line::new(&format!("~ {it}")))),
+        })
+        .collect();
+    changes.extend(unprinted);
+    changes.sort_by_key(|change| change.effect);
+    changes
+}
+
+/// A plan that ran twice counts once.
+fn printed<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<Change> {
     let mut changes = Vec::<Change>::new();
     let mut place = Place::Outside;
     for line in lines {
-        let remark = line
-            .strip_prefix("  # ")
-            .or_else(|| line.strip_prefix(" # "));
-        let output = ["  + ", "  - ", "  ~ "]
-            .iter()
-            .find_map(|mark| line.strip_prefix(mark));
+        let remark = remark(line);
         if let Some(change) = remark.and_then(heading) {
             changes.push(change);
             place = Place::Heading;
-        } else if line == "Changes to Outputs:" {
+        } else if line == OUTPUTS_HEADING {
             place = Place::Outputs;
         } else if place == Place::Outputs
-            && let Some((name, _)) = output.and_then(|it| it.split_once(' '))
+            && let Some(change) = output(line)
         {
-            let lines = vec![Line::new(&line[2..])];
-            changes.push(Change {
-                address: format!("output.{name}"),
-                effect: Effect::Output,
-                notes: vec![],
-                lines,
-            });
+            changes.push(change);
         } else if let Some(change) = changes.last_mut() {
             let is_within = line.is_empty() || line.starts_with("    ");
             match (&place, remark) {
@@ -193,7 +218,6 @@ pub fn changes<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<Change> {
     }
     let mut seen = HashSet::new();
     changes.retain(|change| seen.insert(change.clone()));
-    changes.sort_by_key(|change| change.effect);
     changes
 }
 
@@ -239,17 +263,20 @@ You can apply this plan.
 
     #[test]
     fn a_plan_is_read_with_destroys_first_and_no_value_passes_for_a_resource() {
-        let changes = changes(PLAN.lines().chain(PLAN.lines()));
+        let planned = [(Action::Destroy, "a.old"), (Action::Forget, "a.unprinted")];
+        let planned = planned.map(|(action, address)| PlannedChange::new(action, address));
+        let changes = changes(&planned, PLAN.lines().chain(PLAN.lines()));
         let outline: Vec<_> = changes
             .iter()
             .map(|it| (it.address.as_str(), it.effect, it.lines.len()))
             .collect();
         let expected = [
-            ("a.old", Effect::Destroy, 1),
-            ("a.swap", Effect::Replace, 2),
-            (r#"a.new[" will be destroyed"]"#, Effect::Create, 4),
-            ("a.empty", Effect::Create, 0),
-            ("output.tags", Effect::Output, 3),
+            ("a.old", Action::Destroy, 1),
+            ("a.swap", Action::Replace, 2),
+            ("a.unprinted", Action::Forget, 0),
+            (r#"a.new[" will be destroyed"]"#, Action::Create, 4),
+            ("a.empty", Action::Create, 0),
+            ("output.tags", Action::Output, 3),
         ];
         assert_eq!(outline, expected);
         assert_eq!(changes[0].notes, ["because a.old is not in configuration"]);
@@ -275,7 +302,7 @@ You can apply this plan.
             let cut = |line: &str| line.chars().take(random.usize(..90)).collect::<String>();
             let mut lines: Vec<_> = text.lines().map(cut).collect();
             random.shuffle(&mut lines);
-            for change in changes(lines.iter().map(String::as_str)) {
+            for change in printed(lines.iter().map(String::as_str)) {
                 assert!(
                     text.contains(change.address.trim_start_matches("output."))
                         && change.address != "ä.fäke"

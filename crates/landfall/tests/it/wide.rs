@@ -1,0 +1,166 @@
+//! What a reviewer is told of a wide change, and of each push to it.
+
+mod aws;
+mod picture;
+
+use landfall_testbed::Files;
+use serde_json::json;
+
+use crate::harness::*;
+
+const MODULE: &str = "modules/tenant/main.tf";
+
+fn module(size: &str, alarm: &str) -> String {
+    format!(
+        r#"variable "alarms" {{}}
+resource "terraform_data" "service" {{ input = "{size}" }}
+resource "terraform_data" "alarm" {{
+  count = var.alarms
+  input = "{alarm}"
+}}"#
+    )
+}
+
+/// Projects that call one module, of which the eighth has an alarm.
+fn tenants(world: &Scene, count: usize) -> Files {
+    let files = Files::from([(MODULE, module("small", "on"))]);
+    (0..count).fold(files, |files, index| {
+        let (name, alarms) = (format!("t{index:02}"), u8::from(index == 7));
+        let call =
+            format!("module \"m\" {{\n  source = \"../modules/tenant\"\n  alarms = {alarms}\n}}\n");
+        files.with(format!("{name}/main.tf"), world.backend(&name) + &call)
+    })
+}
+
+#[test]
+fn twenty_five_projects_fit_in_a_hundred_lines_with_the_odd_one_first() -> Result<()> {
+    let world = Scene::new()?;
+    world.server().flag("parallel-apply", true).start()?;
+    let first = world.open(tenants(&world, 25))?;
+    first.news()?;
+    assert!(first.say("atlantis apply")?.lines().count() < 100);
+    first.merge()?.news()?;
+
+    let pull = world.open([(MODULE, module("large", "off"))])?;
+    let comment = pull.news()?;
+    let lines: Vec<_> = comment.lines().collect();
+    assert!(lines.len() <= 100, "{} lines:\n{comment}", lines.len());
+    assert_says(
+        &lines[..10].concat(),
+        ["t07", "module.m.terraform_data.alarm[0]"],
+    );
+    insta::assert_snapshot!("twenty_five", world.steady(&comment));
+
+    let again = pull
+        .push([(MODULE, module("large", "off") + "\n# A remark.\n")])?
+        .news()?;
+    assert_eq!(again.trim().lines().next(), again.split("\n\n<!--").next());
+    assert_says(
+        &again,
+        ["Ran Plan for 25 projects: this push changes no plan"],
+    );
+    Ok(())
+}
+
+#[test]
+fn a_push_shows_only_the_plans_that_differ_from_the_last_comment() -> Result<()> {
+    let world = Scene::serving()?;
+    let secret = |value| {
+        format!(
+            "resource \"terraform_data\" \"key\" {{ input = sensitive(file(\"key\")) }} # {value}"
+        )
+    };
+    let files = Files::from(["a", "b"].map(|dir| world.main_tf(dir, &format!("value-of-{dir}"))));
+    let pull = world.open(files.with("b/key.tf", secret(1)).with("b/key", "one"))?;
+    pull.news()?;
+    let push = |path: &str, text: &str| pull.push([(path, text)])?.news();
+
+    assert_says(&push("b/key.tf", &secret(2))?, ["changes no plan"]);
+    // The text is as it was, and the plan is not.
+    let reply = push("b/key", "two")?;
+    assert_says(
+        &reply,
+        ["value-of-b", "Same plan as before this push: [`a`]"],
+    );
+    assert!(!reply.contains("value-of-a"), "{reply}");
+
+    assert_says(&push("b/key.tf", "oops {")?, ["Plan Error"]);
+    assert_says(&push("b/key.tf", &secret(2))?, ["value-of-b"]);
+    assert_says(&pull.say("atlantis plan")?, ["value-of-a", "value-of-b"]);
+    assert_says(
+        &push("README.md", "More\n")?,
+        ["changes no plan", "2 plans kept"],
+    );
+    pull.say("atlantis apply")?;
+    assert_eq!(world.applied("a").as_deref(), Some("value-of-a"));
+    Ok(())
+}
+
+#[test]
+fn a_push_gives_everything_where_earlier_comments_are_hidden() -> Result<()> {
+    let world = Scene::new()?;
+    world
+        .server()
+        .flag("hide-prev-plan-comments", true)
+        .start()?;
+    let pull = world.open([world.main_tf("a", "value-of-a")])?;
+    pull.news()?;
+    assert_says(
+        &pull.push([("README.md", "More\n")])?.news()?,
+        ["value-of-a"],
+    );
+    Ok(())
+}
+
+#[test]
+fn a_scanner_has_a_place_in_the_summary() -> Result<()> {
+    let scan = r#"tflint --format compact --force > "$TMPDIR/findings"
+{ echo "tflint: $(grep -c Warning "$TMPDIR/findings") findings"; sed -n 's/.*\.tf:.*/- `&`/p' "$TMPDIR/findings"; } > "$SUMMARY_FILE""#;
+    let world = Scene::with_repos(workflow(json!({"plan": ["init", "plan", {"run": scan}]})))?;
+    let code = world.project("a", "one") + "variable \"unused\" { default = 1 }\n";
+    let comment = world.open([("a/main.tf", code)])?.news()?;
+    let row = comment
+        .lines()
+        .find(|it| it.starts_with("| [`a`]"))
+        .unwrap();
+    assert_says(row, ["tflint: 3 findings"]);
+    assert_says(
+        &comment,
+        [
+            "\n> - `main.tf:",
+            "variable \"unused\" is declared but not used",
+        ],
+    );
+    Ok(())
+}
+
+#[test]
+fn what_leaves_the_state_and_what_terraform_warns_of_stand_above_the_plan() -> Result<()> {
+    let world = Scene::serving()?;
+    let before = resource("old") + &resource("let_go") + "output \"url\" { value = 1 }\n";
+    let first = world.open([("a/main.tf", world.backend("a") + &before)])?;
+    first.news()?;
+    first.say("atlantis apply")?;
+    first.merge()?.news()?;
+    let after = r#"resource "terraform_data" "new" {}
+moved {
+  from = terraform_data.old
+  to   = terraform_data.new
+}
+removed {
+  from = terraform_data.let_go
+  lifecycle {
+    destroy = false
+  }
+}
+check "health" {
+  assert {
+    condition     = terraform_data.new.id == ""
+    error_message = "The site is down."
+  }
+}"#;
+    let pull = world.open([("a/main.tf", world.backend("a") + after)])?;
+    let comment = world.steady(&pull.news()?);
+    insta::assert_snapshot!("state_alone", comment.split("<details>").next().unwrap());
+    Ok(())
+}

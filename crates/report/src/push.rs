@@ -1,0 +1,83 @@
+//! What a push has left as it was, and which approvals it has ended.
+
+use landfall_core::outcome::Action;
+use landfall_model::Note;
+
+use crate::{
+    Entry, Report, Reporter,
+    language::say,
+    markdown::{capped_list, linked_name},
+};
+
+/// Each has a link to its plan, which opens without signing in.
+const MOST_NAMED: usize = 10;
+
+impl Reporter {
+    /// The whole comment, when every plan is as it was.
+    pub(crate) fn nothing_new(&self, report: &Report) -> String {
+        let entries: Vec<_> = report.entries.iter().collect();
+        let (headline, remarks) = (self.headline(report), self.remarks(&entries));
+        let url = match entries.as_slice() {
+            [only] => only.log_url.as_deref().unwrap_or(report.page_url),
+            _ => report.page_url,
+        };
+        let line = say!(
+            self,
+            "{}: this push changes no plan{remarks}. [See what is planned]({url}).",
+            "{}: este push no cambia ningún plan{remarks}. [Ver lo planificado]({url}).",
+            headline.trim_end_matches(':')
+        );
+        format!("{line}\n\n{}", self.alerts(report).concat())
+    }
+
+    pub(crate) fn repeated(&self, entries: &[&Entry], page_url: &str) -> String {
+        let names = capped_list(entries.iter().map(|it| linked_name(it)), MOST_NAMED);
+        let remarks = self.remarks(entries);
+        say!(
+            self,
+            "Same plan as before this push: {names}{remarks}. [See all plans]({page_url}).",
+            "Mismo plan que antes de este push: {names}{remarks}. [Ver todos]({page_url})."
+        )
+    }
+
+    /// What must not be forgotten, though it is no news.
+    fn remarks(&self, entries: &[&Entry]) -> String {
+        let plans = entries.iter().filter_map(|it| it.conclusion.summary());
+        let changes = plans.flat_map(|it| &it.changes);
+        let doomed = changes.filter(|it| it.action <= Action::Replace).count();
+        let notes = entries.iter().flat_map(|it| &it.notes);
+        let ages: Vec<_> = notes
+            .filter_map(|note| match note {
+                Note::Kept(kept) => Some(kept.minutes),
+                _ => None,
+            })
+            .collect();
+        let mut remarks = Vec::new();
+        if doomed > 0 {
+            remarks.push(say!(
+                self,
+                "**still {doomed} to destroy or replace**",
+                "**aún {doomed} por destruir o reemplazar**"
+            ));
+        }
+        if let Some(&oldest) = ages.iter().max() {
+            let (count, age) = (ages.len(), self.minutes(oldest));
+            remarks.push(match count {
+                1 => say!(
+                    self,
+                    "1 plan kept, {age} old",
+                    "1 plan conservado, de hace {age}"
+                ),
+                _ => say!(
+                    self,
+                    "{count} plans kept, the oldest {age} old",
+                    "{count} planes conservados, el más antiguo de hace {age}"
+                ),
+            });
+        }
+        match remarks.is_empty() {
+            true => String::new(),
+            false => format!(" ({})", remarks.join("; ")),
+        }
+    }
+}
