@@ -173,12 +173,15 @@ impl Simulation {
                 };
                 self.is_deployed(&change, dir)
             };
+            // A merge applies the base as it is by then, and a later merge may have deleted the project.
+            let is_gone_at = |tip| self.git.tree(tip).project(dir).is_none();
             assert!(
                 !self.git.tree(commit).is_reached(dir, self.git.tree(onto))
                     || later_writes.iter().any(|it| it.0 != pull && it.1 == state)
                     || self.was_edited_after_merge(pull, dir)
                     || self.is_skipped(pull, head, dir)
-                    || self.git.bases_since(repo, commit).any(is_deployed_as),
+                    || self.git.bases_since(repo, commit).any(is_deployed_as)
+                    || self.git.bases_since(repo, commit).any(is_gone_at),
                 "#{pull} is merged and green, and {dir:?} is not applied"
             );
         }
