@@ -1,17 +1,21 @@
 //! The grammar of commands written as pull-request comments.
 
 mod arguments;
+mod target;
 #[cfg(test)]
 mod tests;
+mod text;
 mod var_files;
 
 use std::{fmt, str::FromStr};
 
 pub use arguments::Flag;
 use serde::{Deserialize, Serialize};
+pub use target::{Exclusion, Target};
+pub use text::OWN_MARK;
 pub use var_files::check_var_files;
 
-use crate::{MergeMethod, ProjectId, RepoDir, Workspace};
+use crate::{MergeMethod, ProjectId};
 
 pub const DEFAULT_EXECUTABLE_NAME: &str = "atlantis";
 
@@ -90,38 +94,12 @@ impl FromStr for CommandName {
     }
 }
 
-/// What `-d`, `-w` and `-p` select.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Target {
-    /// May be a glob.
-    pub dir: Option<RepoDir>,
-    pub workspace: Option<Workspace>,
-    /// May be a regular expression.
-    pub project: Option<String>,
-}
-
-impl Target {
-    pub fn is_all(&self) -> bool {
-        *self == Self::default()
-    }
-
-    /// Whether it names this project literally. Without a name, what is left out stands for the
-    /// root and the default workspace.
-    pub fn names(&self, id: &ProjectId) -> bool {
-        match &self.project {
-            Some(name) => id.name.as_ref().is_some_and(|own| own.as_str() == name),
-            None => {
-                self.dir.clone().unwrap_or_default() == id.dir
-                    && self.workspace.clone().unwrap_or_default() == id.workspace
-            }
-        }
-    }
-}
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub action: Action,
-    pub target: Target,
+    /// With none, the command covers what it does by default.
+    pub targets: Vec<Target>,
+    pub excluded: Vec<Exclusion>,
     pub verbose: bool,
     /// The words after `--`.
     pub extra_args: Vec<String>,
@@ -157,10 +135,22 @@ impl Request {
     pub fn new(action: Action) -> Self {
         Self {
             action,
-            target: Target::default(),
+            targets: vec![],
+            excluded: vec![],
             verbose: false,
             extra_args: vec![],
         }
+    }
+
+    /// It neither names a project nor leaves one out.
+    pub fn is_for_all(&self) -> bool {
+        self.targets.is_empty() && self.excluded.is_empty()
+    }
+
+    /// Tells the projects that `--exclude` leaves out.
+    pub fn excludes(&self) -> impl Fn(&ProjectId) -> bool {
+        let matchers: Vec<_> = self.excluded.iter().map(Exclusion::matcher).collect();
+        move |id| matchers.iter().any(|matches| matches(id))
     }
 
     pub fn name(&self) -> CommandName {
@@ -176,6 +166,15 @@ impl Request {
             Action::StateRm { .. } => CommandName::State,
         }
     }
+}
+
+/// What a comment asks for.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Ask {
+    Command(Request),
+    /// Like `help`, it runs nothing and tells only what the pull request shows, so it needs no
+    /// permission and does not queue.
+    Status,
 }
 
 /// The answer to a comment that is meant for us and runs nothing.
@@ -209,16 +208,8 @@ pub struct Grammar {
 
 impl Grammar {
     /// `None` when the comment is not meant for us.
-    pub fn parse(&self, text: &str) -> Option<Result<Request, Reply>> {
-        let mut lines = text
-            .trim_start_matches('\u{feff}')
-            .trim()
-            .trim_matches('`')
-            .lines();
-        let line = lines.next()?.trim();
-        if lines.any(|later| !later.trim().is_empty()) {
-            return None;
-        }
+    pub fn parse(&self, text: &str) -> Option<Result<Ask, Reply>> {
+        let line = &text::only_line(text)?;
         let (first, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         if self.is_addressed_by(first) {
             Some(self.parse_words(rest))
@@ -257,24 +248,30 @@ impl Grammar {
                 && strsim::levenshtein(&word, DEFAULT_EXECUTABLE_NAME) <= 2)
     }
 
-    fn parse_words(&self, text: &str) -> Result<Request, Reply> {
-        let unparsable = |problem: &str| Reply::Unparsable {
+    fn parse_words(&self, line: &str) -> Result<Ask, Reply> {
+        let words = text::words(line).map_err(|problem| Reply::Unparsable {
             problem: problem.to_owned(),
-        };
-        if text.contains('\0') {
-            return Err(unparsable("it holds a NUL character"));
-        }
-        let words = shlex::split(text)
-            .ok_or_else(|| unparsable("a quote is left open, or it ends in a backslash"))?;
+        })?;
         let (typed, words) = words.split_first().ok_or(Reply::Help)?;
-        let typed = typed.to_lowercase();
-        if matches!(typed.as_str(), "help" | "-h" | "--help") {
-            return Err(Reply::Help);
+        if matches!(typed.to_lowercase().as_str(), "help" | "-h" | "--help") {
+            return Err(match words.first().map(|word| self.command(word)) {
+                Some(Ok(command)) => Reply::Usage {
+                    command,
+                    problem: None,
+                },
+                _ => Reply::Help,
+            });
         }
-        let command = self
-            .commands()
-            .find(|name| name.as_str() == typed)
-            .ok_or(Reply::UnknownCommand { typed })?;
+        if typed.eq_ignore_ascii_case("status") {
+            return match words {
+                [] => Ok(Ask::Status),
+                [flag] if flag == "-h" || flag == "--help" => Err(Reply::Help),
+                _ => Err(Reply::Unparsable {
+                    problem: "status takes no flags or arguments".to_owned(),
+                }),
+            };
+        }
+        let command = self.command(typed)?;
         let usage = |problem| Reply::Usage { command, problem };
         let request = arguments::parse(command, words).map_err(usage)?;
         match request
@@ -285,8 +282,14 @@ impl Grammar {
             Some(blocked) => Err(usage(Some(format!(
                 "flag {blocked:?} is not allowed in extra args"
             )))),
-            None => Ok(request),
+            None => Ok(Ask::Command(request)),
         }
+    }
+
+    fn command(&self, typed: &str) -> Result<CommandName, Reply> {
+        let typed = typed.to_lowercase();
+        let known = self.commands().find(|name| name.as_str() == typed);
+        known.ok_or(Reply::UnknownCommand { typed })
     }
 
     fn blocks(&self, argument: &str) -> bool {

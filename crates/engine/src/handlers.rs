@@ -12,4 +12,5 @@ pub mod requirements;
 mod resurvey;
 pub mod run;
 mod select;
+mod standing;
 mod survey;

@@ -39,10 +39,12 @@ pub enum Error {
         workspace: Workspace,
         configured: String,
     },
-    #[error("this pull request does not change dir `{0}`, which `--restrict-file-list` requires")]
+    #[error(
+        "this pull request does not change dir `{0}`, and this server plans only what is changed"
+    )]
     DirectoryNotChanged(RepoDir),
     #[error(
-        "`--restrict-file-list` wants all changes inside the project, and these lie outside: {0}"
+        "this server plans by name only if all changes lie inside the project, so use `-d`. These lie outside: {0}"
     )]
     ChangesOutsideProject(String),
     #[error("these projects depend on each other in a cycle: {0}")]

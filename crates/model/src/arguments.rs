@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::Refusal;
 
 /// A flag with which a plan no longer brings the cloud to what the commit says.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Narrowing {
     Target,

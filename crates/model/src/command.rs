@@ -269,9 +269,7 @@ impl CommandSpec {
     pub fn targets(&self) -> &[Target] {
         match &self.kind {
             CommandKind::Api { targets, .. } | CommandKind::Drift { targets, .. } => targets,
-            CommandKind::Comment { request, .. } if !request.target.is_all() => {
-                std::slice::from_ref(&request.target)
-            }
+            CommandKind::Comment { request, .. } => &request.targets,
             _ => &[],
         }
     }
@@ -326,10 +324,16 @@ impl CommandSpec {
         match &self.kind {
             CommandKind::Autoplan => true,
             CommandKind::Comment { request, .. } => {
-                request.action == Action::Plan && request.target.is_all()
+                request.action == Action::Plan && request.is_for_all()
             }
             _ => false,
         }
+    }
+
+    /// A plan of all that the change reaches, but for what it excludes.
+    pub fn is_untargeted_plan(&self) -> bool {
+        let is_one = |it: &Request| it.action == Action::Plan && it.targets.is_empty();
+        self.kind == CommandKind::Autoplan || self.request().is_some_and(is_one)
     }
 
     /// It leaves every project, and so every status, as it is.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use landfall_core::{PullRequest, Requirement, Sha, version::Choice};
+use landfall_core::{ProjectId, PullRequest, Requirement, Sha, version::Choice};
 
 use crate::{
     CommandKind, CommandSpec, Outdated, Plan, Presence, ProjectSnapshot, ProjectState, PullProject,
@@ -220,14 +220,7 @@ impl Facts<'_> {
         {
             return Err(Refusal::PlanNarrowed(narrowing));
         }
-        let upstream = tracked
-            .upstream()
-            .iter()
-            .filter_map(|id| self.stored.projects.get(id));
-        let blocking: Vec<_> = upstream
-            .filter(|it| self.blocks(it, asked))
-            .map(|it| it.id().clone())
-            .collect();
+        let blocking = blocking(tracked, asked, self.stored, self.rules);
         if !blocking.is_empty() {
             return Err(Refusal::Dependencies(blocking));
         }
@@ -248,30 +241,6 @@ impl Facts<'_> {
         Ok(plan)
     }
 
-    /// A dependency that was only inferred is in the way only if its outputs are about to change.
-    fn blocks(&self, upstream: &PullProject, dependant: &ProjectSnapshot) -> bool {
-        if !upstream.snapshot().is_for(self.stored.tracked.scope()) {
-            return false;
-        }
-        let names = &dependant.project.depends_on;
-        let is_declared = upstream
-            .id()
-            .name
-            .as_ref()
-            .is_some_and(|name| names.iter().any(|it| it == name.as_str()));
-        if upstream.has_nothing_to_apply() {
-            return is_declared && upstream.snapshot().narrowing().is_some();
-        }
-        match upstream.state() {
-            ProjectState::Unplanned | ProjectState::Superseded | ProjectState::Closed => {
-                is_declared && status::counts(upstream, self.stored, self.rules)
-            }
-            ProjectState::Planned(plan) => is_declared || plan.may_change_outputs,
-            ProjectState::Discarded | ProjectState::Skipped { .. } => is_declared,
-            _ => true,
-        }
-    }
-
     /// After an interruption, only a person who has been told of it may go on.
     fn check_interruption(&self, tracked: &PullProject) -> Result<(), Refusal> {
         let Some(interruption) = tracked.interruption() else {
@@ -288,5 +257,51 @@ impl Facts<'_> {
             return Err(Refusal::InterruptionUnseen);
         }
         Ok(())
+    }
+}
+
+/// The projects that have to be applied before `tracked`, whose settings `asked` has.
+pub(crate) fn blocking(
+    tracked: &PullProject,
+    asked: &ProjectSnapshot,
+    stored: &Stored,
+    rules: &Rules,
+) -> Vec<ProjectId> {
+    let upstream = tracked
+        .upstream()
+        .iter()
+        .filter_map(|id| stored.projects.get(id));
+    upstream
+        .filter(|it| blocks(it, asked, stored, rules))
+        .map(|it| it.id().clone())
+        .collect()
+}
+
+/// A dependency that was only inferred is in the way only if its outputs are about to change.
+fn blocks(
+    upstream: &PullProject,
+    dependant: &ProjectSnapshot,
+    stored: &Stored,
+    rules: &Rules,
+) -> bool {
+    if !upstream.snapshot().is_for(stored.tracked.scope()) {
+        return false;
+    }
+    let names = &dependant.project.depends_on;
+    let is_declared = upstream
+        .id()
+        .name
+        .as_ref()
+        .is_some_and(|name| names.iter().any(|it| it == name.as_str()));
+    if upstream.has_nothing_to_apply() {
+        return is_declared && upstream.snapshot().narrowing().is_some();
+    }
+    match upstream.state() {
+        ProjectState::Unplanned | ProjectState::Superseded | ProjectState::Closed => {
+            is_declared && status::counts(upstream, stored, rules)
+        }
+        ProjectState::Planned(plan) => is_declared || plan.may_change_outputs,
+        ProjectState::Discarded | ProjectState::Skipped { .. } => is_declared,
+        _ => true,
     }
 }

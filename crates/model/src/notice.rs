@@ -2,16 +2,14 @@
 
 use landfall_core::{ProjectId, comment::CommandName};
 
-use crate::{Failure, locks::Holder};
+use crate::{Failure, locks::Holder, standing::Summary};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Notice {
     NotAllowlisted,
     ForkRefused,
     PullIsClosed,
-    /// `flag` is the team allowlist of this host.
     NoWriteAccess {
-        flag: &'static str,
         user: String,
         command: CommandName,
     },
@@ -23,11 +21,19 @@ pub enum Notice {
         user: String,
         command: CommandName,
     },
+    /// The command goes on without the projects for which `team_authz` refuses it.
+    LeftOut {
+        user: String,
+        command: CommandName,
+        projects: Vec<ProjectId>,
+    },
     UnlockForbidden {
         label: String,
     },
     /// `kept` were interrupted, which had not been reported when the comment was written.
+    /// `only` is the rest of what it chose, unless it was for the whole pull request.
     Unlocked {
+        only: Option<Vec<ProjectId>>,
         kept: Vec<ProjectId>,
     },
     /// `kept` are locks that stay.
@@ -46,6 +52,10 @@ pub enum Notice {
         commands: usize,
     },
     Superseded,
+    /// The answer to `status`.
+    Standing(Summary),
+    /// A `status` could not be answered, for this error.
+    NoStanding(String),
     /// A move of the base branch has left these projects to be planned. With none, it is not
     /// known which.
     BaseMoved(Vec<ProjectId>),
@@ -55,6 +65,8 @@ pub enum Notice {
     MergeSkips(Vec<ProjectId>),
     PlansDeletedForAutomerge,
     Automerging,
+    /// An apply has named a merge method, and automerge is off.
+    NoAutomerge,
     AutomergeFailed(String),
     /// A comment, a push or a closing could not be acted on. `command` makes up for it.
     GaveUp {

@@ -1,14 +1,26 @@
 //! Why something was not done. A refusal changes nothing, so it is no failure of the project.
 
-use landfall_core::{ProjectId, Requirement, Sha, comment::CommandName};
+use landfall_core::{
+    ProjectId, Requirement, Sha,
+    comment::{CommandName, Exclusion, Target},
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{Narrowing, approval::Difference, locks::Line};
+use crate::{
+    Narrowing, ProjectState, PullProject,
+    approval::Difference,
+    locks::{Holder, Line},
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Refusal {
     NotApproved(CommandName),
+    /// These reviewers' latest word is against it.
+    ChangesRequested {
+        command: CommandName,
+        by: Vec<String>,
+    },
     /// There are approvals, but none for this plan. Holds what differs, as far as is known.
     ApprovalLapsed {
         command: CommandName,
@@ -76,7 +88,12 @@ pub enum Refusal {
     DestroyIgnored,
     /// The project was applied to another state than the one that it names now.
     StateMoved,
-    Unplanned(Vec<ProjectId>),
+    /// An apply of every plan, but for the `excluded`, has met projects that should have one.
+    Unplanned {
+        projects: Vec<(ProjectId, Lack)>,
+        excluded: Vec<Exclusion>,
+        has_other_plans: bool,
+    },
     Dependencies(Vec<ProjectId>),
     EarlierGroupFailed,
     PoliciesFailed,
@@ -95,8 +112,23 @@ pub enum Refusal {
     LockLost,
     AppliesOff,
     NotAllowed(CommandName),
+    /// `team_authz` refuses the command for each of its projects.
+    Forbidden {
+        user: String,
+        command: CommandName,
+        projects: Vec<ProjectId>,
+    },
     ApplyAllDisabled,
     SeveralProjects(Vec<ProjectId>),
+    /// These of a comment's targets and exclusions match none of the projects `among`.
+    Unmatched {
+        targets: Vec<Target>,
+        excluded: Vec<Exclusion>,
+        among: Vec<ProjectId>,
+    },
+    AllExcluded,
+    /// These were not named, and rest on a lock that was to be freed.
+    SharesLock(Vec<ProjectId>),
     TooManyProjects {
         count: usize,
         limit: usize,
@@ -107,4 +139,29 @@ pub enum Refusal {
     },
     /// One from storage format 1, which kept only the words.
     Recorded(String),
+}
+
+/// Why a project that was to be planned has no plan.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lack {
+    Interrupted,
+    PlanFailed,
+    PlanCancelled,
+    InLine(Holder),
+}
+
+impl Lack {
+    /// `None` for a project that does not stand in the way of applying every plan.
+    pub(crate) fn of(project: &PullProject) -> Option<Self> {
+        match project.state() {
+            ProjectState::InLine(line) => Some(Self::InLine(line.holder)),
+            _ if project.is_interrupted() && project.plan().is_none() => Some(Self::Interrupted),
+            ProjectState::PlanFailed { was_cancelled } => Some(match was_cancelled {
+                true => Self::PlanCancelled,
+                false => Self::PlanFailed,
+            }),
+            _ => None,
+        }
+    }
 }

@@ -61,7 +61,7 @@ impl Judge<'_> {
                 Requirement::Approved => {
                     match self.approval_for(command, project.id(), plan, evidence) {
                         Approval::Given => {}
-                        Approval::Missing => return Err(Refusal::NotApproved(command)),
+                        Approval::Missing => return Err(self.unapproved(command, evidence)),
                         Approval::Lapsed(differences) => {
                             return Err(Refusal::ApprovalLapsed {
                                 command,
@@ -90,6 +90,18 @@ impl Judge<'_> {
             }
         }
         Ok(())
+    }
+
+    fn unapproved(&self, command: CommandName, evidence: &Evidence) -> Refusal {
+        let objections = evidence
+            .reviews
+            .iter()
+            .filter(|it| it.verdict == Verdict::ChangesRequested);
+        let by: Vec<_> = objections.map(|it| it.author.clone()).collect();
+        match self.rules.flags().approval_scope {
+            ApprovalScope::Plan if !by.is_empty() => Refusal::ChangesRequested { command, by },
+            _ => Refusal::NotApproved(command),
+        }
     }
 
     /// An approval that would do for a project's apply does for its skip too.

@@ -1,8 +1,14 @@
 //! What a change reaches, and which of those projects a command works on.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use landfall_core::{ProjectId, Sha, comment::CommandName};
+use landfall_core::{
+    ProjectId, Sha,
+    comment::{CommandName, Request, Target},
+};
 
 use crate::{
     CommandKind, CommandSpec, Presence, ProjectSnapshot, ProjectState, PullProject, Refusal, Rules,
@@ -94,9 +100,9 @@ pub fn is_due(command: &CommandSpec, rules: &Rules, is_known: bool) -> bool {
 pub struct Candidates<'a> {
     pub tracked: &'a Projects,
     pub survey: Option<&'a Survey>,
-    /// What the command's targets name. Without targets: every project for a drift check, and
-    /// those that the change reaches for an import or a `state rm`.
-    pub named: Vec<Arc<ProjectSnapshot>>,
+    /// What each of the command's targets names. Without targets there is one list: every project
+    /// for a drift check, and those that the change reaches for an import or a `state rm`.
+    pub named: Vec<Vec<Arc<ProjectSnapshot>>>,
     /// Reads a project on record again, at the command's revision and with the same arguments.
     pub renew: &'a dyn Fn(&Arc<ProjectSnapshot>) -> Arc<ProjectSnapshot>,
 }
@@ -120,7 +126,10 @@ pub fn choose(
             .filter(|it| it.is_owed(from.tracked))
     };
     let has_targets = !command.targets().is_empty();
-    let picks: Vec<Pick> = match (&command.kind, command.name()) {
+    let mut seen = BTreeSet::new();
+    let named = from.named.iter().flatten();
+    let named: Vec<_> = named.filter(|it| seen.insert(it.id())).collect();
+    let mut picks: Vec<Pick> = match (&command.kind, command.name()) {
         (CommandKind::Autoplan, _) => {
             let picks: Vec<_> = owed()
                 .filter(|it| it.snapshot.project.autoplan)
@@ -188,7 +197,7 @@ pub fn choose(
         }
         (_, CommandName::Plan) if scope.is_merged() => {
             let is_named = |id: &ProjectId| {
-                from.named.iter().any(|named| named.id() == id)
+                named.iter().any(|named| named.id() == id)
                     || command.targets().iter().any(|it| it.names(id))
             };
             let is_wanted = |it: &&PullProject| match has_targets {
@@ -204,11 +213,8 @@ pub fn choose(
             };
             from.tracked.values().filter(is_wanted).map(pick).collect()
         }
-        (_, CommandName::Plan) if command.is_whole_plan() => owed().map(Surveyed::pick).collect(),
-        (_, CommandName::Import) if from.named.len() > 1 => {
-            return Err(Refusal::SeveralProjects(
-                from.named.iter().map(|it| it.id().clone()).collect(),
-            ));
+        (_, CommandName::Plan) if command.is_untargeted_plan() => {
+            owed().map(Surveyed::pick).collect()
         }
         (_, CommandName::Plan | CommandName::Import | CommandName::State | CommandName::Skip) => {
             let pick = |project: &Arc<ProjectSnapshot>| match from
@@ -224,7 +230,7 @@ pub fn choose(
                 }
                 _ => project.clone().into(),
             };
-            from.named.iter().map(pick).collect()
+            named.into_iter().map(pick).collect()
         }
         // The rest work on stored plans, as those were made.
         (_, _) if has_targets => {
@@ -233,7 +239,7 @@ pub fn choose(
                     .map_or(named, PullProject::snapshot)
                     .clone()
             };
-            from.named.iter().map(as_planned).map(Pick::from).collect()
+            named.into_iter().map(as_planned).map(Pick::from).collect()
         }
         (_, name) => {
             let is_spent = |it: &PullProject| {
@@ -246,7 +252,63 @@ pub fn choose(
             planned.map(|it| it.snapshot().clone().into()).collect()
         }
     };
+    if let Some(request) = command.request() {
+        picks = narrow(picks, request, &from)?;
+    }
+    if command.name() == CommandName::Import && picks.len() > 1 {
+        let ids = picks.iter().map(|it| it.project.id().clone());
+        return Err(Refusal::SeveralProjects(ids.collect()));
+    }
     Ok(with_arguments(picks, command))
+}
+
+/// Leaves out what the comment excludes. Nothing runs if one of its words matches no project, since
+/// a slip in `--exclude prod` would otherwise apply just what was to be spared.
+fn narrow(
+    mut picks: Vec<Pick>,
+    request: &Request,
+    from: &Candidates,
+) -> Result<Vec<Pick>, Refusal> {
+    if picks.is_empty() || request.is_for_all() {
+        return Ok(picks);
+    }
+    let picked: BTreeSet<_> = picks.iter().map(|it| it.project.id()).collect();
+    let is_idle = |(target, named): &(&Target, &Vec<Arc<ProjectSnapshot>>)| {
+        !named.iter().any(|it| picked.contains(it.id()))
+            && !picked.iter().any(|id| target.names(id))
+    };
+    let idle = request.targets.iter().zip(&from.named).filter(is_idle);
+    let idle = idle.map(|(target, _)| target.clone()).collect();
+    let surveyed = from.survey.iter().flat_map(|it| &it.projects);
+    let mut known = picked;
+    known.extend(from.tracked.keys());
+    known.extend(surveyed.map(|it| it.snapshot.id()));
+    check_matches(request, idle, &known)?;
+
+    let excludes = request.excludes();
+    picks.retain(|it| !excludes(it.project.id()));
+    match picks.is_empty() {
+        true => Err(Refusal::AllExcluded),
+        false => Ok(picks),
+    }
+}
+
+/// `idle` are the request's targets that have chosen nothing.
+pub(crate) fn check_matches(
+    request: &Request,
+    idle: Vec<Target>,
+    known: &BTreeSet<&ProjectId>,
+) -> Result<(), Refusal> {
+    let mut excluded = request.excluded.clone();
+    excluded.retain(|it| !known.iter().copied().any(it.matcher()));
+    if idle.is_empty() && excluded.is_empty() {
+        return Ok(());
+    }
+    Err(Refusal::Unmatched {
+        targets: idle,
+        excluded,
+        among: known.iter().copied().cloned().collect(),
+    })
 }
 
 /// Gives a plan's projects the arguments of its comment.

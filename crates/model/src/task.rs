@@ -39,6 +39,8 @@ pub enum Event {
         author: User,
         request: Request,
     },
+    /// A comment asks where the pull request stands.
+    Status(CommentId),
     Api(ApiRequest),
     /// The forge's list of open pull requests disagrees with ours.
     Reconcile,

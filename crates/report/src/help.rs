@@ -44,7 +44,13 @@ fn help(grammar: &Grammar) -> String {
     let commands = grammar
         .commands()
         .map(|command| (synopsis(command).to_owned(), purpose(command)));
-    let commands = columns(commands.chain([("help".to_owned(), "Show this text.")]));
+    let commands = columns(commands.chain([
+        (
+            "status".to_owned(),
+            "Show where each project stands, and what to comment next.",
+        ),
+        ("help".to_owned(), "Show this text."),
+    ]));
     let examples = [
         (
             CommandName::Plan,
@@ -58,8 +64,13 @@ fn help(grammar: &Grammar) -> String {
         ),
         (
             CommandName::Apply,
-            "apply -d network",
-            "Apply one directory's plan.",
+            "apply -d network -d dns",
+            "Apply two directories' plans.",
+        ),
+        (
+            CommandName::Apply,
+            "apply --exclude prod",
+            "Apply every plan but one.",
         ),
     ];
     let examples = examples
@@ -78,10 +89,14 @@ fn help(grammar: &Grammar) -> String {
 }
 
 fn unknown_command(grammar: &Grammar, typed: &str) -> String {
-    let commands: Vec<_> = grammar.commands().map(CommandName::as_str).collect();
+    let commands: Vec<_> = grammar
+        .commands()
+        .map(CommandName::as_str)
+        .chain(["status"])
+        .collect();
     let hint = match typed.parse() {
         Ok(CommandName::PolicyCheck) => "; policies are checked after each plan".to_owned(),
-        Ok(_) => "; this server's --allow-commands leaves it out".to_owned(),
+        Ok(_) => "; it is turned off on this server".to_owned(),
         Err(_) => landfall_core::suggest::hint(typed, commands.iter().copied()),
     };
     format!(
@@ -144,7 +159,9 @@ fn purpose(command: CommandName) -> &'static str {
         CommandName::Plan => "Plan the projects that this pull request changes.",
         CommandName::Apply => "Apply the plans that have been published here.",
         CommandName::Skip => "Leave a project for later, so that the statuses can pass without it.",
-        CommandName::Unlock => "Release this pull request's locks and discard its plans.",
+        CommandName::Unlock => {
+            "Release this pull request's locks and discard its plans, or only some projects'."
+        }
         CommandName::Cancel => "Stop this pull request's queued and running work.",
         CommandName::Version => "Show the Terraform version of each planned project.",
         CommandName::ApprovePolicies => "As a policy owner, approve the policy sets that failed.",
@@ -156,9 +173,12 @@ fn purpose(command: CommandName) -> &'static str {
 
 fn flag_purpose(flag: Flag) -> &'static str {
     match flag {
-        Flag::Dir => "Only this directory, from the repository's root. May be a glob.",
-        Flag::Workspace => "Only this Terraform workspace.",
-        Flag::Project => "Only the project of this name. Not with -d or -w.",
+        Flag::Dir => {
+            "Only this directory, from the repository's root. May be a glob, and repeated."
+        }
+        Flag::Workspace => "Only this Terraform workspace, in each directory.",
+        Flag::Project => "Only the project of this name. May be repeated. Not with -d or -w.",
+        Flag::Exclude => "Not the project of this name or directory. May be a glob, and repeated.",
         Flag::AutoMergeDisabled => "Leave the pull request open afterwards.",
         Flag::AutoMergeMethod => "Merge by this method: merge, rebase or squash.",
         Flag::PolicySet => "Only this policy set.",
@@ -203,7 +223,9 @@ mod tests {
                 "atlantis plan -d ../up",
                 "Error: \"../up\" is not a valid directory",
             ),
-            ("atlantis unlock -d a", "Usage of unlock:"),
+            ("atlantis cancel -d a", "Usage of cancel:"),
+            ("atlantis help unlock", "--exclude PROJECT"),
+            ("atlantis stauts", "did you mean `status`?"),
         ] {
             let text = answer(&grammar, comment);
             assert!(text.contains(marker), "{text}");
@@ -215,7 +237,8 @@ mod tests {
     fn help_shows_only_what_is_allowed() {
         let grammar = grammar(&[CommandName::Plan]);
         assert!(!answer(&grammar, "atlantis help").contains("apply "));
-        assert!(answer(&grammar, "atlantis apply").contains("--allow-commands"));
+        assert!(answer(&grammar, "atlantis apply").contains("turned off on this server"));
+        assert!(answer(&grammar, "atlantis help").contains("\n  status "));
     }
 
     #[test]

@@ -5,11 +5,13 @@ mod explanations;
 pub mod help;
 mod language;
 pub mod markdown;
+mod next_step;
 mod notice;
 mod overview;
 mod refusal;
 mod results;
 mod split;
+mod standing;
 pub mod status;
 mod templates;
 #[cfg(test)]

@@ -1,12 +1,13 @@
 //! Comments that are not a command's results.
 
-use landfall_core::{ProjectId, comment::CommandName};
+use std::slice;
 
+use landfall_core::{ProjectId, comment::CommandName};
 use landfall_model::{Failure, Notice};
 
 use crate::{
     Reporter,
-    markdown::{code, label, names, sentence},
+    markdown::{code, fenced, label, names, sentence},
 };
 
 impl Reporter {
@@ -19,8 +20,33 @@ impl Reporter {
         format!("\nState that has no backend is kept. Fetch it with the API token:\n\n{list}")
     }
 
+    fn unlocked(&self, only: Option<&[ProjectId]>, kept: &[ProjectId]) -> String {
+        let freed = match only {
+            None if kept.is_empty() => {
+                "All projects of this pull request are unlocked and plans discarded.".into()
+            }
+            None => "Any other projects are unlocked and plans discarded.".into(),
+            Some([]) => String::new(),
+            Some(only) => format!(
+                "These projects are unlocked and plans discarded: {}. Any others stay as they are. To take them up \
+                 again, comment {}.",
+                names(only),
+                self.plan_to_paste(only)
+            ),
+        };
+        if kept.is_empty() {
+            return freed;
+        }
+        format!(
+            ":warning: The lock stays for {}: a change there was interrupted, which had not been reported when this was \
+             asked for. Read that report, then comment {}. {freed}",
+            names(kept),
+            self.to_paste_for("unlock", kept)
+        )
+    }
+
     pub fn notice(&self, notice: &Notice) -> String {
-        let ask = |command: &str| code(format!("{} {command}", self.executable_name));
+        let ask = |command: &str| self.to_paste(command);
         let denied = |user: &str, command: &CommandName| {
             format!(
                 "**Error:** User {} does not have permissions to run `{command}`",
@@ -28,28 +54,34 @@ impl Reporter {
             )
         };
         match notice {
-            Notice::NotAllowlisted => "**Error:** This repository is not allowlisted (`--repo-allowlist`).".into(),
-            Notice::ForkRefused => "**Error:** Commands do not run on fork pull requests (`--allow-fork-prs`).".into(),
-            Notice::PullIsClosed => "**Error:** Commands do not run on closed pull requests.".into(),
-            Notice::NoWriteAccess { flag, user, command } => format!(
-                "{}: that takes write access to this repository. (`{flag}='*:*'` lets everyone.)",
+            Notice::NotAllowlisted => "**Error:** This repository is not allowlisted. Whoever runs this server can add it.".into(),
+            Notice::ForkRefused => "**Error:** Commands do not run on fork pull requests. Have the change pushed to a branch \
+                                    of this repository, and open a pull request from that."
+                .into(),
+            Notice::PullIsClosed => "**Error:** Commands do not run on closed pull requests. Reopen this one, or open another.".into(),
+            Notice::NoWriteAccess { user, command } => format!(
+                "{}: that takes write access to this repository. Ask somebody who has it.",
                 denied(user, command)
             ),
             Notice::BotMayOnlyPlan { user, command } => {
-                format!("{}: a bot may only plan, unless `--allow-bots` names it.", denied(user, command))
+                format!("{}: a bot may only plan. A person has to ask for this.", denied(user, command))
             }
-            Notice::TeamForbids { user, command } => format!("{}: none of their teams may.", denied(user, command)),
-            Notice::UnlockForbidden { label } => {
-                format!("Not allowed to unlock while this pull request has the label {}.", code(label))
+            Notice::TeamForbids { user, command } => {
+                format!("{}: none of their teams may. Ask somebody whose team may.", denied(user, command))
             }
-            Notice::Unlocked { kept } if kept.is_empty() => "All projects of this pull request are unlocked and plans discarded.".into(),
-            Notice::Unlocked { kept } => format!(
-                ":warning: The lock stays for {}: a change there was interrupted, which had not been reported when this \
-                 was asked for. Read that report, then comment {} again. Any other projects are unlocked and plans \
-                 discarded.",
-                names(kept),
-                ask("unlock")
+            // The results that follow would hide these two, if their first lines named the command.
+            Notice::NoAutomerge => ":information_source: Automerge is off here, so `--auto-merge-method` has no effect. \
+                                    The rest goes on, and merging is up to you."
+                .into(),
+            Notice::LeftOut { user, command, projects } => format!(
+                ":warning: **Not for every project**\n\nThis `{command}` leaves out {}, for which {} may not run it. Ask somebody whose team may.",
+                names(projects),
+                code(user)
             ),
+            Notice::UnlockForbidden { label } => {
+                format!("Not allowed to unlock while this pull request has the label {}. Remove it, then ask again.", code(label))
+            }
+            Notice::Unlocked { only, kept } => self.unlocked(only.as_deref(), kept),
             Notice::Closed { freed, kept } => {
                 let list = |projects: &[ProjectId]| -> String {
                     projects.iter().map(|project| format!("- {}\n", label(project))).collect()
@@ -69,12 +101,13 @@ impl Reporter {
                 parts.join("\n")
             }
             Notice::Discarded(project) => format!(
-                ":warning: The plan for {} was **discarded** via the Atlantis UI. Plan again before you apply.",
-                label(project)
+                ":warning: The plan for {} was **discarded** via the Atlantis UI. Plan again before you apply: comment {}.",
+                label(project),
+                self.plan_to_paste(slice::from_ref(project))
             ),
             Notice::Expired(projects) => format!(
-                ":hourglass: This pull request was idle for longer than `--lock-expiry`, so it is unlocked and plans \
-                 discarded for {}. Comment {} to go on.",
+                ":hourglass: This pull request was idle for too long, so it is unlocked and plans discarded for {}. \
+                 Comment {} to go on.",
                 names(projects),
                 ask("plan")
             ),
@@ -94,22 +127,32 @@ impl Reporter {
                 names(projects)
             ),
             Notice::MergeSkips(projects) => format!("The merge does not apply what was skipped: {}.", names(projects)),
-Notice::Overtaken(projects) => format!(
+            Notice::Overtaken(projects) => format!(
                 ":warning: Another pull request or an API call has changed the state of {}, so what was planned or applied \
                  here may no longer be live. Comment {} to see.",
                 names(projects),
                 ask("plan")
             ),
             Notice::Cancelled { commands: 0 } => "Nothing is queued or running, so nothing was cancelled.".into(),
-            Notice::Cancelled { .. } => "Cancelled all queued and running commands of this pull request. Terraform is \
-                                         being asked to stop, and keeps the state of what it has finished."
-                .into(),
+            Notice::Cancelled { .. } => format!(
+                "Cancelled all queued and running commands of this pull request. Terraform is being asked to stop, and \
+                 keeps the state of what it has finished. Comment {} to see what is left.",
+                ask("status")
+            ),
             Notice::Superseded => {
                 format!("The branch changed before the plan was done. Comment {} to plan it as it is now.", ask("plan"))
             }
-            Notice::PlansDeletedForAutomerge => "A plan failed, and automerge needs all of them, so the other plans \
-                                                 are deleted and their locks freed."
-                .into(),
+            Notice::Standing(summary) => self.standing(summary),
+            Notice::NoStanding(error) => format!(
+                "**Status Error**\n{}\nThe server has stopped trying. Comment {} to ask again.",
+                fenced("", error),
+                ask("status")
+            ),
+            Notice::PlansDeletedForAutomerge => format!(
+                "A plan failed, and automerge needs all of them, so the other plans are deleted and their locks freed. \
+                 Push a fix, or comment {}.",
+                ask("plan")
+            ),
             Notice::Automerging => "Automatically merging, since every project has been applied.".into(),
             Notice::GaveUp { command, error } => format!(
                 "{}\n\nThe server has stopped trying, and nothing was done. Comment {} to ask again.",
@@ -117,8 +160,9 @@ Notice::Overtaken(projects) => format!(
                 ask(&command.to_string())
             ),
             Notice::Unposted { url } => format!(":warning: A comment could not be posted here. [Read it on the server.]({url})"),
-            Notice::AutomergeFailed(why) => format!("Automerging failed: {}", sentence(why)),
-            Notice::Failed(command, Failure::Refused(refusal)) => { let why = self.refusal(refusal);
+            Notice::AutomergeFailed(why) => format!("Automerging failed: {}\n\nSee to that, then merge by hand.", sentence(why)),
+            Notice::Failed(command, Failure::Refused(refusal)) => {
+                let why = self.refusal_in_comment(refusal, None);
                 let call = |body: &str| Some(self.problem_call("failureWithLog", *command, &why, body));
                 self.overridden(self.failed(*command, &why), &[], call)
             }

@@ -1,18 +1,34 @@
 //! Why something was not done, and what to do about it.
 
-use landfall_core::Requirement;
+use std::collections::BTreeMap;
+
+use landfall_core::{
+    ProjectId, Requirement,
+    comment::{CommandName, Exclusion},
+};
 use landfall_model::{
-    Failure, Refusal,
+    Failure, Lack, Refusal,
     approval::Difference,
     locks::{Holder, Line},
 };
 
 use crate::{
     Reporter,
-    markdown::{capped, code, names, sentence, short_name},
+    markdown::{capped, code, codes, names, selector, sentence, short_name},
+    next_step::flags_of,
 };
 
-const NOT_SEEN: &str = "was not published when this apply was asked for";
+/// How many differences one sentence names.
+const MOST_DIFFERENCES: usize = 30;
+
+/// Where a refusal is read, which decides what it can offer.
+#[derive(Clone, Copy)]
+enum Place<'a> {
+    /// About one project, or about the command as a whole.
+    Comment(Option<&'a ProjectId>),
+    /// A page or the API's answer, whose reader may have no pull request to comment on.
+    Elsewhere,
+}
 
 impl Reporter {
     pub fn failure(&self, failure: &Failure) -> String {
@@ -22,25 +38,70 @@ impl Reporter {
         }
     }
 
+    /// For a page or the API.
     pub fn refusal(&self, refusal: &Refusal) -> String {
+        self.refusal_at(Place::Elsewhere, refusal)
+    }
+
+    /// With the command to comment next, for `project` if the refusal is about one.
+    pub fn refusal_in_comment(&self, refusal: &Refusal, project: Option<&ProjectId>) -> String {
+        self.refusal_at(Place::Comment(project), refusal)
+    }
+
+    fn refusal_at(&self, place: Place, refusal: &Refusal) -> String {
+        // Ends a sentence that says what to do with the command for it.
+        let with = |verb: &str, arguments: &str| match place {
+            Place::Comment(Some(project)) => {
+                format!(
+                    ": comment {}.",
+                    self.to_paste(&format!("{verb} {}{arguments}", selector(project)))
+                )
+            }
+            Place::Comment(None) => format!(
+                ": comment {}.",
+                self.to_paste(&format!("{verb}{arguments}"))
+            ),
+            Place::Elsewhere => ".".to_owned(),
+        };
+        let by = |verb: &str| with(verb, "");
+        let plan = by("plan");
+        let apply = by("apply");
+        let again = |command: &CommandName| match command {
+            // Their operands are not known here.
+            CommandName::Import | CommandName::State => "ask again.".to_owned(),
+            _ => format!("ask again{}", by(command.as_str())),
+        };
         match refusal {
             Refusal::NotApproved(command) => format!(
-                "This pull request must be approved before {command} can run. Each reviewer's latest review counts \
-                 (`--approval-scope=pull` counts any approval)."
+                "This pull request must be approved before {command} can run. Get a review, then {}",
+                again(command)
+            ),
+            Refusal::ChangesRequested { command, by } => format!(
+                "This pull request must be approved before {command} can run, and {} requested changes. Get their \
+                 approval, then {}",
+                codes(by),
+                again(command)
             ),
             Refusal::ApprovalLapsed { command, differences } => {
                 let why = match differences.as_slice() {
-                    [] => "the approval was given before its latest push or plan".to_owned(),
-                    all => format!("since the approved plan, these differ: {}", capped(all.iter().map(difference).collect(), 30)),
+                    [] => "the approval came before the latest push or plan".to_owned(),
+                    all => format!("since the approved plan, these differ: {}", list_differences(all)),
                 };
-                format!("This pull request must be approved again before {command} can run: {why}.")
+                format!(
+                    "This pull request must be approved again before {command} can run: {why}. Get a new review, then {}",
+                    again(command)
+                )
             }
-            Refusal::NotMergeable { command, reason } => {
-                format!("This pull request must be mergeable before {command} can run, and {}.", sentence(reason))
-            }
-            Refusal::Diverged { command, file } => {
-                format!("This branch must be rebased onto its base before {command} can run: the base has changed {}.", code(file))
-            }
+            Refusal::NotMergeable { command, reason } => format!(
+                "This pull request must be mergeable before {command} can run, and {}. See to that, then {}",
+                sentence(reason),
+                again(command)
+            ),
+            Refusal::Diverged { command, file } => format!(
+                "This branch must be rebased onto its base before {command} can run: the base has changed {}. Rebase \
+                 or merge the base in, and push.",
+                code(file)
+            ),
             Refusal::NeedsPullRequest(requirement) => {
                 let wanted = match requirement {
                     Requirement::Approved => "approved",
@@ -51,99 +112,216 @@ impl Reporter {
             }
             Refusal::BaseChanged { file } => format!(
                 "The base branch has changed {} since this plan was made, so applying it could undo merged work. \
-                 Plan again. (`--checkout-strategy=branch` ignores the base.)",
+                 Plan again{plan}",
                 code(file)
             ),
-            Refusal::InputsChanged => "The base branch has changed this project's inputs since its plan. Plan again.".into(),
-            Refusal::BaseMoved { .. } => "The base branch has moved since this plan was made. Not all of this project's \
-                inputs are known, so only a plan on the base's tip can be applied, and the base has moved again or that \
-                plan could not be made. Apply again. (`landfall inspect` says which inputs are not known.)".into(),
-            Refusal::PlanReplaced => "The base branch has moved and not all of this project's inputs are known, so it \
-                was planned again. It has a new plan, in a comment of its own. Read that, then apply again.".into(),
-            Refusal::HeadMoved => "The plan was made for an earlier commit or another base branch. Plan again.".into(),
-            Refusal::PullClosed => "The pull request was closed before this could run.".into(),
-            Refusal::NoPlan => "There is no plan to apply. Plan first.".into(),
-            Refusal::PlanFailed => "There is no plan to apply, since the last one failed. Plan again.".into(),
-            Refusal::PlanDiscarded => "There is no plan to apply, since it was discarded. Plan again.".into(),
-            Refusal::PlanUnseen => "The current plan was not published when this was asked for. Read it, then ask again. \
-                                    If it is not on this page, plan again."
+            Refusal::InputsChanged => {
+                format!("The base branch has changed this project's inputs since its plan. Plan again{plan}")
+            }
+            Refusal::BaseMoved { .. } => format!(
+                "The base branch has moved since this plan was made. Not all of this project's inputs are known \
+                 (`landfall inspect` says which), so only a plan on the base's tip can be applied, and this apply did \
+                 not get one. Apply again{apply}"
+            ),
+            Refusal::PlanReplaced => format!(
+                "The base branch has moved and not all of this project's inputs are known, so it was planned again. It \
+                 has a new plan, in a comment of its own. Read that, then apply again{apply}"
+            ),
+            Refusal::HeadMoved => {
+                format!("The plan was made for an earlier commit or another base branch. Plan again{plan}")
+            }
+            Refusal::PullClosed => "The pull request was closed before this could run. Reopen it to go on.".into(),
+            Refusal::NoPlan => format!("There is no plan to apply. Plan first{plan}"),
+            Refusal::PlanFailed => format!("There is no plan to apply, since the last one failed. Plan again{plan}"),
+            Refusal::PlanDiscarded => format!("There is no plan to apply, since it was discarded. Plan again{plan}"),
+            Refusal::PlanUnseen => format!(
+                "The current plan was not published when this was asked for. Read it, then ask again. If it is not on \
+                 this page, plan again{plan}"
+            ),
+            Refusal::PlanRunning => "A plan is still running, so it was not published when this apply was asked for. \
+                                     Read it when it comes, then apply again."
                 .into(),
-            Refusal::PlanRunning => format!("A plan is still running, so it {NOT_SEEN}. Read it, then apply again."),
-            Refusal::PlanOutdated => "Outputs that this project reads have changed since its plan. Plan again.".into(),
-            Refusal::StateChanged => "Another run has changed this project's state since its plan. Plan again.".into(),
-            Refusal::PlanSpent => "This plan is spent: an apply of it has changed the state and then failed. Plan again to see \
-                                   what is left."
-                .into(),
+            Refusal::PlanOutdated => {
+                format!("Outputs that this project reads have changed since its plan. Plan again{plan}")
+            }
+            Refusal::StateChanged => {
+                format!("Another run has changed this project's state since its plan. Plan again{plan}")
+            }
+            Refusal::PlanSpent => format!(
+                "This plan is spent: an apply of it has changed the state and then failed. Plan again to see what is \
+                 left{plan}"
+            ),
             Refusal::PlanNarrowed(narrowing) => format!(
-                "The last plan was made with `{}`, and a merge applies only a full one. Plan again, then apply.",
+                "The last plan was made with `{}`, and a merge applies only a full one. Plan again before you apply{plan}",
                 narrowing.flag()
             ),
-            Refusal::MockOutputs => "This plan was made with a dependency's `mock_outputs`, so it cannot be applied. \
-                                     Apply that dependency, then plan again."
-                .into(),
-            Refusal::PlanUnusable { why } => format!("The stored plan cannot be used: {}. Plan again.", sentence(why)),
+            Refusal::MockOutputs => format!(
+                "This plan was made with a dependency's `mock_outputs`, so it cannot be applied. Apply that dependency, \
+                 then plan again{plan}"
+            ),
+            Refusal::PlanUnusable { why } => format!("The stored plan cannot be used: {}. Plan again{plan}", sentence(why)),
             Refusal::NotAnApply { argument } => format!(
                 "An apply cannot run with {}, since a saved plan is applied whole and as it is. What should change the plan \
                  goes to `plan`.",
                 code(argument)
             ),
-            Refusal::AlreadyApplied => "This plan has been applied already. Plan again for a new one.".into(),
+            Refusal::AlreadyApplied => format!("This plan has been applied already. Plan again for a new one{plan}"),
             Refusal::AppliesAfterMerge => "This project has `apply_mode: after_merge`: merging applies it.".into(),
-            Refusal::Skipped => "This project is skipped. Plan it by its name or directory to take it up again.".into(),
+            Refusal::Skipped => format!("This project is skipped. Plan it by its name or directory to take it up again{plan}"),
             Refusal::NotInChange => "This pull request does not reach this project, so there is nothing to skip.".into(),
-            Refusal::Interrupted => "A change to this project was interrupted, and nobody knows how far it got. Check its \
-                                     state, then comment a plan or an unlock."
-                .into(),
+            Refusal::Interrupted => format!(
+                "A change to this project was interrupted, and nobody knows how far it got. Check its state, then plan \
+                 it on the pull request{plan} Or give it up with an unlock{}",
+                by("unlock")
+            ),
             Refusal::InterruptionUnseen => "A change to this project was interrupted, which had not been reported when this \
-                                            was asked for. Read that report first."
+                                            was asked for. Read that report, then ask again."
                 .into(),
             Refusal::MayHaveMoved { to } => format!(
                 "This project was applied from this pull request and is gone now, but {} may have taken over its state. \
-                 If it has, skip this project. If not, plan it with `-- -destroy` to undo it.",
-                code(short_name(to))
+                 If it has, skip this project{} If not, plan it with `-- -destroy` to undo it{}",
+                code(short_name(to)),
+                by("skip"),
+                with("plan", " -- -destroy")
             ),
-            Refusal::MayHoldMore => "This project was applied from this pull request and is gone now. Its state may \
-                hold more than this pull request has created, so it is not destroyed unasked. Plan it \
-                with `-- -destroy` to see what that would remove, or skip it to leave it as it is.".into(),
-            Refusal::DestroyIgnored => "The workflow's scripts did not plan to destroy this project, so what was applied \
-                is still live. Have them pass on `$COMMENT_ARGS`, or destroy it by hand and skip it.".into(),
-            Refusal::StateMoved => "This project was applied from this pull request with another backend address, and \
-                what it made is still in that state. Move that state here or clean it up. Then plan \
-                this project by its name or directory to go on.".into(),
-            Refusal::Unplanned(projects) => format!(
-                "There is no plan to apply for {}: it is waiting, has failed or was interrupted, as its last comment \
-                 says. Projects that have a plan can be applied with `-d` or `-p`.",
-                names(projects)
+            Refusal::MayHoldMore => format!(
+                "This project was applied from this pull request and is gone now. Its state may hold more than this pull \
+                 request has created, so it is not destroyed unasked. Plan it with `-- -destroy` to see what that would \
+                 remove{} Or skip it to leave it as it is{}",
+                with("plan", " -- -destroy"),
+                by("skip")
             ),
-            Refusal::Dependencies(projects) => {
-                format!("This project cannot be applied until you apply its dependencies: {}.", names(projects))
+            Refusal::DestroyIgnored => format!(
+                "The workflow's scripts did not plan to destroy this project, so what was applied is still live. Have \
+                 them pass on `$COMMENT_ARGS`, or destroy it by hand and skip it{}",
+                by("skip")
+            ),
+            Refusal::StateMoved => format!(
+                "This project was applied from this pull request with another backend address, and what it made is still \
+                 in that state. Move that state here or clean it up. Then plan this project by its name or directory to \
+                 go on{plan}"
+            ),
+            Refusal::Unplanned { projects, excluded, has_other_plans } => {
+                self.lacking_plans(projects, excluded, *has_other_plans)
             }
-            Refusal::EarlierGroupFailed => "Skipped, because a project in an earlier execution order group failed.".into(),
-            Refusal::PoliciesFailed => "All policies must pass, or be approved by their owners, before apply can run.".into(),
-            Refusal::NotPolicyOwner { user, set } => format!("{} is not an owner of policy set {}.", code(user), code(set)),
-            Refusal::SelfApproval { set } => format!("Policy set {} cannot be approved by the author.", code(set)),
-            Refusal::NoSuchPolicySet { set } => format!("This plan has no result for policy set {}.", code(set)),
+            Refusal::Dependencies(projects) => format!(
+                "This project cannot be applied until you apply its dependencies: {}.{}",
+                names(projects),
+                match place {
+                    Place::Comment(_) => format!(" Comment {} to see what they wait for.", self.to_paste("status")),
+                    Place::Elsewhere => String::new(),
+                }
+            ),
+            Refusal::EarlierGroupFailed => {
+                "Skipped, because a project in an earlier execution order group failed. Mend that one, then ask again.".into()
+            }
+            Refusal::PoliciesFailed => format!(
+                "All policies must pass, or be approved by their owners, before apply can run. Push a fix, or have an \
+                 owner approve them{}",
+                by("approve_policies")
+            ),
+            Refusal::NotPolicyOwner { user, set } => {
+                format!("{} is not an owner of policy set {}. One of its owners has to do this.", code(user), code(set))
+            }
+            Refusal::SelfApproval { set } => {
+                format!("Policy set {} cannot be approved by the author. Ask another of its owners.", code(set))
+            }
+            Refusal::NoSuchPolicySet { set } => format!(
+                "This plan has no result for policy set {}. The policy check's comment names those that it has.",
+                code(set)
+            ),
             Refusal::Locked(line) => format!("{} Merge, close or unlock that one first.", self.locked_by(line)),
             Refusal::InLine => "This project is in line for its lock, and will be planned when its turn comes.".into(),
-            Refusal::LockLost => "This pull request no longer holds the project's lock. Plan again.".into(),
-            Refusal::AppliesOff => "Applying is disabled for the whole server, by the global apply lock.".into(),
-            Refusal::NotAllowed(command) => format!("`{command}` is disabled on this server, by `--allow-commands`."),
-            Refusal::ApplyAllDisabled => "Applying everything at once is disabled. Choose with `-d`, `-w` or `-p`.".into(),
+            Refusal::LockLost => format!("This pull request no longer holds the project's lock. Plan again{plan}"),
+            Refusal::AppliesOff => "Applying is disabled for the whole server, by the global apply lock. Ask again once \
+                                    whoever runs the server has lifted it."
+                .into(),
+            Refusal::NotAllowed(command) => format!("`{command}` is disabled on this server. Whoever runs it can allow that."),
+            Refusal::Forbidden { user, command, projects } => format!(
+                "User {} does not have permissions to run `{command}` for {}. Ask somebody whose team may.",
+                code(user),
+                names(projects)
+            ),
+            Refusal::ApplyAllDisabled => format!(
+                "Applying everything at once is disabled, with or without `--exclude`. Name the projects with `-d` or \
+                 `-p`, each as often as you need. {} lists the commands.",
+                self.to_paste("status")
+            ),
             Refusal::SeveralProjects(projects) => {
                 format!("This would run in several projects: {}. Choose one with `-d`, `-w` or `-p`.", names(projects))
             }
-            Refusal::TooManyProjects { count, limit } => format!(
-                "This change reaches {count} projects, and autoplan stops at {limit} (`--autoplan-max-projects`). \
-                 Comment a plan command to plan them."
+            Refusal::Unmatched { targets, excluded, among } => {
+                let excluded = excluded.iter().map(|it| format!("--exclude {it}"));
+                let words = capped(targets.iter().map(flags_of).chain(excluded).collect(), 20);
+                let known = match among.as_slice() {
+                    [] => "This pull request has no plans or locks.".to_owned(),
+                    _ => format!("Correct that and ask again. The projects here are {}.", names(among)),
+                };
+                format!("Nothing was done, since no project matches {words}. {known}")
+            }
+            Refusal::AllExcluded => format!(
+                "Nothing was done, since `--exclude` leaves no project for this command. Comment {} to see where each stands.",
+                self.to_paste("status")
             ),
+            Refusal::SharesLock(projects) => format!(
+                "Nothing was unlocked, since the same lock is held for {}, which you did not name. Name them all to free it.",
+                names(projects)
+            ),
+            Refusal::TooManyProjects { count, limit } => {
+                format!("This change reaches {count} projects, and autoplan stops at {limit}. Ask for their plans{plan}")
+            }
             Refusal::Conflict { base, files } => format!(
-                "This branch has a merge conflict with {} in {}. Resolve it and push. (`--checkout-strategy=branch` \
-                 plans the branch without merging.)",
+                "This branch has a merge conflict with {} in {}. Resolve it and push.",
                 code(base),
                 capped(files.clone(), 20)
             ),
             Refusal::Recorded(text) => text.clone(),
         }
+    }
+
+    fn lacking_plans(
+        &self,
+        projects: &[(ProjectId, Lack)],
+        excluded: &[Exclusion],
+        has_other_plans: bool,
+    ) -> String {
+        let mut by_lack = BTreeMap::<_, Vec<_>>::new();
+        for (project, lack) in projects {
+            by_lack.entry(*lack).or_default().push(project.clone());
+        }
+        let mut text =
+            "Nothing was applied, since there is no plan to apply for some projects.\n".to_owned();
+        for (lack, projects) in by_lack {
+            let plan = self.plan_to_paste(&projects);
+            let why = match lack {
+                Lack::Interrupted => {
+                    format!("a change was interrupted. Check its state, then comment {plan}")
+                }
+                Lack::PlanFailed => format!("the plan failed. Push a fix, or comment {plan}"),
+                Lack::PlanCancelled => format!("the plan was cancelled. Comment {plan}"),
+                Lack::InLine(holder) => {
+                    format!(
+                        "in line for the lock of {}, and planned when its turn comes",
+                        self.holder(holder)
+                    )
+                }
+            };
+            text += &format!("\n- {}: {why}.", names(&projects));
+        }
+        if has_other_plans {
+            let lacking: Vec<_> = projects
+                .iter()
+                .map(|(project, _)| project.clone())
+                .collect();
+            text += &match self.apply_all_but(&lacking, excluded) {
+                Some(apply) => format!("\n\nTo apply the others now, comment {apply}."),
+                None => format!(
+                    "\n\nComment {} to see how to apply the others.",
+                    self.to_paste("status")
+                ),
+            };
+        }
+        text
     }
 
     pub(crate) fn holder(&self, holder: Holder) -> String {
@@ -167,10 +345,19 @@ impl Reporter {
     }
 }
 
+pub(crate) fn list_differences(all: &[Difference]) -> String {
+    let mut listed: Vec<_> = all.iter().take(MOST_DIFFERENCES).map(difference).collect();
+    if all.len() > MOST_DIFFERENCES {
+        listed.push(format!("and {} more", all.len() - MOST_DIFFERENCES));
+    }
+    listed.join(", ")
+}
+
 fn difference(difference: &Difference) -> String {
     match difference {
         Difference::Change { address, is, was } => {
-            let [is, was] = [is, was].map(|action| action.as_deref().unwrap_or("no change"));
+            let address = code(address);
+            let [is, was] = [is, was].map(|it| sentence(it.as_deref().unwrap_or("no change")));
             if is == was {
                 format!("{address} ({is}, with other values)")
             } else {

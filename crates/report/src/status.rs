@@ -76,7 +76,10 @@ impl Reporter {
             Reason::Succeeded => format!("{subject}succeeded."),
             Reason::Failed => format!("{subject}failed."),
             Reason::Cancelled => format!("{subject}cancelled."),
-            Reason::Interrupted => format!("{subject}interrupted: its outcome is unknown."),
+            Reason::Interrupted => format!(
+                "{subject}interrupted: its outcome is unknown. Comment '{} status'.",
+                self.executable_name
+            ),
             Reason::Stopped => "Stopped, because the pull request changed.".to_owned(),
             Reason::NotPlanned => format!("Not planned as it is now. {plan}"),
             Reason::NotApplied => "Not applied yet.".to_owned(),

@@ -158,12 +158,12 @@ fn a_hint_selects_its_project_when_it_is_pasted_back() {
         blocked_extra_args,
     };
     for dir in [".", "a b", "it's", "#x", "-rf", "$(x)", "é/ü", "a\\b"] {
-        let request = grammar
-            .parse(&format!("atlantis plan {}", selector(&project(dir))))
-            .unwrap()
-            .unwrap();
+        let asked = grammar.parse(&format!("atlantis plan {}", selector(&project(dir))));
+        let Some(Ok(landfall_core::comment::Ask::Command(request))) = asked else {
+            panic!("{asked:?}");
+        };
         assert_eq!(
-            (request.action, request.target.dir),
+            (request.action, request.targets[0].dir.clone()),
             (Action::Plan, Some(project(dir).dir))
         );
     }

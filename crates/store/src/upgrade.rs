@@ -71,6 +71,9 @@ async fn convert_work(db: &mut AnyConnection) -> Result<()> {
         if envelope["task"]["event"] == "turn" {
             envelope["task"]["event"] = "lock_granted".into();
         }
+        if let Some(request) = envelope.pointer_mut("/task/event/comment/request") {
+            *request = checked::<old::Request>(request.take())?.converted();
+        }
         let envelope: crate::work::Envelope = checked(envelope)?;
         Ok(vec![crate::json(&envelope)?.into()])
     };

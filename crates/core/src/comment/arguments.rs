@@ -2,14 +2,18 @@
 
 use std::collections::HashMap;
 
-use super::{Action, CommandName, Request, Target};
-use crate::{MergeMethod, RepoDir, patterns::DirGlob, suggest};
+use super::{Action, CommandName, Request, Target, target::dir_or_glob};
+use crate::{MergeMethod, Workspace, suggest};
+
+/// Each target is looked up by itself, and a glob among all projects.
+const MOST_REPEATS: usize = 500;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Flag {
     Dir,
     Workspace,
     Project,
+    Exclude,
     AutoMergeDisabled,
     AutoMergeMethod,
     PolicySet,
@@ -21,12 +25,13 @@ impl Flag {
     pub fn of(command: CommandName) -> &'static [Self] {
         use Flag::*;
         match command {
-            CommandName::Unlock | CommandName::Cancel | CommandName::PolicyCheck => &[],
-            CommandName::Skip => &[Dir, Workspace, Project],
+            CommandName::Cancel | CommandName::PolicyCheck => &[],
+            CommandName::Skip | CommandName::Unlock => &[Dir, Workspace, Project, Exclude],
             CommandName::Apply => &[
                 Dir,
                 Workspace,
                 Project,
+                Exclude,
                 AutoMergeDisabled,
                 AutoMergeMethod,
                 Verbose,
@@ -35,12 +40,13 @@ impl Flag {
                 Dir,
                 Workspace,
                 Project,
+                Exclude,
                 PolicySet,
                 ClearPolicyApproval,
                 Verbose,
             ],
             CommandName::Plan | CommandName::Version | CommandName::Import | CommandName::State => {
-                &[Dir, Workspace, Project, Verbose]
+                &[Dir, Workspace, Project, Exclude, Verbose]
             }
         }
     }
@@ -50,6 +56,7 @@ impl Flag {
             Self::Dir => "--dir",
             Self::Workspace => "--workspace",
             Self::Project => "--project",
+            Self::Exclude => "--exclude",
             Self::AutoMergeDisabled => "--auto-merge-disabled",
             Self::AutoMergeMethod => "--auto-merge-method",
             Self::PolicySet => "--policy-set",
@@ -72,15 +79,20 @@ impl Flag {
         match self {
             Self::Dir => Some("DIR"),
             Self::Workspace | Self::Project | Self::PolicySet => Some("NAME"),
+            Self::Exclude => Some("PROJECT"),
             Self::AutoMergeMethod => Some("METHOD"),
             Self::AutoMergeDisabled | Self::ClearPolicyApproval | Self::Verbose => None,
         }
+    }
+
+    fn may_repeat(self) -> bool {
+        matches!(self, Self::Dir | Self::Project | Self::Exclude)
     }
 }
 
 #[derive(Default)]
 struct Arguments<'a> {
-    flags: HashMap<Flag, &'a str>,
+    flags: HashMap<Flag, Vec<&'a str>>,
     operands: Vec<&'a str>,
     extra: &'a [String],
 }
@@ -88,9 +100,20 @@ struct Arguments<'a> {
 /// The error is `None` when the user asked for the usage.
 pub(super) fn parse(command: CommandName, words: &[String]) -> Result<Request, Option<String>> {
     let arguments = Arguments::sort(Flag::of(command), words)?;
+    let runs_terraform = matches!(
+        command,
+        CommandName::Plan | CommandName::Apply | CommandName::Import | CommandName::State
+    );
+    if !runs_terraform && !arguments.extra.is_empty() {
+        return Err(Some(format!(
+            "{command} takes no arguments after --, since it has nothing to pass them to"
+        )));
+    }
+    let excluded = arguments.values(Flag::Exclude).iter();
     Ok(Request {
         action: arguments.action(command)?,
-        target: arguments.target()?,
+        targets: arguments.targets()?,
+        excluded: excluded.map(|it| it.parse()).collect::<Result<_, _>>()?,
         verbose: arguments.switch(Flag::Verbose)?,
         extra_args: arguments.extra.to_vec(),
     })
@@ -148,13 +171,35 @@ impl<'a> Arguments<'a> {
                 })
                 .filter(|value| !value.is_empty())
                 .ok_or_else(|| format!("flag needs an argument: {name}"))?;
-            sorted.flags.insert(flag, value);
+            sorted.add(flag, value)?;
         }
         Ok(sorted)
     }
 
+    fn add(&mut self, flag: Flag, value: &'a str) -> Result<(), String> {
+        let values = self.flags.entry(flag).or_default();
+        let name = flag.long();
+        match values.first() {
+            _ if values.contains(&value) => {}
+            Some(first) if !flag.may_repeat() => {
+                return Err(format!(
+                    "{name} takes one value, and was given {first:?} and {value:?}: write a comment for each"
+                ));
+            }
+            _ if values.len() == MOST_REPEATS => {
+                return Err(format!("{name} may be given {MOST_REPEATS} times at most"));
+            }
+            _ => values.push(value),
+        }
+        Ok(())
+    }
+
+    fn values(&self, flag: Flag) -> &[&'a str] {
+        self.flags.get(&flag).map_or(&[], Vec::as_slice)
+    }
+
     fn value(&self, flag: Flag) -> Option<&'a str> {
-        self.flags.get(&flag).copied()
+        self.values(flag).first().copied()
     }
 
     fn switch(&self, flag: Flag) -> Result<bool, String> {
@@ -164,31 +209,31 @@ impl<'a> Arguments<'a> {
         crate::parse_switch(value).map_err(|problem| format!("{}: {problem}", flag.long()))
     }
 
-    fn target(&self) -> Result<Target, String> {
-        let dir = self
-            .value(Flag::Dir)
-            .map(str::parse::<RepoDir>)
-            .transpose()
-            .map_err(|error| error.to_string())?;
-        if let Some(glob) = dir.as_ref().filter(|dir| DirGlob::is_glob(dir.as_str())) {
-            DirGlob::new(glob.as_str()).map_err(|error| error.to_string())?;
-        }
+    fn targets(&self) -> Result<Vec<Target>, String> {
         let workspace = self
             .value(Flag::Workspace)
-            .map(str::parse)
+            .map(str::parse::<Workspace>)
             .transpose()
-            .map_err(|error| format!("{error}"))?;
-        let project = self.value(Flag::Project).map(str::to_owned);
-        if project.is_some() && (dir.is_some() || workspace.is_some()) {
-            return Err(
-                "cannot use -p/--project together with -d/--dir or -w/--workspace".to_owned(),
-            );
-        }
-        Ok(Target {
+            .map_err(|error| error.to_string())?;
+        let place = |dir| Target {
             dir,
-            workspace,
-            project,
-        })
+            workspace: workspace.clone(),
+            project: None,
+        };
+        let named = |name: &&str| Target {
+            project: Some(name.to_string()),
+            ..Target::default()
+        };
+        match (self.values(Flag::Project), self.values(Flag::Dir)) {
+            ([], []) if workspace.is_some() => Ok(vec![place(None)]),
+            (names, []) if workspace.is_none() => Ok(names.iter().map(named).collect()),
+            ([], dirs) => dirs
+                .iter()
+                .map(|dir| dir_or_glob(dir).map(|dir| place(Some(dir))))
+                .collect(),
+            // It could mean both projects, or the one of that name in that place.
+            _ => Err("cannot use -p/--project together with -d/--dir or -w/--workspace".to_owned()),
+        }
     }
 
     fn action(&self, command: CommandName) -> Result<Action, String> {
@@ -225,11 +270,8 @@ impl<'a> Arguments<'a> {
     }
 
     fn skip(&self) -> Result<Action, String> {
-        if self.target()?.is_all() {
+        if self.targets()?.is_empty() {
             return Err("skip needs a project: name it with -d, -w or -p".to_owned());
-        }
-        if !self.extra.is_empty() {
-            return Err("skip runs no Terraform, so it takes no arguments after --".to_owned());
         }
         Ok(Action::Skip)
     }

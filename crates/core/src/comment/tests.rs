@@ -10,7 +10,10 @@ fn grammar() -> Grammar {
 }
 
 fn request(text: &str) -> Request {
-    grammar().parse(text).unwrap().unwrap()
+    match grammar().parse(text) {
+        Some(Ok(Ask::Command(request))) => request,
+        other => panic!("{text:?} gives {other:?}"),
+    }
 }
 
 fn refusal(text: &str) -> Reply {
@@ -72,20 +75,20 @@ fn typos_of_the_default_name_alone_get_a_hint() {
 }
 
 #[test]
-fn every_spelling_of_a_flag_is_read_and_the_last_wins() {
+fn every_spelling_of_a_flag_is_read() {
     for flags in [
         "-d a/b",
         "-da/b",
         "-d=a/b",
         "--dir a/b",
         "--dir=./a//b/",
-        "-d x -d /a/b",
+        "-d /a/b -d /a/b",
         "-d 'a/c/../b'",
     ] {
         assert_eq!(
-            request(&format!("atlantis plan {flags}"))
-                .target
+            request(&format!("atlantis plan {flags}")).targets[0]
                 .dir
+                .as_ref()
                 .unwrap()
                 .as_str(),
             "a/b",
@@ -96,7 +99,7 @@ fn every_spelling_of_a_flag_is_read_and_the_last_wins() {
         request("atlantis plan --verbose").verbose
             && !request("atlantis plan --verbose=false").verbose
     );
-    assert!(!request("atlantis plan -d .").target.is_all());
+    assert!(!request("atlantis plan -d .").is_for_all());
 }
 
 #[test]
@@ -106,7 +109,7 @@ fn extra_arguments_arrive_as_typed() {
         plan.extra_args,
         strings(&["-var", "size=$HOME; `id` é", "-d", "--"])
     );
-    assert_eq!(plan.target.workspace.unwrap().as_str(), "prod");
+    assert_eq!(plan.targets[0].workspace.as_ref().unwrap().as_str(), "prod");
 }
 
 #[test]
@@ -161,7 +164,20 @@ fn mistakes_are_named() {
         ("plan -é", "unknown flag"),
         ("plan now", "unknown argument(s): now"),
         ("plan --verbose=maybe", "true or false"),
-        ("unlock -d a", "unknown flag"),
+        ("cancel -d a", "unknown flag"),
+        ("plan -d a -w x -d b -w y", "--workspace takes one value"),
+        (
+            "approve_policies --policy-set a --policy-set b",
+            "one value",
+        ),
+        ("plan --verbose --verbose=false", "one value"),
+        ("unlock -- -force", "no arguments after --"),
+        ("version -- -json", "no arguments after --"),
+        ("skip -d a -- -x", "no arguments after --"),
+        ("skip --exclude a", "needs a project"),
+        ("apply --exclude 'a[1'", "not a valid pattern"),
+        ("unlock #12", "unknown argument(s): #12"),
+        ("apply <!-- -d a", "unknown argument(s): <!--"),
         ("apply --auto-merge-method fast", "merge, rebase or squash"),
         (
             "apply --auto-merge-method merge --auto-merge-disabled",
@@ -226,8 +242,28 @@ fn var_files_stay_in_the_project_or_the_allowlist() {
 #[test]
 fn any_request_is_safe_and_survives_storage() {
     let words = [
-        "-d", "-w", "-p", "--", "-", "a", "..", "../x", "'", "\"", "\\", "é", "-é", "=", "*", "[",
-        "rm", "-chdir", "#",
+        "-d",
+        "-w",
+        "-p",
+        "--",
+        "-",
+        "a",
+        "..",
+        "../x",
+        "'",
+        "\"",
+        "\\",
+        "é",
+        "-é",
+        "=",
+        "*",
+        "[",
+        "rm",
+        "-chdir",
+        "#",
+        "--exclude",
+        "<!--",
+        "-->",
     ];
     let mut random = fastrand::Rng::with_seed(1);
     let mut accepted = 0;
@@ -237,16 +273,16 @@ fn any_request_is_safe_and_survives_storage() {
             text += random.choice(words).unwrap();
             text += random.choice([" ", " ", ""]).unwrap();
         }
-        let Some(Ok(request)) = grammar().parse(&text) else {
+        let Some(Ok(Ask::Command(request))) = grammar().parse(&text) else {
             continue;
         };
         accepted += 1;
         assert!(!request.extra_args.contains(&"-chdir".to_owned()), "{text}");
         assert!(
             request
-                .target
-                .dir
+                .targets
                 .iter()
+                .flat_map(|it| &it.dir)
                 .all(|dir| dir.as_str().split('/').all(|name| name != "..")),
             "{text}"
         );
@@ -255,5 +291,148 @@ fn any_request_is_safe_and_survives_storage() {
             request
         );
     }
-    assert!(accepted > 500);
+    assert!(accepted > 500, "{accepted}");
+}
+
+#[test]
+fn status_is_there_whatever_is_allowed_and_takes_nothing() {
+    let none = Grammar {
+        allowed: vec![],
+        ..grammar()
+    };
+    assert_eq!(none.parse("atlantis Status"), Some(Ok(Ask::Status)));
+    assert!(matches!(
+        refusal("atlantis status -d a"),
+        Reply::Unparsable { .. }
+    ));
+}
+
+#[test]
+fn an_html_comment_is_text_where_it_is_quoted_or_shown() {
+    assert_eq!(
+        request("atlantis plan -- -var 'a=<!-- b -->' <!-- c -->").extra_args,
+        strings(&["-var", "a=<!-- b -->"])
+    );
+    for shown in [
+        "`atlantis apply <!-- x -->`",
+        "``atlantis apply <!-- x -->``",
+    ] {
+        assert!(matches!(refusal(shown), Reply::Usage { .. }), "{shown}");
+    }
+    for text in [
+        "<!-- atlantis apply -->",
+        "<!--\natlantis apply\n-->",
+        "<!--\natlantis apply",
+        "atlantis apply\n<!-- a -->\nlater",
+    ] {
+        assert_eq!(grammar().parse(text), None, "{text:?}");
+    }
+}
+
+#[test]
+fn the_servers_own_comments_are_no_commands() {
+    let id = "0b8f3c1e-5a41-4c0e-9d53-7f2a6e1b9c10";
+    let own = format!("atlantis apply\n\n{OWN_MARK}{id} 0 -->");
+    assert_eq!(grammar().parse(&own), None);
+    request("atlantis apply\n<!-- landfall please -->");
+}
+
+#[test]
+fn an_exclusion_matches_a_name_a_directory_a_glob_or_a_workspace() {
+    let id = |dir: &str, workspace: &str, name: &str| ProjectId {
+        dir: dir.parse().unwrap(),
+        workspace: workspace.parse().unwrap(),
+        name: name.parse().ok(),
+    };
+    let projects = [
+        id("env/a", "default", ""),
+        id("env/a", "prod", ""),
+        id("env/a/deep", "default", "db"),
+        id(".", "default", ""),
+    ];
+    for (word, expected) in [
+        ("./env/a/", [true, true, false, false]),
+        ("env/a/prod", [false, true, false, false]),
+        ("db", [false, false, true, false]),
+        ("env/*", [true, true, false, false]),
+        ("env/**", [true, true, true, false]),
+        (".", [false, false, false, true]),
+        ("env", [false; 4]),
+    ] {
+        let apply = request(&format!("atlantis apply --exclude '{word}'"));
+        assert_eq!(
+            projects.each_ref().map(apply.excludes()),
+            expected,
+            "{word}"
+        );
+    }
+    let chosen = |flags: &str, takes_regexp| {
+        let unlock = request(&format!("atlantis unlock {flags}"));
+        projects
+            .each_ref()
+            .map(unlock.targets[0].matcher(takes_regexp))
+    };
+    assert_eq!(
+        chosen("-d 'env/*' -w prod", false),
+        [false, true, false, false]
+    );
+    assert_eq!(chosen("-p d.", true), [false, false, true, false]);
+    assert_eq!(chosen("-p d.", false), [false; 4]);
+}
+
+#[test]
+fn no_value_is_lost_and_no_html_comment_counts() {
+    let hidden = [
+        "<!---->",
+        "<!-->",
+        "<!-- -d z -->",
+        "<!-- it's\n\n`x` -->",
+        "<!-- <!-- é -->",
+    ];
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut accepted = 0;
+    for _ in 0..5000 {
+        let flags = ["-d", "-d", "-p", "-w", "--exclude"];
+        let given: Vec<_> = (0..random.usize(..5))
+            .map(|_| {
+                (
+                    random.choice(flags).unwrap(),
+                    random.choice(["a", "b", "c"]).unwrap(),
+                )
+            })
+            .collect();
+        let mut words = vec![
+            "atlantis",
+            random.choice(["plan", "apply", "unlock"]).unwrap(),
+        ];
+        words.extend(given.iter().flat_map(|(flag, value)| [flag, value]));
+        let plain = words.join(" ");
+        words.insert(random.usize(..=words.len()), random.choice(hidden).unwrap());
+        let [before, after] = [(); 2].map(|()| random.choice(hidden).unwrap());
+        let gap = random.choice(["", " ", "\n", "\r\n\r\n"]).unwrap();
+        let dressed = format!("{before}{gap}{}{gap}{after}", words.join(" "));
+        assert_eq!(
+            grammar().parse(&dressed),
+            grammar().parse(&plain),
+            "{dressed:?}"
+        );
+
+        let Some(Ok(Ask::Command(request))) = grammar().parse(&plain) else {
+            continue;
+        };
+        accepted += 1;
+        let targets = || request.targets.iter();
+        for (flag, value) in given {
+            let is_kept = match flag {
+                "-d" => targets().any(|it| it.dir == value.parse().ok()),
+                "-p" => targets().any(|it| it.project.as_deref() == Some(value)),
+                "-w" => {
+                    targets().count() > 0 && targets().all(|it| it.workspace == value.parse().ok())
+                }
+                _ => request.excluded.contains(&value.parse().unwrap()),
+            };
+            assert!(is_kept, "{plain}");
+        }
+    }
+    assert!(accepted > 2500, "{accepted}");
 }

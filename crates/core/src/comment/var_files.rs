@@ -30,7 +30,7 @@ pub fn check_var_files(
         if !allowed {
             return Err(format!(
                 "var file path {path} is not allowed: it must lie under the project's directory, or be an absolute \
-                 path into a directory of --var-file-allowlist"
+                 path into a directory that this server allows"
             ));
         }
     }

@@ -19,7 +19,9 @@ use crate::{
 pub async fn load_plan(engine: &Engine, plan: &Plan) -> Result<Bundle, StepError> {
     let why = match bundles::get(engine, &plan.bundle).await {
         Ok(Some(bundle)) => return Ok(bundle),
-        Ok(None) => "it is older than `--retention`, or gone from the plan store".to_owned(),
+        Ok(None) => {
+            "it is older than this server keeps plans, or gone from the plan store".to_owned()
+        }
         Err(error @ landfall_store::Error::WrongKey) => error.to_string(),
         Err(error) => return Err(error.into()),
     };

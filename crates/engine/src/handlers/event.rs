@@ -11,11 +11,12 @@ use landfall_core::{
     comment::{CommandName, Request},
 };
 use landfall_model::{
-    ApiRequest, CommentFacts, Event, PullFacts, ScopeState, Sighting, TrackedScope,
+    ApiRequest, CommentFacts, Event, PullFacts, ScopeState, Sighting, TrackedScope, locks::Resource,
 };
-use landfall_store::{Queue, since};
+use landfall_store::{Extent, Queue, since};
 use tracing::Instrument;
 
+use super::standing;
 use crate::{
     Engine,
     git::Git,
@@ -57,6 +58,7 @@ pub async fn handle(engine: &Arc<Engine>, event: Event, task: &LeasedTask) -> Re
             author,
             request,
         } => on_comment(engine, id, author, request, task).await,
+        Event::Status(comment) => on_status(engine, comment, task).await,
         Event::Api(request) => on_api_call(engine, request, task).await,
         Event::BaseMoved { tip } => tell(engine, task, |state| state.on_base_moved(tip)).await,
         Event::LockGranted => tell(engine, task, ScopeState::on_lock_granted).await,
@@ -269,6 +271,29 @@ async fn on_comment(
     };
     tracing::info!(command = %name, user = facts.author, "received a command");
     tx.state.on_comment(sighting, facts);
+    tx.commit().await
+}
+
+async fn on_status(engine: &Engine, comment: CommentId, task: &LeasedTask) -> Result<()> {
+    if engine.settings.pulls.shadow {
+        return task.ack(engine).await;
+    }
+    let Some(look) = Look::take(engine, task).await? else {
+        return task.ack(engine).await;
+    };
+    let sighting = look.sighting(engine).await?;
+    let facts = standing::gather(engine, sighting.live.clone()).await?;
+    let Some(mut tx) = begin(engine, sighting.live.clone(), &sighting, task).await? else {
+        return Ok(());
+    };
+    let projects = tx.state.stored().projects.values();
+    let resources: Vec<_> = projects
+        .flat_map(|it| Resource::of(&sighting.live.id.repo, it.snapshot()))
+        .collect();
+    tx.with_locks(&resources, Extent::NamedOnly, |state, locks| {
+        state.on_status(comment, &facts, locks)
+    })
+    .await?;
     tx.commit().await
 }
 

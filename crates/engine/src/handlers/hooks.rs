@@ -222,9 +222,10 @@ async fn run_hooks(
         let hook = HookSpec {
             hook,
             command: spec.hook_name().to_string(),
-            project_name: spec
-                .request()
-                .and_then(|request| request.target.project.clone()),
+            project_name: match spec.request().map(|it| it.targets.as_slice()) {
+                Some([only]) => only.project.clone(),
+                _ => None,
+            },
             has_errors: command
                 .phase
                 .ending()

@@ -1,7 +1,10 @@
 //! A verified webhook becomes stored work, or is turned away.
 
 use anyhow::Result;
-use landfall_core::{PullChange, PullId, RepoId, ScopeId, Sha, comment::Grammar};
+use landfall_core::{
+    PullChange, PullId, RepoId, ScopeId, Sha,
+    comment::{Ask, Grammar},
+};
 use landfall_forge::{Delivery, Event as Webhook, Forge};
 use landfall_model::{Event, Notice, Task};
 use landfall_report::help;
@@ -69,7 +72,8 @@ impl Engine {
                             body[..body.floor_char_boundary(40)].to_owned(),
                         ));
                     }
-                    Some(Ok(request)) => (
+                    Some(Ok(Ask::Status)) => (Event::Status(id).into(), PROCESSING),
+                    Some(Ok(Ask::Command(request))) => (
                         Event::Comment {
                             id,
                             author,

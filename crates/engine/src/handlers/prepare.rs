@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use landfall_core::{Revision, comment::CommandName, outcome::PhaseTime};
+use landfall_core::{ProjectId, Revision, comment::CommandName, outcome::PhaseTime};
 use landfall_model::{
     Command, CommandId, CommandKind, CommandSpec, Failure, Preparation, Prepared, Presence,
     PullProject, Setup, Stored,
@@ -174,8 +174,9 @@ async fn prepare(
         stored,
     };
     let mut has_scripts = false;
+    let mut forbidden = vec![];
     if let Ok(picks) = &mut found.picks {
-        drop_forbidden(engine, spec, &context, of_hooks, picks).await?;
+        forbidden = drop_forbidden(engine, spec, &context, of_hooks, picks).await?;
         // A scheduled check plans a branch that the operator chose, so there is nothing to guard.
         if matches!(name, CommandName::Plan | CommandName::Skip) && !spec.is_scheduled() {
             for pick in picks.iter_mut().filter(|pick| pick.refusal.is_none()) {
@@ -223,6 +224,7 @@ async fn prepare(
         options: found.options,
         teams,
         earlier_plans,
+        forbidden,
     })))
 }
 
@@ -253,26 +255,27 @@ async fn revision(
     git.current_revision(&command.scope).await
 }
 
-/// The second check of `team_authz`, which is about each project.
+/// The second check of `team_authz`, which is about each project. Returns those that it refuses.
 async fn drop_forbidden(
     engine: &Engine,
     command: &CommandSpec,
     context: &Context,
     of_hooks: Option<&Bundle>,
     picks: &mut Vec<Pick>,
-) -> Result<()> {
+) -> Result<Vec<ProjectId>> {
     let access = Access::new(engine, command.scope.repo());
     if !access.has_authz_script() || access.trusts_bot(&command.user) {
-        return Ok(());
+        return Ok(vec![]);
     }
     let teams = match &command.kind {
         CommandKind::Comment { teams, .. } => teams.clone(),
         CommandKind::Api { .. } | CommandKind::Drift { call: Some(_), .. } => {
             vec![API_TEAM.to_owned()]
         }
-        _ => return Ok(()),
+        _ => return Ok(vec![]),
     };
     let checkout = &engine.runner.checkout(context, of_hooks).await?;
+    let mut forbidden = vec![];
     for pick in std::mem::take(picks) {
         let project = Some(AuthzProject {
             context,
@@ -284,7 +287,9 @@ async fn drop_forbidden(
             .await?
         {
             picks.push(pick);
+        } else {
+            forbidden.push(pick.project.id().clone());
         }
     }
-    Ok(())
+    Ok(forbidden)
 }

@@ -1,10 +1,6 @@
 //! Which projects a command is about.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use landfall_core::{
     ProjectId, PullState, Revision, Sha,
@@ -201,7 +197,7 @@ impl Selection {
                 upstream = self.upstream(&head, picks, survey.as_ref())?;
             }
         }
-        let deleted = if command.is_whole_plan() {
+        let deleted = if command.is_untargeted_plan() {
             surveyor.deleted_projects()
         } else {
             vec![]
@@ -222,7 +218,7 @@ impl Selection {
         head: &Source,
         surveyor: &Surveyor,
         survey: Option<&Survey>,
-    ) -> Result<Vec<Arc<ProjectSnapshot>>, StepError> {
+    ) -> Result<Vec<Vec<Arc<ProjectSnapshot>>>, StepError> {
         let command = &*self.command;
         let snapshots = |selected: Vec<Selected>| {
             selected
@@ -231,35 +227,29 @@ impl Selection {
                 .collect()
         };
         if command.targets().is_empty() {
-            return Ok(match command.name() {
+            return Ok(vec![match command.name() {
                 CommandName::Plan if command.checks_drift() => snapshots(head.all()),
                 CommandName::Import | CommandName::State => {
                     snapshots(head.reached(&self.change.files)?)
                 }
                 _ => vec![],
-            });
+            }]);
         }
         let is_plan = command.name() == CommandName::Plan;
         let destroys = is_plan && asks_to_destroy(command.extra_args());
         let restriction =
             (is_plan && command.scope.is_open_pull()).then_some(self.change.files.as_slice());
-        let mut named: Vec<Arc<ProjectSnapshot>> = Vec::new();
-        for target in command.targets() {
+        let named = |target| {
             if destroys && surveyor.deletes(target) {
-                named.extend(surveyor.as_on_base(target)?);
+                surveyor.as_on_base(target)
             } else if let Some(gone) = self.gone(head, target, survey) {
-                named.push(gone.clone());
+                Ok(vec![gone.clone()])
             } else {
-                named.extend(snapshots(head.index.targeted(
-                    &head.catalog,
-                    target,
-                    restriction,
-                )?));
+                let found = head.index.targeted(&head.catalog, target, restriction)?;
+                Ok(snapshots(found))
             }
-        }
-        let mut seen = BTreeSet::new();
-        named.retain(|project| seen.insert(project.id().clone()));
-        Ok(named)
+        };
+        command.targets().iter().map(named).collect()
     }
 
     /// The project that a target names, if the head no longer has it and it still counts.

@@ -101,7 +101,7 @@ pub fn wait(task: &LeasedTask) -> anyhow::Error {
 }
 
 fn mark_prefix(text: Uuid) -> String {
-    format!("<!-- landfall {text} ")
+    format!("{}{text} ", landfall_core::comment::OWN_MARK)
 }
 
 /// An earlier try may have arrived although it seemed to fail, or its replica may have died before noting it.

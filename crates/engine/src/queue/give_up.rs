@@ -51,6 +51,7 @@ async fn notice(engine: &Engine, task: &LeasedTask, error: &str) -> Result<Optio
     };
     let command = match &**event {
         Event::Comment { request, .. } => request.name(),
+        Event::Status(_) => return Ok(Some(Notice::NoStanding(error.to_owned()))),
         Event::Pull { pull, .. }
             if pull.is_merged() && engine.rules(&pull.id.repo).repo.may_apply_after_merge() =>
         {

@@ -64,7 +64,11 @@ fn calls(task: &Task) -> Option<Calls> {
     match task {
         Task::Event(event) => matches!(
             **event,
-            Event::Pull { .. } | Event::Comment { .. } | Event::Api(_) | Event::Reconcile
+            Event::Pull { .. }
+                | Event::Comment { .. }
+                | Event::Status(_)
+                | Event::Api(_)
+                | Event::Reconcile
         )
         .then_some(Calls::Reads),
         Task::Prepare(_) | Task::MergeGroup { .. } => Some(Calls::Reads),

@@ -48,8 +48,12 @@ impl<'a> Access<'a> {
         } else {
             let flag = self.forge()?.capabilities().teams_flag;
             let can_write = self.forge()?.can_write(self.repo, &login).await?;
+            if !can_write {
+                tracing::info!(
+                    "{login} may not {command} without write access, unless {flag} says so"
+                );
+            }
             (!can_write).then_some(Notice::NoWriteAccess {
-                flag,
                 user: login,
                 command,
             })

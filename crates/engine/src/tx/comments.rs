@@ -66,11 +66,14 @@ impl ScopeTx<'_> {
                 reporter.results(&report, limits)
             })
             .await?;
-        if self.engine.settings.pulls.hide_prev_plan_comments {
+        // An earlier comment may hold the only copy of an excluded project's plan.
+        if self.engine.settings.pulls.hide_prev_plan_comments
+            && request.is_none_or(|it| it.excluded.is_empty())
+        {
             // After the result and not before, so that the result does not wait for it.
             let mut words = vec![reporter.title(title).to_owned()];
-            words
-                .extend(request.and_then(|request| Some(request.target.dir.as_ref()?.to_string())));
+            let targets = request.iter().flat_map(|it| &it.targets);
+            words.extend(targets.filter_map(|it| Some(it.dir.as_ref()?.to_string())));
             self.enqueue(Message::Hide { words, except }).await?;
         }
         Ok(())

@@ -57,7 +57,7 @@ fn the_grammar_follows_the_config_file() -> Result<()> {
     assert_eq!(pull.news()? + &pull.say("atlantis plan")?, "");
     assert_says(
         &pull.say("tf apply")?,
-        ["unknown command", "--allow-commands"],
+        ["unknown command", "turned off on this server"],
     );
     assert_says(
         &pull.say("tf plan -- --destroy")?,
@@ -65,7 +65,7 @@ fn the_grammar_follows_the_config_file() -> Result<()> {
     );
     assert_says(
         &pull.say("tf plan -- --var-file a/../../x")?,
-        ["--var-file-allowlist"],
+        ["var file path", "is not allowed"],
     );
     let plan = pull.say("tf plan")?;
     assert!(
@@ -109,7 +109,7 @@ fn drafts_forks_labels_and_size_decide_what_is_autoplanned() -> Result<()> {
     assert_eq!(labelled.news()?, "");
     assert_says(&labelled.say("atlantis plan")?, ["planned c"]);
     let large = world.open(projects(&world, "d e f"))?;
-    assert_says(&large.news()?, ["--autoplan-max-projects"]);
+    assert_says(&large.news()?, ["autoplan stops at 2"]);
     assert_says(&large.say("atlantis plan")?, ["planned d", "planned f"]);
     Ok(())
 }
@@ -426,7 +426,7 @@ fn time_mends_lost_webhooks_and_frees_locks_and_logs() -> Result<()> {
     let pull = world.open(projects(&world, "a"))?;
     eventually("the lock to expire", world.patience, || {
         thread::sleep(Duration::from_millis(100));
-        Ok(pull.news()?.contains("--lock-expiry").then_some(()))
+        Ok(pull.news()?.contains("idle for too long").then_some(()))
     })?;
     assert_eq!(world.locks()?, NONE);
     Ok(())

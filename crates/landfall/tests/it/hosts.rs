@@ -169,7 +169,7 @@ fn from_contention_to_automerge(
 
     assert_says(
         &first.ask("reader", "atlantis apply", "write access")?,
-        [words.team_flag],
+        ["Ask somebody who has it"],
     );
     host.review(first.number, "reader", true)?;
     first.ask("author", "atlantis apply", "must be approved")?;

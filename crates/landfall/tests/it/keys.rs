@@ -207,6 +207,9 @@ fn team_authz_decides_for_the_repository_and_for_each_project() -> Result<()> {
         reply.contains("applied dev") && !reply.contains("applied prod"),
         "{reply}"
     );
+    assert_says(&reply, ["leaves out `prod`"]);
+    let reply = pull.comment("operator", "atlantis apply -d prod")?.news()?;
+    assert_says(&reply, ["Apply Failed", "does not have permissions"]);
     assert_eq!(pull.status("apply"), "pending");
     Ok(())
 }

@@ -188,10 +188,7 @@ fn work_merged_meanwhile_is_never_undone() -> Result<()> {
     assert_says(&pull.announce("opened")?.news()?, ["3 to add"]);
 
     world.commit([("dns/after.tf", resource("after"))])?;
-    assert_says(
-        &pull.say("atlantis apply")?,
-        ["dns/after.tf", "--checkout-strategy=branch"],
-    );
+    assert_says(&pull.say("atlantis apply")?, ["dns/after.tf", "Plan again"]);
     pull.say("atlantis plan")?;
     world.commit([("elsewhere.md", "text")])?;
     pull.say("atlantis apply")?;
@@ -398,7 +395,7 @@ fn a_reader_and_a_bot_cannot_apply() -> Result<()> {
     );
     assert_says(
         &pull.comment("updater[bot]", "atlantis apply")?.news()?,
-        ["--allow-bots"],
+        ["a bot may only plan"],
     );
     assert_eq!(world.applied("dns"), None);
     Ok(())

@@ -289,6 +289,9 @@ fn plans_and_logs_go_after_the_retention_period() -> Result<()> {
     let is_gone = || Ok((!server.get(log)?.1.contains("1 to add")).then_some(()));
     eventually("the log to go", world.patience, is_gone)?;
     thread::sleep(Duration::from_secs(2));
-    assert_says(&pull.say("atlantis apply")?, ["--retention", "Plan again"]);
+    assert_says(
+        &pull.say("atlantis apply")?,
+        ["older than this server keeps", "Plan again"],
+    );
     Ok(())
 }

@@ -220,7 +220,7 @@ fn an_approval_survives_a_rebase_and_lapses_with_another_plan() -> Result<()> {
         &pull.say("atlantis apply")?,
         [
             "must be approved again",
-            "terraform_data.main (delete, was create)",
+            "`terraform_data.main` (delete, was create)",
         ],
     );
     assert_eq!(world.resources("db"), ["main"]);

@@ -310,7 +310,7 @@ fn idle_locks_expire_and_a_wide_autoplan_asks_first() -> Result<()> {
     let pull = world.open(["a", "b"].map(|dir| world.main_tf(dir, "x")))?;
     assert_says(
         &pull.news()?,
-        ["reaches 2 projects", "--autoplan-max-projects"],
+        ["reaches 2 projects", "comment `atlantis plan`"],
     );
     assert_eq!(
         (pull.status("plan"), world.locks()?),
@@ -321,7 +321,7 @@ fn idle_locks_expire_and_a_wide_autoplan_asks_first() -> Result<()> {
         Ok(pull
             .replies()
             .iter()
-            .any(|reply| reply.body.contains("--lock-expiry"))
+            .any(|reply| reply.body.contains("idle for too long"))
             .then_some(()))
     };
     eventually("the locks to expire", world.patience, expired)?;

@@ -8,7 +8,7 @@ use landfall_core::{
 use crate::{
     ApiRequest, ApiStep, AuditAction, CallId, CommandId, CommandKind, Coverage, Effect, Failure,
     HookStatus, Message, Notice, Outdated, Phase, Refusal, ScopeState, StateRef, Stop,
-    project::ProjectEvent,
+    locks::LockTable, project::ProjectEvent, standing,
 };
 
 /// A pull request as the forge has it now.
@@ -64,12 +64,7 @@ impl ScopeState {
     pub fn on_comment(&mut self, sighting: Sighting, facts: CommentFacts) {
         let live = sighting.live.clone();
         self.observe(sighting);
-        if let Some(emoji) = self.rules.flags().emoji_reaction.clone() {
-            self.send(Message::React {
-                comment: facts.id,
-                emoji,
-            });
-        }
+        self.react(facts.id);
         let name = facts.request.name();
         if self.rules.refuses_fork(&live) {
             return self.refuse_fork();
@@ -88,7 +83,10 @@ impl ScopeState {
             Err(notice) => return self.notice(notice),
         };
         match name {
-            CommandName::Unlock => self.audit(&facts.author, AuditAction::Unlock, None),
+            // One of some projects is on record for each, once they are known.
+            CommandName::Unlock if facts.request.is_for_all() => {
+                self.audit(&facts.author, AuditAction::Unlock, None)
+            }
             // Only its hooks are left to run.
             CommandName::Cancel => drop(self.cancel(&facts.author)),
             CommandName::Plan if self.rules.flags().discard_approval_on_plan => {
@@ -104,6 +102,27 @@ impl ScopeState {
             },
             &facts.author,
         );
+    }
+
+    /// Answers `status`. It does not take in what the forge says, since that could stop a plan.
+    pub fn on_status(&mut self, comment: CommentId, facts: &standing::Facts, locks: &LockTable) {
+        self.react(comment);
+        if self.rules.refuses_fork(&facts.live) {
+            return self.refuse_fork();
+        }
+        if !self.rules.repo.allows_branch(&facts.live.base_branch) {
+            return;
+        }
+        let summary = standing::summarize(&self.stored, &self.rules, facts, locks);
+        if !(summary.groups.is_empty() && self.rules.flags().silence_no_projects) {
+            self.notice(Notice::Standing(summary));
+        }
+    }
+
+    fn react(&mut self, comment: CommentId) {
+        if let Some(emoji) = self.rules.flags().emoji_reaction.clone() {
+            self.send(Message::React { comment, emoji });
+        }
     }
 
     fn refuse_fork(&mut self) {
@@ -134,10 +153,10 @@ impl ScopeState {
             CommandName::Plan => check_var_files(&request.extra_args, self.rules.var_file_dirs())
                 .map_err(|error| Notice::Failed(name, Failure::Errored(error))),
             CommandName::Apply if applies_off => refuse(Refusal::AppliesOff),
-            CommandName::Apply if flags.disable_apply_all && request.target.is_all() => {
+            CommandName::Apply if flags.disable_apply_all && request.targets.is_empty() => {
                 refuse(Refusal::ApplyAllDisabled)
             }
-            CommandName::Apply if self.has_plan_in_the_way(&request.target) => {
+            CommandName::Apply if self.has_plan_in_the_way(&request.targets) => {
                 refuse(Refusal::PlanRunning)
             }
             CommandName::Unlock => match &flags.disable_unlock_label {
@@ -150,14 +169,14 @@ impl ScopeState {
         }
     }
 
-    /// An apply of `target` would meet a plan that has no result yet, so it can be refused at once.
-    fn has_plan_in_the_way(&self, target: &Target) -> bool {
+    /// An apply of `targets` would meet a plan that has no result yet, so it can be refused at once.
+    fn has_plan_in_the_way(&self, targets: &[Target]) -> bool {
         let mut plans = self
             .stored
             .commands
             .iter()
             .filter(|it| it.phase.is_pending() && it.replaces_plans());
-        plans.any(|plan| target.is_all() || plan.spec.is_whole_plan())
+        plans.any(|plan| targets.is_empty() || plan.spec.is_whole_plan())
     }
 
     /// A call for a pull request whose head is no longer the one that it named adds no command.

@@ -7,16 +7,16 @@ use std::{
 
 use landfall_core::{
     Locking, ProjectId, Requirement, Revision,
-    comment::{Action, CommandName},
+    comment::{Action, CommandName, Request},
     config::RepoOptions,
     settings::{ApprovalScope, StatusScope},
 };
 
 use super::{Resurvey, keep};
 use crate::{
-    Command, CommandId, CommandKind, Conclusion, Coverage, Effect, Ending, Failure, NewRun, Notice,
-    Phase, Presence, ProjectSnapshot, ProjectState, PullProject, Ran, Rechecks, Refusal, RunKind,
-    RunRequest, Running, ScopeState, Setup, Slot,
+    Command, CommandId, CommandKind, Conclusion, Coverage, Effect, Ending, Failure, Lack, NewRun,
+    Notice, Phase, Presence, ProjectSnapshot, ProjectState, PullProject, Ran, Rechecks, Refusal,
+    RunKind, RunRequest, Running, ScopeState, Setup, Slot,
     locks::{Claimant, Line, LockTable, Resource},
     policy::{self, ApprovalRequest},
     project::ProjectEvent,
@@ -47,6 +47,8 @@ pub struct Prepared {
     /// The commenter's teams, for `approve_policies`.
     pub teams: Vec<String>,
     pub earlier_plans: keep::Evidence,
+    /// The projects that `team_authz` has taken out of `picks`.
+    pub forbidden: Vec<ProjectId>,
 }
 
 impl Preparation {
@@ -95,20 +97,21 @@ impl ScopeState {
             }
             // Locks must be freed even where the branch cannot be checked out.
             (_, preparation) if matches!(name, CommandName::Unlock | CommandName::Cancel) => {
-                if name == CommandName::Unlock {
-                    self.unlock(&command.spec, locks);
-                }
+                let refusal = match command.spec.request() {
+                    Some(request) if name == CommandName::Unlock => {
+                        self.unlock(&command.spec, request, locks).err()
+                    }
+                    _ => None,
+                };
                 let revision = match preparation {
                     Preparation::HooksOnly(revision) => revision,
                     _ => None,
                 };
-                self.queue_post_hooks(
-                    id,
-                    Ending {
-                        revision,
-                        ..Ending::default()
-                    },
-                );
+                let ending = match refusal {
+                    Some(refusal) => self.report_failure(&command, Failure::Refused(refusal)),
+                    None => Ending::default(),
+                };
+                self.queue_post_hooks(id, Ending { revision, ..ending });
             }
             (_, Preparation::Ready(prepared)) => self.launch(&command, *prepared, locks),
             (_, Preparation::Failed(failure)) => {
@@ -155,6 +158,7 @@ impl ScopeState {
             options,
             teams,
             earlier_plans,
+            forbidden,
         } = prepared;
         let spec = &command.spec;
         let name = spec.name();
@@ -182,6 +186,22 @@ impl ScopeState {
             Ok(picks) => picks,
             Err(refusal) => return self.refuse_command(command, refusal, setup.revision),
         };
+        if spec.request().is_some() && !forbidden.is_empty() {
+            let user = spec.user.clone();
+            if picks.is_empty() {
+                let refusal = Refusal::Forbidden {
+                    user,
+                    command: name,
+                    projects: forbidden,
+                };
+                return self.refuse_command(command, refusal, setup.revision);
+            }
+            self.notice(Notice::LeftOut {
+                user,
+                command: name,
+                projects: forbidden,
+            });
+        }
         if spec.kind == CommandKind::Merge {
             let skipped = self
                 .ids_where(|it| it.snapshot().applies_after_merge() && it.is_skipped(self.scope()));
@@ -194,6 +214,16 @@ impl ScopeState {
                 self.notice(Notice::Failed(name, Failure::Refused(Refusal::NoPlan)));
             }
             return self.end_command(command.id, Ending::default());
+        }
+
+        if let Some(Action::Apply {
+            merge_method: Some(_),
+            ..
+        }) = spec.request().map(|it| &it.action)
+            && !setup.automerge
+            && !picks.is_empty()
+        {
+            self.notice(Notice::NoAutomerge);
         }
 
         let flags = self.rules.flags();
@@ -311,38 +341,33 @@ impl ScopeState {
         );
     }
 
-    /// `apply` with no target means every plan, so it does not quietly mean less.
+    /// `apply` with no target means every plan that it does not exclude, so it does not quietly mean less.
     fn check_whole_apply(&self, command: &Command) -> Result<(), Refusal> {
         let spec = &command.spec;
-        if spec.name() != CommandName::Apply
-            || spec
-                .request()
-                .is_none_or(|request| !request.target.is_all())
-        {
+        let is_whole = |it: &&Request| it.name() == CommandName::Apply && it.targets.is_empty();
+        let Some(request) = spec.request().filter(is_whole) else {
             return Ok(());
-        }
+        };
         let scope = self.scope();
         if !spec.scope.has_same_change(scope) {
             return Err(Refusal::HeadMoved);
         }
-        let is_in_the_way = |it: &&PullProject| {
-            matches!(
-                it.state(),
-                ProjectState::InLine(_) | ProjectState::PlanFailed { .. }
-            ) || (it.is_interrupted() && it.plan().is_none())
-        };
-        let in_the_way: Vec<_> = self
-            .current_projects()
-            .filter(is_in_the_way)
-            .map(|it| it.id().clone())
+        let excludes = request.excludes();
+        let meant = || self.current_projects().filter(|it| !excludes(it.id()));
+        let projects: Vec<_> = meant()
+            .filter_map(|it| Some((it.id().clone(), Lack::of(it)?)))
             .collect();
-        if !in_the_way.is_empty() {
-            return Err(Refusal::Unplanned(in_the_way));
+        if !projects.is_empty() {
+            return Err(Refusal::Unplanned {
+                projects,
+                excluded: request.excluded.clone(),
+                has_other_plans: meant().any(|it| it.plan().is_some()),
+            });
         }
-        if self.current_projects().any(|it| it.is_attempted(scope)) {
+        if meant().any(|it| it.is_attempted(scope)) {
             return Ok(());
         }
-        match status::counted(&self.stored, &self.rules).next() {
+        match status::counted(&self.stored, &self.rules).find(|it| !excludes(it.id())) {
             Some(project) => project.plan_for(scope).map(drop),
             None if self.stored.tracked.surveyed_base().is_some() => Ok(()),
             None => Err(Refusal::NoPlan),
@@ -419,6 +444,10 @@ impl ScopeState {
                         locks: claimed,
                     },
                 );
+                // It has not failed: it may only be waiting for an approval.
+                if conclusion.is_some() {
+                    self.happen(project.id(), ProjectEvent::PlanWithheld);
+                }
             }
         }
         if spec.is_read_only() {

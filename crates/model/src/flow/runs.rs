@@ -64,7 +64,10 @@ impl ScopeState {
                 Some(ProjectState::Planned(plan)) => plan.shown == Shown::By(command.id),
                 // A recheck's failure is in another command's results, and would not count here.
                 Some(ProjectState::PlanFailed { .. }) => {
-                    command.spec.request().is_some_and(|it| it.target.is_all())
+                    command
+                        .spec
+                        .request()
+                        .is_some_and(|it| it.targets.is_empty())
                         && command
                             .phase
                             .running()

@@ -1,12 +1,19 @@
 //! What people and the clock do to locks: `unlock`, the pages, expiry, and the import from Atlantis.
 
-use landfall_core::{ProjectId, comment::CommandName};
+use std::collections::BTreeSet;
+
+use landfall_core::{
+    ProjectId,
+    comment::{CommandName, Request},
+};
 
 use super::settle::projects_of;
 use crate::{
-    AuditAction, CommandSpec, Effect, Notice, ProjectState, PullProject, ScopeState, Shown,
+    AuditAction, CommandSpec, Effect, Notice, ProjectState, PullProject, Refusal, ScopeState,
+    Shown,
     locks::{Claim, Claimant, Hold, Holder, LockTable, Resource},
     project::ProjectEvent,
+    survey,
 };
 
 #[derive(Debug, PartialEq)]
@@ -17,32 +24,92 @@ pub enum PageUnlock {
 }
 
 impl ScopeState {
-    /// The `unlock` comment. It frees everything but an interruption that its author could not
-    /// have known of.
-    pub(super) fn unlock(&mut self, command: &CommandSpec, locks: &mut LockTable) {
+    /// The `unlock` comment. It frees all that it chooses, but an interruption that its author could
+    /// not have known of.
+    pub(super) fn unlock(
+        &mut self,
+        command: &CommandSpec,
+        request: &Request,
+        locks: &mut LockTable,
+    ) -> Result<(), Refusal> {
+        let mut claims = self.own_claims(locks);
+        let Some(mut chosen) = self.choose_to_unlock(request, &claims)? else {
+            return Ok(());
+        };
         let tracked = &self.stored.tracked;
         let is_untold = |it: &PullProject| {
             it.interruption()
                 .is_some_and(|it| !tracked.was_seen(Shown::By(it.reported_by), command))
         };
-        let kept = self.ids_where(is_untold);
-        let mut claims = self.own_claims(locks);
+        let kept = self.ids_where(|it| chosen.contains(it.id()) && is_untold(it));
         claims.retain(|claim| {
-            !kept
-                .iter()
-                .filter_map(|id| self.project(id))
-                .any(|project| self.is_claim_of(claim, project))
+            self.is_claim_of_any(claim, &chosen) && !self.is_claim_of_any(claim, &kept)
         });
+        // Two names for one state share its lock, which cannot be freed for one of them alone.
+        let sharers = self.ids_where(|it| {
+            let has_stake = !it.locks().is_empty() || it.last_change().is_some();
+            has_stake
+                && !chosen.contains(it.id())
+                && claims.iter().any(|claim| self.is_claim_of(claim, it))
+        });
+        if !sharers.is_empty() {
+            return Err(Refusal::SharesLock(sharers));
+        }
+
         for claim in &claims {
             self.release_lock(&claim.resource, locks);
         }
-        for id in self.ids_where(|it| !kept.contains(it.id())) {
-            self.give_up(&id);
+        chosen.retain(|id| !kept.contains(id));
+        for id in &chosen {
+            self.give_up(id);
+            if !request.is_for_all() {
+                self.audit(&command.user, AuditAction::Unlock, Some(id));
+            }
         }
-        let had_nothing = claims.is_empty() && self.stored.projects.is_empty();
-        if !(had_nothing && self.rules.flags().silence_no_projects) {
-            self.notice(Notice::Unlocked { kept });
+        let only = (!request.is_for_all()).then_some(chosen);
+        self.notice(Notice::Unlocked { only, kept });
+        Ok(())
+    }
+
+    /// It goes by the records alone, since locks must be freed even where the branch cannot be read.
+    /// `None` when it finds no project, and is to keep silent about that.
+    fn choose_to_unlock(
+        &self,
+        request: &Request,
+        claims: &[Claim],
+    ) -> Result<Option<Vec<ProjectId>>, Refusal> {
+        let flags = self.rules.flags();
+        let claimants = claims.iter().map(|claim| &claim.by.project);
+        let known: BTreeSet<_> = self.stored.projects.keys().chain(claimants).collect();
+        let mut chosen = match request.targets.is_empty() {
+            true => known.clone(),
+            false => BTreeSet::new(),
+        };
+        let mut idle = vec![];
+        for target in &request.targets {
+            let matches = target.matcher(flags.enable_regexp_cmd);
+            let found: Vec<_> = known.iter().copied().filter(|id| matches(id)).collect();
+            if found.is_empty() {
+                idle.push(target.clone());
+            }
+            chosen.extend(found);
         }
+        if chosen.is_empty() && flags.silence_no_projects {
+            return Ok(None);
+        }
+        survey::check_matches(request, idle, &known)?;
+        let excludes = request.excludes();
+        chosen.retain(|id| !excludes(id));
+        if chosen.is_empty() && !request.is_for_all() {
+            return Err(Refusal::AllExcluded);
+        }
+        Ok(Some(chosen.into_iter().cloned().collect()))
+    }
+
+    /// A lock that was imported from Atlantis has no project on record.
+    fn is_claim_of_any(&self, claim: &Claim, projects: &[ProjectId]) -> bool {
+        let mut on_record = projects.iter().filter_map(|id| self.project(id));
+        projects.contains(&claim.by.project) || on_record.any(|it| self.is_claim_of(claim, it))
     }
 
     /// Frees one project's lock and discards its plan, stopping that if it is being made.

@@ -11,8 +11,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use landfall_core::{PullRequest, StatusState, comment::CommandName};
 use landfall_model::{
-    CommandId, Conclusion, Notice, ProjectState, Refusal, Run, RunId, RunKind, locks::Resource,
-    status::Context,
+    CommandId, Conclusion, Notice, ProjectState, Refusal, Run, RunId, RunKind,
+    locks::Resource,
+    standing::{Group, Reach, Standing, Summary},
+    status::{self, Context},
 };
 
 use crate::{
@@ -44,6 +46,7 @@ pub enum Milestone {
     AwaitedUpstream,
     Overtaken,
     Automerged,
+    SaidDone,
 }
 
 /// The notes that the checks take as a history goes by.
@@ -258,10 +261,37 @@ impl Simulation {
 
     fn note_notice(&mut self, scope: ScopeIndex, notice: &Notice) {
         match notice {
-            Notice::Unlocked { .. } => self.witness.owners.retain(|_, owner| *owner != scope),
+            Notice::Unlocked { only, .. } => self.witness.owners.retain(|state, owner| {
+                let is_freed = |only: &Vec<_>| only.iter().any(|it| Dir::of(it) == state.1);
+                *owner != scope || !only.as_ref().is_none_or(is_freed)
+            }),
+            Notice::Standing(summary) => self.check_summary(scope, summary),
             Notice::Yielded { .. } => self.witness.reach(Milestone::Yielded),
             Notice::Overtaken(_) => self.witness.reach(Milestone::Overtaken),
             _ => {}
+        }
+    }
+
+    /// `status` calls a pull request done only if its apply status, which the cloud is held against, may be green.
+    fn check_summary(&mut self, scope: ScopeIndex, summary: &Summary) {
+        let is_done = |it: &Group| {
+            matches!(
+                it.standing,
+                Standing::Applied | Standing::Unchanged | Standing::Skipped
+            )
+        };
+        if summary.reach == Reach::Known
+            && summary.work.is_empty()
+            && summary.groups.iter().all(is_done)
+        {
+            self.witness.reach(Milestone::SaidDone);
+            let (stored, rules) = (&self.server.scopes[&scope], &self.server.rules);
+            let is_apply = |key: &status::Key| key.context == Context::Combined(CommandName::Apply);
+            let mut desired = status::desired(stored, rules).into_iter();
+            assert!(
+                desired.all(|(key, it)| !is_apply(&key) || it.state == StatusState::Success),
+                "#{scope} is told that it is done, and is not green"
+            );
         }
     }
 

@@ -12,6 +12,7 @@ use crate::{
 };
 
 const MOVES: usize = 14;
+const CHOOSY: [Verb; 3] = [Verb::Plan, Verb::Apply, Verb::Unlock];
 
 /// The kinds of move that a history adds to planning, approving, applying and pushing.
 ///
@@ -27,6 +28,10 @@ const HABITS: &[fn(&mut Dice) -> Move] = &[
     |dice| Move::Comment(Verb::Import, dice.dir_or_all(), None),
     |dice| Move::Comment(Verb::StateRm, dice.dir_or_all(), None),
     |_| Move::Comment(Verb::Unlock, None, None),
+    |dice| Move::Comment(Verb::Unlock, Some(dice.dir()), None),
+    |dice| Move::CommentOnBoth(dice.pick(CHOOSY), [dice.dir(), dice.dir()]),
+    |dice| Move::CommentWithout(dice.pick(CHOOSY), dice.dir()),
+    |_| Move::AskStatus,
     |_| Move::Comment(Verb::Cancel, None, None),
     |dice| Move::Push(vec![Edit::Revert(dice.dir())]),
     |_| Move::Push(vec![Edit::RevertAll]),

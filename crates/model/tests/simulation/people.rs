@@ -30,6 +30,11 @@ pub enum Move {
     Merge,
     /// A command, its `-d`, and the word after `--`.
     Comment(Verb, Option<Dir>, Option<&'static str>),
+    /// A command with a `-d` for each.
+    CommentOnBoth(Verb, [Dir; 2]),
+    /// A command with `--exclude`.
+    CommentWithout(Verb, Dir),
+    AskStatus,
     Review(Verdict),
     /// From a page that was loaded before the latest push.
     ApproveStalePage,
@@ -83,9 +88,9 @@ impl Verb {
     }
 }
 
-fn target(dir: Option<Dir>) -> Target {
+fn target(dir: Dir) -> Target {
     Target {
-        dir: dir.map(|dir| names::project_id(dir, false).dir),
+        dir: Some(names::project_id(dir, false).dir),
         ..Target::default()
     }
 }
@@ -149,7 +154,33 @@ impl Simulation {
             Move::Reopen if stage == Stage::Closed => self.set_stage(pull, Stage::Open),
             Move::Close | Move::Reopen => {}
             Move::Merge => self.merge(pull),
-            Move::Comment(verb, dir, argument) => self.comment(pull, verb, dir, argument),
+            Move::Comment(verb, dir, argument) => {
+                let request = Request {
+                    targets: dir.map(target).into_iter().collect(),
+                    extra_args: argument.into_iter().map(str::to_owned).collect(),
+                    ..Request::new(verb.action())
+                };
+                self.comment(pull, request);
+            }
+            Move::CommentOnBoth(verb, dirs) => {
+                let request = Request {
+                    targets: dirs.map(target).into(),
+                    ..Request::new(verb.action())
+                };
+                self.comment(pull, request);
+            }
+            Move::CommentWithout(verb, dir) => {
+                let dir = names::project_id(dir, false).dir;
+                let request = Request {
+                    excluded: vec![dir.as_str().parse().unwrap()],
+                    ..Request::new(verb.action())
+                };
+                self.comment(pull, request);
+            }
+            Move::AskStatus => {
+                let event = Event::Status(self.forge.comment(pull));
+                self.server.queue.push(pull, Job::Deliver(event));
+            }
             Move::Review(verdict) => self.review(pull, verdict, head),
             Move::ApproveStalePage => {
                 if let Some(&(shown, _)) = self.forge.pulls[pull].pushes.iter().nth_back(1) {
@@ -241,15 +272,11 @@ impl Simulation {
         self.server.queue.push(pull, Job::Deliver(event));
     }
 
-    fn comment(&mut self, pull: ScopeIndex, verb: Verb, dir: Option<Dir>, argument: Option<&str>) {
+    fn comment(&mut self, pull: ScopeIndex, request: Request) {
         let event = Event::Comment {
             id: self.forge.comment(pull),
             author: User::default(),
-            request: Request {
-                target: target(dir),
-                extra_args: argument.into_iter().map(str::to_owned).collect(),
-                ..Request::new(verb.action())
-            },
+            request,
         };
         self.witness.answer_interruptions(pull);
         self.server.queue.push(pull, Job::Deliver(event));
@@ -290,7 +317,7 @@ impl Simulation {
         ApiRequest {
             call: CallId::from_u128(self.forge.tick() as u128),
             head: sha(head),
-            targets: vec![target(Some(dir))],
+            targets: vec![target(dir)],
             applies,
         }
     }

@@ -147,12 +147,16 @@ impl Simulation {
     ) -> Preparation {
         let name = command.name();
         let named = match (command.targets(), name) {
-            ([], CommandName::Import | CommandName::State) => inspector.reached(),
-            ([], _) => vec![],
-            ([target, ..], _) => match inspector.named(target, command, survey.as_ref()) {
-                Some(project) => vec![project],
-                None => return Preparation::Failed(Failure::Errored("no such directory".into())),
-            },
+            ([], CommandName::Import | CommandName::State) => vec![inspector.reached()],
+            (targets, _) => {
+                let named = |it| Some(vec![inspector.named(it, command, survey.as_ref())?]);
+                match targets.iter().map(named).collect() {
+                    Some(named) => named,
+                    None => {
+                        return Preparation::Failed(Failure::Errored("no such directory".into()));
+                    }
+                }
+            }
         };
         let candidates = Candidates {
             tracked: &inspector.stored.projects,
@@ -196,6 +200,7 @@ impl Simulation {
                 ..RepoOptions::default()
             },
             teams: vec![],
+            forbidden: vec![],
         }))
     }
 

@@ -569,3 +569,48 @@ fn a_plan_is_kept_for_an_hour_from_when_it_was_made() {
     assert_eq!(plan_after_push(40, 4), first);
     assert_ne!(plan_after_push(21, 5), first);
 }
+
+#[test]
+fn an_unlock_of_one_project_leaves_the_others_their_plans_and_locks() {
+    let mut world = start(Options::default());
+    let first = world.open_with(&[Resize(Dns, 0, 2), Resize(App, 0, 2)]);
+    let second = world.open_with(&[Resize(Dns, 1, 3), Resize(App, 1, 3)]);
+    world.play(first, Move::CommentOnBoth(Verb::Unlock, [Dns, Network]));
+    assert!(
+        world.project(first, Dns).plan().is_some(),
+        "one target matches nothing"
+    );
+    world.play(first, Move::Comment(Verb::Unlock, Some(Dns), None));
+    let has_plans = |pull| [Dns, App].map(|dir| world.project(pull, dir).plan().is_some());
+    assert_eq!(
+        [has_plans(first), has_plans(second)],
+        [[false, true], [true, false]]
+    );
+}
+
+#[test]
+fn an_unlock_of_another_project_does_not_clear_an_interruption() {
+    let mut world = start(Options::default());
+    let pull = world.open_with(&[Resize(Dns, 0, 2), Resize(App, 0, 2)]);
+    world.make(pull, Move::Comment(Verb::Apply, Some(Dns), None));
+    world.interrupt_next_change();
+    world.play(pull, Move::CommentWithout(Verb::Unlock, Dns));
+    assert!(world.project(pull, Dns).is_interrupted());
+    world.play(pull, Move::Comment(Verb::Unlock, Some(Dns), None));
+    assert!(!world.project(pull, Dns).is_interrupted());
+}
+
+#[test]
+fn an_apply_with_an_exclusion_is_whole_for_the_rest() {
+    let mut world = start(Options::default());
+    world.open_with(&[Resize(Dns, 0, 2)]);
+    let pull = world.open_with(&[Resize(Dns, 1, 3), Resize(App, 0, 2), Resize(Network, 0, 2)]);
+    world.play(pull, Move::CommentWithout(Verb::Apply, Network));
+    assert!(
+        !world.is_project_applied(pull, App),
+        "one of the rest is in line"
+    );
+    world.play(pull, Move::CommentWithout(Verb::Apply, Dns));
+    assert!(world.is_project_applied(pull, App) && world.is_project_applied(pull, Network));
+    assert!(!world.is_applied(pull));
+}

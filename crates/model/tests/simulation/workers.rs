@@ -128,6 +128,17 @@ impl Simulation {
             Event::Overtaken(changed) => {
                 server.transact(scope, |state, _| state.on_overtaken(&changed))
             }
+            Event::Status(comment) if server.scopes.contains_key(&scope) => {
+                let facts = landfall_model::standing::Facts {
+                    live: self.forge.pull_request(scope),
+                    applies_off: false,
+                    evidence: Default::default(),
+                };
+                server.transact(scope, |state, locks| {
+                    state.on_status(comment, &facts, locks)
+                })
+            }
+            Event::Status(_) => {}
             Event::Pull { .. } | Event::Comment { .. } | Event::Api(_) | Event::Reconcile => {
                 let sighting = self.sight(scope, &event);
                 return Some(Job::Handle(event, Box::new(sighting)));

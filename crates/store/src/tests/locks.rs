@@ -37,6 +37,7 @@ async fn prepared(store: &Store, id: &ScopeId, spec: Arc<CommandSpec>, preparati
 
 pub async fn plan(store: &Store, id: &ScopeId, project: Arc<ProjectSnapshot>) {
     let ready = Prepared {
+        forbidden: vec![],
         setup: Setup {
             revision: project.revision.clone(),
             automerge: false,

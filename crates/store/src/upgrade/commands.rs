@@ -102,7 +102,7 @@ fn kind(id: i64, order: &Order) -> Option<Value> {
         (Origin::Merge, _) => json!("merge"),
         (Origin::Turn, _) => json!({"turn": {"projects": []}}),
         (Origin::Comment { id, teams, .. }, _) => {
-            json!({"comment": {"id": id, "request": order.request, "teams": teams}})
+            json!({"comment": {"id": id, "request": order.request.converted(), "teams": teams}})
         }
         (Origin::Api { targets, after }, _) => json!({"api": {
             "call": call(after.unwrap_or(id)),

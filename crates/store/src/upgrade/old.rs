@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use landfall_core::{
     BranchRunId, ProjectId, PullId, PullRequest, Revision, Scope, ScopeId, Sha, StatusState,
-    comment::{CommandName, Request},
+    comment::{self, Action, CommandName, Target},
 };
 use landfall_model::{CommandId, PlanFingerprint, ProjectSnapshot, RunId, locks::Resource};
 use serde::Deserialize;
@@ -39,6 +39,28 @@ pub struct Order {
     pub setup: Option<Value>,
     pub failure: Option<String>,
     pub failed_group: Option<i64>,
+}
+
+/// In an order, and in a comment's event. An empty target stood for every project.
+#[derive(Deserialize)]
+pub struct Request {
+    pub action: Action,
+    target: Target,
+    verbose: bool,
+    extra_args: Vec<String>,
+}
+
+impl Request {
+    pub fn converted(&self) -> Value {
+        let target = Some(self.target.clone()).filter(|it| *it != Target::default());
+        json!(comment::Request {
+            action: self.action.clone(),
+            targets: target.into_iter().collect(),
+            excluded: vec![],
+            verbose: self.verbose,
+            extra_args: self.extra_args.clone(),
+        })
+    }
 }
 
 #[derive(Deserialize)]
