@@ -8,6 +8,7 @@ mod by_hand;
 mod chaos;
 mod check;
 mod cluster;
+mod commands;
 mod connections;
 mod daemon;
 mod demo;
