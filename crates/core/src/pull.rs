@@ -88,7 +88,7 @@ pub struct PostedComment {
 }
 
 /// A review that takes a side. Remarks and unsent reviews are not among them.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Review {
     pub id: i64,
     pub author: String,
@@ -98,7 +98,8 @@ pub struct Review {
     pub submitted_at: jiff::Timestamp,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Approved,
     ChangesRequested,

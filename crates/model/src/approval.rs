@@ -3,11 +3,15 @@
 //! Only the forge's own order and clock say what a reviewer could have seen. The server's clock may
 //! differ from the forge's, and the forge may move a review's commit to a later head.
 
+mod ended;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
+pub use ended::{EndedApproval, Lapse};
+pub(crate) use ended::{Pushed, ended};
 use landfall_core::{CommentId, Review, Sha, Verdict};
 use serde::{Deserialize, Serialize};
 
@@ -89,6 +93,10 @@ impl ReviewHeads {
             self.earlier.entry(review).or_insert_with(|| head.cloned());
         }
         self.is_complete = listed.is_some();
+    }
+
+    pub(crate) fn has_earlier(&self) -> bool {
+        !self.earlier.is_empty()
     }
 
     fn of<'a>(&'a self, review: &Review, current: &'a Sha) -> Option<&'a Sha> {

@@ -6,7 +6,7 @@ use landfall_core::{ProjectId, ScopeId, comment::CommandName};
 
 use crate::{
     AuditEntry, Command, CommandId, CommandSpec, Event, NewRun, Notice, PlanFingerprint, Run,
-    RunId, StateRef, Task,
+    RunId, StateRef, Task, standing::NothingRan,
 };
 
 pub enum Effect {
@@ -63,6 +63,8 @@ pub struct Results {
     pub edges: Vec<(ProjectId, ProjectId)>,
     /// The projects that still need a plan, or a skip.
     pub unplanned: Vec<ProjectId>,
+    /// For a command that has had no project.
+    pub nothing_ran: Option<NothingRan>,
     /// The command counts as published once this has arrived.
     pub publishes: bool,
 }

@@ -1,5 +1,7 @@
 //! `approved`, `mergeable` and `undiverged`.
 
+use std::collections::BTreeMap;
+
 use landfall_core::{
     Mergeability, ProjectId, Requirement, Review, Verdict, comment::CommandName,
     settings::ApprovalScope,
@@ -7,7 +9,7 @@ use landfall_core::{
 
 use crate::{
     PlanFingerprint, ProjectSnapshot, PullProject, Refusal, Rules, Stored,
-    approval::{self, Approval, History, ShownPlan},
+    approval::{self, Approval, EndedApproval, History, Pushed, ShownPlan},
 };
 
 /// What the forge, git and the history say. The engine fills in what [`of`] asks for, and what is
@@ -61,7 +63,7 @@ impl Judge<'_> {
                 Requirement::Approved => {
                     match self.approval_for(command, project.id(), plan, evidence) {
                         Approval::Given => {}
-                        Approval::Missing => return Err(Refusal::NotApproved(command)),
+                        Approval::Missing => return Err(self.unapproved(command, evidence)),
                         Approval::Lapsed(differences) => {
                             return Err(Refusal::ApprovalLapsed {
                                 command,
@@ -90,6 +92,18 @@ impl Judge<'_> {
             }
         }
         Ok(())
+    }
+
+    fn unapproved(&self, command: CommandName, evidence: &Evidence) -> Refusal {
+        let objections = evidence
+            .reviews
+            .iter()
+            .filter(|it| it.verdict == Verdict::ChangesRequested);
+        let by: Vec<_> = objections.map(|it| it.author.clone()).collect();
+        match self.rules.flags().approval_scope {
+            ApprovalScope::Plan if !by.is_empty() => Refusal::ChangesRequested { command, by },
+            _ => Refusal::NotApproved(command),
+        }
     }
 
     /// An approval that would do for a project's apply does for its skip too.
@@ -123,16 +137,7 @@ impl Judge<'_> {
         let heads = &self.stored.tracked.review_heads;
         match (self.rules.flags().approval_scope, plan) {
             (ApprovalScope::Plan, Some((project, plan))) => {
-                let history = History {
-                    heads,
-                    shown,
-                    was_applied: self
-                        .stored
-                        .projects
-                        .get(project)
-                        .is_some_and(|it| it.last_change().is_some()),
-                };
-                approval::of_plan(reviews, &history, plan)
+                approval::of_plan(reviews, &self.history(project, shown), plan)
             }
             (ApprovalScope::Plan, None) => {
                 approval::of_commit(reviews, heads, shown, self.stored.tracked.scope().head())
@@ -143,6 +148,39 @@ impl Judge<'_> {
                 Approval::Given
             }
             (ApprovalScope::Pull, _) => Approval::Missing,
+        }
+    }
+
+    /// Whether a push can have ended an approval.
+    pub fn has_earlier_reviews(&self) -> bool {
+        self.rules.flags().approval_scope == ApprovalScope::Plan
+            && self.stored.tracked.review_heads.has_earlier()
+    }
+
+    /// The approvals that held until the push which has brought the current plans. `shown` has the plans of each
+    /// project that needs approval.
+    pub fn ended_approvals(
+        &self,
+        reviews: &[Review],
+        shown: &BTreeMap<ProjectId, Vec<ShownPlan>>,
+    ) -> Vec<EndedApproval> {
+        let pushed = shown.iter().filter_map(|(project, shown)| {
+            let plan = self.stored.projects.get(project)?.plan()?;
+            Some(Pushed {
+                project,
+                history: self.history(project, shown),
+                plan: &plan.fingerprint,
+            })
+        });
+        approval::ended(reviews, &Vec::from_iter(pushed))
+    }
+
+    fn history<'a>(&'a self, project: &ProjectId, shown: &'a [ShownPlan]) -> History<'a> {
+        let project = self.stored.projects.get(project);
+        History {
+            heads: &self.stored.tracked.review_heads,
+            shown,
+            was_applied: project.is_some_and(|it| it.last_change().is_some()),
         }
     }
 

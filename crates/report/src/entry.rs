@@ -3,7 +3,7 @@
 use landfall_core::{
     ProjectId, comment::CommandName, outcome::Finding, upgrade::Upgrade, version::Choice,
 };
-use landfall_model::{Conclusion, DeletedProject, Note};
+use landfall_model::{Conclusion, DeletedProject, Note, approval::EndedApproval, standing::NothingRan};
 
 /// One command's results.
 #[derive(Debug, Clone)]
@@ -15,6 +15,8 @@ pub struct Report<'a> {
     pub edges: Vec<(ProjectId, ProjectId)>,
     /// The pull request's other projects that still need a plan.
     pub unplanned: Vec<ProjectId>,
+    pub nothing_ran: Option<NothingRan>,
+    pub ended_approvals: Vec<EndedApproval>,
     /// The pull request's page on this server.
     pub page_url: &'a str,
     /// For `--verbose`.
@@ -46,6 +48,8 @@ impl Report<'_> {
             deleted: &[],
             edges: vec![],
             unplanned: vec![],
+            nothing_ran: None,
+            ended_approvals: vec![],
             page_url: "",
             log: None,
         }

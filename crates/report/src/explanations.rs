@@ -71,7 +71,7 @@ impl Reporter {
     }
 
     pub(crate) fn skipped(&self, project: &ProjectId) -> String {
-        let plan = self.ask(&aimed("plan", project));
+        let plan = self.to_paste(&aimed("plan", project));
         say!(
             self,
             ":next_track_button: This project is left for later, and nothing will apply it from here. That lasts until a \
@@ -86,8 +86,8 @@ impl Reporter {
         let Some(first) = projects.first() else {
             return String::new();
         };
-        let plan = self.ask(&aimed("plan", first));
-        let skip = self.ask(&format!("skip {}", selector(first)));
+        let plan = self.to_paste(&aimed("plan", first));
+        let skip = self.to_paste(&format!("skip {}", selector(first)));
         say!(
             self,
             "> [!NOTE]\n> This pull request still needs a full plan for {}. Comment {plan}, or {skip} to leave it for later.\n",
@@ -102,10 +102,6 @@ impl Reporter {
             1 => say!(self, "1 minute", "1 minuto"),
             _ => say!(self, "{count} minutes", "{count} minutos"),
         }
-    }
-
-    pub(crate) fn ask(&self, words: &str) -> String {
-        code(format!("{} {words}", self.executable_name))
     }
 
     fn spent(
@@ -129,7 +125,7 @@ impl Reporter {
             )
         });
         let planned = planned.unwrap_or_default();
-        let plan = self.ask(&aimed("plan", project));
+        let plan = self.to_paste(&aimed("plan", project));
         say!(
             self,
             ":warning: **This plan is spent**, since the state is no longer as it was planned for.\n\
@@ -187,7 +183,7 @@ impl Reporter {
                 ":warning: **Limitado por `{}`.** Esto no deja el proyecto como dice el commit, así que solo cuenta como \
                  aplicado tras un plan completo: comenta {}.",
                 narrowing.flag(),
-                self.ask(&aimed("plan", project))
+                self.to_paste(&aimed("plan", project))
             ),
             Note::Undoes => say!(
                 self,

@@ -6,7 +6,7 @@ use landfall_core::{
     comment::CommandName,
     outcome::{Action, essence},
 };
-use landfall_model::{Conclusion, Note};
+use landfall_model::{Conclusion, Note, Refusal};
 
 use crate::{
     Entry,
@@ -124,6 +124,15 @@ fn likeness(entry: &Entry, text: &str) -> Option<String> {
         Conclusion::InLine { line, .. } => format!("{line:?}"),
         Conclusion::AwaitsUpstream { upstream, .. } => format!("{upstream:?}"),
         Conclusion::Errored { error, .. } => format!("{error:?} {:?}", entry.findings),
+        // The way on from these is a command that must name the project.
+        Conclusion::Refused(
+            Refusal::MayHaveMoved { .. }
+            | Refusal::MayHoldMore
+            | Refusal::DestroyIgnored
+            | Refusal::StateMoved
+            | Refusal::Skipped
+            | Refusal::Interrupted,
+        ) => return None,
         whole @ (Conclusion::Refused(_) | Conclusion::Policies(_)) => format!("{whole:?}"),
         Conclusion::Skipped | Conclusion::Interrupted => return None,
     };

@@ -108,7 +108,7 @@ impl Reporter {
                 self,
                 "* :put_litter_in_its_place: To **delete** all plans and locks, comment {}.\n",
                 "* :put_litter_in_its_place: Para **eliminar** todos los planes y bloqueos, comenta {}.\n",
-                self.ask("unlock")
+                self.to_paste("unlock")
             );
         }
         let failed = shown.iter().find(|it| it.conclusion.falls_short());
@@ -118,7 +118,7 @@ impl Reporter {
                     self,
                     "* :repeat: To **plan** one project again, name it: {}.\n",
                     "* :repeat: Para **planificar** otra vez un proyecto, nómbralo: {}.\n",
-                    self.ask(&self.replan(entry))
+                    self.to_paste(&self.replan(entry))
                 )
             }
             (CommandName::PolicyCheck | CommandName::ApprovePolicies, _) if failed.is_some() => {

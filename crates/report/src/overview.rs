@@ -52,7 +52,9 @@ impl Reporter {
     /// What is said however short the comment is, and whatever a template makes of it. Deleted projects come first.
     pub(crate) fn alerts(&self, report: &Report) -> Vec<String> {
         let deleted = report.deleted.iter().map(|it| self.deleted(it));
-        let all = deleted.chain([self.unplanned(&report.unplanned)]);
+        let why = report.nothing_ran.iter();
+        let why = why.map(|it| self.nothing_ran(report.command, it) + "\n");
+        let all = deleted.chain(why).chain([self.ended_approvals(&report.ended_approvals), self.unplanned(&report.unplanned)]);
         all.filter(|it| !it.is_empty())
             .map(|it| it + "\n")
             .collect()

@@ -1,12 +1,14 @@
 //! What a push has left as it was, and which approvals it has ended.
 
 use landfall_core::outcome::Action;
-use landfall_model::Note;
+use landfall_model::{Note, approval::{EndedApproval, Lapse}};
 
 use crate::{
     Entry, Report, Reporter,
     language::say,
-    markdown::{capped_list, linked_name},
+    markdown::{capped_list, codes, linked_name, names},
+ overview::collate,
+ refusal::list_differences,
 };
 
 /// Each has a link to its plan, which opens without signing in.
@@ -31,13 +33,48 @@ impl Reporter {
     }
 
     pub(crate) fn repeated(&self, entries: &[&Entry], page_url: &str) -> String {
-        let names = capped_list(entries.iter().map(|it| linked_name(it)), MOST_NAMED);
+        let projects = capped_list(entries.iter().map(|it| linked_name(it)), MOST_NAMED);
         let remarks = self.remarks(entries);
         say!(
             self,
-            "Same plan as before this push: {names}{remarks}. [See all plans]({page_url}).",
-            "Mismo plan que antes de este push: {names}{remarks}. [Ver todos]({page_url})."
+            "Same plan as before this push: {projects}{remarks}. [See all plans]({page_url}).",
+            "Mismo plan que antes de este push: {projects}{remarks}. [Ver todos]({page_url})."
         )
+    }
+
+    pub(crate) fn ended_approvals(&self, ended: &[EndedApproval]) -> String {
+        let mut text = String::new();
+        let by_reasons = collate(ended.iter().map(|it| (self.lapses(it), &it.reviewer)));
+        for (reasons, reviewers) in by_reasons {
+            let reviewers = codes(reviewers);
+            text += &say!(
+                self,
+                "> **This push ends the approval of {reviewers}.** Ask for a new review.\n{reasons}>\n",
+                "> **Este push anula la aprobación de {reviewers}.** Pide una revisión nueva.\n{reasons}>\n"
+            );
+        }
+        match text.strip_suffix(">\n") {
+            Some(text) => format!("> [!IMPORTANT]\n{text}"),
+            None => text,
+        }
+    }
+
+    /// A line for each reason, with its projects.
+    fn lapses(&self, ended: &EndedApproval) -> String {
+        let why = |lapse: &Lapse| match lapse {
+            Lapse::NewProject => say!(self, "new since the review", "nuevo desde la revisión"),
+            Lapse::Differs(all) if all.is_empty() => say!(self, "another plan", "otro plan"),
+            Lapse::Differs(all) => {
+                let all = list_differences(all);
+                say!(self, "these differ: {all}", "difieren: {all}")
+            }
+        };
+        let mut reasons = collate(ended.projects.iter().map(|(id, lapse)| (why(lapse), id)));
+        let more = reasons.split_off(reasons.len().min(MOST_NAMED));
+        let more: Vec<_> = more.into_iter().flat_map(|(_, projects)| projects).collect();
+        reasons.extend((!more.is_empty()).then(|| (say!(self, "other plans", "otros planes"), more)));
+        let line = |(why, projects): (String, Vec<_>)| format!("> - {}: {why}\n", names(projects));
+        reasons.into_iter().map(line).collect()
     }
 
     /// What must not be forgotten, though it is no news.

@@ -183,6 +183,7 @@ impl Reporter {
         hints: Hints,
     ) -> String {
         let titled = entry.titled(command);
+        let project = (hints != Hints::None).then_some(&entry.project);
         let output = shorten(output, room);
         let whole = match (&output, &entry.log_url) {
             (Cow::Owned(_), Some(url)) => say!(
@@ -261,11 +262,11 @@ impl Reporter {
             }
             // Scripts know any refusal by Atlantis's phrase, so it stays, hidden.
             Conclusion::Refused(refusal) if awaits_approval(&entry.conclusion) => format!(
-                ":hourglass: {}<!-- {}must be approved -->\n",
-                self.refusal(refusal),
+                ":hourglass: {}<!-- {}-->\n",
+                self.refusal_in_comment(refusal, project),
                 self.failed(titled, "")
             ),
-            Conclusion::Refused(refusal) => self.failed(titled, &self.refusal(refusal)) + "\n",
+            Conclusion::Refused(refusal) => self.failed(titled, &self.refusal_in_comment(refusal, project)) + "\n",
             Conclusion::Skipped => self.skipped(&entry.project),
             Conclusion::Cancelled { .. } => {
                 self.failed(titled, &say!(self, "It was cancelled.\n", "Se canceló.\n")) + &folded
@@ -451,7 +452,7 @@ impl Reporter {
 pub(crate) fn awaits_approval(conclusion: &Conclusion) -> bool {
     matches!(
         conclusion,
-        Conclusion::Refused(Refusal::NotApproved { .. } | Refusal::ApprovalLapsed { .. })
+        Conclusion::Refused(Refusal::NotApproved(_) | Refusal::ChangesRequested { .. } | Refusal::ApprovalLapsed { .. })
     )
 }
 

@@ -145,7 +145,7 @@ impl<'a> Inquiry<'a> {
     }
 
     /// By default, the latest review of each person who can write. Anybody may review a public repository.
-    async fn reviews(&self, pull: &PullId) -> Result<&[Review], StepError> {
+    pub async fn reviews(&self, pull: &PullId) -> Result<&[Review], StepError> {
         let ask = async {
             let forge = self.engine.forge(&pull.repo)?;
             let reviews = forge.reviews(pull).await?;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use landfall_core::{Locking, comment::CommandName};
-use landfall_model::{Command, CommandId, CommandKind, Mark, Message, Notice, Results, Run};
+use landfall_core::{Locking, Requirement, Review, comment::CommandName};
+use landfall_model::{Command, CommandId, CommandKind, Mark, Message, Notice, Results, Run, approval::EndedApproval, requirements::Judge};
 use landfall_report::{Entry, Limits, Pieces, Report};
 use landfall_store::Work;
 use uuid::Uuid;
@@ -51,6 +51,7 @@ impl ScopeTx<'_> {
             mut runs,
             edges,
             unplanned,
+            nothing_ran,
             publishes,
         } = results;
         let reporter = self.engine.reporter(self.state.id().repo());
@@ -79,6 +80,12 @@ impl ScopeTx<'_> {
                 return Ok(());
             }
         }
+        let ended_approvals = match command.phase.running() {
+            Some(running) if title == CommandName::Plan => {
+                self.ended_approvals(&running.setup.reviews, &runs).await?
+            }
+            _ => vec![],
+        };
         let entry = |run: Run| {
             Some(Entry {
                 is_repeat: is_repeat(&run),
@@ -95,20 +102,39 @@ impl ScopeTx<'_> {
             },
             edges,
             unplanned,
+            nothing_ran,
+            ended_approvals,
             page_url,
         };
         let comments = reporter.results(&report, self.limits(page_url)?);
         let except = self
             .post(comments, publishes.then_some(command.id), false)
             .await?;
-        if hides {
+        // An earlier comment may hold the only copy of an excluded project's plan.
+        if hides && request.is_none_or(|it| it.excluded.is_empty()) {
             // After the result and not before, so that the result does not wait for it.
             let mut words = vec![reporter.title(title).to_owned()];
-            words
-                .extend(request.and_then(|request| Some(request.target.dir.as_ref()?.to_string())));
+            let targets = request.iter().flat_map(|it| &it.targets);
+            words.extend(targets.filter_map(|it| Some(it.dir.as_ref()?.to_string())));
             self.enqueue(Message::Hide { words, except }).await?;
         }
         Ok(())
+    }
+
+    async fn ended_approvals(&mut self, reviews: &[Review], runs: &[Run]) -> Result<Vec<EndedApproval>> {
+        let needs_approval = |run: &&Run| {
+            let requirements = &run.request.project.project.apply_requirements;
+            !reviews.is_empty() && requirements.contains(&Requirement::Approved)
+        };
+        let mut shown = BTreeMap::new();
+        for project in runs.iter().filter(needs_approval).map(Run::project) {
+            shown.insert(project.clone(), self.db.shown_plans(project).await?);
+        }
+        let judge = Judge {
+            rules: self.state.rules(),
+            stored: self.state.stored(),
+        };
+        Ok(judge.ended_approvals(reviews, &shown))
     }
 
     fn entry(&self, run: Run) -> Option<Entry> {
@@ -116,7 +142,9 @@ impl ScopeTx<'_> {
         let snapshot = &run.request.project;
         let links = &self.engine.links;
         let made_by = result.made_by(run.id);
-        let is_locked = snapshot.project.locking == Locking::OnPlan;
+        // A plan without changes mostly gives its lock up.
+        let is_locked = snapshot.project.locking == Locking::OnPlan
+            && result.conclusion.summary().is_none_or(|it| it.has_changes);
         Some(Entry {
             project: snapshot.id().clone(),
             conclusion: result.conclusion,

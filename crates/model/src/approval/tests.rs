@@ -1,4 +1,5 @@
 use landfall_core::{
+    ProjectId,
     outcome::{Change, PlanChanges},
     version::Version,
     workflow::Workflow,
@@ -331,4 +332,41 @@ fn a_plan_that_only_an_api_caller_saw_uses_up_a_review_once_it_is_applied() {
         super::of_plan(&reviews, &history, &plan('a', "delete")) == Approval::Given
     };
     assert_eq!([false, true].map(covers_another), [true, false]);
+}
+
+#[test]
+fn only_the_push_that_ends_an_approval_names_it() {
+    let (old, new) = (ProjectId::default(), ProjectId {
+        dir: "new".parse().unwrap(),
+        ..ProjectId::default()
+    });
+    let heads = heads(&[('b', &[1]), ('c', &[1])]);
+    let history = |shown| History {
+        heads: &heads,
+        shown,
+        was_applied: false,
+    };
+    let lapses = |commit, pushed: &[Pushed]| -> Vec<Lapse> {
+        let all = ended(&[review(1, Verdict::Approved, commit)], pushed);
+        let projects = all.into_iter().flat_map(|it| it.projects);
+        projects.map(|(_, lapse)| lapse).collect()
+    };
+    let shown = [shown(&[], plan('a', "create")), shown(&[1], plan('b', "delete"))];
+    let pushed = |project, count: usize, plan| Pushed {
+        project,
+        history: history(&shown[..count]),
+        plan,
+    };
+    let (same, other, later) = (plan('b', "create"), plan('b', "delete"), plan('c', "update"));
+
+    assert_eq!(lapses('a', &[pushed(&old, 1, &same)]), []);
+    for commit in ['a', 'b'] {
+        let differs = lapses(commit, &[pushed(&old, 1, &other)]);
+        assert!(matches!(&differs[..], [Lapse::Differs(all)] if all.len() == 1));
+    }
+    assert_eq!(
+        lapses('a', &[pushed(&old, 1, &same), pushed(&new, 0, &same)]),
+        [Lapse::NewProject]
+    );
+    assert_eq!(lapses('a', &[pushed(&old, 2, &later)]), []);
 }

@@ -10,7 +10,7 @@ use landfall_core::{
 use crate::{
     Automerge, Command, CommandId, CommandKind, Conclusion, Effect, Ending, Message, Note, Notice,
     Phase, Plan, ProjectState, PullProject, Results, Run, RunResult, Running, ScopeState, Shown,
-    Stop, Task, project::ProjectEvent, status,
+    Stop, Task, project::ProjectEvent, standing::NothingRan, status,
 };
 
 impl ScopeState {
@@ -90,6 +90,7 @@ impl ScopeState {
             runs,
             edges: vec![],
             unplanned: vec![],
+            nothing_ran: None,
             publishes: title == name,
         };
         if !spec.comments() {
@@ -126,10 +127,16 @@ impl ScopeState {
             } else {
                 vec![]
             };
-            let unplanned = self.unplanned(command, &shown);
+            let nothing_ran = (says_nothing_ran && !has_deleted).then(|| self.why_nothing_ran(spec));
+            // The reason why nothing ran names them already.
+            let unplanned = match nothing_ran {
+                Some(NothingRan::NoneDue(_)) => vec![],
+                _ => self.unplanned(command, &shown),
+            };
             self.emit(Effect::Report(Box::new(Results {
                 edges,
                 unplanned,
+                nothing_ran,
                 ..results(name, runs)
             })));
         } else if had_runs {

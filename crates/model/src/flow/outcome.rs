@@ -479,6 +479,7 @@ impl ScopeState {
                 runs: vec![run],
                 edges: vec![],
                 unplanned: vec![],
+                nothing_ran: None,
                 publishes: false,
             };
             self.emit(Effect::Report(Box::new(results)));

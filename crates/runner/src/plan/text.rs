@@ -20,9 +20,9 @@ const LONGEST_ADDRESS: usize = 1000;
 const REFRESH_ONLY: &str = "This is a refresh-only plan";
 const DRIFT_HEADING: &str = "Note: Objects have changed outside of";
 
-/// A change's sign may stand in the margin. That of a forgotten resource is a dot.
+/// A change's sign may stand in the margin, and so does the brace after what OpenTofu forgets.
 fn is_indented(line: &str) -> bool {
-    (line.starts_with([' ', '-', '+', '~']) && !line.starts_with("--")) || line.starts_with(". ")
+    (line.starts_with([' ', '-', '+', '~']) && !line.starts_with("--")) || line == "}"
 }
 
 /// Whether the line heads a list of changes, or counts them.

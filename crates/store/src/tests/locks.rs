@@ -37,7 +37,9 @@ async fn prepared(store: &Store, id: &ScopeId, spec: Arc<CommandSpec>, preparati
 
 pub async fn plan(store: &Store, id: &ScopeId, project: Arc<ProjectSnapshot>) {
     let ready = Prepared {
+        forbidden: vec![],
         setup: Setup {
+reviews: vec![],
             revision: project.revision.clone(),
             automerge: false,
             abort_on_failure: false,
