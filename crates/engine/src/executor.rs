@@ -44,6 +44,8 @@ pub enum Executed {
     Here(Box<Ran>),
     /// The pod has its payload, and will bring its outcome to any replica.
     InPod(uuid::Uuid),
+    /// The model has ended it before its start, and its task with it.
+    Nowhere,
 }
 
 /// One attempt at a run, before it is marked as started.

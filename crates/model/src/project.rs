@@ -4,7 +4,7 @@ mod transition;
 
 use std::sync::Arc;
 
-use landfall_core::{ProjectId, Revision, Scope, Sha, outcome::PlanSummary};
+use landfall_core::{ProjectId, Revision, Scope, Sha, outcome::PlanSummary, workflow::Step};
 use serde::{Deserialize, Serialize};
 pub(crate) use transition::{ChangeEnd, EndedChange, LockEffect, PlanEnd, ProjectEvent};
 
@@ -261,6 +261,20 @@ impl PullProject {
             ProjectState::Planned(plan) => !plan.outline.has_changes,
             _ => false,
         }
+    }
+
+    /// Its plan found nothing to do, and nothing that this pull request has done or will do to the state needs guarding.
+    pub(crate) fn needs_no_lock(&self) -> bool {
+        let snapshot = &self.snapshot;
+        let mut apply_steps = snapshot.project.workflow.iter().flat_map(|it| &it.apply);
+        matches!(&self.state, ProjectState::Planned(plan) if !plan.outline.has_changes)
+            && snapshot.narrowing().is_none()
+            && !apply_steps.any(Step::is_script)
+            // It might not hear of an apply under its old name.
+            && snapshot.former_ids.is_empty()
+            && !self.awaits_replan()
+            && self.last_change.is_none()
+            && self.interruption.is_none()
     }
 
     /// The cloud is known to be as the head has it.

@@ -22,7 +22,7 @@ use crate::{
 /// A run against which nothing is known yet, with all that the gate will weigh.
 pub struct Case {
     pub candidate: Candidate,
-    evidence: Evidence,
+    pub evidence: Evidence,
 }
 
 impl Case {

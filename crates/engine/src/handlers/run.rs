@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use landfall_model::{Command, Conclusion, Ran, Run, RunId, RunState};
+use landfall_model::{Command, Conclusion, Ran, Run, RunId, RunState, locks::Resource};
+use landfall_store::Extent;
 
 use super::{gate::Case, hooks};
 use crate::{
@@ -38,6 +39,7 @@ pub async fn handle(engine: &Arc<Engine>, id: RunId, task: &LeasedTask) -> Resul
         Ok(Executed::Here(ran)) => {
             return retry_while_db_down(|| record(engine, id, &ran, task)).await;
         }
+        Ok(Executed::Nowhere) => return Ok(()),
         Ok(Executed::InPod(pod)) => match pod::watch(engine, pod, &run, task).await? {
             Some(lost) => lost,
             None => return task.ack(engine).await,
@@ -87,6 +89,18 @@ async fn execute(
     let mut tx = ScopeTx::begin(engine, &task.scope).await?;
     if task.unwanted.is_cancelled() || !tx.db.may_go_on(&task.lease).await? {
         return Err(StepError::Stopped);
+    }
+    if tx.state.lacks_locks(run) {
+        let resources = Resource::of(spec.scope.repo(), &run.request.project);
+        let evidence = case.as_ref().map(|case| &case.evidence);
+        let ending = tx.with_locks(&resources, Extent::OwnAndContended, |state, locks| {
+            state.end_for_lack_of_locks(run, evidence, locks)
+        });
+        if ending.await? {
+            let tx = tx.ack(task).await?.ok_or(StepError::Stopped)?;
+            tx.commit().await?;
+            return Ok(Executed::Nowhere);
+        }
     }
     let clearance = match &case {
         Some(case) => Clearance::Change(case.pass(&mut tx, run).await?),

@@ -205,8 +205,14 @@ fn from_contention_to_automerge(
     second.hear("No changes")?;
     assert_eq!(
         (second.status("plan")?, world.locks()?),
-        ("success".into(), vec!["network#2".into()])
+        ("success".into(), vec![])
     );
+    host.push(
+        second.number,
+        [("network/more.tf", resource("more"))].into(),
+    )?;
+    second.hear("1 to add")?;
+    assert_eq!(world.locks()?, ["network#2"]);
     host.set_closed(second.number, true)?;
     second.hear("Locks and plans deleted")?;
     assert_eq!(world.locks()?, NONE);

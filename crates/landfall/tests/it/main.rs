@@ -48,5 +48,6 @@ mod stacks;
 mod strain;
 mod taking_back;
 mod telemetry;
+mod unchanged;
 mod upgrade;
 mod waiting;

@@ -42,6 +42,7 @@ impl ScopeState {
             self.close(locks);
         }
         if !keeps_locks {
+            self.let_go_of_unchanged();
             self.free_unneeded_locks(locks);
             self.take_turn(locks);
         }

@@ -45,6 +45,10 @@ pub(crate) enum ProjectEvent {
         run: RunId,
         base_tip: Option<Sha>,
     },
+    /// Its plan has no changes, and counts as applied without a run.
+    ApplyNeedless {
+        base_tip: Option<Sha>,
+    },
     /// An apply, an import or a `state rm` has ended.
     ChangeEnded(EndedChange),
     /// A person who had been told of its interruption has acted.
@@ -55,8 +59,13 @@ pub(crate) enum ProjectEvent {
     Merged,
     /// One of its locks is another's.
     LockLost(Line),
-    /// Its pull request has ended, and has no more use for its locks.
+    /// Its pull request has ended, or its plan has no changes.
     LocksFreed,
+    /// It needs its locks again, and with `line` has to wait for them.
+    LocksClaimed {
+        locks: Vec<Resource>,
+        line: Option<Line>,
+    },
     Discarded,
     Skipped {
         by: String,
@@ -191,6 +200,13 @@ impl PullProject {
                     self.applied_on = base_tip;
                 }
             }
+            ProjectEvent::ApplyNeedless { base_tip } => {
+                if let State::Planned(plan) = &self.state {
+                    self.state = State::Applied(plan.outline);
+                    self.is_unchecked = false;
+                    self.applied_on = base_tip;
+                }
+            }
             ProjectEvent::ChangeEnded(change) => effect = self.take_change(change),
             ProjectEvent::Acknowledged => {
                 effect = self.interruption.take().map(|_| LockEffect::Acknowledge)
@@ -220,6 +236,12 @@ impl PullProject {
                 }
             }
             ProjectEvent::LocksFreed => self.locks.clear(),
+            ProjectEvent::LocksClaimed { locks, line } => {
+                if let Some(line) = line {
+                    self.start_over(self.snapshot.clone(), State::InLine(line));
+                }
+                self.locks = locks;
+            }
             ProjectEvent::Discarded => {
                 self.locks.clear();
                 if self.plan().is_some()

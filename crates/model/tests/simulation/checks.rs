@@ -41,6 +41,7 @@ pub enum Milestone {
     LateOutcome,
     WaitedInLine,
     Yielded,
+    AppliedWithoutLock,
     AwaitedUpstream,
     Overtaken,
     Automerged,
@@ -185,8 +186,26 @@ impl Simulation {
     }
 
     pub fn check_read_only_start(&mut self, scope: ScopeIndex, run: &Run) {
-        if matches!(run.request.kind, RunKind::Plan { .. }) {
+        if matches!(run.request.kind, RunKind::Plan { .. } | RunKind::Replan) {
             self.check_plan_locks(scope, run);
+        }
+    }
+
+    /// An apply has counted as done with no process, or else a new plan waits in line.
+    pub fn check_end_for_lack_of_locks(
+        &mut self,
+        scope: ScopeIndex,
+        run: &Run,
+        plan: Option<usize>,
+        review: Option<GivenReview>,
+    ) {
+        let Some(plan) = plan else {
+            return self.witness.reach(Milestone::WaitedInLine);
+        };
+        self.witness.reach(Milestone::AppliedWithoutLock);
+        self.check_plan_was_seen(scope, run, plan);
+        if self.options.server.needs_approval {
+            self.check_approval(scope, run, Some(plan), review);
         }
     }
 

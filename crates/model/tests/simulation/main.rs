@@ -43,7 +43,7 @@ use server::Server;
 const HISTORIES: u64 = 100_000;
 
 /// How many in a thousand histories must get this far. About twice as many do.
-const LEAST_REACHED: [(Milestone, u64); 16] = [
+const LEAST_REACHED: [(Milestone, u64); 17] = [
     (Milestone::Kept, 90),
     (Milestone::Applied, 300),
     (Milestone::AppliedWithApproval, 60),
@@ -57,6 +57,7 @@ const LEAST_REACHED: [(Milestone, u64); 16] = [
     (Milestone::LateOutcome, 12),
     (Milestone::WaitedInLine, 150),
     (Milestone::Yielded, 6),
+    (Milestone::AppliedWithoutLock, 1),
     (Milestone::AwaitedUpstream, 90),
     (Milestone::Overtaken, 6),
     (Milestone::Automerged, 50),

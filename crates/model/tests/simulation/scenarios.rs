@@ -1,5 +1,7 @@
 //! Short histories that once went wrong. All the checks run on them too.
 
+mod unchanged;
+
 use landfall_core::{Locking, Verdict, comment::CommandName};
 use landfall_model::{Outdated, ProjectState, PullProject, locks::Hold, status::Context};
 

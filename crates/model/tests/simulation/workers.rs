@@ -282,6 +282,15 @@ impl Simulation {
         review: Option<GivenReview>,
     ) -> Option<Job> {
         let run = self.server.run(id).clone();
+        let plan = evidence.bundle.as_ref().map(|it| it.parse().unwrap());
+        let has_ended = self.server.transact(scope, |state, locks| {
+            let evidence = run.request.kind.changes_state().then_some(evidence);
+            state.lacks_locks(&run) && state.end_for_lack_of_locks(&run, evidence, locks)
+        });
+        if has_ended {
+            self.check_end_for_lack_of_locks(scope, &run, plan, review);
+            return None;
+        }
         if !run.request.kind.changes_state() {
             self.server
                 .transact(scope, |state, _| state.start_read_only(&run));
@@ -295,7 +304,6 @@ impl Simulation {
             self.end_run(scope, id, refusal.into());
             return None;
         }
-        let plan = evidence.bundle.as_ref().map(|it| it.parse().unwrap());
         self.check_change_start(scope, &run, plan, review);
         if let Some(tip) = &evidence.base_tip {
             self.check_unknown_inputs(scope, plan, commit_of(tip));

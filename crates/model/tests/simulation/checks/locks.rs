@@ -121,6 +121,34 @@ impl Simulation {
             self.check_plans_have_one_holder();
         }
         self.check_lines();
+        self.check_unchanged_plans_hold_nothing();
+    }
+
+    /// Unless more is to come of them, or they speak for only a part of the project.
+    fn check_unchanged_plans_hold_nothing(&self) {
+        for (&scope, stored) in &self.server.scopes {
+            let is_idle = |it: &PullProject| {
+                matches!(it.state(), ProjectState::Planned(plan) if !plan.outline.has_changes)
+                    && it.snapshot().extra_args.is_empty()
+                    && it.upstream().is_empty()
+                    && it.last_change().is_none()
+                    && it.outdated().is_none()
+            };
+            for claim in self.held_by(scope) {
+                let dir = Dir::of(&claim.by.project);
+                let mut projects = stored
+                    .projects
+                    .values()
+                    .filter(|it| Dir::of(it.id()) == dir);
+                assert!(
+                    claim.hold > Some(Hold::Planned)
+                        || !stored.tracked.scope().is_open_pull()
+                        || !projects.all(is_idle),
+                    "#{scope} holds {} for a plan with no changes",
+                    claim.resource
+                );
+            }
+        }
     }
 
     fn may_keep(&self, scope: ScopeIndex, claim: &Claim) -> bool {
