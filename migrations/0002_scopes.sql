@@ -157,3 +157,6 @@ CREATE TABLE quotas (
 );
 
 ALTER TABLE repos ADD COLUMN reconciled_at BIGINT NOT NULL DEFAULT 0;
+
+-- The versions of a project's last apply that succeeded. `document` has those of its last plan.
+ALTER TABLE estate ADD COLUMN applied_with TEXT;

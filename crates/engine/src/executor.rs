@@ -7,6 +7,7 @@ mod logs;
 pub mod pod;
 pub mod pod_calls;
 pub mod states;
+mod upgrades;
 
 use std::{
     sync::Arc,

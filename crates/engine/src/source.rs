@@ -125,6 +125,7 @@ impl Source {
             has_backend: facts.has_backend,
             state: facts.state_address.as_deref().map(digest),
             former_ids: vec![],
+            edits: Default::default(),
             terragrunt: facts.terragrunt.map(|unit| Terragrunt {
                 version_constraint: unit.version_constraint,
                 stack: unit.stack,

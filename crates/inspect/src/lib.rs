@@ -4,6 +4,7 @@
 //! projects. Everything here is synchronous, and runs none of the repository's code.
 
 mod arguments;
+mod asked;
 mod cache;
 mod command;
 mod completeness;

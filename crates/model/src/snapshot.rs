@@ -4,6 +4,7 @@ use landfall_core::{
     ApplyMode, Project, ProjectId, RepoDir, RepoId, Revision, Scope, Sha,
     inputs::Inputs,
     outcome::{Finding, Origin},
+    upgrade::Edits,
     version::{LocatedConstraint, VersionRequest},
     workflow::Workflow,
 };
@@ -39,6 +40,9 @@ pub struct ProjectSnapshot {
     /// The projects whose state it takes over, by being moved or renamed.
     pub former_ids: Vec<ProjectId>,
     pub terragrunt: Option<Terragrunt>,
+    /// The versions that the pull request asks for anew. Only a plan looks for them.
+    #[serde(default, skip_serializing_if = "Edits::is_empty")]
+    pub edits: Edits,
 }
 
 /// Which commit holds the project's files.
@@ -89,6 +93,11 @@ impl StateRef {
 impl ProjectSnapshot {
     pub fn id(&self) -> &ProjectId {
         &self.project.id
+    }
+
+    /// Its own, and then its former ones.
+    pub fn ids(&self) -> impl Iterator<Item = &ProjectId> {
+        std::iter::once(self.id()).chain(&self.former_ids)
     }
 
     pub fn is_for(&self, scope: &Scope) -> bool {

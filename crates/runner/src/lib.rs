@@ -155,6 +155,10 @@ impl Runner {
         self.host.read_only().extend(paths);
     }
 
+    pub fn toolchains(&self) -> &Toolchains {
+        &self.toolchains
+    }
+
     pub fn data_dir(&self) -> &Path {
         self.host.layout.root()
     }

@@ -1,6 +1,6 @@
 //! What goes into a run and what comes out.
 
-use std::time::SystemTime;
+use std::{collections::BTreeMap, time::SystemTime};
 
 use bytes::Bytes;
 use landfall_core::{
@@ -8,6 +8,7 @@ use landfall_core::{
     outcome::{
         Finding, Origin, PhaseTime, PlanChanges, PlanSummary, PolicyResult, Progress, Sources,
     },
+    upgrade::UsedModule,
     version::{Choice, LocatedConstraint, Version, VersionRequest},
     workflow::{Hook, PolicySet, Workflow},
 };
@@ -177,7 +178,9 @@ pub struct RunReport {
     pub remote_url: Option<String>,
     pub phases: Vec<PhaseTime>,
     /// The version of each provider in the lock file.
-    pub providers: std::collections::BTreeMap<String, String>,
+    pub providers: BTreeMap<String, String>,
+    /// The remote modules that `init` has installed, by their keys in its manifest.
+    pub modules: BTreeMap<String, UsedModule>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

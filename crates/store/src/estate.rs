@@ -1,8 +1,8 @@
-//! The versions that each project last ran with.
+//! The versions that each project was last planned with, and last applied with.
 
 use std::collections::BTreeMap;
 
-use landfall_core::{ProjectId, RepoId};
+use landfall_core::{ProjectId, RepoId, upgrade::Used};
 use landfall_model::Versions;
 use sqlx::Row;
 
@@ -33,6 +33,17 @@ impl Tx {
         .bind(json(record)?)
         .execute(self.db())
         .await?;
+        Ok(())
+    }
+
+    /// The plan before it has made the project's row.
+    pub async fn note_applied_with(&mut self, id: &ProjectId, used: &Used) -> Result<()> {
+        sqlx::query("UPDATE estate SET applied_with = $3 WHERE repo = $1 AND project = $2")
+            .bind(self.scope.repo().to_string())
+            .bind(project_key(id))
+            .bind(json(used)?)
+            .execute(self.db())
+            .await?;
         Ok(())
     }
 
@@ -84,6 +95,15 @@ impl Store {
             .documents(self)
             .await?
             .pop())
+    }
+
+    pub async fn applied_with(&self, repo: &RepoId, project: &ProjectId) -> Result<Option<Used>> {
+        let select = Select::new(
+            "SELECT applied_with AS document FROM estate WHERE applied_with IS NOT NULL",
+        )
+        .and("repo = ?", Some(repo.to_string()))
+        .and("project = ?", Some(project_key(project)));
+        Ok(select.documents(self).await?.pop())
     }
 
     /// How many projects run with each version.

@@ -9,7 +9,7 @@ use landfall_model::{
 };
 use landfall_runner::{Bundle, End, RunOutcome, RunReport};
 
-use super::{bundles, states};
+use super::{bundles, states, upgrades};
 use crate::{
     Engine,
     queue::StepError,
@@ -82,7 +82,10 @@ pub async fn keep(
     }
     let is_plan =
         matches!(kind, RunKind::Plan { .. } | RunKind::Replan) && report.end == End::Succeeded;
-    Ok(Ran {
+    let may_upgrade = kind.command() == CommandName::Plan
+        && report.end == End::Succeeded
+        && scope.pull().is_some();
+    let mut ran = Ran {
         bundle: stored.clone().filter(|_| is_plan),
         conclusion: conclusion(report.end, report.output),
         details: RunDetails {
@@ -91,6 +94,7 @@ pub async fn keep(
             has_log: true,
             remote_url: report.remote_url,
             providers: report.providers,
+            modules: report.modules,
             step_summary: report.step_summary,
             findings,
             notes,
@@ -103,7 +107,11 @@ pub async fn keep(
         policies: report.policies,
         used_mock_outputs: report.used_mock_outputs,
         progress: report.progress,
-    })
+    };
+    if may_upgrade {
+        ran.details.upgrades = upgrades::find(engine, scope.repo(), project, &ran.details).await?;
+    }
+    Ok(ran)
 }
 
 /// Fails a plan that would make everything anew in an empty backend, after an apply that had none.

@@ -190,6 +190,9 @@ impl Selection {
         let mut picks = survey::choose(command, &engine.rules(command.scope.repo()), candidates);
         let mut upstream = BTreeMap::new();
         if let Ok(picks) = &mut picks {
+            if command.name() == CommandName::Plan && !command.is_survey() {
+                surveyor.note_edits(picks);
+            }
             if command.uses_stored_plans() {
                 picks
                     .iter_mut()

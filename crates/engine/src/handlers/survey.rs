@@ -2,11 +2,15 @@
 
 use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
 
-use landfall_core::{Project, ProjectId, Revision, Scope, Workspace, comment::Target};
+use landfall_core::{
+    Project, ProjectId, Revision, Scope, Workspace,
+    comment::{CommandName, Target},
+    upgrade::Edits,
+};
 use landfall_inspect::{Deleted, Selected};
 use landfall_model::{
     DeletedProject, LastChange, Presence, ProjectSnapshot, PullProject, Refusal,
-    survey::{Projects, Survey, Surveyed},
+    survey::{Pick, Projects, Survey, Surveyed},
 };
 
 use crate::{Engine, git::Change, queue::StepError, source::Source};
@@ -19,8 +23,10 @@ pub struct Surveyor<'a> {
     scope: &'a Scope,
     head: &'a Source,
     revision: &'a Revision,
-    changed: &'a [String],
+    change: &'a Change,
     deleted: Vec<Deleted>,
+    /// The commit that the change is measured from.
+    before: OnceCell<Option<Source>>,
     base: OnceCell<Option<Source>>,
 }
 
@@ -39,23 +45,62 @@ impl<'a> Surveyor<'a> {
         revision: &'a Revision,
         change: &'a Change,
     ) -> Self {
-        let mut deleted = vec![];
-        // The base is read only when the change removes something. A mistake there is not this pull request's.
-        if head.index.may_have_deleted(&change.files)
-            && let Ok(before) = Source::at(engine, scope, &change.before)
-        {
-            deleted = head
-                .index
-                .deleted(&before.index, &before.catalog, &change.files);
-        }
-        Self {
+        let mut surveyor = Self {
             engine,
             scope,
             head,
             revision,
-            changed: &change.files,
-            deleted,
+            change,
+            deleted: vec![],
+            before: OnceCell::new(),
             base: OnceCell::new(),
+        };
+        if head.index.may_have_deleted(&change.files)
+            && let Some(before) = surveyor.before()
+        {
+            surveyor.deleted = head
+                .index
+                .deleted(&before.index, &before.catalog, &change.files);
+        }
+        surveyor
+    }
+
+    /// It is read only when it is needed. A mistake there is not this pull request's.
+    fn before(&self) -> Option<&Source> {
+        let read = || Source::at(self.engine, self.scope, &self.change.before).ok();
+        self.before.get_or_init(read).as_ref()
+    }
+
+    /// Tells each project that is to be planned which versions the pull request asks for anew.
+    pub fn note_edits(&self, picks: &mut [Pick]) {
+        if !self.scope.is_open_pull() || picks.is_empty() {
+            return;
+        }
+        // What hooks write is not known for the base, so it is left out on both sides.
+        let rules = self.engine.rules(self.scope.repo());
+        let committed = (!rules.pre_hooks(CommandName::Plan).is_empty())
+            .then(|| Source::at(self.engine, self.scope, &self.revision.commit));
+        let after = committed.as_ref().map_or(Ok(self.head), Result::as_ref);
+        let (Some(before), Ok(after)) = (self.before(), after) else {
+            return;
+        };
+        let asked = |source: &Source, id: &ProjectId| {
+            (source.index.has_dir(&source.catalog, id))
+                .then(|| source.index.asked(&source.project(id)))
+        };
+        for Pick { project, .. } in picks {
+            let base = project.ids().find_map(|id| asked(before, id));
+            let Some((mut base, head)) = base.zip(asked(after, project.id())) else {
+                continue;
+            };
+            // Hooks have had their say in the version, and might on the base too.
+            if head.version != project.version {
+                base.version.clone_from(&head.version);
+            }
+            let edits = Edits::between(base, head);
+            if edits != project.edits {
+                Arc::make_mut(project).edits = edits;
+            }
         }
     }
 
@@ -131,7 +176,7 @@ impl<'a> Surveyor<'a> {
             succeeds: vec![],
             refusal: None,
         };
-        let reached = self.head.reached(self.changed)?.into_iter();
+        let reached = self.head.reached(&self.change.files)?.into_iter();
         let mut projects: Vec<_> = reached.map(|it| found(self.snapshot(it), true)).collect();
         let mut places: BTreeMap<_, _> = projects
             .iter()

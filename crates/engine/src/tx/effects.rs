@@ -172,6 +172,12 @@ impl ScopeTx<'_> {
             };
             self.db.note_versions(&versions).await?;
         }
+        if run.request.kind == RunKind::Apply
+            && !conclusion.falls_short()
+            && let Some(used) = result.details.used()
+        {
+            self.db.note_applied_with(run.project(), &used).await?;
+        }
         // Of the many drift checks, only one that finds something new is recorded.
         if !command.checks_drift() {
             self.db

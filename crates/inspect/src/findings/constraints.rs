@@ -85,6 +85,14 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
     findings
 }
 
+/// Each provider's address, with all its constraints as one text.
+pub fn joined(subject: &Subject) -> impl Iterator<Item = (String, String)> {
+    wishes(subject).into_iter().map(|(address, wishes)| {
+        let all = Constraints::all(wishes.iter().map(|it| &it.constraints));
+        (address, all.to_string())
+    })
+}
+
 /// By provider address.
 fn wishes<'a>(subject: &Subject<'a>) -> BTreeMap<String, Vec<Wish<'a>>> {
     let mut wishes = BTreeMap::<_, Vec<_>>::new();

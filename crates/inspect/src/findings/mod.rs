@@ -9,7 +9,7 @@ mod source;
 mod stranded;
 mod versions;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 pub use downloaded::findings_in_downloaded_modules;
 pub use fix::Edit;
@@ -83,6 +83,16 @@ impl RepoIndex {
         findings.sort_by(|a, b| (&a.file, a.line, &a.message).cmp(&(&b.file, b.line, &b.message)));
         findings.dedup();
         findings
+    }
+
+    /// By address: the lock file's version, or else all the constraints.
+    pub(crate) fn provider_wishes(&self, root: &Root) -> BTreeMap<String, String> {
+        let graph = self.input_graph(root, Reach::Modules);
+        let subject = Subject::new(self, root, &graph);
+        let locked = subject.locked.iter().filter(|_| !subject.upgrades);
+        constraints::joined(&subject)
+            .chain(locked.map(|it| (it.address.clone(), it.version.clone())))
+            .collect()
     }
 }
 

@@ -64,6 +64,7 @@ pub struct Backend {
 pub struct ModuleCall {
     pub name: String,
     pub source: Option<Expr>,
+    pub version: Option<Expr>,
     pub providers: Option<Vec<Passed>>,
     pub arguments: Vec<Entry>,
     pub repeat: Option<Repeat>,
@@ -183,12 +184,14 @@ impl ConfigFile {
                     _ => None,
                 };
                 let source = body.get("source").cloned();
+                let version = body.get("version").cloned();
                 let repeat = Repeat::of(body);
                 let mut arguments = block.body.entries;
                 arguments.retain(|entry| !read::is_meta_argument(entry.name()));
                 self.calls.push(ModuleCall {
                     name,
                     source,
+                    version,
                     providers,
                     possible_paths: (0..arguments.len())
                         .filter(|at| {

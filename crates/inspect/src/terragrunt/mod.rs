@@ -12,6 +12,7 @@ use landfall_core::{
     RepoDir,
     inputs::Watch,
     outcome::Origin,
+    upgrade::AskedModule,
     version::{Distribution, LocatedConstraint},
 };
 use serde::{Deserialize, Serialize};
@@ -54,6 +55,8 @@ pub struct Terragrunt {
 pub(crate) struct Settings {
     pub run: Terragrunt,
     pub required: Vec<LocatedConstraint>,
+    /// Its `source`, if that is remote.
+    pub source: Option<AskedModule>,
     /// From `terraform_binary`.
     pub distribution: Option<Distribution>,
     /// From `remote_state`, or from a `local` backend that is generated.

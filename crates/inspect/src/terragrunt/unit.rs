@@ -7,6 +7,7 @@ use landfall_core::{
     inputs::Watch,
     module_source::ModuleSource,
     outcome::Origin,
+    upgrade::AskedModule,
     version::{Distribution, LocatedConstraint},
 };
 use regex::Regex;
@@ -183,6 +184,7 @@ pub fn describe(reading: Reading, config: &Config, file: &str, stack: Option<Rep
             .into_iter()
             .chain(generated_versions)
             .collect(),
+        source: (source.filter(|_| is_remote)).and_then(|it| AskedModule::new(it.as_str()?, None)),
         distribution: setting("terraform_binary").and_then(|binary| {
             match path::name(binary.as_str()?) {
                 "tofu" => Some(Distribution::OpenTofu),

@@ -1,4 +1,7 @@
-use landfall_core::version::Distribution;
+use landfall_core::{
+    upgrade::{Edits, Used},
+    version::{Distribution, Release, Version},
+};
 
 use super::*;
 
@@ -108,4 +111,43 @@ fn a_version_file_reaches_the_projects_that_it_decides_for() {
     ]);
     assert_eq!(repo.reached(&[".terraform-version"]), ["a"]);
     assert_eq!(repo.reached(&["a/.tool-versions"]), NONE);
+}
+
+#[test]
+fn an_edit_of_what_is_asked_for_is_found_in_called_modules_and_in_terragrunt() {
+    let files = |tag: &str, random: &str| {
+        let remote = format!("git::https://bot:secret@host/m.git?ref={tag}");
+        let providers = format!(
+            "terraform {{\n required_providers {{\n random = {{ version = \"{random}\" }}\n }}\n}}\n"
+        );
+        let unit = format!("terraform {{\n source = \"{remote}\"\n}}\n");
+        let repo = Repo::new(&[
+            ("a/main.tf", &module("lib", "../lib")),
+            ("lib/main.tf", &(module("m", &remote) + &providers)),
+            ("unit/terragrunt.hcl", &unit),
+        ]);
+        let index = repo.index();
+        ["a", "unit"].map(|dir| index.asked(&project(&index, dir)))
+    };
+    let now = Used {
+        release: Release {
+            distribution: Distribution::Terraform,
+            version: Version::new(1, 9, 8),
+        },
+        providers: [("hashicorp/random".to_owned(), "3.7.2".to_owned())].into(),
+        modules: Default::default(),
+    };
+    let pairs = files("v1", "3.5.1").into_iter().zip(files("v2", "~> 3.7"));
+    let found: Vec<_> = pairs
+        .flat_map(|(base, head)| Edits::between(base, head).upgrades(None, None, &now))
+        .map(|it| format!("{} {} {}", it.name, it.from, it.to))
+        .collect();
+    assert_eq!(
+        found,
+        [
+            "random 3.5.1 3.7.2",
+            "module.lib.module.m v1 v2",
+            "source v1 v2"
+        ]
+    );
 }

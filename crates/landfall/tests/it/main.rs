@@ -2,6 +2,7 @@
 
 mod api;
 mod bad_input;
+mod beneath;
 mod browser;
 mod bucket;
 mod by_hand;

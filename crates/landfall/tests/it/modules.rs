@@ -6,7 +6,7 @@ use crate::{flags::with_flags, harness::*, kept_plans::kept};
 
 const LIBRARY: &str = "acme/library";
 
-fn serving(flags: &str) -> Result<Scene> {
+pub fn serving(flags: &str) -> Result<Scene> {
     let world = Scene::new()?;
     world.hub.state().create_repo(LIBRARY)?;
     release(&world, "v1.0.0", "first")?;
@@ -17,7 +17,7 @@ fn serving(flags: &str) -> Result<Scene> {
 }
 
 /// Moves `main` and the tag to a commit whose modules have this output.
-fn release(world: &Scene, tag: &str, value: &str) -> Result<()> {
+pub fn release(world: &Scene, tag: &str, value: &str) -> Result<()> {
     let inner = format!("output \"value\" {{\n value = \"{value}\"\n}}\n");
     let outer = "module \"inner\" {\n source = \"./inner\"\n}\noutput \"value\" {\n value = module.inner.value\n}\n";
     let mut hub = world.hub.state();
@@ -26,18 +26,18 @@ fn release(world: &Scene, tag: &str, value: &str) -> Result<()> {
     library.git.run(&["tag", "--force", tag, &commit]).map(drop)
 }
 
-fn from_git(world: &Scene, end: &str) -> String {
+pub fn from_git(world: &Scene, end: &str) -> String {
     format!(
         "source = \"git::https://{}/{LIBRARY}.git{end}\"",
         world.hub.hostname
     )
 }
 
-fn from_registry(version: &str) -> String {
+pub fn from_registry(version: &str) -> String {
     format!("source = \"{REGISTRY}/{LIBRARY}/null\"\n version = \"{version}\"")
 }
 
-fn caller(world: &Scene, dir: &str, call: &str) -> (String, String) {
+pub fn caller(world: &Scene, dir: &str, call: &str) -> (String, String) {
     let (file, text) = world.main_tf(dir, "${module.m.value}");
     (file, format!("{text}module \"m\" {{\n {call}\n}}\n"))
 }

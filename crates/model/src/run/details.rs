@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use landfall_core::{
     outcome::{Finding, PhaseTime},
-    upgrade::Upgrade,
+    upgrade::{Upgrade, Used, UsedModule},
     version::Choice,
 };
 use serde::{Deserialize, Serialize};
@@ -26,9 +26,24 @@ pub struct RunDetails {
     pub remote_url: Option<String>,
     /// The version of each provider in the lock file.
     pub providers: BTreeMap<String, String>,
+    /// As in [`Used::modules`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub modules: BTreeMap<String, UsedModule>,
+    /// For a pull request's plan that has succeeded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub upgrades: Vec<Upgrade>,
     /// The Markdown that its steps have written to `$SUMMARY_FILE`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step_summary: Option<String>,
+}
+
+impl RunDetails {
+    /// `None` if it did not get as far as choosing a release.
+    pub fn used(&self) -> Option<Used> {
+        Some(Used {
+            release: self.choice.as_ref()?.release.clone(),
+            providers: self.providers.clone(),
+            modules: self.modules.clone(),
+        })
+    }
 }

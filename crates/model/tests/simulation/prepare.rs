@@ -257,6 +257,7 @@ impl Inspector<'_> {
             has_backend: true,
             state: is_address_known.then(|| StateId::new(self.repo, dir).address()),
             former_ids: vec![],
+            edits: Default::default(),
             terragrunt: None,
         })
     }

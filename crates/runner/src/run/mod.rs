@@ -440,6 +440,7 @@ impl<'a> Run<'a> {
         let workflow = self.spec.workflow.as_ref().unwrap_or(&built_in);
         let result = self.stage(workflow).await;
         self.report_providers();
+        self.report.modules = self.used_modules().await;
         self.report.progress = self
             .progress
             .finish(|address| steps::redact(address, &self.redactions));

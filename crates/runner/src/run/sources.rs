@@ -1,20 +1,41 @@
-//! What a plan has taken from beyond its commit, which decides whether it can outlast a push.
+//! What a run has taken from beyond its commit, which decides whether a plan can outlast a push.
 
-use std::path::PathBuf;
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use landfall_core::{
+    Sha,
     outcome::{Origin, Sources},
+    upgrade::UsedModule,
     workflow::Workflow,
 };
 
 use super::{Place, Run};
 use crate::{
-    configuration::{Configuration, DATA_DIR, is_on_branch},
+    configuration::{Configuration, DATA_DIR, Installed, Manifest, is_on_branch},
+    disk,
     error::Result,
     files::{Area, Changes},
 };
 
 impl Run<'_> {
+    pub(super) async fn used_modules(&self) -> BTreeMap<String, UsedModule> {
+        let data_dir = self.data_dir();
+        let read = move |_: &Place| {
+            let describe = |it: Installed| {
+                let commit = checked_out(&data_dir.join("modules").join(&it.key));
+                let used = UsedModule::new(&it.source, it.version.as_deref(), commit.as_deref());
+                Some((it.key, used?))
+            };
+            let modules = Manifest::read(&data_dir).unwrap_or_default().modules;
+            let downloaded = modules.into_iter().filter(Installed::is_downloaded);
+            Ok(downloaded.filter_map(describe).collect())
+        };
+        self.with_files(read).await.unwrap_or_default()
+    }
+
     pub(super) async fn sources(&self, changes: &[(Area, Changes)]) -> Result<Sources> {
         let origin = self.spec.terragrunt.as_ref().map(|unit| unit.origin);
         let has_scripts = self
@@ -49,4 +70,14 @@ impl Run<'_> {
         };
         self.with_files(read).await
     }
+}
+
+/// A clone's commit. Terraform leaves its head on the branch or detached, depending on its version.
+fn checked_out(clone: &Path) -> Option<String> {
+    let read = |name: &str| disk::read_text(&clone.join(".git").join(name));
+    let mut head = read("HEAD")?;
+    if let Some(branch) = head.trim().strip_prefix("ref: refs/heads/") {
+        head = read(&format!("refs/heads/{branch}"))?;
+    }
+    Some(head.trim().parse::<Sha>().ok()?.to_string())
 }

@@ -44,10 +44,7 @@ impl Project<'_> {
         let describe = |Locked {
                             address, version, ..
                         }: Locked| {
-            let mut public = ["registry.terraform.io/", "registry.opentofu.org/"].into_iter();
-            let name = public
-                .find_map(|host| address.as_str().strip_prefix(host))
-                .unwrap_or(address.as_str());
+            let name = landfall_core::upgrade::provider_key(address.as_str());
             (name.to_owned(), version.to_string())
         };
         self.locked().into_iter().flatten().map(describe).collect()

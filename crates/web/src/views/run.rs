@@ -1,5 +1,8 @@
 use askama::{Template, filters::HtmlSafe};
-use landfall_core::outcome::PhaseTime;
+use landfall_core::{
+    outcome::PhaseTime,
+    upgrade::{Since, Upgrade},
+};
 use landfall_engine::{Engine, queries::FoundRun};
 use landfall_model::{AuditAction, Conclusion, Outcome, RunId, RunState};
 use schemars::JsonSchema;
@@ -87,6 +90,8 @@ pub struct Facts {
     release: Option<String>,
     /// Why that release was chosen.
     why: Option<String>,
+    /// The versions that a pull request's plan moves.
+    upgrades: Vec<Upgrade>,
     counts: Tally,
     /// Why it failed or was refused.
     error: Option<String>,
@@ -151,6 +156,7 @@ impl Facts {
             finished_at: finished_at.map(Into::into),
             release: choice.map(|choice| choice.release.to_string()),
             why: choice.map(|choice| plain(&choice.why)),
+            upgrades: details.map_or(vec![], |it| it.upgrades.clone()),
             counts: Tally(conclusion.and_then(|it| it.summary()?.counts)),
             error: match conclusion {
                 Some(Conclusion::Errored { error, .. }) => Some(error.clone()),

@@ -1,0 +1,31 @@
+//! Which versions a pull request's plan moves.
+
+use anyhow::Result;
+use landfall_core::{RepoId, upgrade::Upgrade};
+use landfall_model::{ProjectSnapshot, RunDetails};
+
+use crate::Engine;
+
+pub async fn find(
+    engine: &Engine,
+    repo: &RepoId,
+    project: &ProjectSnapshot,
+    details: &RunDetails,
+) -> Result<Vec<Upgrade>> {
+    let Some(now) = details.used() else {
+        return Ok(vec![]);
+    };
+    let mut applied = None;
+    for id in project.ids() {
+        if applied.is_none() {
+            applied = engine.store.applied_with(repo, id).await?;
+        }
+    }
+    let edits = &project.edits;
+    let on_base = match &edits.version {
+        Some(request) => engine.runner.toolchains().choose(request).await.ok(),
+        None => None,
+    };
+    let on_base = on_base.map(|choice| choice.release);
+    Ok(edits.upgrades(on_base.as_ref(), applied.as_ref(), &now))
+}
