@@ -92,6 +92,7 @@ fn gather(
 
     let mut settings = given.parse(notes)?;
     settings.notifications.webhooks = file.webhooks;
+    notes.extend(settings.notifications.idle_keys());
     if given.text("atlantis-url").is_none() {
         let hostname = fs::read_to_string("/proc/sys/kernel/hostname")
             .unwrap_or_else(|_| "localhost".to_owned());

@@ -11,6 +11,7 @@ use landfall_core::comment::{CommandName, Target};
 use landfall_engine::{ApiCall, ApiResult, Engine, ShadowDifference};
 use landfall_model::{Conclusion, PolicyVerdict};
 use landfall_report::markdown::selector;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -18,6 +19,7 @@ use crate::{App, Problem, locks::time, views::parts::scope_id};
 
 /// The keys are in lower case, since Go reads them in any.
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Body {
     repository: String,
     #[serde(rename = "ref")]
@@ -34,6 +36,7 @@ struct Body {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct PathBody {
     directory: Option<String>,
     workspace: Option<String>,
@@ -56,8 +59,34 @@ pub(crate) fn as_go_reads(value: Value) -> Value {
     }
 }
 
-fn parse(bytes: &[u8], applies: bool) -> anyhow::Result<ApiCall> {
+impl Body {
+    /// Atlantis takes these requests too, so they are not refused.
+    fn warnings(&self) -> Vec<&'static str> {
+        let has_idle_place = |path: &PathBody| {
+            path.project_name.is_some() && (path.directory.is_some() || path.workspace.is_some())
+        };
+        let checks = [
+            (
+                self.projects.is_empty() && self.paths.is_empty(),
+                "With neither `Projects` nor `Paths`, nothing runs.",
+            ),
+            (
+                self.paths.iter().any(has_idle_place),
+                "Beside a `project_name`, `Directory` and `Workspace` have no effect.",
+            ),
+            (
+                self.pr > 0 && self.base_branch.is_some(),
+                "With `PR`, `base_branch` has no effect: the pull request's own base counts.",
+            ),
+        ];
+        let found = checks.into_iter().filter(|(holds, _)| *holds);
+        found.map(|(_, warning)| warning).collect()
+    }
+}
+
+fn parse(bytes: &[u8], applies: bool) -> anyhow::Result<(ApiCall, Vec<&'static str>)> {
     let body: Body = serde_json::from_value(as_go_reads(serde_json::from_slice(bytes)?))?;
+    let warnings = body.warnings();
     let named = |name| Target {
         project: Some(name),
         ..Target::default()
@@ -86,7 +115,7 @@ fn parse(bytes: &[u8], applies: bool) -> anyhow::Result<ApiCall> {
         base_branch,
         ..
     } = body;
-    Ok(ApiCall {
+    let call = ApiCall {
         forge,
         repo: body.repository.parse()?,
         git_ref,
@@ -94,7 +123,8 @@ fn parse(bytes: &[u8], applies: bool) -> anyhow::Result<ApiCall> {
         base_branch,
         targets,
         applies,
-    })
+    };
+    Ok((call, warnings))
 }
 
 pub async fn plan(State(engine): App, body: Bytes) -> Result<Response, Problem> {
@@ -106,7 +136,7 @@ pub async fn apply(State(engine): App, body: Bytes) -> Result<Response, Problem>
 }
 
 async fn call(engine: &Engine, body: &[u8], applies: bool) -> Result<Response, Problem> {
-    let call = parse(body, applies).map_err(|error| {
+    let (call, warnings) = parse(body, applies).map_err(|error| {
         Problem::new(StatusCode::BAD_REQUEST, format!("invalid request: {error}"))
     })?;
     let results = engine.call(call).await?;
@@ -117,7 +147,10 @@ async fn call(engine: &Engine, body: &[u8], applies: bool) -> Result<Response, P
     let failed = results
         .iter()
         .any(|result| !result["Error"].is_null() || result["Failure"] != "");
-    let body = json!({"Error": null, "Failure": "", "PlansDeleted": false, "ProjectResults": (!results.is_empty()).then_some(results)});
+    let mut body = json!({"Error": null, "Failure": "", "PlansDeleted": false, "ProjectResults": (!results.is_empty()).then_some(results)});
+    if !warnings.is_empty() {
+        body["Warnings"] = warnings.into();
+    }
     Ok((
         if failed {
             StatusCode::INTERNAL_SERVER_ERROR
@@ -193,7 +226,7 @@ fn describe(engine: &Engine, result: ApiResult) -> Value {
     result
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct StateQuery {
     /// `host/owner/name`.
     repository: String,

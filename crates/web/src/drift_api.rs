@@ -21,14 +21,25 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use self::request::{Body, Lookup, Mistake};
-use crate::{App, Problem, auth, locks::time, site::Visit};
+use crate::{
+    App, Problem, auth,
+    locks::time,
+    parameters::{in_body, in_query},
+    site::Visit,
+};
 
 pub fn routes(engine: &Arc<Engine>) -> Router<Arc<Engine>> {
+    let lookup = |own: &[&str], route| in_query(&[&["repository", "type"], own].concat(), route);
+    let filters = ["project", "path", "workspace", "ref", "base_branch"];
     Router::new()
-        .route("/api/drift/detect", post(detect))
-        .route("/api/drift/status", get(status))
-        .route("/api/drift/remediate", post(remediate).get(remediations))
-        .route("/api/drift/remediate/{id}", get(remediations))
+        .route("/api/drift/detect", in_body(post(detect)))
+        .route("/api/drift/status", lookup(&filters, get(status)))
+        .route("/api/drift/remediate", in_body(post(remediate)))
+        .route(
+            "/api/drift/remediate",
+            lookup(&["limit"], get(remediations)),
+        )
+        .route("/api/drift/remediate/{id}", lookup(&[], get(remediations)))
         .route_layer(from_fn_with_state(engine.clone(), envelop))
 }
 
@@ -169,7 +180,7 @@ fn summarise(projects: &[Value]) -> Value {
 }
 
 async fn detect(State(engine): App, bytes: Bytes) -> Result<Response, Failure> {
-    let body = Body::parse(&bytes).map_err(Failure::Mistake)?;
+    let body = Body::parse(&bytes, &["include_plan_output"]).map_err(Failure::Mistake)?;
     let found = engine
         .detect_drift(body.detection().map_err(Failure::Mistake)?)
         .await?;
@@ -214,16 +225,19 @@ async fn status(visit: Visit) -> Result<Response, Failure> {
 }
 
 async fn remediate(State(engine): App, bytes: Bytes) -> Result<Response, Failure> {
-    let asked = Body::parse(&bytes)
-        .and_then(|body| body.remedy())
-        .map_err(Failure::Mistake)?;
+    let body =
+        Body::parse(&bytes, &["action", "workspaces", "drift_only"]).map_err(Failure::Mistake)?;
+    let asked = body.remedy().map_err(Failure::Mistake)?;
     if asked.call.applies && !engine.settings.web.enable_drift_remediation {
         return Err(off("--enable-drift-remediation").into());
     }
     // On a task of its own, so that the result is stored even if the caller has gone.
-    let record = tokio::spawn(remediation(engine, asked))
+    let mut record = tokio::spawn(remediation(engine, asked))
         .await
         .map_err(anyhow::Error::from)??;
+    if let Some(warning) = body.warning() {
+        record["warnings"] = json!([warning]);
+    }
     Ok(match record["status"].as_str() {
         Some("failed") => {
             let problem = Problem::new(

@@ -90,6 +90,9 @@ pub async fn page(
 ) -> Result<Response, Problem> {
     match crate::wants_page(&headers) {
         true => site::page::<views::Run>(visit).await,
+        false if visit.has_query() => Err(Problem::bad_request(
+            "a log as text takes no query parameter; /api/v1/runs/ID takes `from`",
+        )),
         false => download(State(visit.engine), id, place).await,
     }
 }

@@ -15,6 +15,7 @@ mod listen;
 mod locks;
 mod metrics;
 mod openapi;
+mod parameters;
 mod plan_text;
 mod pods;
 mod problem;
@@ -65,29 +66,38 @@ pub fn router(engine: Arc<Engine>) -> Router {
     }
     .routes
     .route("/lock", get(locks::page))
-    .route("/locks", delete(locks::discard))
-    .route("/api/locks", get(locks::list));
+    .route(
+        "/locks",
+        parameters::in_query(&["id"], delete(locks::discard)),
+    )
+    .route("/api/locks", parameters::none(get(locks::list)));
     let mut for_admins = Router::new()
         .route("/github-app/setup", get(github_app::setup))
         .route("/github-app/exchange-code", get(github_app::exchange_code));
     if has_switch {
         for_admins = for_admins
-            .route("/apply/lock", post(locks::stop_applies))
-            .route("/apply/unlock", delete(locks::allow_applies));
+            .route("/apply/lock", parameters::none(post(locks::stop_applies)))
+            .route(
+                "/apply/unlock",
+                parameters::none(delete(locks::allow_applies)),
+            );
     }
     let with_token = Router::new()
-        .route("/api/plan", post(api::plan))
-        .route("/api/apply", post(api::apply))
-        .route("/api/states", get(api::states))
-        .route("/api/shadow", get(api::shadow));
+        .route("/api/plan", parameters::in_body(post(api::plan)))
+        .route("/api/apply", parameters::in_body(post(api::apply)))
+        .route(
+            "/api/states",
+            parameters::of::<api::StateQuery>("/api/states", get(api::states)),
+        )
+        .route("/api/shadow", parameters::none(get(api::shadow)));
     let open = Site::new(&mut document)
         .data::<views::Run>("runs/{id}")
         .view::<views::Plan>("/jobs/{id}/plan", "runs/{id}/plan")
         .routes
         .route("/", get(sign_in::before::<views::Overview>))
         .route("/jobs/{id}", get(jobs::page))
-        .route("/jobs/{id}/log", get(jobs::download))
-        .route("/jobs/{id}/ws", get(jobs::socket));
+        .route("/jobs/{id}/log", parameters::none(get(jobs::download)))
+        .route("/jobs/{id}/ws", parameters::none(get(jobs::socket)));
     let document = Arc::new(document.finish(&engine.settings.server.atlantis_url));
     // Nothing else is compressed: beside text that a visitor chose, a secret would show in the answer's length.
     let public_files = Router::new()

@@ -20,6 +20,7 @@ use crate::{
     Problem, auth,
     layout::{self, Frame},
     openapi::Document,
+    parameters,
 };
 
 pub type Routes = Router<Arc<Engine>>;
@@ -95,6 +96,10 @@ impl Visit {
                 pair.split_once('=')
                     .is_some_and(|(_, value)| !value.is_empty())
             })
+    }
+
+    pub fn has_query(&self) -> bool {
+        self.pairs().next().is_some()
     }
 
     pub fn parameters<Q: DeserializeOwned>(&self) -> Result<Q, Problem> {
@@ -214,7 +219,10 @@ impl<'a> Site<'a> {
     pub fn data<V: View>(mut self, name: &str) -> Self {
         let path = format!("/api/v1/{name}");
         self.document.add_view::<V>(&path);
-        self.routes = self.routes.route(&path, get(data::<V>));
+        self.routes = self.routes.route(
+            &path,
+            parameters::of::<V::Parameters>(&path, get(data::<V>)),
+        );
         self
     }
 
@@ -223,7 +231,7 @@ impl<'a> Site<'a> {
         self.document.add_action::<A>(&path);
         self.routes = self
             .routes
-            .route(&path, post(call::<A>))
+            .route(&path, parameters::of::<A>(&path, post(call::<A>)))
             .route(&format!("/do/{name}"), post(submit::<A>));
         self
     }

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, str::FromStr};
 
 use clap::Args;
 use regex::Regex;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::syntax;
-use crate::{Secret, Workspace, config::compile_regex};
+use crate::{Secret, Workspace, config::compile_regex, suggest};
 
 #[derive(Debug, Clone, Args)]
 pub struct NotificationSettings {
@@ -31,6 +31,14 @@ pub struct NotificationSettings {
 }
 
 impl NotificationSettings {
+    /// A line for each key of a `webhooks` entry that has no effect. Atlantis starts with these, so they are no errors.
+    pub fn idle_keys(&self) -> impl Iterator<Item = String> {
+        self.webhooks.iter().zip(1..).flat_map(|(webhook, number)| {
+            let notes = webhook.notes.iter();
+            notes.map(move |note| format!("entry {number} of `webhooks`: {note}"))
+        })
+    }
+
     pub(super) fn secrets(&self) -> impl Iterator<Item = &Secret> {
         let urls = self
             .webhooks
@@ -106,6 +114,7 @@ pub struct Webhook {
     event: Event,
     workspace: Regex,
     branch: Regex,
+    notes: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -141,6 +150,36 @@ struct RawWebhook {
     url: Option<String>,
     workspace_regex: Option<String>,
     branch_regex: Option<String>,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, IgnoredAny>,
+}
+
+impl RawWebhook {
+    fn notes(&self) -> Vec<String> {
+        let is_drift = self.event == Event::Drift;
+        let is_slack = matches!(self.kind, Kind::Slack);
+        let optional = [
+            ("channel", &self.channel, !is_slack, "kind: http"),
+            ("url", &self.url, is_slack, "kind: slack"),
+            (
+                "workspace-regex",
+                &self.workspace_regex,
+                is_drift,
+                "event: drift",
+            ),
+            ("branch-regex", &self.branch_regex, is_drift, "event: drift"),
+        ];
+        let idle = (optional.iter())
+            .filter(|(_, value, is_idle, _)| {
+                *is_idle && value.as_ref().is_some_and(|it| !it.is_empty())
+            })
+            .map(|(key, _, _, why)| format!("`{key}` has no effect with `{why}`"));
+        let unknown = self.unknown.keys().map(|key| {
+            let hint = suggest::hint(key, optional.iter().map(|(key, ..)| *key));
+            format!("the unknown key `{key}` is ignored{hint}")
+        });
+        idle.chain(unknown).collect()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -161,6 +200,7 @@ impl TryFrom<RawWebhook> for Webhook {
     type Error = String;
 
     fn try_from(raw: RawWebhook) -> Result<Self, String> {
+        let notes = raw.notes();
         let destination = match raw.kind {
             Kind::Slack => {
                 let channel = raw.channel.filter(|channel| !channel.is_empty());
@@ -181,6 +221,7 @@ impl TryFrom<RawWebhook> for Webhook {
         };
         Ok(Self {
             destination,
+            notes,
             event: raw.event,
             workspace: compile_regex(&raw.workspace_regex.unwrap_or_default())?,
             branch: compile_regex(&raw.branch_regex.unwrap_or_default())?,

@@ -406,6 +406,22 @@ fn what_has_no_effect_gets_one_line_each() {
 }
 
 #[test]
+fn a_webhooks_key_without_effect_gets_a_line() {
+    let text = "webhooks:\n\
+        - {event: apply, kind: http, url: 'http://h/', branch-regex: main}\n\
+        - {event: drift, kind: http, url: 'http://h/', branch-regex: main, channel: ops}\n\
+        - {event: apply, kind: http, url: 'http://h/', workspace_regex: [prod]}\n";
+    assert_eq!(
+        with_file("c.yaml", text, "", &[]).unwrap().notes,
+        [
+            "entry 2 of `webhooks`: `channel` has no effect with `kind: http`",
+            "entry 2 of `webhooks`: `branch-regex` has no effect with `event: drift`",
+            "entry 3 of `webhooks`: the unknown key `workspace_regex` is ignored; did you mean `workspace-regex`?",
+        ]
+    );
+}
+
+#[test]
 fn secrets_are_known_by_value_and_by_variable() {
     let line = format!(
         "--database-url=postgres://u:pw@db --encryption-key={KEY}1,{KEY}2 --encryption-key={KEY}3 --web-password=atlantis"

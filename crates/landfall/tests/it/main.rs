@@ -23,6 +23,7 @@ mod gitlab;
 mod green;
 mod harness;
 mod hosts;
+mod ignored;
 mod kept_plans;
 mod keys;
 mod limits;

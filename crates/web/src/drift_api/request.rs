@@ -8,16 +8,16 @@ use landfall_model::drift::Check;
 use serde::Deserialize;
 
 use super::{Failure, name_of};
-use crate::{Problem, api::as_go_reads};
+use crate::{Problem, api::as_go_reads, parameters};
 
 pub struct Mistake {
-    pub field: &'static str,
+    pub field: String,
     pub message: String,
 }
 
-fn mistake(field: &'static str, message: impl ToString) -> Mistake {
+fn mistake(field: &str, message: impl ToString) -> Mistake {
     Mistake {
-        field,
+        field: field.to_owned(),
         message: message.to_string(),
     }
 }
@@ -44,11 +44,11 @@ pub struct Body {
     pub include_plan_output: bool,
     action: Option<String>,
     workspaces: Vec<String>,
-    drift_only: bool,
+    drift_only: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 struct Place {
     directory: String,
     workspace: Option<String>,
@@ -73,10 +73,32 @@ fn may_be_no_branch(name: &str) -> bool {
 }
 
 impl Body {
-    pub fn parse(bytes: &[u8]) -> Result<Self, Mistake> {
-        let value = serde_json::from_slice(bytes)
-            .and_then(|value| serde_json::from_value(as_go_reads(value)));
-        value.map_err(|error| mistake("body", error))
+    /// `own` are the fields that only this one of the two routes takes.
+    pub fn parse(bytes: &[u8], own: &[&str]) -> Result<Self, Mistake> {
+        let shared = [
+            "repository",
+            "type",
+            "ref",
+            "base_branch",
+            "projects",
+            "paths",
+        ];
+        let known = [&shared, own].concat();
+        let value = as_go_reads(serde_json::from_slice(bytes).map_err(|it| mistake("body", it))?);
+        let mut given = value.as_object().into_iter().flat_map(|it| it.keys());
+        if let Some(field) = given.find(|field| !known.contains(&field.as_str())) {
+            let advice = parameters::advice(field, &known);
+            return Err(mistake(
+                field,
+                format!("this route has no such field; {advice}"),
+            ));
+        }
+        serde_json::from_value(value).map_err(|error| mistake("body", error))
+    }
+
+    pub fn warning(&self) -> Option<&'static str> {
+        (self.action.as_deref() == Some("apply") && self.drift_only == Some(false))
+            .then_some("`drift_only` has no effect on an apply, which takes only drifted projects.")
     }
 
     pub fn detection(&self) -> Result<ApiCall, Mistake> {
@@ -100,7 +122,7 @@ impl Body {
         Ok(RemedyCall {
             call: self.call(applies)?,
             workspaces,
-            drift_only: self.drift_only,
+            drift_only: self.drift_only.unwrap_or(false),
         })
     }
 

@@ -125,6 +125,11 @@ pub fn scope_id(
     branch_run: Option<u32>,
 ) -> Result<ScopeId, Problem> {
     let repo = repo.parse()?;
+    if pull.is_some() && branch_run.is_some() {
+        return Err(Problem::bad_request(
+            "name a pull request or a branch_run, not both",
+        ));
+    }
     let negated = pull.and_then(|number| u32::try_from(number.checked_neg()?).ok());
     match (pull, branch_run.or(negated)) {
         (_, Some(number)) => Ok(ScopeId::Branch(BranchRunId { repo, number })),

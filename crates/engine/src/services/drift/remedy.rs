@@ -84,7 +84,9 @@ impl Engine {
         Ok(if call.applies {
             remediation.apply().await?
         } else {
-            remediation.plan(call.targets, drift_only).await?
+            remediation
+                .plan(call.targets, &workspaces, drift_only)
+                .await?
         })
     }
 
@@ -125,7 +127,12 @@ impl Remediation<'_> {
             .map(|failure| self.engine.reporter.failure(failure))
     }
 
-    async fn plan(&self, named: Vec<Target>, drift_only: bool) -> Result<Vec<Remedy>> {
+    async fn plan(
+        &self,
+        named: Vec<Target>,
+        workspaces: &[Workspace],
+        drift_only: bool,
+    ) -> Result<Vec<Remedy>> {
         let wanted = self
             .known
             .iter()
@@ -139,12 +146,24 @@ impl Remediation<'_> {
                     .iter()
                     .any(|check| matches(target, &check.project))
             };
-            targets.extend(named.into_iter().filter(is_new));
+            // A directory alone would mean its default workspace.
+            let in_each_workspace = |target: Target| match (&target.dir, &target.workspace) {
+                (Some(_), None) if !workspaces.is_empty() => (workspaces.iter().cloned())
+                    .map(|workspace| Target {
+                        workspace: Some(workspace),
+                        ..target.clone()
+                    })
+                    .collect(),
+                _ => vec![target],
+            };
+            targets.extend(named.into_iter().filter(is_new).flat_map(in_each_workspace));
         }
         if targets.is_empty() {
             return Ok(vec![]);
         }
-        let planned = check(self.engine, &self.branch, targets).await?.projects;
+        let mut planned = check(self.engine, &self.branch, targets).await?.projects;
+        planned
+            .retain(|(it, _)| workspaces.is_empty() || workspaces.contains(&it.project.workspace));
         let describe = |(check, output): (Check, String)| {
             self.remedy(
                 &check.project,
