@@ -3,7 +3,9 @@
 use landfall_core::{
     ProjectId, comment::CommandName, outcome::Finding, upgrade::Upgrade, version::Choice,
 };
-use landfall_model::{Conclusion, DeletedProject, Note, approval::EndedApproval, standing::NothingRan};
+use landfall_model::{
+    Conclusion, DeletedProject, Note, approval::EndedApproval, standing::NothingRan,
+};
 
 /// One command's results.
 #[derive(Debug, Clone)]

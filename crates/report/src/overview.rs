@@ -54,7 +54,10 @@ impl Reporter {
         let deleted = report.deleted.iter().map(|it| self.deleted(it));
         let why = report.nothing_ran.iter();
         let why = why.map(|it| self.nothing_ran(report.command, it) + "\n");
-        let all = deleted.chain(why).chain([self.ended_approvals(&report.ended_approvals), self.unplanned(&report.unplanned)]);
+        let all = deleted.chain(why).chain([
+            self.ended_approvals(&report.ended_approvals),
+            self.unplanned(&report.unplanned),
+        ]);
         all.filter(|it| !it.is_empty())
             .map(|it| it + "\n")
             .collect()

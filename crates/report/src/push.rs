@@ -1,14 +1,17 @@
 //! What a push has left as it was, and which approvals it has ended.
 
 use landfall_core::outcome::Action;
-use landfall_model::{Note, approval::{EndedApproval, Lapse}};
+use landfall_model::{
+    Note,
+    approval::{EndedApproval, Lapse},
+};
 
 use crate::{
     Entry, Report, Reporter,
     language::say,
     markdown::{capped_list, codes, linked_name, names},
- overview::collate,
- refusal::list_differences,
+    overview::collate,
+    refusal::list_differences,
 };
 
 /// Each has a link to its plan, which opens without signing in.
@@ -71,8 +74,12 @@ impl Reporter {
         };
         let mut reasons = collate(ended.projects.iter().map(|(id, lapse)| (why(lapse), id)));
         let more = reasons.split_off(reasons.len().min(MOST_NAMED));
-        let more: Vec<_> = more.into_iter().flat_map(|(_, projects)| projects).collect();
-        reasons.extend((!more.is_empty()).then(|| (say!(self, "other plans", "otros planes"), more)));
+        let more: Vec<_> = more
+            .into_iter()
+            .flat_map(|(_, projects)| projects)
+            .collect();
+        reasons
+            .extend((!more.is_empty()).then(|| (say!(self, "other plans", "otros planes"), more)));
         let line = |(why, projects): (String, Vec<_>)| format!("> - {}: {why}\n", names(projects));
         reasons.into_iter().map(line).collect()
     }

@@ -266,7 +266,9 @@ impl Reporter {
                 self.refusal_in_comment(refusal, project),
                 self.failed(titled, "")
             ),
-            Conclusion::Refused(refusal) => self.failed(titled, &self.refusal_in_comment(refusal, project)) + "\n",
+            Conclusion::Refused(refusal) => {
+                self.failed(titled, &self.refusal_in_comment(refusal, project)) + "\n"
+            }
             Conclusion::Skipped => self.skipped(&entry.project),
             Conclusion::Cancelled { .. } => {
                 self.failed(titled, &say!(self, "It was cancelled.\n", "Se canceló.\n")) + &folded
@@ -452,7 +454,11 @@ impl Reporter {
 pub(crate) fn awaits_approval(conclusion: &Conclusion) -> bool {
     matches!(
         conclusion,
-        Conclusion::Refused(Refusal::NotApproved(_) | Refusal::ChangesRequested { .. } | Refusal::ApprovalLapsed { .. })
+        Conclusion::Refused(
+            Refusal::NotApproved(_)
+                | Refusal::ChangesRequested { .. }
+                | Refusal::ApprovalLapsed { .. }
+        )
     )
 }
 

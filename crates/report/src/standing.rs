@@ -50,7 +50,7 @@ impl Reporter {
     }
 
     pub(crate) fn standing(&self, summary: &Summary) -> String {
-        let mut parts = vec![format!("**Status**: {}", self.headline(summary))];
+        let mut parts = vec![format!("**Status**: {}", self.progress(summary))];
         if !summary.work.is_empty() {
             parts.push(work(&summary.work));
         }
@@ -61,13 +61,14 @@ impl Reporter {
             };
             let rows: String = summary.groups.iter().map(line).collect();
             parts.push(format!(
-                "| Projects | Standing | Next |\n|---|---|---|\n{}", rows.trim_end()
+                "| Projects | Standing | Next |\n|---|---|---|\n{}",
+                rows.trim_end()
             ));
         }
         parts.join("\n\n")
     }
 
-    fn headline(&self, summary: &Summary) -> String {
+    fn progress(&self, summary: &Summary) -> String {
         let count = |test: fn(&Standing) -> bool| -> usize {
             let groups = summary.groups.iter().filter(|it| test(&it.standing));
             groups.map(|it| it.projects.len()).sum()

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use landfall_core::{Locking, Requirement, Review, comment::CommandName};
-use landfall_model::{Command, CommandId, CommandKind, Mark, Message, Notice, Results, Run, approval::EndedApproval, requirements::Judge};
+use landfall_model::{
+    Command, CommandId, CommandKind, Mark, Message, Notice, Results, Run, approval::EndedApproval,
+    requirements::Judge,
+};
 use landfall_report::{Entry, Limits, Pieces, Report};
 use landfall_store::Work;
 use uuid::Uuid;
@@ -121,7 +124,11 @@ impl ScopeTx<'_> {
         Ok(())
     }
 
-    async fn ended_approvals(&mut self, reviews: &[Review], runs: &[Run]) -> Result<Vec<EndedApproval>> {
+    async fn ended_approvals(
+        &mut self,
+        reviews: &[Review],
+        runs: &[Run],
+    ) -> Result<Vec<EndedApproval>> {
         let needs_approval = |run: &&Run| {
             let requirements = &run.request.project.project.apply_requirements;
             !reviews.is_empty() && requirements.contains(&Requirement::Approved)

@@ -381,6 +381,42 @@ pub const DIFFERENCES: &[Difference] = &[
         matters: |it| it.settings.web.enable_drift_detection,
     },
     Difference {
+        topic: "A plan with no changes",
+        here: "It frees its lock, unless the workflow's apply has a script.",
+        way_back: None,
+        matters: |it| !it.settings.pulls.disable_repo_locking,
+    },
+    Difference {
+        topic: "A flag that is repeated in a comment",
+        here: "`-d` and `-p` add up, where Atlantis takes the last. Any other flag with two values is an error.",
+        way_back: None,
+        matters: |_| false,
+    },
+    Difference {
+        topic: "Words that a command cannot use",
+        here: "Arguments after `--` are an error except for `plan`, `apply`, `import` and `state rm`. Only a `#` on its own starts a remark.",
+        way_back: None,
+        matters: |_| false,
+    },
+    Difference {
+        topic: "A command beside an HTML comment",
+        here: "It is run.",
+        way_back: None,
+        matters: |_| false,
+    },
+    Difference {
+        topic: "`status`",
+        here: "Anybody who can comment may ask for it, whatever `--allow-commands` says.",
+        way_back: None,
+        matters: |_| false,
+    },
+    Difference {
+        topic: "An unknown field or parameter in an API call",
+        here: "It gets a 400 that names it.",
+        way_back: None,
+        matters: |it| it.settings.web.api_secret.is_some(),
+    },
+    Difference {
         topic: "A comment on several projects",
         here: "Equal plans are shown once, the rare before the common, and each hint is given once.",
         way_back: Some("define a template that the comment uses, such as `log`"),

@@ -2,6 +2,7 @@
 
 mod api;
 mod bad_input;
+mod beneath;
 mod browser;
 mod bucket;
 mod by_hand;
@@ -23,6 +24,7 @@ mod gitlab;
 mod green;
 mod harness;
 mod hosts;
+mod ignored;
 mod kept_plans;
 mod keys;
 mod limits;
@@ -49,6 +51,7 @@ mod stacks;
 mod strain;
 mod taking_back;
 mod telemetry;
+mod unchanged;
 mod upgrade;
 mod waiting;
 mod wide;

@@ -113,6 +113,46 @@ fn a_push_gives_everything_where_earlier_comments_are_hidden() -> Result<()> {
 }
 
 #[test]
+fn a_push_names_the_approval_that_it_ends_once() -> Result<()> {
+    let world = Scene::with_repos(rules(json!({"apply_requirements": ["approved"]})))?;
+    let pull = world.open([world.main_tf("a", "one")])?;
+    pull.news()?;
+    pull.review("reviewer", "APPROVED");
+    assert!(
+        !pull
+            .push([("README.md", "More\n")])?
+            .news()?
+            .contains("approval")
+    );
+    let files = [world.main_tf("a", "two"), world.main_tf("b", "one")];
+    assert_says(
+        &pull.push(files)?.news()?,
+        [
+            "This push ends the approval of `reviewer`",
+            "`a`: these differ: `output.value`",
+            "`b`: new since the review",
+        ],
+    );
+    assert!(
+        !pull
+            .push([world.main_tf("a", "three")])?
+            .news()?
+            .contains("approval")
+    );
+    assert_says(
+        &pull.say("atlantis apply")?,
+        ["0 failed, 0 errored, 2 waiting"],
+    );
+    pull.review("reviewer", "APPROVED");
+    pull.say("atlantis apply")?;
+    assert_says(
+        &pull.say("atlantis apply")?,
+        ["Ran Apply for 0 projects:", "`a`, `b`: Applied already"],
+    );
+    Ok(())
+}
+
+#[test]
 fn a_scanner_has_a_place_in_the_summary() -> Result<()> {
     let scan = r#"tflint --format compact --force > "$TMPDIR/findings"
 { echo "tflint: $(grep -c Warning "$TMPDIR/findings") findings"; sed -n 's/.*\.tf:.*/- `&`/p' "$TMPDIR/findings"; } > "$SUMMARY_FILE""#;

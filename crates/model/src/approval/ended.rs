@@ -30,7 +30,8 @@ impl Pushed<'_> {
     /// Whether the review covered the last plan before the push. `None` if there was none.
     fn was_covered_by(&self, review: &Review) -> Option<bool> {
         let mut shown = self.history.shown.iter();
-        let before = shown.rfind(|it| it.publication.is_some() && it.plan.head != self.plan.head)?;
+        let before =
+            shown.rfind(|it| it.publication.is_some() && it.plan.head != self.plan.head)?;
         // The forge may have moved it to the new head since.
         let review = Review {
             commit: review.commit.clone().filter(|it| *it != self.plan.head),

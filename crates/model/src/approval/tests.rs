@@ -336,10 +336,13 @@ fn a_plan_that_only_an_api_caller_saw_uses_up_a_review_once_it_is_applied() {
 
 #[test]
 fn only_the_push_that_ends_an_approval_names_it() {
-    let (old, new) = (ProjectId::default(), ProjectId {
-        dir: "new".parse().unwrap(),
-        ..ProjectId::default()
-    });
+    let (old, new) = (
+        ProjectId::default(),
+        ProjectId {
+            dir: "new".parse().unwrap(),
+            ..ProjectId::default()
+        },
+    );
     let heads = heads(&[('b', &[1]), ('c', &[1])]);
     let history = |shown| History {
         heads: &heads,
@@ -351,13 +354,20 @@ fn only_the_push_that_ends_an_approval_names_it() {
         let projects = all.into_iter().flat_map(|it| it.projects);
         projects.map(|(_, lapse)| lapse).collect()
     };
-    let shown = [shown(&[], plan('a', "create")), shown(&[1], plan('b', "delete"))];
+    let shown = [
+        shown(&[], plan('a', "create")),
+        shown(&[1], plan('b', "delete")),
+    ];
     let pushed = |project, count: usize, plan| Pushed {
         project,
         history: history(&shown[..count]),
         plan,
     };
-    let (same, other, later) = (plan('b', "create"), plan('b', "delete"), plan('c', "update"));
+    let (same, other, later) = (
+        plan('b', "create"),
+        plan('b', "delete"),
+        plan('c', "update"),
+    );
 
     assert_eq!(lapses('a', &[pushed(&old, 1, &same)]), []);
     for commit in ['a', 'b'] {

@@ -127,7 +127,8 @@ impl ScopeState {
             } else {
                 vec![]
             };
-            let nothing_ran = (says_nothing_ran && !has_deleted).then(|| self.why_nothing_ran(spec));
+            let nothing_ran =
+                (says_nothing_ran && !has_deleted).then(|| self.why_nothing_ran(spec));
             // The reason why nothing ran names them already.
             let unplanned = match nothing_ran {
                 Some(NothingRan::NoneDue(_)) => vec![],

@@ -57,6 +57,7 @@ const LEAST_REACHED: [(Milestone, u64); 17] = [
     (Milestone::LateOutcome, 12),
     (Milestone::WaitedInLine, 150),
     (Milestone::Yielded, 6),
+    (Milestone::AppliedWithoutLock, 1),
     (Milestone::AwaitedUpstream, 90),
     (Milestone::Overtaken, 6),
     (Milestone::Automerged, 50),

@@ -177,7 +177,7 @@ impl Simulation {
         }
         Preparation::Ready(Box::new(Prepared {
             setup: Setup {
-reviews: vec![],
+                reviews: vec![],
                 revision: inspector.revision(inspector.commits.checked_out),
                 automerge: self.options.automerge,
                 abort_on_failure: false,
@@ -263,6 +263,7 @@ impl Inspector<'_> {
             has_backend: true,
             state: is_address_known.then(|| StateId::new(self.repo, dir).address()),
             former_ids: vec![],
+            edits: Default::default(),
             terragrunt: None,
         })
     }

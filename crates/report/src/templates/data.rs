@@ -215,7 +215,12 @@ impl Reporter {
                 return Some(self.problem_call(name, command, &format!("{error}\n{output}"), body));
             }
             (Conclusion::Refused(refusal), _) => {
-                return Some(self.problem_call("failure", command, &self.refusal_in_comment(refusal, Some(&entry.project)), body));
+                return Some(self.problem_call(
+                    "failure",
+                    command,
+                    &self.refusal_in_comment(refusal, Some(&entry.project)),
+                    body,
+                ));
             }
             _ => return None,
         };

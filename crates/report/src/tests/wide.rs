@@ -2,7 +2,7 @@
 
 use landfall_core::{
     outcome::{Action, Warning},
-    upgrade::Upgrade,
+    upgrade::{Since, Upgrade},
 };
 use landfall_model::{Kept, Note, Refusal};
 
@@ -74,6 +74,7 @@ fn four_hundred_projects_show_what_stands_out_first() {
             name: "random".into(),
             from: "3.5.1".into(),
             to: "3.7.2".into(),
+            since: Since::Base,
         }];
     }
     plan_of(&mut entries[5]).0.warnings = vec![Warning {

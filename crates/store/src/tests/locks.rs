@@ -39,7 +39,7 @@ pub async fn plan(store: &Store, id: &ScopeId, project: Arc<ProjectSnapshot>) {
     let ready = Prepared {
         forbidden: vec![],
         setup: Setup {
-reviews: vec![],
+            reviews: vec![],
             revision: project.revision.clone(),
             automerge: false,
             abort_on_failure: false,
