@@ -87,6 +87,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(19);
         let fixed = [" = ", "\n", " -> ", "word ", "\"", "\\", "‹1›", " é ", "]"];
         let values = ["\"a\"", "\"b \\\" |\"", "1", "2.5", "true", "[id=x]"];
+        let places = Regex::new("‹([0-9]+)›").unwrap();
         let mut merges = 0;
         for _ in 0..2000 {
             let frame: Vec<_> = (0..random.usize(..8))
@@ -103,7 +104,6 @@ mod tests {
                 continue;
             };
             merges += usize::from(!merged.columns.is_empty());
-            let places = Regex::new("‹([0-9]+)›").unwrap();
             for (row, text) in texts.iter().enumerate() {
                 let again = places.replace_all(&merged.text, |place: &regex::Captures| {
                     let column = merged.columns.get(place[1].parse::<usize>().unwrap() - 1);

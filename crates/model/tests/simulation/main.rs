@@ -43,7 +43,7 @@ use server::Server;
 const HISTORIES: u64 = 100_000;
 
 /// How many in a thousand histories must get this far. About twice as many do.
-const LEAST_REACHED: [(Milestone, u64); 17] = [
+const LEAST_REACHED: [(Milestone, u64); 18] = [
     (Milestone::Kept, 90),
     (Milestone::Applied, 300),
     (Milestone::AppliedWithApproval, 60),

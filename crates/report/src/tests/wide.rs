@@ -66,9 +66,10 @@ fn four_hundred_projects_show_what_stands_out_first() {
         ..PlannedChange::new(Action::Update, "a.alarm")
     });
     output.insert_str(0, "  # a.alarm will be updated in-place\n");
-    for index in 10..14 {
-        entries[index] = unchanged(&format!("t{index:03}"), "");
-    }
+    entries.splice(
+        10..14,
+        (10..14).map(|it| unchanged(&format!("t{it:03}"), "")),
+    );
     for entry in &mut entries {
         entry.upgrades = vec![Upgrade {
             name: "random".into(),
