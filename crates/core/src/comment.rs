@@ -211,15 +211,15 @@ impl Grammar {
     pub fn parse(&self, text: &str) -> Option<Result<Ask, Reply>> {
         let line = &text::only_line(text)?;
         let (first, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-        if self.is_addressed_by(first) {
-            Some(self.parse_words(rest))
-        } else {
-            self.is_near_miss(first).then(|| {
-                Err(Reply::DidYouMean {
-                    typed: first.to_owned(),
-                })
-            })
+        // Other bots mark their comments so, and may well begin with "Terraform" or "Run".
+        let may_be_a_bots = text.contains("<!--");
+        if !self.is_addressed_by(first) {
+            let typed = first.to_owned();
+            return (self.is_near_miss(first) && !may_be_a_bots)
+                .then_some(Err(Reply::DidYouMean { typed }));
         }
+        let asked = self.parse_words(rest);
+        (asked.is_ok() || !may_be_a_bots || !first.eq_ignore_ascii_case("run")).then_some(asked)
     }
 
     /// The commands that a comment may give.

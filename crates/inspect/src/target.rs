@@ -51,7 +51,7 @@ impl RepoIndex {
         let is_pattern =
             self.options.enable_regexp_cmd && target.dir.is_none() && target.workspace.is_none();
         let pattern = is_pattern
-            .then(|| Regex::new(&format!("^{wanted}$")))
+            .then(|| Regex::new(&format!("^(?:{wanted})$")))
             .transpose();
         let pattern = pattern.map_err(|error| Error::BadPattern {
             pattern: wanted.into(),

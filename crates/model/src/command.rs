@@ -9,7 +9,7 @@ use landfall_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{DeletedProject, PullProject, Refusal, Shown};
+use crate::{DeletedProject, PullProject, Refusal, RunId, Shown};
 
 /// The commands of a scope run one at a time, in the order of these. Only a recheck goes out of turn.
 #[derive(
@@ -152,6 +152,9 @@ pub struct Setup {
     pub approved: bool,
     pub mergeable: bool,
     pub deleted: Vec<DeletedProject>,
+    /// For a push, the run of each plan that the pull request showed until then.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shown_before: Vec<(ProjectId, RunId)>,
     /// For a push, the reviews that it may have ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reviews: Vec<Review>,

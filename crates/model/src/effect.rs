@@ -63,6 +63,8 @@ pub struct Results {
     pub edges: Vec<(ProjectId, ProjectId)>,
     /// The projects that still need a plan, or a skip.
     pub unplanned: Vec<ProjectId>,
+    /// The projects whose plans a push has taken out of the pull request.
+    pub left: Vec<ProjectId>,
     /// For a command that has had no project.
     pub nothing_ran: Option<NothingRan>,
     /// The command counts as published once this has arrived.

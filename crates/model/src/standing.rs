@@ -9,7 +9,7 @@ use landfall_core::{
 
 use crate::{
     Command, CommandKind, CommandSpec, Coverage, Lack, Narrowing, Outdated, Phase, Plan,
-    ProjectState, PullProject, Refusal, Rules, ScopeState, Shown, Stored, gate,
+    ProjectState, PullProject, Refusal, Rules, ScopeState, Shown, Stored, asks_to_destroy, gate,
     locks::{Holder, LockTable},
     policy,
     requirements::{self, Evidence, Judge},
@@ -62,6 +62,8 @@ pub struct Group {
     pub projects: Vec<ProjectId>,
     /// They have plans, which the merge applies and no comment can.
     pub is_applied_by_merge: bool,
+    /// How their plans, which are still to be applied, were narrowed.
+    pub narrowing: Option<Narrowing>,
     /// The projects that any of these waits for.
     pub upstream: BTreeSet<ProjectId>,
 }
@@ -75,6 +77,7 @@ pub enum Standing {
     Retryable,
     PlanFailed,
     PlanCancelled,
+    PlanRefused,
     Unplanned,
     Superseded,
     Discarded,
@@ -201,12 +204,19 @@ impl View<'_> {
         let mut groups = BTreeMap::new();
         for project in self.stored.projects.values().filter(is_shown) {
             let standing = self.standing(project);
-            let is_applied_by_merge = matches!(standing, Standing::Ready | Standing::Waits(_))
-                && self.awaits_merge(project);
-            let key = (standing.clone(), is_applied_by_merge);
+            let has_plan = matches!(standing, Standing::Ready | Standing::Waits(_));
+            let is_applied_by_merge = has_plan && self.awaits_merge(project);
+            let extra_args = &project.snapshot().extra_args;
+            let narrowing = project
+                .snapshot()
+                .narrowing()
+                .or(asks_to_destroy(extra_args).then_some(Narrowing::Destroy));
+            let narrowing = narrowing.filter(|_| has_plan);
+            let key = (standing.clone(), is_applied_by_merge, narrowing);
             let group = groups.entry(key).or_insert(Group {
                 standing,
                 is_applied_by_merge,
+                narrowing,
                 projects: vec![],
                 upstream: BTreeSet::new(),
             });
@@ -252,6 +262,11 @@ impl View<'_> {
                 Standing::Interrupted
             }
             _ if self.coming_plans().any(is_due) => Standing::Planning,
+            State::Unplanned | State::Superseded
+                if self.stored.tracked.refused.contains(project.id()) =>
+            {
+                Standing::PlanRefused
+            }
             State::Unplanned | State::Shadowed(_) | State::Closed => Standing::Unplanned,
             _ if !snapshot.is_for(self.scope()) => Standing::Superseded,
             State::Superseded | State::Skipped { .. } => Standing::Superseded,
@@ -270,7 +285,10 @@ impl View<'_> {
             State::Spent { .. } => Standing::Spent,
             State::Applied(_) => unsettled(project).unwrap_or(Standing::Applied),
             State::Planned(plan) if !plan.outline.has_changes && !project.is_interrupted() => {
-                unsettled(project).unwrap_or(Standing::Unchanged)
+                unsettled(project).unwrap_or(match self.wait(project, plan) {
+                    Some(Wait::Policies) => Standing::Waits(Wait::Policies),
+                    _ => Standing::Unchanged,
+                })
             }
             State::Planned(plan) | State::Retryable(plan) => self.with_plan(project, plan),
         }

@@ -77,6 +77,7 @@ impl Reporter {
 
     fn group(&self, command: CommandName, number: usize, group: &Group, room: usize) -> String {
         let count = group.entries.len();
+        let projects = Vec::from_iter(group.entries.iter().map(|it| it.project.clone()));
         let (heading, hints) = match count {
             1 => (self.label(&group.first().project) + "\n", Hints::OnlyRare),
             _ => (
@@ -85,10 +86,10 @@ impl Reporter {
                     "{count} projects alike\n",
                     "{count} proyectos semejantes\n"
                 ) + &self.members(group),
-                Hints::None,
+                Hints::Shared(&projects),
             ),
         };
-        let summaries = self.step_summaries(&group.entries);
+        let summaries = self.step_summaries(command, &group.entries);
         let body = self.section(command, group.first(), &group.output.text, room, hints);
         format!(
             "### {number}. {heading}{summaries}{}\n\n---\n",

@@ -17,6 +17,8 @@ pub struct Report<'a> {
     pub edges: Vec<(ProjectId, ProjectId)>,
     /// The pull request's other projects that still need a plan.
     pub unplanned: Vec<ProjectId>,
+    /// The projects whose plans a push has taken out of the pull request.
+    pub left: Vec<ProjectId>,
     pub nothing_ran: Option<NothingRan>,
     pub ended_approvals: Vec<EndedApproval>,
     /// The pull request's page on this server.
@@ -50,6 +52,7 @@ impl Report<'_> {
             deleted: &[],
             edges: vec![],
             unplanned: vec![],
+            left: vec![],
             nothing_ran: None,
             ended_approvals: vec![],
             page_url: "",

@@ -96,11 +96,12 @@ impl Reporter {
     /// After parts that have none. The first of `shown` that a command fits is its example.
     pub(crate) fn shared_hints(&self, report: &Report, shown: &[&Entry]) -> String {
         let mut text = String::new();
-        let mut applicable = shown.iter().filter(|it| self.can_apply(it));
+        let mut applicable = shown
+            .iter()
+            .filter(|it| self.can_apply(it) && !it.is_unchanged());
         if self.disable_apply_all {
             // Each has to be asked for by itself.
-            let needed = applicable.filter(|it| !it.is_unchanged());
-            text.extend(needed.map(|it| self.apply_one_hint(it)));
+            text.extend(applicable.map(|it| self.apply_one_hint(it)));
         } else if report.entries.iter().any(|it| self.can_apply(it)) {
             text.extend(applicable.next().map(|it| self.apply_one_hint(it)));
             text += &self.apply_all_hint();

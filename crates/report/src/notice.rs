@@ -28,10 +28,10 @@ impl Reporter {
             None => "Any other projects are unlocked and plans discarded.".into(),
             Some([]) => String::new(),
             Some(only) => format!(
-                "These projects are unlocked and plans discarded: {}. Any others stay as they are. To take them up \
-                 again, comment {}.",
+                "These projects are unlocked and plans discarded: {}. Any others stay as they are. Comment {} to see \
+                 what is left.",
                 names(only),
-                self.plan_to_paste(only)
+                self.to_paste("status")
             ),
         };
         if kept.is_empty() {
@@ -162,7 +162,7 @@ impl Reporter {
             Notice::Unposted { url } => format!(":warning: A comment could not be posted here. [Read it on the server.]({url})"),
             Notice::AutomergeFailed(why) => format!("Automerging failed: {}\n\nSee to that, then merge by hand.", sentence(why)),
             Notice::Failed(command, Failure::Refused(refusal)) => {
-                let why = self.refusal_in_comment(refusal, None);
+                let why = self.refusal_in_comment(refusal, &[]);
                 let call = |body: &str| Some(self.problem_call("failureWithLog", *command, &why, body));
                 self.overridden(self.failed(*command, &why), &[], call)
             }

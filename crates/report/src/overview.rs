@@ -55,6 +55,7 @@ impl Reporter {
         let why = report.nothing_ran.iter();
         let why = why.map(|it| self.nothing_ran(report.command, it) + "\n");
         let all = deleted.chain(why).chain([
+            self.left(&report.left),
             self.ended_approvals(&report.ended_approvals),
             self.unplanned(&report.unplanned),
         ]);

@@ -1,6 +1,6 @@
 //! What a push has left as it was, and which approvals it has ended.
 
-use landfall_core::outcome::Action;
+use landfall_core::{ProjectId, outcome::Action};
 use landfall_model::{
     Note,
     approval::{EndedApproval, Lapse},
@@ -42,6 +42,18 @@ impl Reporter {
             self,
             "Same plan as before this push: {projects}{remarks}. [See all plans]({page_url}).",
             "Mismo plan que antes de este push: {projects}{remarks}. [Ver todos]({page_url})."
+        )
+    }
+
+    pub(crate) fn left(&self, projects: &[ProjectId]) -> String {
+        if projects.is_empty() {
+            return String::new();
+        }
+        say!(
+            self,
+            "> [!NOTE]\n> This pull request no longer changes {}. What was planned there before this push is dropped.\n",
+            "> [!NOTE]\n> Esta solicitud ya no cambia {}. Lo planificado allí antes de este push se descarta.\n",
+            names(projects)
         )
     }
 

@@ -24,8 +24,8 @@ const MOST_DIFFERENCES: usize = 30;
 /// Where a refusal is read, which decides what it can offer.
 #[derive(Clone, Copy)]
 enum Place<'a> {
-    /// About one project, or about the command as a whole.
-    Comment(Option<&'a ProjectId>),
+    /// About these projects or, with none, about the command as a whole.
+    Comment(&'a [ProjectId]),
     /// A page or the API's answer, whose reader may have no pull request to comment on.
     Elsewhere,
 }
@@ -43,25 +43,26 @@ impl Reporter {
         self.refusal_at(Place::Elsewhere, refusal)
     }
 
-    /// With the command to comment next, for `project` if the refusal is about one.
-    pub fn refusal_in_comment(&self, refusal: &Refusal, project: Option<&ProjectId>) -> String {
-        self.refusal_at(Place::Comment(project), refusal)
+    /// With the command to comment next, for `projects` if the refusal is about some.
+    pub fn refusal_in_comment(&self, refusal: &Refusal, projects: &[ProjectId]) -> String {
+        self.refusal_at(Place::Comment(projects), refusal)
     }
 
     fn refusal_at(&self, place: Place, refusal: &Refusal) -> String {
         // Ends a sentence that says what to do with the command for it.
         let with = |verb: &str, arguments: &str| match place {
-            Place::Comment(Some(project)) => {
-                format!(
-                    ": comment {}.",
-                    self.to_paste(&format!("{verb} {}{arguments}", selector(project)))
-                )
+            Place::Comment([project]) => {
+                let words = format!("{verb} {}{arguments}", selector(project));
+                format!(": comment {}.", self.to_paste(&words))
             }
-            Place::Comment(None) => format!(
-                ": comment {}.",
-                self.to_paste(&format!("{verb}{arguments}"))
-            ),
-            Place::Elsewhere => ".".to_owned(),
+            Place::Comment(projects) if verb == "plan" && arguments.is_empty() => {
+                format!(": comment {}.", self.plan_to_paste(projects))
+            }
+            Place::Comment(projects @ [_, ..]) if arguments.is_empty() => {
+                format!(": comment {}.", self.to_paste_for(verb, projects))
+            }
+            // Without its targets, a command would do more than was asked for.
+            Place::Comment(_) | Place::Elsewhere => ".".to_owned(),
         };
         let by = |verb: &str| with(verb, "");
         let plan = by("plan");

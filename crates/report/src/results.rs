@@ -24,12 +24,12 @@ const LONGEST_UNFOLDED: usize = 12;
 
 /// Which commands a project's part offers.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Hints {
+pub(crate) enum Hints<'a> {
     All,
     /// The usual ones stand at the comment's end.
     OnlyRare,
-    /// The part stands for several projects.
-    None,
+    /// The part stands for these projects.
+    Shared(&'a [ProjectId]),
 }
 
 /// The pieces of a comment, which a template may place differently.
@@ -51,10 +51,13 @@ impl Reporter {
     pub(crate) fn render(&self, report: &Report, room: Option<usize>) -> String {
         let entries = &report.entries;
         if !self.is_overridden(report) {
-            if !entries.is_empty() && entries.iter().all(|it| it.is_repeat) {
+            if !entries.is_empty()
+                && report.left.is_empty()
+                && entries.iter().all(|it| it.is_repeat)
+            {
                 return self.nothing_new(report);
             }
-            if entries.len() > 1 {
+            if entries.len() > 1 || entries.iter().any(|it| it.is_repeat) {
                 return self.compact(report, room);
             }
         }
@@ -119,7 +122,8 @@ impl Reporter {
         let overview = self.overview(report, &all, &Vec::from_iter(alone), room.is_some());
         let part = |entry: &Entry| {
             let (output, room) = (entry.conclusion.output(), room.unwrap_or(usize::MAX));
-            self.step_summaries(&[entry]) + &self.section(*command, entry, output, room, Hints::All)
+            self.step_summaries(*command, &[entry])
+                + &self.section(*command, entry, output, room, Hints::All)
         };
         let parts: Vec<_> = entries.iter().map(part).collect();
         let mut header = format!("{}\n\n{overview}", self.headline(report));
@@ -183,7 +187,10 @@ impl Reporter {
         hints: Hints,
     ) -> String {
         let titled = entry.titled(command);
-        let project = (hints != Hints::None).then_some(&entry.project);
+        let projects = match hints {
+            Hints::Shared(projects) => projects,
+            Hints::All | Hints::OnlyRare => std::slice::from_ref(&entry.project),
+        };
         let output = shorten(output, room);
         let whole = match (&output, &entry.log_url) {
             (Cow::Owned(_), Some(url)) => say!(
@@ -227,7 +234,7 @@ impl Reporter {
                         self.apply_hint(entry),
                         self.delete_hint(entry)
                     ),
-                    Hints::OnlyRare | Hints::None => String::new(),
+                    Hints::OnlyRare | Hints::Shared(_) => String::new(),
                 };
                 format!("{folded}{hints}{line}")
             }
@@ -261,13 +268,13 @@ impl Reporter {
                 format!("{}{whole}\n{findings}", self.errored(titled, &text))
             }
             // Scripts know any refusal by Atlantis's phrase, so it stays, hidden.
-            Conclusion::Refused(refusal) if awaits_approval(&entry.conclusion) => format!(
+            Conclusion::Refused(refusal) if is_waiting(&entry.conclusion) => format!(
                 ":hourglass: {}<!-- {}-->\n",
-                self.refusal_in_comment(refusal, project),
+                self.refusal_in_comment(refusal, projects),
                 self.failed(titled, "")
             ),
             Conclusion::Refused(refusal) => {
-                self.failed(titled, &self.refusal_in_comment(refusal, project)) + "\n"
+                self.failed(titled, &self.refusal_in_comment(refusal, projects)) + "\n"
             }
             Conclusion::Skipped => self.skipped(&entry.project),
             Conclusion::Cancelled { .. } => {
@@ -380,7 +387,7 @@ impl Reporter {
         }
         match (entry.conclusion.falls_short(), hints) {
             (false, Hints::All) => return text + &self.apply_hint(entry),
-            (false, _) | (_, Hints::None) => return text,
+            (false, _) | (_, Hints::Shared(_)) => return text,
             (true, _) => {}
         }
         let purpose = say!(
@@ -404,13 +411,13 @@ impl Reporter {
                 .count()
         };
         let total = report.entries.len();
-        let failed = count(|it| it.falls_short() && !awaits_approval(it));
+        let failed = count(|it| it.falls_short() && !is_waiting(it));
         let planned = count(|it| matches!(it, Conclusion::Planned { .. }));
         let held_up = count(|it| {
             matches!(
                 it,
                 Conclusion::InLine { .. } | Conclusion::AwaitsUpstream { .. }
-            ) || awaits_approval(it)
+            ) || is_waiting(it)
         });
         // A plan that was made during an apply waits for the next one.
         let waiting = match held_up
@@ -450,12 +457,13 @@ impl Reporter {
     }
 }
 
-/// Nothing is wrong with such a project: it only needs a review.
-pub(crate) fn awaits_approval(conclusion: &Conclusion) -> bool {
+/// Nothing is wrong with such a project: it only needs a review, or its turn.
+pub(crate) fn is_waiting(conclusion: &Conclusion) -> bool {
     matches!(
         conclusion,
         Conclusion::Refused(
-            Refusal::NotApproved(_)
+            Refusal::InLine
+                | Refusal::NotApproved(_)
                 | Refusal::ChangesRequested { .. }
                 | Refusal::ApprovalLapsed { .. }
         )

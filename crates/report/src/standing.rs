@@ -101,12 +101,17 @@ impl Reporter {
     }
 
     fn stands(&self, group: &Group) -> String {
+        let planned = match group.narrowing {
+            Some(narrowing) => format!("Planned with `{}`", narrowing.flag()),
+            None => "Planned".to_owned(),
+        };
         let text = match &group.standing {
             Standing::Interrupted => "A change was interrupted, and nobody knows how far it got",
             Standing::Spent => "The apply failed part of the way",
             Standing::Retryable => "The apply failed before it changed anything",
             Standing::PlanFailed => "The plan failed",
             Standing::PlanCancelled => "The plan was cancelled",
+            Standing::PlanRefused => "The plan was refused",
             Standing::Unplanned => "Not planned",
             Standing::Superseded => "Not planned since the last push or change of base",
             Standing::Discarded => "The plan was discarded",
@@ -119,9 +124,9 @@ impl Reporter {
             Standing::Narrowed(narrowing) => {
                 return format!("Done only as far as `{}` goes", narrowing.flag());
             }
-            Standing::Ready => "Planned, ready to apply",
+            Standing::Ready => return format!("{planned}, ready to apply"),
             Standing::Waits(wait) => {
-                return format!("Planned, waiting for {}", self.awaited(wait, group));
+                return format!("{planned}, waiting for {}", self.awaited(wait, group));
             }
             Standing::InLine(holder) => {
                 return format!("In line for the lock of {}", self.holder(*holder));
@@ -178,6 +183,10 @@ impl Reporter {
                 )
             }
             Standing::Interrupted => format!("Check its state, then comment {plan}"),
+            Standing::PlanRefused => "The comment that refused it says what to do".into(),
+            Standing::PlanFailed if is_over => {
+                format!("Mend what its comment names, then comment {plan}")
+            }
             Standing::PlanFailed => format!("Push a fix, or comment {plan}"),
             Standing::Spent
             | Standing::PlanCancelled

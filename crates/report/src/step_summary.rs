@@ -1,5 +1,7 @@
 //! What steps have written to `$SUMMARY_FILE`.
 
+use landfall_core::comment::CommandName;
+
 use crate::{
     Entry, Reporter,
     groups::Group,
@@ -7,20 +9,10 @@ use crate::{
     markdown::{harmless, names},
 };
 
-/// In characters. A longer first line goes below the row, with the rest.
-const LONGEST_HEADLINE: usize = 300;
-
 impl Entry {
     fn step_summary_parts(&self) -> Option<(&str, &str)> {
         let text = self.step_summary.as_deref()?;
-        let (first, rest) = text.split_once('\n').unwrap_or((text, ""));
-        let opens_block = ["```", "~~~", "|"].iter().any(|it| first.starts_with(it));
-        Some(
-            match opens_block || first.chars().count() > LONGEST_HEADLINE {
-                true => ("", text),
-                false => (first.trim_start_matches(['#', ' ']), rest),
-            },
-        )
+        Some(text.split_once('\n').unwrap_or((text, "")))
     }
 
     /// For the project's row.
@@ -40,10 +32,13 @@ impl Group<'_> {
 }
 
 impl Reporter {
-    /// All but the first lines, each text once. A quote ends whatever is left open in it.
-    pub(crate) fn step_summaries(&self, entries: &[&Entry]) -> String {
+    /// All that has no place in a row, each text once. A quote ends whatever is left open in it.
+    pub(crate) fn step_summaries(&self, command: CommandName, entries: &[&Entry]) -> String {
         let rests = entries.iter().filter_map(|entry| {
-            let (_, rest) = entry.step_summary_parts()?;
+            let rest = match command {
+                CommandName::Plan | CommandName::Apply => entry.step_summary_parts()?.1,
+                _ => entry.step_summary.as_deref()?,
+            };
             (!rest.trim().is_empty()).then_some((rest, &entry.project))
         });
         let mut text = String::new();

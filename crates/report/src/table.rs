@@ -6,14 +6,14 @@ use landfall_core::{
     comment::CommandName,
     outcome::{Action, PlanSummary, PlannedChange},
 };
-use landfall_model::{Conclusion, Note};
+use landfall_model::{Conclusion, Note, Refusal};
 
 use crate::{
     Entry, Reporter,
     groups::Group,
     language::say,
     markdown::{capped, capped_list, code, linked_name, names, row, sentence},
-    results::awaits_approval,
+    results::is_waiting,
     status::summary_line,
     values::majority,
 };
@@ -230,7 +230,10 @@ impl Reporter {
                 ":next_track_button: Omitido"
             ),
             Conclusion::Errored { .. } => ":x: Error".into(),
-            Conclusion::Refused(_) if awaits_approval(conclusion) => say!(
+            Conclusion::Refused(Refusal::InLine) => {
+                say!(self, ":hourglass: In line", ":hourglass: En la cola")
+            }
+            Conclusion::Refused(_) if is_waiting(conclusion) => say!(
                 self,
                 ":hourglass: Waiting for approval",
                 ":hourglass: A la espera de aprobación"

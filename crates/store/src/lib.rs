@@ -33,7 +33,6 @@ mod states;
 mod statuses;
 #[cfg(test)]
 mod tests;
-mod told;
 mod transaction;
 mod upgrade;
 mod wake;

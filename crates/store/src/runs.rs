@@ -1,5 +1,7 @@
 //! A command's runs, one or two for each project.
 
+use std::collections::BTreeMap;
+
 use landfall_core::ProjectId;
 use landfall_model::{
     CommandId, NewRun, Outcome, PlanFingerprint, Run, RunId, RunState, approval::ShownPlan,
@@ -40,6 +42,14 @@ impl View {
     pub async fn runs(&mut self, of: CommandId) -> Result<Vec<Run>> {
         self.runs_where(select_runs!("command = $1 ORDER BY position, wave"), of)
             .await
+    }
+
+    /// Each of the command's runs, with its place in the order in which they were let go.
+    pub async fn run_order(&mut self, of: CommandId) -> Result<BTreeMap<RunId, usize>> {
+        let query = sqlx::query("SELECT id FROM runs WHERE command = $1 ORDER BY wave, position");
+        let rows = query.bind(of.0).fetch_all(self.db()).await?;
+        let placed = |(place, row): (usize, &AnyRow)| Ok((variant(row, "id")?, place));
+        rows.iter().enumerate().map(placed).collect()
     }
 
     async fn runs_where(&mut self, select: &'static str, of: CommandId) -> Result<Vec<Run>> {

@@ -32,7 +32,7 @@ impl<'w> Pull<'w> {
         }
     }
 
-    fn in_repo<T>(&self, act: impl FnOnce(&mut Repo) -> T) -> T {
+    pub fn in_repo<T>(&self, act: impl FnOnce(&mut Repo) -> T) -> T {
         act(self.world.hub.state().repo(&self.repo))
     }
 

@@ -157,7 +157,7 @@ impl Toolchains {
                 .await
                 .map_err(|why| format!("The index is unreachable: {why}"))
         } else {
-            Err("Downloads are off (--tf-download=false)".to_owned())
+            Err("Downloads are off on this server".to_owned())
         };
         let fitting = installed
             .iter()

@@ -22,7 +22,7 @@ pub enum Error {
     VersionFile(LocatedConstraint),
     #[error("{} is not on PATH: install it, or set --default-tf-version", .0.binary_name())]
     NoDefault(Distribution),
-    #[error("{0} is not installed and --tf-download is false: put it on PATH as {name}{version}", name = .0.distribution.binary_name(), version = .0.version)]
+    #[error("{0} is not installed and downloads are off: whoever runs the server can put it on PATH as {name}{version}", name = .0.distribution.binary_name(), version = .0.version)]
     DownloadsOff(Release),
     #[error("conftest is not on PATH: install it, or set policies.conftest_version")]
     NoConftest,

@@ -36,7 +36,7 @@ impl Target {
         let glob = self.dir.as_ref().and_then(glob_of);
         let workspace = self.workspace.clone().unwrap_or_default();
         let regexp = self.project.as_ref().filter(|_| takes_regexp);
-        let regexp = regexp.and_then(|it| Regex::new(&format!("^{it}$")).ok());
+        let regexp = regexp.and_then(|it| Regex::new(&format!("^(?:{it})$")).ok());
         move |id| {
             let name = regexp.as_ref().zip(id.name.as_ref());
             self.names(id)
@@ -47,7 +47,7 @@ impl Target {
     }
 }
 
-/// A value of `--exclude`: a project's name, a directory or a glob of them, or `dir/workspace`.
+/// A value of `--exclude`: a project's name, its directory or `dir/workspace`, or a glob of these.
 ///
 /// A word that can be read in several ways leaves out all that it could mean, since doing less than
 /// was meant can be made up for.
@@ -57,12 +57,16 @@ pub struct Exclusion(RepoDir);
 impl Exclusion {
     pub fn matcher(&self) -> impl Fn(&ProjectId) -> bool {
         let glob = glob_of(&self.0);
-        let is_word = |text: &str| text.parse().is_ok_and(|it: RepoDir| it == self.0);
+        let is_word =
+            move |it: &RepoDir| *it == self.0 || glob.as_ref().is_some_and(|glob| glob.matches(it));
         move |id| {
-            id.dir == self.0
-                || glob.as_ref().is_some_and(|it| it.matches(&id.dir))
-                || id.name.as_ref().is_some_and(|it| is_word(it.as_str()))
-                || is_word(&format!("{}/{}", id.dir, id.workspace))
+            let name = id.name.as_ref().and_then(|it| it.as_str().parse().ok());
+            let place = format!("{}/{}", id.dir, id.workspace)
+                .parse::<RepoDir>()
+                .ok();
+            // `env/*` is not meant for `env` itself.
+            let place = place.filter(|it| *it == self.0 || !id.workspace.is_default());
+            is_word(&id.dir) || name.iter().chain(&place).any(&is_word)
         }
     }
 }

@@ -354,6 +354,8 @@ fn an_exclusion_matches_a_name_a_directory_a_glob_or_a_workspace() {
         ("./env/a/", [true, true, false, false]),
         ("env/a/prod", [false, true, false, false]),
         ("db", [false, false, true, false]),
+        ("d*", [false, false, true, false]),
+        ("env/a/*", [false, true, true, false]),
         ("env/*", [true, true, false, false]),
         ("env/**", [true, true, true, false]),
         (".", [false, false, false, true]),
@@ -377,6 +379,7 @@ fn an_exclusion_matches_a_name_a_directory_a_glob_or_a_workspace() {
         [false, true, false, false]
     );
     assert_eq!(chosen("-p d.", true), [false, false, true, false]);
+    assert_eq!(chosen("-p 'd|x'", true), [false; 4]);
     assert_eq!(chosen("-p d.", false), [false; 4]);
 }
 
@@ -435,4 +438,15 @@ fn no_value_is_lost_and_no_html_comment_counts() {
         }
     }
     assert!(accepted > 2500, "{accepted}");
+}
+
+#[test]
+fn another_bots_marked_comment_gets_no_answer() {
+    for words in ["Terraform validation passed", "Run succeeded in 3m"] {
+        assert_eq!(grammar().parse(&format!("<!-- ci -->\n{words}")), None);
+    }
+    assert!(matches!(
+        grammar().parse("<!-- ci -->\natlantis aply"),
+        Some(Err(_))
+    ));
 }

@@ -135,16 +135,27 @@ pub struct Warning {
 pub fn essence(output: &str) -> String {
     static ROUTINE: LazyLock<Regex> = LazyLock::new(|| {
         let lines = [
-            r"(module\.|data\.|[a-z][\w-]*\.)\S.*: (Refreshing state\.\.\.|Reading\.\.\.|Still reading\.\.\.|Read complete after \w+)( \[.*\])?",
+            r"(module\.|data\.|[a-z][\w-]*\.)\S.*: (Refreshing state\.\.\.|Reading\.\.\.|Still reading\.\.\.|Read complete after \w+|Opening\.\.\.|Closing\.\.\.|(Opening|Open|Closing|Close) complete after \w+)( \[.*\])?",
             r"(Acquiring|Releasing) state lock\. This may take a few moments\.\.\.",
             r"(Terraform|OpenTofu) used the selected providers to generate the following execution\splan\. Resource\sactions\sare\sindicated\swith\sthe\sfollowing\ssymbols:(\n *(\+|-|~|-/\+|\+/-|<=|\.) [a-z() -]+)*",
             r"(Terraform|OpenTofu) will perform the following actions:",
+            r"─{20,}",
+            r#"Saved the plan to:\s\S.*\n+To perform exactly these actions, run the following command to apply:\n +\w+ apply ".*""#,
+            r"INFO +Downloading Terraform configurations from .*",
+            r"No changes\. Infrastructure is up-to-date\.",
+            r"This means that Terraform did not detect any differences between your\sconfiguration and real physical resources that exist\. As a result, no\sactions need to be performed\.",
             r"No changes\. Your infrastructure matches the configuration\.",
             r"(Terraform|OpenTofu) has compared your real infrastructure against your configuration\sand\sfound\sno\sdifferences,\sso\sno\schanges\sare\sneeded\.",
         ];
         Regex::new(&format!(r"(?m)^({})(\n+|\z)", lines.join("|"))).expect("the pattern is valid")
     });
-    ROUTINE.replace_all(output, "").trim_matches('\n').into()
+    // Terragrunt stamps each line. The name of a unit stays.
+    static STAMP: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)^\d\d:\d\d:\d\d\.\d{3} (STD(OUT|ERR) (\[.*?\] )?\S+: ?)?")
+            .expect("the pattern is valid")
+    });
+    let output = STAMP.replace_all(output, "$3");
+    ROUTINE.replace_all(&output, "").trim_matches('\n').into()
 }
 
 #[cfg(test)]
@@ -163,5 +174,13 @@ mod tests {
              OpenTofu will perform the following actions:\n\n{kept}\n"
         );
         assert_eq!(essence(&output), kept);
+
+        let saved = "\nSaved the plan to:\n/runs/a/default.tfplan\n\nTo perform exactly these actions, run the \
+                     following command to apply:\n    tofu apply \"/runs/a/default.tfplan\"";
+        let stamp = |line| format!("09:02:11.345 STDOUT tofu: {line}\n");
+        assert_eq!(
+            essence(&String::from_iter((output + saved).lines().map(stamp))),
+            kept
+        );
     }
 }

@@ -85,7 +85,7 @@ pub async fn keep(
     let is_plan =
         matches!(kind, RunKind::Plan { .. } | RunKind::Replan) && report.end == End::Succeeded;
     let may_upgrade = kind.command() == CommandName::Plan
-        && report.end == End::Succeeded
+        && matches!(report.end, End::Succeeded | End::Failed { .. })
         && scope.pull().is_some();
     let mut ran = Ran {
         bundle: stored.clone().filter(|_| is_plan),
@@ -150,7 +150,7 @@ fn conclusion(end: End, output: String) -> Conclusion {
         End::Succeeded => Conclusion::Succeeded { output },
         End::Failed { error } => Conclusion::Errored { error, output },
         End::TimedOut => Conclusion::Errored {
-            error: "a step took longer than --step-timeout".into(),
+            error: "a step took longer than this server allows".into(),
             output,
         },
         End::Cancelled => Conclusion::Cancelled { output },

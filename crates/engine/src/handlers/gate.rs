@@ -39,7 +39,7 @@ impl Case {
         if goes_by_reviews && engine.settings.pulls.discard_approval_on_plan {
             let mut view = engine.store.view(&task.scope).await?;
             if view.has_work_in(&dismissal_lane(&task.scope)).await? {
-                let why = "the approvals from before the plan could not be dismissed yet, as --discard-approval-on-plan asks";
+                let why = "the approvals from before the plan could not be dismissed yet, as this server requires";
                 return Err(anyhow!("{why}; the page Undone says why").into());
             }
         }

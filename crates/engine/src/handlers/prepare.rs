@@ -208,6 +208,7 @@ async fn prepare(
     };
     let setup = Setup {
         reviews,
+        shown_before: vec![],
         revision,
         automerge: found.options.automerge.unwrap_or(rules.flags().automerge),
         abort_on_failure: false,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use landfall_core::{Locking, Requirement, Review, comment::CommandName};
 use landfall_model::{
-    Command, CommandId, CommandKind, Mark, Message, Notice, Results, Run, approval::EndedApproval,
+    Command, CommandId, Mark, Message, Notice, Results, Run, approval::EndedApproval,
     requirements::Judge,
 };
 use landfall_report::{Entry, Limits, Pieces, Report};
@@ -55,6 +55,7 @@ impl ScopeTx<'_> {
             edges,
             unplanned,
             nothing_ran,
+            left,
             publishes,
         } = results;
         let reporter = self.engine.reporter(self.state.id().repo());
@@ -72,30 +73,32 @@ impl ScopeTx<'_> {
         }
         // Hidden comments are no place to send anybody to.
         let hides = self.engine.settings.pulls.hide_prev_plan_comments;
-        let earlier = match command.spec.kind == CommandKind::Autoplan && !hides {
-            true => self.db.last_told(command.id).await?,
-            false => BTreeMap::new(),
-        };
-        let is_repeat = |run: &Run| earlier.get(run.project()).is_some_and(|it| run.repeats(it));
-        if title == CommandName::PolicyCheck {
-            runs.retain(|run| !is_repeat(run));
-            if runs.is_empty() {
-                return Ok(());
-            }
+        let setup = command.phase.running().map(|it| &it.setup);
+        let mut earlier = BTreeMap::new();
+        for (project, run) in setup
+            .iter()
+            .flat_map(|it| &it.shown_before)
+            .filter(|_| !hides)
+        {
+            earlier.insert(project, self.db.run(*run).await?);
         }
-        let ended_approvals = match command.phase.running() {
-            Some(running) if title == CommandName::Plan => {
-                self.ended_approvals(&running.setup.reviews, &runs).await?
+        let ended_approvals = match setup {
+            Some(setup) if title == CommandName::Plan => {
+                self.ended_approvals(&setup.reviews, &runs).await?
             }
             _ => vec![],
         };
+        // What needs a new review is news, whatever it prints.
+        for (project, _) in ended_approvals.iter().flat_map(|it| &it.projects) {
+            earlier.remove(project);
+        }
         let entry = |run: Run| {
             Some(Entry {
-                is_repeat: is_repeat(&run),
+                is_repeat: earlier.get(run.project()).is_some_and(|it| run.repeats(it)),
                 ..self.entry(run)?
             })
         };
-        let report = Report {
+        let mut report = Report {
             command: title,
             log: is_verbose.then(|| verbose_log(&command, &runs)),
             entries: runs.into_iter().filter_map(entry).collect(),
@@ -107,8 +110,15 @@ impl ScopeTx<'_> {
             unplanned,
             nothing_ran,
             ended_approvals,
+            left,
             page_url,
         };
+        if title == CommandName::PolicyCheck && !reporter.is_overridden(&report) {
+            report.entries.retain(|it| !it.is_repeat);
+            if report.entries.is_empty() {
+                return Ok(());
+            }
+        }
         let comments = reporter.results(&report, self.limits(page_url)?);
         let except = self
             .post(comments, publishes.then_some(command.id), false)

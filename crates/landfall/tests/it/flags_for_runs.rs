@@ -99,7 +99,7 @@ fn a_step_that_overruns_and_ignores_the_interrupt_is_killed() -> Result<()> {
         .repos(repos)
         .start()?;
     let pull = world.open(projects(&world, "a"))?;
-    assert_says(&pull.news()?, ["--step-timeout"]);
+    assert_says(&pull.news()?, ["a step took longer"]);
     assert_eq!(pull.status("plan"), "failure");
     Ok(())
 }

@@ -10,22 +10,28 @@ use crate::{
     harness::*,
 };
 
-/// The directories whose plans the next comments call kept.
+/// The directories whose plan statuses lead to a run of an earlier commit, once the server has answered.
 pub fn kept(pull: &Pull) -> Result<Vec<String>> {
     let news = pull.news()?;
     assert_eq!(pull.status("plan"), "success", "{news}");
-    let sections = news.split("\n### ").filter(|it| it.contains("Plan kept"));
-    let dir = |section: &str| {
-        Some(
-            section
-                .split_once("dir: `")?
-                .1
-                .split('`')
-                .next()?
-                .to_owned(),
-        )
-    };
-    Ok(sections.filter_map(dir).collect())
+    let head = pull.head();
+    let dirs: Vec<_> = pull.in_repo(|repo| {
+        let is_old = |url| {
+            repo.statuses
+                .iter()
+                .any(|it| it.url == *url && it.commit != head)
+        };
+        let latest = repo.latest_statuses(&head).into_values();
+        let kept = latest.filter(|it| is_old(&it.url));
+        let dirs = kept.filter_map(|it| {
+            it.context
+                .strip_prefix("atlantis/plan: ")?
+                .strip_suffix("/default")
+        });
+        dirs.map(str::to_owned).collect()
+    });
+    assert_eq!(news.contains(" kept"), !dirs.is_empty(), "{news}");
+    Ok(dirs)
 }
 
 fn open<'w>(world: &'w Scene, files: Files) -> Result<Pull<'w>> {
@@ -46,8 +52,11 @@ fn a_kept_plan_is_shown_with_its_age_and_is_applied_on_another_replica() -> Resu
     assert_eq!(kept(pull.push([world.main_tf("c", "two")])?)?, ["a", "b"]);
 
     let comment = pull.replies().remove(2).body;
-    assert_says(&comment, ["less than a minute old", "(kept)"]);
-    assert_eq!(comment.matches("will be created").count(), 3);
+    assert_says(
+        &comment,
+        ["2 plans kept, the oldest less than a minute old"],
+    );
+    assert_eq!(comment.matches("will be created").count(), 1);
     assert!(
         planned.is_some() && planned == log_of_b(&comment),
         "{comment}"

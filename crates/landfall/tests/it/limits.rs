@@ -69,7 +69,7 @@ fn a_plan_and_hooks_run_out_of_time_and_an_apply_does_not() -> Result<()> {
     pull.news()?;
     assert_says(&pull.say("atlantis apply")?, ["finished"]);
     for file in ["a/slow", "hang"] {
-        assert_says(&pull.push([(file, "")])?.news()?, ["--plan-timeout"]);
+        assert_says(&pull.push([(file, "")])?.news()?, ["lets a plan take"]);
         assert_eq!(pull.status("plan"), "failure");
     }
     Ok(())

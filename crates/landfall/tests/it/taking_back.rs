@@ -198,6 +198,9 @@ fn another_backend_address_after_an_apply_is_pointed_out() -> Result<()> {
     );
     assert!(!is_green(&pull));
     pull.say("atlantis plan -d a")?;
-    assert_says(&pull.push([("notes.md", "later")])?.news()?, ["1 to add"]);
+    assert_says(
+        &pull.push([("notes.md", "later")])?.news()?,
+        ["changes no plan"],
+    );
     Ok(())
 }

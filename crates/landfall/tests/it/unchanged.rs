@@ -70,3 +70,42 @@ fn only_a_script_in_the_apply_keeps_the_lock() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn an_apply_of_every_plan_leaves_an_unchanged_project_free() -> Result<()> {
+    let world = Scene::serving()?;
+    deploy(&world, [world.main_tf("a", "one")])?;
+    let pull =
+        world.open(Files::from([world.main_tf("b", "one")]).with("a/note.tf", "# A remark\n"))?;
+    pull.news()?;
+    assert_says(
+        &pull.say("atlantis apply")?,
+        ["Terraform was not run", "2 successful"],
+    );
+    assert_eq!(
+        (pull.status("apply"), world.locks()?.len()),
+        ("success".into(), 1)
+    );
+    Ok(())
+}
+
+#[test]
+fn the_green_ends_when_the_state_is_changed_under_a_new_directory() -> Result<()> {
+    let world = Scene::new()?;
+    let address = format!(
+        "-backend-config=path={}",
+        world.scratch("a.tfstate").display()
+    );
+    let stages = json!({"plan": [{"init": {"extra_args": [address]}}, "plan"]});
+    world.server().repos(workflow(stages)).start()?;
+    let code = |value| world.project("a", value) + &"# It shows as a rename.\n".repeat(20);
+    deploy(&world, [("a/main.tf", code("one"))])?;
+    let bot = world.open([("a/note.tf", "# A remark\n")])?;
+    bot.news()?;
+    assert_eq!(bot.status("apply"), "success");
+    let other = world.open(Files::from([("b/main.tf", code("two"))]).without("a/main.tf"))?;
+    other.news()?;
+    assert_says(&other.say("atlantis apply")?, ["Apply complete"]);
+    assert_eq!(bot.status("apply"), "pending");
+    Ok(())
+}

@@ -97,6 +97,57 @@ fn a_push_shows_only_the_plans_that_differ_from_the_last_comment() -> Result<()>
 }
 
 #[test]
+fn a_plan_that_was_dropped_is_named_and_one_that_was_discarded_is_shown_again() -> Result<()> {
+    let world = Scene::serving()?;
+    let pull = world.open(["a", "b"].map(|dir| world.main_tf(dir, "one")))?;
+    pull.news()?;
+    let reply = pull.force_push([world.main_tf("a", "one")])?.news()?;
+    assert_says(
+        &reply,
+        [
+            "no longer changes `b`",
+            "Same plan as before this push: [`a`]",
+        ],
+    );
+    pull.say("atlantis unlock")?;
+    assert_says(
+        &pull.push([("README.md", "More\n")])?.news()?,
+        ["will be created"],
+    );
+    Ok(())
+}
+
+#[test]
+fn a_script_that_prints_its_plan_twice_is_counted_once_and_grouped() -> Result<()> {
+    let plan =
+        json!({"run": "terraform plan -input=false -out $PLANFILE && terraform show $PLANFILE"});
+    let world = Scene::with_repos(workflow(json!({"plan": ["init", plan]})))?;
+    let comment = world
+        .open(["a", "b"].map(|dir| world.main_tf(dir, "one")))?
+        .news()?;
+    assert_says(
+        &comment,
+        [
+            "| 1 to add, 0 to change, 0 to destroy; 1 output |",
+            "2 projects alike",
+        ],
+    );
+    Ok(())
+}
+
+#[test]
+fn the_command_that_a_group_is_offered_does_no_more_than_was_asked_for() -> Result<()> {
+    let world = Scene::with_repos(rules(json!({"apply_requirements": ["approved"]})))?;
+    let pull = world.open(["a", "b", "prod"].map(|dir| world.main_tf(dir, "one")))?;
+    pull.news()?;
+    assert_says(
+        &pull.say("atlantis apply --exclude prod")?,
+        ["comment `atlantis apply -d a -d b`."],
+    );
+    Ok(())
+}
+
+#[test]
 fn a_push_gives_everything_where_earlier_comments_are_hidden() -> Result<()> {
     let world = Scene::new()?;
     world

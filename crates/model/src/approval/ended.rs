@@ -27,17 +27,26 @@ pub(crate) struct Pushed<'a> {
 }
 
 impl Pushed<'_> {
-    /// Whether the review covered the last plan before the push. `None` if there was none.
+    /// Whether the review covered a plan of the last commit before the push. `None` if there was none.
     fn was_covered_by(&self, review: &Review) -> Option<bool> {
-        let mut shown = self.history.shown.iter();
-        let before =
-            shown.rfind(|it| it.publication.is_some() && it.plan.head != self.plan.head)?;
+        let shown = self
+            .history
+            .shown
+            .iter()
+            .filter(|it| it.publication.is_some());
+        let mut earlier = shown
+            .map(|it| &*it.plan)
+            .filter(|it| it.head != self.plan.head);
+        let last_head = &earlier.clone().next_back()?.head;
         // The forge may have moved it to the new head since.
         let review = Review {
             commit: review.commit.clone().filter(|it| *it != self.plan.head),
             ..review.clone()
         };
-        Some(of_plan(&[review], &self.history, &before.plan) == Approval::Given)
+        let reviews = [review];
+        Some(earlier.any(|it| {
+            it.head == *last_head && of_plan(&reviews, &self.history, it) == Approval::Given
+        }))
     }
 }
 

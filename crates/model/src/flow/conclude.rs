@@ -8,9 +8,9 @@ use landfall_core::{
 };
 
 use crate::{
-    Automerge, Command, CommandId, CommandKind, Conclusion, Effect, Ending, Message, Note, Notice,
-    Phase, Plan, ProjectState, PullProject, Results, Run, RunResult, Running, ScopeState, Shown,
-    Stop, Task, project::ProjectEvent, standing::NothingRan, status,
+    Automerge, Command, CommandId, CommandKind, CommandSpec, Conclusion, Effect, Ending, Message,
+    Note, Notice, Phase, Plan, ProjectState, PullProject, Results, Run, RunId, RunResult, Running,
+    ScopeState, Shown, Stop, Task, project::ProjectEvent, standing::NothingRan, status,
 };
 
 impl ScopeState {
@@ -91,6 +91,7 @@ impl ScopeState {
             edges: vec![],
             unplanned: vec![],
             nothing_ran: None,
+            left: vec![],
             publishes: title == name,
         };
         if !spec.comments() {
@@ -113,10 +114,7 @@ impl ScopeState {
         };
         let policies: Vec<_> = runs.iter().filter_map(as_policy_result).collect();
         let has_deleted = name == CommandName::Plan && !running.setup.deleted.is_empty();
-        let says_nothing_ran = !had_runs
-            && spec.request().is_some()
-            && name != CommandName::Version
-            && !flags.silence_no_projects;
+        let says_nothing_ran = !had_runs && spec.request().is_some() && !flags.silence_no_projects;
         let has_broken_silence = &mut self.stored.tracked.has_broken_silence;
         *has_broken_silence |= name == CommandName::Plan && runs.iter().any(breaks_silence);
         runs.retain(|run| !is_silenced(run, name, *has_broken_silence));
@@ -129,6 +127,11 @@ impl ScopeState {
             };
             let nothing_ran =
                 (says_nothing_ran && !has_deleted).then(|| self.why_nothing_ran(spec));
+            let before = running.setup.shown_before.iter().map(|(id, _)| id);
+            let has_left = |id: &&ProjectId| {
+                !shown.contains(id) && !self.project(id).is_some_and(PullProject::is_reached)
+            };
+            let left = before.filter(has_left).cloned().collect();
             // The reason why nothing ran names them already.
             let unplanned = match nothing_ran {
                 Some(NothingRan::NoneDue(_)) => vec![],
@@ -138,6 +141,7 @@ impl ScopeState {
                 edges,
                 unplanned,
                 nothing_ran,
+                left,
                 ..results(name, runs)
             })));
         } else if had_runs {
@@ -149,6 +153,22 @@ impl ScopeState {
                 policies,
             ))));
         }
+    }
+
+    /// The plans of an earlier commit that are still the last word on their projects.
+    pub(super) fn shown_before_push(&self, command: &CommandSpec) -> Vec<(ProjectId, RunId)> {
+        let shown = |project: &PullProject| {
+            let (snapshot, plan) = (project.snapshot(), project.plan()?);
+            let is_push = command.kind == CommandKind::Autoplan
+                && snapshot.head != *command.scope.head()
+                && snapshot.base_branch == command.scope.base_branch();
+            let is_on_page = matches!(plan.shown, Shown::By(by) if self.stored.tracked.is_published(by))
+                && !snapshot.project.silence_plan_comments;
+            let is_untried = matches!(project.state(), ProjectState::Planned(_));
+            (is_push && is_on_page && is_untried)
+                .then(|| (project.id().clone(), plan.fingerprint.run))
+        };
+        self.stored.projects.values().filter_map(shown).collect()
     }
 
     fn edges(&self, shown: &BTreeSet<&ProjectId>) -> Vec<(ProjectId, ProjectId)> {
@@ -218,7 +238,9 @@ impl ScopeState {
                 }
             }
             Some(Action::Plan) | None if automerges && has_failed && has_failed_plan => {
-                let planned = self.ids_where(|it| it.plan().is_some());
+                let excludes = spec.request().map(|it| it.excludes());
+                let mut planned = self.ids_where(|it| it.plan().is_some());
+                planned.retain(|id| !excludes.as_ref().is_some_and(|it| it(id)));
                 for id in &planned {
                     self.happen(id, ProjectEvent::Discarded);
                 }

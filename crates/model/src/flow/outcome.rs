@@ -480,6 +480,7 @@ impl ScopeState {
                 edges: vec![],
                 unplanned: vec![],
                 nothing_ran: None,
+                left: vec![],
                 publishes: false,
             };
             self.emit(Effect::Report(Box::new(results)));

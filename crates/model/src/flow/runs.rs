@@ -3,8 +3,8 @@
 use landfall_core::ProjectId;
 
 use crate::{
-    ApplyPermit, Command, Conclusion, Coverage, Effect, Outdated, ProjectSnapshot, ProjectState,
-    PullProject, Refusal, Run, RunKind, ScopeState, Shown,
+    ApplyPermit, Command, CommandKind, Conclusion, Coverage, Effect, Outdated, ProjectSnapshot,
+    ProjectState, PullProject, Refusal, Run, RunKind, ScopeState, Shown, StateRef,
     gate::{self, Evidence, Facts},
     locks::{Hold, LockTable},
     project::ProjectEvent,
@@ -62,6 +62,7 @@ impl ScopeState {
             // The run before it has replaced the plan, or failed to, and says so.
             RunKind::Apply => match project.map(|it| it.state()) {
                 Some(ProjectState::Planned(plan)) => plan.shown == Shown::By(command.id),
+                Some(ProjectState::InLine(_)) => command.spec.kind == CommandKind::Merge,
                 // A recheck's failure is in another command's results, and would not count here.
                 Some(ProjectState::PlanFailed { .. }) => {
                     command
@@ -188,6 +189,13 @@ impl ScopeState {
         for twin in self.ids_where(is_twin) {
             self.happen(&twin, ProjectEvent::Outdated(Outdated::State));
         }
-        self.emit(Effect::StateChanged(state));
+        // Others may know the state only by a name that the project had.
+        for id in changed.ids() {
+            let project = id.clone();
+            self.emit(Effect::StateChanged(StateRef {
+                project,
+                ..state.clone()
+            }));
+        }
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 const NOTHING_TO_APPLY: &str =
-    "No changes. Terraform was not run, since the project's lock has passed on.";
+    "No changes, so Terraform was not run and the project is not locked.";
 
 impl ScopeState {
     /// A lock that another of its projects needs, or under which it has applied, stays all the same.
@@ -25,7 +25,11 @@ impl ScopeState {
             return;
         }
         let downstream = self.downstream_of_changes();
-        unchanged.retain(|id| !downstream.contains(id));
+        // The merge plans each of these again, and what depends on it could not be applied while it waits in line.
+        let waits_for_merge = |it: &&PullProject| it.snapshot().applies_after_merge();
+        let dependants = self.current_projects().filter(waits_for_merge);
+        let upstream: BTreeSet<_> = dependants.flat_map(PullProject::upstream).collect();
+        unchanged.retain(|id| !downstream.contains(id) && !upstream.contains(id));
         for id in &unchanged {
             self.happen(id, ProjectEvent::LocksFreed);
         }
@@ -82,8 +86,8 @@ impl ScopeState {
         true
     }
 
-    /// Even an apply with no changes may write the state, which would spoil the holder's plan. To refuse it would
-    /// hold up an automerge, for which the holder may be waiting in its turn.
+    /// Even an apply with no changes may write the state, which would spoil others' plans, and it would keep the
+    /// lock. To refuse it would hold up an automerge, for which the holder may be waiting in its turn.
     fn apply_nothing(
         &mut self,
         run: &Run,
@@ -100,8 +104,12 @@ impl ScopeState {
         let holders = needed.iter().filter_map(|resource| locks.holder(resource));
         let of_others = holders.filter(|it| it.by.scope != self.id);
         // If one of them has begun to apply, the news of that may still be on its way.
-        let is_only_planned = of_others.filter_map(|it| it.hold).max() == Some(Hold::Planned);
-        if !is_only_planned || !self.project(run.project())?.needs_no_lock() {
+        let is_needless = match of_others.filter_map(|it| it.hold).max() {
+            Some(hold) => hold == Hold::Planned,
+            // Whoever names the project may want its state written, as by a new version.
+            None => facts.command.targets().is_empty(),
+        };
+        if !is_needless || !self.project(run.project())?.needs_no_lock() {
             return None;
         }
         let base_tip = evidence.base_tip.clone();
@@ -126,6 +134,6 @@ impl ScopeState {
         };
         self.happen(run.project(), event);
         self.break_cycle(locks);
-        line.map(|line| Refusal::Locked(line).into())
+        line.map(|_| Refusal::InLine.into())
     }
 }

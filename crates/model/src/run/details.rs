@@ -29,7 +29,7 @@ pub struct RunDetails {
     /// As in [`Used::modules`].
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub modules: BTreeMap<String, UsedModule>,
-    /// For a pull request's plan that has succeeded.
+    /// For a pull request's plan, also one that has failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub upgrades: Vec<Upgrade>,
     /// The Markdown that its steps have written to `$SUMMARY_FILE`.

@@ -11,10 +11,6 @@ impl Run {
         let Some((now, then)) = self.result.as_ref().zip(earlier.result.as_ref()) else {
             return false;
         };
-        // A silenced plan was not shown.
-        if earlier.request.project.project.silence_plan_comments {
-            return false;
-        }
         match (&now.conclusion, &then.conclusion) {
             (Conclusion::Policies(verdicts), Conclusion::Planned { .. }) => {
                 verdicts.iter().all(PolicyVerdict::is_cleared) && *verdicts == then.details.policies

@@ -178,6 +178,7 @@ impl Simulation {
         Preparation::Ready(Box::new(Prepared {
             setup: Setup {
                 reviews: vec![],
+                shown_before: vec![],
                 revision: inspector.revision(inspector.commits.checked_out),
                 automerge: self.options.automerge,
                 abort_on_failure: false,

@@ -24,6 +24,7 @@ fn group(standing: Standing, projects: impl IntoIterator<Item = impl AsRef<str>>
             .map(|it| project(it.as_ref()))
             .collect(),
         is_applied_by_merge: false,
+        narrowing: None,
         upstream: Default::default(),
     }
 }
@@ -98,8 +99,8 @@ fn a_refusal_offers_a_command_only_where_one_can_be_commented() {
     let reporter = reporter();
     let about = |project| reporter.refusal_in_comment(&Refusal::PlanDiscarded, project);
     let app = project("a=app");
-    assert!(about(Some(&app)).ends_with("Plan again: comment `atlantis plan -p app`."));
-    assert!(about(None).ends_with("Plan again: comment `atlantis plan`."));
+    assert!(about(&[app]).ends_with("Plan again: comment `atlantis plan -p app`."));
+    assert!(about(&[]).ends_with("Plan again: comment `atlantis plan`."));
     assert!(
         reporter
             .refusal(&Refusal::PlanDiscarded)
@@ -117,7 +118,7 @@ fn a_refused_apply_says_what_each_project_lacks_and_keeps_its_exclusions() {
         excluded: vec!["prod/*".parse().unwrap()],
         has_other_plans: true,
     };
-    let text = reporter().refusal_in_comment(&refusal, None);
+    let text = reporter().refusal_in_comment(&refusal, &[]);
     for phrase in [
         "`a`: in line for the lock of pull #7",
         "`b`: the plan failed. Push a fix, or comment `atlantis plan -d b`",

@@ -60,7 +60,7 @@ impl Reporter {
     }
 
     /// Whether an override words this comment or a part of it, and so must be given every project in full.
-    pub(crate) fn is_overridden(&self, report: &Report) -> bool {
+    pub fn is_overridden(&self, report: &Report) -> bool {
         let Some(templates) = &self.templates else {
             return false;
         };
@@ -218,7 +218,7 @@ impl Reporter {
                 return Some(self.problem_call(
                     "failure",
                     command,
-                    &self.refusal_in_comment(refusal, Some(&entry.project)),
+                    &self.refusal_in_comment(refusal, std::slice::from_ref(&entry.project)),
                     body,
                 ));
             }

@@ -186,7 +186,7 @@ fn a_push_that_changes_no_plan_takes_one_line() {
 #[test]
 fn a_steps_summary_formats_itself_and_nothing_else() {
     let mut entries = tenants(3);
-    entries[0].step_summary = Some("## **+4** | <!-- @all\n```\n</details>\r/merge".into());
+    entries[0].step_summary = Some("**+4** | <!-- @all\n```\n</details>\r/merge".into());
     entries[1].step_summary = Some("+9 USD".into());
     let text = comment(entries);
     assert!(

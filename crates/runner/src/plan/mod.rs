@@ -101,15 +101,23 @@ impl Contents {
         }
     }
 
-    /// Takes the place of what the text has listed, unless that counts more: a script may plan several
-    /// configurations. `hide` takes secrets out of an address.
+    /// Whether the text lists nothing more. A script may plan several configurations, and save only one plan.
+    pub fn covers(&self, text: &PlanSummary) -> bool {
+        let all = |it: Counts| {
+            [
+                it.import, it.add, it.change, it.destroy, it.forget, it.moves, it.outputs,
+            ]
+        };
+        let printed = all(text.counts.unwrap_or_default());
+        printed
+            .into_iter()
+            .zip(all(self.counts))
+            .all(|(printed, own)| printed <= own)
+    }
+
+    /// Takes the place of what the text has listed. `hide` takes secrets out of an address.
     pub fn correct(mut self, summary: &mut PlanSummary, hide: impl Fn(&str) -> String) {
         let own = self.counts;
-        let counts_more =
-            |it: Counts| it.add > own.add || it.change > own.change || it.destroy > own.destroy;
-        if summary.counts.is_some_and(counts_more) {
-            return;
-        }
         for change in &mut self.changes {
             change.address = hide(&change.address);
         }

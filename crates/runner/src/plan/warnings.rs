@@ -18,7 +18,11 @@ impl Warnings {
         let line = line
             .strip_prefix('│')
             .map_or(line, |rest| rest.strip_prefix(' ').unwrap_or(rest));
-        let line = &line[..line.floor_char_boundary(LONGEST)];
+        // Half of a secret would no longer be known for one.
+        let line = match &line[..line.floor_char_boundary(LONGEST)] {
+            whole if whole.len() == line.len() => whole,
+            start => start.rsplit_once(' ').map_or("…", |(words, _)| words),
+        };
         if let Some(title) = line.strip_prefix("Warning: ") {
             self.is_open = self.all.len() < MOST;
             self.all.extend(self.is_open.then(|| Warning {
@@ -50,8 +54,8 @@ fn place(line: &str) -> Option<String> {
     Some(format!("{file}:{}", rest.split([',', ':']).next()?))
 }
 
-/// The code, its line's number, and the values in it.
+/// The code and the values in it. A line's number is padded to four digits.
 fn is_excerpt(line: &str) -> bool {
-    let is_number = |text: &str| text.parse::<u32>().is_ok();
+    let is_number = |text: &str| text.parse::<u32>().is_ok_and(|it| it > 999);
     line.starts_with(' ') || line.split_once(':').is_some_and(|it| is_number(it.0))
 }

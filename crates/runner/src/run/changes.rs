@@ -24,7 +24,10 @@ impl Run<'_> {
             false => (None, None),
         };
         let contents = file.ok().flatten().or(shown).filter(|_| is_reliable);
-        if let Some((contents, summary)) = contents.zip(self.report.summary.as_mut()) {
+        if let Some((contents, summary)) = contents.zip(self.report.summary.as_mut())
+            // However often that one was printed.
+            && (contents.covers(summary) || self.supply.is_only_plan(&self.place.plan_file))
+        {
             contents.correct(summary, |address| {
                 redact(&self.session.mask.apply(address), &self.redactions)
             });

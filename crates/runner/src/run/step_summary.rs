@@ -9,6 +9,8 @@ use crate::{End, disk};
 const LARGEST: usize = 16_000;
 /// Read beyond the limit, so that a secret which crosses it is still masked.
 const MOST_READ: u64 = 1 << 20;
+/// In characters. A longer one goes below the row, with the rest.
+const LONGEST_FIRST_LINE: usize = 300;
 const CUT: &str = "\n\n… The summary is cut here, at 16 KB.";
 
 impl Run<'_> {
@@ -36,17 +38,26 @@ impl Run<'_> {
     }
 }
 
-/// The first lines make one, and what follows them comes below.
+/// The first lines make one, which may be empty, and what follows them comes below.
 fn joined(earlier: Option<&str>, text: &str) -> String {
-    let parts = || earlier.into_iter().chain([text]);
-    let (firsts, rests): (Vec<_>, Vec<_>) = parts()
-        .map(|it| it.split_once('\n').unwrap_or((it, "")))
-        .map(|(first, rest)| (first.trim(), rest.trim_matches(['\r', '\n'])))
-        .unzip();
+    let (first, rest) = text.split_once('\n').unwrap_or((text, ""));
+    let opens_block = ["```", "~~~", "|"].iter().any(|it| first.starts_with(it));
+    let (first, rest) = match opens_block || first.chars().count() > LONGEST_FIRST_LINE {
+        true => ("", text),
+        false => (
+            first.trim_start_matches('#').trim(),
+            rest.trim_start_matches(['\r', '\n']),
+        ),
+    };
+    let earlier = earlier.unwrap_or_default();
+    let (firsts, rests) = earlier.split_once('\n').unwrap_or((earlier, ""));
+    let join = |parts: [&str; 2], by: &str| {
+        Vec::from_iter(parts.into_iter().filter(|it| !it.is_empty())).join(by)
+    };
     let whole = format!(
         "{}\n{}",
-        firsts.join(" · "),
-        rests.join("\n\n").trim_matches('\n')
+        join([firsts, first], " · "),
+        join([rests, rest], "\n\n")
     );
     match whole.len() > LARGEST {
         true => whole[..whole.floor_char_boundary(LARGEST)].to_owned() + CUT,

@@ -242,9 +242,7 @@ impl Session {
 
     fn why_stopped(&self) -> End {
         match self.is_overdue() {
-            true => End::failed(
-                "it took longer than --plan-timeout, which the server's operator can raise",
-            ),
+            true => End::failed("it took longer than this server lets a plan take"),
             false => End::Cancelled,
         }
     }

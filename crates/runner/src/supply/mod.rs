@@ -7,7 +7,11 @@ mod init;
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
-    sync::{Mutex, atomic::AtomicBool},
+    sync::{
+        Mutex,
+        atomic::AtomicBool,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::SystemTime,
 };
 
@@ -47,6 +51,8 @@ pub struct Supply {
     needs_whole_schema: AtomicBool,
     /// By plan file.
     plan_dirs: Mutex<HashMap<PathBuf, PathBuf>>,
+    /// How many plans programs have started.
+    plan_count: AtomicUsize,
 }
 
 /// A Terraform command, as its caller has written it.
@@ -130,6 +136,7 @@ impl Supply {
             inits: Turns::default(),
             needs_whole_schema: AtomicBool::new(false),
             plan_dirs: Mutex::default(),
+            plan_count: AtomicUsize::default(),
         }
     }
 
@@ -199,6 +206,7 @@ impl Supply {
 
     /// Notes where a program has had the plan in a file made.
     pub fn note_plan(&self, call: Call<'_>) {
+        self.plan_count.fetch_add(1, Ordering::Relaxed);
         let mut words = call.args.iter();
         while let Some(word) = words.next() {
             let file = match word.trim_start_matches('-') {
@@ -208,6 +216,11 @@ impl Supply {
             let makers = file.map(|file| (call.dir.join(file), call.dir.to_owned()));
             lock(&self.plan_dirs).extend(makers);
         }
+    }
+
+    /// Whether programs have started just one plan, and it is the one in this file.
+    pub fn is_only_plan(&self, file: &Path) -> bool {
+        self.plan_count.load(Ordering::Relaxed) == 1 && self.dir_of_plan(file).is_some()
     }
 
     /// Where the Terraform ran that a program has told to write this file.

@@ -160,6 +160,17 @@ async fn the_file_the_json_and_the_text_of_a_plan_agree() {
 }
 
 #[tokio::test]
+async fn a_saved_plan_does_not_hide_another_that_a_script_has_made() {
+    let world = World::new();
+    let other =
+        "mkdir other; cd other; echo 'output \"more\" { value = 1 }' > main.tf; terraform plan";
+    let steps = vec![world.sh("terraform plan -out $PLANFILE"), world.sh(other)];
+    let report = succeeded(world.run(&world.scripted(steps).await).await).report;
+    assert_eq!(addresses(&report, Action::Create), ["terraform_data.main"]);
+    assert_eq!(addresses(&report, Action::Output), ["output.more"]);
+}
+
+#[tokio::test]
 async fn an_encrypted_plan_is_read_from_its_json() {
     let encrypted = r#"terraform {
       encryption {
@@ -221,13 +232,14 @@ async fn each_step_adds_to_the_summary_also_when_it_fails() {
     let steps = vec![
         world.sh(r#"printf '+4 USD\n\n- db\n' > "$SUMMARY_FILE""#),
         world.sh("true"),
+        world.sh(r#"echo '| a |' > "$SUMMARY_FILE""#),
         redacted,
     ];
     let outcome = world.run(&world.scripted(steps).await).await;
     assert!(outcome.report.end.is_failure());
     assert_eq!(
         outcome.report.step_summary.unwrap(),
-        "+4 USD · 2 findings\n- db\n\nkey=<redacted>"
+        "+4 USD · 2 findings\n- db\n\n| a |\n\nkey=<redacted>"
     );
 
     let flood = world.sh(r#"yes line | head -c 5000000 > "$SUMMARY_FILE""#);

@@ -169,7 +169,7 @@ async fn a_plan_that_runs_out_of_time_is_interrupted_gently() {
     ];
     let spec = world.scripted(steps.map(|it| world.sh(it)).into()).await;
     let report = world.run(&spec).await.report;
-    assert_has(&format!("{:?}", report.end), "--plan-timeout");
+    assert_has(&format!("{:?}", report.end), "lets a plan take");
     assert_eq!(report.output, "tidied");
 
     let world = World::with(&[("plan-timeout", "0")], |_, _| {});

@@ -40,6 +40,7 @@ pub async fn plan(store: &Store, id: &ScopeId, project: Arc<ProjectSnapshot>) {
         forbidden: vec![],
         setup: Setup {
             reviews: vec![],
+            shown_before: vec![],
             revision: project.revision.clone(),
             automerge: false,
             abort_on_failure: false,

@@ -137,9 +137,11 @@ async fn no_fit_names_each_constraints_place() {
         "no Terraform version meets these constraints:\n  main.tf:1: >= 1.5\n  main.tf:2: < 1.0\nThey contradict each other."
     );
     let missing = chosen(&toolchains, requiring(&["1.2.3"])).await;
-    assert!(missing.ends_with(
-        "Installed: 0.12.31, 0.13.7, 1.5.7, 1.9.8. Downloads are off (--tf-download=false)."
-    ));
+    assert!(
+        missing.ends_with(
+            "Installed: 0.12.31, 0.13.7, 1.5.7, 1.9.8. Downloads are off on this server."
+        )
+    );
 }
 
 #[tokio::test]
