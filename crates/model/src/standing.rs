@@ -27,6 +27,8 @@ pub struct Facts {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Summary {
     pub reach: Reach,
+    /// An apply merges the pull request, also one that has nothing left to do.
+    pub automerges: bool,
     /// The commands that have no result yet, in order.
     pub work: Vec<Work>,
     /// What needs attention most comes first.
@@ -167,6 +169,7 @@ pub fn summarize(stored: &Stored, rules: &Rules, facts: &Facts, locks: &LockTabl
     let is_in_the_way = |it: &&PullProject| it.snapshot().is_for(scope) && Lack::of(it).is_some();
     let in_the_way = stored.projects.values().filter(is_in_the_way);
     Summary {
+        automerges: stored.tracked.automerges,
         reach: match stored.tracked.coverage {
             _ if !scope.is_open_pull() => Reach::Ended,
             Coverage::Known { is_stale, .. } if !is_stale => Reach::Known,

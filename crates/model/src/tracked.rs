@@ -34,6 +34,9 @@ pub struct TrackedScope {
     /// A plan that needs approval has been posted for its arguments, although plans are silenced.
     #[serde(default)]
     pub(crate) has_broken_silence: bool,
+    /// As its last command has found in the configuration.
+    #[serde(default)]
+    pub(crate) automerges: bool,
     pub(crate) hooks: Vec<HookStatus>,
     /// It is to break a cycle of waiting, once no command is at work.
     pub(crate) must_yield: bool,
@@ -93,6 +96,7 @@ impl TrackedScope {
             surveyed_head: None,
             changed_by_base: BTreeSet::new(),
             has_broken_silence: false,
+            automerges: false,
             hooks: vec![],
             must_yield: false,
             unlocking: BTreeSet::new(),

@@ -12,8 +12,10 @@ use crate::{
     values::placeholder,
 };
 
-/// In a larger group, names have no links, and the rows that stand out from the rest are all that is unfolded.
-const MOST_ROWS: usize = 30;
+/// In a larger group, names have no links.
+const MOST_LINKED: usize = 30;
+/// Of a longer table of values, only the rows that stand out are unfolded.
+const MOST_UNFOLDED: usize = 12;
 
 fn is_routine(note: &Note) -> bool {
     matches!(
@@ -69,7 +71,7 @@ impl Reporter {
 
     fn linked_label(&self, entry: &Entry, among: usize) -> String {
         let label = self.label(&entry.project);
-        match entry.log_url.as_ref().filter(|_| among <= MOST_ROWS) {
+        match entry.log_url.as_ref().filter(|_| among <= MOST_LINKED) {
             Some(url) => format!("[{label}]({url})"),
             None => label,
         }
@@ -78,21 +80,26 @@ impl Reporter {
     fn group(&self, command: CommandName, number: usize, group: &Group, room: usize) -> String {
         let count = group.entries.len();
         let projects = Vec::from_iter(group.entries.iter().map(|it| it.project.clone()));
-        let (heading, hints) = match count {
-            1 => (self.label(&group.first().project) + "\n", Hints::OnlyRare),
+        let (heading, hints, members) = match count {
+            1 => (
+                self.label(&group.first().project),
+                Hints::OnlyRare,
+                String::new(),
+            ),
             _ => (
                 say!(
                     self,
-                    "{count} projects alike\n",
-                    "{count} proyectos semejantes\n"
-                ) + &self.members(group),
+                    "{count} projects alike",
+                    "{count} proyectos semejantes"
+                ),
                 Hints::Shared(&projects),
+                format!("\n\n{}", self.members(group).trim_end()),
             ),
         };
         let summaries = self.step_summaries(command, &group.entries);
         let body = self.section(command, group.first(), &group.output.text, room, hints);
         format!(
-            "### {number}. {heading}{summaries}{}\n\n---\n",
+            "### {number}. {heading}\n{summaries}{}{members}\n\n---\n",
             body.trim_end()
         )
     }
@@ -130,7 +137,12 @@ impl Reporter {
             indices.map(line).collect()
         };
         let (odd, rest) = (rows(true), rows(false));
-        if entries.len() <= MOST_ROWS || self.disable_folding || rest.is_empty() {
+        let most = if has_summaries {
+            MOST_LINKED
+        } else {
+            MOST_UNFOLDED
+        };
+        if entries.len() <= most || self.disable_folding || rest.is_empty() {
             return format!("{head}{odd}{rest}\n");
         }
         let odd = if odd.is_empty() {

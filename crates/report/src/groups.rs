@@ -55,7 +55,8 @@ impl<'a> Group<'a> {
         let urgency = match worst.map(|it| it.action) {
             Some(Action::Destroy | Action::Replace) => 0,
             _ if conclusion.falls_short() => 1,
-            _ if self.first().is_unchanged() => 3,
+            _ if self.first().is_unchanged() => 4,
+            _ if matches!(conclusion, Conclusion::AwaitsUpstream { .. }) => 3,
             _ => 2,
         };
         (urgency, self.entries.len())

@@ -15,6 +15,12 @@ use crate::{
 /// GitHub does not draw larger graphs.
 const MOST_EDGES: usize = 200;
 
+/// How Terraform and OpenTofu warn of what is forgotten.
+const FORGETTING: [&str; 2] = [
+    "Some objects will no longer be managed by Terraform",
+    "Resource going to be removed from the state",
+];
+
 /// Of upgrades, and of warnings.
 const MOST_LISTED: usize = 20;
 
@@ -89,7 +95,7 @@ impl Reporter {
             let plan = entry.conclusion.summary();
             let warnings = plan.iter().flat_map(|it| &it.warnings);
             // What is forgotten has been named above.
-            let news = warnings.filter(|it| !it.title.contains("will no longer be managed"));
+            let news = warnings.filter(|it| !FORGETTING.contains(&it.title.as_str()));
             news.map(line).collect()
         })
     }

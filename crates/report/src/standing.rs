@@ -94,6 +94,17 @@ impl Reporter {
             }
             Reach::Ended => "this pull request is closed, but not all is finished.".into(),
             Reach::Known if total == 0 => "this pull request changes no project.".into(),
+            Reach::Known
+                if done == total
+                    && summary.automerges
+                    && self.apply_allowed
+                    && !self.disable_apply_all =>
+            {
+                format!(
+                    "nothing is left to change. Comment {} to have it merged.",
+                    self.to_paste("apply")
+                )
+            }
             Reach::Known if done == total => "nothing is left to plan or apply.".into(),
             Reach::Known if total == 1 => "the one project is not done yet.".into(),
             Reach::Known => format!("{done} of {total} projects done."),

@@ -16,7 +16,7 @@ pub fn kept(pull: &Pull) -> Result<Vec<String>> {
     assert_eq!(pull.status("plan"), "success", "{news}");
     let head = pull.head();
     let dirs: Vec<_> = pull.in_repo(|repo| {
-        let is_old = |url| {
+        let is_old = |url: &serde_json::Value| {
             repo.statuses
                 .iter()
                 .any(|it| it.url == *url && it.commit != head)

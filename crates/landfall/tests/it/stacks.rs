@@ -34,7 +34,7 @@ fn a_new_chain_is_planned_link_by_link() -> Result<()> {
         reader(&world, "app", "db", "a"),
     ])?;
     let plan = world.steady(&pull.news()?);
-    assert_snapshot!("chain", plan.split("\n1. ").next().unwrap_or_default());
+    assert_snapshot!("chain", plan.split("\n### ").next().unwrap_or_default());
     assert_eq!(
         [pull.status("plan"), pull.status("plan: db/default")],
         ["pending", "pending"]

@@ -1,6 +1,6 @@
 //! A plan with no changes keeps nobody waiting.
 
-use landfall_testbed::Files;
+use landfall_testbed::{Entry, Files};
 use serde_json::json;
 
 use crate::{flags::with_flags, harness::*};
@@ -47,6 +47,10 @@ fn an_automerge_needs_no_lock_for_a_plan_without_changes() -> Result<()> {
     bot.news()?;
     let holder = world.open([world.main_tf("a", "two")])?;
     holder.news()?;
+    assert_says(
+        &bot.say("atlantis status")?,
+        ["Comment `atlantis apply` to have it merged"],
+    );
 
     assert_says(&bot.say("atlantis apply")?, ["Terraform was not run"]);
     assert!(bot.with(|it| it.closed));
@@ -103,7 +107,8 @@ fn the_green_ends_when_the_state_is_changed_under_a_new_directory() -> Result<()
     let bot = world.open([("a/note.tf", "# A remark\n")])?;
     bot.news()?;
     assert_eq!(bot.status("apply"), "success");
-    let other = world.open(Files::from([("b/main.tf", code("two"))]).without("a/main.tf"))?;
+    let other =
+        world.open(Files::from([("b/main.tf", code("two"))]).with("a/main.tf", Entry::Deleted))?;
     other.news()?;
     assert_says(&other.say("atlantis apply")?, ["Apply complete"]);
     assert_eq!(bot.status("apply"), "pending");

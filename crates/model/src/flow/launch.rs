@@ -170,6 +170,7 @@ impl ScopeState {
             picks.as_deref().unwrap_or_default(),
             &earlier_plans,
         );
+        self.stored.tracked.automerges = setup.automerge;
         setup.shown_before = self.shown_before_push(spec);
         if is_current && let Some(survey) = &survey {
             self.take_survey(survey, spec.is_whole_plan());

@@ -31,6 +31,7 @@ fn group(standing: Standing, projects: impl IntoIterator<Item = impl AsRef<str>>
 
 fn summary(groups: Vec<Group>) -> Summary {
     Summary {
+        automerges: false,
         reach: Reach::Known,
         work: vec![],
         groups,
@@ -97,9 +98,10 @@ fn a_command_with_nothing_to_do_says_why() {
 #[test]
 fn a_refusal_offers_a_command_only_where_one_can_be_commented() {
     let reporter = reporter();
-    let about = |project| reporter.refusal_in_comment(&Refusal::PlanDiscarded, project);
-    let app = project("a=app");
-    assert!(about(&[app]).ends_with("Plan again: comment `atlantis plan -p app`."));
+    let about =
+        |project: &[ProjectId]| reporter.refusal_in_comment(&Refusal::PlanDiscarded, project);
+    let app = [project("a=app")];
+    assert!(about(&app).ends_with("Plan again: comment `atlantis plan -p app`."));
     assert!(about(&[]).ends_with("Plan again: comment `atlantis plan`."));
     assert!(
         reporter

@@ -16,19 +16,16 @@ use crate::{
 fn picture() -> Result<()> {
     let world = Scene::new()?;
     let gitea = Gitea::start(&world)?;
-    serve(
-        &gitea,
-        world
-            .server()
-            .without_github()
-            .flag("parallel-apply", true)
-            .flag("automerge", true),
-    )?;
-    let first = Talk::open(&world, &gitea, tenants(&world, 25))?;
+    gitea.commit("author", "main", "refs/heads/main", &tenants(&world, 25))?;
+    let launch = world.server().without_github();
+    serve(&gitea, launch.flag("parallel-apply", true))?;
+    let first = Talk::open(&world, &gitea, [(MODULE, module("small", "on") + "\n")])?;
     first.hear("Plan Summary")?;
-    first.ask("author", "atlantis apply", "Locks and plans deleted")?;
+    first.ask("author", "atlantis apply", "25 successful")?;
+    first.ask("author", "atlantis unlock", "unlocked")?;
     let pull = Talk::open(&world, &gitea, [(MODULE, module("large", "off"))])?;
     pull.hear("Plan Summary")?;
+    pull.ask("author", "atlantis status", "ready to apply")?;
 
     let browser = Browser::start(&world)?;
     browser.open(&format!("{}/user/login", gitea.url))?;
@@ -38,7 +35,7 @@ fn picture() -> Result<()> {
         &format!("{}\u{E007}", gitea.password),
     )?;
     browser.await_text("Pull Requests")?;
-    browser.resize(1280, 2600)?;
+    browser.resize(1280, 3000)?;
     browser.open(&format!("{}/acme/infra/pulls/{}", gitea.url, pull.number))?;
     browser.await_text("Plan Summary")?;
     browser.photograph(&Path::new(env!("CARGO_TARGET_TMPDIR")).join("plan-comment.png"))

@@ -131,6 +131,9 @@ impl Simulation {
                 matches!(it.state(), ProjectState::Planned(plan) if !plan.outline.has_changes)
                     && it.snapshot().extra_args.is_empty()
                     && it.upstream().is_empty()
+                    && !stored.projects.values().any(|other| {
+                        other.snapshot().applies_after_merge() && other.upstream().contains(it.id())
+                    })
                     && it.last_change().is_none()
                     && it.outdated().is_none()
             };
