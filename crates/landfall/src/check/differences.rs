@@ -382,7 +382,7 @@ pub const DIFFERENCES: &[Difference] = &[
     },
     Difference {
         topic: "A plan with no changes",
-        here: "It frees its lock, and only an apply that names its project runs Terraform. Neither holds if the workflow's apply has a script.",
+        here: "It frees its lock, unless the workflow's apply has a script.",
         way_back: None,
         matters: |it| !it.settings.pulls.disable_repo_locking,
     },

@@ -82,10 +82,7 @@ fn an_apply_of_every_plan_leaves_an_unchanged_project_free() -> Result<()> {
     let pull =
         world.open(Files::from([world.main_tf("b", "one")]).with("a/note.tf", "# A remark\n"))?;
     pull.news()?;
-    assert_says(
-        &pull.say("atlantis apply")?,
-        ["Terraform was not run", "2 successful"],
-    );
+    assert_says(&pull.say("atlantis apply")?, ["0 added", "2 successful"]);
     assert_eq!(
         (pull.status("apply"), world.locks()?.len()),
         ("success".into(), 1)
@@ -112,5 +109,25 @@ fn the_green_ends_when_the_state_is_changed_under_a_new_directory() -> Result<()
     other.news()?;
     assert_says(&other.say("atlantis apply")?, ["Apply complete"]);
     assert_eq!(bot.status("apply"), "pending");
+    Ok(())
+}
+
+#[test]
+fn a_plan_whose_state_was_rewritten_meanwhile_asks_for_a_new_one() -> Result<()> {
+    let world = Scene::serving()?;
+    deploy(&world, [world.main_tf("a", "one")])?;
+    let bot = world.open([REMARK])?;
+    bot.news()?;
+    let mut state = world.state("a");
+    state["serial"] = 99.into();
+    std::fs::write(world.root().join("state/a.tfstate"), state.to_string())?;
+    assert_says(
+        &bot.say("atlantis apply")?,
+        ["changed this project's state", "`atlantis plan -d a`"],
+    );
+    assert_eq!(
+        (bot.status("apply"), world.locks()?.len()),
+        ("pending".into(), 0)
+    );
     Ok(())
 }

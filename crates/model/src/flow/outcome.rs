@@ -8,9 +8,9 @@ use landfall_core::{
 };
 
 use crate::{
-    Command, Conclusion, Effect, LastChange, Note, Outline, Plan, PlanFingerprint, Presence,
-    ProjectSnapshot, ProjectState, PullProject, Refusal, Results, Run, RunDetails, RunKind,
-    RunLink, RunResult, RunState, ScopeState, Shown, arguments, policy,
+    Command, Conclusion, Effect, LastChange, Note, Outdated, Outline, Plan, PlanFingerprint,
+    Presence, ProjectSnapshot, ProjectState, PullProject, Refusal, Results, Run, RunDetails,
+    RunKind, RunLink, RunResult, RunState, ScopeState, Shown, arguments, policy,
     project::{ChangeEnd, EndedChange, PlanEnd, ProjectEvent},
 };
 
@@ -398,6 +398,19 @@ impl ScopeState {
             conclusion: ran.conclusion.clone(),
             details: ran.details.clone(),
         };
+        // With the lock free, another's apply of no changes may have written the state, and told nobody.
+        if ran.progress.plan_is_stale
+            && !ran.progress.touched_state
+            && !run.request.project.has_scripts()
+            && self
+                .plan_applied_by(run)
+                .is_some_and(|it| !it.outline.has_changes)
+        {
+            self.change_ended(run, ChangeEnd::NotRun, None);
+            self.happen(run.project(), ProjectEvent::Outdated(Outdated::State));
+            result.conclusion = Refusal::StateChanged.into();
+            return result;
+        }
         let end = ran.change_end(&run.request.kind);
         if run.request.kind == RunKind::Apply {
             let counts = self

@@ -120,7 +120,12 @@ impl ScopeState {
             return Ok(permit);
         };
 
-        for resource in &needed {
+        // A plan that had let go of its locks has them only for the length of this command.
+        let is_passing = self.lacks_locks(run)
+            && self
+                .project(project.id())
+                .is_some_and(PullProject::needs_no_lock);
+        for resource in needed.iter().filter(|_| !is_passing) {
             locks.set_hold(&self.id, resource, |hold| hold.max(Hold::Applied));
         }
         self.happen(

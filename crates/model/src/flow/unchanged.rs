@@ -15,7 +15,7 @@ use crate::{
 };
 
 const NOTHING_TO_APPLY: &str =
-    "No changes, so Terraform was not run and the project is not locked.";
+    "No changes. Terraform was not run, since the project's lock has passed on.";
 
 impl ScopeState {
     /// A lock that another of its projects needs, or under which it has applied, stays all the same.
@@ -86,8 +86,8 @@ impl ScopeState {
         true
     }
 
-    /// Even an apply with no changes may write the state, which would spoil others' plans, and it would keep the
-    /// lock. To refuse it would hold up an automerge, for which the holder may be waiting in its turn.
+    /// Even an apply with no changes may write the state, which would spoil the holder's plan. To refuse it would
+    /// hold up an automerge, for which the holder may be waiting in its turn.
     fn apply_nothing(
         &mut self,
         run: &Run,
@@ -104,12 +104,8 @@ impl ScopeState {
         let holders = needed.iter().filter_map(|resource| locks.holder(resource));
         let of_others = holders.filter(|it| it.by.scope != self.id);
         // If one of them has begun to apply, the news of that may still be on its way.
-        let is_needless = match of_others.filter_map(|it| it.hold).max() {
-            Some(hold) => hold == Hold::Planned,
-            // Whoever names the project may want its state written, as by a new version.
-            None => facts.command.targets().is_empty(),
-        };
-        if !is_needless || !self.project(run.project())?.needs_no_lock() {
+        let is_only_planned = of_others.filter_map(|it| it.hold).max() == Some(Hold::Planned);
+        if !is_only_planned || !self.project(run.project())?.needs_no_lock() {
             return None;
         }
         let base_tip = evidence.base_tip.clone();

@@ -224,7 +224,7 @@ impl Simulation {
             "#{scope} starts a change twice"
         );
         self.witness.started_changes.push(run.id);
-        self.check_change_locks(scope, run);
+        self.check_change_locks(scope, run, plan);
         // As in Atlantis, `state rm` has no requirements.
         let has_requirements = !matches!(run.request.kind, RunKind::StateRm { .. });
         if self.options.server.needs_approval && has_requirements {

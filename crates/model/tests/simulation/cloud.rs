@@ -51,7 +51,7 @@ pub struct State {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Intent {
     /// Each resource's size before and after, if it changes.
-    changes: [Option<(u8, u8)>; 4],
+    pub changes: [Option<(u8, u8)>; 4],
     configuration: Configuration,
     pub arguments: Vec<String>,
 }

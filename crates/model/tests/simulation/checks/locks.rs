@@ -32,13 +32,21 @@ impl Simulation {
         }
     }
 
-    pub(super) fn check_change_locks(&mut self, scope: ScopeIndex, run: &Run) {
+    pub(super) fn check_change_locks(&mut self, scope: ScopeIndex, run: &Run, plan: Option<usize>) {
         if self.options.locking == Locking::Disabled {
             return;
         }
         self.check_is_alone(scope, run);
         let is_open = self.server.command(run.command).spec.scope.is_open_pull();
-        if run.request.kind == RunKind::Apply && is_open {
+        // A plan without changes leaves nothing live that the lock would have to guard.
+        let has_changes = |plan: usize| {
+            self.cloud.plans[plan]
+                .intent
+                .changes
+                .iter()
+                .any(Option::is_some)
+        };
+        if run.request.kind == RunKind::Apply && is_open && plan.is_none_or(has_changes) {
             self.witness.owners.insert(self.state_of(scope, run), scope);
         }
     }
