@@ -39,6 +39,13 @@ impl View {
             .await?)
     }
 
+    /// `None` once retention has taken it.
+    pub async fn old_run(&mut self, id: RunId) -> Result<Option<Run>> {
+        let query = sqlx::query(select_runs!("id = $1")).bind(id.to_string());
+        let row = query.fetch_optional(self.db()).await?;
+        row.as_ref().map(run).transpose()
+    }
+
     pub async fn runs(&mut self, of: CommandId) -> Result<Vec<Run>> {
         self.runs_where(select_runs!("command = $1 ORDER BY position, wave"), of)
             .await

@@ -80,7 +80,7 @@ impl ScopeTx<'_> {
             .flat_map(|it| &it.shown_before)
             .filter(|_| !hides)
         {
-            earlier.insert(project, self.db.run(*run).await?);
+            earlier.extend(self.db.old_run(*run).await?.map(|run| (project, run)));
         }
         let ended_approvals = match setup {
             Some(setup) if title == CommandName::Plan => {
