@@ -15,6 +15,15 @@ use crate::{
     shim,
 };
 
+/// Where a script finds its project and its files. Providers' schemas are shared in spite of these.
+pub const PLACE_VARS: [&str; 5] = [
+    "REPO_REL_DIR",
+    "PLANFILE",
+    "SHOWFILE",
+    "SUMMARY_FILE",
+    "POLICYCHECKFILE",
+];
+
 impl Run<'_> {
     pub(super) async fn steps(&mut self, steps: &[Step]) -> Result<(), End> {
         for (index, step) in steps.iter().enumerate() {
@@ -241,17 +250,16 @@ impl Run<'_> {
         let mut env = self.session.env.clone();
         env.extend(command_vars(&spec.context, project_name(&spec.project)));
         env.extend(self.project_vars());
-        env.extend(vars([
-            ("REPO_REL_DIR", &spec.project.dir),
-            ("PLANFILE", &place.plan_file.display()),
-            ("SHOWFILE", &place.show_file.display()),
-            ("SUMMARY_FILE", &self.summary_file().display()),
-            ("POLICYCHECKFILE", &place.policy_file.display()),
-            (
-                "ATLANTIS_TERRAFORM_DISTRIBUTION",
-                &self.tools.choice.release.distribution.binary_name(),
-            ),
-        ]));
+        let values: [_; PLACE_VARS.len()] = [
+            spec.project.dir.to_string(),
+            place.plan_file.display().to_string(),
+            place.show_file.display().to_string(),
+            self.summary_file().display().to_string(),
+            place.policy_file.display().to_string(),
+        ];
+        env.extend(PLACE_VARS.map(str::to_owned).into_iter().zip(values));
+        let distribution = self.tools.choice.release.distribution.binary_name();
+        env.extend(vars([("ATLANTIS_TERRAFORM_DISTRIBUTION", &distribution)]));
         if matches!(spec.stage, Stage::Plan { .. } | Stage::Apply { .. }) {
             env.extend(vars([
                 ("ATLANTIS_PR_APPROVED", &spec.approved),

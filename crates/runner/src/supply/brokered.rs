@@ -7,7 +7,7 @@ use landfall_core::version::Version;
 use landfall_toolchain::providers::Package;
 
 use super::{Attempt, Call, Caller, Ended, Outlook, Supply};
-use crate::{configuration::Configuration, disk, lock};
+use crate::{configuration::Configuration, disk, lock, run::PLACE_VARS};
 
 /// The tests that compare plans go back this far.
 const OLDEST: Version = Version::new(1, 5, 0);
@@ -23,10 +23,6 @@ const HARMLESS_STARTS: [&str; 6] = [
 ];
 const HARMLESS: &[&str] = &[
     "DIR",
-    "PLANFILE",
-    "POLICYCHECKFILE",
-    "REPO_REL_DIR",
-    "SHOWFILE",
     "WORKSPACE",
     "_",
     "OLDPWD",
@@ -179,7 +175,9 @@ impl Supply {
     /// A variable may be the pull request's own doing.
     fn schema_scope(&self, call: Call<'_>) -> String {
         let may_sway = |name: &&str| {
-            !HARMLESS.contains(name) && !HARMLESS_STARTS.iter().any(|it| name.starts_with(it))
+            !HARMLESS.contains(name)
+                && !PLACE_VARS.contains(name)
+                && !HARMLESS_STARTS.iter().any(|it| name.starts_with(it))
         };
         let swaying = self.own_variables(call.env).filter(may_sway);
         let swaying: Vec<_> = swaying.map(|name| (name, call.env.get(name))).collect();
