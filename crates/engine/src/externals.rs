@@ -116,6 +116,7 @@ pub async fn for_run(
         let is_needed = |path: &str| is_fed && is_among(&hooks.named, path);
         externals.follow_hooks(&hooks.externals, is_supplied, is_needed)?;
     }
+    externals.leave_to_steps(|path| is_among(&project.inputs, path));
     Ok(externals)
 }
 

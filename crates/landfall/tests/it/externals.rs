@@ -242,3 +242,17 @@ fn an_apply_with_a_script_does_not_go_on_without_what_its_plan_had() -> Result<(
     assert_eq!(world.applied("a"), None);
     Ok(())
 }
+
+#[test]
+fn a_module_that_neither_the_server_nor_a_step_has_fetched_is_not_taken_for_empty() -> Result<()> {
+    let world = Scene::new()?;
+    let steps = workflow(json!({"plan": [{"run": "true"}, "init", "plan"]}));
+    let server = world.server().repos(steps);
+    server.flag("repo-allowlist", format!("*/{REPO}")).start()?;
+    commit_submodule(&world, "../lib.git", [("main.tf", resource("inner"))])?;
+    let (file, text) = world.main_tf("a", "one");
+    let pull = world.open([(file, text + "module \"m\" { source = \"../vendor/lib\" }\n")])?;
+    assert_says(&pull.news()?, ["reads `vendor/lib`", "The checkout lacks"]);
+    assert_eq!(pull.status("plan"), "failure");
+    Ok(())
+}

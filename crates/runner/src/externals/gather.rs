@@ -76,6 +76,7 @@ impl Runner {
             warnings: warnings(&missed),
             missed,
             keeps_pointers: false,
+            left_to_steps: vec![],
         };
         if let Need::Same(planned, _) = need {
             let tags = mirror.fetch_tags(&origin, planned.parts[0].tags.clone());

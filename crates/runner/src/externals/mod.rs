@@ -36,6 +36,9 @@ pub struct Externals {
     #[serde(skip)]
     missed: Vec<Lack>,
     keeps_pointers: bool,
+    /// The paths of absent inputs, which the plan's own steps must fetch.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    left_to_steps: Vec<String>,
 }
 
 /// One repository in a checkout.
@@ -122,6 +125,15 @@ impl Externals {
         }
         self.warnings = lack::warnings(&lack::tolerate(lacks)?);
         Ok(())
+    }
+
+    pub fn leave_to_steps(&mut self, is_input: impl Fn(&str) -> bool) {
+        let missed = self.missed.iter().map(|it| it.path.clone());
+        self.left_to_steps = missed.filter(|it| is_input(it)).collect();
+    }
+
+    pub(crate) fn left_to_steps(&self) -> &[String] {
+        &self.left_to_steps
     }
 
     /// For reading the configuration, in which an LFS file counts by its pointer.

@@ -30,6 +30,7 @@ use landfall_core::{
     version::{Choice, VersionRequest},
     workflow::{BuiltIn, Step, Workflow},
 };
+pub use steps::PLACE_VARS;
 
 use regex::Regex;
 
@@ -468,7 +469,11 @@ impl<'a> Run<'a> {
         let built_in = Workflow::default();
         let workflow = self.spec.workflow.as_ref().unwrap_or(&built_in);
         let foreseen = self.foresee_state(workflow).await;
-        let result = self.stage(workflow).await;
+        let result = async {
+            self.stage(workflow).await?;
+            self.check_fetched().await
+        };
+        let result = result.await;
         let lock = self.report.state_lock.take();
         self.report.state_lock = lock.filter(|_| result.is_err()).map(|lock| StateLock {
             who: redact(&lock.who, &self.redactions),

@@ -16,6 +16,7 @@ use landfall_inspect::{WorkingDir, module_reads};
 
 use super::{Place, Run};
 use crate::{
+    End,
     configuration::{Configuration, DATA_DIR, Installed, MANIFEST, Manifest, is_on_branch},
     disk,
     error::Result,
@@ -36,6 +37,28 @@ impl Run<'_> {
             Ok(downloaded.filter_map(describe).collect())
         };
         self.with_files(read).await.unwrap_or_default()
+    }
+
+    /// Terraform takes an empty folder for a module without resources, and would destroy them.
+    pub(super) async fn check_fetched(&self) -> Result<(), End> {
+        let paths = self.spec.context.externals.left_to_steps().to_vec();
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let find = move |place: &Place| {
+            let is_there = |it: PathBuf| {
+                it.is_file() || it.read_dir().is_ok_and(|mut names| names.next().is_some())
+            };
+            Ok(paths.into_iter().find(|it| !is_there(place.root.join(it))))
+        };
+        match self.with_files(find).await? {
+            Some(path) => Err(End::Failed {
+                error: format!(
+                    "the project reads `{path}`, which neither the server nor a step has fetched"
+                ),
+            }),
+            None => Ok(()),
+        }
     }
 
     /// As in [`module_reads`].
