@@ -284,7 +284,11 @@ impl Reporter {
             }
             Conclusion::Skipped => self.skipped(&entry.project),
             Conclusion::Cancelled { .. } => {
-                self.failed(titled, &say!(self, "It was cancelled.\n", "Se canceló.\n")) + &folded
+                let said = say!(self, "It was cancelled.", "Se canceló.");
+                format!(
+                    ":stop_button: {said}<!-- {}-->\n{folded}",
+                    self.failed(titled, "")
+                )
             }
             Conclusion::Interrupted => {
                 self.failed(titled, &self.interrupted(command, entry)) + &replan

@@ -35,6 +35,7 @@ pub struct FoundRun {
     pub command: CommandSpec,
     /// Why its command is to stop, if it is.
     pub stop: Option<Stop>,
+    pub cancelled_by: Option<String>,
     pub started_at: Option<i64>,
     pub finished_at: Option<i64>,
     /// When its command's comment had arrived.
@@ -85,7 +86,7 @@ impl Store {
             }
             let mut cancelled_by = None;
             if command.stop == Some(Stop::Cancelled) {
-                cancelled_by = self.last_to_cancel(&command.spec.scope.id()).await?;
+                cancelled_by = self.last_to_cancel(&command.spec.scope.id(), None).await?;
             }
             items.push(Underway {
                 command,
@@ -149,12 +150,22 @@ impl Store {
         else {
             return Ok(None);
         };
+        let command: CommandSpec = document(&row, "document")?;
+        let stop = document::<Progress>(&row, "progress")?.stop;
+        let finished_at = row.try_get("finished_at")?;
         Ok(Some(FoundRun {
             run: run(&row)?,
-            command: document(&row, "document")?,
-            stop: document::<Progress>(&row, "progress")?.stop,
+            cancelled_by: match stop {
+                Some(Stop::Cancelled) => {
+                    self.last_to_cancel(&command.scope.id(), finished_at)
+                        .await?
+                }
+                _ => None,
+            },
+            command,
+            stop,
             started_at: row.try_get("started_at")?,
-            finished_at: row.try_get("finished_at")?,
+            finished_at,
             published_at: row.try_get("published_at")?,
         }))
     }

@@ -158,9 +158,14 @@ impl Store {
         Ok(actors)
     }
 
-    pub(crate) async fn last_to_cancel(&self, scope: &ScopeId) -> Result<Option<String>> {
+    pub(crate) async fn last_to_cancel(
+        &self,
+        scope: &ScopeId,
+        until: Option<i64>,
+    ) -> Result<Option<String>> {
         let select = Select::new("SELECT document FROM audit WHERE action || '' = 'cancel'")
-            .and("scope = ?", Some(scope.to_string()));
+            .and("scope = ?", Some(scope.to_string()))
+            .and("at <= ?", until);
         let last: Option<AuditEntry> = select
             .then("ORDER BY id DESC LIMIT 1")
             .documents(self)

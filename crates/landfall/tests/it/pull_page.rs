@@ -304,3 +304,23 @@ fn a_command_that_fails_before_any_project_shows_and_keeps_its_hooks_words_to_it
     );
     Ok(())
 }
+
+#[test]
+fn a_plan_that_fails_in_a_hook_does_not_show_the_counts_of_the_one_before() -> Result<()> {
+    let scene = Scene::new()?;
+    let broken = scene.scratch("broken");
+    let hook = json!({"run": format!("test ! -e {}", broken.display())});
+    let repos = rules(json!({"pre_workflow_hooks": [hook]}));
+    scene.server().repos(repos).start()?;
+    let pull = scene.open([scene.main_tf("a", "one")])?;
+    pull.news()?;
+    std::fs::write(broken, "")?;
+    pull.say("atlantis plan")?;
+    let row =
+        Visitor::admin(&scene)?.json(&format!("pull?{INFRA}&number=1"))?["projects"][0].take();
+    assert_eq!(
+        json!([row["status"], row["counts"], row["plan"]]),
+        json!(["failed", null, null])
+    );
+    Ok(())
+}

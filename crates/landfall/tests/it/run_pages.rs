@@ -331,7 +331,9 @@ fn cancel_is_offered_to_who_may_press_it_and_then_the_run_is_cancelling() -> Res
     }
     admin.step(Method::POST, &format!("/do/cancel?{INFRA}&number=1"))?;
     let page = admin.get(&address)?.text;
-    assert_says(&page, ["Cancelling", "data-refresh"]);
+    assert_says(&page, ["Cancelling", "Cancelled by", "data-refresh"]);
+    let whole = admin.json(&format!("pull?{INFRA}&number=1"))?;
+    assert_eq!(whole["projects"][0]["status"], "cancelling");
     assert!(!page.contains("do/cancel"));
     gate.open()?;
     scene.settle()?;

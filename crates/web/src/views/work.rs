@@ -72,10 +72,10 @@ impl Work {
         let describe = |(id, project, state): (RunId, _, _)| LiveRun {
             id: id.to_string(),
             project: ProjectLink::new(spec.scope.repo(), &project),
-            status: if state == RunState::Started {
-                Status::Running
-            } else {
-                Status::Queued
+            status: match state {
+                _ if command.stop.is_some() => Status::Cancelling,
+                RunState::Started => Status::Running,
+                _ => Status::Queued,
             },
         };
         let live: Vec<_> = live.into_iter().take(12).map(describe).collect();

@@ -7,7 +7,8 @@ use landfall_core::{
     outcome::{Action, PlanSummary},
 };
 use landfall_model::{
-    AuditAction, AuditEntry, Conclusion, Outcome, ProjectState, PullProject, Run, RunId, Stored,
+    AuditAction, AuditEntry, Command, Conclusion, Outcome, ProjectState, PullProject, Run, RunId,
+    Stop, Stored,
     standing::{Group, Standing, Summary, Wait},
 };
 use landfall_report::{Entry, Reporter};
@@ -61,6 +62,22 @@ impl Last {
             .iter()
             .any(|it| it.commit.as_ref() == Some(head))
     }
+
+    /// Otherwise these runs are of an earlier commit, or no longer count.
+    fn still_tells_of(&self, project: &PullProject) -> bool {
+        match project.state() {
+            ProjectState::Unplanned
+            | ProjectState::Superseded
+            | ProjectState::Planning
+            | ProjectState::Closed => false,
+            // A plan may fail before it has a run, as in a hook.
+            ProjectState::PlanFailed { .. } => self
+                .plan
+                .iter()
+                .all(|it| !matches!(it.outcome, Some(Outcome::Changes | Outcome::NoChanges))),
+            _ => true,
+        }
+    }
 }
 
 /// Projects that are shown as one.
@@ -94,7 +111,7 @@ pub async fn load(
         last.latest = Some(entry);
     }
     last.retain(|id, last| match stored.projects.get(id) {
-        Some(it) if scope.is_open_pull() => it.snapshot().is_for(scope) && has_been_run(it),
+        Some(it) if scope.is_open_pull() => it.snapshot().is_for(scope) && last.still_tells_of(it),
         Some(_) => true,
         // A scope that has ended forgets its projects, so their last runs stand in, unless a push took them back.
         None => !scope.is_open_pull() && (last.was_applied || last.is_of(scope.head())),
@@ -137,17 +154,6 @@ pub async fn load(
         places,
     };
     Ok((members, groups.into_iter().map(row).collect()))
-}
-
-/// Otherwise its last runs are of an earlier commit, or no longer count.
-fn has_been_run(project: &PullProject) -> bool {
-    !matches!(
-        project.state(),
-        ProjectState::Unplanned
-            | ProjectState::Superseded
-            | ProjectState::Planning
-            | ProjectState::Closed
-    )
 }
 
 struct List<'a> {
@@ -208,6 +214,11 @@ impl List<'_> {
             (_, Some((AuditAction::Apply, Some(Outcome::Succeeded)))) => Status::Applied,
             (_, Some((_, Some(outcome)))) => outcome.into(),
             _ => Status::NotPlanned,
+        };
+        let is_cancelled = |it: &Command| it.phase.is_active() && it.stop == Some(Stop::Cancelled);
+        let status = match status {
+            Status::Running if self.stored.commands.iter().any(is_cancelled) => Status::Cancelling,
+            other => other,
         };
         let left = project
             .filter(|it| it.is_leftover() && scope.pull().is_some())

@@ -55,6 +55,7 @@ impl HtmlSafe for Facts {}
 struct Details {
     /// Why the project is part of the pull request.
     reasons: Vec<String>,
+    cancelled_by: Option<String>,
     started_at: Option<Time>,
     finished_at: Option<Time>,
     release: Option<String>,
@@ -236,7 +237,11 @@ impl Facts {
             counts: Tally(plan.as_ref().and_then(|it| it.summary.counts)),
             outdated,
             is_swept: false,
-            details: Details::new(visit, &found),
+            details: Details {
+                cancelled_by: (found.cancelled_by.clone())
+                    .filter(|_| matches!(status, Status::Cancelling | Status::Cancelled)),
+                ..Details::new(visit, &found)
+            },
             plan,
             shows_plan: false,
             may_cancel: matches!(status, Status::Queued | Status::Running)
