@@ -1,10 +1,13 @@
 //! Plans and the other files of runs, as rows of pieces. Each content is stored once.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use landfall_core::ScopeId;
 use landfall_model::RunId;
 use object_store::{ObjectStoreExt, path::Path};
-use sqlx::AnyConnection;
+use sqlx::{AnyConnection, Row};
 
-use crate::{Dialect, Error, Result, Store, now};
+use crate::{Dialect, Error, Result, Store, keys, now};
 
 pub struct NewPiece {
     /// SHA-256 of the bytes, in hexadecimal.
@@ -169,6 +172,24 @@ impl Store {
                 .await?;
         }
         self.unseal(id, sealed).await
+    }
+
+    /// The bundles of projects that [`Store::sweep_bundles`] is about to delete for their age.
+    pub async fn expiring_bundles(
+        &self,
+        horizon: i64,
+    ) -> Result<BTreeMap<ScopeId, BTreeSet<String>>> {
+        let query = sqlx::query(
+            "SELECT scope, id FROM bundles b
+             WHERE created_at < $1 AND EXISTS (SELECT 1 FROM projects p WHERE p.scope = b.scope AND p.bundle = b.id)",
+        );
+        let mut all = BTreeMap::<_, BTreeSet<_>>::new();
+        for row in query.bind(horizon).fetch_all(&self.0.reader).await? {
+            all.entry(keys::scope(&row, "scope")?)
+                .or_default()
+                .insert(row.try_get("id")?);
+        }
+        Ok(all)
     }
 
     /// Deletes the bundles that no project and no command needs, and those made before `horizon`.

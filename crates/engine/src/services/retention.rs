@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use landfall_store::now;
 
-use crate::Engine;
+use crate::{Engine, tx::ScopeTx};
 
 fn millis(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
@@ -22,8 +22,18 @@ pub async fn sweep(engine: &Engine, round: Duration) -> Result<()> {
         };
         let states = store.reseal_states().await;
         // Last, since it gives the free space back.
-        let bundles = store.sweep_bundles(horizon).await;
-        history.and(audit).and(states).and(bundles)?;
+        let bundles = sweep_plans(engine, horizon).await;
+        history.and(audit).and(states)?;
+        bundles?;
     }
     Ok(())
+}
+
+async fn sweep_plans(engine: &Engine, horizon: i64) -> Result<()> {
+    for (scope, bundles) in engine.store.expiring_bundles(horizon).await? {
+        let mut tx = ScopeTx::begin(engine, &scope).await?;
+        tx.state.expire_plans(&bundles);
+        tx.commit().await?;
+    }
+    Ok(engine.store.sweep_bundles(horizon).await?)
 }

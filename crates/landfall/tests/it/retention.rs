@@ -41,11 +41,11 @@ fn an_old_approval_still_holds_for_its_plan_and_for_no_other() -> Result<()> {
     pull.review("reviewer", "APPROVED");
     pull.push([world.main_tf("a", "other")])?.news()?;
     await_sweep(&world)?;
-    assert_says(&pull.say("atlantis apply")?, ["approved again"]);
-    await_sweep(&world)?;
-    // The next plan must last until it is applied.
+    // The next plans must last until they are applied.
     world.front()?.kill();
     world.server().repos(needs_approval).start()?;
+    pull.say("atlantis plan")?;
+    assert_says(&pull.say("atlantis apply")?, ["approved again"]);
     pull.push([world.main_tf("a", "reviewed")])?.news()?;
     assert_says(&pull.say("atlantis apply")?, ["Apply complete"]);
     Ok(())
@@ -116,5 +116,16 @@ fn a_green_of_a_forgotten_pull_request_does_not_pass_for_another_with_its_commit
     await_sweep(&world)?;
     assert_says(&pull.announce("opened")?.news()?, ["1 to add"]);
     assert_eq!(pull.status("apply"), "pending");
+    Ok(())
+}
+
+#[test]
+fn a_plan_that_is_swept_is_no_longer_ready_to_apply() -> Result<()> {
+    let world = forgetful(json!({}))?;
+    let pull = world.open([world.main_tf("a", "one")])?;
+    pull.news()?;
+    await_sweep(&world)?;
+
+    assert_says(&pull.say("atlantis status")?, ["Its stored plan is gone"]);
     Ok(())
 }

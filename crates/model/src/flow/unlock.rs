@@ -1,4 +1,4 @@
-//! What people and the clock do to locks: `unlock`, the pages, expiry, and the import from Atlantis.
+//! What people and the clock do to locks and plans: `unlock`, the pages, expiry, and the import from Atlantis.
 
 use std::collections::BTreeSet;
 
@@ -6,8 +6,8 @@ use landfall_core::{ProjectId, comment::Request};
 
 use super::settle::projects_of;
 use crate::{
-    AuditAction, CommandSpec, Effect, Notice, ProjectState, PullProject, Refusal, ScopeState,
-    Shown,
+    AuditAction, CommandSpec, Effect, Notice, Outdated, ProjectState, PullProject, Refusal,
+    ScopeState, Shown,
     locks::{Claim, Claimant, Hold, Holder, LockTable, Resource},
     project::ProjectEvent,
     survey,
@@ -133,6 +133,22 @@ impl ScopeState {
         self.audit(actor, AuditAction::Unlock, Some(id));
         self.notice(Notice::Discarded(id.clone()));
         PageUnlock::Done
+    }
+
+    /// These bundles are being deleted. A plan without changes needs none, and a merge makes its own.
+    pub fn expire_plans(&mut self, bundles: &BTreeSet<String>) {
+        let is_open = self.scope().is_open_pull();
+        let is_lost = |it: &PullProject| match it.state() {
+            ProjectState::Planned(plan) | ProjectState::Retryable(plan) => {
+                bundles.contains(&plan.bundle)
+                    && plan.outline.has_changes
+                    && !(is_open && it.snapshot().applies_after_merge())
+            }
+            _ => false,
+        };
+        for id in self.ids_where(is_lost) {
+            self.happen(&id, ProjectEvent::Outdated(Outdated::Gone));
+        }
     }
 
     /// Frees the unapplied locks that were taken before `idle_since`, if nothing is going on.
