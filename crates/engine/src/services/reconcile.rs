@@ -1,6 +1,9 @@
 //! Makes up for lost webhooks, by comparing open pull requests with the forge's.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use anyhow::Result;
 use landfall_core::{RepoId, ScopeId};
@@ -49,6 +52,7 @@ pub async fn reconcile(engine: &Engine) -> Result<()> {
     if !engine.store.take_turn("reconcile", turn).await? {
         return Ok(());
     }
+    meet_repos_with_rules(engine).await?;
     let mut all = engine.store.repo_activity().await?;
     all.retain(|it| flags.repo_allowlist.allows(&it.repo.id));
     for repo in due(all, interval) {
@@ -65,6 +69,17 @@ pub async fn reconcile(engine: &Engine) -> Result<()> {
         }
         if let Err(error) = outcome {
             tracing::warn!(repo = %repo.id, "cannot list the open pull requests: {error:#}");
+        }
+    }
+    Ok(())
+}
+
+/// A rule follows its states into other repositories, which takes their addresses, so these cannot wait for a webhook.
+async fn meet_repos_with_rules(engine: &Engine) -> Result<()> {
+    let config = engine.repo_config.current();
+    for repo in BTreeSet::from_iter(config.project_rules().filter_map(|it| it.0)) {
+        if !engine.store.knows_repo(&repo).await? {
+            read_default_branch(engine, &repo).await?;
         }
     }
     Ok(())
@@ -127,6 +142,10 @@ async fn notice_moved_default(engine: &Engine, repo: &RepoId) -> Result<()> {
             Err(other) => return Err(other.into()),
         }
     }
+    read_default_branch(engine, repo).await
+}
+
+async fn read_default_branch(engine: &Engine, repo: &RepoId) -> Result<()> {
     let work = branch::work(engine, repo);
     let mut db = engine.store.begin_unlocked(&work.scope).await?;
     db.supersede(work).await?;

@@ -5,6 +5,7 @@ use std::{
     io::{BufRead, BufReader, Read, Write},
     net::TcpListener,
     thread,
+    time::Duration,
 };
 
 use anyhow::{Context, ensure};
@@ -367,9 +368,15 @@ fn readers_are_named_where_they_may_be_and_apply_nothing_stale() -> Result<()> {
 #[test]
 fn a_rule_follows_its_state_into_another_repository() -> Result<()> {
     let rule = json!({"match": "prod", "approvers": {"users": ["sue"]}});
-    let scene =
-        Scene::with_repos(json!({"repos": [{"id": "localhost/acme/infra", "projects": [rule]}]}))?;
-    scene.push(projects(&scene, "prod"))?;
+    let repos = json!({"repos": [{"id": "localhost/acme/infra", "projects": [rule]}]});
+    let scene = Scene::new()?;
+    // No webhook has come from prod's repository.
+    scene.commit(projects(&scene, "prod"))?;
+    scene.server().repos(repos).start()?;
+    let mut admin = Visitor::admin(&scene)?;
+    eventually("prod's branch to be read", Duration::from_secs(30), || {
+        Ok(estate(&scene, &mut admin)?.pop())
+    })?;
     scene.hub.state().create_repo(OTHER)?;
     scene.settle()?;
 
