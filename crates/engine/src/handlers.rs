@@ -9,6 +9,7 @@ pub mod hooks;
 pub mod intake;
 mod keep;
 pub mod merge_group;
+mod module_files;
 mod old_commit;
 pub mod prepare;
 pub mod requirements;

@@ -25,7 +25,7 @@ impl RepoIndex {
         }
     }
 
-    fn remote_calls(&self, root: &Root) -> BTreeMap<String, AskedModule> {
+    pub(crate) fn remote_calls(&self, root: &Root) -> BTreeMap<String, AskedModule> {
         let source = self.terragrunt(&root.dir).and_then(|it| it.source.clone());
         let mut found: BTreeMap<_, _> = source.map(|it| (String::new(), it)).into_iter().collect();
         let tops = self.top_modules(root).into_iter();

@@ -11,11 +11,12 @@ use crate::{
     ParseCache, RepoIndex, Tree,
     cache::{Files, on_deep_stack},
     eval::{self, Machine},
-    inputs::Named,
+    inputs::{Changes, Named, is_settings_file},
     installed::{Installed, WorkingDir},
     path,
+    repo_index::Root,
     syntax::Expr,
-    terraform::{Code, Context, Given, Module, ModuleScope, Notes},
+    terraform::{Code, Context, Given, Module, ModuleScope, Notes, is_config_file},
 };
 
 const MOST_CALLS: usize = 10_000;
@@ -195,7 +196,7 @@ impl RepoIndex {
     /// fingerprints, which must be the same for a commit whatever has been found out since.
     pub fn with_module_reads(self, module_reads: BTreeMap<ProjectId, ModuleReads>) -> Self {
         Self {
-            module_reads,
+            module_reads: Some(module_reads),
             ..self
         }
     }
@@ -214,7 +215,33 @@ impl RepoIndex {
     }
 
     pub(crate) fn watched_by_modules(&self, project: &Project) -> Vec<Watch> {
-        let reads = self.module_reads.get(&project.id);
+        let reads = self
+            .module_reads
+            .as_ref()
+            .and_then(|it| it.get(&project.id));
         reads.map_or_else(Vec::new, |it| self.inputs_for(project, it).0)
+    }
+
+    /// A changed file in the project's folder, while no run has shown whether its remote modules read that.
+    pub(crate) fn left_to_unread_modules<'a>(
+        &self,
+        root: &Root,
+        changes: &Changes<'a>,
+    ) -> Option<&'a str> {
+        if self.module_reads.as_ref()?.contains_key(&root.project.id) {
+            return None;
+        }
+        let may_be_data = |file: &str| {
+            let name = path::name(file);
+            let mut below_root = path::ancestors(file).take_while(|it| *it != root.dir);
+            !(name.ends_with(".md")
+                || name.starts_with("atlantis.")
+                || is_config_file(name)
+                || is_settings_file(name))
+                && below_root
+                    .all(|it| !path::name(it).starts_with('.') && !self.holds_terraform(it))
+        };
+        let file = changes.first(&Watch::Path(root.dir.as_str().into()), may_be_data)?;
+        (!self.remote_calls(root).is_empty()).then_some(file)
     }
 }

@@ -91,7 +91,8 @@ pub struct RepoIndex {
     pub(crate) remote_stacks: Vec<crate::Finding>,
     pub(crate) pins: Pins,
     pub(crate) discovery: Discovery,
-    pub(crate) module_reads: BTreeMap<ProjectId, ModuleReads>,
+    /// Only a server knows these. A project is absent until a run has read its modules.
+    pub(crate) module_reads: Option<BTreeMap<ProjectId, ModuleReads>>,
     /// Set by [`RepoIndex::catalog`], since the rules name the file.
     pub(crate) listing: OnceLock<Listing>,
 }
@@ -140,7 +141,7 @@ impl RepoIndex {
             remote_stacks,
             pins,
             discovery,
-            module_reads: BTreeMap::new(),
+            module_reads: None,
             listing: OnceLock::new(),
         })
     }

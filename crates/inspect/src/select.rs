@@ -301,6 +301,12 @@ impl Search<'_> {
         watches
             .iter()
             .for_each(|watch| visit(watch, Origin::Followed(0)));
+        if found.is_empty()
+            && follows
+            && let Some(file) = index.left_to_unread_modules(&root, &self.changes)
+        {
+            return vec![format!("{file}, which a remote module may read")];
+        }
         found
             .into_iter()
             .map(|(file, origin)| graph.explain(file, origin))

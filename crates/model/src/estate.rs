@@ -120,6 +120,7 @@ impl BranchProject {
         self.fingerprint.is_some()
             && self.fingerprint == entry.fingerprint
             && entry.is_told_by_fingerprint()
+            && !entry.has_other_module_files
     }
 
     pub fn live(&self, entry: Option<&Entry>) -> Live {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use landfall_core::{
-    PullState, RepoId, Scope, ScopeId, Sha, StateAddress,
+    PullState, RepoId, Revision, Scope, ScopeId, Sha, StateAddress,
     outcome::{Inventory, PlanSummary},
     upgrade::Used,
 };
@@ -25,6 +25,9 @@ pub struct Entry {
     pub fingerprint: Option<String>,
     /// The default branch has had those inputs, so the last change is nobody's leftover.
     pub has_landed: bool,
+    /// An earlier change was a branch's.
+    #[serde(default)]
+    pub was_of_branch: bool,
     /// The versions of the last apply that succeeded.
     pub used: Option<Used>,
     /// A digest of each output.
@@ -47,6 +50,12 @@ pub struct Entry {
     /// Its state held no resource when it was last read.
     #[serde(default)]
     pub is_empty: bool,
+    /// The commit whose inputs `fingerprint` is of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agreed_with: Option<Revision>,
+    /// The default branch differs from that in a file that a remote module reads, which no fingerprint has.
+    #[serde(default)]
+    pub has_other_module_files: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -164,6 +173,7 @@ impl Entry {
             touched_at: 0,
             fingerprint: None,
             has_landed: false,
+            was_of_branch: false,
             used: None,
             outputs: BTreeMap::new(),
             outputs_changed: None,
@@ -174,6 +184,8 @@ impl Entry {
             lags: false,
             abandoned: None,
             is_empty: false,
+            agreed_with: None,
+            has_other_module_files: false,
         }
     }
 
@@ -281,6 +293,7 @@ impl Entry {
         {
             self.abandoned = Some(last.scope.clone());
         }
+        self.was_of_branch = self.last.is_some() && self.is_of_branch();
         let (own, other) = match self.last.take() {
             Some(last) if last.run == change.run => (Some(last), None),
             last => (None, last),
@@ -304,6 +317,8 @@ impl Entry {
             last.end = End::Whole;
         }
         self.agreed_at = at;
+        self.agreed_with = Some(project.revision.clone());
+        self.has_other_module_files = false;
         self.lags = false;
         self.abandoned = None;
         self.fingerprint = Some(project.committed_fingerprint().to_owned());
@@ -387,6 +402,16 @@ impl Entry {
     /// Its last change has failed, and no plan has found the cloud in order since.
     pub fn has_failed(&self) -> bool {
         self.fingerprint.is_none() && self.last.as_ref().is_some_and(|it| it.end == End::Failed)
+    }
+
+    /// A branch has had what was applied to it, now or earlier, or only a check has seen it.
+    pub fn is_of_branch(&self) -> bool {
+        self.has_landed
+            || self.was_of_branch
+            || self
+                .last
+                .as_ref()
+                .is_none_or(|it| it.origin == Origin::Branch)
     }
 
     /// Follows the pull request of its last change, as that is closed, reopened or merged.

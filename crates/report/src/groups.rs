@@ -134,6 +134,7 @@ fn likeness(entry: &Entry, text: &str) -> Option<String> {
             | Refusal::MayHoldMore
             | Refusal::OnlyDestroy
             | Refusal::DestroyIgnored
+            | Refusal::OnlyByName
             | Refusal::StateMoved
             | Refusal::Skipped
             | Refusal::Interrupted,

@@ -246,6 +246,11 @@ impl Reporter {
                  them pass on `$COMMENT_ARGS`, or destroy it by hand and skip it{}",
                 by("skip")
             ),
+            Refusal::OnlyByName => format!(
+                "This workspace is live, and the change reaches it. No file lists it, so plan it by name, with any \
+                 arguments that it needs{plan} Or skip it{}",
+                by("skip")
+            ),
             Refusal::StateMoved => format!(
                 "This project was applied from this pull request with another backend address, and what it made is still \
                  in that state. Move that state here or clean it up. Then plan this project by its name or directory to \

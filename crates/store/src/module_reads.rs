@@ -1,8 +1,12 @@
-//! What each project's remote modules were seen to read in its repository.
+//! What each project's remote modules were seen to read in its repository. A row without a read says that they were
+//! looked at.
 
 use std::collections::BTreeMap;
 
-use landfall_core::{ProjectId, RepoId, digest, inputs::ModuleReads};
+use landfall_core::{
+    ProjectId, RepoId, digest,
+    inputs::{ModuleRead, ModuleReads},
+};
 use sqlx::Row;
 
 use crate::{
@@ -20,9 +24,8 @@ impl Store {
             .await?
         {
             if let Some(project) = project_of_key(&row.try_get::<String, _>("project")?) {
-                all.entry(project)
-                    .or_default()
-                    .insert(document(&row, "document")?);
+                let read: Option<ModuleRead> = document(&row, "document")?;
+                all.entry(project).or_default().extend(read);
             }
         }
         Ok(all)
@@ -35,10 +38,10 @@ impl Tx {
         project: &ProjectId,
         reads: &ModuleReads,
     ) -> Result<()> {
-        for read in reads {
+        for read in reads.iter().map(Some).chain([None]) {
             // Another scope may be writing the same rows.
             self.go_alone().await?;
-            let document = json(read)?;
+            let document = json(&read)?;
             let insert = sqlx::query(
                 "INSERT INTO module_reads (repo, project, digest, document) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
             );

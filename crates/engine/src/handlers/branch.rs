@@ -14,10 +14,11 @@ use landfall_forge::ForgeError;
 use landfall_model::{
     Failure, StateRef, Task, committed_fingerprint,
     estate::{BranchProject, DefaultBranch},
-    ledger::{End, Entry, Origin},
+    ledger::{End, Entry},
 };
 use landfall_store::{Work, now};
 
+use super::module_files::{self, Comparison};
 use crate::{
     Engine,
     git::Git,
@@ -40,6 +41,7 @@ struct Reading {
     projects: Vec<BranchProject>,
     /// As in [`Entry::unread_commit`].
     old_fingerprints: Vec<(StateRef, Sha, Option<String>)>,
+    module_files: Vec<Comparison>,
 }
 
 pub async fn follow(engine: &Arc<Engine>, task: &LeasedTask) -> Result<()> {
@@ -74,6 +76,7 @@ pub async fn follow(engine: &Arc<Engine>, task: &LeasedTask) -> Result<()> {
         former_name,
         mut projects,
         old_fingerprints,
+        module_files,
     } = reading;
     let is_first = db
         .default_branch()
@@ -104,6 +107,11 @@ pub async fn follow(engine: &Arc<Engine>, task: &LeasedTask) -> Result<()> {
             }
         };
         db.correct_ledger(&state, note).await?;
+    }
+    for comparison in module_files {
+        let state = comparison.state.clone();
+        db.correct_ledger(&state, |entry| comparison.note(entry))
+            .await?;
     }
     db.replace_estate(projects).await?;
     db.save_default_branch(&branch).await?;
@@ -223,6 +231,7 @@ async fn read(engine: &Arc<Engine>, repo: &RepoId) -> Result<Option<Reading>, St
     });
     let ledger = engine.store.view(&scope.id()).await?.ledger().await?;
     let old_fingerprints = old_fingerprints(engine, &scope, &ledger).await;
+    let module_files = module_files::compare(engine, &scope, &ledger).await?;
     let found = source::read(engine, move |engine| {
         let source = Source::at(engine, &scope, scope.head())?;
         let projects = projects(engine, &scope, &source, &ledger);
@@ -270,6 +279,7 @@ async fn read(engine: &Arc<Engine>, repo: &RepoId) -> Result<Option<Reading>, St
         former_name,
         projects,
         old_fingerprints,
+        module_files,
     }))
 }
 
@@ -280,16 +290,9 @@ fn projects(engine: &Engine, scope: &Scope, source: &Source, ledger: &[Entry]) -
         return vec![];
     }
     let mut listed: Vec<_> = source.all().into_iter().map(|it| it.project).collect();
-    let is_of_branch = |it: &&Entry| {
-        it.has_landed
-            || it
-                .last
-                .as_ref()
-                .is_none_or(|it| it.origin == Origin::Branch)
-    };
     let run = ledger
         .iter()
-        .filter(is_of_branch)
+        .filter(|it| it.is_of_branch())
         .map(|it| &it.state.project);
     let mut run: BTreeSet<_> = run
         .filter(|id| source.index.has_dir(&source.catalog, id))

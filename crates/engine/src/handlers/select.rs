@@ -38,7 +38,7 @@ pub struct Selection {
     /// What they have written there.
     written: Vec<String>,
     module_reads: BTreeMap<ProjectId, ModuleReads>,
-    /// Only for the survey of a merge.
+    /// For a survey: all entries after a merge, and before it those of other workspaces than `default`.
     ledger: Vec<Entry>,
 }
 
@@ -102,9 +102,17 @@ impl Selection {
             checkout: None,
             written: Vec::new(),
             module_reads: engine.store.module_reads(scope.repo()).await?,
-            ledger: match surveys && scope.is_merged() {
-                true => engine.store.view(&scope.id()).await?.ledger().await?,
-                false => vec![],
+            ledger: match (surveys, scope.is_merged()) {
+                (true, true) => engine.store.view(&scope.id()).await?.ledger().await?,
+                (true, false) => {
+                    engine
+                        .store
+                        .view(&scope.id())
+                        .await?
+                        .ledger_of_workspaces()
+                        .await?
+                }
+                (false, _) => vec![],
             },
         })
     }

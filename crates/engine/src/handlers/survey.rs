@@ -210,8 +210,16 @@ impl<'a> Surveyor<'a> {
             succeeds: vec![],
             refusal: None,
         };
-        let reached = self.head.reached(&self.change.files)?.into_iter();
-        let mut projects: Vec<_> = reached.map(|it| found(self.snapshot(it), true)).collect();
+        let reached = self.head.reached(&self.change.files)?;
+        let by_name = self.live_workspaces(&reached, ledger);
+        let mut projects: Vec<_> = reached
+            .into_iter()
+            .map(|it| found(self.snapshot(it), true))
+            .collect();
+        projects.extend(by_name.into_iter().map(|it| Surveyed {
+            refusal: Some(Refusal::OnlyByName),
+            ..found(self.snapshot(it), true)
+        }));
         let mut places: BTreeMap<_, _> = projects
             .iter()
             .map(|it| it.snapshot.id().clone())
@@ -264,6 +272,38 @@ impl<'a> Surveyor<'a> {
             projects,
             deleted: self.undestroyed(ledger),
         })
+    }
+
+    /// The other workspaces in which discovered projects were applied for this base branch. Only comments name them.
+    fn live_workspaces(&self, reached: &[Selected], ledger: &[Entry]) -> Vec<Selected> {
+        let mut discovered: BTreeMap<_, _> =
+            reached.iter().map(|it| (&it.project.id.dir, it)).collect();
+        for listed in self.head.catalog.configured() {
+            discovered.remove(&listed.id.dir);
+        }
+        let is_live = |entry: &&Entry| {
+            let branch = entry.last.as_ref().and_then(|it| it.branch.as_deref());
+            branch == Some(self.scope.base_branch()) && entry.is_of_branch() && !entry.is_empty
+        };
+        let ids: BTreeSet<_> = ledger
+            .iter()
+            .filter(is_live)
+            .map(|it| &it.state.project)
+            .collect();
+        let beside = |id: &ProjectId| {
+            let found = discovered.get(&id.dir)?;
+            let project = self.head.project(id);
+            let is_another =
+                id.name.is_none() && !id.workspace.is_default() && *id != found.project.id;
+            // A state in the checkout has ended with its pull request.
+            let is_kept =
+                || project.workflow.is_some() || self.head.index.facts(&project).has_backend;
+            (is_another && is_kept()).then(|| Selected {
+                project,
+                reasons: found.reasons.clone(),
+            })
+        };
+        ids.into_iter().filter_map(beside).collect()
     }
 
     /// The ledger knows of the workspaces that only a hook or a comment has named, and which states are empty.

@@ -173,3 +173,33 @@ fn what_was_found_is_an_input_and_leaves_the_fingerprint_alone() {
     assert!(first_touched(&facts.inputs, &changed).is_some());
     assert_eq!(facts.fingerprint, repo.facts("app").fingerprint);
 }
+
+#[test]
+fn until_its_modules_are_read_a_project_is_reached_by_the_data_in_its_folder() {
+    let caller = "module \"m\" { source = \"acme/m/null\" }";
+    let repo = Repo::new(&[
+        ("app/main.tf", caller),
+        ("app/inner/main.tf", RESOURCE),
+        ("dns/main.tf", RESOURCE),
+    ]);
+    let reaches = |index: &RepoIndex, file: &str| {
+        let reached = index.reached(&catalog(index), &owned(&[file]));
+        !reached.unwrap().is_empty()
+    };
+    let unread = repo.index().with_module_reads([].into());
+    assert!(reaches(&unread, "app/config/x.yaml"));
+    for file in [
+        "app/README.md",
+        "app/.ci/x.yaml",
+        "app/inner/x.yaml",
+        "dns/x.yaml",
+        "x.yaml",
+    ] {
+        assert!(!reaches(&unread, file), "{file}");
+    }
+    let app = project(&unread, "app").id;
+    let read = repo
+        .index()
+        .with_module_reads([(app, ModuleReads::new())].into());
+    assert!(!reaches(&read, "app/config/x.yaml"));
+}

@@ -2,7 +2,7 @@
 
 use landfall_testbed::{Files, REGISTRY};
 
-use crate::{flags::with_flags, harness::*, kept_plans::kept};
+use crate::{flags::with_flags, harness::*, kept_plans::kept, live::estate, pages::Visitor};
 
 const LIBRARY: &str = "acme/library";
 
@@ -175,5 +175,25 @@ fn a_file_that_a_remote_module_reads_stops_an_old_plan_and_plans_its_caller() ->
 
     let next = world.open([("config/text", "newer")])?;
     assert_says(&next.news()?, ["config/text → a", "\"newer\""]);
+
+    let mut admin = Visitor::admin(&world)?;
+    assert_eq!(estate(&world, &mut admin)?, ["a in_sync"]);
+    next.merge()?.news()?;
+    assert_eq!(estate(&world, &mut admin)?, ["a unapplied"]);
+    next.say("atlantis plan")?;
+    next.say("atlantis apply")?;
+    assert_eq!(estate(&world, &mut admin)?, ["a in_sync"]);
+    Ok(())
+}
+
+#[test]
+fn a_file_beside_a_remote_module_plans_its_caller_until_a_plan_shows_that_it_is_not_read()
+-> Result<()> {
+    let world = serving("")?;
+    world.commit([caller(&world, "a", &from_git(&world, "?ref=v1.0.0"))])?;
+    let first = world.open([("a/data.yaml", "one")])?;
+    assert_says(&first.news()?, ["a/data.yaml", "a remote module may read"]);
+    let second = world.open([("a/data.yaml", "two")])?;
+    assert_eq!(second.news()?, "");
     Ok(())
 }

@@ -23,3 +23,23 @@ fn a_mistyped_dir_is_pointed_out_to_whoever_changes_the_list() -> Result<()> {
     assert!(!world.open([("notes.md", "x")])?.news()?.contains("prdo"));
     Ok(())
 }
+
+#[test]
+fn a_workspace_that_was_applied_by_name_counts_in_later_changes() -> Result<()> {
+    let world = Scene::serving()?;
+    let first = world.open([world.main_tf("a", "one")])?;
+    first.news()?;
+    first.say("atlantis plan -d a -w prod")?;
+    first.say("atlantis apply")?;
+    first.merge()?.news()?;
+
+    let pull = world.open([world.main_tf("a", "two")])?;
+    assert_says(&pull.news()?, ["is live", "atlantis plan -d a -w prod"]);
+    pull.say("atlantis apply")?;
+    assert_eq!(pull.status("apply"), "pending");
+    pull.say("atlantis plan -d a -w prod")?;
+    pull.say("atlantis apply")?;
+    assert_eq!(world.applied("a@prod").as_deref(), Some("two"));
+    assert_eq!(pull.status("apply"), "success");
+    Ok(())
+}

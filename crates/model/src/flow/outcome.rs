@@ -219,7 +219,9 @@ impl ScopeState {
             RunKind::Replan => command.replans(project),
             _ => *project.state() == ProjectState::Planning,
         };
-        if let Some(reads) = ran.module_reads.clone() {
+        let has_read_modules = ran.summary.is_some() && !ran.details.modules.is_empty();
+        if has_read_modules || ran.module_reads.is_some() {
+            let reads = ran.module_reads.clone().unwrap_or_default();
             self.emit(Effect::AddModuleReads(run.project().clone(), reads));
         }
         let mut is_news = true;
