@@ -8,7 +8,7 @@ use landfall_core::{
 };
 
 use crate::{
-    Command, CommandKind, CommandSpec, Coverage, Lack, Narrowing, Outdated, Phase, Plan,
+    Command, CommandKind, CommandSpec, Coverage, Lack, Narrowing, Outdated, Phase, Plan, Presence,
     ProjectState, PullProject, Refusal, Rules, ScopeState, Shown, Stored, asks_to_destroy,
     freeze::Frozen,
     gate,
@@ -68,6 +68,8 @@ pub struct Group {
     pub projects: Vec<ProjectId>,
     /// They have plans, which the merge applies and no comment can.
     pub is_applied_by_merge: bool,
+    /// The pull request deletes them, and they are to be destroyed.
+    pub is_deleted: bool,
     /// How their plans, which are still to be applied, were narrowed.
     pub narrowing: Option<Narrowing>,
     /// The projects that any of these waits for.
@@ -209,6 +211,7 @@ impl View<'_> {
             true => it.is_reached() || status::counts(it, self.stored, self.rules),
             false => {
                 it.is_interrupted()
+                    || it.is_undestroyed(scope)
                     || (it.is_leftover() && *it.state() != ProjectState::Closed)
                     || (scope.is_merged()
                         && !it.is_leftover()
@@ -226,10 +229,13 @@ impl View<'_> {
                 .narrowing()
                 .or(asks_to_destroy(extra_args).then_some(Narrowing::Destroy));
             let narrowing = narrowing.filter(|_| has_plan);
-            let key = (standing.clone(), is_applied_by_merge, narrowing);
+            let is_deleted = project.snapshot().presence == Presence::Base
+                && (scope.is_merged() || asks_to_destroy(extra_args));
+            let key = (standing.clone(), is_applied_by_merge, is_deleted, narrowing);
             let group = groups.entry(key).or_insert(Group {
                 standing,
                 is_applied_by_merge,
+                is_deleted,
                 narrowing,
                 projects: vec![],
                 upstream: BTreeSet::new(),

@@ -186,7 +186,7 @@ impl Reporter {
     }
 
     pub(crate) fn undestroyed(&self, projects: &[ProjectId]) -> String {
-        let plan = |it| self.to_paste(&format!("{} -- -destroy", aimed("plan", it)));
+        let plan = |it| self.destroy_to_paste(std::slice::from_ref(it));
         format!(
             ":warning: **Merged and not applied:** the deletion of {}. Whatever the state holds is still live, and nothing in \
              the base branch manages it. To destroy it, comment {} here, and then {}.",

@@ -20,8 +20,16 @@ impl Reporter {
     /// The fewest commands that select just these projects, or the first of many. One comment takes
     /// either names, or directories in one workspace.
     pub(crate) fn to_paste_for(&self, verb: &str, projects: &[ProjectId]) -> String {
+        self.to_paste_with(verb, projects, "")
+    }
+
+    pub(crate) fn destroy_to_paste(&self, projects: &[ProjectId]) -> String {
+        self.to_paste_with("plan", projects, " -- -destroy")
+    }
+
+    fn to_paste_with(&self, verb: &str, projects: &[ProjectId], arguments: &str) -> String {
         if let [only] = projects {
-            return self.to_paste(&format!("{verb} {}", selector(only)));
+            return self.to_paste(&format!("{verb} {}{arguments}", selector(only)));
         }
         let mut by_workspace = BTreeMap::<_, String>::new();
         for project in projects.iter().take(MOST_SELECTED) {
@@ -36,8 +44,10 @@ impl Reporter {
         }
         let commands = by_workspace.into_iter().map(|(workspace, flags)| {
             self.to_paste(&match workspace.filter(|it| !it.is_default()) {
-                Some(workspace) => format!("{verb}{flags} -w {}", quote(workspace.as_str())),
-                None => format!("{verb}{flags}"),
+                Some(workspace) => {
+                    format!("{verb}{flags} -w {}{arguments}", quote(workspace.as_str()))
+                }
+                None => format!("{verb}{flags}{arguments}"),
             })
         });
         let commands = commands.collect::<Vec<_>>().join(" and ");

@@ -185,7 +185,10 @@ impl Reporter {
     /// `None` where nothing is asked of anybody.
     pub fn next_for(&self, group: &Group, summary: Option<&Summary>) -> Option<String> {
         let projects = &group.projects;
-        let plan = self.plan_to_paste(projects);
+        let plan = match group.is_deleted {
+            true => self.destroy_to_paste(projects),
+            false => self.plan_to_paste(projects),
+        };
         let apply = || {
             // These must not be offered what applies other plans too.
             let is_all = |it: &&Summary| {

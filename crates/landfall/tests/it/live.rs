@@ -162,6 +162,7 @@ fn merge_a_deletion(scene: Scene) -> Result<()> {
     pull.say("atlantis apply")?;
     assert_eq!(scene.applied("net").as_deref(), Some("two"));
     assert_eq!(scene.resources("old"), ["main"]);
+    assert_says(&pull.say("atlantis plan")?, [destroy]);
 
     // Its state goes to another directory for a while.
     assert_says(&pull.say(destroy)?, ["1 to destroy"]);

@@ -24,6 +24,7 @@ fn group(standing: Standing, projects: impl IntoIterator<Item = impl AsRef<str>>
             .map(|it| project(it.as_ref()))
             .collect(),
         is_applied_by_merge: false,
+        is_deleted: false,
         narrowing: None,
         upstream: Default::default(),
     }
