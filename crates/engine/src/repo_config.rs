@@ -50,11 +50,6 @@ impl RepoConfigSource {
         self.config.borrow().clone()
     }
 
-    /// Fails if it counts on a confinement that runs will not get.
-    pub fn check_confinement(&self, runner: &Runner) -> anyhow::Result<()> {
-        check_confinement(&self.current(), runner.fails_to_confine())
-    }
-
     /// Follows the file, and never returns. A broken edit leaves the last good version in force.
     pub(crate) async fn follow(&self, runner: &Runner) {
         let Some((path, mut last_text)) = self.file.clone() else {
@@ -82,10 +77,6 @@ impl RepoConfigSource {
                 continue;
             };
             withhold_secrets(&config, runner);
-            if let Err(error) = check_confinement(&config, runner.fails_to_confine()) {
-                keep_earlier(&error);
-                continue;
-            }
             match check_needs(&config, self.has_slack_token) {
                 Ok(()) => {
                     tracing::info!("{} has changed and is now in force", path.display());
@@ -110,37 +101,9 @@ fn check_needs(config: &ServerConfig, has_slack_token: bool) -> Result<(), Confi
     config.check_needs(has_slack_token, |source| secrets::read(source).map(drop))
 }
 
-fn check_confinement(config: &ServerConfig, fails_to_confine: bool) -> anyhow::Result<()> {
-    let keeps_apart = config.project_rules().any(|(_, rule)| {
-        let environment = landfall_core::config::Environment::of(rule);
-        environment.identity().is_some() || environment.secrets().next().is_some()
-    });
-    anyhow::ensure!(
-        !(keeps_apart && fails_to_confine),
-        "a rule has `secrets` or `identity`, and this kernel cannot keep those from other projects' runs; that needs \
-         Landlock in Linux 5.19 or later. To go on all the same, give --sandbox=off"
-    );
-    Ok(())
-}
-
 pub(crate) fn withhold_secrets(config: &ServerConfig, runner: &Runner) {
     let sources = config
         .project_rules()
         .flat_map(|(_, rule)| rule.secret_sources());
     runner.withhold(sources.map(|it| it.value.clone()));
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rules_secrets_need_confinement() {
-        let text =
-            "repos: [{id: /.*/, projects: [{match: prod, secrets: {TOKEN: {env: PROD_TOKEN}}}]}]";
-        let config = ServerConfig::parse(text, "repos.yaml").unwrap();
-        assert!(check_confinement(&config, true).is_err());
-        assert!(check_confinement(&config, false).is_ok());
-        assert!(check_confinement(&ServerConfig::default(), true).is_ok());
-    }
 }

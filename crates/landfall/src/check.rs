@@ -23,6 +23,7 @@ use landfall_core::{
     settings::{Sandbox, Settings},
 };
 use landfall_report::Reporter;
+use landfall_runner::Confinement;
 use landfall_store::Store;
 use landfall_toolchain::Toolchains;
 
@@ -124,6 +125,14 @@ async fn check(args: &CheckArgs, verdicts: &mut Verdicts) -> Option<()> {
         .collect();
     if !withheld.is_empty() {
         verdicts.note(format!("kept from runs: {}", withheld.join(", ")));
+    }
+    if let Some(confinement) =
+        verdicts.need("Sandbox", Confinement::required(settings.runs.sandbox))
+    {
+        match confinement.gap() {
+            Some(gap) => verdicts.note(gap),
+            None => verdicts.line("ok", "Sandbox"),
+        }
     }
 
     let config = verdicts.need("Repository rules", settings::server_config(settings));

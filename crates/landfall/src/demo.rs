@@ -14,6 +14,8 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use landfall_core::settings::Sandbox;
+use landfall_runner::Confinement;
 use landfall_testbed::{API_SECRET, Pull, REPO, World, hub::Team};
 use reqwest::Method;
 use tokio::signal::unix::{SignalKind, signal};
@@ -100,8 +102,11 @@ fn set_up(world: &World, path: OsString) -> Result<()> {
         members: [APPROVER.to_owned()].into(),
     });
     let [.., newest] = programs::VERSIONS;
+    // Only the sample's code runs here, so a machine that cannot confine it will do.
+    let can_confine = Confinement::required(Sandbox::On).is_ok();
     let server = world
         .server()
+        .flag("sandbox", can_confine)
         .env("PATH", path)
         .flag("default-tf-version", newest)
         .flag("parallel-apply", true)

@@ -7,7 +7,7 @@ use landfall_core::settings::{Executor, LogLevel, Settings};
 use landfall_engine::{Engine, Parts};
 use landfall_pods::Cluster;
 use landfall_report::Reporter;
-use landfall_runner::{Options, Runner};
+use landfall_runner::{Confinement, Options, Runner};
 use landfall_store::ReplicaId;
 use landfall_telemetry::trace;
 use landfall_toolchain::Toolchains;
@@ -107,6 +107,8 @@ async fn serve(
     let data_dir = &settings.server.data_dir;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    // Before the database is opened, since an upgrade of that cannot be taken back.
+    let confinement = Confinement::required(settings.runs.sandbox)?;
     let forges = connect::forges(&settings)?;
     let cluster = (settings.executor.executor == Executor::Kubernetes)
         .then(|| Cluster::new(&settings.executor))
@@ -131,8 +133,7 @@ async fn serve(
         first_host,
         ..Options::new(&settings)
     };
-    let runner = Runner::new(options, toolchains)?;
-    repo_config.check_confinement(&runner)?;
+    let runner = Runner::new(options, confinement, toolchains)?;
     runner.keep_read_only(settings.server.repo_config.clone());
     let listener = Listener::bind(&settings.server)?;
     for note in notes.iter().chain(&config.notes).chain(&runner.notes()) {

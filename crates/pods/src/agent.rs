@@ -11,7 +11,7 @@ use landfall_core::{
     GitRemote, Secret,
     settings::{RunSettings, Settings},
 };
-use landfall_runner::{End, Files, Io, Options, RunOutcome, Runner, Stage, Tokens};
+use landfall_runner::{Confinement, End, Files, Io, Options, RunOutcome, Runner, Stage, Tokens};
 use landfall_toolchain::Toolchains;
 use tokio::{
     io::AsyncWriteExt,
@@ -123,7 +123,8 @@ async fn run(line: &Line, payload: RunPayload, io: Io) -> Result<RunOutcome> {
     };
     options.secrets.extend(line.secrets());
     let toolchains = Arc::new(Toolchains::new(&options.data_dir, &terraform));
-    let runner = Runner::new(options, toolchains)?;
+    let confinement = Confinement::where_possible(options.runs.sandbox);
+    let runner = Runner::new(options, confinement, toolchains)?;
     runner.withhold(credentials.withheld);
     if let Stage::Plan {
         policies: Some(policies),

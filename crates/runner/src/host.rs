@@ -19,7 +19,7 @@ use crate::{
     disk::{self, Layout},
     error::{At, Result},
     output::Mask,
-    sandbox::{self, Access, Policy, Support},
+    sandbox::{self, Access, Confinement, Policy},
     session::ssh,
 };
 
@@ -39,7 +39,7 @@ pub struct Host {
     /// The server's environment, less its secrets.
     pub env: Env,
     pub mask: Mask,
-    support: Support,
+    confinement: Confinement,
     options: Options,
     run_policy: OnceLock<Policy>,
     read_only: Mutex<BTreeSet<PathBuf>>,
@@ -48,7 +48,7 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(options: Options) -> Result<Self> {
+    pub fn new(options: Options, confinement: Confinement) -> Result<Self> {
         let layout = Layout::create(&options.data_dir)?;
         let mut settings = options.runs.clone();
         if let Some(dir) = &mut settings.share_plan_dir {
@@ -94,7 +94,7 @@ impl Host {
             settings,
             env,
             mask,
-            support: sandbox::support(),
+            confinement,
             options,
             run_policy: OnceLock::new(),
             read_only: Mutex::default(),
@@ -108,29 +108,13 @@ impl Host {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn fails_to_confine(&self) -> bool {
-        self.settings.sandbox == Sandbox::On && self.support == Support::None
-    }
-
     pub fn notes(&self) -> Vec<String> {
-        let exposed = "a pull request's code can read and change every file that the server can";
-        let confinement = match (self.settings.sandbox, self.support) {
-            (Sandbox::Off, _) => Some(format!("runs are not confined (--sandbox=off): {exposed}")),
-            (_, Support::None) => {
-                Some(format!("this kernel cannot confine runs (that needs Landlock in Linux 5.19 or later): {exposed}"))
-            }
-            (_, Support::Files) => Some(
-                "this kernel confines a run's files but not its signals (that needs Linux 6.12): a run can stop the \
-                 server or another run"
-                    .to_owned(),
-            ),
-            (_, Support::FilesAndSignals) => None,
-        };
+        let gap = self.confinement.gap().map(str::to_owned);
         let token = (self.settings.write_git_creds && self.options.personal_token).then(|| {
             "--write-git-creds hands the personal token to every run; with a GitHub App, runs get a read-only token"
                 .to_owned()
         });
-        confinement.into_iter().chain(token).collect()
+        gap.into_iter().chain(token).collect()
     }
 
     pub fn shim_program(&self) -> Option<&Path> {
@@ -159,10 +143,7 @@ impl Host {
 
     /// A policy that gives `everywhere`, and is enforced if this server confines at all.
     pub fn policy(&self, everywhere: Access) -> Policy {
-        Policy::new(
-            everywhere,
-            self.settings.sandbox == Sandbox::On && self.support != Support::None,
-        )
+        Policy::new(everywhere, self.confinement.clone())
     }
 
     /// What every run inherits.

@@ -47,6 +47,7 @@ use landfall_core::{
 use landfall_toolchain::{Toolchains, providers::ProviderStore};
 pub use output::{ESCAPES, without_colours, without_terragrunt_prefix};
 pub use plan::listing;
+pub use sandbox::Confinement;
 pub use session::changes_at_work;
 pub use spec::*;
 pub use state::{Rescue, Rescued, State};
@@ -131,8 +132,12 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(options: Options, toolchains: Arc<Toolchains>) -> Result<Self, Error> {
-        let host = Arc::new(Host::new(options)?);
+    pub fn new(
+        options: Options,
+        confinement: Confinement,
+        toolchains: Arc<Toolchains>,
+    ) -> Result<Self, Error> {
+        let host = Arc::new(Host::new(options, confinement)?);
         let mirrors = Arc::new(Mirrors::new(host.clone()));
         let checkouts = Arc::new(Checkouts::new(host.clone(), mirrors.clone())?);
         let rooms = Arc::new(Rooms::new(host.layout.clone()));
@@ -155,11 +160,6 @@ impl Runner {
     /// What the operator should hear at start-up, a line each.
     pub fn notes(&self) -> Vec<String> {
         self.host.notes()
-    }
-
-    /// Whether runs are meant to be confined, and the kernel cannot do it.
-    pub fn fails_to_confine(&self) -> bool {
-        self.host.fails_to_confine()
     }
 
     /// From now on runs can read these but not change them, as for policies and `repos.yaml`.

@@ -370,7 +370,8 @@ pub const DIFFERENCES: &[Difference] = &[
     Difference {
         topic: "Files that a run can reach",
         here: "Runs are confined by Landlock and have a `HOME` of their own. `--sandbox-allow-read` and \
-               `--sandbox-allow-write` open further paths.",
+               `--sandbox-allow-write` open further paths. Without Landlock (Linux 5.19 or later), the server does \
+               not start.",
         way_back: Some("`--sandbox=off`"),
         matters: |it| it.settings.runs.sandbox == Sandbox::On,
     },

@@ -62,3 +62,5 @@ mod unchanged;
 mod upgrade;
 mod waiting;
 mod wide;
+#[cfg(target_os = "linux")]
+mod without_landlock;

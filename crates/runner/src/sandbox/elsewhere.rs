@@ -1,21 +1,30 @@
-//! Systems without Landlock, where nothing is confined and start-up says so.
+//! Systems without Landlock, where nothing can be confined.
 
 use std::{io, path::PathBuf};
 
 use landfall_core::Secret;
 
-use super::{Access, Support, cannot_confine};
+use super::Access;
 use crate::error::Result;
 
-pub fn support() -> Support {
-    Support::None
+#[derive(Clone)]
+pub enum Kernel {}
+
+impl Kernel {
+    pub fn probe() -> Result<Self, String> {
+        Err("that needs Landlock, which only Linux has".to_owned())
+    }
+
+    pub fn confines_signals(&self) -> bool {
+        match *self {}
+    }
 }
 
 pub enum Rules {}
 
 impl Rules {
-    pub fn new(_: Vec<(PathBuf, Access)>) -> Result<Self> {
-        Err(cannot_confine("it needs Linux"))
+    pub fn new(kernel: &Kernel, _: Vec<(PathBuf, Access)>) -> Result<Self> {
+        match *kernel {}
     }
 
     pub fn try_clone(&self) -> io::Result<Self> {

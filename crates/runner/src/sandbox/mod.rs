@@ -1,9 +1,12 @@
 //! Which files a process may reach.
 
+mod confinement;
 mod stamp;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
 mod system;
+#[cfg(target_os = "linux")]
+mod truncation;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,7 +17,8 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-pub use system::{shield_this_process, support};
+pub use confinement::Confinement;
+pub use system::shield_this_process;
 use tokio::{process::Command, sync::oneshot};
 
 use self::stamp::Stamp;
@@ -27,18 +31,11 @@ pub enum Access {
     Write,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Support {
-    None,
-    Files,
-    FilesAndSignals,
-}
-
 /// Access by path, where the longest marked prefix decides.
 #[derive(Clone)]
 pub struct Policy {
     marks: BTreeMap<PathBuf, Access>,
-    enforced: bool,
+    confinement: Confinement,
     /// Shared with the clones that have the same marks. Building rules opens every tree that they grant.
     built: Arc<Mutex<Option<Built>>>,
 }
@@ -57,10 +54,10 @@ struct Grants {
 }
 
 impl Policy {
-    pub fn new(everywhere: Access, enforced: bool) -> Self {
+    pub fn new(everywhere: Access, confinement: Confinement) -> Self {
         Self {
             marks: BTreeMap::from([(PathBuf::from("/"), everywhere)]),
-            enforced,
+            confinement,
             built: Arc::default(),
         }
     }
@@ -99,7 +96,8 @@ impl Policy {
         let folder = if real.is_dir() { &real } else { real.parent()? };
         let is_granted =
             |(tree, access): &(PathBuf, Access)| *access == Access::Write && real.starts_with(tree);
-        (self.enforced && !self.grants().trees.iter().any(is_granted)).then(|| folder.to_owned())
+        (self.confinement.0.is_some() && !self.grants().trees.iter().any(is_granted))
+            .then(|| folder.to_owned())
     }
 
     /// A folder with something less accessible inside is replaced by the entries that it has now.
@@ -156,13 +154,17 @@ impl Policy {
         grants
     }
 
-    fn rules(&self) -> Result<system::Rules> {
+    /// `None` where nothing is confined.
+    fn rules(&self) -> Result<Option<system::Rules>> {
+        let Some(kernel) = &self.confinement.0 else {
+            return Ok(None);
+        };
         let mut built = crate::lock(&self.built);
         let current = match built.take() {
             Some(earlier) if earlier.made_from.iter().all(Stamp::holds) => earlier,
             _ => {
                 let Grants { trees, made_from } = self.grants();
-                let rules = system::Rules::new(trees)?;
+                let rules = system::Rules::new(kernel, trees)?;
                 Built { rules, made_from }
             }
         };
@@ -170,12 +172,13 @@ impl Policy {
             .insert(current)
             .rules
             .try_clone()
+            .map(Some)
             .map_err(cannot_confine)
     }
 
     /// Makes `command` start confined, as the leader of a new session with no terminal to prompt on.
     pub fn confine(&self, command: &mut Command) -> Result<()> {
-        let mut rules = self.enforced.then(|| self.rules()).transpose()?;
+        let mut rules = self.rules()?;
         let enter = move || {
             rustix::process::setsid()?;
             rules.take().map_or(Ok(()), system::Rules::enforce)
@@ -197,8 +200,8 @@ impl Policy {
         let policy = self.clone();
         let (sender, receiver) = oneshot::channel();
         let confined = move || {
-            if policy.enforced {
-                policy.rules()?.enforce().map_err(cannot_confine)?;
+            if let Some(rules) = policy.rules()? {
+                rules.enforce().map_err(cannot_confine)?;
             }
             work()
         };
@@ -232,7 +235,13 @@ fn spellings(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 #[cfg(test)]
 mod tests {
+    use landfall_core::settings::Sandbox;
+
     use super::*;
+
+    fn closed() -> Policy {
+        Policy::new(Access::None, Confinement::required(Sandbox::On).unwrap())
+    }
 
     #[tokio::test]
     async fn rules_follow_the_disk() {
@@ -241,7 +250,7 @@ mod tests {
         let write = |name: &str| crate::disk::write_atomically(&root.join(name), "").unwrap();
         write("listed/secret");
         write("own/first");
-        let policy = Policy::new(Access::None, true)
+        let policy = closed()
             .with(root.join("listed"), Access::Read)
             .with(root.join("listed/secret"), Access::None)
             .with(root.join("own"), Access::Read)
@@ -296,7 +305,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(4);
         let levels = [Access::None, Access::Read, Access::Write];
         for _ in 0..300 {
-            let mut policy = Policy::new(Access::None, true);
+            let mut policy = closed();
             for _ in 0..random.usize(..8) {
                 let path = files[random.usize(..27)]
                     .ancestors()

@@ -356,7 +356,8 @@ fn start(root: &Path, data: &str, flags: Tree, adjust: impl FnOnce(&Path, &mut O
     options.shim_program = None;
     adjust(root, &mut options);
     let toolchains = Toolchains::with_path(&data, &settings.terraform, options.env[0].1.as_ref());
-    Runner::new(options, Arc::new(toolchains)).unwrap()
+    let confinement = crate::Confinement::required(options.runs.sandbox).unwrap();
+    Runner::new(options, confinement, Arc::new(toolchains)).unwrap()
 }
 
 fn repo() -> RepoId {
