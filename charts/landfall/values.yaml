@@ -44,6 +44,8 @@ database:
   # An existing Secret that holds the URL, and the key within it.
   secretName: ""
   secretKey: url
+  # For the upgrade from SQLite: true runs one replica on SQLite's volume, which copies its data. false leaves that behind.
+  takeOver:
 # Encrypts stored plans, and is required with Postgres: `openssl rand -hex 32`. docs/operating.md says how to rotate it.
 encryption:
   key: ""

@@ -61,6 +61,11 @@ metadata:
 {{ if or .Values.database.url .Values.database.secretName }}true{{ end }}
 {{- end }}
 
+{{/* Whether there is one replica, on SQLite's volume. */}}
+{{- define "landfall.isAlone" -}}
+{{ if or .Values.database.takeOver (not (include "landfall.hasPostgres" .)) }}true{{ end }}
+{{- end }}
+
 {{- define "landfall.hasPods" -}}
 {{ if eq .Values.executor.type "kubernetes" }}true{{ end }}
 {{- end }}
@@ -75,7 +80,7 @@ metadata:
 {{- end }}
 
 {{- define "landfall.replicas" -}}
-{{ kindIs "invalid" .Values.replicaCount | ternary (include "landfall.hasPostgres" . | empty | ternary 1 2) (int .Values.replicaCount) }}
+{{ kindIs "invalid" .Values.replicaCount | ternary (include "landfall.isAlone" . | empty | ternary 2 1) (int .Values.replicaCount) }}
 {{- end }}
 
 {{- define "landfall.port" -}}

@@ -22,7 +22,7 @@
   "REPO_CONFIG" (and $v.repoConfig "/etc/atlantis/repos.yaml") "CONFIG" (and $v.config "/etc/atlantis/atlantis.yaml")
   "SSL_CERT_FILE" (and $v.tlsSecretName "/etc/tls/tls.crt") "SSL_KEY_FILE" (and $v.tlsSecretName "/etc/tls/tls.key") }}
 {{- $size := include "landfall.dataStorage" . }}
-{{- if and (not (include "landfall.hasPostgres" .)) (not $v.diskBudget) (regexMatch "^[0-9]+Gi$" $size) }}
+{{- if and (include "landfall.isAlone" .) (not $v.diskBudget) (regexMatch "^[0-9]+Gi$" $size) }}
 {{- $_ := set $plain "DISK_BUDGET" (printf "%dMiB" (mul (trimSuffix "Gi" $size) 614)) }}
 {{- end }}
 {{- if include "landfall.hasPods" . }}
@@ -80,7 +80,7 @@
 {{- $v := .Values }}
 {{- $name := include "landfall.fullname" . }}
 {{- $data := dict "persistentVolumeClaim" (dict "claimName" ($v.volumeClaim.existingClaim | default (printf "%s-data" $name))) }}
-{{- if or (include "landfall.hasPostgres" .) (not (include "landfall.hasVolume" .)) }}{{ $data = dict "emptyDir" dict }}{{ end }}
+{{- if not (and (include "landfall.isAlone" .) (include "landfall.hasVolume" .)) }}{{ $data = dict "emptyDir" dict }}{{ end }}
 {{- $volumes := list (set $data "name" "atlantis-data") }}
 {{- $mounts := list (dict "name" "atlantis-data" "mountPath" $v.atlantisDataDirectory) }}
 {{- if $v.repoConfig }}
@@ -139,7 +139,17 @@
 {{- if not (include "landfall.allowlist" .) }}
 {{- fail "orgAllowlist must name the repositories to serve, such as github.com/acme/*" }}
 {{- end }}
-{{- if and (not $postgres) (or (gt (include "landfall.replicas" . | int) 1) $v.autoscaling.enabled) }}
+{{- $isSeveral := or (gt (include "landfall.replicas" . | int) 1) $v.autoscaling.enabled }}
+{{- if and $v.database.takeOver $isSeveral }}
+{{- fail "database.takeOver needs one replica: leave replicaCount and autoscaling for the next upgrade" }}
+{{- end }}
+{{- if and $postgres .Release.IsUpgrade (kindIs "invalid" $v.database.takeOver) }}
+{{- $live := lookup "apps/v1" "Deployment" .Release.Namespace (include "landfall.fullname" .) }}
+{{- if and $live (not (contains "ATLANTIS_DATABASE_URL" (toJson $live.spec))) }}
+{{- fail "this release is on SQLite: upgrade once with database.takeOver=true to copy its data to Postgres, or with false to leave it behind" }}
+{{- end }}
+{{- end }}
+{{- if and (not $postgres) $isSeveral }}
 {{- fail "more than one replica needs Postgres, or each would keep locks of its own: set database.url or database.secretName" }}
 {{- end }}
 {{- if not (or $postgres (include "landfall.hasVolume" .) (include "landfall.isMounted" (list $v $v.atlantisDataDirectory))) }}

@@ -13,11 +13,11 @@ spec:
   replicas: {{ include "landfall.replicas" . }}
   {{- end }}
   strategy:
-    {{- if include "landfall.hasPostgres" . }}
+    {{- if include "landfall.isAlone" . }}
+    type: Recreate
+    {{- else }}
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
-    {{- else }}
-    type: Recreate
     {{- end }}
   selector:
     matchLabels: {{ toJson $selector }}

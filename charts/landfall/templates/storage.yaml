@@ -14,7 +14,7 @@ kind: ConfigMap
 data:
   {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- if and (include "landfall.hasVolume" .) (not (or (include "landfall.hasPostgres" .) .Values.volumeClaim.existingClaim)) }}
+{{- if and (include "landfall.hasVolume" .) (include "landfall.isAlone" .) (not .Values.volumeClaim.existingClaim) }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

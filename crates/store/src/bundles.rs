@@ -1,7 +1,7 @@
 //! Plans and the other files of runs, as rows of pieces. Each content is stored once.
 
 use landfall_model::RunId;
-use object_store::{ObjectStoreExt, path::Path};
+use object_store::{ObjectStore, ObjectStoreExt, path::Path};
 use sqlx::AnyConnection;
 
 use crate::{Dialect, Error, Result, Store, now};
@@ -22,6 +22,15 @@ struct Draft {
 
 fn object(id: &str) -> Path {
     Path::from(format!("landfall/{id}"))
+}
+
+/// `None` when the object is gone.
+pub(crate) async fn fetch(bucket: &dyn ObjectStore, id: &str) -> Result<Option<Vec<u8>>> {
+    match bucket.get(&object(id)).await {
+        Ok(found) => Ok(Some(found.bytes().await?.into())),
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// The sweep and a new bundle have reached for one piece, and the database has let only one of them have it.
@@ -154,11 +163,7 @@ impl Store {
             return Ok(None);
         };
         if let (None, Some(bucket)) = (&sealed, &self.0.bucket) {
-            match bucket.get(&object(&id)).await {
-                Ok(found) => sealed = Some(found.bytes().await?.into()),
-                Err(object_store::Error::NotFound { .. }) => {}
-                Err(error) => return Err(error.into()),
-            }
+            sealed = fetch(bucket, &id).await?;
         }
         if sealed.is_none() {
             // The next plan must not count on this piece, nor on others that may have gone the same way.

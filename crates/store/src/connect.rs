@@ -11,13 +11,16 @@ use object_store::ObjectStore;
 use sqlx::{AnyPool, any::AnyPoolOptions};
 
 use crate::{
-    Dialect, Error, ReplicaId, Result, Shared, Store, migrate::Migrating, seal::Keys, wake::Wakers,
+    Dialect, Error, ReplicaId, Result, Shared, Store, migrate::Migrating, seal::Keys, take_over,
+    wake::Wakers,
 };
+
+pub(crate) const SQLITE_FILE: &str = "landfall.db";
 
 #[derive(Default)]
 pub struct Options {
     pub data_dir: PathBuf,
-    /// Without it, the database is SQLite in the data directory.
+    /// Without it, the database is SQLite in the data directory. With it, an unused one takes that data over.
     pub database_url: Option<Secret>,
     /// The first one encrypts. SQLite also has a key of its own in the data directory.
     pub encryption_keys: Vec<Secret>,
@@ -32,7 +35,7 @@ pub struct Options {
 impl Store {
     pub async fn open(options: Options) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let mut keys = options.encryption_keys;
+        let mut keys = options.encryption_keys.clone();
         let (dialect, writer, reader) = match &options.database_url {
             Some(url) => {
                 let pool = postgres(url).await?;
@@ -57,10 +60,16 @@ impl Store {
             replica: options.replica.as_ref(),
         };
         migrating.run(&writer).await?;
-        if dialect == Dialect::Sqlite
-            && let Err(error) = let_shrink(&writer).await
-        {
-            tracing::warn!(%error, "the database file will reuse its free space, but not give it back");
+        match dialect {
+            Dialect::Postgres => take_over::run(&writer, &options).await?,
+            Dialect::Sqlite => {
+                if options.replica.is_some() {
+                    take_over::forget(&options.data_dir)?;
+                }
+                if let Err(error) = let_shrink(&writer).await {
+                    tracing::warn!(%error, "the database file will reuse its free space, but not give it back");
+                }
+            }
         }
         let wakers = Wakers::new(options.database_url);
         Ok(Self(Arc::new(Shared {
@@ -114,8 +123,8 @@ async fn postgres(url: &Secret) -> Result<AnyPool> {
         })
 }
 
-fn sqlite(data_dir: &Path, connections: u32) -> Result<AnyPool> {
-    let path = data_dir.join("landfall.db").display().to_string();
+pub(crate) fn sqlite(data_dir: &Path, connections: u32) -> Result<AnyPool> {
+    let path = data_dir.join(SQLITE_FILE).display().to_string();
     let url = format!(
         "sqlite://{}?mode=rwc",
         path.replace('%', "%25")

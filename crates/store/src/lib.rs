@@ -36,6 +36,7 @@ mod sessions;
 mod signing_keys;
 mod states;
 mod statuses;
+mod take_over;
 #[cfg(test)]
 mod tests;
 mod transaction;

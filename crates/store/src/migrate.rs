@@ -34,6 +34,13 @@ pub(crate) struct Migrating<'a> {
 }
 
 impl Migrating<'_> {
+    /// For a database on which no server is running.
+    pub const SQLITE_ALONE: Self = Self {
+        dialect: Dialect::Sqlite,
+        lease: Duration::ZERO,
+        replica: None,
+    };
+
     /// Replicas that start together take turns, and the first does the work.
     pub async fn run(&self, pool: &AnyPool) -> Result<()> {
         let mut db = pool.acquire().await?;
@@ -44,7 +51,8 @@ impl Migrating<'_> {
         Ok(unlocked?)
     }
 
-    async fn migrate(&self, db: &mut AnyConnection) -> Result<()> {
+    /// Takes no lock, and may be part of a transaction.
+    pub async fn migrate(&self, db: &mut AnyConnection) -> Result<()> {
         db.ensure_migrations_table(HISTORY_TABLE).await?;
         let format = stored_format(db).await?;
         if format > FORMAT {
@@ -67,7 +75,10 @@ impl Migrating<'_> {
     /// Changes the schema and the rows in one transaction, so that a crash leaves format 1 whole.
     async fn leave_format_1(&self, db: &mut AnyConnection) -> Result<()> {
         let beats = self.watch_old_replicas(db).await?;
-        let mut tx = db.begin_with(self.dialect.begin()).await?;
+        let mut tx = match db.is_in_transaction() {
+            true => db.begin().await?,
+            false => db.begin_with(self.dialect.begin()).await?,
+        };
         // SQLite has no lock for migrations, so another process may have been first.
         if stored_format(&mut tx).await? > 1 {
             return Ok(());

@@ -15,6 +15,7 @@ use ring::{
 use crate::{Error, Result, Store};
 
 const FORMAT: u8 = 1;
+const GENERATED: &str = "keys/encryption.key";
 
 pub(crate) struct Keys {
     /// The first one encrypts.
@@ -52,7 +53,7 @@ impl Keys {
     /// The data directory's own key, made on first use.
     pub fn generated(data_dir: &Path) -> Result<Secret> {
         let folder = data_dir.join("keys");
-        let path = folder.join("encryption.key");
+        let path = data_dir.join(GENERATED);
         if !path.exists() {
             fs::DirBuilder::new()
                 .recursive(true)
@@ -64,6 +65,11 @@ impl Keys {
             file.persist_noclobber(&path).map_err(|error| error.error)?;
         }
         Ok(Secret::new(fs::read_to_string(path)?.trim()))
+    }
+
+    pub fn generated_earlier(data_dir: &Path) -> Result<Option<Secret>> {
+        let exists = data_dir.join(GENERATED).try_exists()?;
+        exists.then(|| Self::generated(data_dir)).transpose()
     }
 
     pub fn seal(&self, name: &str, plain: &[u8]) -> Result<Vec<u8>> {

@@ -9,6 +9,7 @@ mod retention;
 mod scopes;
 mod support;
 mod sweeps;
+mod take_over;
 mod upgrades;
 
 use landfall_model::RunId;

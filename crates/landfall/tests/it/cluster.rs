@@ -163,6 +163,21 @@ fn install_and_upgrade(scenarios: impl FnOnce(&Jobs) -> Result<()>) -> Result<()
     values["database"] = json!({"url": world.database_url});
     values["encryption"] = json!({"key": KEY});
     values["repoConfig"] = jobs::repo_config(&world)?.to_string().into();
+    let refusal = control.install("landfall", "sqlite", &values).unwrap_err();
+    assert_says(&format!("{refusal:#}"), ["this release is on SQLite"]);
+    let mut moving = values.clone();
+    moving["database"]["takeOver"] = true.into();
+    control.install("landfall", "sqlite", &moving)?;
+    let mover = control.get("/apis/apps/v1/namespaces/infra/deployments/landfall")?["spec"].take();
+    assert!(
+        mover["replicas"] == 1 && mover["strategy"]["type"] == "Recreate",
+        "{mover}"
+    );
+    assert_says(
+        &mover.to_string(),
+        [r#""claimName":"landfall-data""#, "ATLANTIS_DATABASE_URL"],
+    );
+
     values["podTemplate"]["labels"]["revision"] = "second".into();
     control.install("landfall", "sqlite", &values)?;
     assert_eq!(

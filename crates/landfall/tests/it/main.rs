@@ -58,6 +58,7 @@ mod stacks;
 mod strain;
 mod taking_back;
 mod telemetry;
+mod to_postgres;
 mod unchanged;
 mod upgrade;
 mod waiting;

@@ -17,6 +17,8 @@ use tempfile::TempDir;
 use crate::*;
 
 pub const INFRA: &str = "localhost/acme/infra";
+pub const RELEASED_SQLITE: &str =
+    include_str!("../../../landfall/tests/it/upgrade/format-1/sqlite.sql");
 
 /// An empty database, which no store has opened yet.
 pub struct Database {
@@ -43,7 +45,7 @@ pub async fn databases() -> [Database; 2] {
 /// As the release of storage format 1 left them. The README beside the dumps tells their story.
 pub async fn released_databases() -> [Database; 2] {
     let dumps = [
-        include_str!("../../../landfall/tests/it/upgrade/format-1/sqlite.sql"),
+        RELEASED_SQLITE,
         include_str!("../../../landfall/tests/it/upgrade/format-1/postgres.sql"),
     ];
     let databases = databases().await;
