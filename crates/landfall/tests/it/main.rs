@@ -58,7 +58,10 @@ mod stacks;
 mod strain;
 mod taking_back;
 mod telemetry;
+mod to_postgres;
 mod unchanged;
 mod upgrade;
 mod waiting;
 mod wide;
+#[cfg(target_os = "linux")]
+mod without_landlock;
