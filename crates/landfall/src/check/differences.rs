@@ -116,8 +116,8 @@ pub const DIFFERENCES: &[Difference] = &[
     },
     Difference {
         topic: "What the statuses count",
-        here: "The combined statuses and automerge count every project that the change reaches, planned or not. \
-               A `skip` comment leaves one for later.",
+        here: "The combined statuses and automerge count every project that the change reaches, planned or not, \
+               also a workspace that was applied with `-w` and merged. A `skip` comment leaves one for later.",
         way_back: Some("`--status-scope=planned`"),
         matters: |it| it.settings.pulls.status_scope == StatusScope::Reached,
     },
