@@ -38,9 +38,8 @@ fn unexplained(was_warned: bool) -> Vec<String> {
 }
 
 pub(super) fn runs_many_units(script: &str) -> bool {
-    ["--all", "run-all", "stack run"]
-        .iter()
-        .any(|it| script.contains(it))
+    let mut words = script.split(|it: char| !it.is_alphanumeric() && it != '-');
+    words.any(|it| ["--all", "run-all"].contains(&it)) || script.contains("stack run")
 }
 
 fn has_silent_setting(sources: &[Source]) -> bool {

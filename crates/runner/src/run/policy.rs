@@ -96,15 +96,15 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// The pull request's code may have written `$SHOWFILE`, so it is made again from the plan, if that is what would be
-    /// applied. Otherwise it may be all that tells of several units.
+    /// The pull request's code may have written `$SHOWFILE`, so it is made again from the plan. Where the apply is of
+    /// several units, it is all that tells of them.
     async fn replace_plans_json(&mut self, workflow: &Workflow) -> Result<(), End> {
         let is_there = |place: &super::Place| Ok(place.show_file.symlink_metadata().is_ok());
         let is_built_in = workflow.apply.iter().any(|it| is(it, BuiltIn::Apply));
-        let is_by_script = workflow.apply.iter().any(|it| {
-            matches!(it, Step::Run { script, .. } if script.command.contains("PLANFILE") && !runs_many_units(&script.command))
-        });
-        if !(is_built_in || is_by_script) || !self.with_files(is_there).await? {
+        let is_of_many =
+            |it: &Step| matches!(it, Step::Run { script, .. } if runs_many_units(&script.command));
+        let applies_many = !is_built_in && workflow.apply.iter().any(is_of_many);
+        if applies_many || !self.with_files(is_there).await? {
             return Ok(());
         }
         match self.write_show_file().await {

@@ -465,7 +465,7 @@ async fn json_that_the_plan_has_left_is_judged_only_where_scripts_apply_what_can
     let built_in = Workflow::default();
     let forge = vec![world.sh("echo {} > $SHOWFILE")];
     let plan_and_forge = [built_in.plan, forge.clone()].concat();
-    let by_script = vec![world.sh("terraform apply $PLANFILE")];
+    let by_script = vec![world.sh("./apply.sh --allow-empty")];
     let many_units = vec![world.sh("terragrunt run --all -- apply $PLANFILE")];
     for (plan, apply, passes, says) in [
         (&plan_and_forge, &by_script, false, "refused"),
