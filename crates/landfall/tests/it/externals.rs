@@ -256,3 +256,17 @@ fn a_module_that_neither_the_server_nor_a_step_has_fetched_is_not_taken_for_empt
     assert_eq!(pull.status("plan"), "failure");
     Ok(())
 }
+
+#[test]
+fn nor_is_one_in_a_submodule_that_git_is_told_to_leave_out() -> Result<()> {
+    let world = Scene::serving()?;
+    commit_submodule(
+        &world,
+        "../lib.git\n update = none",
+        [("main.tf", resource("inner"))],
+    )?;
+    let (file, text) = world.main_tf("a", "one");
+    let pull = world.open([(file, text + "module \"m\" { source = \"../vendor/lib\" }\n")])?;
+    assert_says(&pull.news()?, ["reads `vendor/lib`", "update = none"]);
+    Ok(())
+}

@@ -243,16 +243,17 @@ impl<R: Routes> Walk<'_, R> {
                 ..Found::default()
             })
         };
-        // A clone by hand leaves these two out as well.
+        // A clone by hand leaves these two out as well, so only a plan that turns out to lack one fails.
+        let missed = want.filter(|it| *it > Want::Maybe).and(Some(Want::Maybe));
         let declared = match &submodule.declared {
             None => {
                 return lacking(
-                    None,
+                    missed,
                     Failure::lasting(".gitmodules gives no address for it"),
                 );
             }
             Some(it) if !it.is_updated => {
-                return lacking(None, Failure::lasting(".gitmodules says `update = none`"));
+                return lacking(missed, Failure::lasting(".gitmodules says `update = none`"));
             }
             Some(declared) => declared,
         };

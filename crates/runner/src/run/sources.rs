@@ -16,7 +16,7 @@ use landfall_inspect::{WorkingDir, module_reads};
 
 use super::{Place, Run};
 use crate::{
-    End,
+    End, Stage,
     configuration::{Configuration, DATA_DIR, Installed, MANIFEST, Manifest, is_on_branch},
     disk,
     error::Result,
@@ -42,7 +42,7 @@ impl Run<'_> {
     /// Terraform takes an empty folder for a module without resources, and would destroy them.
     pub(super) async fn check_fetched(&self) -> Result<(), End> {
         let paths = self.spec.context.externals.left_to_steps().to_vec();
-        if paths.is_empty() {
+        if paths.is_empty() || !matches!(self.spec.stage, Stage::Plan { .. }) {
             return Ok(());
         }
         let find = move |place: &Place| {
