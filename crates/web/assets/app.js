@@ -43,10 +43,14 @@ function renew(id, newer) {
   }
   /** @param {Element | null} control */
   const purpose = (control) => control?.getAttribute("href") ?? control?.closest("form")?.action;
-  const focused = old.contains(document.activeElement) && purpose(document.activeElement);
+  const active = document.activeElement;
+  const focused = old.contains(active) && purpose(active);
+  /** @param {Element} within */
+  const twins = (within) => [...within.querySelectorAll("a, button")].filter((control) => purpose(control) === focused);
+  const place = focused && active ? twins(old).indexOf(active) : -1;
   old.replaceWith(fresh);
-  const twin = focused && [...fresh.querySelectorAll("a, button")].find((control) => purpose(control) === focused);
-  if (twin instanceof HTMLElement) twin.focus({ preventScroll: true });
+  const twin = place >= 0 && (twins(fresh)[place] ?? twins(fresh)[0]);
+  if (twin instanceof HTMLElement || twin instanceof SVGElement) twin.focus({ preventScroll: true });
 }
 
 /**

@@ -71,7 +71,7 @@ fn labels(names: &[String]) -> Vec<String> {
     all.iter().map(label).collect()
 }
 
-/// Where many projects have the same dependencies and status, and no dependant, the first stands for all. Returns for how
+/// Where projects of a large graph have the same dependencies and status, and no dependant, the first stands for all. Returns for how
 /// many more each does.
 fn fold_leaves(
     pairs: &mut Vec<(usize, usize)>,
@@ -89,7 +89,7 @@ fn fold_leaves(
             .or_default()
             .push(leaf);
     }
-    alike.retain(|_, leaves| leaves.len() > FEW);
+    alike.retain(|_, leaves| leaves.len() > 1 && pairs.len() > 2 * FEW);
     let hidden: BTreeSet<_> = alike.values().flat_map(|it| &it[1..]).collect();
     pairs.retain(|(_, to)| !hidden.contains(to));
     alike.values().map(|it| (it[0], it.len() - 1)).collect()

@@ -86,6 +86,9 @@ impl Last {
 #[schemars(inline)]
 pub struct Row {
     pub places: Vec<usize>,
+    /// Where they stand, if each says that of other projects.
+    #[serde(skip)]
+    pub standing: Option<String>,
     /// What somebody has to do next for just these, in Markdown.
     #[serde(skip)]
     pub next: Option<String>,
@@ -147,13 +150,26 @@ pub async fn load(
     let entry = |(id, last): (&ProjectId, &Last)| list.entry(id, last);
     let entries: Vec<_> = last.iter().map(entry).collect();
     let alike = tokio::task::spawn_blocking(move || landfall_report::alike(&entries));
-    let groups = group(&mut members, alike.await.map_err(anyhow::Error::from)?);
     let ids: Vec<_> = last.keys().collect();
+    let group_of = |place: usize| list.standings.get(ids[place]).copied();
+    let alike = alike.await.map_err(anyhow::Error::from)?;
+    let groups = group(&mut members, alike, |place| {
+        group_of(place).map(|it| &it.projects[0])
+    });
+    let differ = |places: &[usize]| {
+        places
+            .iter()
+            .any(|&it| members[it].standing != members[places[0]].standing)
+    };
     let row = |places: Vec<usize>| Row {
         next: list.next(places.iter().map(|&it| ids[it].clone()).collect()),
+        standing: group_of(places[0])
+            .filter(|_| differ(&places))
+            .map(|it| plain(&reporter.stands(it))),
         places,
     };
-    Ok((members, groups.into_iter().map(row).collect()))
+    let rows = groups.into_iter().map(row).collect();
+    Ok((members, rows))
 }
 
 struct List<'a> {
@@ -364,7 +380,12 @@ impl Member {
 }
 
 /// Plans that are alike stay together as long as they stand alike. Among equals the rare come first.
-fn group(members: &mut [Member], alike: Vec<Vec<(usize, Vec<String>)>>) -> Vec<Vec<usize>> {
+/// `stands_like` is the same for those that differ at most in which projects they wait for.
+fn group<K: Ord>(
+    members: &mut [Member],
+    alike: Vec<Vec<(usize, Vec<String>)>>,
+    stands_like: impl Fn(usize) -> Option<K>,
+) -> Vec<Vec<usize>> {
     let mut groups = Vec::new();
     for plans in alike {
         let mut parts = BTreeMap::<_, Vec<usize>>::new();
@@ -377,7 +398,7 @@ fn group(members: &mut [Member], alike: Vec<Vec<(usize, Vec<String>)>>) -> Vec<V
             let key = (
                 member.status,
                 counts,
-                member.standing.clone(),
+                stands_like(place).ok_or_else(|| member.standing.clone()),
                 member.problems.clone(),
                 member.odd_values.clone(),
             );
