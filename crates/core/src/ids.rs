@@ -294,6 +294,14 @@ pub struct ProjectId {
 }
 
 impl ProjectId {
+    /// Its directory and workspace, without its name.
+    pub fn place(&self) -> Self {
+        Self {
+            name: None,
+            ..self.clone()
+        }
+    }
+
     /// The same directory and workspace, under whatever name.
     pub fn has_same_place(&self, other: &Self) -> bool {
         self.dir == other.dir && self.workspace == other.workspace

@@ -10,7 +10,7 @@ use landfall_core::{
     digest,
 };
 use landfall_inspect::{Error, Options, RepoIndex, Selected, Tree, first_touched};
-use landfall_model::{Presence, ProjectSnapshot, Terragrunt, committed_fingerprint};
+use landfall_model::{Presence, ProjectSnapshot, Terragrunt, committed_fingerprint, ledger::Entry};
 
 use crate::{Engine, queue::StepError};
 
@@ -114,6 +114,10 @@ impl Source {
         self.index.has_project(&self.catalog, id)
     }
 
+    pub fn is_unlisted_workspace(&self, id: &ProjectId) -> bool {
+        self.index.is_unlisted_workspace(&self.catalog, id)
+    }
+
     pub fn all(&self) -> Vec<Selected> {
         self.index.all(&self.catalog)
     }
@@ -151,7 +155,7 @@ impl Source {
             (
                 self.state_of(&project),
                 self.index.likely_address(&project),
-                project.id.dir,
+                project.id,
             )
         };
         Heirs(self.all().into_iter().map(address).collect())
@@ -169,6 +173,7 @@ impl Source {
         ProjectSnapshot {
             committed: Some(committed).filter(|it| *it != facts.fingerprint),
             reads: self.index.reads(&selected.project),
+            is_unlisted: self.is_unlisted_workspace(&selected.project.id),
             project: self.with_flags(selected.project),
             head: self.head.clone(),
             base_branch: self.base_branch.clone(),
@@ -197,21 +202,35 @@ impl Source {
     }
 }
 
-/// Each project's certain and likely address, with its directory.
-pub struct Heirs(Vec<(Option<String>, Option<StateAddress>, RepoDir)>);
+/// Each project's certain and likely address.
+pub struct Heirs(Vec<(Option<String>, Option<StateAddress>, ProjectId)>);
 
 impl Heirs {
     /// The directory that has the state of a project which is gone.
-    pub fn of(&self, gone: &ProjectSnapshot) -> Option<&RepoDir> {
+    pub fn of(&self, gone: &ProjectSnapshot, ledger: &[Entry]) -> Option<&RepoDir> {
         let is_sure = |(state, ..): &&(_, _, _)| gone.state.is_some() && *state == gone.state;
         let whole = gone.likely_state.as_ref().filter(|it| it.is_complete());
         let mut alike = self
             .0
             .iter()
             .filter(|it| whole.is_some() && it.1.as_ref() == whole);
-        // An address that several have is a placeholder, which their scripts replace.
-        let only = alike.next().filter(|_| alike.next().is_none());
-        self.0.iter().find(is_sure).or(only).map(|it| &it.2)
+        // An address that several have is a placeholder, which their scripts replace. So is one that applies have belied.
+        let applied_to = |id: &ProjectId| {
+            ledger
+                .iter()
+                .find(|it| it.state.project == *id)?
+                .state
+                .address()
+        };
+        let is_belied = |id| {
+            applied_to(id)
+                .zip(applied_to(gone.id()))
+                .is_some_and(|(one, other)| one != other)
+        };
+        let only = alike
+            .next()
+            .filter(|it| alike.next().is_none() && !is_belied(&it.2));
+        self.0.iter().find(is_sure).or(only).map(|it| &it.2.dir)
     }
 }
 

@@ -215,11 +215,12 @@ impl RepoIndex {
     }
 
     pub(crate) fn watched_by_modules(&self, project: &Project) -> Vec<Watch> {
-        let reads = self
-            .module_reads
-            .as_ref()
-            .and_then(|it| it.get(&project.id));
+        let reads = self.reads_of(project);
         reads.map_or_else(Vec::new, |it| self.inputs_for(project, it).0)
+    }
+
+    fn reads_of(&self, project: &Project) -> Option<&ModuleReads> {
+        self.module_reads.as_ref()?.get(&project.id.place())
     }
 
     /// A changed file in the project's folder, while no run has shown whether its remote modules read that.
@@ -228,7 +229,7 @@ impl RepoIndex {
         root: &Root,
         changes: &Changes<'a>,
     ) -> Option<&'a str> {
-        if self.module_reads.as_ref()?.contains_key(&root.project.id) {
+        if self.module_reads.is_none() || self.reads_of(root.project).is_some() {
             return None;
         }
         let may_be_data = |file: &str| {

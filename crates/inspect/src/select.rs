@@ -105,6 +105,17 @@ impl RepoIndex {
         id_holds && self.has_dir(catalog, id)
     }
 
+    /// Whether neither the catalog nor the code gives the directory this workspace, so that only a comment can.
+    pub fn is_unlisted_workspace(&self, catalog: &Catalog, id: &ProjectId) -> bool {
+        id.name.is_none()
+            && !id.workspace.is_default()
+            && !catalog
+                .configured()
+                .iter()
+                .any(|it| it.id.has_same_place(id))
+            && self.cloud_workspace(&id.dir).as_ref() != Some(&id.workspace)
+    }
+
     /// Whether the project's directory holds something to run.
     pub fn has_dir(&self, catalog: &Catalog, id: &ProjectId) -> bool {
         self.check_dir(&self.project(catalog, id)).is_ok()

@@ -1,6 +1,6 @@
 //! What was last done to each state. It outlives pull requests, retention and a project's renaming.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use landfall_core::{
     PullState, RepoId, Revision, Scope, ScopeId, Sha, StateAddress,
@@ -25,9 +25,12 @@ pub struct Entry {
     pub fingerprint: Option<String>,
     /// The default branch has had those inputs, so the last change is nobody's leftover.
     pub has_landed: bool,
-    /// An earlier change was a branch's.
+    /// The branches that have had what earlier changes applied.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub earlier_branches: BTreeSet<String>,
+    /// Its last apply's plan was given variables in a comment.
     #[serde(default)]
-    pub was_of_branch: bool,
+    pub had_variables: bool,
     /// The versions of the last apply that succeeded.
     pub used: Option<Used>,
     /// A digest of each output.
@@ -173,7 +176,8 @@ impl Entry {
             touched_at: 0,
             fingerprint: None,
             has_landed: false,
-            was_of_branch: false,
+            earlier_branches: BTreeSet::new(),
+            had_variables: false,
             used: None,
             outputs: BTreeMap::new(),
             outputs_changed: None,
@@ -241,6 +245,9 @@ impl Entry {
                     self.drifted_at = self.drifted_at.or(unseen);
                 }
                 self.touched_at = now;
+                if used.is_some() {
+                    self.had_variables = project.has_own_variables();
+                }
                 self.used = used.or(self.used.take());
                 inventory
             }
@@ -293,7 +300,8 @@ impl Entry {
         {
             self.abandoned = Some(last.scope.clone());
         }
-        self.was_of_branch = self.last.is_some() && self.is_of_branch();
+        self.earlier_branches
+            .extend(self.last_branch().map(str::to_owned));
         let (own, other) = match self.last.take() {
             Some(last) if last.run == change.run => (Some(last), None),
             last => (None, last),
@@ -404,10 +412,25 @@ impl Entry {
         self.fingerprint.is_none() && self.last.as_ref().is_some_and(|it| it.end == End::Failed)
     }
 
+    /// The branch that has what its last change applied.
+    fn last_branch(&self) -> Option<&str> {
+        let last = self
+            .last
+            .as_ref()
+            .filter(|it| self.has_landed || it.origin == Origin::Branch);
+        last?.branch.as_deref()
+    }
+
+    /// It holds resources, and this branch has had what was applied to it.
+    pub fn is_live_on(&self, branch: &str) -> bool {
+        !self.is_empty
+            && (self.last_branch() == Some(branch) || self.earlier_branches.contains(branch))
+    }
+
     /// A branch has had what was applied to it, now or earlier, or only a check has seen it.
     pub fn is_of_branch(&self) -> bool {
         self.has_landed
-            || self.was_of_branch
+            || !self.earlier_branches.is_empty()
             || self
                 .last
                 .as_ref()

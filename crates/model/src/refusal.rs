@@ -114,8 +114,8 @@ pub enum Refusal {
     StillManaged,
     /// The workflow's scripts were given `-destroy`, and have planned something else.
     DestroyIgnored,
-    /// No file lists this workspace, and the comments that have planned it may have had arguments.
-    OnlyByName,
+    /// No file lists this workspace, and it was last applied with variables from a comment, which this plan lacks.
+    NeedsVariables,
     /// The project was applied to another state than the one that it names now.
     StateMoved,
     /// An apply of every plan, but for the `excluded`, has met projects that should have one.
@@ -172,12 +172,11 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// Nothing is wrong with the project: it only needs a review, a word from somebody, or its time.
+    /// Nothing is wrong with the project: it only needs a review, or its time.
     pub fn is_wait(&self) -> bool {
         matches!(
             self,
             Self::InLine
-                | Self::OnlyByName
                 | Self::NotApproved(_)
                 | Self::NeedsApprovers { .. }
                 | Self::NeedsSignOff(_)

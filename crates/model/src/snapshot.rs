@@ -24,6 +24,9 @@ pub struct ProjectSnapshot {
     /// Where its files are.
     pub revision: Revision,
     pub presence: Presence,
+    /// No file gives its directory this workspace: a comment has named it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unlisted: bool,
     /// Why it is part of the change.
     pub reasons: Vec<String>,
     /// The arguments of its plan.
@@ -174,9 +177,9 @@ impl ProjectSnapshot {
         snapshot
     }
 
-    /// Destroying a project that the head no longer has is what the head asks for.
+    /// Destroying a project that the head no longer has is what the head asks for, and no commit asks for an unlisted workspace.
     pub fn narrowing(&self) -> Option<Narrowing> {
-        let is_gone = self.presence != Presence::Head;
+        let is_gone = self.presence != Presence::Head || self.is_unlisted;
         arguments::narrowings(&self.extra_args)
             .find(|narrowing| !(is_gone && *narrowing == Narrowing::Destroy))
     }

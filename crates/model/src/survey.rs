@@ -71,6 +71,14 @@ impl Surveyed {
             && !own.is_some_and(|own| own.stays_skipped(&self.snapshot))
     }
 
+    /// An unlisted workspace may be production, so a pull request must first have applied it by name.
+    fn is_planned_unnamed(&self, tracked: &Projects) -> bool {
+        let own = tracked.get(self.snapshot.id());
+        !self.snapshot.is_unlisted
+            || !self.is_reached
+            || own.is_some_and(|it| it.last_change().is_some())
+    }
+
     fn pick(&self) -> Pick {
         Pick {
             project: self.snapshot.clone(),
@@ -137,7 +145,7 @@ pub fn choose(
     let mut picks: Vec<Pick> = match (&command.kind, command.name()) {
         (CommandKind::Autoplan, _) => {
             let picks: Vec<_> = owed()
-                .filter(|it| it.snapshot.project.autoplan)
+                .filter(|it| it.snapshot.project.autoplan && it.is_planned_unnamed(from.tracked))
                 .map(Surveyed::pick)
                 .collect();
             match rules.flags().autoplan_max_projects {
@@ -234,9 +242,10 @@ pub fn choose(
             };
             from.tracked.values().filter(is_wanted).map(pick).collect()
         }
-        (_, CommandName::Plan) if command.is_untargeted_plan() => {
-            owed().map(Surveyed::pick).collect()
-        }
+        (_, CommandName::Plan) if command.is_untargeted_plan() => owed()
+            .filter(|it| it.is_planned_unnamed(from.tracked))
+            .map(Surveyed::pick)
+            .collect(),
         (_, CommandName::Plan | CommandName::Import | CommandName::State | CommandName::Skip) => {
             let pick = |project: &Arc<ProjectSnapshot>| match from
                 .survey

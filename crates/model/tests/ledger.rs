@@ -85,6 +85,7 @@ fn project(fingerprint: &str) -> ProjectSnapshot {
         extra_args: vec![],
         version: Default::default(),
         inputs: Default::default(),
+        is_unlisted: false,
         inputs_are_complete: true,
         fingerprint: fingerprint.into(),
         committed: None,

@@ -143,9 +143,9 @@ impl Reporter {
                 ask("plan")
             ),
             Notice::BaseMoved(projects) => format!(
-                ":warning: The base branch has moved, so this pull request no longer counts as fully applied. Comment {} for {}.",
-                ask("plan"),
-                names(projects)
+                ":warning: The base branch has moved, so this pull request no longer counts as fully applied. Plan {} again: comment {}.",
+                names(projects),
+                self.plan_to_paste(projects)
             ),
             Notice::MergeSkips(projects) => format!("The merge does not apply what was skipped: {}.", names(projects)),
             Notice::Overtaken(projects) => format!(

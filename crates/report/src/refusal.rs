@@ -246,10 +246,9 @@ impl Reporter {
                  them pass on `$COMMENT_ARGS`, or destroy it by hand and skip it{}",
                 by("skip")
             ),
-            Refusal::OnlyByName => format!(
-                "This workspace is live, and the change reaches it. No file lists it, so plan it by name, with any \
-                 arguments that it needs{plan} Or skip it{}",
-                by("skip")
+            Refusal::NeedsVariables => format!(
+                "This workspace was last applied with `-var` or `-var-file` in a comment, and a plan without them would \
+                 take their values away. Plan it by name on a pull request, with those after `--`{plan}"
             ),
             Refusal::StateMoved => format!(
                 "This project was applied from this pull request with another backend address, and what it made is still \

@@ -165,20 +165,7 @@ impl View {
 
     /// The entries of this scope's repository.
     pub async fn ledger(&mut self) -> Result<Vec<Entry>> {
-        self.entries(Select::new("SELECT document FROM ledger WHERE 1 = 1"))
-            .await
-    }
-
-    /// Those of them that are not in the workspace `default`.
-    pub async fn ledger_of_workspaces(&mut self) -> Result<Vec<Entry>> {
-        self.entries(Select::new(
-            "SELECT document FROM ledger WHERE place NOT LIKE '%/default'",
-        ))
-        .await
-    }
-
-    async fn entries(&mut self, select: Select) -> Result<Vec<Entry>> {
-        select
+        Select::new("SELECT document FROM ledger WHERE 1 = 1")
             .and("repo = ?", Some(self.scope.repo().to_string()))
             .rows_in(self.db())
             .await?

@@ -15,6 +15,7 @@ use crate::{
 };
 
 impl Store {
+    /// By [`ProjectId::place`], so that they outlast a renaming.
     pub async fn module_reads(&self, repo: &RepoId) -> Result<BTreeMap<ProjectId, ModuleReads>> {
         let query = sqlx::query("SELECT project, document FROM module_reads WHERE repo = $1");
         let mut all = BTreeMap::<_, ModuleReads>::new();
@@ -25,7 +26,7 @@ impl Store {
         {
             if let Some(project) = project_of_key(&row.try_get::<String, _>("project")?) {
                 let read: Option<ModuleRead> = document(&row, "document")?;
-                all.entry(project).or_default().extend(read);
+                all.entry(project.place()).or_default().extend(read);
             }
         }
         Ok(all)

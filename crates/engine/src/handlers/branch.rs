@@ -293,6 +293,9 @@ fn projects(engine: &Engine, scope: &Scope, source: &Source, ledger: &[Entry]) -
     let run = ledger
         .iter()
         .filter(|it| it.is_of_branch())
+        .filter(|it| {
+            !(it.is_empty && it.last.is_some() && source.is_unlisted_workspace(&it.state.project))
+        })
         .map(|it| &it.state.project);
     let mut run: BTreeSet<_> = run
         .filter(|id| source.index.has_dir(&source.catalog, id))

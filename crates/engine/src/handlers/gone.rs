@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use landfall_core::{ProjectId, RepoId, Scope};
+use landfall_core::{RepoId, Scope};
 use landfall_model::{Presence, ProjectSnapshot, StateRef};
 
 use crate::{
@@ -32,24 +32,36 @@ pub async fn is_still_managed(
             return Ok(true);
         }
     }
-    // While the pull request is open, its surveys follow the base branch.
-    if !scope.is_on_base() {
+    let mut sharers = Vec::from_iter(
+        others
+            .into_iter()
+            .filter(|it| it.repo == *scope.repo())
+            .map(|it| it.project),
+    );
+    // An open pull request's surveys see to all that the code tells. Only applies tell what scripts work out.
+    let is_open = !scope.is_on_base();
+    if is_open && sharers.is_empty() {
         return Ok(false);
     }
     let git = Git::new(engine, scope.repo());
-    let tip = git.base_tip(scope).await?;
-    git.fetch(std::slice::from_ref(&tip)).await?;
+    let commit = match is_open {
+        true => git.current_revision(scope).await?.commit,
+        false => {
+            let tip = git.base_tip(scope).await?;
+            git.fetch(std::slice::from_ref(&tip)).await?;
+            sharers.push(project.id().clone());
+            tip
+        }
+    };
+    let ledger = engine.store.view(&scope.id()).await?.ledger().await?;
     let (scope, project) = (scope.clone(), project.clone());
     source::read(engine, move |engine| {
-        let base = Source::leniently_at(engine, &scope, &tip)?;
-        let listed = base.all();
-        let is_listed = |id: &ProjectId| listed.iter().any(|it| it.project.id == *id);
-        let mut ids = others
+        let source = Source::leniently_at(engine, &scope, &commit)?;
+        let is_listed = source
+            .all()
             .iter()
-            .filter(|it| it.repo == *scope.repo())
-            .map(|it| &it.project)
-            .chain([project.id()]);
-        Ok(ids.any(is_listed) || base.heirs().of(&project).is_some())
+            .any(|it| sharers.contains(&it.project.id));
+        Ok(is_listed || (!is_open && source.heirs().of(&project, &ledger).is_some()))
     })
     .await
 }

@@ -39,9 +39,10 @@ pub async fn compare(
     module_reads.retain(|_, reads| !reads.is_empty());
     let mut changes = Vec::new();
     for entry in ledger {
-        let (Some(reads), Some(with)) =
-            (module_reads.get(&entry.state.project), &entry.agreed_with)
-        else {
+        let (Some(reads), Some(with)) = (
+            module_reads.get(&entry.state.project.place()),
+            &entry.agreed_with,
+        ) else {
             continue;
         };
         let changed = match git.ensure(with).await {

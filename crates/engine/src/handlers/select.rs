@@ -38,7 +38,7 @@ pub struct Selection {
     /// What they have written there.
     written: Vec<String>,
     module_reads: BTreeMap<ProjectId, ModuleReads>,
-    /// For a survey: all entries after a merge, and before it those of other workspaces than `default`.
+    /// Only for a survey or a plan.
     ledger: Vec<Entry>,
 }
 
@@ -102,17 +102,9 @@ impl Selection {
             checkout: None,
             written: Vec::new(),
             module_reads: engine.store.module_reads(scope.repo()).await?,
-            ledger: match (surveys, scope.is_merged()) {
-                (true, true) => engine.store.view(&scope.id()).await?.ledger().await?,
-                (true, false) => {
-                    engine
-                        .store
-                        .view(&scope.id())
-                        .await?
-                        .ledger_of_workspaces()
-                        .await?
-                }
-                (false, _) => vec![],
+            ledger: match surveys || command.name() == CommandName::Plan {
+                true => engine.store.view(&scope.id()).await?.ledger().await?,
+                false => vec![],
             },
         })
     }
@@ -195,10 +187,17 @@ impl Selection {
     fn find_in(&self, engine: &Engine, mut head: Source) -> Result<Found, StepError> {
         head.index = head.index.with_module_reads(self.module_reads.clone());
         let command = &*self.command;
-        let surveyor = Surveyor::new(engine, &command.scope, &head, &self.revision, &self.change);
+        let surveyor = Surveyor::new(
+            engine,
+            &command.scope,
+            &head,
+            &self.revision,
+            &self.change,
+            &self.ledger,
+        );
         let survey = self
             .surveys
-            .then(|| surveyor.survey(&self.tracked, &self.ledger))
+            .then(|| surveyor.survey(&self.tracked))
             .transpose()?;
         let candidates = Candidates {
             tracked: &self.tracked,
@@ -220,6 +219,9 @@ impl Selection {
                     .into_iter()
                     .filter(|it| !excludes(&it.project.id));
                 picks.extend(readers.map(|it| Pick::from(surveyor.snapshot(it))));
+            }
+            if command.plans_unasked() {
+                refuse_without_variables(command.scope.repo(), &self.ledger, picks);
             }
             if command.name() == CommandName::Plan && !command.is_survey() {
                 surveyor.note_edits(picks);
@@ -360,6 +362,18 @@ impl Selection {
             .map(|project| project.id.clone())
             .zip(upstream.into_iter().map(ids))
             .collect())
+    }
+}
+
+/// Nothing but a comment knows an unlisted workspace's variables, and without them it would get the defaults.
+fn refuse_without_variables(repo: &RepoId, ledger: &[Entry], picks: &mut [Pick]) {
+    for Pick { project, refusal } in picks {
+        let had_variables = |it: &Entry| {
+            it.had_variables && !it.is_empty && it.state.may_be(&project.state_ref(repo))
+        };
+        if project.is_unlisted && !project.has_own_variables() && ledger.iter().any(had_variables) {
+            refusal.get_or_insert(Refusal::NeedsVariables);
+        }
     }
 }
 

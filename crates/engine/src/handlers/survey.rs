@@ -13,7 +13,7 @@ use landfall_core::{
 };
 use landfall_inspect::{Deleted, Selected};
 use landfall_model::{
-    DeletedProject, LastChange, Presence, ProjectSnapshot, PullProject, Refusal,
+    DeletedProject, LastChange, Presence, ProjectSnapshot, PullProject, Refusal, StateRef,
     ledger::Entry,
     survey::{Pick, Projects, Survey, Surveyed},
 };
@@ -29,6 +29,7 @@ pub struct Surveyor<'a> {
     head: &'a Source,
     revision: &'a Revision,
     change: &'a Change,
+    ledger: &'a [Entry],
     deleted: Vec<Deleted>,
     /// The commit that the change is measured from.
     before: OnceCell<Option<Source>>,
@@ -49,6 +50,7 @@ impl<'a> Surveyor<'a> {
         head: &'a Source,
         revision: &'a Revision,
         change: &'a Change,
+        ledger: &'a [Entry],
     ) -> Self {
         let mut surveyor = Self {
             engine,
@@ -56,6 +58,7 @@ impl<'a> Surveyor<'a> {
             head,
             revision,
             change,
+            ledger,
             deleted: vec![],
             before: OnceCell::new(),
             base: OnceCell::new(),
@@ -79,7 +82,7 @@ impl<'a> Surveyor<'a> {
         let heirs = LazyCell::new(|| self.head.heirs());
         for deleted in self.deleted.iter_mut().filter(|it| it.moved_to.is_none()) {
             let gone = before.snapshot(before.project(&deleted.id).into(), self.revision);
-            deleted.moved_to = heirs.of(&gone).cloned();
+            deleted.moved_to = heirs.of(&gone, self.ledger).cloned();
         }
     }
 
@@ -203,23 +206,19 @@ impl<'a> Surveyor<'a> {
         }
     }
 
-    pub fn survey(&self, tracked: &Projects, ledger: &[Entry]) -> Result<Survey, StepError> {
+    pub fn survey(&self, tracked: &Projects) -> Result<Survey, StepError> {
         let found = |snapshot, is_reached| Surveyed {
             snapshot,
             is_reached,
             succeeds: vec![],
             refusal: None,
         };
-        let reached = self.head.reached(&self.change.files)?;
-        let by_name = self.live_workspaces(&reached, ledger);
+        let mut reached = self.head.reached(&self.change.files)?;
+        reached.extend(self.live_workspaces(&reached));
         let mut projects: Vec<_> = reached
             .into_iter()
             .map(|it| found(self.snapshot(it), true))
             .collect();
-        projects.extend(by_name.into_iter().map(|it| Surveyed {
-            refusal: Some(Refusal::OnlyByName),
-            ..found(self.snapshot(it), true)
-        }));
         let mut places: BTreeMap<_, _> = projects
             .iter()
             .map(|it| it.snapshot.id().clone())
@@ -230,7 +229,7 @@ impl<'a> Surveyor<'a> {
             if places.contains_key(id) {
                 continue;
             }
-            if self.head.has_project(id) && !self.is_unlisted_workspace(project) {
+            if self.head.has_project(id) && !self.was_taken_off_the_list(project) {
                 let mut selected = Selected::from(self.head.project(id));
                 selected
                     .reasons
@@ -242,9 +241,19 @@ impl<'a> Surveyor<'a> {
             }
         }
         for found in &mut projects {
-            let applied_to = tracked
+            let last_change = tracked
                 .get(found.snapshot.id())
-                .and_then(|it| it.last_change()?.state.as_ref());
+                .and_then(|it| it.last_change());
+            // A push must not bring back a workspace that was destroyed on purpose.
+            if found.snapshot.is_unlisted
+                && self.scope.is_open_pull()
+                && last_change.is_some_and(|it| it.destroyed)
+            {
+                Arc::make_mut(&mut found.snapshot)
+                    .extra_args
+                    .push(destroy());
+            }
+            let applied_to = last_change.and_then(|it| it.state.as_ref());
             if applied_to
                 .zip(found.snapshot.state.as_ref())
                 .is_some_and(|(then, now)| then != now)
@@ -270,44 +279,70 @@ impl<'a> Surveyor<'a> {
         Ok(Survey {
             base: self.revision.base.clone(),
             projects,
-            deleted: self.undestroyed(ledger),
+            deleted: self.undestroyed(),
         })
     }
 
-    /// The other workspaces in which discovered projects were applied for this base branch. Only comments name them.
-    fn live_workspaces(&self, reached: &[Selected], ledger: &[Entry]) -> Vec<Selected> {
-        let mut discovered: BTreeMap<_, _> =
-            reached.iter().map(|it| (&it.project.id.dir, it)).collect();
-        for listed in self.head.catalog.configured() {
-            discovered.remove(&listed.id.dir);
-        }
-        let is_live = |entry: &&Entry| {
-            let branch = entry.last.as_ref().and_then(|it| it.branch.as_deref());
-            branch == Some(self.scope.base_branch()) && entry.is_of_branch() && !entry.is_empty
+    /// The unlisted workspaces of discovered projects that were applied for this base branch.
+    fn live_workspaces(&self, reached: &[Selected]) -> Vec<Selected> {
+        let is_live = |it: &&Entry| {
+            it.is_live_on(self.scope.base_branch())
+                && self.head.is_unlisted_workspace(&it.state.project)
         };
-        let ids: BTreeSet<_> = ledger
+        let live: Vec<_> = self
+            .ledger
             .iter()
             .filter(is_live)
-            .map(|it| &it.state.project)
+            .map(|it| &it.state)
             .collect();
-        let beside = |id: &ProjectId| {
-            let found = discovered.get(&id.dir)?;
-            let project = self.head.project(id);
-            let is_another =
-                id.name.is_none() && !id.workspace.is_default() && *id != found.project.id;
-            // A state in the checkout has ended with its pull request.
-            let is_kept =
-                || project.workflow.is_some() || self.head.index.facts(&project).has_backend;
-            (is_another && is_kept()).then(|| Selected {
-                project,
-                reasons: found.reasons.clone(),
-            })
-        };
-        ids.into_iter().filter_map(beside).collect()
+        let ids: BTreeSet<_> = live.iter().map(|it| &it.project).collect();
+        let is_moved = |it: &&&StateRef| !self.head.has_project(&it.project);
+        let moved: BTreeSet<_> = live
+            .iter()
+            .filter(is_moved)
+            .filter_map(|it| it.state.as_ref())
+            .collect();
+        let workspaces: BTreeSet<_> = ids.iter().map(|it| &it.workspace).collect();
+        let listed: BTreeSet<_> = self
+            .head
+            .catalog
+            .configured()
+            .iter()
+            .map(|it| &it.id.dir)
+            .collect();
+
+        let mut found = Vec::new();
+        for Selected { project, reasons } in reached
+            .iter()
+            .filter(|it| !listed.contains(&it.project.id.dir))
+        {
+            for &workspace in workspaces.iter().filter(|it| ***it != project.id.workspace) {
+                let id = ProjectId {
+                    workspace: workspace.clone(),
+                    ..project.id.clone()
+                };
+                let project = LazyCell::new(|| self.head.project(&id));
+                let has_moved_here = || {
+                    self.head
+                        .state_of(&project)
+                        .is_some_and(|it| moved.contains(&it))
+                };
+                // A state in the checkout has ended with its pull request.
+                let is_kept =
+                    || project.workflow.is_some() || self.head.index.facts(&project).has_backend;
+                if (ids.contains(&id) || (!moved.is_empty() && has_moved_here())) && is_kept() {
+                    found.push(Selected {
+                        project: project.clone(),
+                        reasons: reasons.clone(),
+                    });
+                }
+            }
+        }
+        found
     }
 
     /// The ledger knows of the workspaces that only a hook or a comment has named, and which states are empty.
-    fn undestroyed(&self, ledger: &[Entry]) -> Vec<Arc<ProjectSnapshot>> {
+    fn undestroyed(&self) -> Vec<Arc<ProjectSnapshot>> {
         let revision = Revision {
             head: self.revision.head.clone(),
             base: self.change.before.clone(),
@@ -320,7 +355,7 @@ impl<'a> Surveyor<'a> {
                 .map(|it| &it.id),
         );
         let mut ids: BTreeSet<_> = gone.iter().copied().collect();
-        for entry in ledger {
+        for entry in self.ledger.iter().filter(|_| self.scope.is_merged()) {
             let id = &entry.state.project;
             if entry.is_empty {
                 ids.remove(id);
@@ -345,7 +380,7 @@ impl<'a> Surveyor<'a> {
     }
 
     /// Any workspace can be run by name, but one that the pull request has listed, filled and taken out again is gone.
-    fn is_unlisted_workspace(&self, project: &PullProject) -> bool {
+    fn was_taken_off_the_list(&self, project: &PullProject) -> bool {
         let id = project.id();
         let lists = |source: &Source| source.catalog.configured().iter().any(|it| it.id == *id);
         id.workspace != Workspace::default()

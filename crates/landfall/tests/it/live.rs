@@ -570,3 +570,35 @@ fn a_push_to_a_thousand_projects_is_taken_in_within_a_second() -> Result<()> {
     assert!(times[3].as_secs() < 1);
     Ok(())
 }
+
+#[test]
+fn what_a_script_has_applied_tells_whether_a_deleted_project_has_an_heir() -> Result<()> {
+    let scene = Scene::new()?;
+    let states = scene.scratch("states");
+    let init = format!(
+        "terraform init -backend-config=path={}/$(cat key)",
+        states.display()
+    );
+    let script = scene.scratch("init.sh");
+    fs::write(&script, init)?;
+    let steps = json!({"plan": [{"run": format!("sh {}", script.display())}, "plan"]});
+    scene.server().repos(workflow(steps)).start()?;
+    for (dir, key) in [("old", "shared"), ("new", "shared"), ("a", "a"), ("b", "b")] {
+        let placeholder = if key == "shared" { dir } else { "placeholder" };
+        let pull = scene.open([
+            (format!("{dir}/main.tf"), scene.project(placeholder, dir)),
+            (format!("{dir}/key"), key.to_owned()),
+        ])?;
+        pull.say("atlantis apply")?;
+        pull.merge()?.news()?;
+    }
+
+    let pull = scene.open([
+        ("old/main.tf", Entry::Deleted),
+        ("a/main.tf", Entry::Deleted),
+    ])?;
+    assert_says(&pull.news()?, ["deletes the project `a`"]);
+    let news = pull.say("atlantis plan -d old -- -destroy")? + &pull.say("atlantis apply")?;
+    assert_says(&news, ["its state now belongs to a project"]);
+    Ok(())
+}

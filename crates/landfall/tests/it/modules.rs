@@ -173,6 +173,10 @@ fn a_file_that_a_remote_module_reads_stops_an_old_plan_and_plans_its_caller() ->
     assert_eq!(world.applied("a").as_deref(), Some("new"));
     pull.merge()?.news()?;
 
+    world.push([(
+        "atlantis.yaml",
+        "version: 3\nprojects: [{name: app, dir: a}]\n",
+    )])?;
     let next = world.open([("config/text", "newer")])?;
     assert_says(&next.news()?, ["config/text → a", "\"newer\""]);
 

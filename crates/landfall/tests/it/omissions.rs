@@ -1,5 +1,7 @@
 //! What a green plan has passed over is said.
 
+use landfall_testbed::{Entry, Files};
+
 use crate::harness::*;
 
 #[test]
@@ -24,22 +26,57 @@ fn a_mistyped_dir_is_pointed_out_to_whoever_changes_the_list() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_workspace_that_was_applied_by_name_counts_in_later_changes() -> Result<()> {
+/// `a` is live in `default`, and in `prod` with these arguments.
+fn with_prod(arguments: &str) -> Result<Scene> {
     let world = Scene::serving()?;
-    let first = world.open([world.main_tf("a", "one")])?;
+    let variable = (
+        "a/stage.tf".into(),
+        "variable \"stage\" { default = \"\" }".into(),
+    );
+    let first = world.open([world.main_tf("a", "one${var.stage}"), variable])?;
     first.news()?;
-    first.say("atlantis plan -d a -w prod")?;
+    first.say(&format!("atlantis plan -d a -w prod {arguments}"))?;
     first.say("atlantis apply")?;
     first.merge()?.news()?;
+    Ok(world)
+}
 
-    let pull = world.open([world.main_tf("a", "two")])?;
-    assert_says(&pull.news()?, ["is live", "atlantis plan -d a -w prod"]);
-    pull.say("atlantis apply")?;
+#[test]
+fn a_workspace_that_was_applied_by_name_counts_until_it_is_destroyed() -> Result<()> {
+    let world = with_prod("")?;
+    let moved = ("b/main.tf".to_owned(), world.project("a", "two"));
+    let deleted = ["a/main.tf", "a/stage.tf"].into_iter();
+    let pull =
+        world.open(deleted.fold(Files::from([moved]), |all, it| all.with(it, Entry::Deleted)))?;
+    let by_name = "atlantis plan -d b -w prod";
+    assert_says(&pull.news()?, [by_name]);
+    assert_says(&pull.say("atlantis apply")?, [by_name]);
     assert_eq!(pull.status("apply"), "pending");
-    pull.say("atlantis plan -d a -w prod")?;
+    assert_eq!(world.applied("a@prod").as_deref(), Some("one"));
+
+    pull.say(&format!("{by_name} -- -destroy"))?;
     pull.say("atlantis apply")?;
-    assert_eq!(world.applied("a@prod").as_deref(), Some("two"));
     assert_eq!(pull.status("apply"), "success");
+    pull.push([("notes.md", "x")])?.news()?;
+    pull.say("atlantis apply")?;
+    assert_eq!(world.resources("a@prod"), NONE);
+    assert!(!pull.merge()?.news()?.contains("not applied"));
+    let next = world.open([("b/main.tf", world.project("a", "three"))])?;
+    assert!(!next.news()?.contains("prod"));
+    Ok(())
+}
+
+#[test]
+fn a_workspace_that_had_variables_is_not_planned_without_them_unasked() -> Result<()> {
+    let world = with_prod("-- -var stage=-prod")?;
+    let pull = world.open([world.main_tf("a", "two${var.stage}")])?;
+    pull.news()?;
+    pull.merge()?.news()?;
+    assert_says(&pull.say("atlantis plan")?, ["`-var`", "plan -d a -w prod"]);
+    pull.say("atlantis apply")?;
+    assert_eq!(world.applied("a@prod").as_deref(), Some("one-prod"));
+    pull.say("atlantis plan -d a -w prod -- -var stage=-prod")?;
+    pull.say("atlantis apply")?;
+    assert_eq!(world.applied("a@prod").as_deref(), Some("two-prod"));
     Ok(())
 }

@@ -11,7 +11,7 @@ use landfall_core::{
 
 use crate::{
     Effect, Notice, Presence, ProjectSnapshot, ProjectState, PullProject, Refusal, ScopeState,
-    destroys_all,
+    asks_to_destroy, destroys_all,
     ledger::{Origin, Posting},
     project::ProjectEvent,
     survey::Survey,
@@ -212,6 +212,7 @@ impl ScopeState {
             if is_as_base
                 && snapshot.presence == Presence::Head
                 && !snapshot.has_own_variables()
+                && !asks_to_destroy(&snapshot.extra_args)
                 && (scope.is_on_base() || project.last_change().is_some())
             {
                 self.emit(Effect::Post(snapshot, Posting::Agrees { since }));

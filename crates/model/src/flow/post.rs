@@ -3,7 +3,7 @@
 use landfall_core::Scope;
 
 use crate::{
-    Command, Effect, Presence, PullProject, Ran, Run, ScopeState,
+    Command, Effect, Presence, PullProject, Ran, Run, ScopeState, asks_to_destroy,
     ledger::{self, Origin, Posting},
     project::{ChangeEnd, EndedChange},
 };
@@ -21,6 +21,7 @@ impl ScopeState {
         let is_whole = change.is_apply
             && project.presence == Presence::Head
             && project.narrowing().is_none()
+            && !asks_to_destroy(&project.extra_args)
             && !project.has_own_variables();
         let is_opaque = !self
             .project(project.id())

@@ -135,7 +135,7 @@ impl ScopeState {
         PageUnlock::Done
     }
 
-    /// These bundles are being deleted. A plan without changes needs none, and a merge makes its own.
+    /// These bundles are being deleted. A plan without changes is done, and a merge makes its own.
     pub fn expire_plans(&mut self, bundles: &BTreeSet<String>) {
         let is_open = self.scope().is_open_pull();
         let is_lost = |it: &PullProject| match it.state() {

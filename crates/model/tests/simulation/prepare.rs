@@ -277,6 +277,7 @@ impl Inspector<'_> {
             committed: None,
             reads: vec![],
             findings: vec![],
+            is_unlisted: false,
             inputs_are_complete: !self.options.incomplete[dir as usize],
             has_backend: true,
             state: self.options.address(self.repo, dir),
