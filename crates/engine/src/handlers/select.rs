@@ -221,7 +221,7 @@ impl Selection {
                 picks.extend(readers.map(|it| Pick::from(surveyor.snapshot(it))));
             }
             if command.plans_unasked() {
-                refuse_without_variables(command.scope.repo(), &self.ledger, picks);
+                surveyor.refuse_without_variables(picks);
             }
             if command.name() == CommandName::Plan && !command.is_survey() {
                 surveyor.note_edits(picks);
@@ -362,18 +362,6 @@ impl Selection {
             .map(|project| project.id.clone())
             .zip(upstream.into_iter().map(ids))
             .collect())
-    }
-}
-
-/// Nothing but a comment knows an unlisted workspace's variables, and without them it would get the defaults.
-fn refuse_without_variables(repo: &RepoId, ledger: &[Entry], picks: &mut [Pick]) {
-    for Pick { project, refusal } in picks {
-        let had_variables = |it: &Entry| {
-            it.had_variables && !it.is_empty && it.state.may_be(&project.state_ref(repo))
-        };
-        if project.is_unlisted && !project.has_own_variables() && ledger.iter().any(had_variables) {
-            refusal.get_or_insert(Refusal::NeedsVariables);
-        }
     }
 }
 

@@ -1,5 +1,8 @@
 //! Finds all that a pull request's head reaches, and what has become of the projects that it has applied.
 
+mod fate;
+mod workspaces;
+
 use std::{
     cell::{LazyCell, OnceCell},
     collections::{BTreeMap, BTreeSet},
@@ -7,17 +10,18 @@ use std::{
 };
 
 use landfall_core::{
-    Project, ProjectId, Revision, Scope, Workspace,
+    Project, ProjectId, Revision, Scope,
     comment::{CommandName, Target},
     upgrade::Edits,
 };
 use landfall_inspect::{Deleted, Selected};
 use landfall_model::{
-    DeletedProject, LastChange, Presence, ProjectSnapshot, PullProject, Refusal, StateRef,
+    DeletedProject, Presence, ProjectSnapshot, Refusal,
     ledger::Entry,
     survey::{Pick, Projects, Survey, Surveyed},
 };
 
+use self::fate::Fate;
 use crate::{Engine, git::Change, queue::StepError, source::Source};
 
 const WAS_APPLIED: &str = "applied from this pull request, and no longer part of its change";
@@ -34,13 +38,6 @@ pub struct Surveyor<'a> {
     /// The commit that the change is measured from.
     before: OnceCell<Option<Source>>,
     base: OnceCell<Option<Source>>,
-}
-
-/// What has become of an applied project that the head no longer has.
-enum Fate {
-    /// Its state is this project's now.
-    Succeeded(Box<Project>),
-    Undone(Surveyed),
 }
 
 impl<'a> Surveyor<'a> {
@@ -283,64 +280,6 @@ impl<'a> Surveyor<'a> {
         })
     }
 
-    /// The unlisted workspaces of discovered projects that were applied for this base branch.
-    fn live_workspaces(&self, reached: &[Selected]) -> Vec<Selected> {
-        let is_live = |it: &&Entry| {
-            it.is_live_on(self.scope.base_branch())
-                && self.head.is_unlisted_workspace(&it.state.project)
-        };
-        let live: Vec<_> = self
-            .ledger
-            .iter()
-            .filter(is_live)
-            .map(|it| &it.state)
-            .collect();
-        let ids: BTreeSet<_> = live.iter().map(|it| &it.project).collect();
-        let is_moved = |it: &&&StateRef| !self.head.has_project(&it.project);
-        let moved: BTreeSet<_> = live
-            .iter()
-            .filter(is_moved)
-            .filter_map(|it| it.state.as_ref())
-            .collect();
-        let workspaces: BTreeSet<_> = ids.iter().map(|it| &it.workspace).collect();
-        let listed: BTreeSet<_> = self
-            .head
-            .catalog
-            .configured()
-            .iter()
-            .map(|it| &it.id.dir)
-            .collect();
-
-        let mut found = Vec::new();
-        for Selected { project, reasons } in reached
-            .iter()
-            .filter(|it| !listed.contains(&it.project.id.dir))
-        {
-            for &workspace in workspaces.iter().filter(|it| ***it != project.id.workspace) {
-                let id = ProjectId {
-                    workspace: workspace.clone(),
-                    ..project.id.clone()
-                };
-                let project = LazyCell::new(|| self.head.project(&id));
-                let has_moved_here = || {
-                    self.head
-                        .state_of(&project)
-                        .is_some_and(|it| moved.contains(&it))
-                };
-                // A state in the checkout has ended with its pull request.
-                let is_kept =
-                    || project.workflow.is_some() || self.head.index.facts(&project).has_backend;
-                if (ids.contains(&id) || (!moved.is_empty() && has_moved_here())) && is_kept() {
-                    found.push(Selected {
-                        project: project.clone(),
-                        reasons: reasons.clone(),
-                    });
-                }
-            }
-        }
-        found
-    }
-
     /// The ledger knows of the workspaces that only a hook or a comment has named, and which states are empty.
     fn undestroyed(&self) -> Vec<Arc<ProjectSnapshot>> {
         let revision = Revision {
@@ -377,116 +316,6 @@ impl<'a> Surveyor<'a> {
             .filter(|it| !it.has_local_state())
             .map(Arc::new)
             .collect()
-    }
-
-    /// Any workspace can be run by name, but one that the pull request has listed, filled and taken out again is gone.
-    fn was_taken_off_the_list(&self, project: &PullProject) -> bool {
-        let id = project.id();
-        let lists = |source: &Source| source.catalog.configured().iter().any(|it| it.id == *id);
-        id.workspace != Workspace::default()
-            && !lists(self.head)
-            && project.last_change().is_some_and(|last| {
-                last.owns_all && self.as_applied(last).is_some_and(|it| lists(&it))
-            })
-    }
-
-    fn as_applied(&self, last_change: &LastChange) -> Option<Source> {
-        Source::at(self.engine, self.scope, &last_change.revision.commit).ok()
-    }
-
-    fn fate(&self, old: &Arc<ProjectSnapshot>, last_change: &LastChange) -> Fate {
-        let undo = |snapshot, refusal| {
-            Fate::Undone(Surveyed {
-                snapshot,
-                is_reached: false,
-                succeeds: vec![],
-                refusal,
-            })
-        };
-        // After the merge, the base no longer says what there was before.
-        if self.scope.is_merged() && old.is_for(self.scope) {
-            return undo(old.clone(), None);
-        }
-        let id = old.id();
-        let earlier = self.as_applied(last_change);
-        let projects: Vec<_> = self.head.all().into_iter().map(|it| it.project).collect();
-        // Those that have come since the apply, and whose state may be the same for all that is known.
-        let mut newcomers = projects.iter().filter(|it| {
-            it.id.workspace == id.workspace
-                && earlier
-                    .as_ref()
-                    .is_none_or(|earlier| !earlier.has_project(&it.id))
-                && (old.state.is_none() || self.head.state_of(it).is_none())
-        });
-        let has_its_address =
-            |it: &&Project| old.state.is_some() && self.head.state_of(it) == old.state;
-        let is_its_move = |it: &&Project| {
-            self.deleted
-                .iter()
-                .any(|deleted| deleted.id == *id && moves_to(deleted, &it.id))
-        };
-        let successor = projects
-            .iter()
-            .find(|it| has_its_address(it) || is_its_move(it));
-        if let Some(successor) =
-            successor.or_else(|| newcomers.clone().find(|it| it.id.dir == id.dir))
-        {
-            return Fate::Succeeded(Box::new(successor.clone()));
-        }
-
-        // A configuration may stop naming a project whose files stay, as when a hook lists only what has changed.
-        let has_files =
-            |source: &Source| !last_change.owns_all && source.index.has_dir(&source.catalog, id);
-        let base = self
-            .base
-            .get_or_init(|| Source::at(self.engine, self.scope, &self.revision.base).ok());
-        if has_files(self.head) && !last_change.destroyed {
-            return undo(
-                self.snapshot(because(old.project.clone(), WAS_APPLIED)),
-                None,
-            );
-        }
-        if let Some(base) = base
-            && !self.head.has_project(id)
-            && (base.has_project(id) || has_files(base))
-        {
-            let project = if base.has_project(id) {
-                base.project(id)
-            } else {
-                old.project.clone()
-            };
-            let mut snapshot = self.base_snapshot(base, project);
-            snapshot
-                .extra_args
-                .extend(last_change.destroyed.then(destroy));
-            return undo(Arc::new(snapshot), None);
-        }
-
-        let as_applied = match &earlier {
-            Some(earlier) => earlier.snapshot(old.project.clone().into(), &last_change.revision),
-            None => ProjectSnapshot::clone(old),
-        };
-        let snapshot = ProjectSnapshot {
-            head: self.scope.head().clone(),
-            base_branch: self.scope.base_branch().to_owned(),
-            presence: Presence::EarlierPush,
-            reasons: vec![WAS_APPLIED.to_owned()],
-            extra_args: vec![destroy()],
-            ..as_applied
-        };
-        // Nothing is destroyed unasked that was there before, or that a newcomer may have taken over.
-        let refusal = if last_change.destroyed {
-            None
-        } else if !old.has_local_state()
-            && let Some(newcomer) = newcomers.next()
-        {
-            Some(Refusal::MayHaveMoved {
-                to: newcomer.id.clone(),
-            })
-        } else {
-            (!last_change.owns_all).then_some(Refusal::MayHoldMore)
-        };
-        undo(Arc::new(snapshot), refusal)
     }
 }
 
