@@ -37,7 +37,7 @@ fn unexplained(was_warned: bool) -> Vec<String> {
     Vec::from_iter(was_warned.then(|| line.to_owned()))
 }
 
-pub(super) fn runs_many_units(script: &str) -> bool {
+fn runs_many_units(script: &str) -> bool {
     let mut words = script.split(|it: char| !it.is_alphanumeric() && it != '-');
     words.any(|it| ["--all", "run-all"].contains(&it)) || script.contains("stack run")
 }

@@ -9,11 +9,12 @@ use landfall_core::{
 };
 use regex::Regex;
 
-use super::{Run, conftest, is, mocks::runs_many_units, place::TERRAGRUNT_CACHE};
+use super::{Run, conftest, is, place::TERRAGRUNT_CACHE};
 use crate::{
     End, Name, PolicyRun,
     checkout::Wanted,
     configuration::LOCK_FILE,
+    disk,
     error::Result,
     files::Layer,
     output::pattern,
@@ -33,14 +34,45 @@ impl Run<'_> {
         policies: &PolicyRun,
         workflow: &Workflow,
     ) -> Result<(), End> {
+        let Some(scripts_json) = self.judge(policies, workflow, false).await? else {
+            return Ok(());
+        };
+        // Nobody can tell which of the two plans a script applies, so both must pass.
+        let first = std::mem::take(&mut self.report.policies);
+        let restore =
+            move |place: &super::Place| disk::write_atomically(&place.show_file, scripts_json);
+        self.with_files(restore).await?;
+        self.has_run_script = true;
+        self.judge(policies, workflow, true).await?;
+        let second = std::mem::replace(&mut self.report.policies, first);
+        for (result, other) in self.report.policies.iter_mut().zip(second) {
+            if !other.passed && result.passed {
+                *result = other;
+            } else if !other.passed && result.output != other.output {
+                result.output = format!("{}\n{}", result.output, other.output);
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the stage once. Returns what [`Run::replace_plans_json`] has, unless `$SHOWFILE` is to be taken as it is.
+    async fn judge(
+        &mut self,
+        policies: &PolicyRun,
+        workflow: &Workflow,
+        mut has_own_json: bool,
+    ) -> Result<Option<String>, End> {
         let plan_vars = std::mem::take(&mut self.vars);
         let mut trouble = None;
-        let mut has_own_json = false;
+        let mut scripts_json = None;
         for step in &workflow.policy_check {
             let comment = std::mem::take(&mut self.output);
             let judges = matches!(step, Step::Run { .. }) || is(step, BuiltIn::PolicyCheck);
             let shown = match judges && !has_own_json {
-                true => self.replace_plans_json(workflow).await,
+                true => self
+                    .replace_plans_json(workflow)
+                    .await
+                    .map(|it| scripts_json = it),
                 false => Ok(()),
             };
             has_own_json |= judges || is(step, BuiltIn::Show);
@@ -93,27 +125,32 @@ impl Run<'_> {
             passed: false,
             output: output.clone(),
         }));
-        Ok(())
+        Ok(scripts_json)
     }
 
-    /// The pull request's code may have written `$SHOWFILE`, so it is made again from the plan. Where the apply is of
-    /// several units, it is all that tells of them.
-    async fn replace_plans_json(&mut self, workflow: &Workflow) -> Result<(), End> {
+    /// The pull request's code may have written `$SHOWFILE`, so it is made again from the plan. Returns the earlier JSON if
+    /// that is another, which a script may be about to apply.
+    async fn replace_plans_json(&mut self, workflow: &Workflow) -> Result<Option<String>, End> {
         let is_there = |place: &super::Place| Ok(place.show_file.symlink_metadata().is_ok());
-        let is_built_in = workflow.apply.iter().any(|it| is(it, BuiltIn::Apply));
-        let is_of_many =
-            |it: &Step| matches!(it, Step::Run { script, .. } if runs_many_units(&script.command));
-        let applies_many = !is_built_in && workflow.apply.iter().any(is_of_many);
-        if applies_many || !self.with_files(is_there).await? {
-            return Ok(());
+        if !self.with_files(is_there).await? {
+            return Ok(None);
         }
+        if workflow.apply.iter().any(|it| is(it, BuiltIn::Apply)) {
+            return self.write_show_file().await.map(|()| None);
+        }
+        let read = |place: &super::Place| Ok(disk::read_text(&place.show_file));
+        let earlier = self.with_files(read).await?;
         match self.write_show_file().await {
             // A script's plan need not be Terraform's.
-            Err(End::Failed { .. }) if !is_built_in => {
+            Err(End::Failed { .. }) => {
                 self.output = Default::default();
-                Ok(())
+                Ok(None)
             }
-            shown => shown,
+            shown => {
+                shown?;
+                let now = self.with_files(read).await?;
+                Ok(earlier.filter(|it| Some(it.trim()) != now.as_deref().map(str::trim)))
+            }
         }
     }
 

@@ -446,11 +446,12 @@ async fn a_plan_has_no_say_in_the_policies_that_judge_it() {
 }
 
 #[tokio::test]
-async fn json_that_the_plan_has_left_is_judged_only_where_scripts_apply_what_cannot_be_shown() {
+async fn json_that_the_plan_has_left_is_judged_too_where_a_script_applies() {
     let world = World::new();
     let refuse =
         "package main\nimport rego.v1\ndeny contains \"refused\" if input.resource_changes\n";
-    write(&world.root.join("scratch/rules/p.rego"), refuse);
+    let refuse = format!("{refuse}deny contains \"the other\" if input.other\n");
+    write(&world.root.join("scratch/rules/p.rego"), &refuse);
     let mut spec = world.spec(&[("a/main.tf", RESOURCE)]).await;
     spec.stage = Stage::Plan {
         version: Default::default(),
@@ -466,12 +467,13 @@ async fn json_that_the_plan_has_left_is_judged_only_where_scripts_apply_what_can
     let forge = vec![world.sh("echo {} > $SHOWFILE")];
     let plan_and_forge = [built_in.plan, forge.clone()].concat();
     let by_script = vec![world.sh("./apply.sh --allow-empty")];
-    let many_units = vec![world.sh("terragrunt run --all -- apply $PLANFILE")];
+    let other = world.sh("echo '{\"other\": true}' > $SHOWFILE");
+    let two_plans = [Workflow::default().plan, vec![other]].concat();
     for (plan, apply, passes, says) in [
         (&plan_and_forge, &by_script, false, "refused"),
         (&forge, &built_in.apply, false, "default.tfplan"),
-        (&forge, &by_script, true, "1 passed"),
-        (&plan_and_forge, &many_units, true, "1 passed"),
+        (&forge, &by_script, true, "2 passed"),
+        (&two_plans, &by_script, false, "the other"),
     ] {
         spec.workflow = Some(Workflow {
             plan: plan.clone(),
