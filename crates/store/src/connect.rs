@@ -35,6 +35,9 @@ pub struct Options {
 impl Store {
     pub async fn open(options: Options) -> Result<Self> {
         sqlx::any::install_default_drivers();
+        if options.database_url.is_none() {
+            take_over::refuse_if_moved(&options.data_dir)?;
+        }
         let mut keys = options.encryption_keys.clone();
         let (dialect, writer, reader) = match &options.database_url {
             Some(url) => {
@@ -63,9 +66,6 @@ impl Store {
         match dialect {
             Dialect::Postgres => take_over::run(&writer, &options).await?,
             Dialect::Sqlite => {
-                if options.replica.is_some() {
-                    take_over::forget(&options.data_dir)?;
-                }
                 if let Err(error) = let_shrink(&writer).await {
                     tracing::warn!(%error, "the database file will reuse its free space, but not give it back");
                 }

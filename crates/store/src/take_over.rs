@@ -3,7 +3,7 @@
 mod copy;
 pub(crate) mod schema;
 
-use std::{fs, io, path::Path};
+use std::{fs, path::Path};
 
 use sqlx::{AnyConnection, AnyPool, AssertSqlSafe};
 
@@ -68,11 +68,16 @@ pub(crate) async fn run(postgres: &AnyPool, options: &Options) -> Result<()> {
     Ok(target.rollback().await?)
 }
 
-/// A server is back on the SQLite file, which is thus the newest data again.
-pub(crate) fn forget(data_dir: &Path) -> io::Result<()> {
-    match fs::remove_file(data_dir.join(MOVED_FILE)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed,
+/// For a start on SQLite.
+pub(crate) fn refuse_if_moved(data_dir: &Path) -> Result<()> {
+    let moved = data_dir.join(MOVED_FILE);
+    match moved.try_exists()? {
+        true => Err(Error::Setup(format!(
+            "this data directory's database has moved to Postgres: give --database-url. To go back to {SQLITE_FILE} as \
+             it was then, delete {}, and treat it as a restored backup",
+            moved.display()
+        ))),
+        false => Ok(()),
     }
 }
 

@@ -23,6 +23,8 @@ fn a_plan_from_sqlite_is_applied_by_a_replica_with_another_disk() -> Result<()> 
     mover.terminate()?;
     mover.exit()?;
 
+    let forgetful = world.server().without("database-url");
+    assert_says(&forgetful.refusal()?, ["has moved to Postgres"]);
     assert_eq!(world.locks()?, locks);
     assert_says(&pull.say("atlantis apply")?, ["Apply complete!"]);
     assert_eq!(world.applied("b").as_deref(), Some("one"));

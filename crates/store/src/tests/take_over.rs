@@ -114,6 +114,7 @@ async fn what_the_generated_key_sealed_opens_on_another_replica() {
         before.close().await;
 
         open(moving(&sqlite, &postgres, "a")).await;
+        std::fs::remove_file(sqlite.options().data_dir.join("landfall.db.moved")).unwrap();
         for store in [open(postgres.options()).await, open(keyless()).await] {
             assert_eq!(store.piece("bundle", 0).await.unwrap().unwrap(), b"plan");
             assert_eq!(
