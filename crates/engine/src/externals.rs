@@ -3,6 +3,7 @@
 mod loans;
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, HashSet},
     path::{Path, PathBuf},
 };
@@ -116,7 +117,8 @@ pub async fn for_run(
         let is_needed = |path: &str| is_fed && is_among(&hooks.named, path);
         externals.follow_hooks(&hooks.externals, is_supplied, is_needed)?;
     }
-    externals.leave_to_steps(|path| is_among(&project.inputs, path));
+    let read = LazyCell::new(|| read_inputs(project));
+    externals.leave_to_steps(|path| is_among(&read, path));
     Ok(externals)
 }
 
@@ -177,6 +179,13 @@ fn askers(spec: &CommandSpec, need: Need) -> Vec<String> {
     }
     askers.dedup();
     askers
+}
+
+/// `when_modified` says when to plan, and may cover much that nothing reads.
+fn read_inputs(project: &ProjectSnapshot) -> Inputs {
+    let when_modified = project.project.when_modified.as_deref();
+    let is_read = |it: &&Watch| !matches!(it, Watch::Patterns(_, patterns) if Some(&**patterns) == when_modified);
+    Inputs(project.inputs.0.iter().filter(is_read).cloned().collect())
 }
 
 fn is_among(inputs: &Inputs, path: &str) -> bool {
