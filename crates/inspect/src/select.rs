@@ -105,7 +105,7 @@ impl RepoIndex {
         id_holds && self.has_dir(catalog, id)
     }
 
-    /// Whether neither the catalog nor the code gives the directory this workspace, so that only a comment can.
+    /// Whether only a comment can give the directory this workspace. A `cloud` block that names one allows no other.
     pub fn is_unlisted_workspace(&self, catalog: &Catalog, id: &ProjectId) -> bool {
         id.name.is_none()
             && !id.workspace.is_default()
@@ -113,7 +113,7 @@ impl RepoIndex {
                 .configured()
                 .iter()
                 .any(|it| it.id.has_same_place(id))
-            && self.cloud_workspace(&id.dir).as_ref() != Some(&id.workspace)
+            && self.cloud_workspace(&id.dir).is_none()
     }
 
     /// Whether the project's directory holds something to run.

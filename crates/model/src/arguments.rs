@@ -91,6 +91,19 @@ pub(crate) fn sets_variables(args: &[String]) -> bool {
         .any(|word| matches!(flag(word), Some(("var" | "var-file", _))))
 }
 
+/// Those of the words that set variables, each as `-name=value`.
+pub(crate) fn variables(args: &[String]) -> Vec<String> {
+    let mut words = args.iter();
+    let mut found = Vec::new();
+    while let Some(word) = words.next() {
+        if let Some((name @ ("var" | "var-file"), value)) = flag(word) {
+            let value = value.or_else(|| words.next().map(String::as_str));
+            found.extend(value.map(|value| format!("-{name}={value}")));
+        }
+    }
+    found
+}
+
 pub(crate) fn may_skip_refresh(args: &[String]) -> bool {
     args.iter()
         .any(|word| flag(word).is_some_and(|(name, _)| name == "refresh"))

@@ -419,13 +419,6 @@ impl CommandSpec {
         matches!(self.kind, CommandKind::Recheck { .. })
     }
 
-    /// Its projects' plans get no arguments that anybody has chosen for just them.
-    pub fn plans_unasked(&self) -> bool {
-        let reconciles = matches!(&self.scope, Scope::Branch(run) if run.reconciles);
-        self.name() == CommandName::Plan
-            && (self.is_untargeted_plan() || self.checks_drift() || reconciles)
-    }
-
     pub fn checks_drift(&self) -> bool {
         matches!(self.kind, CommandKind::Drift { .. })
     }

@@ -9,7 +9,7 @@ use landfall_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Presence, ProjectSnapshot, RunId, StateRef};
+use crate::{Presence, ProjectSnapshot, RunId, StateRef, arguments, destroys_all};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -28,9 +28,9 @@ pub struct Entry {
     /// The branches that have had what earlier changes applied.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub earlier_branches: BTreeSet<String>,
-    /// Its last apply's plan was given variables in a comment.
-    #[serde(default)]
-    pub had_variables: bool,
+    /// The `-var` and `-var-file` arguments that a comment gave the plan of what is live.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variables: Vec<String>,
     /// The versions of the last apply that succeeded.
     pub used: Option<Used>,
     /// A digest of each output.
@@ -177,7 +177,7 @@ impl Entry {
             fingerprint: None,
             has_landed: false,
             earlier_branches: BTreeSet::new(),
-            had_variables: false,
+            variables: vec![],
             used: None,
             outputs: BTreeMap::new(),
             outputs_changed: None,
@@ -238,6 +238,7 @@ impl Entry {
                 if has_new_outputs || was_changing_outputs {
                     self.change_outputs(by, None, now);
                 }
+                let has_changed = change.is_some();
                 if let Some(change) = change {
                     let unseen = self.drift_unseen_by(project, planned_at);
                     self.is_empty = false;
@@ -245,8 +246,11 @@ impl Entry {
                     self.drifted_at = self.drifted_at.or(unseen);
                 }
                 self.touched_at = now;
-                if used.is_some() {
-                    self.had_variables = project.has_own_variables();
+                // An apply that fails halfway has used its variables, and has not replaced the earlier ones.
+                if used.is_some() && destroys_all(&project.extra_args) {
+                    self.variables.clear();
+                } else if used.is_some() || (has_changed && project.has_own_variables()) {
+                    self.variables = arguments::variables(&project.extra_args);
                 }
                 self.used = used.or(self.used.take());
                 inventory

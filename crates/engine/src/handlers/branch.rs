@@ -290,17 +290,22 @@ fn projects(engine: &Engine, scope: &Scope, source: &Source, ledger: &[Entry]) -
         return vec![];
     }
     let mut listed: Vec<_> = source.all().into_iter().map(|it| it.project).collect();
+    let has_hooks = !rules.pre_hooks(CommandName::Plan).is_empty();
+    let is_destroyed = |it: &Entry| {
+        it.is_empty
+            && it.last.is_some()
+            && !has_hooks
+            && source.is_unlisted_workspace(&it.state.project)
+    };
     let run = ledger
         .iter()
         .filter(|it| it.is_of_branch())
-        .filter(|it| {
-            !(it.is_empty && it.last.is_some() && source.is_unlisted_workspace(&it.state.project))
-        })
+        .filter(|it| !is_destroyed(it))
         .map(|it| &it.state.project);
     let mut run: BTreeSet<_> = run
         .filter(|id| source.index.has_dir(&source.catalog, id))
         .collect();
-    if !rules.pre_hooks(CommandName::Plan).is_empty() && source.catalog.configured().is_empty() {
+    if has_hooks && source.catalog.configured().is_empty() {
         let dirs: BTreeSet<_> = run.iter().map(|id| &id.dir).collect();
         listed.retain(|it| !dirs.contains(&it.id.dir));
     } else {

@@ -220,10 +220,8 @@ impl Selection {
                     .filter(|it| !excludes(&it.project.id));
                 picks.extend(readers.map(|it| Pick::from(surveyor.snapshot(it))));
             }
-            if command.plans_unasked() {
-                surveyor.refuse_without_variables(picks);
-            }
             if command.name() == CommandName::Plan && !command.is_survey() {
+                surveyor.refuse_without_variables(command, picks);
                 surveyor.note_edits(picks);
             }
             if command.uses_stored_plans() {

@@ -238,19 +238,13 @@ impl<'a> Surveyor<'a> {
             }
         }
         for found in &mut projects {
-            let last_change = tracked
-                .get(found.snapshot.id())
-                .and_then(|it| it.last_change());
-            // A push must not bring back a workspace that was destroyed on purpose.
-            if found.snapshot.is_unlisted
-                && self.scope.is_open_pull()
-                && last_change.is_some_and(|it| it.destroyed)
-            {
-                Arc::make_mut(&mut found.snapshot)
-                    .extra_args
-                    .push(destroy());
+            let Some(own) = tracked.get(found.snapshot.id()) else {
+                continue;
+            };
+            if let Some(arguments) = self.destroying(&found.snapshot, own) {
+                Arc::make_mut(&mut found.snapshot).extra_args = arguments;
             }
-            let applied_to = last_change.and_then(|it| it.state.as_ref());
+            let applied_to = own.last_change().and_then(|it| it.state.as_ref());
             if applied_to
                 .zip(found.snapshot.state.as_ref())
                 .is_some_and(|(then, now)| then != now)

@@ -67,16 +67,40 @@ fn a_workspace_that_was_applied_by_name_counts_until_it_is_destroyed() -> Result
 }
 
 #[test]
-fn a_workspace_that_had_variables_is_not_planned_without_them_unasked() -> Result<()> {
+fn a_workspace_that_had_variables_is_not_planned_without_them() -> Result<()> {
     let world = with_prod("-- -var stage=-prod")?;
     let pull = world.open([world.main_tf("a", "two${var.stage}")])?;
     pull.news()?;
     pull.merge()?.news()?;
-    assert_says(&pull.say("atlantis plan")?, ["`-var`", "plan -d a -w prod"]);
+    for command in ["atlantis plan", "atlantis plan -d a -w prod"] {
+        assert_says(
+            &pull.say(command)?,
+            ["plan -d a -w prod -- ", "-var=stage=-prod"],
+        );
+    }
     pull.say("atlantis apply")?;
     assert_eq!(world.applied("a@prod").as_deref(), Some("one-prod"));
     pull.say("atlantis plan -d a -w prod -- -var stage=-prod")?;
     pull.say("atlantis apply")?;
     assert_eq!(world.applied("a@prod").as_deref(), Some("two-prod"));
+    Ok(())
+}
+
+#[test]
+fn a_push_does_not_destroy_a_workspace_that_somebody_has_built_again() -> Result<()> {
+    let world = with_prod("")?;
+    let first = world.open([("a/notes.tf", "# one")])?;
+    first.news()?;
+    for command in ["plan -d a -w prod -- -destroy", "apply", "unlock"] {
+        first.say(&format!("atlantis {command}"))?;
+    }
+    let second = world.open([("a/more.tf", "# two")])?;
+    second.news()?;
+    second.say("atlantis plan -d a -w prod")?;
+    second.say("atlantis apply")?;
+    second.merge()?.news()?;
+    first.push([("notes.md", "x")])?.news()?;
+    first.say("atlantis apply")?;
+    assert_eq!(world.applied("a@prod").as_deref(), Some("one"));
     Ok(())
 }

@@ -4,9 +4,12 @@ use std::{cell::LazyCell, collections::BTreeSet};
 
 use landfall_core::ProjectId;
 use landfall_inspect::Selected;
-use landfall_model::{Refusal, StateRef, ledger::Entry, survey::Pick};
+use landfall_model::{
+    CommandSpec, ProjectSnapshot, PullProject, Refusal, StateRef, destroys_all, ledger::Entry,
+    survey::Pick,
+};
 
-use super::Surveyor;
+use super::{Surveyor, destroy};
 
 impl Surveyor<'_> {
     /// The unlisted workspaces of discovered projects that were applied for this base branch.
@@ -68,19 +71,42 @@ impl Surveyor<'_> {
     }
 
     /// Nothing but a comment knows an unlisted workspace's variables, and without them it would get the defaults.
-    pub fn refuse_without_variables(&self, picks: &mut [Pick]) {
+    pub fn refuse_without_variables(&self, command: &CommandSpec, picks: &mut [Pick]) {
         for Pick { project, refusal } in picks {
-            let had_variables = |it: &Entry| {
-                it.had_variables
-                    && !it.is_empty
-                    && it.state.may_be(&project.state_ref(self.scope.repo()))
-            };
-            if project.is_unlisted
-                && !project.has_own_variables()
-                && self.ledger.iter().any(had_variables)
-            {
-                refusal.get_or_insert(Refusal::NeedsVariables);
+            // What a comment gives to all projects is not this one's own.
+            let has_own = !project.extra_args.is_empty() && !command.is_untargeted_plan();
+            let entry = self
+                .entry_of_unlisted(project)
+                .filter(|it| !has_own && !it.variables.is_empty());
+            if let Some(entry) = entry {
+                refusal.get_or_insert(Refusal::NeedsVariables(entry.variables.clone()));
             }
         }
+    }
+
+    /// The arguments with which the pull request has destroyed an unlisted workspace, if a new plan must not bring it back.
+    pub(super) fn destroying(
+        &self,
+        project: &ProjectSnapshot,
+        tracked: &PullProject,
+    ) -> Option<Vec<String>> {
+        let last = tracked.last_change().filter(|it| it.destroyed)?;
+        // A revert brings back what was there before the pull request.
+        let is_to_stay_gone =
+            self.scope.is_open_pull() || (!self.scope.is_merged() && last.owns_all);
+        let arguments = &tracked.snapshot().extra_args;
+        (is_to_stay_gone && self.entry_of_unlisted(project)?.is_empty).then(|| {
+            match destroys_all(arguments) {
+                true => arguments.clone(),
+                false => vec![destroy()],
+            }
+        })
+    }
+
+    fn entry_of_unlisted(&self, project: &ProjectSnapshot) -> Option<&Entry> {
+        let state = project
+            .is_unlisted
+            .then(|| project.state_ref(self.scope.repo()))?;
+        self.ledger.iter().find(|it| it.state.may_be(&state))
     }
 }
