@@ -8,6 +8,7 @@ use landfall_core::{
     workflow::{BuiltIn, Step, Workflow},
 };
 use regex::Regex;
+use serde_json::{Deserializer, Value};
 
 use super::{Run, conftest, is, place::TERRAGRUNT_CACHE};
 use crate::{
@@ -28,13 +29,34 @@ pub fn reports_failure(output: &str) -> bool {
     FAILURE.is_match(output.trim_start())
 }
 
+/// The JSON documents that a text starts with. Several units may have written one each.
+fn documents(text: &str) -> Vec<Value> {
+    let stream = Deserializer::from_str(text).into_iter();
+    stream.map_while(Result::ok).collect()
+}
+
+/// Which plan one pass of the stage judges.
+#[derive(Clone, Copy, PartialEq)]
+enum Subject {
+    SavedPlan,
+    /// What the plan stage has left in `$SHOWFILE`.
+    ScriptsJson,
+}
+
 impl Run<'_> {
     pub(super) async fn check_policies(
         &mut self,
         policies: &PolicyRun,
         workflow: &Workflow,
     ) -> Result<(), End> {
-        let Some(scripts_json) = self.judge(policies, workflow, false).await? else {
+        let read = |place: &super::Place| Ok(disk::read_text(&place.show_file));
+        let scripts_json = match workflow.apply.iter().any(Step::is_script) {
+            true => self.with_files(read).await?,
+            false => None,
+        };
+        self.judge(policies, workflow, Subject::SavedPlan).await?;
+        let Some(scripts_json) = scripts_json.filter(|it| self.is_another_plan(it, workflow))
+        else {
             return Ok(());
         };
         // Nobody can tell which of the two plans a script applies, so both must pass.
@@ -43,36 +65,52 @@ impl Run<'_> {
             move |place: &super::Place| disk::write_atomically(&place.show_file, scripts_json);
         self.with_files(restore).await?;
         self.has_run_script = true;
-        self.judge(policies, workflow, true).await?;
-        let second = std::mem::replace(&mut self.report.policies, first);
-        for (result, other) in self.report.policies.iter_mut().zip(second) {
+        self.judge(policies, workflow, Subject::ScriptsJson).await?;
+        let mut second = std::mem::replace(&mut self.report.policies, first).into_iter();
+        for (result, other) in self.report.policies.iter_mut().zip(&mut second) {
             if !other.passed && result.passed {
                 *result = other;
             } else if !other.passed && result.output != other.output {
                 result.output = format!("{}\n{}", result.output, other.output);
             }
         }
+        // A custom check may speak only when it fails.
+        self.report.policies.extend(second);
         Ok(())
     }
 
-    /// Runs the stage once. Returns what [`Run::replace_plans_json`] has, unless `$SHOWFILE` is to be taken as it is.
+    fn is_another_plan(&self, scripts_json: &str, workflow: &Workflow) -> bool {
+        // With no saved plan to show, the script's JSON has been judged already.
+        let Some(shown) = self.plan_json.as_deref().and_then(disk::read_text) else {
+            return false;
+        };
+        if shown.trim() == scripts_json.trim() {
+            return false;
+        }
+        let scripts = documents(scripts_json);
+        // A stage that starts from `show` has never been meant to read what is no JSON.
+        let is_scratch =
+            scripts.is_empty() && workflow.policy_check.iter().any(|it| is(it, BuiltIn::Show));
+        !is_scratch && scripts != documents(&shown)
+    }
+
     async fn judge(
         &mut self,
         policies: &PolicyRun,
         workflow: &Workflow,
-        mut has_own_json: bool,
-    ) -> Result<Option<String>, End> {
+        subject: Subject,
+    ) -> Result<(), End> {
         let plan_vars = std::mem::take(&mut self.vars);
         let mut trouble = None;
-        let mut scripts_json = None;
+        let mut has_own_json = subject == Subject::ScriptsJson;
         for step in &workflow.policy_check {
+            if subject == Subject::ScriptsJson && is(step, BuiltIn::Show) {
+                continue;
+            }
             let comment = std::mem::take(&mut self.output);
             let judges = matches!(step, Step::Run { .. }) || is(step, BuiltIn::PolicyCheck);
             let shown = match judges && !has_own_json {
-                true => self
-                    .replace_plans_json(workflow)
-                    .await
-                    .map(|it| scripts_json = it),
+                true => self.replace_plans_json(workflow).await,
                 false => Ok(()),
             };
             has_own_json |= judges || is(step, BuiltIn::Show);
@@ -125,32 +163,22 @@ impl Run<'_> {
             passed: false,
             output: output.clone(),
         }));
-        Ok(scripts_json)
+        Ok(())
     }
 
-    /// The pull request's code may have written `$SHOWFILE`, so it is made again from the plan. Returns the earlier JSON if
-    /// that is another, which a script may be about to apply.
-    async fn replace_plans_json(&mut self, workflow: &Workflow) -> Result<Option<String>, End> {
+    /// The pull request's code may have written `$SHOWFILE`, so it is made again from the plan.
+    async fn replace_plans_json(&mut self, workflow: &Workflow) -> Result<(), End> {
         let is_there = |place: &super::Place| Ok(place.show_file.symlink_metadata().is_ok());
         if !self.with_files(is_there).await? {
-            return Ok(None);
+            return Ok(());
         }
-        if workflow.apply.iter().any(|it| is(it, BuiltIn::Apply)) {
-            return self.write_show_file().await.map(|()| None);
-        }
-        let read = |place: &super::Place| Ok(disk::read_text(&place.show_file));
-        let earlier = self.with_files(read).await?;
         match self.write_show_file().await {
             // A script's plan need not be Terraform's.
-            Err(End::Failed { .. }) => {
+            Err(End::Failed { .. }) if !workflow.apply.iter().any(|it| is(it, BuiltIn::Apply)) => {
                 self.output = Default::default();
-                Ok(None)
+                Ok(())
             }
-            shown => {
-                shown?;
-                let now = self.with_files(read).await?;
-                Ok(earlier.filter(|it| Some(it.trim()) != now.as_deref().map(str::trim)))
-            }
+            shown => shown,
         }
     }
 

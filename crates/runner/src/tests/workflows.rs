@@ -469,22 +469,66 @@ async fn json_that_the_plan_has_left_is_judged_too_where_a_script_applies() {
     let by_script = vec![world.sh("./apply.sh --allow-empty")];
     let other = world.sh("echo '{\"other\": true}' > $SHOWFILE");
     let two_plans = [Workflow::default().plan, vec![other]].concat();
-    for (plan, apply, passes, says) in [
-        (&plan_and_forge, &by_script, false, "refused"),
-        (&forge, &built_in.apply, false, "default.tfplan"),
-        (&forge, &by_script, true, "2 passed"),
-        (&two_plans, &by_script, false, "the other"),
+    let by_both = [built_in.apply.clone(), by_script.clone()].concat();
+    let text = world.sh("terraform show $PLANFILE > $SHOWFILE");
+    let text = [Workflow::default().plan, vec![text]].concat();
+    let (shows, judges) = (
+        &built_in.policy_check,
+        &vec![step(BuiltIn::PolicyCheck, &[])],
+    );
+    for (plan, policy_check, apply, passes, says) in [
+        (&plan_and_forge, judges, &by_script, false, "refused"),
+        (&forge, judges, &built_in.apply, false, "default.tfplan"),
+        (&forge, judges, &by_script, true, "2 passed"),
+        (&two_plans, judges, &by_script, false, "the other"),
+        (&two_plans, shows, &by_script, false, "the other"),
+        (&two_plans, judges, &by_both, false, "the other"),
     ] {
         spec.workflow = Some(Workflow {
             plan: plan.clone(),
             apply: apply.clone(),
-            policy_check: vec![step(BuiltIn::PolicyCheck, &[])],
+            policy_check: policy_check.clone(),
             ..Default::default()
         });
         let result = succeeded(world.run(&spec).await).report.policies.remove(0);
         assert!(
             result.passed == passes && result.output.contains(says),
             "{result:?}"
+        );
+    }
+
+    let Stage::Plan {
+        policies: Some(policies),
+        ..
+    } = &mut spec.stage
+    else {
+        unreachable!()
+    };
+    policies.mode = PolicyMode::Custom;
+    let spaced = world.sh("terraform show -json $PLANFILE | sed 's/^{/{ /' > $SHOWFILE");
+    let spaced = [Workflow::default().plan, vec![spaced]].concat();
+    let once = world.sh("mkdir reports && echo ok");
+    let quiet = world.sh("! grep '\"other\"' $SHOWFILE");
+    for (plan, policy_check, passes) in [
+        (
+            two_plans,
+            vec![world.sh("echo ok"), quiet],
+            &[true, false][..],
+        ),
+        (spaced, vec![once.clone()], &[true]),
+        (text, vec![step(BuiltIn::Show, &[]), once], &[true]),
+    ] {
+        spec.workflow = Some(Workflow {
+            plan,
+            apply: by_script.clone(),
+            policy_check,
+            ..Default::default()
+        });
+        let results = succeeded(world.run(&spec).await).report.policies;
+        assert_eq!(
+            Vec::from_iter(results.iter().map(|it| it.passed)),
+            passes,
+            "{results:?}"
         );
     }
 }
