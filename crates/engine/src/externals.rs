@@ -3,7 +3,6 @@
 mod loans;
 
 use std::{
-    cell::LazyCell,
     collections::{BTreeMap, HashSet},
     path::{Path, PathBuf},
 };
@@ -14,7 +13,7 @@ use landfall_core::{
     workflow::{Hook, Step},
 };
 use landfall_forge::{Access, Forge, ForgeError};
-use landfall_inspect::{Tree, first_touched, named_by_hooks};
+use landfall_inspect::{Tree, first_touched, named_by_hooks, points_into};
 use landfall_model::{CommandId, CommandKind, CommandSpec, ProjectSnapshot};
 use landfall_runner::{
     Address, ExternalKind, Externals, GitError, Need, Remote, Route, Routes, Want,
@@ -117,8 +116,10 @@ pub async fn for_run(
         let is_needed = |path: &str| is_fed && is_among(&hooks.named, path);
         externals.follow_hooks(&hooks.externals, is_supplied, is_needed)?;
     }
-    let read = LazyCell::new(|| read_inputs(project));
-    externals.leave_to_steps(|path| is_among(&read, path));
+    externals.leave_to_steps(|path, is_left_out| {
+        // What git leaves out is empty in a clone by hand too, so to lie below an input is not enough.
+        is_among(&project.inputs, path) && (!is_left_out || points_into(&project.inputs, path))
+    });
     Ok(externals)
 }
 
@@ -179,13 +180,6 @@ fn askers(spec: &CommandSpec, need: Need) -> Vec<String> {
     }
     askers.dedup();
     askers
-}
-
-/// `when_modified` says when to plan, and may cover much that nothing reads.
-fn read_inputs(project: &ProjectSnapshot) -> Inputs {
-    let when_modified = project.project.when_modified.as_deref();
-    let is_read = |it: &&Watch| !matches!(it, Watch::Patterns(_, patterns) if Some(&**patterns) == when_modified);
-    Inputs(project.inputs.0.iter().filter(is_read).cloned().collect())
 }
 
 fn is_among(inputs: &Inputs, path: &str) -> bool {

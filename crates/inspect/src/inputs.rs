@@ -27,6 +27,18 @@ pub fn first_touched<'a>(inputs: &Inputs, changed: &'a [String]) -> Option<&'a s
         .find_map(|watch| changes.first(watch, |_| true))
 }
 
+/// Whether one of them is `top` or lies in it, and is not just a folder or a pattern that is wide enough to cover it.
+pub fn points_into(inputs: &Inputs, top: &str) -> bool {
+    inputs.0.iter().any(|watch| match watch {
+        Watch::Module(it) | Watch::Settings(it) | Watch::Path(it) | Watch::Entry(it) => {
+            path::is_within(it, top)
+        }
+        Watch::Patterns(dir, patterns) => fixed_parts(dir, patterns)
+            .iter()
+            .any(|it| path::is_within(it, top)),
+    })
+}
+
 pub(crate) fn is_settings_file(name: &str) -> bool {
     is_var_file(name)
         || [

@@ -45,7 +45,7 @@ pub use deleted::Deleted;
 pub use error::Error;
 pub use facts::Facts;
 pub use findings::{Edit, findings_in_downloaded_modules, version_conflict};
-pub use inputs::first_touched;
+pub use inputs::{first_touched, points_into};
 pub use installed::WorkingDir;
 pub use landfall_core::outcome::{Finding, Severity};
 pub use module_reads::module_reads;

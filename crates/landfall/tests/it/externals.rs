@@ -270,3 +270,25 @@ fn nor_is_one_in_a_submodule_that_git_is_told_to_leave_out() -> Result<()> {
     assert_says(&pull.news()?, ["reads `vendor/lib`", "update = none"]);
     Ok(())
 }
+
+#[test]
+fn a_wide_pattern_needs_a_submodule_that_cannot_be_fetched_and_none_that_git_leaves_out()
+-> Result<()> {
+    for (url, pattern, status) in [
+        ("../lib.git", "../vendor/**", "failure"),
+        ("../lib.git\n update = none", "../vendor/**", "success"),
+        ("../lib.git\n update = none", "../vendor/lib/**", "failure"),
+    ] {
+        let world = Scene::new()?;
+        let steps = workflow(json!({"plan": [{"run": "true"}, "init", "plan"]}));
+        let server = world.server().repos(steps);
+        server.flag("repo-allowlist", format!("*/{REPO}")).start()?;
+        commit_submodule(&world, url, [("main.tf", resource("inner"))])?;
+        let project = json!({"dir": "a", "autoplan": {"when_modified": ["*.tf", pattern]}});
+        let list = json!({"version": 3, "projects": [project]}).to_string();
+        let pull = world.open([world.main_tf("a", "one"), ("atlantis.yaml".into(), list)])?;
+        assert_says(&pull.news()?, ["The checkout lacks"]);
+        assert_eq!(pull.status("plan"), status, "{url} {pattern}");
+    }
+    Ok(())
+}

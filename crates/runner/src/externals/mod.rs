@@ -127,9 +127,14 @@ impl Externals {
         Ok(())
     }
 
-    pub fn leave_to_steps(&mut self, is_input: impl Fn(&str) -> bool) {
-        let missed = self.missed.iter().map(|it| it.path.clone());
-        self.left_to_steps = missed.filter(|it| is_input(it)).collect();
+    /// `is_read` is also told whether git itself leaves the path out.
+    pub fn leave_to_steps(&mut self, is_read: impl Fn(&str, bool) -> bool) {
+        // Nothing else that a project needs is wanted so little.
+        let read = self
+            .missed
+            .iter()
+            .filter(|it| is_read(&it.path, it.want == Some(Want::Maybe)));
+        self.left_to_steps = read.map(|it| it.path.clone()).collect();
     }
 
     pub(crate) fn left_to_steps(&self) -> &[String] {
