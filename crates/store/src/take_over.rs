@@ -3,7 +3,7 @@
 mod copy;
 pub(crate) mod schema;
 
-use std::{fs, path::Path};
+use std::{fs::File, path::Path};
 
 use sqlx::{AnyConnection, AnyPool, AssertSqlSafe};
 
@@ -59,8 +59,9 @@ pub(crate) async fn run(postgres: &AnyPool, options: &Options) -> Result<()> {
         Usage::Unused => {
             tracing::info!("copying {file} to Postgres");
             let rows = copy_all(&mut target, &tables, options).await?;
+            // First, so that no crash leaves the stale file unmarked.
+            File::create(moved)?.sync_all()?;
             target.commit().await?;
-            fs::write(moved, "")?;
             tracing::info!(rows, "{file} has moved to Postgres");
             return Ok(());
         }
