@@ -91,17 +91,13 @@ pub(crate) fn sets_variables(args: &[String]) -> bool {
         .any(|word| matches!(flag(word), Some(("var" | "var-file", _))))
 }
 
-/// Those of the words that set variables, each as `-name=value`.
-pub(crate) fn variables(args: &[String]) -> Vec<String> {
-    let mut words = args.iter();
-    let mut found = Vec::new();
-    while let Some(word) = words.next() {
-        if let Some((name @ ("var" | "var-file"), value)) = flag(word) {
-            let value = value.or_else(|| words.next().map(String::as_str));
-            found.extend(value.map(|value| format!("-{name}={value}")));
-        }
+/// `own` without the options that `given` has too, and then those.
+pub(crate) fn joined(own: &[String], given: &[String]) -> Vec<String> {
+    fn options(args: &[String]) -> impl Iterator<Item = &[String]> {
+        args.chunk_by(|_, next| flag(next).is_none())
     }
-    found
+    let kept = options(own).filter(|it| options(given).all(|other| other != *it));
+    kept.flatten().chain(given).cloned().collect()
 }
 
 pub(crate) fn may_skip_refresh(args: &[String]) -> bool {
@@ -188,6 +184,15 @@ mod tests {
         ] {
             assert_eq!(narrowings(&words(line)).next(), expected, "{line}");
         }
+    }
+
+    #[test]
+    fn an_option_that_is_given_again_goes_with_its_value() {
+        let both = joined(
+            &words("-destroy -var a=1 -var b=2"),
+            &words("-var b=2 -destroy"),
+        );
+        assert_eq!(both, words("-var a=1 -var b=2 -destroy"));
     }
 
     #[test]

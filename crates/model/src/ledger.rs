@@ -9,7 +9,7 @@ use landfall_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Presence, ProjectSnapshot, RunId, StateRef, arguments, destroys_all};
+use crate::{Presence, ProjectSnapshot, RunId, StateRef, destroys_all};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -28,9 +28,12 @@ pub struct Entry {
     /// The branches that have had what earlier changes applied.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub earlier_branches: BTreeSet<String>,
-    /// The `-var` and `-var-file` arguments that a comment gave the plan of what is live.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub variables: Vec<String>,
+    /// The pull request in which a comment gave variables to what is live. They may be secrets, and are not kept here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    variables_from: Option<ScopeId>,
+    /// The same, before the scope of the last change began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    earlier_variables_from: Option<ScopeId>,
     /// The versions of the last apply that succeeded.
     pub used: Option<Used>,
     /// A digest of each output.
@@ -73,7 +76,7 @@ pub struct Running {
 pub struct Change {
     pub scope: ScopeId,
     pub origin: Origin,
-    /// The branch that its pull request goes into, or the ref that was run, if that is known.
+    /// The branch that its pull request goes into, or that has the ref that was run, if that is known.
     pub branch: Option<String>,
     pub commit: Sha,
     pub by: String,
@@ -134,6 +137,8 @@ pub enum Posting {
         planned_at: i64,
         used: Option<Used>,
         inventory: Option<Inventory>,
+        /// It has destroyed all that the state held, which is known even where the state cannot be read.
+        has_emptied: bool,
     },
     /// A plan of the branch, or of what has been merged into it, was asked for at `since` and has found nothing to do.
     Agrees { since: i64 },
@@ -177,7 +182,8 @@ impl Entry {
             fingerprint: None,
             has_landed: false,
             earlier_branches: BTreeSet::new(),
-            variables: vec![],
+            variables_from: None,
+            earlier_variables_from: None,
             used: None,
             outputs: BTreeMap::new(),
             outputs_changed: None,
@@ -224,6 +230,7 @@ impl Entry {
                 planned_at,
                 used,
                 inventory,
+                has_emptied,
             } => {
                 let running = self.running.take_if(|it| it.run == run);
                 let has_new_outputs = match &inventory {
@@ -241,16 +248,13 @@ impl Entry {
                 let has_changed = change.is_some();
                 if let Some(change) = change {
                     let unseen = self.drift_unseen_by(project, planned_at);
-                    self.is_empty = false;
+                    self.is_empty = has_emptied;
                     self.take_change(*change, running.map(|it| it.since), project);
                     self.drifted_at = self.drifted_at.or(unseen);
                 }
                 self.touched_at = now;
-                // An apply that fails halfway has used its variables, and has not replaced the earlier ones.
-                if used.is_some() && destroys_all(&project.extra_args) {
-                    self.variables.clear();
-                } else if used.is_some() || (has_changed && project.has_own_variables()) {
-                    self.variables = arguments::variables(&project.extra_args);
+                if used.is_some() || has_changed {
+                    self.note_variables(by, project, used.is_some());
                 }
                 self.used = used.or(self.used.take());
                 inventory
@@ -275,6 +279,27 @@ impl Entry {
         self.outputs.clone_from(&inventory.outputs);
         self.is_empty = inventory.resources.is_empty();
         Some(inventory)
+    }
+
+    fn note_variables(&mut self, by: &ScopeId, project: &ProjectSnapshot, is_applied: bool) {
+        if is_applied && destroys_all(&project.extra_args) {
+            self.variables_from = None;
+        } else if project.has_own_variables() {
+            // A change that is narrowed, or fails halfway, leaves the rest with the earlier ones.
+            let replaces_all = is_applied && project.narrowing().is_none();
+            if replaces_all || self.variables_from.is_none() {
+                self.variables_from = Some(by.clone());
+            }
+        }
+    }
+
+    /// Whose comment has the variables that a plan in `scope` needs. A revert needs those from before its pull request.
+    pub fn variables_for(&self, scope: &Scope) -> Option<&ScopeId> {
+        let is_own = self.last.as_ref().is_some_and(|it| it.scope == scope.id());
+        match is_own && Origin::of(scope) == Origin::ClosedPull {
+            true => self.earlier_variables_from.as_ref(),
+            false => self.variables_from.as_ref(),
+        }
     }
 
     /// A plan cannot undo what it has not looked for, nor what has happened since. With no earlier agreement, a later check
@@ -304,6 +329,9 @@ impl Entry {
         {
             self.abandoned = Some(last.scope.clone());
         }
+        if self.last.as_ref().is_none_or(|it| it.scope != change.scope) {
+            self.earlier_variables_from.clone_from(&self.variables_from);
+        }
         self.earlier_branches
             .extend(self.last_branch().map(str::to_owned));
         let (own, other) = match self.last.take() {
@@ -329,6 +357,7 @@ impl Entry {
             last.end = End::Whole;
         }
         self.agreed_at = at;
+        self.variables_from = None;
         self.agreed_with = Some(project.revision.clone());
         self.has_other_module_files = false;
         self.lags = false;
@@ -439,6 +468,19 @@ impl Entry {
                 .last
                 .as_ref()
                 .is_none_or(|it| it.origin == Origin::Branch)
+    }
+
+    pub fn rename_branch(&mut self, former: &str, name: &str) {
+        if let Some(last) = self
+            .last
+            .as_mut()
+            .filter(|it| it.branch.as_deref() == Some(former))
+        {
+            last.branch = Some(name.to_owned());
+        }
+        if self.earlier_branches.remove(former) {
+            self.earlier_branches.insert(name.to_owned());
+        }
     }
 
     /// Follows the pull request of its last change, as that is closed, reopened or merged.

@@ -114,8 +114,11 @@ pub enum Refusal {
     StillManaged,
     /// The workflow's scripts were given `-destroy`, and have planned something else.
     DestroyIgnored,
-    /// No file lists this workspace, and it was last applied with these arguments from a comment.
-    NeedsVariables(Vec<String>),
+    /// No file lists this workspace, and it was last applied with variables from a comment on the pull request `giver`.
+    NeedsVariables {
+        giver: Holder,
+        reverts: bool,
+    },
     /// The project was applied to another state than the one that it names now.
     StateMoved,
     /// An apply of every plan, but for the `excluded`, has met projects that should have one.

@@ -365,8 +365,7 @@ fn with_arguments(mut picks: Vec<Pick>, command: &CommandSpec) -> Vec<Pick> {
     if command.name() == CommandName::Plan && !arguments.is_empty() {
         for pick in &mut picks {
             let own = &mut Arc::make_mut(&mut pick.project).extra_args;
-            own.retain(|word| !arguments.contains(word));
-            own.extend_from_slice(arguments);
+            *own = crate::arguments::joined(own, arguments);
         }
     }
     picks

@@ -184,6 +184,7 @@ impl Book {
             planned_at: self.planned_at.take().unwrap_or(self.now),
             used: None,
             inventory,
+            has_emptied: false,
         };
         self.post(pull, fingerprint, posting);
     }

@@ -134,7 +134,7 @@ fn likeness(entry: &Entry, text: &str) -> Option<String> {
             | Refusal::MayHoldMore
             | Refusal::OnlyDestroy
             | Refusal::DestroyIgnored
-            | Refusal::NeedsVariables(_)
+            | Refusal::NeedsVariables { .. }
             | Refusal::StateMoved
             | Refusal::Skipped
             | Refusal::Interrupted,

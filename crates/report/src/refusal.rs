@@ -14,7 +14,7 @@ use landfall_model::{
 
 use crate::{
     Reporter,
-    markdown::{capped, code, codes, names, quote, selector, sentence, short_name},
+    markdown::{capped, code, codes, names, selector, sentence, short_name},
     next_step::flags_of,
 };
 
@@ -246,11 +246,12 @@ impl Reporter {
                  them pass on `$COMMENT_ARGS`, or destroy it by hand and skip it{}",
                 by("skip")
             ),
-            Refusal::NeedsVariables(words) => format!(
-                "This workspace was last applied with variables from a comment, and would get other values without them. \
-                 Plan it by name on a pull request, with its variables{} To drop them on purpose, give it any other \
+            Refusal::NeedsVariables { giver, reverts } => format!(
+                "This workspace was given `-var` or `-var-file` in a comment on {}, and would get other values without \
+                 them. Name it on a pull request, with those after `--`{} To drop them on purpose, give it any other \
                  argument, such as `-- -input=false`.",
-                with("plan", &words.iter().fold(" --".to_owned(), |all, it| format!("{all} {}", quote(it))))
+                self.holder(*giver),
+                by(if *reverts { "revert" } else { "plan" })
             ),
             Refusal::StateMoved => format!(
                 "This project was applied from this pull request with another backend address, and what it made is still \

@@ -99,6 +99,10 @@ fn is_zero(count: &u64) -> bool {
 }
 
 impl Counts {
+    pub fn only_destroys(self) -> bool {
+        self.destroy > 0 && self.add + self.change == 0
+    }
+
     /// What enters the state, changes in the cloud or leaves the state. A move does none of these.
     pub fn resources(self) -> u64 {
         [

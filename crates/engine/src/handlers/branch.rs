@@ -82,13 +82,9 @@ pub async fn follow(engine: &Arc<Engine>, task: &LeasedTask) -> Result<()> {
         .default_branch()
         .await?
         .is_none_or(|it| it.name != branch.name && former_name.is_none());
-    if former_name.is_some() {
+    if let Some(former) = &former_name {
         for Entry { state, .. } in db.ledger().await? {
-            let rename = |entry: &mut Entry| {
-                if let Some(last) = entry.last.as_mut().filter(|it| it.branch == former_name) {
-                    last.branch = Some(branch.name.clone());
-                }
-            };
+            let rename = |entry: &mut Entry| entry.rename_branch(former, &branch.name);
             db.correct_ledger(&state, rename).await?;
         }
     }

@@ -1,6 +1,7 @@
 //! What a green plan has passed over is said.
 
 use landfall_testbed::{Entry, Files};
+use serde_json::json;
 
 use crate::harness::*;
 
@@ -73,10 +74,9 @@ fn a_workspace_that_had_variables_is_not_planned_without_them() -> Result<()> {
     pull.news()?;
     pull.merge()?.news()?;
     for command in ["atlantis plan", "atlantis plan -d a -w prod"] {
-        assert_says(
-            &pull.say(command)?,
-            ["plan -d a -w prod -- ", "-var=stage=-prod"],
-        );
+        let said = pull.say(command)?;
+        assert_says(&said, ["plan -d a -w prod", "`-var`", "pull #1,"]);
+        assert!(!said.contains("stage=-prod"), "{said}");
     }
     pull.say("atlantis apply")?;
     assert_eq!(world.applied("a@prod").as_deref(), Some("one-prod"));
@@ -102,5 +102,63 @@ fn a_push_does_not_destroy_a_workspace_that_somebody_has_built_again() -> Result
     first.push([("notes.md", "x")])?.news()?;
     first.say("atlantis apply")?;
     assert_eq!(world.applied("a@prod").as_deref(), Some("one"));
+    Ok(())
+}
+
+#[test]
+fn a_workspaces_variables_are_needed_until_the_files_are_known_to_be_enough() -> Result<()> {
+    let world = with_prod("-- -var stage=-prod")?;
+    let by_name = "atlantis plan -d a -w prod";
+    let narrowed = world.open([("notes.md", "x")])?;
+    narrowed.news()?;
+    narrowed.say(&format!("{by_name} -- -refresh-only"))?;
+    narrowed.say("atlantis apply")?;
+    assert_says(&narrowed.say(by_name)?, ["pull #1,"]);
+
+    narrowed.say(&format!("{by_name} -- -var stage=-trial"))?;
+    narrowed.say("atlantis apply")?;
+    assert_says(&narrowed.say(by_name)?, ["pull #2,"]);
+    narrowed.close()?.news()?;
+    let revert = "atlantis revert -d a -w prod";
+    assert_says(&narrowed.say("atlantis revert")?, ["pull #1,", revert]);
+    narrowed.say(&format!("{revert} -- -var stage=-prod"))?;
+    narrowed.say("atlantis apply")?;
+    assert_eq!(world.applied("a@prod").as_deref(), Some("one-prod"));
+
+    let in_file = world.open([("a/env/prod.tfvars", "stage = \"-prod\"")])?;
+    in_file.news()?;
+    assert_says(
+        &in_file.say(&format!("{by_name} -- -input=false"))?,
+        ["No changes"],
+    );
+    in_file.merge()?.news()?;
+    let next = world.open([world.main_tf("a", "two${var.stage}")])?;
+    next.news()?;
+    assert_says(&next.say(by_name)?, ["two-prod"]);
+    Ok(())
+}
+
+#[test]
+fn a_destroyed_workspace_stays_gone_though_only_its_scripts_can_read_the_state() -> Result<()> {
+    let world = Scene::new()?;
+    // Its data directory is not the one that the server looks in.
+    let run = |command: &str| json!([{"run": format!("export TF_DATA_DIR=.own TF_WORKSPACE=$WORKSPACE; terraform init -input=false && {command}")}]);
+    let plan = run("terraform plan -out $PLANFILE $(printf %s \"$COMMENT_ARGS\" | tr -d '\\\\')");
+    let steps = json!({"plan": plan, "apply": run("terraform apply $PLANFILE")});
+    world.server().repos(workflow(steps)).start()?;
+    let first = world.open([world.main_tf("a", "one")])?;
+    first.news()?;
+    first.say("atlantis plan -d a -w prod")?;
+    first.say("atlantis apply")?;
+    first.merge()?.news()?;
+    assert_eq!(world.applied("a@prod").as_deref(), Some("one"));
+
+    let pull = world.open([("a/notes.tf", "# one")])?;
+    pull.news()?;
+    pull.say("atlantis plan -d a -w prod -- -destroy")?;
+    assert_says(&pull.say("atlantis apply")?, ["1 destroyed"]);
+    pull.push([("notes.md", "x")])?.news()?;
+    pull.say("atlantis apply")?;
+    assert_eq!(world.resources("a@prod"), NONE);
     Ok(())
 }

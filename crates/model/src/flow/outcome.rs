@@ -117,7 +117,7 @@ impl Ran {
         let destroys = self
             .summary()
             .counts
-            .is_some_and(|counts| counts.destroy > 0 && counts.add + counts.change == 0);
+            .is_some_and(|counts| counts.only_destroys());
         project.presence == Presence::EarlierPush
             && arguments::of_plan_step(project.project.workflow.as_ref()).is_none()
             && !destroys

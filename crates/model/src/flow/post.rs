@@ -1,9 +1,7 @@
 //! What the end of a change tells the ledger.
 
-use landfall_core::Scope;
-
 use crate::{
-    Command, Effect, Presence, PullProject, Ran, Run, ScopeState, asks_to_destroy,
+    Command, Effect, Presence, PullProject, Ran, Run, ScopeState, asks_to_destroy, destroys_all,
     ledger::{self, Origin, Posting},
     project::{ChangeEnd, EndedChange},
 };
@@ -42,10 +40,7 @@ impl ScopeState {
         let entered = (change.may_have_changed() && !is_idle && !is_void).then(|| ledger::Change {
             scope: self.id.clone(),
             origin,
-            branch: Some(match self.scope() {
-                Scope::Pull(pull) => pull.base_branch.clone(),
-                Scope::Branch(run) => run.git_ref.clone(),
-            }),
+            branch: Some(self.scope().base_branch().to_owned()),
             commit: match origin {
                 Origin::Branch => project.revision.commit.clone(),
                 _ => project.head.clone(),
@@ -61,6 +56,11 @@ impl ScopeState {
                 (false, _) => ledger::End::Failed,
             },
         });
+        // A script may have ignored `-destroy`.
+        let counts = self.plan_applied_by(run).and_then(|it| it.outline.counts);
+        let has_emptied = has_succeeded
+            && destroys_all(&project.extra_args)
+            && counts.is_some_and(|it| it.only_destroys());
         let posting = Posting::Ended {
             run: run.id,
             change: entered.map(Box::new),
@@ -71,6 +71,7 @@ impl ScopeState {
                 .filter(|_| has_succeeded && change.is_apply)
                 .and_then(|it| it.details.used()),
             inventory: ran.and_then(|it| it.inventory.clone()),
+            has_emptied,
         };
         self.emit(Effect::Post(project.clone(), posting));
     }

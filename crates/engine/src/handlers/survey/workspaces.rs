@@ -6,7 +6,7 @@ use landfall_core::ProjectId;
 use landfall_inspect::Selected;
 use landfall_model::{
     CommandSpec, ProjectSnapshot, PullProject, Refusal, StateRef, destroys_all, ledger::Entry,
-    survey::Pick,
+    locks::Holder, survey::Pick,
 };
 
 use super::{Surveyor, destroy};
@@ -75,11 +75,12 @@ impl Surveyor<'_> {
         for Pick { project, refusal } in picks {
             // What a comment gives to all projects is not this one's own.
             let has_own = !project.extra_args.is_empty() && !command.is_untargeted_plan();
-            let entry = self
-                .entry_of_unlisted(project)
-                .filter(|it| !has_own && !it.variables.is_empty());
-            if let Some(entry) = entry {
-                refusal.get_or_insert(Refusal::NeedsVariables(entry.variables.clone()));
+            let entry = self.entry_of_unlisted(project).filter(|_| !has_own);
+            if let Some(giver) = entry.and_then(|it| it.variables_for(self.scope)) {
+                refusal.get_or_insert(Refusal::NeedsVariables {
+                    giver: Holder::new(giver, &self.scope.id()),
+                    reverts: command.reverts(),
+                });
             }
         }
     }
