@@ -29,10 +29,24 @@ pub fn reports_failure(output: &str) -> bool {
     FAILURE.is_match(output.trim_start())
 }
 
-/// The JSON documents that a text starts with. Several units may have written one each.
-fn documents(text: &str) -> Vec<Value> {
-    let stream = Deserializer::from_str(text).into_iter();
-    stream.map_while(Result::ok).collect()
+/// The JSON documents in a script's output, which may be several units' with lines of text between them.
+fn documents(mut text: &str) -> Vec<(&str, Value)> {
+    static START: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"(?m)^[{\[]|\{\s*"format_version""#));
+    let mut found = Vec::new();
+    while let Some(start) = START.find(text) {
+        text = &text[start.start()..];
+        let mut stream = Deserializer::from_str(text).into_iter();
+        text = match stream.next() {
+            Some(Ok(value)) => {
+                let (document, rest) = text.split_at(stream.byte_offset());
+                found.push((document, value));
+                rest
+            }
+            _ => text.trim_start_matches(['{', '[']),
+        };
+    }
+    found
 }
 
 /// Which plan one pass of the stage judges.
@@ -50,16 +64,25 @@ impl Run<'_> {
         workflow: &Workflow,
     ) -> Result<(), End> {
         let read = |place: &super::Place| Ok(disk::read_text(&place.show_file));
-        let scripts_json = match workflow.apply.iter().any(Step::is_script) {
+        let left = match workflow.apply.iter().any(Step::is_script) {
             true => self.with_files(read).await?,
             false => None,
         };
         self.judge(policies, workflow, Subject::SavedPlan).await?;
-        let Some(scripts_json) = scripts_json.filter(|it| self.is_another_plan(it, workflow))
-        else {
-            return Ok(());
-        };
-        // Nobody can tell which of the two plans a script applies, so both must pass.
+        // Nobody can tell which of the plans a script applies, so all must pass.
+        let others = left.map(|it| self.other_plans(&it, workflow));
+        for other in others.unwrap_or_default() {
+            self.judge_too(policies, workflow, other).await?;
+        }
+        Ok(())
+    }
+
+    async fn judge_too(
+        &mut self,
+        policies: &PolicyRun,
+        workflow: &Workflow,
+        scripts_json: String,
+    ) -> Result<(), End> {
         let first = std::mem::take(&mut self.report.policies);
         let restore =
             move |place: &super::Place| disk::write_atomically(&place.show_file, scripts_json);
@@ -79,19 +102,26 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn is_another_plan(&self, scripts_json: &str, workflow: &Workflow) -> bool {
-        // With no saved plan to show, the script's JSON has been judged already.
-        let Some(shown) = self.plan_json.as_deref().and_then(disk::read_text) else {
-            return false;
+    /// What the plan stage has left in `$SHOWFILE`, without the saved plan.
+    fn other_plans(&self, left: &str, workflow: &Workflow) -> Vec<String> {
+        // With no saved plan to show, it has been judged already.
+        let shown = self.plan_json.as_deref().and_then(disk::read_text);
+        let Some(shown) = shown.filter(|it| it.trim() != left.trim()) else {
+            return vec![];
         };
-        if shown.trim() == scripts_json.trim() {
-            return false;
+        let documents = documents(left);
+        if documents.is_empty() {
+            // Only a script can read what is no JSON, and only if no `show` replaces it.
+            let stage = &workflow.policy_check;
+            let is_read = stage.iter().any(|it| matches!(it, Step::Run { .. }))
+                && !stage.iter().any(|it| is(it, BuiltIn::Show));
+            return Vec::from_iter(is_read.then(|| left.to_owned()));
         }
-        let scripts = documents(scripts_json);
-        // A stage that starts from `show` has never been meant to read what is no JSON.
-        let is_scratch =
-            scripts.is_empty() && workflow.policy_check.iter().any(|it| is(it, BuiltIn::Show));
-        !is_scratch && scripts != documents(&shown)
+        let saved = serde_json::from_str::<Value>(&shown).ok();
+        let others = documents
+            .into_iter()
+            .filter(|(_, value)| Some(value) != saved.as_ref());
+        others.map(|(text, _)| text.to_owned()).collect()
     }
 
     async fn judge(
@@ -239,5 +269,21 @@ impl Run<'_> {
         self.lay_out_states(state_copies).await?;
         self.with_files(|place| conftest::remove_settings(&place.dir))
             .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_units_json_is_found_among_lines_of_text() {
+        let (one, two) = (
+            r#"{"format_version":"1","a":{"format_version":"1"}}"#,
+            "{\n \"b\": {}\n}",
+        );
+        let text = format!("[a] é {one}{one}\n--- b {{\n{{oops\n{two}\n");
+        let found = documents(&text).into_iter().map(|(text, _)| text);
+        assert_eq!(Vec::from_iter(found), [one, one, two]);
     }
 }

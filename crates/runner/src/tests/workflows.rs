@@ -467,7 +467,7 @@ async fn json_that_the_plan_has_left_is_judged_too_where_a_script_applies() {
     let forge = vec![world.sh("echo {} > $SHOWFILE")];
     let plan_and_forge = [built_in.plan, forge.clone()].concat();
     let by_script = vec![world.sh("./apply.sh --allow-empty")];
-    let other = world.sh("echo '{\"other\": true}' > $SHOWFILE");
+    let other = world.sh("printf '{}\\n-- next\\n{\"other\": true}' > $SHOWFILE");
     let two_plans = [Workflow::default().plan, vec![other]].concat();
     let by_both = [built_in.apply.clone(), by_script.clone()].concat();
     let text = world.sh("terraform show $PLANFILE > $SHOWFILE");
