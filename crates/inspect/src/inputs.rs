@@ -33,9 +33,11 @@ pub fn points_into(inputs: &Inputs, top: &str) -> bool {
         Watch::Module(it) | Watch::Settings(it) | Watch::Path(it) | Watch::Entry(it) => {
             path::is_within(it, top)
         }
-        Watch::Patterns(dir, patterns) => fixed_parts(dir, patterns)
-            .iter()
-            .any(|it| path::is_within(it, top)),
+        // One by one, since a wider pattern would swallow the one that names it.
+        Watch::Patterns(dir, patterns) => patterns
+            .chunks(1)
+            .flat_map(|it| fixed_parts(dir, it))
+            .any(|it| path::is_within(&it, top)),
     })
 }
 

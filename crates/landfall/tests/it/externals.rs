@@ -252,7 +252,10 @@ fn a_module_that_neither_the_server_nor_a_step_has_fetched_is_not_taken_for_empt
     commit_submodule(&world, "../lib.git", [("main.tf", resource("inner"))])?;
     let (file, text) = world.main_tf("a", "one");
     let pull = world.open([(file, text + "module \"m\" { source = \"../vendor/lib\" }\n")])?;
-    assert_says(&pull.news()?, ["reads `vendor/lib`", "The checkout lacks"]);
+    assert_says(
+        &pull.news()?,
+        ["`vendor/lib` is among", "The checkout lacks"],
+    );
     assert_eq!(pull.status("plan"), "failure");
     Ok(())
 }
@@ -267,7 +270,7 @@ fn nor_is_one_in_a_submodule_that_git_is_told_to_leave_out() -> Result<()> {
     )?;
     let (file, text) = world.main_tf("a", "one");
     let pull = world.open([(file, text + "module \"m\" { source = \"../vendor/lib\" }\n")])?;
-    assert_says(&pull.news()?, ["reads `vendor/lib`", "update = none"]);
+    assert_says(&pull.news()?, ["`vendor/lib` is among", "update = none"]);
     Ok(())
 }
 
@@ -284,7 +287,8 @@ fn a_wide_pattern_needs_a_submodule_that_cannot_be_fetched_and_none_that_git_lea
         let server = world.server().repos(steps);
         server.flag("repo-allowlist", format!("*/{REPO}")).start()?;
         commit_submodule(&world, url, [("main.tf", resource("inner"))])?;
-        let project = json!({"dir": "a", "autoplan": {"when_modified": ["*.tf", pattern]}});
+        let project =
+            json!({"dir": "a", "autoplan": {"when_modified": ["*.tf", "../*.md", pattern]}});
         let list = json!({"version": 3, "projects": [project]}).to_string();
         let pull = world.open([world.main_tf("a", "one"), ("atlantis.yaml".into(), list)])?;
         assert_says(&pull.news()?, ["The checkout lacks"]);

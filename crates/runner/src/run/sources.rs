@@ -54,7 +54,7 @@ impl Run<'_> {
         match self.with_files(find).await? {
             Some(path) => Err(End::Failed {
                 error: format!(
-                    "the project reads `{path}`, which neither the server nor a step has fetched"
+                    "`{path}` is among the project's inputs, and neither the server nor a step has fetched it"
                 ),
             }),
             None => Ok(()),
