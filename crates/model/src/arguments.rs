@@ -86,6 +86,12 @@ pub(crate) fn of_plan_step(workflow: Option<&Workflow>) -> Option<&[String]> {
     })
 }
 
+/// Whether a comment's words are known to be passed on.
+pub(crate) fn reach_the_plan(workflow: Option<&Workflow>) -> bool {
+    let passes_on = |step: &Step| matches!(step, Step::Run { script, .. } if script.command.contains("COMMENT_ARGS"));
+    of_plan_step(workflow).is_some() || workflow.is_some_and(|it| it.plan.iter().any(passes_on))
+}
+
 pub(crate) fn sets_variables(args: &[String]) -> bool {
     args.iter()
         .any(|word| matches!(flag(word), Some(("var" | "var-file", _))))

@@ -28,7 +28,7 @@ pub struct Entry {
     /// The branches that have had what earlier changes applied.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub earlier_branches: BTreeSet<String>,
-    /// The pull request in which a comment gave variables to what is live. They may be secrets, and are not kept here.
+    /// The pull request in which a comment gave variables to what is live. They may be secrets, and the ledger is kept for ever.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     variables_from: Option<ScopeId>,
     /// The same, before the scope of the last change began.
@@ -76,7 +76,7 @@ pub struct Running {
 pub struct Change {
     pub scope: ScopeId,
     pub origin: Origin,
-    /// The branch that its pull request goes into, or that has the ref that was run, if that is known.
+    /// The branch that its pull request goes into, or the ref that was run, if that is known.
     pub branch: Option<String>,
     pub commit: Sha,
     pub by: String,
@@ -296,9 +296,11 @@ impl Entry {
     /// Whose comment has the variables that a plan in `scope` needs. A revert needs those from before its pull request.
     pub fn variables_for(&self, scope: &Scope) -> Option<&ScopeId> {
         let is_own = self.last.as_ref().is_some_and(|it| it.scope == scope.id());
+        let last = self.variables_from.as_ref();
         match is_own && Origin::of(scope) == Origin::ClosedPull {
-            true => self.earlier_variables_from.as_ref(),
-            false => self.variables_from.as_ref(),
+            // Unless it has been seen to do without them, it may have had the same ones before.
+            true => (self.earlier_variables_from.as_ref()).or(last.filter(|_| self.agreed_at == 0)),
+            false => last,
         }
     }
 

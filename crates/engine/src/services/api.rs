@@ -233,11 +233,11 @@ async fn find_branch(engine: &Engine, repo: &RepoId, call: &ApiCall) -> Result<S
             )));
         }
     }
-    let git_ref = name.strip_prefix("refs/heads/").unwrap_or(name).to_owned();
+    let short = |name: &str| name.strip_prefix("refs/heads/").unwrap_or(name).to_owned();
     Ok(Scope::Branch(BranchRun {
         id: new_branch_run(repo),
-        base_branch: call.base_branch.clone().unwrap_or_else(|| git_ref.clone()),
-        git_ref,
+        base_branch: short(call.base_branch.as_ref().unwrap_or(name)),
+        git_ref: short(name),
         head,
         reconciles: false,
     }))

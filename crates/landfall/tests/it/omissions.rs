@@ -162,3 +162,21 @@ fn a_destroyed_workspace_stays_gone_though_only_its_scripts_can_read_the_state()
     assert_eq!(world.resources("a@prod"), NONE);
     Ok(())
 }
+
+#[test]
+fn a_revert_does_not_take_a_workspace_that_was_never_seen_before_to_need_no_variables() -> Result<()>
+{
+    let world = Scene::serving()?;
+    let variable = (
+        "a/stage.tf".into(),
+        "variable \"stage\" { default = \"\" }".into(),
+    );
+    world.commit([world.main_tf("a", "one${var.stage}"), variable])?;
+    let pull = world.open([("notes.md", "x")])?;
+    pull.news()?;
+    pull.say("atlantis plan -d a -w prod -- -var stage=-prod")?;
+    pull.say("atlantis apply")?;
+    pull.close()?.news()?;
+    assert_says(&pull.say("atlantis revert")?, ["`-var`", "pull #1,"]);
+    Ok(())
+}

@@ -1,7 +1,11 @@
 //! What the end of a change tells the ledger.
 
+use landfall_core::Scope;
+
 use crate::{
-    Command, Effect, Presence, PullProject, Ran, Run, ScopeState, asks_to_destroy, destroys_all,
+    Command, Effect, Presence, PullProject, Ran, Run, ScopeState,
+    arguments::reach_the_plan,
+    asks_to_destroy, destroys_all,
     ledger::{self, Origin, Posting},
     project::{ChangeEnd, EndedChange},
 };
@@ -40,7 +44,13 @@ impl ScopeState {
         let entered = (change.may_have_changed() && !is_idle && !is_void).then(|| ledger::Change {
             scope: self.id.clone(),
             origin,
-            branch: Some(self.scope().base_branch().to_owned()),
+            branch: Some(match self.scope() {
+                // A commit is no branch, so it counts for the one that has it.
+                Scope::Branch(run) if !run.head.as_str().starts_with(&run.git_ref) => {
+                    run.git_ref.clone()
+                }
+                scope => scope.base_branch().to_owned(),
+            }),
             commit: match origin {
                 Origin::Branch => project.revision.commit.clone(),
                 _ => project.head.clone(),
@@ -60,6 +70,7 @@ impl ScopeState {
         let counts = self.plan_applied_by(run).and_then(|it| it.outline.counts);
         let has_emptied = has_succeeded
             && destroys_all(&project.extra_args)
+            && reach_the_plan(project.project.workflow.as_ref())
             && counts.is_some_and(|it| it.only_destroys());
         let posting = Posting::Ended {
             run: run.id,

@@ -96,11 +96,16 @@ impl Surveyor<'_> {
         let is_to_stay_gone =
             self.scope.is_open_pull() || (!self.scope.is_merged() && last.owns_all);
         let arguments = &tracked.snapshot().extra_args;
-        (is_to_stay_gone && self.entry_of_unlisted(project)?.is_empty).then(|| {
-            match destroys_all(arguments) {
-                true => arguments.clone(),
-                false => vec![destroy()],
-            }
+        // Where the state cannot be read, it is enough that nobody else has changed it since.
+        let entry = self.entry_of_unlisted(project)?;
+        let is_gone = entry.is_empty
+            || entry
+                .last
+                .as_ref()
+                .is_some_and(|it| it.scope == self.scope.id());
+        (is_to_stay_gone && is_gone).then(|| match destroys_all(arguments) {
+            true => arguments.clone(),
+            false => vec![destroy()],
         })
     }
 
