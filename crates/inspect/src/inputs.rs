@@ -33,11 +33,9 @@ pub fn points_into(inputs: &Inputs, top: &str) -> bool {
         Watch::Module(it) | Watch::Settings(it) | Watch::Path(it) | Watch::Entry(it) => {
             path::is_within(it, top)
         }
-        // One by one, since a wider pattern would swallow the one that names it.
-        Watch::Patterns(dir, patterns) => patterns
-            .chunks(1)
-            .flat_map(|it| fixed_parts(dir, it))
-            .any(|it| path::is_within(&it, top)),
+        Watch::Patterns(dir, patterns) => {
+            (fixed_parts(dir, patterns).iter()).any(|it| path::is_within(it, top))
+        }
     })
 }
 
@@ -63,7 +61,7 @@ pub(crate) fn covered_files(watch: &Watch, tree: &Tree) -> Vec<String> {
         Watch::Path(top) => tree.files_within(top),
         Watch::Entry(_) => Vec::new(),
         Watch::Patterns(dir, patterns) => {
-            let files = fixed_parts(dir, patterns)
+            let files = outermost(fixed_parts(dir, patterns))
                 .into_iter()
                 .flat_map(|top| tree.files_within(&top));
             let matches = matcher(dir, patterns);
@@ -90,22 +88,25 @@ pub(crate) fn matcher(dir: &RepoDir, patterns: &[String]) -> impl Fn(&str) -> bo
     }
 }
 
-/// The paths that every match lies within.
+/// For each pattern, the path that its matches lie within.
 fn fixed_parts(dir: &RepoDir, patterns: &[String]) -> Vec<String> {
     let includes = patterns
         .iter()
         .map(|pattern| pattern.trim())
         .filter(|pattern| !pattern.starts_with('!'));
-    let mut parts: Vec<_> = includes
+    includes
         .filter_map(|pattern| match pattern.find(['*', '?', '[', '\\']) {
             Some(wild) if pattern[wild..].contains("..") => Some(String::new()),
             Some(wild) => path::join(path::of(dir), path::parent(&pattern[..wild])),
             None => path::join(path::of(dir), pattern),
         })
-        .collect();
-    parts.sort_unstable();
-    parts.dedup_by(|inner, outer| path::is_within(inner, outer));
-    parts
+        .collect()
+}
+
+fn outermost(mut paths: Vec<String>) -> Vec<String> {
+    paths.sort_unstable();
+    paths.dedup_by(|inner, outer| path::is_within(inner, outer));
+    paths
 }
 
 /// Changed files, indexed so that a watch looks only at those that it could cover.
@@ -157,16 +158,17 @@ impl<'a> Changes<'a> {
                 .or_else(|| around(top)),
             Watch::Entry(name) => around(name),
             Watch::Patterns(dir, patterns) => {
-                let tops = fixed_parts(dir, patterns);
+                let parts = fixed_parts(dir, patterns);
                 // Whether a path that is named in full is excluded again is for the matcher to say.
                 let outer = |top: &String| {
                     around(top).filter(|file| {
                         file != top || !patterns.iter().any(|it| it.trim().starts_with('!'))
                     })
                 };
-                if let Some(outer) = tops.iter().find_map(outer) {
+                if let Some(outer) = parts.iter().find_map(outer) {
                     return Some(outer);
                 }
+                let tops = outermost(parts);
                 let mut candidates = tops.iter().flat_map(|top| self.within(top)).peekable();
                 candidates.peek()?;
                 let matches = matcher(dir, patterns);

@@ -125,6 +125,26 @@ fn when_modified_plans_for_a_submodule_that_it_reaches_into() {
 }
 
 #[test]
+fn a_wider_pattern_does_not_hide_one_that_leads_into_a_submodule() {
+    for inner in ["*.yaml", "**/*.tf", "x.yaml"] {
+        let patterns = format!("['../*.tfvars', '../vendor/lib/{inner}']");
+        let yaml = format!(
+            "version: 3\nprojects:\n- {{dir: a, autoplan: {{when_modified: {patterns}}}}}\n"
+        );
+        let repo = Repo::new(&[("atlantis.yaml", &yaml), ("a/main.tf", "")]);
+        let [before, after] =
+            ["1", "2"].map(|digit| repo.at(&at(&repo, digit), &ParseCache::default()));
+        assert_eq!(
+            [reached(&after, "vendor/lib"), reached(&after, "other")],
+            [1, 0],
+            "{inner}"
+        );
+        let [old, new] = [&before, &after].map(|index| index.facts(&project(index, "a")));
+        assert_ne!(old.fingerprint, new.fingerprint, "{inner}");
+    }
+}
+
+#[test]
 fn a_checkout_without_a_submodules_files_needs_its_commit() {
     let repo = Repo::new(&[("a/main.tf", &module("m", "../vendor/lib"))]);
     let commit = at(&repo, "1");

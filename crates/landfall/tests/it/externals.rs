@@ -280,7 +280,11 @@ fn a_wide_pattern_needs_a_submodule_that_cannot_be_fetched_and_none_that_git_lea
     for (url, pattern, status) in [
         ("../lib.git", "../vendor/**", "failure"),
         ("../lib.git\n update = none", "../vendor/**", "success"),
-        ("../lib.git\n update = none", "../vendor/lib/**", "failure"),
+        (
+            "../lib.git\n update = none",
+            "../vendor/lib/*.md",
+            "failure",
+        ),
     ] {
         let world = Scene::new()?;
         let steps = workflow(json!({"plan": [{"run": "true"}, "init", "plan"]}));
