@@ -80,7 +80,6 @@ impl Run<'_> {
         env.extend(vars([("DIR", &judge.dir.display())]));
 
         let mut results = Vec::new();
-        let mut listing = Vec::new();
         for set in &policies.sets {
             let args = ["test", "-p", &set.path, &input, "--no-color"].map(str::to_owned);
             let launch = Launch {
@@ -107,10 +106,6 @@ impl Run<'_> {
                 Err(end) if !end.is_failure() => return Err(end),
                 _ => {}
             }
-            listing.push(serde_json::json!({
-                "PolicySetName": set.name, "PolicyOutput": output, "Passed": passed, "ReqApprovalCount": set.approve_count,
-                "Approvals": [], "Hashes": [], "PolicyItemRegex": set.item_regex,
-            }));
             results.push(PolicyResult {
                 set: set.name.clone(),
                 passed,
@@ -128,9 +123,21 @@ impl Run<'_> {
                 None => self.report.policies.push(result),
             }
         }
-        let listing = serde_json::Value::from(listing).to_string();
-        let write = move |place: &super::Place| disk::write_atomically(&place.policy_file, listing);
-        Ok(self.with_files(write).await?)
+        Ok(self.write_policy_file(policies).await?)
+    }
+
+    /// Puts the results so far into `$POLICYCHECKFILE`.
+    pub(super) async fn write_policy_file(&self, policies: &PolicyRun) -> Result<()> {
+        let listing = policies.sets.iter().filter_map(|set| {
+            let result = self.report.policies.iter().find(|it| it.set == set.name)?;
+            Some(serde_json::json!({
+                "PolicySetName": set.name, "PolicyOutput": result.output, "Passed": result.passed,
+                "ReqApprovalCount": set.approve_count, "Approvals": [], "Hashes": [], "PolicyItemRegex": set.item_regex,
+            }))
+        });
+        let listing = serde_json::Value::from_iter(listing).to_string();
+        self.with_files(move |place| disk::write_atomically(&place.policy_file, listing))
+            .await
     }
 
     async fn open_judge(&self, policies: &PolicyRun, extra: &[String]) -> Result<Judge> {

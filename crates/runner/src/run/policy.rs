@@ -49,6 +49,15 @@ fn documents(mut text: &str) -> Vec<(&str, Value)> {
     found
 }
 
+/// Beside Terraform's plans, other JSON is what a hook has printed. Without them, it may be another tool's plan.
+fn plans_among(mut documents: Vec<(&str, Value)>) -> Vec<(&str, Value)> {
+    let is_terraforms = |(text, _): &(&str, Value)| text.contains("\"format_version\"");
+    if documents.iter().any(is_terraforms) {
+        documents.retain(is_terraforms);
+    }
+    documents
+}
+
 /// Which plan one pass of the stage judges.
 #[derive(Clone, Copy, PartialEq)]
 enum Subject {
@@ -71,10 +80,24 @@ impl Run<'_> {
         self.judge(policies, workflow, Subject::SavedPlan).await?;
         // Nobody can tell which of the plans a script applies, so all must pass.
         let others = left.map(|it| self.other_plans(&it, workflow));
-        for other in others.unwrap_or_default() {
+        let Some(others) = others.filter(|it| !it.is_empty()) else {
+            return Ok(());
+        };
+        let first = self.with_files(read).await?;
+        for other in others {
             self.judge_too(policies, workflow, other).await?;
         }
+        // The apply's scripts may read both files, and neither must tell of the last pass alone.
+        self.put_in_show_file(first.unwrap_or_default()).await?;
+        if (workflow.policy_check.iter()).any(|it| is(it, BuiltIn::PolicyCheck)) {
+            self.write_policy_file(policies).await?;
+        }
         Ok(())
+    }
+
+    async fn put_in_show_file(&self, json: String) -> Result<()> {
+        self.with_files(move |place| disk::write_atomically(&place.show_file, json))
+            .await
     }
 
     async fn judge_too(
@@ -84,9 +107,7 @@ impl Run<'_> {
         scripts_json: String,
     ) -> Result<(), End> {
         let first = std::mem::take(&mut self.report.policies);
-        let restore =
-            move |place: &super::Place| disk::write_atomically(&place.show_file, scripts_json);
-        self.with_files(restore).await?;
+        self.put_in_show_file(scripts_json).await?;
         self.has_run_script = true;
         self.judge(policies, workflow, Subject::ScriptsJson).await?;
         let mut second = std::mem::replace(&mut self.report.policies, first).into_iter();
@@ -104,12 +125,15 @@ impl Run<'_> {
 
     /// What the plan stage has left in `$SHOWFILE`, without the saved plan.
     fn other_plans(&self, left: &str, workflow: &Workflow) -> Vec<String> {
-        // With no saved plan to show, it has been judged already.
         let shown = self.plan_json.as_deref().and_then(disk::read_text);
-        let Some(shown) = shown.filter(|it| it.trim() != left.trim()) else {
+        if shown.as_ref().is_some_and(|it| it.trim() == left.trim()) {
             return vec![];
-        };
-        let documents = documents(left);
+        }
+        let documents = plans_among(documents(left));
+        // With no saved plan the file has been judged whole. But a tool such as `jq -e` goes by the last plan in it.
+        if shown.is_none() && documents.len() < 2 {
+            return vec![];
+        }
         if documents.is_empty() {
             // Only a script can read what is no JSON, and only if no `show` replaces it.
             let stage = &workflow.policy_check;
@@ -117,7 +141,7 @@ impl Run<'_> {
                 && !stage.iter().any(|it| is(it, BuiltIn::Show));
             return Vec::from_iter(is_read.then(|| left.to_owned()));
         }
-        let saved = serde_json::from_str::<Value>(&shown).ok();
+        let saved = shown.and_then(|it| serde_json::from_str::<Value>(&it).ok());
         let others = documents
             .into_iter()
             .filter(|(_, value)| Some(value) != saved.as_ref());

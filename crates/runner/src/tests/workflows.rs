@@ -497,6 +497,18 @@ async fn json_that_the_plan_has_left_is_judged_too_where_a_script_applies() {
         );
     }
 
+    let bad_then_good = world.sh("printf '{\"other\": true}\\n{}' > $SHOWFILE");
+    spec.workflow = Some(Workflow {
+        plan: [Workflow::default().plan, vec![bad_then_good.clone()]].concat(),
+        apply: vec![world.sh("./apply.sh $SHOWFILE $POLICYCHECKFILE")],
+        ..Default::default()
+    });
+    let planned = succeeded(world.run(&spec).await);
+    let left = world.afterwards(&spec, &planned, "cat a/*.json").await;
+    for part in ["resource_changes", "the other", "\"Passed\":false"] {
+        assert_has(&left, part);
+    }
+
     let Stage::Plan {
         policies: Some(policies),
         ..
@@ -509,12 +521,13 @@ async fn json_that_the_plan_has_left_is_judged_too_where_a_script_applies() {
     let spaced = [Workflow::default().plan, vec![spaced]].concat();
     let once = world.sh("mkdir reports && echo ok");
     let quiet = world.sh("! grep '\"other\"' $SHOWFILE");
+    let by_last = world.sh("tail -n 1 $SHOWFILE | grep -v other || ! echo bad");
+    let chatty = world.sh("(echo '{\"other\": 1}'; terraform show -json $PLANFILE) > $SHOWFILE");
+    let chatty = [Workflow::default().plan, vec![chatty]].concat();
     for (plan, policy_check, passes) in [
-        (
-            two_plans,
-            vec![world.sh("echo ok"), quiet],
-            &[true, false][..],
-        ),
+        (vec![bad_then_good], vec![by_last.clone()], &[false][..]),
+        (chatty, vec![by_last], &[true]),
+        (two_plans, vec![world.sh("echo ok"), quiet], &[true, false]),
         (spaced, vec![once.clone()], &[true]),
         (text, vec![step(BuiltIn::Show, &[]), once], &[true]),
     ] {
