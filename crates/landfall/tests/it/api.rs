@@ -41,6 +41,18 @@ fn with_token(server: &Server, method: Method, path: &str) -> Result<u16> {
 }
 
 #[test]
+fn a_workspace_that_was_applied_from_another_ref_counts_for_the_base_branch() -> Result<()> {
+    let world = Scene::serving()?;
+    let commit = world.commit(projects(&world, "a"))?;
+    let paths = json!([{"Directory": "a", "Workspace": "prod"}]);
+    let asked = json!({"Ref": commit.to_uppercase(), "base_branch": "main", "Paths": paths});
+    assert_eq!(call(&world, "apply", asked)?.0, 200);
+    let pull = world.open([world.main_tf("a", "two")])?;
+    assert_says(&pull.news()?, ["plan -d a -w prod"]);
+    Ok(())
+}
+
+#[test]
 fn a_branch_is_planned_and_applied_and_left_unlocked() -> Result<()> {
     let world = Scene::serving()?;
     world.commit(projects(&world, "a"))?;

@@ -1,7 +1,5 @@
 //! What the end of a change tells the ledger.
 
-use landfall_core::Scope;
-
 use crate::{
     Command, Effect, Presence, PullProject, Ran, Run, ScopeState,
     arguments::reach_the_plan,
@@ -44,13 +42,7 @@ impl ScopeState {
         let entered = (change.may_have_changed() && !is_idle && !is_void).then(|| ledger::Change {
             scope: self.id.clone(),
             origin,
-            branch: Some(match self.scope() {
-                // A commit is no branch, so it counts for the one that has it.
-                Scope::Branch(run) if !run.head.as_str().starts_with(&run.git_ref) => {
-                    run.git_ref.clone()
-                }
-                scope => scope.base_branch().to_owned(),
-            }),
+            branch: Some(self.scope().base_branch().to_owned()),
             commit: match origin {
                 Origin::Branch => project.revision.commit.clone(),
                 _ => project.head.clone(),
