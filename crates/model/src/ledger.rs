@@ -297,11 +297,20 @@ impl Entry {
     pub fn variables_for(&self, scope: &Scope) -> Option<&ScopeId> {
         let is_own = self.last.as_ref().is_some_and(|it| it.scope == scope.id());
         let last = self.variables_from.as_ref();
-        match is_own && Origin::of(scope) == Origin::ClosedPull {
+        match Origin::of(scope) {
             // Unless it has been seen to do without them, it may have had the same ones before.
-            true => (self.earlier_variables_from.as_ref()).or(last.filter(|_| self.agreed_at == 0)),
-            false => last,
+            Origin::ClosedPull if is_own => {
+                (self.earlier_variables_from.as_ref()).or(last.filter(|_| self.agreed_at == 0))
+            }
+            _ if is_own => last,
+            _ => self.variables_for_others(),
         }
+    }
+
+    /// Files that do without the variables are of no use to others until a branch has them.
+    fn variables_for_others(&self) -> Option<&ScopeId> {
+        let earlier = self.earlier_variables_from.as_ref();
+        (self.variables_from.as_ref()).or(earlier.filter(|_| self.last_branch().is_none()))
     }
 
     /// A plan cannot undo what it has not looked for, nor what has happened since. With no earlier agreement, a later check
@@ -331,9 +340,10 @@ impl Entry {
         {
             self.abandoned = Some(last.scope.clone());
         }
-        if self.last.as_ref().is_none_or(|it| it.scope != change.scope) {
-            self.earlier_variables_from.clone_from(&self.variables_from);
-        }
+        let earlier_variables_from = match &self.last {
+            Some(last) if last.scope == change.scope => self.earlier_variables_from.take(),
+            _ => self.variables_for_others().cloned(),
+        };
         self.earlier_branches
             .extend(self.last_branch().map(str::to_owned));
         let (own, other) = match self.last.take() {
@@ -350,6 +360,7 @@ impl Entry {
         if change.end.is_whole() {
             self.agree(project, change.at);
         }
+        self.earlier_variables_from = earlier_variables_from;
         self.has_landed = false;
         self.last = Some(change);
     }
@@ -360,6 +371,7 @@ impl Entry {
         }
         self.agreed_at = at;
         self.variables_from = None;
+        self.earlier_variables_from = None;
         self.agreed_with = Some(project.revision.clone());
         self.has_other_module_files = false;
         self.lags = false;

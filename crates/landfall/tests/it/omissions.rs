@@ -106,6 +106,29 @@ fn a_push_does_not_destroy_a_workspace_that_somebody_has_built_again() -> Result
 }
 
 #[test]
+fn a_push_does_not_take_up_a_destroy_that_has_failed() -> Result<()> {
+    let world = with_prod("")?;
+    let guard = r#"resource "terraform_data" "guard" {
+      input = terraform_data.main.id
+      provisioner "local-exec" {
+        when    = destroy
+        command = "false"
+      }
+    }"#;
+    let pull = world.open([("a/guard.tf", guard)])?;
+    pull.news()?;
+    for arguments in ["", "-- -destroy"] {
+        pull.say(&format!("atlantis plan -d a -w prod {arguments}"))?;
+        pull.say("atlantis apply -d a -w prod")?;
+    }
+    assert_eq!(pull.status("apply"), "failure");
+    let said = pull.push([("notes.md", "x")])?.news()?;
+    assert_says(&said, ["prod"]);
+    assert!(!said.contains("2 to destroy"), "{said}");
+    Ok(())
+}
+
+#[test]
 fn a_workspaces_variables_are_needed_until_the_files_are_known_to_be_enough() -> Result<()> {
     let world = with_prod("-- -var stage=-prod")?;
     let by_name = "atlantis plan -d a -w prod";
@@ -125,7 +148,19 @@ fn a_workspaces_variables_are_needed_until_the_files_are_known_to_be_enough() ->
     narrowed.say("atlantis apply")?;
     assert_eq!(world.applied("a@prod").as_deref(), Some("one-prod"));
 
-    let in_file = world.open([("a/env/prod.tfvars", "stage = \"-prod\"")])?;
+    let values = ("a/env/prod.tfvars".to_owned(), "stage = \"-prod\"".into());
+    let abandoned = world.open([values.clone(), world.main_tf("a", "trial${var.stage}")])?;
+    abandoned.news()?;
+    abandoned.say(&format!("{by_name} -- -input=false"))?;
+    abandoned.say("atlantis apply")?;
+    abandoned.close()?.news()?;
+    let other = world.open([("notes.md", "y")])?;
+    other.news()?;
+    assert_says(&other.say(by_name)?, ["`-var`", "pull #2,"]);
+    abandoned.say(&format!("{revert} -- -var stage=-prod"))?;
+    abandoned.say("atlantis apply")?;
+
+    let in_file = world.open([values])?;
     in_file.news()?;
     assert_says(
         &in_file.say(&format!("{by_name} -- -input=false"))?,

@@ -399,6 +399,13 @@ impl PullProject {
         if was_applying && let ProjectState::Applying(plan) = &self.state {
             let is_interrupted = matches!(change.end, ChangeEnd::Interrupted { .. });
             if !plan.outline.has_changes && !snapshot.has_scripts() && !is_interrupted {
+                // All that the files tell of is there, so a destroy that has failed is taken back.
+                if let Some(last) = &mut self.last_change
+                    && !arguments::asks_to_destroy(&snapshot.extra_args)
+                    && snapshot.narrowing().is_none()
+                {
+                    last.destroyed = false;
+                }
                 return;
             }
             let imports = plan.outline.counts.is_some_and(|counts| counts.import > 0);

@@ -5,8 +5,10 @@ use std::{cell::LazyCell, collections::BTreeSet};
 use landfall_core::ProjectId;
 use landfall_inspect::Selected;
 use landfall_model::{
-    CommandSpec, ProjectSnapshot, PullProject, Refusal, StateRef, destroys_all, ledger::Entry,
-    locks::Holder, survey::Pick,
+    CommandSpec, ProjectSnapshot, PullProject, Refusal, StateRef, destroys_all,
+    ledger::{End, Entry},
+    locks::Holder,
+    survey::Pick,
 };
 
 use super::{Surveyor, destroy};
@@ -96,13 +98,13 @@ impl Surveyor<'_> {
         let is_to_stay_gone =
             self.scope.is_open_pull() || (!self.scope.is_merged() && last.owns_all);
         let arguments = &tracked.snapshot().extra_args;
-        // Where the state cannot be read, it is enough that nobody else has changed it since.
+        // Where the state cannot be read, it is enough that the destroy has succeeded and nobody has changed it since.
         let entry = self.entry_of_unlisted(project)?;
         let is_gone = entry.is_empty
             || entry
                 .last
                 .as_ref()
-                .is_some_and(|it| it.scope == self.scope.id());
+                .is_some_and(|it| it.scope == self.scope.id() && it.end != End::Failed);
         (is_to_stay_gone && is_gone).then(|| match destroys_all(arguments) {
             true => arguments.clone(),
             false => vec![destroy()],
